@@ -1,0 +1,215 @@
+//! Opening and closing a local store, and its face to core.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
+
+use async_trait::async_trait;
+use kinstore_core::backend::{Attempt, Backend, Catalogue, Mutation, Stored, View};
+use kinstore_core::{AnyKey, Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use tokio::task::coop::consume_budget;
+
+use crate::attempt::LocalAttempt;
+use crate::cache::Caches;
+use crate::commit::{Committer, Queue};
+use crate::engine::redb::Redb;
+use crate::engine::{Batch, Engine, sync_folder_of, unavailable};
+use crate::rows;
+use crate::state::{Shared, State, blocking, closed};
+
+/// How a local store is opened.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LocalOptions {
+    /// The memory for all of its caches: 256 MiB by default.
+    pub cache_bytes: usize,
+    /// Whether a store that does not exist is created, as it is by default.
+    pub create: bool,
+    /// Whether a redb file is read whole and checked on opening, as it is by default. Without
+    /// that, a damaged row is still an error when read, but a damaged page may hide rows.
+    pub check_file: bool,
+}
+
+impl Default for LocalOptions {
+    fn default() -> Self {
+        Self { cache_bytes: 256 << 20, create: true, check_file: true }
+    }
+}
+
+impl LocalOptions {
+    /// The engine's share of the cache.
+    pub(crate) fn engine_cache(&self) -> usize {
+        self.cache_bytes / 2
+    }
+
+    pub(crate) fn require_create(&self) -> Result<()> {
+        if self.create {
+            Ok(())
+        } else {
+            Err(Error::new(ErrorKind::NotFound, "there is no store there"))
+        }
+    }
+}
+
+/// A store on this machine. Dropping it finishes the writes under way and closes it.
+pub struct LocalBackend {
+    name: String,
+    shared: Arc<Shared>,
+    queue: Queue,
+    /// The committer owns it, so that it closes when that ends.
+    engine: Weak<dyn Engine>,
+    committer: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl LocalBackend {
+    /// A new, empty store that lasts as long as this value.
+    pub fn memory(options: &LocalOptions) -> Result<Self> {
+        Self::start("memory:".to_owned(), Arc::new(Redb::in_memory()?), options)
+    }
+
+    /// A store in one redb file.
+    pub async fn redb(file: impl AsRef<Path>, options: &LocalOptions) -> Result<Self> {
+        Self::open("redb", file.as_ref(), options, Redb::open).await
+    }
+
+    /// A store in a RocksDB folder.
+    #[cfg(feature = "rocksdb")]
+    pub async fn rocksdb(folder: impl AsRef<Path>, options: &LocalOptions) -> Result<Self> {
+        Self::open("rocksdb", folder.as_ref(), options, crate::engine::rocksdb::RocksDb::open).await
+    }
+
+    async fn open<E: Engine>(
+        scheme: &str,
+        path: &Path,
+        options: &LocalOptions,
+        open: fn(&Path, &LocalOptions) -> Result<E>,
+    ) -> Result<Self> {
+        let (name, path, options) =
+            (format!("{scheme}:{}", path.display()), path.to_owned(), options.clone());
+        let place = format!("cannot open {name}");
+        let opened =
+            blocking(move || Self::start(name, Arc::new(open(&path, &options)?), &options));
+        opened.await.map_err(|error| error.within(place))
+    }
+
+    pub(crate) fn start(
+        name: String,
+        engine: Arc<dyn Engine>,
+        options: &LocalOptions,
+    ) -> Result<Self> {
+        let catalogue = rows::read_catalogue(&*engine.snapshot()?)?;
+        if catalogue.is_none() {
+            let mut batch = Batch::default();
+            batch.set_catalogue(&Catalogue::default(), &Catalogue::default())?;
+            engine.commit(&batch)?;
+        }
+        let shared = Arc::new(Shared {
+            published: Default::default(),
+            caches: Caches::new(options),
+            pace: Default::default(),
+            stopping: false.into(),
+        });
+        let state =
+            State::new(shared.clone(), 0, catalogue.unwrap_or_default().into(), engine.snapshot()?);
+        *shared.published.write() = Some(state.clone().into());
+        let weak_engine = Arc::downgrade(&engine);
+        let (committer, queue) = Committer::new(engine, shared.clone(), state);
+        let thread = std::thread::Builder::new().name("kinstore-commit".to_owned());
+        let committer = Some(thread.spawn(|| committer.run()).map_err(unavailable)?).into();
+        Ok(Self { name, shared, queue, engine: weak_engine, committer })
+    }
+
+    /// Returns the wait for the committer's end.
+    fn stop(&self) -> impl FnOnce() -> Result<()> + use<> {
+        self.queue.stop(&self.shared);
+        let committer = self.committer.lock().take();
+        || {
+            committer
+                .map_or(Ok(()), JoinHandle::join)
+                .map_err(|_| unavailable("the committer panicked"))
+        }
+    }
+}
+
+impl Drop for LocalBackend {
+    fn drop(&mut self) {
+        self.stop()().ok();
+    }
+}
+
+impl fmt::Debug for LocalBackend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+#[async_trait]
+impl Backend for LocalBackend {
+    fn catalogue(&self) -> Result<Arc<Catalogue>> {
+        self.shared
+            .published
+            .read()
+            .as_ref()
+            .map(|latest| latest.state.catalogue.clone())
+            .ok_or_else(closed)
+    }
+
+    async fn replace_catalogue(&self, next: Catalogue) -> Result<()> {
+        self.queue.replace_catalogue(next).await
+    }
+
+    async fn get(&self, key: &AnyKey) -> Result<Option<Stored>> {
+        consume_budget().await;
+        if self.shared.stopping.load(Ordering::Relaxed) {
+            return Err(closed());
+        }
+        match self.shared.caches.entity(key, u64::MAX) {
+            Some(stored) => Ok(Some(stored)),
+            None => self.shared.state()?.load(key).await,
+        }
+    }
+
+    async fn view(&self) -> Result<Arc<dyn View>> {
+        Ok(self.shared.state()?)
+    }
+
+    async fn write(&self, mutations: Vec<Mutation>) -> Result<Vec<Result<Option<Stored>>>> {
+        self.queue.write(mutations, None).await
+    }
+
+    async fn begin(&self) -> Result<Arc<dyn Attempt>> {
+        let latest = self.shared.published.read().clone().ok_or_else(closed)?;
+        Ok(Arc::new(LocalAttempt::new(latest, self.queue.clone())))
+    }
+
+    async fn backup(&self, to: &Path) -> Result<()> {
+        let (engine, path) = (self.engine.upgrade().ok_or_else(closed)?, to.to_owned());
+        let copied = blocking(move || copy(&*engine, &path)).await;
+        copied.map_err(|error| error.within(format_args!("cannot back up to {}", to.display())))
+    }
+
+    async fn close(&self) -> Result<()> {
+        blocking(self.stop()).await
+    }
+}
+
+/// Copies beside the path and then renames, so that a backup that exists is whole.
+fn copy(engine: &dyn Engine, to: &Path) -> Result<()> {
+    let check_free = || match to.symlink_metadata() {
+        Ok(_) => Err(Error::new(ErrorKind::AlreadyExists, "something is there already")),
+        Err(_) => Ok(()),
+    };
+    check_free()?;
+    let to = std::path::absolute(to).map_err(unavailable)?;
+    let folder = to.parent().unwrap_or(&to);
+    let beside = std::fs::create_dir_all(folder)
+        .and_then(|()| tempfile::tempdir_in(folder))
+        .map_err(unavailable)?;
+    let partial = beside.path().join("store");
+    engine.copy_to(&partial)?;
+    check_free()?;
+    std::fs::rename(partial, &to).and_then(|()| sync_folder_of(&to)).map_err(unavailable)
+}

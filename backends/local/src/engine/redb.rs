@@ -1,0 +1,171 @@
+//! redb, in a file or in memory: one table.
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+use kinstore_core::{Error, Result};
+use redb::backends::InMemoryBackend;
+use redb::{
+    Builder, Database, DatabaseError, ReadOnlyTable, ReadableDatabase, ReadableTable,
+    TableDefinition, TableError,
+};
+
+use super::{Batch, Engine, Snapshot, Visitor, Way, corrupt, locked, sync_folder_of, unavailable};
+use crate::{LocalOptions, rows};
+
+const ROWS: TableDefinition<'_, &[u8], &[u8]> = TableDefinition::new("kinstore");
+/// How much of a backup is held in memory between its commits.
+const COPY_BYTES: usize = 16 << 20;
+
+pub(crate) struct Redb(Database);
+
+impl Redb {
+    pub(crate) fn in_memory() -> Result<Self> {
+        let database =
+            Builder::new().set_cache_size(16 << 20).create_with_backend(InMemoryBackend::new());
+        database.map(Self).map_err(failure)
+    }
+
+    pub(crate) fn open(path: &Path, options: &LocalOptions) -> Result<Self> {
+        if path.is_dir() {
+            return Err(rows::foreign());
+        }
+        let is_new = path.metadata().map_or(true, |file| file.len() == 0);
+        if is_new {
+            options.require_create()?;
+            path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(unavailable)?;
+        } else {
+            // Opening to write changes the file, so look first. A file that was not closed
+            // cannot be read until redb has recovered it.
+            guarded(|| match Builder::new().open_read_only(path) {
+                Ok(database) => rows::check_format(&*snapshot(&database)?).map(drop),
+                Err(DatabaseError::RepairAborted) => Ok(()),
+                Err(error) => Err(failure(error)),
+            })?;
+        }
+        // redb checks no page as it reads, and a damaged one can hide rows.
+        let mut builder = Builder::new();
+        builder
+            .set_cache_size(options.engine_cache())
+            .set_check_integrity_on_open(options.check_file);
+        let database = guarded(|| builder.create(path).map_err(failure));
+        let database = database.map_err(|error| name_damaged_row(path, error))?;
+        if is_new {
+            sync_folder_of(path).map_err(unavailable)?;
+        }
+        Ok(Self(database))
+    }
+}
+
+/// Turns an error about the whole file into one about an entity, if a row fails its checksum.
+fn name_damaged_row(path: &Path, error: Error) -> Error {
+    let search = || {
+        let database = Builder::new().open_read_only(path).map_err(failure)?;
+        let mut check = |key: &[u8], value: &[u8]| rows::unseal(key, value).map(|_| true);
+        snapshot(&database)?.scan(&[][..]..&[0xff][..], Way::Up, &mut check)
+    };
+    if error.kind() != kinstore_core::ErrorKind::Corrupt {
+        return error;
+    }
+    guarded(search).err().filter(|found| found.key().is_some()).unwrap_or(error)
+}
+
+impl Engine for Redb {
+    fn snapshot(&self) -> Result<Box<dyn Snapshot>> {
+        guarded(|| snapshot(&self.0))
+    }
+
+    fn commit(&self, batch: &Batch) -> Result<()> {
+        let write = || -> Result<(), redb::Error> {
+            let transaction = self.0.begin_write()?;
+            let mut table = transaction.open_table(ROWS)?;
+            for (key, value) in batch.iter() {
+                match value {
+                    Some(value) => table.insert(key, value)?,
+                    None => table.remove(key)?,
+                };
+            }
+            for range in &batch.cleared {
+                table.retain_in(range.start.as_slice()..range.end.as_slice(), |_, _| false)?;
+            }
+            drop(table);
+            Ok(transaction.commit()?)
+        };
+        guarded(|| write().map_err(failure))
+    }
+
+    fn copy_to(&self, path: &Path) -> Result<()> {
+        let copy = Self(Builder::new().set_cache_size(COPY_BYTES).create(path).map_err(failure)?);
+        let mut batch = Batch::default();
+        self.snapshot()?.scan(&[][..]..&[0xff][..], Way::Up, &mut |key, value| {
+            rows::unseal(key, value)?;
+            batch.put(&[key], &[value]);
+            if batch.size() > COPY_BYTES {
+                copy.commit(&std::mem::take(&mut batch))?;
+            }
+            Ok(true)
+        })?;
+        copy.commit(&batch)?;
+        copy.0.close().map_err(failure)
+    }
+}
+
+/// The table, which a database that has had no commit lacks.
+struct Table(Option<ReadOnlyTable<&'static [u8], &'static [u8]>>);
+
+fn snapshot(database: &impl ReadableDatabase) -> Result<Box<dyn Snapshot>> {
+    let transaction = database.begin_read().map_err(failure)?;
+    let is_empty = || -> Result<bool, redb::StorageError> {
+        Ok(transaction.list_tables()?.count() + transaction.list_multimap_tables()?.count() == 0)
+    };
+    match transaction.open_table(ROWS) {
+        Ok(table) => Ok(Box::new(Table(Some(table)))),
+        Err(TableError::Storage(error)) => Err(failure(error)),
+        Err(_) if is_empty().map_err(failure)? => Ok(Box::new(Table(None))),
+        Err(_) => Err(rows::foreign()),
+    }
+}
+
+impl Snapshot for Table {
+    fn get(&self, key: &[u8], visit: &mut Visitor<'_>) -> Result<()> {
+        let Some(table) = &self.0 else { return Ok(()) };
+        guarded(|| match table.get(key).map_err(failure)? {
+            Some(value) => visit(key, value.value()).map(drop),
+            None => Ok(()),
+        })
+    }
+
+    fn scan(&self, range: Range<&[u8]>, way: Way, visit: &mut Visitor<'_>) -> Result<()> {
+        let Some(table) = &self.0 else { return Ok(()) };
+        guarded(|| {
+            let mut rows = table.range(range).map_err(failure)?;
+            while let Some(row) = if way == Way::Up { rows.next() } else { rows.next_back() } {
+                let (key, value) = row.map_err(failure)?;
+                if !visit(key.value(), value.value())? {
+                    break;
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+/// redb may panic on a page that was damaged after its file was checked.
+fn guarded<T>(operation: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(operation))
+        .unwrap_or_else(|_| Err(corrupt("redb could not read a page")))
+}
+
+fn failure(error: impl Into<redb::Error>) -> Error {
+    match error.into() {
+        redb::Error::DatabaseAlreadyOpen | redb::Error::LockProtocolMismatch => locked(),
+        redb::Error::UpgradeRequired(_) => rows::foreign(),
+        // This is how redb says that the file does not start as its own do.
+        redb::Error::Io(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+            rows::foreign()
+        }
+        error @ redb::Error::Corrupted(_) => corrupt(error),
+        error => unavailable(error),
+    }
+}

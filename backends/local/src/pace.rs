@@ -1,0 +1,55 @@
+//! Where a read runs.
+//!
+//! Handing a read to the blocking pool costs several times a read from memory, and neither engine
+//! can say beforehand whether the system has a page cached. So reads run on the caller's thread
+//! and are timed. Once they are seen to wait for the disk they go to the pool, until a run of
+//! them has been quick again.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+/// Far more than any read from memory needs, less [`PER_ROW`] for each row.
+const SLOW: Duration = Duration::from_millis(1);
+const PER_ROW: Duration = Duration::from_micros(10);
+/// How many quick reads it takes to leave the pool.
+const PROBATION: u32 = 32;
+
+#[derive(Default)]
+pub(crate) struct Pace {
+    probation: AtomicU32,
+}
+
+impl Pace {
+    pub(crate) fn is_slow(&self) -> bool {
+        self.probation.load(Ordering::Relaxed) > 0
+    }
+
+    /// Runs a read of up to `rows` rows, and notes how long it took.
+    pub(crate) fn time<T>(&self, rows: usize, read: impl FnOnce() -> T) -> T {
+        let started = Instant::now();
+        let outcome = read();
+        if started.elapsed() > SLOW + PER_ROW * rows as u32 {
+            self.probation.store(PROBATION, Ordering::Relaxed);
+        } else if self.is_slow() {
+            self.probation
+                .update(Ordering::Relaxed, Ordering::Relaxed, |left| left.saturating_sub(1));
+        }
+        outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_read_that_waits_sends_the_next_ones_to_the_pool() {
+        let pace = Pace::default();
+        assert!(!pace.is_slow());
+        pace.time(1, || std::thread::sleep(SLOW * 2));
+        assert!(pace.is_slow());
+        // With this many rows allowed for, no pause of the test's thread counts as slow.
+        (0..PROBATION).for_each(|_| pace.time(100_000_000, || ()));
+        assert!(!pace.is_slow());
+    }
+}

@@ -1,0 +1,187 @@
+//! The store as of one commit, and all reading of it.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use kinstore_core::backend::{Catalogue, Rows, Scan, Stored, View};
+use kinstore_core::manifest::Direction;
+use kinstore_core::{AnyKey, Error, ErrorKind, Result};
+use parking_lot::RwLock;
+use tokio::task::coop::consume_budget;
+
+use crate::cache::{Caches, ScanKey};
+use crate::descending;
+use crate::engine::{Snapshot, Way, unavailable};
+use crate::pace::Pace;
+use crate::rows::{self, RowBuffer};
+
+/// What readers and the committer share.
+pub(crate) struct Shared {
+    /// The latest state, until the store is closed.
+    pub(crate) published: RwLock<Option<Published>>,
+    pub(crate) caches: Caches,
+    pub(crate) pace: Pace,
+    /// Set once the store is being closed.
+    pub(crate) stopping: AtomicBool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Published {
+    pub(crate) state: Arc<State>,
+    /// The committer remembers the keys of later commits while a transaction holds a clone of this.
+    pub(crate) transactions: Arc<()>,
+}
+
+impl From<Arc<State>> for Published {
+    fn from(state: Arc<State>) -> Self {
+        Self { state, transactions: Arc::default() }
+    }
+}
+
+impl Shared {
+    #[inline]
+    pub(crate) fn state(&self) -> Result<Arc<State>> {
+        self.published.read().as_ref().map(|latest| latest.state.clone()).ok_or_else(closed)
+    }
+}
+
+pub(crate) fn closed() -> Error {
+    Error::new(ErrorKind::Unavailable, "the store has been closed")
+}
+
+pub(crate) struct State {
+    pub(crate) sequence: u64,
+    pub(crate) catalogue: Arc<Catalogue>,
+    snapshot: Box<dyn Snapshot>,
+    shared: Arc<Shared>,
+    this: Weak<Self>,
+}
+
+impl State {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        sequence: u64,
+        catalogue: Arc<Catalogue>,
+        snapshot: Box<dyn Snapshot>,
+    ) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self { sequence, catalogue, snapshot, shared, this: this.clone() })
+    }
+
+    /// Reads an entity on this thread, without filling the cache.
+    pub(crate) fn peek(&self, key: &AnyKey) -> Result<Option<Stored>> {
+        match self.shared.caches.entity(key, self.sequence) {
+            Some(stored) => Ok(Some(stored)),
+            None => rows::read_entity(&*self.snapshot, &self.catalogue, key),
+        }
+    }
+
+    /// Reads an entity that is not cached.
+    pub(crate) async fn load(&self, key: &AnyKey) -> Result<Option<Stored>> {
+        if !self.shared.pace.is_slow() {
+            return self.load_here(key);
+        }
+        let key = key.clone();
+        self.on_pool(move |state| state.load_here(&key)).await
+    }
+
+    fn load_here(&self, key: &AnyKey) -> Result<Option<Stored>> {
+        let stored = self
+            .shared
+            .pace
+            .time(1, || rows::read_entity(&*self.snapshot, &self.catalogue, key))?;
+        // Were a later state published, its commit may have evicted a newer entity than this.
+        if let Some(stored) = &stored
+            && let Some(published) = self.shared.published.try_read()
+            && published.as_ref().is_some_and(|latest| latest.state.sequence == self.sequence)
+        {
+            self.shared.caches.fill_entity(key, stored, self.sequence);
+        }
+        Ok(stored)
+    }
+
+    fn scan_here(&self, scan: &Scan<'_>) -> Result<(Rows, usize)> {
+        let Scan { index, start, end, limit, entities, .. } = *scan;
+        let (rows, more) = self.shared.pace.time(limit, || match scan.direction {
+            Direction::Ascending => {
+                RowBuffer::read(&*self.snapshot, index, start..end, Way::Up, limit, entities)
+            }
+            Direction::Descending => descending::scan(&*self.snapshot, scan),
+        })?;
+        rows.finish(more)
+    }
+
+    async fn on_pool<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let state = self.this.upgrade().ok_or_else(closed)?;
+        blocking(move || read(&state)).await
+    }
+}
+
+/// Runs work that waits for the disk on the runtime's blocking pool.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    match tokio::runtime::Handle::try_current() {
+        Ok(runtime) => runtime.spawn_blocking(work).await.map_err(unavailable)?,
+        Err(_) => work(),
+    }
+}
+
+#[async_trait]
+impl View for State {
+    fn catalogue(&self) -> Arc<Catalogue> {
+        self.catalogue.clone()
+    }
+
+    fn is_exact(&self) -> bool {
+        true
+    }
+
+    fn read_ahead(&self) -> usize {
+        4
+    }
+
+    async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
+        consume_budget().await;
+        let mut entities = Vec::with_capacity(keys.len());
+        for key in keys {
+            entities.push(match self.shared.caches.entity(key, self.sequence) {
+                Some(stored) => Some(stored),
+                None => self.load(key).await?,
+            });
+        }
+        Ok(entities)
+    }
+
+    async fn scan(&self, scan: Scan<'_>) -> Result<Arc<Rows>> {
+        consume_budget().await;
+        let (caches, key) = (&self.shared.caches, ScanKey::of(&scan));
+        if let Some(rows) = key.as_ref().and_then(|key| caches.scan(key, self.sequence)) {
+            return Ok(rows);
+        }
+        let (rows, size) = if self.shared.pace.is_slow() {
+            let (start, end) = (scan.start.to_vec(), scan.end.to_vec());
+            let Scan { index, direction, limit, entities, .. } = scan;
+            let read = move |state: &Self| {
+                state.scan_here(&Scan {
+                    index,
+                    direction,
+                    start: &start,
+                    end: &end,
+                    limit,
+                    ancestor: None,
+                    entities,
+                })
+            };
+            self.on_pool(read).await?
+        } else {
+            self.scan_here(&scan)?
+        };
+        let rows = Arc::new(rows);
+        key.inspect(|key| caches.fill_scan(key, &rows, size, self.sequence));
+        Ok(rows)
+    }
+}

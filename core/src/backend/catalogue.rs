@@ -1,0 +1,224 @@
+//! What a store knows of itself: its kinds, their declared properties and their indexes.
+//!
+//! Every writer maintains the indexes listed here, whatever it was compiled with. An index never
+//! changes: a different definition, or a different way of reading a property, is a new index with
+//! a new id.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::codec::record::Literal;
+use crate::error::{Error, Result};
+use crate::limits;
+use crate::manifest::{Column, Direction, IndexDefinition, KEY};
+use crate::model::{Declaration, Schema};
+
+/// A store's kinds and indexes, at one epoch.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Catalogue {
+    pub(crate) epoch: u64,
+    last_id: u32,
+    pub(crate) kinds: BTreeMap<String, Kind>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Kind {
+    id: u32,
+    pub(crate) properties: BTreeMap<String, Declaration>,
+    /// In the order of their ids.
+    pub(crate) indexes: Vec<Index>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Index {
+    #[serde(flatten)]
+    pub(crate) at: IndexRef,
+    pub(crate) columns: Vec<(Column, Reading)>,
+    pub(crate) state: IndexState,
+}
+
+/// Names an index to a backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct IndexRef {
+    /// From 1 up, unique in the store, and never used again.
+    pub id: u32,
+    /// What its entries look like.
+    pub class: IndexClass,
+}
+
+/// What the entries of an index look like. Each ends in its entity's key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IndexClass {
+    /// Nothing but the key. These are the entities of a kind, so no [`Change`](super::Change)
+    /// lists them.
+    Keys,
+    /// The namespace and one value. It is read in both directions.
+    BuiltIn,
+    /// The namespace and several values.
+    Composite,
+    /// One of the entity's ancestors, and values. The entity is not listed under itself: a query
+    /// that could match its own ancestor gets that one by key.
+    Ancestor,
+}
+
+/// How an index gets a property's values from an entity.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Reading {
+    /// Those that the entity marks as indexed, as Datastore does.
+    AsMarked,
+    /// Those that a model would read: marked or not, and the default in place of none.
+    Declared(Option<Literal>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum IndexState {
+    /// It takes writes, and serves no query.
+    Building,
+    Ready,
+}
+
+impl Catalogue {
+    /// Rises by one with each change.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// The key index of a kind, if the store knows the kind.
+    #[inline]
+    pub fn keys_of(&self, kind: &str) -> Option<IndexRef> {
+        self.kinds.get(kind).map(Kind::keys)
+    }
+
+    /// Every index, key indexes included, with its kind.
+    pub fn indexes(&self) -> impl Iterator<Item = (&str, IndexRef)> {
+        self.kinds.iter().flat_map(|(name, kind)| {
+            let indexes = kind.indexes.iter().map(|index| index.at);
+            std::iter::once(kind.keys()).chain(indexes).map(|index| (name.as_str(), index))
+        })
+    }
+
+    /// The stored form, which is JSON.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        serde_json::to_vec(self).map_err(|error| Error::corrupt("the catalogue").with_source(error))
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) gave.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        serde_json::from_slice(bytes).map_err(|it| Error::corrupt("the catalogue").with_source(it))
+    }
+
+    /// The kinds that hold users' entities, and not the store's own.
+    pub(crate) fn user_kinds(&self) -> impl Iterator<Item = (&str, &Kind)> {
+        let kinds = self.kinds.iter().map(|(name, kind)| (name.as_str(), kind));
+        kinds.filter(|(name, _)| crate::key::check_name("", name.as_bytes()).is_ok())
+    }
+
+    pub(crate) fn add_kind(&mut self, name: &str) -> &mut Kind {
+        self.kinds.entry(name.to_owned()).or_insert_with(|| {
+            self.last_id += 1;
+            Kind { id: self.last_id, properties: BTreeMap::new(), indexes: Vec::new() }
+        })
+    }
+
+    /// Adds an index that reads its properties as they are declared now, unless there is one.
+    /// A single ascending column without an ancestor makes a built-in index.
+    pub(crate) fn add_index(
+        &mut self,
+        kind: &str,
+        ancestor: bool,
+        columns: &[Column],
+        state: IndexState,
+    ) {
+        let class = match columns {
+            _ if ancestor => IndexClass::Ancestor,
+            [only] if only.direction == Direction::Ascending => IndexClass::BuiltIn,
+            _ => IndexClass::Composite,
+        };
+        let declarations = Declarations { schema: None, kind: Some(self.add_kind(kind)) };
+        let names = columns.iter().map(|column| (&*column.name, column.direction));
+        if declarations.index(class, names).is_some() {
+            return;
+        }
+        let columns =
+            columns.iter().map(|it| (it.clone(), declarations.reading(&it.name))).collect();
+        self.last_id += 1;
+        let at = IndexRef { id: self.last_id, class };
+        self.add_kind(kind).indexes.push(Index { at, columns, state });
+    }
+
+    pub(crate) fn check_size(&self) -> Result<()> {
+        if self.indexes().count() <= limits::CATALOGUE_ENTRIES {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "a store has at most {} kinds and indexes, and each indexed property name is one; \
+             leave properties with made-up names unindexed",
+            limits::CATALOGUE_ENTRIES
+        )))
+    }
+}
+
+impl Kind {
+    #[inline]
+    pub(crate) fn keys(&self) -> IndexRef {
+        IndexRef { id: self.id, class: IndexClass::Keys }
+    }
+}
+
+impl Index {
+    pub(crate) fn definition(&self, kind: &str) -> IndexDefinition {
+        IndexDefinition {
+            kind: kind.to_owned(),
+            ancestor: self.at.class == IndexClass::Ancestor,
+            properties: self.columns.iter().map(|(column, _)| column.clone()).collect(),
+        }
+    }
+}
+
+/// What is declared of one kind: by this program's model, and failing that by the store.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Declarations<'a> {
+    pub(crate) schema: Option<&'a Schema>,
+    pub(crate) kind: Option<&'a Kind>,
+}
+
+impl<'a> Declarations<'a> {
+    pub(crate) fn get(self, name: &str) -> Option<&'a Declaration> {
+        let own = self.schema.and_then(|schema| schema.declaration(name));
+        own.or_else(|| self.kind?.properties.get(name))
+    }
+
+    pub(crate) fn reading(self, name: &str) -> Reading {
+        self.get(name).map_or(Reading::AsMarked, |it| Reading::Declared(it.default.clone()))
+    }
+
+    /// Whether an index with these columns can be had: none is declared as unindexed.
+    pub(crate) fn allow(self, columns: &[Column]) -> bool {
+        columns.iter().all(|it| it.name == KEY || self.get(&it.name).is_none_or(|it| it.indexed))
+    }
+
+    /// The index with these columns that reads them as they are declared.
+    pub(crate) fn index<'c>(
+        self,
+        class: IndexClass,
+        columns: impl ExactSizeIterator<Item = (&'c str, Direction)> + Clone,
+    ) -> Option<&'a Index> {
+        let same =
+            |((column, reading), (name, direction)): (&(Column, Reading), (&str, Direction))| {
+                (&*column.name, column.direction) == (name, direction)
+                    && *reading == self.reading(name)
+            };
+        self.kind?.indexes.iter().find(|index| {
+            (index.at.class, index.columns.len()) == (class, columns.len())
+                && index.columns.iter().zip(columns.clone()).all(same)
+        })
+    }
+
+    pub(crate) fn built_in(self, name: &str) -> Option<&'a Index> {
+        self.index(IndexClass::BuiltIn, std::iter::once((name, Direction::Ascending)))
+    }
+}

@@ -1,0 +1,147 @@
+//! What a backend implements, and what it is given to do so.
+//!
+//! Core decides which index entries an entity has ([`Mutation::apply`]) and which ranges a query
+//! reads ([`Scan`]). A backend decides where those lie, and how a write is atomic and durable. To
+//! it, keys, entities and entries are bytes.
+
+mod catalogue;
+mod entries;
+mod leaves;
+mod mutation;
+
+use std::fmt::Debug;
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+pub use self::catalogue::{Catalogue, IndexClass, IndexRef};
+pub(crate) use self::catalogue::{Declarations, Index, IndexState, Kind, Reading};
+pub use self::entries::{Entries, Entry, EntryParts};
+pub(crate) use self::leaves::Leaves;
+pub(crate) use self::mutation::{Action, Expect, Keep};
+pub use self::mutation::{Change, Mutation, Stored};
+use crate::error::{Error, Result};
+use crate::key::AnyKey;
+use crate::manifest::Direction;
+
+/// The least bytes above everything that starts with `prefix`: the end of a scan of that prefix.
+pub fn after(prefix: &[u8]) -> Vec<u8> {
+    crate::codec::ordered::after(prefix).into_vec()
+}
+
+/// A place that keeps entities, their index entries and the catalogue.
+///
+/// Dropping any of these futures must leave each write whole or absent.
+#[async_trait]
+pub trait Backend: Debug + Send + Sync + 'static {
+    /// The latest catalogue that this backend has seen.
+    fn catalogue(&self) -> Result<Arc<Catalogue>>;
+
+    /// Stores a catalogue whose epoch is one more than the stored one's, and removes the entries
+    /// of the indexes that it no longer has. If another was stored first, it loads that one and
+    /// fails with [`Conflict`](crate::ErrorKind::Conflict). From its return on, every write of
+    /// every process follows the new catalogue.
+    async fn replace_catalogue(&self, next: Catalogue) -> Result<()>;
+
+    /// The latest durable write of an entity.
+    async fn get(&self, key: &AnyKey) -> Result<Option<Stored>>;
+
+    /// A view that shows every write acknowledged so far.
+    async fn view(&self) -> Result<Arc<dyn View>>;
+
+    /// Applies each mutation, with its index entries, atomically and durably, and returns what
+    /// each left stored. They succeed or fail one by one. A key may recur, and its mutations then
+    /// apply in order.
+    async fn write(&self, mutations: Vec<Mutation>) -> Result<Vec<Result<Option<Stored>>>>;
+
+    /// Starts one attempt at a transaction.
+    async fn begin(&self) -> Result<Arc<dyn Attempt>>;
+
+    /// Writes a consistent copy to a path that does not exist yet.
+    async fn backup(&self, _to: &Path) -> Result<()> {
+        Err(Error::invalid("only a local store can be backed up to a path; export this one"))
+    }
+
+    /// Finishes the writes under way and lets go of the store. Later calls fail.
+    async fn close(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The store as one query or one transaction reads it.
+#[async_trait]
+pub trait View: Send + Sync {
+    /// The catalogue that the indexes of this view follow.
+    fn catalogue(&self) -> Arc<Catalogue>;
+
+    /// A newer catalogue, if another process has stored one.
+    async fn newer_catalogue(&self) -> Result<Option<Arc<Catalogue>>> {
+        Ok(None)
+    }
+
+    /// Whether this is one snapshot, with exactly the entries that its entities have. If not,
+    /// scans may return stray and repeated entries, and each is checked against its entity.
+    fn is_exact(&self) -> bool;
+
+    /// How many entries cost about as much to read as one.
+    fn read_ahead(&self) -> usize;
+
+    /// The entity of each key, in order.
+    async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>>;
+
+    /// The first entries of a range, in the order of their bytes.
+    async fn scan(&self, scan: Scan<'_>) -> Result<Arc<Rows>>;
+}
+
+/// A view that remembers what is read through it, and can commit if all of that still holds.
+#[async_trait]
+pub trait Attempt: View {
+    /// Counts everything under `ancestor` as read. It is called before a query scans there.
+    async fn observe(&self, ancestor: &AnyKey) -> Result<()>;
+
+    /// Applies all the mutations atomically and durably, or none. It fails with
+    /// [`Conflict`](crate::ErrorKind::Conflict), naming a key, unless the outcome is that of
+    /// running the whole transaction at one instant. Each key comes once, and has been read.
+    /// With no mutations it says whether the reads were consistent.
+    async fn commit(&self, mutations: Vec<Mutation>) -> Result<()>;
+}
+
+/// A range of one index.
+#[derive(Clone, Copy, Debug)]
+pub struct Scan<'a> {
+    /// The index. Each entry of a kind's [key index](IndexClass::Keys) is just a key.
+    pub index: IndexRef,
+    /// Descending only for a [built-in index](IndexClass::BuiltIn). The bounds and the rows are
+    /// then [mirrored](EntryParts::mirrored) entries, and in an exact view of one namespace.
+    pub direction: Direction,
+    /// The least entry wanted.
+    pub start: &'a [u8],
+    /// The least entry past the range.
+    pub end: &'a [u8],
+    /// The most rows to return; at least 1.
+    pub limit: usize,
+    /// A key that every entity of the range is under, if there is one.
+    pub ancestor: Option<&'a AnyKey>,
+    /// Whether the entities are wanted, where they come at little extra cost.
+    pub entities: bool,
+}
+
+/// What a [`Scan`] found.
+#[derive(Debug, Default)]
+pub struct Rows {
+    /// The entries, in order.
+    pub rows: Vec<Row>,
+    /// Whether the range may have more. If so, `rows` is not empty.
+    pub more: bool,
+}
+
+/// An index entry, perhaps with its entity.
+#[derive(Clone, Debug)]
+pub struct Row {
+    /// The bytes of the entry.
+    pub entry: Bytes,
+    /// The entity, as a get would give it, if the backend has it at hand.
+    pub stored: Option<Stored>,
+}

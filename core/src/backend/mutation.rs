@@ -1,0 +1,256 @@
+//! A write to one entity, as a function of what is stored.
+//!
+//! A backend applies it wherever it holds the current entity and can keep that from changing: so
+//! preconditions, merging and index upkeep are written once, and a blind put never has to retry.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use super::{Catalogue, Entries, Entry, IndexRef, IndexState, Kind};
+use crate::codec::record::{Field, Record, RecordWriter, Type};
+use crate::error::{Error, ErrorKind, Result};
+use crate::key::AnyKey;
+use crate::limits;
+use crate::model::Version;
+
+const VERSION_BYTES: usize = size_of::<u64>();
+
+/// An entity as it is stored: its version, then its properties. Cloning it is cheap.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Stored(Bytes);
+
+impl Stored {
+    /// Takes back what [`as_bytes`](Self::as_bytes) gave.
+    #[inline]
+    pub fn from_bytes(bytes: Bytes) -> Result<Self> {
+        if bytes.len() < VERSION_BYTES {
+            Err(Error::corrupt("the stored entity"))
+        } else {
+            Ok(Self(bytes))
+        }
+    }
+
+    /// The bytes to store.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// The version, which no other write has.
+    #[inline]
+    pub fn version(&self) -> Version {
+        Version(self.0.first_chunk().copied().map_or(0, u64::from_le_bytes))
+    }
+
+    #[inline]
+    pub(crate) fn record(&self) -> Record<'_> {
+        Record(&self.0[VERSION_BYTES..])
+    }
+
+    /// Encodes an entity, and refuses one that is too large.
+    pub(crate) fn encode(
+        key: &AnyKey,
+        version: Version,
+        write: impl FnOnce(&mut RecordWriter<'_>) -> Result<()>,
+    ) -> Result<Self> {
+        let mut bytes = Vec::with_capacity(256);
+        bytes.extend_from_slice(&version.0.to_le_bytes());
+        write(&mut RecordWriter::new(&mut bytes))?;
+        let stored = Self(bytes.into_boxed_slice().into());
+        let (size, limit) = (stored.0.len() + key.as_bytes().len(), limits::ENTITY_BYTES);
+        if size <= limit {
+            return Ok(stored);
+        }
+        let largest = stored.record().flatten().max_by_key(|field| field.value.payload().len());
+        Err(Error::invalid(format!(
+            "an entity has at most {limit} bytes, not {size}; its largest property is `{}`: move \
+             some of that into child entities or a file store",
+            largest.map_or(Ok(""), |field| field.name())?
+        )))
+    }
+}
+
+/// Shows no property, so that it is safe to log.
+impl std::fmt::Debug for Stored {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Stored({}, {} bytes)", self.version(), self.0.len())
+    }
+}
+
+/// A write to one entity.
+#[derive(Debug)]
+pub struct Mutation {
+    pub(crate) key: AnyKey,
+    pub(crate) expect: Expect,
+    pub(crate) action: Action,
+    /// The entries of the entity to put, as of a catalogue epoch.
+    planned: Option<(u64, Entries)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Expect {
+    Anything,
+    Absent,
+    /// Absent too, and nothing has ever had the key: its id was just drawn.
+    Unused,
+    Version(Version),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Action {
+    Put(Stored, Keep),
+    Delete,
+    /// Leaves the entity as it is, and adds its entries to the indexes being built.
+    Reindex,
+}
+
+/// What a put keeps of the entity that it replaces.
+#[derive(Clone, Debug)]
+pub(crate) enum Keep {
+    Nothing,
+    /// The properties that the new one lacks, and these others.
+    UnknownAnd(SmallVec<[&'static str; 1]>),
+}
+
+/// What a [`Mutation`] does to the store.
+#[derive(Debug)]
+pub struct Change<'a> {
+    /// The key index of the entity's kind.
+    pub kind: IndexRef,
+    /// The entity afterwards, or none if it is absent.
+    pub stored: Option<Stored>,
+    /// The entries that it had.
+    pub before: Entries,
+    /// The entries that it must have.
+    pub after: Cow<'a, Entries>,
+}
+
+impl Change<'_> {
+    /// The entries to remove.
+    pub fn removed(&self) -> impl Iterator<Item = Entry<'_>> {
+        self.before.iter().filter(|entry| !self.after.contains(*entry))
+    }
+}
+
+impl Mutation {
+    pub(crate) fn new(key: AnyKey, expect: Expect, action: Action) -> Self {
+        Self { key, expect, action, planned: None }
+    }
+
+    /// The entity that it writes.
+    pub fn key(&self) -> &AnyKey {
+        &self.key
+    }
+
+    /// Whether the key's id was just drawn at random. A backend for which a read is dear may
+    /// then apply this to nothing, provided that its write fails if something is there.
+    pub fn has_fresh_key(&self) -> bool {
+        self.expect == Expect::Unused
+    }
+
+    /// Whether what is stored can refuse it, bar the taking of an automatic id.
+    pub(crate) fn is_conditional(&self) -> bool {
+        matches!(self.expect, Expect::Absent | Expect::Version(_))
+    }
+
+    /// About how many bytes it will write.
+    pub fn size(&self) -> usize {
+        let entity = if let Action::Put(stored, _) = &self.action { stored.0.len() } else { 0 };
+        let entries = self.planned.iter().flat_map(|(_, entries)| entries.iter());
+        self.key.as_bytes().len() + entity + entries.map(|entry| entry.bytes.len()).sum::<usize>()
+    }
+
+    /// Works out the entries ahead of time: a limit is then met before anything is written, and
+    /// the work is done by the caller's thread and not by the one that commits for everybody.
+    pub(crate) fn plan(&mut self, catalogue: &Catalogue) -> Result<()> {
+        if let Action::Put(stored, _) = &self.action {
+            let entries = Entries::new(&self.key, stored, &self.kind(catalogue)?.indexes);
+            self.planned = Some((catalogue.epoch, entries.map_err(|it| it.with_key(&self.key))?));
+        }
+        Ok(())
+    }
+
+    /// What the write does, given the entity as it is now. An error refuses the write.
+    pub fn apply(&self, current: Option<&Stored>, catalogue: &Catalogue) -> Result<Change<'_>> {
+        self.change(current, catalogue).map_err(|error| error.with_key(&self.key))
+    }
+
+    fn change(&self, current: Option<&Stored>, catalogue: &Catalogue) -> Result<Change<'_>> {
+        let kind = self.kind(catalogue)?;
+        let stored = self.outcome(current)?;
+        let reindex = matches!(self.action, Action::Reindex);
+        let held = kind.indexes.iter().filter(|it| !(reindex && it.state == IndexState::Building));
+        let before = current.map(|it| Entries::existing(&self.key, it, held)).transpose()?;
+        let after = match (&stored, &self.action, &self.planned) {
+            (None, ..) => Cow::default(),
+            (Some(stored), Action::Put(sent, _), Some((epoch, entries)))
+                if *epoch == catalogue.epoch
+                    && std::ptr::eq(stored.as_bytes(), sent.as_bytes()) =>
+            {
+                Cow::Borrowed(entries)
+            }
+            (Some(stored), ..) => Cow::Owned(Entries::new(&self.key, stored, &kind.indexes)?),
+        };
+        Ok(Change { kind: kind.keys(), stored, before: before.unwrap_or_default(), after })
+    }
+
+    /// The entity afterwards, if the precondition holds.
+    pub(crate) fn outcome(&self, current: Option<&Stored>) -> Result<Option<Stored>> {
+        let refuse = |kind, message| Err(Error::new(kind, message).with_key(&self.key));
+        match (self.expect, current) {
+            (Expect::Absent | Expect::Unused, Some(_)) => {
+                refuse(ErrorKind::AlreadyExists, "an entity has this key already")
+            }
+            (Expect::Version(_), None) => {
+                refuse(ErrorKind::NotFound, "the entity has been deleted")
+            }
+            (Expect::Version(version), Some(current)) if current.version() != version => {
+                refuse(ErrorKind::Conflict, "the entity has been written since it was read")
+            }
+            _ => Ok(match (&self.action, current) {
+                (Action::Put(new, Keep::UnknownAnd(kept)), Some(old)) => {
+                    Some(self.merge(new, old, kept)?)
+                }
+                (Action::Put(new, _), _) => Some(new.clone()),
+                (Action::Delete, _) => None,
+                (Action::Reindex, _) => current.cloned(),
+            }),
+        }
+    }
+
+    fn merge(&self, new: &Stored, old: &Stored, kept: &[&str]) -> Result<Stored> {
+        fn names(stored: &Stored) -> impl Iterator<Item = Option<&[u8]>> {
+            stored.record().map(|field| field.ok().map(|field| field.name))
+        }
+        if kept.is_empty() && names(new).eq(names(old)) {
+            return Ok(new.clone());
+        }
+        let mut fields: Vec<Field<'_>> = new.record().collect::<Result<_>>()?;
+        let known = fields.len();
+        for field in old.record() {
+            let field = field?;
+            let is_kept = kept.iter().any(|name| name.as_bytes() == field.name);
+            match fields[..known].iter_mut().find(|known| known.name == field.name) {
+                Some(known) if is_kept && field.value.ty() == Type::Timestamp => {
+                    known.value = field.value
+                }
+                Some(_) => {}
+                None => fields.push(field),
+            }
+        }
+        Stored::encode(&self.key, new.version(), |out| {
+            fields
+                .iter()
+                .for_each(|field| out.property(field.name, field.indexed).copy(field.value));
+            Ok(())
+        })
+    }
+
+    fn kind<'c>(&self, catalogue: &'c Catalogue) -> Result<&'c Kind> {
+        let missing =
+            || Error::corrupt("the catalogue, which lacks this kind,").with_key(&self.key);
+        catalogue.kinds.get(&*self.key.kind()).ok_or_else(missing)
+    }
+}

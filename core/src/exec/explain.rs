@@ -1,0 +1,101 @@
+//! A plan, for people.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::cursor::Window;
+use crate::manifest::{Direction, KEY};
+use crate::plan::{Branch, Plan, Read, Source};
+
+/// One step of how a query runs, and the steps that feed it. `Display` draws the tree.
+///
+/// ```text
+/// Limit 10
+///   IndexScan Greeting(ancestor, date desc): under KEY('Guestbook', 'default')
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Explanation {
+    step: &'static str,
+    detail: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    inputs: Vec<Explanation>,
+}
+
+impl Explanation {
+    fn leaf(step: &'static str, detail: String) -> Self {
+        Self { step, detail, inputs: Vec::new() }
+    }
+
+    fn feeding(self, step: &'static str, detail: impl ToString) -> Self {
+        Self { step, detail: detail.to_string(), inputs: vec![self] }
+    }
+
+    /// A step that combines its inputs, or the input itself if there is only one.
+    fn combining(step: &'static str, detail: String, inputs: Vec<Self>) -> Self {
+        <[_; 1]>::try_from(inputs)
+            .map_or_else(|inputs| Self { step, detail, inputs }, |[only]| only)
+    }
+
+    fn draw(&self, f: &mut fmt::Formatter<'_>, depth: usize) -> fmt::Result {
+        writeln!(f, "{:indent$}{} {}", "", self.step, self.detail, indent = 2 * depth)?;
+        self.inputs.iter().try_for_each(|input| input.draw(f, depth + 1))
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.draw(f, 0)
+    }
+}
+
+impl Plan<'_> {
+    pub(crate) fn explain(&self, window: &Window) -> Explanation {
+        let branches = self.branches.iter().map(|branch| self.explain_branch(branch)).collect();
+        let mut step = Explanation::combining("Union", "of, without duplicates:".into(), branches);
+        if !self.spec.projection.is_empty() {
+            step = step.feeding("Project", self.spec.projection.join(", "));
+        }
+        if !self.spec.distinct.is_empty() {
+            step = step.feeding("Distinct", self.spec.distinct.join(", "));
+        }
+        if window.offset > 0 {
+            step = step.feeding("Skip", window.offset);
+        }
+        window.limit.into_iter().fold(step, |step, limit| step.feeding("Limit", limit))
+    }
+
+    fn explain_branch(&self, branch: &Branch<'_>) -> Explanation {
+        if branch.terms.impossible {
+            return Explanation::leaf("Nothing", "is in an empty list".into());
+        }
+        if let Some(key) = branch.terms.key() {
+            return Explanation::leaf("Get", format!("{key:?}"));
+        }
+        let order = branch.columns().filter(|column| column.name != KEY).map(|column| column.name);
+        let order: Vec<_> = order.chain([KEY]).collect();
+        let reads = branch.reads.iter().map(|read| self.explain_read(branch, read)).collect();
+        Explanation::combining("Zigzag", format!("on {}", order.join(", ")), reads)
+    }
+
+    fn explain_read(&self, branch: &Branch<'_>, read: &Read<'_>) -> Explanation {
+        let kind = self.spec.kind.as_deref().unwrap_or("every kind");
+        let (step, index) = match read.source {
+            Source::Keys => ("KeyScan", kind.to_owned()),
+            Source::BuiltIn(column) => {
+                let direction =
+                    if column.direction == Direction::Descending { " desc" } else { "" };
+                ("IndexScan", format!("{kind}({}{direction}), built in", column.name))
+            }
+            Source::Composite(index) => ("IndexScan", index.summary()),
+        };
+        let ancestor =
+            self.spec.ancestor.iter().filter(|_| read.has_ancestor() || branch.suffix.is_empty());
+        let range: Vec<_> = (ancestor.map(|key| format!("under {key:?}")))
+            .chain(read.prefix.iter().map(|(column, value)| format!("{} = {value:?}", column.name)))
+            .chain(branch.terms.ranges.iter().map(|(name, test)| format!("{name} {test}")))
+            .collect();
+        let range = if range.is_empty() { "all".to_owned() } else { range.join(", ") };
+        Explanation::leaf(step, format!("{index}: {range}"))
+    }
+}

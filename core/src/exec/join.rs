@@ -1,0 +1,155 @@
+//! The zigzag merge: the suffixes that every scanner of a branch has.
+//!
+//! Each scanner leaps to the greatest suffix that any of them stands at, so a rare value drags a
+//! common one past its entries without reading them.
+
+use smallvec::SmallVec;
+
+use super::intervals::{Intervals, Layout};
+use super::position::Cut;
+use super::scanner::{Head, Scanner};
+use super::{Context, Found};
+use crate::backend::{Declarations, IndexClass, IndexRef, IndexState};
+use crate::codec::{Buffer, ordered};
+use crate::error::{Error, ErrorKind, Result};
+use crate::manifest::Direction;
+use crate::plan::{Branch, Plan, Read, Source};
+
+pub(super) struct Join {
+    branch: usize,
+    pub(super) scanners: SmallVec<[Scanner; 1]>,
+    /// The next result, once the scanners have agreed on it and moved past it.
+    pub(super) next: Option<Found>,
+}
+
+impl Join {
+    /// Binds a branch to the indexes of one kind. There is none if the branch needs the index of
+    /// a property that no entity has.
+    pub(super) fn new(
+        context: &Context,
+        declarations: Declarations<'_>,
+        plan: &Plan<'_>,
+        number: usize,
+    ) -> Result<Option<Self>> {
+        let branch = &plan.branches[number];
+        let intervals = intervals(context, declarations, branch)?;
+        let mut scanners = SmallVec::new();
+        for read in &branch.reads {
+            let Some((index, direction)) = locate(declarations, read)? else { return Ok(None) };
+            let mut prefix = Buffer::new();
+            match index.class {
+                IndexClass::Keys => {}
+                IndexClass::Ancestor => {
+                    prefix.extend_from_slice(context.scope());
+                    prefix.push(0);
+                }
+                _ => prefix.extend_from_slice(&context.namespace),
+            }
+            for (column, value) in &read.prefix {
+                prefix.extend_from_slice(&ordered::encode(value.get(), column.direction)?);
+            }
+            scanners.push(Scanner::new(index, direction, prefix, intervals.clone()));
+        }
+        Ok(Some(Self { branch: number, scanners, next: None }))
+    }
+
+    /// Works towards the next result as far as the buffers allow.
+    #[inline]
+    pub(super) fn settle(&mut self, plan: &Plan<'_>) -> Result<Head<()>> {
+        if self.next.is_none() {
+            match self.align() {
+                Head::Ready(()) => self.next = self.take(plan)?,
+                waiting => return Ok(waiting),
+            }
+        }
+        Ok(Head::Ready(()))
+    }
+
+    fn align(&mut self) -> Head<()> {
+        loop {
+            let (mut greatest, mut hungry, mut agreed) = (None::<&[u8]>, false, true);
+            for scanner in &self.scanners {
+                match scanner.head() {
+                    Head::Done => return Head::Done,
+                    Head::Hungry => hungry = true,
+                    Head::Ready(suffix) => {
+                        agreed &= greatest.is_none_or(|greatest| greatest == suffix);
+                        greatest = greatest.max(Some(suffix));
+                    }
+                }
+            }
+            if agreed && !hungry {
+                return Head::Ready(());
+            }
+            let target = Buffer::from_slice(greatest.unwrap_or_default());
+            self.scanners.iter_mut().for_each(|scanner| scanner.seek(&target));
+            if hungry && !self.scanners.iter().any(|scanner| scanner.head() == Head::Done) {
+                return Head::Hungry;
+            }
+        }
+    }
+
+    fn take(&mut self, plan: &Plan<'_>) -> Result<Option<Found>> {
+        let first = &self.scanners[0];
+        let Some(row) = first.row() else { return Ok(None) };
+        let suffix = row.entry.slice(first.prefix_length()..);
+        let (position, key_at) = plan.position_of(self.branch, suffix)?;
+        let stored = self.scanners.iter().find_map(|scanner| scanner.row()?.stored.clone());
+        self.scanners.iter_mut().for_each(Scanner::advance);
+        Ok(Some(Found { position, key_at, branch: self.branch, stored }))
+    }
+
+    /// Skips what the walk meets before `cut`.
+    pub(super) fn seek(&mut self, plan: &Plan<'_>, cut: &Cut) -> Result<()> {
+        self.next.take_if(|next| !cut.is_behind(&next.position, plan.walk));
+        let target = plan.suffix_at(self.branch, cut)?;
+        self.scanners.iter_mut().for_each(|scanner| scanner.seek(&target));
+        Ok(())
+    }
+}
+
+/// The suffixes that a branch's inequalities and ancestor allow.
+fn intervals(
+    context: &Context,
+    declarations: Declarations<'_>,
+    branch: &Branch<'_>,
+) -> Result<Intervals> {
+    let tests = branch.terms.ranges.iter().map(|(_, test)| *test);
+    match branch.suffix.first() {
+        None => Intervals::under(context.scope()).passing(tests, Layout::Key),
+        Some(_) if branch.terms.ranges.is_empty() => Ok(Intervals::under(&[])),
+        Some(first) => {
+            let declared = declarations.get(first.name).is_some();
+            Intervals::under(&[])
+                .passing(tests, Layout::Column { direction: first.direction, declared })
+        }
+    }
+}
+
+/// The catalogue's index for a read, and the direction to scan it in.
+fn locate(
+    declarations: Declarations<'_>,
+    read: &Read<'_>,
+) -> Result<Option<(IndexRef, Direction)>> {
+    let Some(kind) = declarations.kind else { return Ok(None) };
+    let (index, direction) = match read.source {
+        Source::Keys => return Ok(Some((kind.keys(), Direction::Ascending))),
+        Source::BuiltIn(column) => match declarations.built_in(column.name) {
+            Some(index) => (index, column.direction),
+            None => return Ok(None),
+        },
+        Source::Composite(definition) => {
+            let class =
+                if definition.ancestor { IndexClass::Ancestor } else { IndexClass::Composite };
+            let columns = definition.columns().iter().map(|it| (&*it.name, it.direction));
+            let index = declarations.index(class, columns);
+            (index.ok_or_else(|| Error::needs_index(definition.clone()))?, Direction::Ascending)
+        }
+    };
+    if index.state == IndexState::Building {
+        let names: Vec<_> = index.columns.iter().map(|(column, _)| &*column.name).collect();
+        let message = format!("the index of `{}` is still being built", names.join("`, `"));
+        return Err(Error::new(ErrorKind::Unavailable, message));
+    }
+    Ok(Some((index.at, direction)))
+}

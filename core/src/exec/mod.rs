@@ -1,0 +1,91 @@
+//! Runs a plan against a view.
+//!
+//! A [`Scanner`](scanner::Scanner) reads ranges of one index. A [`Join`](join::Join) keeps what
+//! all the scanners of a branch share. A [`Run`] merges the joins by position, with the entities
+//! that are known without an index, and drops duplicates. Nothing remembers what was returned
+//! before: an entity belongs at its *first* position, which [`evaluate`] works out from the entity
+//! alone. So memory is constant, and a cursor is all that the next page needs.
+
+mod evaluate;
+mod explain;
+mod intervals;
+mod join;
+mod position;
+mod run;
+mod scanner;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+pub use self::explain::Explanation;
+pub(crate) use self::position::{Cut, Side};
+pub(crate) use self::run::Run;
+use crate::backend::{Catalogue, Declarations, Stored, View};
+use crate::codec::Buffer;
+use crate::error::{Error, Result};
+use crate::key::AnyKey;
+use crate::manifest::IndexDefinition;
+use crate::model::Schema;
+use crate::plan::{Plan, Spec, Walk};
+
+/// A query, and all that it runs against.
+pub(crate) struct Context {
+    pub(crate) spec: Arc<Spec>,
+    /// The composite indexes that it may use.
+    pub(crate) indexes: Arc<[IndexDefinition]>,
+    pub(crate) view: Arc<dyn View>,
+    pub(crate) catalogue: Arc<Catalogue>,
+    pub(crate) schema: Option<&'static Schema>,
+    /// What the keys of its namespace start with.
+    pub(crate) namespace: Buffer,
+    /// A transaction's own writes under the ancestor, in key order. They hide what the view has.
+    pub(crate) pending: Vec<(AnyKey, Option<Stored>)>,
+}
+
+impl Context {
+    pub(crate) fn plan(&self, walk: Walk) -> Result<Plan<'_>> {
+        Plan::new(&self.spec, &self.indexes, walk)
+    }
+
+    pub(crate) fn declarations(&self) -> Declarations<'_> {
+        let kind = self.spec.kind.as_deref().and_then(|kind| self.catalogue.kinds.get(kind));
+        Declarations { schema: self.schema, kind }
+    }
+
+    /// What every key that can match starts with.
+    fn scope(&self) -> &[u8] {
+        self.spec.ancestor.as_ref().map_or(&self.namespace, AnyKey::as_bytes)
+    }
+}
+
+/// One result.
+#[derive(Clone, Debug)]
+pub(crate) struct Found {
+    pub(crate) position: Bytes,
+    /// Where in the position the key starts.
+    key_at: usize,
+    branch: usize,
+    stored: Option<Stored>,
+}
+
+impl Found {
+    fn key_bytes(&self) -> &[u8] {
+        &self.position[self.key_at..]
+    }
+
+    #[inline]
+    pub(crate) fn key(&self) -> AnyKey {
+        AnyKey::from_stored(self.key_bytes())
+    }
+
+    /// The entity, which a run fetches when asked to.
+    #[inline]
+    pub(crate) fn stored(&self) -> Result<&Stored> {
+        self.stored.as_ref().ok_or_else(|| self.dangling())
+    }
+
+    fn dangling(&self) -> Error {
+        Error::corrupt("an index that lists this absent entity").with_key(&self.key())
+    }
+}

@@ -1,0 +1,317 @@
+//! One pass over a query's results, a batch at a time.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use foldhash::HashSet;
+use futures_util::future::try_join_all;
+use smallvec::SmallVec;
+
+use super::evaluate::Candidate;
+use super::join::Join;
+use super::position::{Cut, Side};
+use super::scanner::{Head, MAX_BATCH};
+use super::{Context, Found};
+use crate::backend::{Declarations, Stored};
+use crate::cursor::Window;
+use crate::error::Result;
+use crate::key::AnyKey;
+use crate::manifest::KEY;
+use crate::model::Form;
+use crate::plan::{Plan, Read, Slot, Walk};
+
+/// A batch starts this small, and then grows to about [`BATCH_BYTES`] of entities.
+const FIRST_BATCH: usize = 64;
+const BATCH_BYTES: usize = 4 << 20;
+
+pub(crate) struct Run<'a, 'q> {
+    context: &'a Context,
+    plan: &'a Plan<'q>,
+    joins: SmallVec<[Join; 1]>,
+    /// Results that no index was read for, in the order of the walk.
+    known: VecDeque<Found>,
+    /// The last position taken. Branches that agree on a result meet there one after the other.
+    last: Option<Bytes>,
+    end: Option<Cut>,
+    remaining: usize,
+    batch_size: usize,
+    /// Whether an entry may be a duplicate or a stray, which only its entity can tell.
+    checks: bool,
+    /// Some entities that have had their place. It only spares a long list a check per element.
+    placed: HashSet<AnyKey>,
+}
+
+impl<'a, 'q> Run<'a, 'q> {
+    /// Starts at the window's first result.
+    pub(crate) async fn over(
+        context: &'a Context,
+        plan: &'a Plan<'q>,
+        window: &Window,
+    ) -> Result<Self> {
+        let mut run = Self::new(context, plan).await?;
+        if let Some(start) = &window.start {
+            run.seek(&plan.cut_of(context, start)?)?;
+        }
+        run.end = window.end.as_ref().map(|end| plan.cut_of(context, end)).transpose()?;
+        if window.offset > 0 {
+            run.remaining = window.offset;
+            while !run.batch(false).await?.is_empty() {}
+        }
+        run.remaining = window.limit.unwrap_or(usize::MAX);
+        Ok(run)
+    }
+
+    /// Starts past a cut, for at most `limit` results.
+    pub(crate) async fn from(
+        context: &'a Context,
+        plan: &'a Plan<'q>,
+        start: &Cut,
+        limit: usize,
+    ) -> Result<Self> {
+        let mut run = Self::new(context, plan).await?;
+        run.seek(start)?;
+        run.remaining = limit;
+        Ok(run)
+    }
+
+    async fn new(context: &'a Context, plan: &'a Plan<'q>) -> Result<Self> {
+        let declarations = context.declarations();
+        let (mut joins, mut lookups) = (SmallVec::new(), Vec::new());
+        for (number, branch) in plan.branches.iter().enumerate() {
+            if branch.terms.impossible {
+                continue;
+            }
+            if let Some(key) = branch.terms.key() {
+                lookups.push((number, key.get().key()?));
+            } else if let Some(kind) = &plan.spec.kind {
+                joins.extend(Join::new(context, declarations, plan, number)?);
+                // An ancestor index does not list an entity under itself.
+                let own = plan.spec.ancestor.as_ref().filter(|ancestor| {
+                    branch.reads.iter().any(Read::has_ancestor) && ancestor.kind() == *kind
+                });
+                lookups.extend(own.map(|ancestor| (number, ancestor.clone())));
+            } else {
+                for (_, kind) in context.catalogue.user_kinds() {
+                    let declarations = Declarations { schema: None, kind: Some(kind) };
+                    joins.extend(Join::new(context, declarations, plan, number)?);
+                }
+            }
+        }
+        let mut run = Self {
+            context,
+            plan,
+            joins,
+            known: VecDeque::new(),
+            last: None,
+            end: None,
+            remaining: 0,
+            batch_size: FIRST_BATCH,
+            checks: !context.view.is_exact() || may_repeat(plan, declarations),
+            placed: HashSet::default(),
+        };
+        if !lookups.is_empty() || !context.pending.is_empty() {
+            Box::pin(run.place_known(lookups)).await?;
+        }
+        Ok(run)
+    }
+
+    /// Fetches and places the entities that branches name, and places the transaction's writes.
+    async fn place_known(&mut self, mut lookups: Vec<(usize, AnyKey)>) -> Result<()> {
+        let (context, plan) = (self.context, self.plan);
+        lookups.retain(|(_, key)| !self.is_pending(key.as_bytes()));
+        let (branches, keys): (Vec<_>, Vec<_>) = lookups.into_iter().unzip();
+        let fetched = context.view.get_many(&keys).await?;
+        let fetched =
+            keys.iter().zip(&fetched).zip(branches).map(|(entity, at)| (entity, at..at + 1));
+        let pending =
+            context.pending.iter().map(|(key, stored)| ((key, stored), 0..plan.branches.len()));
+        let mut known = Vec::new();
+        for ((key, stored), branches) in fetched.chain(pending) {
+            let Some(stored) = stored else { continue };
+            let candidate = Candidate::new(context, key, stored)?;
+            for branch in branches {
+                known.extend(candidate.results(plan, branch)?);
+            }
+        }
+        known.sort_unstable_by(|a, b| a.position.cmp(&b.position));
+        if plan.walk == Walk::Backward {
+            known.reverse();
+        }
+        self.known = known.into();
+        Ok(())
+    }
+
+    fn is_pending(&self, key: &[u8]) -> bool {
+        self.context.pending.binary_search_by(|(pending, _)| pending.as_bytes().cmp(key)).is_ok()
+    }
+
+    fn seek(&mut self, cut: &Cut) -> Result<()> {
+        let walk = self.plan.walk;
+        self.known.drain(..self.known.partition_point(|it| !cut.is_behind(&it.position, walk)));
+        self.joins.iter_mut().try_for_each(|join| join.seek(self.plan, cut))
+    }
+
+    /// All the results that remain.
+    pub(crate) async fn collect(&mut self, entities: bool) -> Result<Vec<Found>> {
+        let mut all = self.batch(entities).await?;
+        while let more @ [_, ..] = &mut self.batch(entities).await?[..] {
+            all.extend_from_slice(more);
+        }
+        Ok(all)
+    }
+
+    /// The next results, with their entities if those are wanted. None means the end.
+    pub(crate) async fn batch(&mut self, entities: bool) -> Result<Vec<Found>> {
+        let distinct = !self.plan.spec.distinct.is_empty();
+        while self.remaining > 0 {
+            let want = if distinct { 1 } else { self.remaining.min(self.batch_size) };
+            let mut batch = self.candidates(want, entities || self.checks).await?;
+            if batch.is_empty() {
+                break;
+            }
+            if entities || self.checks {
+                self.fetch_entities(&mut batch).await?;
+            }
+            let size =
+                |found: &Found| found.stored.as_ref().map_or(0, |it: &Stored| it.as_bytes().len());
+            let average = batch.iter().map(size).sum::<usize>() / batch.len();
+            self.batch_size = (BATCH_BYTES / (average + 1)).clamp(1, MAX_BATCH);
+            if self.checks {
+                batch = self.first_places(batch)?;
+            }
+            if let Some(last) = batch.last() {
+                if distinct {
+                    let side =
+                        if self.plan.walk == Walk::Forward { Side::After } else { Side::Before };
+                    self.seek(&self.plan.cut(last, side)?)?;
+                }
+                self.remaining -= batch.len();
+                return Ok(batch);
+            }
+        }
+        self.remaining = 0;
+        Ok(Vec::new())
+    }
+
+    /// The next positions of the merge, each once.
+    async fn candidates(&mut self, want: usize, entities: bool) -> Result<Vec<Found>> {
+        let mut batch = Vec::with_capacity(want);
+        while batch.len() < want {
+            let mut hungry = false;
+            for join in &mut self.joins {
+                hungry |= join.settle(self.plan)? == Head::Hungry;
+            }
+            if hungry {
+                self.fill(want - batch.len(), entities).await?;
+                continue;
+            }
+            let Some((found, indexed)) = self.take_first() else { break };
+            if self.end.as_ref().is_some_and(|end| end.is_behind(&found.position, self.plan.walk)) {
+                self.joins.clear();
+                self.known.clear();
+                break;
+            }
+            let last = batch.last().map(|last: &Found| &last.position).or(self.last.as_ref());
+            let repeated = last == Some(&found.position) || self.placed.contains(found.key_bytes());
+            if !(repeated || indexed && self.is_pending(found.key_bytes())) {
+                batch.push(found);
+            }
+        }
+        if let Some(last) = batch.last() {
+            self.last = Some(last.position.clone());
+        }
+        Ok(batch)
+    }
+
+    /// Takes the result that comes first, and says whether an index gave it.
+    #[inline]
+    fn take_first(&mut self) -> Option<(Found, bool)> {
+        let walk = self.plan.walk;
+        let order = |a: &Found, b: &Found| match walk {
+            Walk::Forward => a.position.cmp(&b.position),
+            Walk::Backward => b.position.cmp(&a.position),
+        };
+        let heads =
+            self.joins.iter().enumerate().filter_map(|(at, it)| Some((at, it.next.as_ref()?)));
+        match heads.min_by(|(_, a), (_, b)| order(a, b)) {
+            Some((at, next))
+                if self.known.front().is_none_or(|known| order(next, known).is_lt()) =>
+            {
+                self.joins[at].next.take().map(|found| (found, true))
+            }
+            _ => self.known.pop_front().map(|found| (found, false)),
+        }
+    }
+
+    /// Fills every scanner that the merge is waiting for, all at once.
+    async fn fill(&mut self, want: usize, entities: bool) -> Result<()> {
+        let (context, distinct) = (self.context, !self.plan.spec.distinct.is_empty());
+        let mut hungry = SmallVec::<[_; 1]>::new();
+        for join in self.joins.iter_mut().filter(|join| join.next.is_none()) {
+            if join.scanners.iter().all(|scanner| scanner.head() != Head::Done) {
+                // A scanner that leaps would throw most of a full batch away.
+                let leaps = distinct || join.scanners.len() > 1;
+                let want = if leaps { context.view.read_ahead() } else { want };
+                let scanners = join.scanners.iter_mut().filter(|it| it.head() == Head::Hungry);
+                hungry.extend(scanners.map(|scanner| (scanner, want)));
+            }
+        }
+        if let [(scanner, want)] = &mut *hungry {
+            return scanner.fill(context, *want, entities).await;
+        }
+        let mut fills = Vec::with_capacity(hungry.len());
+        for (scanner, want) in hungry {
+            fills.push(scanner.fill(context, want, entities));
+        }
+        try_join_all(fills).await.map(drop)
+    }
+
+    async fn fetch_entities(&self, batch: &mut [Found]) -> Result<()> {
+        let keys: Vec<_> = batch.iter().filter(|it| it.stored.is_none()).map(Found::key).collect();
+        if !keys.is_empty() {
+            let fetched = self.context.view.get_many(&keys).await?;
+            let lacking = batch.iter_mut().filter(|found| found.stored.is_none());
+            lacking.zip(fetched).for_each(|(found, stored)| found.stored = stored);
+        }
+        Ok(())
+    }
+
+    /// Drops the duplicates and the strays.
+    fn first_places(&mut self, batch: Vec<Found>) -> Result<Vec<Found>> {
+        let (spec, exact) = (self.plan.spec, self.context.view.is_exact());
+        if self.placed.len() > MAX_BATCH {
+            self.placed.clear();
+        }
+        let mut kept = Vec::with_capacity(batch.len());
+        for found in batch {
+            if (found.stored.is_none() && !exact) || self.placed.contains(found.key_bytes()) {
+                continue;
+            }
+            let key = found.key();
+            let is_first = Candidate::new(self.context, &key, found.stored()?)?
+                .is_first_at(self.plan, &found)?;
+            // Going forward through true entries, an entity's first place is here or behind.
+            if spec.projection.is_empty()
+                && (is_first || (exact && self.plan.walk == Walk::Forward))
+            {
+                self.placed.insert(key);
+            }
+            if is_first {
+                kept.push(found);
+            }
+        }
+        Ok(kept)
+    }
+}
+
+/// Whether one result can be at several positions.
+fn may_repeat(plan: &Plan<'_>, declarations: Declarations<'_>) -> bool {
+    let is_single =
+        |name| name == KEY || declarations.get(name).is_some_and(|it| it.form != Form::List);
+    let mut slots = plan.branches.iter().flat_map(|branch| &branch.slots);
+    plan.spec.distinct.is_empty()
+        && slots.any(|slot| match slot {
+            Slot::Fixed(_) => true,
+            Slot::Column(sort) => !plan.spec.projects(sort.name) && !is_single(sort.name),
+        })
+}

@@ -1,0 +1,173 @@
+//! The values of a statement: numbers, strings, bindings, and calls such as `KEY(..)`.
+
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::alphabet::URL_SAFE;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use jiff::civil::{Date, DateTime, Time, date};
+
+use super::lexer::{Kind, Token};
+use super::parser::Parser;
+use super::syntax::{Operand, Term};
+use crate::error::Result;
+use crate::key::{AnyKey, Id};
+use crate::value::{GeoPoint, Value, civil_micros, parse_time};
+
+/// Reads base64 in either alphabet, padded or not, as Google's JSON and GQL both allow.
+pub(crate) fn decode_base64(text: &str) -> Option<Vec<u8>> {
+    let config =
+        GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
+    GeneralPurpose::new(&URL_SAFE, config).decode(text.replace('+', "-").replace('/', "_")).ok()
+}
+
+impl Parser<'_> {
+    /// Whether the token this far ahead can only start a value.
+    pub(super) fn is_value(&self, distance: usize) -> bool {
+        let token = self.ahead(distance);
+        matches!(token.kind, Kind::Number | Kind::Single | Kind::Binding)
+            || ["TRUE", "FALSE", "NULL"].iter().any(|word| token.is(word))
+            || (token.kind == Kind::Word && self.ahead(distance + 1).is("("))
+    }
+
+    pub(super) fn operand(&mut self) -> Result<Operand> {
+        let token = self.peek();
+        let term = if token.kind == Kind::Binding {
+            Term::Binding(self.advance().text[1..].to_owned())
+        } else if self.eat("ARRAY") || token.is("(") {
+            Term::List(self.parenthesized(|parser| match parser.peek().is(")") {
+                true => Ok(Vec::new()),
+                false => parser.separated(",", Self::operand),
+            })?)
+        } else {
+            Term::Value(self.value()?)
+        };
+        Ok(Operand { term, span: token.at..self.position() })
+    }
+
+    fn value(&mut self) -> Result<Value> {
+        let token = self.peek();
+        Ok(match token.kind {
+            Kind::Single | Kind::Double => Value::String(self.string()?),
+            Kind::Number if token.text.contains(['.', 'e', 'E']) => Value::Float(self.float()?),
+            Kind::Number => Value::Integer(self.number("an integer of at most 64 bits")?),
+            Kind::Word if self.ahead(1).is("(") => {
+                self.advance();
+                self.parenthesized(|parser| parser.call(token))?
+            }
+            _ if self.eat("TRUE") => Value::Bool(true),
+            _ if self.eat("FALSE") => Value::Bool(false),
+            _ if self.eat("NULL") => Value::Null,
+            _ => return Err(self.expected("a value; a string goes in 'single quotes'")),
+        })
+    }
+
+    fn call(&mut self, function: Token<'_>) -> Result<Value> {
+        let first = self.peek();
+        let value = match function.text.to_ascii_uppercase().as_str() {
+            "KEY" => Value::Key(self.key()?),
+            "DATETIME" | "DATE" | "TIME" => Value::Timestamp(self.time(function)?),
+            "BLOB" => decode_base64(&self.string()?)
+                .map(Value::Bytes)
+                .ok_or_else(|| self.error(first, "this is not base64"))?,
+            "GEOPT" => {
+                let latitude = self.float()?;
+                self.expect(",")?;
+                Value::GeoPoint(GeoPoint { latitude, longitude: self.float()? })
+            }
+            "USER" => return Err(self.error(function, "there are no user values; use a string")),
+            _ => {
+                let known = "expected KEY, DATETIME, DATE, TIME, GEOPT, BLOB or ARRAY";
+                return Err(self.error(function, known));
+            }
+        };
+        value.to_literal().map_err(|error| self.error(first, &error.to_string()))?;
+        Ok(value)
+    }
+
+    fn key(&mut self) -> Result<AnyKey> {
+        let first = self.peek();
+        if first.kind == Kind::Single && self.ahead(1).is(")") {
+            let message = "expected a kind and an id, or the text form of a key";
+            return self.string()?.parse().map_err(|_| self.error(first, message));
+        }
+        // A store is one project, so its name says nothing.
+        self.qualifier("PROJECT")?;
+        let namespace = self.qualifier("NAMESPACE")?;
+        let path = self.separated(",", |parser| {
+            let kind = match parser.peek().kind {
+                Kind::Single => parser.string()?,
+                _ => parser.name("a kind")?,
+            };
+            if !parser.eat(",") {
+                return Err(parser.expected("a comma, and then this kind's id or name"));
+            }
+            let id = match parser.peek().kind {
+                Kind::Number => Id::Number(parser.number("an id")?),
+                _ => Id::Name(parser.string()?.into()),
+            };
+            Ok((kind, id))
+        })?;
+        AnyKey::from_path(&namespace, path.iter().map(|(kind, id)| (kind.as_str(), id.clone())))
+            .ok_or_else(|| self.expected("a kind"))
+    }
+
+    fn qualifier(&mut self, function: &str) -> Result<String> {
+        if !self.eat_call(function) {
+            return Ok(String::new());
+        }
+        let text = self.string()?;
+        self.expect(")")?;
+        self.expect(",")?;
+        Ok(text)
+    }
+
+    fn time(&mut self, function: Token<'_>) -> Result<i64> {
+        let first = self.peek();
+        let on_day_one = |time| civil_micros(date(1970, 1, 1).to_datetime(time));
+        let micros = if first.kind == Kind::Number {
+            let numbers = self.separated(",", |parser| parser.number::<i16>("a small integer"))?;
+            let small = |number: i16| i8::try_from(number).unwrap_or(i8::MAX);
+            match *numbers {
+                [h, m, s] if function.is("TIME") => {
+                    Time::new(small(h), small(m), small(s), 0).map(on_day_one)
+                }
+                [y, m, d] if function.is("DATE") => {
+                    Date::new(y, small(m), small(d)).map(|day| civil_micros(day.into()))
+                }
+                [y, mo, d, h, m, s] if function.is("DATETIME") => {
+                    DateTime::new(y, small(mo), small(d), small(h), small(m), small(s), 0)
+                        .map(civil_micros)
+                }
+                _ => return Err(self.error(first, "DATE and TIME take 3 numbers, and DATETIME 6")),
+            }
+        } else if function.is("TIME") {
+            self.string()?.parse().map(on_day_one)
+        } else {
+            parse_time(&self.string()?).map(|(micros, _)| micros)
+        };
+        micros.map_err(|error| self.error(first, &format!("this is no date or time: {error}")))
+    }
+
+    fn string(&mut self) -> Result<String> {
+        let token = self.peek();
+        if !matches!(token.kind, Kind::Single | Kind::Double) {
+            return Err(self.expected("a string"));
+        }
+        self.advance().unquoted().map_err(|problem| self.error(token, problem))
+    }
+
+    fn float(&mut self) -> Result<f64> {
+        let token = self.peek();
+        let float: f64 = self.number("a number")?;
+        if float.is_finite() { Ok(float) } else { Err(self.error(token, "this is too large")) }
+    }
+
+    pub(super) fn number<T: FromStr>(&mut self, what: &str) -> Result<T> {
+        let token = self.peek();
+        let number = token.text.parse().ok().filter(|_| token.kind == Kind::Number);
+        let number = number.ok_or_else(|| self.expected(what))?;
+        self.advance();
+        Ok(number)
+    }
+}

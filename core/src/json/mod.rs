@@ -1,0 +1,11 @@
+//! Entities as Cloud Datastore v1 JSON, the form of Google's REST API.
+//!
+//! ```json
+//! {"key":{"path":[{"kind":"Greeting","id":"7"}]},"properties":{"author":{"stringValue":"ann"}}}
+//! ```
+
+mod read;
+mod write;
+
+pub use self::read::from_str;
+pub use self::write::{Json, entity, properties};

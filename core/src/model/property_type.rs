@@ -1,0 +1,217 @@
+//! The Rust types that a model's field can have.
+
+use jiff::Timestamp;
+
+use super::{Declaration, Form, Model};
+use crate::codec::record::{Encoded, Encoder, Literal, Type};
+use crate::error::{Error, ErrorKind, Result};
+use crate::key::{AnyKey, Key};
+use crate::value::{GeoPoint, Value, micros};
+
+/// A type that a model's field can have.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be stored as a property",
+    label = "not a property type",
+    note = "use `bool`, an integer, a float, `String`, `Vec<u8>`, `Timestamp`, `GeoPoint` or `Key<M>`, alone or in one `Option` or `Vec`"
+)]
+pub trait PropertyType: Sized + Send + 'static {
+    /// One value, as a range compares it: the `T` of an `Option<T>` or a `Vec<T>`.
+    type Item: PropertyType;
+    /// What a projection returns: one element of a list, and otherwise the type itself.
+    type Projected: PropertyType;
+
+    #[doc(hidden)]
+    fn declaration() -> Declaration;
+    #[doc(hidden)]
+    fn encode(&self, out: Encoder<'_>) -> Result<()>;
+    #[doc(hidden)]
+    fn decode(value: Encoded<'_>) -> Result<Self>;
+    /// The value of a property that is not stored.
+    #[doc(hidden)]
+    fn absent() -> Option<Self> {
+        None
+    }
+    /// Drops what storing would drop, so that a write returns what a read will.
+    #[doc(hidden)]
+    fn normalize(&mut self) {}
+}
+
+/// A property type that is exactly one value, and so can be in an `Option`.
+pub trait Single: PropertyType {}
+
+/// A property type that can be in a `Vec`. That is every [`Single`] but `u8`, since `Vec<u8>` is
+/// one byte string.
+pub trait Element: Single {}
+
+macro_rules! single {
+    ($rust:ty, $ty:ident, |$this:ident, $out:ident| $encode:expr, |$value:ident| $decode:expr $(, $more:item)?) => {
+        #[diagnostic::do_not_recommend]
+        impl PropertyType for $rust {
+            type Item = Self;
+            type Projected = Self;
+
+            fn declaration() -> Declaration {
+                Declaration::required(Type::$ty)
+            }
+
+            #[inline]
+            fn encode(&self, $out: Encoder<'_>) -> Result<()> {
+                let $this = self;
+                $encode;
+                Ok(())
+            }
+
+            #[inline]
+            fn decode($value: Encoded<'_>) -> Result<Self> {
+                $decode
+            }
+
+            $($more)?
+        }
+
+        impl Single for $rust {}
+    };
+}
+
+macro_rules! integers {
+    ($($rust:ty),*) => {$(
+        single!(
+            $rust,
+            Integer,
+            |number, out| out.number(Type::Integer, fit(*number, ErrorKind::Invalid)?),
+            |value| fit(value.number(Type::Integer)?, ErrorKind::Incompatible)
+        );
+    )*};
+}
+
+macro_rules! elements {
+    ($($rust:ty),*) => {$(impl Element for $rust {})*};
+}
+
+integers!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
+single!(bool, Bool, |flag, out| out.bool(*flag), |value| value.bool());
+single!(f64, Float, |number, out| out.float(*number), |value| value.float());
+single!(f32, Float, |number, out| out.float((*number).into()), |value| {
+    let wide = value.float()?;
+    let narrow = wide as f32;
+    if narrow.is_finite() == wide.is_finite() {
+        Ok(narrow)
+    } else {
+        Err(misfit::<f32>(ErrorKind::Incompatible))
+    }
+});
+single!(String, String, |text, out| out.raw(Type::String, text.as_bytes()), |value| {
+    value.str().map(str::to_owned)
+});
+single!(Vec<u8>, Bytes, |bytes, out| out.raw(Type::Bytes, bytes), |value| {
+    value.expect(Type::Bytes).map(<[u8]>::to_vec)
+});
+single!(GeoPoint, GeoPoint, |point, out| out.geo_point(*point)?, |value| value.geo_point());
+single!(AnyKey, Key, |key, out| out.key(key)?, |value| value.key());
+single!(
+    Timestamp,
+    Timestamp,
+    |time, out| out.number(Type::Timestamp, micros(*time)),
+    |value| {
+        Timestamp::from_microsecond(value.number(Type::Timestamp)?)
+            .map_err(|_| misfit::<Timestamp>(ErrorKind::Incompatible))
+    },
+    fn normalize(&mut self) {
+        *self = Timestamp::from_microsecond(micros(*self)).unwrap_or(*self);
+    }
+);
+elements!(i8, i16, i32, i64, isize, u16, u32, u64, usize, bool, f32, f64);
+elements!(String, Vec<u8>, GeoPoint, AnyKey, Timestamp);
+
+#[inline]
+fn fit<A, B: TryFrom<A>>(number: A, kind: ErrorKind) -> Result<B> {
+    B::try_from(number).map_err(|_| misfit::<B>(kind))
+}
+
+fn misfit<T>(kind: ErrorKind) -> Error {
+    Error::new(kind, format!("the value does not fit `{}`", std::any::type_name::<T>()))
+}
+
+#[diagnostic::do_not_recommend]
+impl<M: Model> PropertyType for Key<M> {
+    type Item = Self;
+    type Projected = Self;
+
+    fn declaration() -> Declaration {
+        AnyKey::declaration()
+    }
+
+    fn encode(&self, out: Encoder<'_>) -> Result<()> {
+        self.as_any().encode(out)
+    }
+
+    fn decode(value: Encoded<'_>) -> Result<Self> {
+        let refused = format_args!("the stored key is not that of a `{}`", M::KIND);
+        value
+            .key()?
+            .try_into()
+            .map_err(|_| Error::new(ErrorKind::Incompatible, refused.to_string()))
+    }
+}
+
+impl<M: Model> Single for Key<M> {}
+impl<M: Model> Element for Key<M> {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Single> PropertyType for Option<T> {
+    type Item = T;
+    type Projected = Self;
+
+    fn declaration() -> Declaration {
+        let default = Some(Literal::raw(Type::Null, &[]));
+        Declaration { form: Form::Optional, default, ..T::declaration() }
+    }
+
+    #[inline]
+    fn encode(&self, out: Encoder<'_>) -> Result<()> {
+        match self {
+            Some(value) => value.encode(out),
+            None => Value::Null.encode(out),
+        }
+    }
+
+    #[inline]
+    fn decode(value: Encoded<'_>) -> Result<Self> {
+        (value.ty() != Type::Null).then(|| T::decode(value)).transpose()
+    }
+
+    fn absent() -> Option<Self> {
+        Some(None)
+    }
+
+    fn normalize(&mut self) {
+        self.iter_mut().for_each(T::normalize);
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Element> PropertyType for Vec<T> {
+    type Item = T;
+    type Projected = T;
+
+    fn declaration() -> Declaration {
+        Declaration { form: Form::List, ..T::declaration() }
+    }
+
+    fn encode(&self, out: Encoder<'_>) -> Result<()> {
+        out.list(self, T::encode)
+    }
+
+    /// A single stored value reads as a list of one, which is how an index sees it.
+    fn decode(value: Encoded<'_>) -> Result<Self> {
+        value.elements().map(|element| T::decode(element?)).collect()
+    }
+
+    fn absent() -> Option<Self> {
+        Some(Vec::new())
+    }
+
+    fn normalize(&mut self) {
+        self.iter_mut().for_each(T::normalize);
+    }
+}

@@ -1,0 +1,156 @@
+//! The ways to run a query. Each takes the store or a transaction, and its future borrows only that.
+
+use async_stream::try_stream;
+use futures_util::stream::{BoxStream, StreamExt};
+use tracing::{Instrument, Span, debug_span};
+
+use super::select::Total;
+use super::{Number, Output, Property, PropertyOf, Query, Request};
+use crate::backend::{Leaves, Reading};
+use crate::error::Result;
+use crate::exec::{Explanation, Run};
+use crate::plan::Walk;
+use crate::store::Handle;
+
+impl<M, T: Send + 'static> Query<M, T> {
+    /// Every result.
+    pub fn fetch<'a>(
+        &self,
+        db: &'a Handle,
+    ) -> impl Future<Output = Result<Vec<T>>> + Send + use<'a, M, T> {
+        fetch(self.request.clone(), self.output, db).instrument(self.request.span("fetch"))
+    }
+
+    /// The first result, if there is one.
+    pub fn first<'a>(
+        &self,
+        db: &'a Handle,
+    ) -> impl Future<Output = Result<Option<T>>> + Send + use<'a, M, T> {
+        let one = self.request.window.limit.map_or(1, |limit| limit.min(1));
+        let results = self.clone().limit(one).fetch(db);
+        async { Ok(results.await?.pop()) }
+    }
+
+    /// Every result, read a batch at a time, so that memory does not grow with their number.
+    pub fn stream(&self, db: &Handle) -> BoxStream<'static, Result<T>> {
+        let (request, output, db) = (self.request.clone(), self.output, db.share());
+        let span = request.span("stream");
+        let results = try_stream! {
+            let context = db.prepare(&request, Walk::Forward).instrument(span.clone()).await?;
+            let plan = context.plan(Walk::Forward)?;
+            let mut run = Run::over(&context, &plan, &request.window).instrument(span.clone()).await?;
+            loop {
+                let batch = run.batch(output.needs_entity).instrument(span.clone()).await?;
+                if batch.is_empty() {
+                    break;
+                }
+                for found in batch {
+                    yield (output.decode)(&plan, &found)?;
+                }
+            }
+        };
+        results.boxed()
+    }
+
+    /// How many results there are. It reads an index entry for each; a limit bounds that.
+    pub fn count<'a>(
+        &self,
+        db: &'a Handle,
+    ) -> impl Future<Output = Result<u64>> + Send + use<'a, M, T> {
+        let request = self.request.clone();
+        async move { Ok(request.totals(db, &[]).await?.0) }
+    }
+
+    /// The sum of a property over the results. It reads them, so it needs no index of its own, and
+    /// the property need not be indexed. `None` adds nothing, and a list adds every element.
+    pub fn sum<'a, P: PropertyOf<M>, N: Number, I>(
+        &self,
+        db: &'a Handle,
+        property: Property<P, N, I>,
+    ) -> impl Future<Output = Result<N::Sum>> + Send + use<'a, M, T, P, N, I> {
+        let (request, name) = (self.request.clone(), property.name);
+        async move { N::sum(&request.total(db, name).await?).map_err(|it| it.in_property(name)) }
+    }
+
+    /// The mean of the values that [`sum`](Self::sum) adds, if there are any.
+    pub fn average<'a, P: PropertyOf<M>, N: Number, I>(
+        &self,
+        db: &'a Handle,
+        property: Property<P, N, I>,
+    ) -> impl Future<Output = Result<Option<f64>>> + Send + use<'a, M, T, P, N, I> {
+        let (request, name) = (self.request.clone(), property.name);
+        async move { Ok(request.total(db, name).await?.average()) }
+    }
+
+    /// The indexes and ranges that the query would read. It reads none of them.
+    pub fn explain<'a>(
+        &self,
+        db: &'a Handle,
+    ) -> impl Future<Output = Result<Explanation>> + Send + use<'a, M, T> {
+        let request = self.request.clone();
+        async move {
+            let context = db.prepare(&request, Walk::Forward).await?;
+            Ok(context.plan(Walk::Forward)?.explain(&request.window))
+        }
+    }
+}
+
+async fn fetch<T>(request: Request, output: Output<T>, db: &Handle) -> Result<Vec<T>> {
+    let context = db.prepare(&request, Walk::Forward).await?;
+    let plan = context.plan(Walk::Forward)?;
+    let mut run = Run::over(&context, &plan, &request.window).await?;
+    let mut results = Vec::new();
+    loop {
+        let batch = run.batch(output.needs_entity).await?;
+        if batch.is_empty() {
+            return Ok(results);
+        }
+        results.reserve(batch.len());
+        for found in &batch {
+            results.push((output.decode)(&plan, found)?);
+        }
+    }
+}
+
+impl Request {
+    pub(super) fn span(&self, operation: &'static str) -> Span {
+        debug_span!("query", operation, kind = self.spec.kind.as_deref())
+    }
+
+    async fn total(&self, db: &Handle, name: &str) -> Result<Total> {
+        Ok(self.totals(db, &[name]).await?.1.pop().unwrap_or_default())
+    }
+
+    /// Counts the results and adds up these properties, in one pass.
+    pub(super) async fn totals(&self, db: &Handle, names: &[&str]) -> Result<(u64, Vec<Total>)> {
+        let pass = async {
+            let context = db.prepare(self, Walk::Forward).await?;
+            let plan = context.plan(Walk::Forward)?;
+            let mut run = Run::over(&context, &plan, &self.window).await?;
+            let declarations = context.declarations();
+            let default =
+                |name| declarations.get(name).and_then(|declared| declared.default.clone());
+            let readings: Vec<_> =
+                names.iter().map(|name| Reading::Declared(default(name))).collect();
+            let (mut count, mut totals) = (0, vec![Total::default(); names.len()]);
+            loop {
+                let batch = run.batch(!names.is_empty()).await?;
+                if batch.is_empty() {
+                    return Ok((count, totals));
+                }
+                count += batch.len() as u64;
+                for found in batch.iter().filter(|_| !names.is_empty()) {
+                    let leaves = Leaves::of(found.stored()?.record())?;
+                    for ((name, reading), total) in names.iter().zip(&readings).zip(&mut totals) {
+                        if plan.spec.projects(name) {
+                            total.add(plan.projected(found, name)?.get())?;
+                        } else {
+                            leaves.values(name, reading).try_for_each(|value| total.add(value?))?;
+                        }
+                    }
+                }
+            }
+        };
+        pass.instrument(self.span("aggregate")).await
+    }
+}

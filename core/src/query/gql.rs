@@ -1,0 +1,148 @@
+//! From a GQL statement to a [`Query`], and from its literals to the declared types.
+
+use std::sync::Arc;
+
+use super::{Query, Request};
+use crate::backend::Declarations;
+use crate::codec::record::{Literal, Type};
+use crate::error::{Error, Result};
+use crate::gql::{Aggregate, Gql};
+use crate::key::Key;
+use crate::model::{Contents, Declaration, Form};
+use crate::plan::{Condition, Spec};
+use crate::store::Handle;
+use crate::value::{Dynamic, Value};
+
+impl Gql {
+    /// A `SELECT *` as a query for a model, or for [`Dynamic`] entities.
+    pub fn entities<M: Contents>(&self) -> Query<M> {
+        let query = Query::of(Request { schema: M::schema(), ..self.request() });
+        let (spec, kind) = (&query.request.spec, M::schema().map(|schema| schema.kind));
+        if self.is_aggregate() || self.is_keys_only() || !spec.projection.is_empty() {
+            query.refuse(Error::invalid(
+                "only `SELECT *` returns entities; use `rows` or `aggregate`",
+            ))
+        } else if let Some(kind) = kind.filter(|kind| spec.kind.as_deref() != Some(kind)) {
+            query.refuse(Error::invalid(format!("the model needs a statement with `FROM {kind}`")))
+        } else {
+            query
+        }
+    }
+
+    /// Any `SELECT` as a query for keys with the selected properties. For an aggregate, these are
+    /// the results that it is over.
+    pub fn rows(&self) -> Query<Dynamic, (Key<Dynamic>, Dynamic)> {
+        let query = Query::<Dynamic>::of(self.request());
+        if self.is_keys_only() || !query.request.spec.projection.is_empty() {
+            return query.returning(|plan, found| {
+                let mut properties = Dynamic::new();
+                for name in &plan.spec.projection {
+                    properties.set(&**name, Value::decode(plan.projected(found, name)?.get())?);
+                }
+                Ok((found.key().into(), properties))
+            });
+        }
+        let mut whole = query.returning(|_, found| {
+            crate::Entity::decode(found.key(), found.stored()?).map(crate::Entity::into_parts)
+        });
+        whole.output.needs_entity = true;
+        whole
+    }
+
+    /// The value of each `COUNT`, `SUM` and `AVG`, under its alias or `property_1` and so on.
+    pub async fn aggregate(&self, db: &Handle) -> Result<Dynamic> {
+        if !self.is_aggregate() {
+            return Err(Error::invalid("the statement has no COUNT, SUM or AVG"));
+        }
+        let (mut names, mut needed) = (Vec::new(), 0);
+        for (_, aggregate) in self.aggregates() {
+            let mut most = u64::MAX;
+            match aggregate {
+                Aggregate::Count { up_to } => most = up_to.unwrap_or(most),
+                Aggregate::Sum(name) | Aggregate::Average(name) => names.push(name.as_str()),
+            }
+            needed = needed.max(usize::try_from(most).unwrap_or(usize::MAX));
+        }
+        let mut request = self.request();
+        request.window.limit = Some(request.window.limit.map_or(needed, |limit| limit.min(needed)));
+        let (count, totals) = request.totals(db, &names).await?;
+        let (mut totals, mut result) = (totals.into_iter(), Dynamic::new());
+        for (alias, aggregate) in self.aggregates() {
+            let value = match aggregate {
+                Aggregate::Count { up_to } => {
+                    count.min(up_to.unwrap_or(count)).cast_signed().into()
+                }
+                Aggregate::Sum(_) => totals.next().unwrap_or_default().value(),
+                Aggregate::Average(_) => totals.next().unwrap_or_default().average().into(),
+            };
+            result.set(alias, value);
+        }
+        Ok(result)
+    }
+
+    fn request(&self) -> Request {
+        match self.resolve() {
+            Ok((spec, window)) => {
+                Request { spec: Arc::new(spec), window, untyped: true, ..Request::default() }
+            }
+            Err(error) => Request { mistake: Some(error), ..Request::default() },
+        }
+    }
+}
+
+impl Spec {
+    /// Converts each operand to its property's declared type, or refuses it, and puts keys that
+    /// name no namespace into the handle's.
+    pub(crate) fn convert(
+        &mut self,
+        declarations: Declarations<'_>,
+        namespace: &str,
+    ) -> Result<()> {
+        if let Some(ancestor) = self.ancestor.as_mut().filter(|key| key.namespace().is_empty()) {
+            *ancestor = ancestor.in_namespace(namespace);
+        }
+        let mut conditions: Vec<_> = self.conditions.iter_mut().collect();
+        while let Some(condition) = conditions.pop() {
+            match condition {
+                Condition::All(parts) | Condition::Any(parts) => conditions.extend(parts),
+                Condition::Test(name, test) => {
+                    for operand in test.operands_mut() {
+                        convert(operand, declarations.get(name), namespace)
+                            .map_err(|it| it.in_property(name))?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn convert(operand: &mut Literal, declared: Option<&Declaration>, namespace: &str) -> Result<()> {
+    let ty = operand.get().ty();
+    if ty == Type::Key && !namespace.is_empty() {
+        let key = operand.get().key()?;
+        if key.namespace().is_empty() {
+            *operand = Value::Key(key.in_namespace(namespace)).to_literal()?;
+        }
+    }
+    let Some(declared) = declared.filter(|declared| declared.ty != ty) else { return Ok(()) };
+    // Beyond this, a float and an integer that look alike may differ.
+    let exact = |number: f64| number.abs() <= 2f64.powi(53) && number.fract() == 0.0;
+    let converted = match (Value::decode(operand.get())?, declared.ty) {
+        (Value::Null, _) if declared.form == Form::Optional => Some(Value::Null),
+        (Value::Integer(number), Type::Float) => {
+            (number.unsigned_abs() <= 1 << 53).then_some(Value::Float(number as f64))
+        }
+        (Value::Float(number), Type::Integer) => {
+            exact(number).then_some(Value::Integer(number as i64))
+        }
+        (Value::String(text), Type::Bytes) => Some(Value::Bytes(text.into_bytes())),
+        (Value::String(text), Type::Timestamp) => {
+            crate::value::parse_time(&text).ok().map(|(micros, _)| Value::Timestamp(micros))
+        }
+        _ => None,
+    };
+    let refused = || Error::invalid(format!("it is {declared}, and {operand:?} is not one"));
+    *operand = converted.ok_or_else(refused)?.to_literal()?;
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! The models and indexes that a program opens a store with.
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+
+use foldhash::HashMap;
+
+use crate::error::{Error, Result};
+use crate::manifest::{IndexDefinition, IndexFile, Origin, check_indexed, replace_file};
+use crate::model::{Model, Registration, Schema};
+
+/// A program's models, and the composite indexes that its queries may use.
+///
+/// `kinstore::manifest!()` gives the one that the build generated.
+#[derive(Clone, Debug, Default)]
+pub struct Manifest {
+    yaml: Cow<'static, str>,
+    schemas: Vec<&'static Schema>,
+    generated: Option<Generated>,
+    pub(super) follows_store: bool,
+}
+
+#[derive(Clone, Debug)]
+struct Generated {
+    /// Indexes that only tests need. Each is built when a query first asks for it.
+    test_yaml: &'static str,
+    /// The `index.yaml` in which development mode records indexes, if the build may write it.
+    path: Option<PathBuf>,
+    /// Whether the models are only some of the program's, so that it has entries for others.
+    is_partial: bool,
+}
+
+/// What a manifest comes to.
+pub(super) struct Resolved {
+    pub(super) schemas: HashMap<&'static str, &'static Schema>,
+    pub(super) indexes: Vec<IndexDefinition>,
+    pub(super) test_indexes: Vec<IndexDefinition>,
+}
+
+impl Manifest {
+    /// The indexes of an `index.yaml`, and no models yet. It is read when the store is opened.
+    pub fn from_yaml(yaml: impl Into<Cow<'static, str>>) -> Self {
+        Self { yaml: yaml.into(), ..Self::default() }
+    }
+
+    /// No models, and whatever indexes the store has: the manifest of a tool.
+    pub fn of_store() -> Self {
+        Self { follows_store: true, ..Self::default() }
+    }
+
+    /// Adds a model.
+    #[must_use]
+    pub fn model<M: Model>(mut self) -> Self {
+        self.schemas.push(M::__schema());
+        self
+    }
+
+    /// Adds every model that is linked into the program.
+    #[must_use]
+    pub fn all_models(mut self) -> Self {
+        self.schemas.extend(inventory::iter::<Registration>().map(|model| model.0()));
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn __generated(
+        yaml: &'static str,
+        test_yaml: &'static str,
+        path: Option<&str>,
+        is_partial: bool,
+    ) -> Self {
+        let generated = Some(Generated { test_yaml, path: path.map(PathBuf::from), is_partial });
+        Self { generated, ..Self::from_yaml(yaml) }
+    }
+
+    pub(super) fn resolve(&self) -> Result<Resolved> {
+        let mut schemas = HashMap::<_, &Schema>::default();
+        let mut indexes = Vec::new();
+        for schema in &self.schemas {
+            if let Some(other) = schemas.insert(schema.kind, schema)
+                && other.properties != schema.properties
+            {
+                return Err(Error::invalid(format!(
+                    "`{}` and `{}` are both the kind `{}`; rename one with `#[model(kind = ..)]`, or \
+                     list the models of this store: `manifest!(A, B)`",
+                    other.type_name, schema.type_name, schema.kind
+                )));
+            }
+            indexes.extend_from_slice(&schema.indexes);
+        }
+        indexes.extend(self.indexes_of(&self.yaml, &schemas)?);
+        let test_yaml = self.generated.as_ref().map_or("", |generated| generated.test_yaml);
+        Ok(Resolved { test_indexes: self.indexes_of(test_yaml, &schemas)?, indexes, schemas })
+    }
+
+    fn indexes_of(
+        &self,
+        yaml: &str,
+        schemas: &HashMap<&str, &Schema>,
+    ) -> Result<Vec<IndexDefinition>> {
+        let file = IndexFile::parse(yaml).map_err(|error| error.within("index.yaml"))?;
+        let Some(generated) = &self.generated else {
+            for entry in file.entries() {
+                if let Some(schema) = schemas.get(entry.index.kind.as_str()) {
+                    let at_line =
+                        |(line, error): (_, Error)| error.within(format_args!("index.yaml:{line}"));
+                    entry.check(&schema.names()).map_err(at_line)?;
+                }
+            }
+            return Ok(file.indexes());
+        };
+        // The build has checked every entry. One that does not suit these models is another's.
+        let suits = |index: &IndexDefinition| match schemas.get(index.kind.as_str()) {
+            Some(schema) => {
+                let names = schema.names();
+                index
+                    .properties
+                    .iter()
+                    .all(|it| check_indexed(schema.kind, &it.name, &names).is_ok())
+            }
+            None => !generated.is_partial,
+        };
+        Ok(file.indexes().into_iter().filter(suits).collect())
+    }
+
+    /// Adds an index to the program's `index.yaml`, if it has one.
+    pub(super) fn record(&self, index: &IndexDefinition) -> Result<()> {
+        let Some(Generated { path: Some(path), .. }) = &self.generated else { return Ok(()) };
+        let unusable = |error| {
+            Error::invalid(format!("development mode cannot update {}", path.display()))
+                .with_source(error)
+        };
+        let file = match std::fs::read_to_string(path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => IndexFile::fresh(),
+            text => IndexFile::parse(&text.map_err(unusable)?)
+                .map_err(|it| it.within(path.display()))?,
+        };
+        if file.indexes().contains(index) {
+            return Ok(());
+        }
+        if !file.is_editable() {
+            return Err(Error::needs_index(index.clone()));
+        }
+        let mut generated = file.generated();
+        generated.insert(index.clone(), Origin::Development);
+        replace_file(path, &file.with_generated(&generated)?).map_err(unusable)
+    }
+}

@@ -1,0 +1,200 @@
+//! The open store: reads, writes, transactions and the upkeep of its catalogue.
+
+mod indexes;
+mod manifest;
+mod open;
+mod pending;
+mod prepare;
+mod read;
+mod submit;
+mod transaction;
+mod verify;
+mod write;
+
+use std::fmt;
+use std::ops::Deref;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use parking_lot::{Mutex, RwLock};
+
+pub use self::manifest::Manifest;
+use self::pending::Pending;
+pub use self::transaction::Transaction;
+use self::transaction::Turns;
+pub use self::verify::Verification;
+pub use self::write::Target;
+use crate::backend::Backend;
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::key::{AnyKey, Key, ToId, check_namespace};
+use crate::manifest::IndexDefinition;
+use crate::model::{Model, Schema};
+
+/// How a store behaves, whatever its backend.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Gives `auto_now` and `auto_now_add` their time.
+    pub clock: Clock,
+    /// Makes automatic ids and versions repeat from run to run, for tests. Two programs on one
+    /// store must never share a seed.
+    pub seed: Option<u64>,
+    /// A query without its index has it built and recorded in `index.yaml`, and is not refused.
+    /// By default this is on only with `KINSTORE_DEV=1`.
+    pub development: bool,
+    /// How long a transaction may take, retries included: 60 seconds by default.
+    pub transaction_deadline: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            clock: Clock::default(),
+            seed: None,
+            development: std::env::var_os("KINSTORE_DEV").is_some_and(|value| value == "1"),
+            transaction_deadline: Duration::from_secs(60),
+        }
+    }
+}
+
+/// An open store. Clones are cheap and share it; it closes when the last is dropped.
+///
+/// Its reads and writes are those of [`Handle`], to which it derefs.
+#[derive(Debug)]
+pub struct Datastore(Handle);
+
+/// What a [`Datastore`] and a [`Transaction`] can both do. Both deref to it, so a function that
+/// takes `&Handle` serves either.
+pub struct Handle {
+    store: Arc<Store>,
+    /// The only namespace that it reaches, if it is confined to one.
+    namespace: Option<Arc<str>>,
+    pending: Option<Arc<Pending>>,
+}
+
+struct Store {
+    backend: Arc<dyn Backend>,
+    manifest: Manifest,
+    schemas: HashMap<&'static str, &'static Schema>,
+    /// By kind, the composite indexes that queries may use. Development mode adds to them.
+    indexes: RwLock<HashMap<String, Arc<[IndexDefinition]>>>,
+    /// Those that only tests need. Each is built when a query first asks for it.
+    test_indexes: Vec<IndexDefinition>,
+    settings: Settings,
+    random: Mutex<fastrand::Rng>,
+    turns: Turns,
+    /// Held while indexes are added and built, so that racing queries build each once.
+    building: tokio::sync::Mutex<()>,
+}
+
+impl Datastore {
+    /// The same store, confined to one namespace. Its queries run there, and it refuses the keys of
+    /// any other. Make its root keys with [`key`](Handle::key).
+    pub fn namespace(&self, namespace: &str) -> Result<Self> {
+        check_namespace(namespace.as_bytes())?;
+        if self.namespace.as_deref().is_some_and(|own| own != namespace) {
+            return Err(Error::invalid("this handle is confined to another namespace"));
+        }
+        Ok(Self(Handle { namespace: Some(namespace.into()), ..self.share() }))
+    }
+
+    /// Copies a local store as of one instant, while it goes on serving. The path must not exist
+    /// yet; afterwards it opens as a store of the same backend.
+    pub async fn backup(&self, to: impl AsRef<Path>) -> Result<()> {
+        self.whole_store()?;
+        let span = tracing::debug_span!("backup");
+        tracing::Instrument::instrument(self.store.backend.backup(to.as_ref()), span).await
+    }
+
+    /// Finishes the writes under way and lets go of the store, so that it can be opened again.
+    /// Its other handles fail from then on.
+    pub async fn close(self) -> Result<()> {
+        self.whole_store()?;
+        self.store.backend.close().await
+    }
+
+    fn whole_store(&self) -> Result<()> {
+        match self.namespace {
+            Some(_) => Err(Error::invalid(
+                "this concerns the whole store, and the handle is confined to a namespace",
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Handle {
+    /// The key of a root entity in this handle's namespace.
+    pub fn key<M: Model>(&self, id: impl ToId) -> Key<M> {
+        M::key(id).in_namespace(self.namespace_name())
+    }
+
+    pub(crate) fn share(&self) -> Self {
+        Self {
+            store: self.store.clone(),
+            namespace: self.namespace.clone(),
+            pending: self.pending.clone(),
+        }
+    }
+
+    fn namespace_name(&self) -> &str {
+        self.namespace.as_deref().unwrap_or("")
+    }
+
+    /// Refuses a key that is invalid, or out of this handle's reach.
+    #[inline]
+    fn admit(&self, key: &AnyKey) -> Result<()> {
+        key.check()?;
+        match self.namespace.as_deref() {
+            Some(own) if own != key.namespace() => {
+                let message = format!(
+                    "this handle is confined to the namespace `{own}`; make keys with its `key` method"
+                );
+                Err(Error::invalid(message).with_key(key))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Store {
+    /// Refuses a model that the store was not opened with: the catalogue would not declare it.
+    fn check_model(&self, schema: &'static Schema) -> Result<()> {
+        match self.schemas.get(schema.kind) {
+            Some(known)
+                if std::ptr::eq(*known, schema) || known.properties == schema.properties =>
+            {
+                Ok(())
+            }
+            _ => Err(Error::invalid(format!(
+                "`{}` is not in the manifest that this store was opened with",
+                schema.type_name
+            ))),
+        }
+    }
+}
+
+impl Clone for Datastore {
+    fn clone(&self) -> Self {
+        Self(self.share())
+    }
+}
+
+impl Deref for Datastore {
+    type Target = Handle;
+
+    fn deref(&self) -> &Handle {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Handle");
+        fields.field("backend", &self.store.backend).field("namespace", &self.namespace);
+        fields.finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,168 @@
+//! Gathers what a query runs against, and refuses one that reaches beyond its handle.
+
+use std::sync::Arc;
+
+use super::{Handle, Store};
+use crate::backend::{Attempt, Catalogue, Declarations, IndexClass, IndexState, View};
+use crate::codec::Buffer;
+use crate::codec::record::Type;
+use crate::error::{Error, Result};
+use crate::exec::Context;
+use crate::key::namespace_prefix;
+use crate::manifest::{IndexDefinition, KEY, check_indexed};
+use crate::plan::{Spec, Walk};
+use crate::query::Request;
+
+impl Handle {
+    pub(crate) async fn prepare(&self, request: &Request, walk: Walk) -> Result<Context> {
+        let store = &*self.store;
+        if let Some(mistake) = &request.mistake {
+            return Err(mistake.clone());
+        }
+        let kind = request.spec.kind.as_deref().unwrap_or_default();
+        let schema = match request.schema {
+            Some(schema) => store.check_model(schema).map(|()| Some(schema))?,
+            None => store.schemas.get(kind).copied(),
+        };
+        if store.settings.development || store.test_indexes.iter().any(|index| index.kind == kind) {
+            Box::pin(self.provide_indexes(&request.spec, walk)).await?;
+        }
+
+        let view: Arc<dyn View> = match &self.pending {
+            Some(pending) => pending.attempt()?.clone() as Arc<dyn Attempt>,
+            None => store.backend.view().await?,
+        };
+        let mut catalogue = view.catalogue();
+        if request.schema.is_none() && !knows_all_of(&catalogue, &request.spec) {
+            catalogue = view.newer_catalogue().await?.unwrap_or(catalogue);
+        }
+        if let Some(pending) = &self.pending
+            && (store.settings.development || !store.test_indexes.is_empty())
+        {
+            pending.require_epoch(store.backend.catalogue()?.epoch)?;
+        }
+        let mut spec = request.spec.clone();
+        if request.schema.is_none() || request.untyped {
+            let declarations = Declarations { schema, kind: catalogue.kinds.get(kind) };
+            check_names(&spec, declarations)?;
+            let namespace = if request.untyped { self.namespace_name() } else { "" };
+            Arc::make_mut(&mut spec).convert(declarations, namespace)?;
+        }
+        let namespace = self.namespace_of(&spec)?;
+        let pending = match &self.pending {
+            Some(pending) => pending.observe(spec.ancestor.as_ref()).await?,
+            None => Vec::new(),
+        };
+        let indexes = store.usable_indexes(kind, &catalogue);
+        Ok(Context { spec, indexes, view, catalogue, schema, namespace, pending })
+    }
+
+    /// A query runs in its ancestor's namespace, or else in the handle's.
+    fn namespace_of(&self, spec: &Spec) -> Result<Buffer> {
+        let namespace = match &spec.ancestor {
+            Some(ancestor) => {
+                self.admit(ancestor).map(|()| Buffer::from_slice(ancestor.namespace_prefix()))?
+            }
+            None => namespace_prefix(self.namespace_name()),
+        };
+        let mut is_foreign = false;
+        for condition in &spec.conditions {
+            condition.each_test(&mut |name, test| {
+                let keys =
+                    test.operands().iter().map(|key| key.get()).filter(|it| it.ty() == Type::Key);
+                is_foreign |= name == KEY
+                    && !keys.into_iter().all(|key| key.payload().starts_with(&namespace));
+            });
+        }
+        if is_foreign {
+            return Err(Error::invalid(
+                "`__key__` is compared with a key of another namespace than the query's",
+            ));
+        }
+        Ok(namespace)
+    }
+
+    /// Builds the indexes that the query lacks, if they may be built on demand.
+    async fn provide_indexes(&self, spec: &Spec, walk: Walk) -> Result<()> {
+        let store = &*self.store;
+        let kind = spec.kind.as_deref().unwrap_or_default();
+        loop {
+            let catalogue = store.backend.catalogue()?;
+            let usable = store.usable_indexes(kind, &catalogue);
+            let Some(missing) =
+                spec.check(&usable, walk).err().and_then(|it| it.missing_index().cloned())
+            else {
+                return Ok(());
+            };
+            let for_tests =
+                store.test_indexes.iter().filter(|it| it.kind == kind && !usable.contains(it));
+            let mut added: Vec<_> = for_tests.cloned().collect();
+            if spec.check(&[&*usable, &added].concat(), walk).is_err() {
+                if !store.settings.development {
+                    return Ok(());
+                }
+                let schema = store.schemas.get(kind).copied();
+                check_names(spec, Declarations { schema, kind: catalogue.kinds.get(kind) })?;
+                let _alone = store.building.lock().await;
+                store.manifest.record(&missing)?;
+                added = vec![missing];
+            }
+            store.add_indexes(&[], &added).await?;
+            let mut indexes = store.indexes.write();
+            let usable = indexes.entry(kind.to_owned()).or_default();
+            *usable = [&**usable, &added].concat().into();
+        }
+    }
+}
+
+impl Store {
+    fn usable_indexes(&self, kind: &str, catalogue: &Catalogue) -> Arc<[IndexDefinition]> {
+        if !self.manifest.follows_store {
+            return self.indexes.read().get(kind).cloned().unwrap_or_default();
+        }
+        let indexes = catalogue.kinds.get(kind).into_iter().flat_map(|kind| &kind.indexes);
+        let ready = indexes
+            .filter(|it| it.state == IndexState::Ready && it.at.class != IndexClass::BuiltIn);
+        ready.map(|index| index.definition(kind)).collect()
+    }
+}
+
+/// Calls `visit` with each property that the query filters, sorts or projects by.
+fn each_name<'a>(spec: &'a Spec, mut visit: impl FnMut(&'a str)) {
+    let mut visit = |name: &'a str| {
+        if name != KEY {
+            visit(name);
+        }
+    };
+    spec.conditions.iter().for_each(|condition| condition.each_test(&mut |name, _| visit(name)));
+    spec.sorts.iter().map(|sort| &sort.name).chain(&spec.projection).for_each(|name| visit(name));
+}
+
+/// Whether a newer catalogue could not have a kind or a property that changes the answer.
+fn knows_all_of(catalogue: &Catalogue, spec: &Spec) -> bool {
+    let Some(kind) = spec.kind.as_deref().and_then(|kind| catalogue.kinds.get(kind)) else {
+        return false;
+    };
+    let (declarations, mut known) = (Declarations { schema: None, kind: Some(kind) }, true);
+    each_name(spec, |name| known &= declarations.built_in(name).is_some());
+    known
+}
+
+/// For a kind that has a model, refuses the names that would otherwise just match nothing.
+fn check_names(spec: &Spec, declarations: Declarations<'_>) -> Result<()> {
+    let Some(kind) = declarations.kind.filter(|kind| !kind.properties.is_empty()) else {
+        return Ok(());
+    };
+    let indexed = |name: &str| declarations.get(name).is_some_and(|declared| declared.indexed);
+    let mut unusable = None;
+    each_name(spec, |name| {
+        if !indexed(name)
+            && (declarations.get(name).is_some() || declarations.built_in(name).is_none())
+        {
+            unusable.get_or_insert(name);
+        }
+    });
+    let Some(name) = unusable else { return Ok(()) };
+    let known: Vec<_> = kind.properties.keys().map(|name| (name.as_str(), indexed(name))).collect();
+    check_indexed(spec.kind.as_deref().unwrap_or_default(), name, &known)
+}

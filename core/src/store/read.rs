@@ -1,0 +1,90 @@
+//! Reading entities by key.
+
+use std::borrow::Borrow;
+
+use async_stream::try_stream;
+use futures_util::stream::{BoxStream, StreamExt};
+use tracing::{Instrument, debug_span};
+
+use super::indexes::EntityScan;
+use super::{Datastore, Handle};
+use crate::backend::Stored;
+use crate::error::Result;
+use crate::key::{AnyKey, Key};
+use crate::model::{Contents, Entity};
+use crate::value::Dynamic;
+
+/// How many entities one call to a backend fetches.
+const BATCH: usize = 1_000;
+
+impl Handle {
+    /// The entity with this key, if there is one.
+    pub async fn get<M: Contents>(&self, key: &Key<M>) -> Result<Option<Entity<M>>> {
+        let key = key.as_any();
+        self.admit(key)?;
+        let span = debug_span!("get", kind = M::schema().map(|schema| schema.kind));
+        let stored = match &self.pending {
+            None => self.store.backend.get(key).instrument(span).await?,
+            Some(pending) => Box::pin(pending.get_many(std::slice::from_ref(key)))
+                .instrument(span)
+                .await?
+                .pop()
+                .flatten(),
+        };
+        stored.map(|stored| Entity::decode(key.clone(), &stored)).transpose()
+    }
+
+    /// The entity of each key, in the same order, with `None` where there is none.
+    pub fn get_many<M: Contents, I: IntoIterator<Item: Borrow<Key<M>>>>(
+        &self,
+        keys: I,
+    ) -> impl Future<Output = Result<Vec<Option<Entity<M>>>>> + Send + use<'_, M, I> {
+        let keys: Vec<_> = keys.into_iter().map(|key| key.borrow().as_any().clone()).collect();
+        let span = debug_span!("get_many", kind = M::schema().map(|it| it.kind), keys = keys.len());
+        let entities = async move {
+            keys.iter().try_for_each(|key| self.admit(key))?;
+            let stored = self.get_stored(&keys).await?;
+            let decode = |(key, stored): (_, Option<_>)| {
+                stored.map(|it| Entity::decode(key, &it)).transpose()
+            };
+            keys.into_iter().zip(stored).map(decode).collect()
+        };
+        entities.instrument(span)
+    }
+
+    pub(super) async fn get_stored(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
+        if let Some(pending) = &self.pending {
+            return pending.get_many(keys).await;
+        }
+        let (view, mut stored) = (self.store.backend.view().await?, Vec::with_capacity(keys.len()));
+        for batch in keys.chunks(BATCH) {
+            stored.extend(view.get_many(batch).await?);
+        }
+        Ok(stored)
+    }
+}
+
+impl Datastore {
+    /// Every entity that this handle reaches, kind by kind, in every namespace unless it is
+    /// confined to one. On a local store they are of one instant.
+    pub fn export(&self) -> BoxStream<'static, Result<Entity<Dynamic>>> {
+        if self.namespace.is_some() {
+            return Dynamic::kindless().stream(self);
+        }
+        let store = self.store.clone();
+        let entities = try_stream! {
+            let view = store.backend.view().await?;
+            let catalogue = view.newer_catalogue().await?.unwrap_or_else(|| view.catalogue());
+            let kinds: Vec<_> = catalogue.user_kinds().map(|(_, kind)| kind.keys()).collect();
+            for keys in kinds {
+                let mut scan = EntityScan::new(view.clone(), keys);
+                while let Some(entities) = scan.next().await? {
+                    for (key, stored) in entities {
+                        yield Entity::decode(key, &stored)?;
+                    }
+                }
+            }
+        };
+        entities.boxed()
+    }
+}

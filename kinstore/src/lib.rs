@@ -1,0 +1,54 @@
+//! A typed datastore with App Engine Datastore's model.
+
+mod open;
+
+#[doc(hidden)]
+pub use kinstore_core::__private;
+pub use kinstore_core::{
+    AnyKey, ChildOf, Clock, Contents, Cursor, Datastore, Dynamic, Element, Entity, Error,
+    ErrorKind, Explanation, Filter, GeoPoint, Gql, Handle, Id, Indexed, IsIndexed, Key, Manifest,
+    Model, Number, Operand, Order, Page, Projection, Property, PropertyOf, PropertyType, Query,
+    Result, Single, Target, Timestamp, ToId, Transaction, Under, Unindexed, Value, Verification,
+    Version, json, limits,
+};
+pub use kinstore_derive::Model;
+
+pub use crate::open::{Options, open};
+
+/// The entries of an `index.yaml`, for tools.
+pub mod manifest {
+    pub use kinstore_core::manifest::{Column, Direction, IndexDefinition, IndexFile};
+}
+
+/// What most programs use: `use kinstore::prelude::*`.
+pub mod prelude {
+    pub use crate::{Cursor, Datastore, Entity, Key, Model, Page, Query, Timestamp, Transaction};
+}
+
+/// The program's [`Manifest`]: the indexes that the build generated, and the models.
+///
+/// `manifest!()` has every model that is linked into the program. `manifest!(A, B)` has only those
+/// listed, and their indexes, for a program with several stores or two versions of one kind.
+#[macro_export]
+macro_rules! manifest {
+    () => {
+        $crate::manifest!(@generated false).all_models()
+    };
+    (@generated $is_partial:literal) => {
+        $crate::Manifest::__generated(
+            ::core::include_str!(::core::concat!($crate::manifest!(@folder), "/index.yaml")),
+            ::core::include_str!(::core::concat!($crate::manifest!(@folder), "/index.test.yaml")),
+            ::core::option_env!("KINSTORE_INDEX_FILE"),
+            $is_partial,
+        )
+    };
+    (@folder) => {
+        ::core::env!(
+            "KINSTORE_OUT_DIR",
+            "`manifest!` needs `kinstore-build` in [build-dependencies], and a build.rs with `fn main() { kinstore_build::generate() }`"
+        )
+    };
+    ($($model:ty),+ $(,)?) => {
+        $crate::manifest!(@generated true)$(.model::<$model>())+
+    };
+}

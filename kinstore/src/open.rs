@@ -1,0 +1,106 @@
+//! From a URL to an open store.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kinstore_core::backend::Backend;
+use kinstore_core::{Clock, Datastore, Error, ErrorKind, Manifest, Result, Settings};
+use kinstore_local::{LocalBackend, LocalOptions};
+
+/// Opens the store at a URL, creating it if need be, and returns once its indexes are built.
+///
+/// | URL | Store | Feature |
+/// |---|---|---|
+/// | `memory:` | a new, empty one that lasts while it is open | |
+/// | `redb:FILE` | one redb file | |
+/// | `rocksdb:DIR` | a RocksDB folder | `rocksdb` |
+///
+/// What follows the colon is a path as it stands: nothing in it is decoded. [`Options`] opens a
+/// store with other settings than the defaults.
+pub async fn open(url: impl AsRef<str>, manifest: Manifest) -> Result<Datastore> {
+    Options::new().open(url, manifest).await
+}
+
+/// Opens a store with other settings than the defaults.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Options {
+    settings: Settings,
+    local: LocalOptions,
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether a store that does not exist is created, as by default, or is
+    /// [`NotFound`](ErrorKind::NotFound).
+    pub fn create(mut self, create: bool) -> Self {
+        self.local.create = create;
+        self
+    }
+
+    /// The memory for all the caches of a local store: 256 MiB by default.
+    pub fn cache_bytes(mut self, bytes: usize) -> Self {
+        self.local.cache_bytes = bytes;
+        self
+    }
+
+    /// Whether a redb file is read whole and checked on opening, as by default. Turn it off to
+    /// rescue what is left of a damaged one.
+    pub fn check_file(mut self, check: bool) -> Self {
+        self.local.check_file = check;
+        self
+    }
+
+    /// The clock that gives `auto_now` and `auto_now_add` their time.
+    pub fn clock(mut self, clock: Clock) -> Self {
+        self.settings.clock = clock;
+        self
+    }
+
+    /// Whether a query without its index has it built and recorded in `index.yaml`, and is not
+    /// refused. By default this is on only with `KINSTORE_DEV=1`.
+    pub fn development(mut self, development: bool) -> Self {
+        self.settings.development = development;
+        self
+    }
+
+    /// How long a transaction may take, retries included: 60 seconds by default.
+    pub fn transaction_deadline(mut self, deadline: Duration) -> Self {
+        self.settings.transaction_deadline = deadline;
+        self
+    }
+
+    /// As [`open`].
+    pub async fn open(self, url: impl AsRef<str>, manifest: Manifest) -> Result<Datastore> {
+        let backend = self.backend(url.as_ref()).await?;
+        Datastore::open(backend, manifest, self.settings).await
+    }
+
+    async fn backend(&self, url: &str) -> Result<Arc<dyn Backend>> {
+        let invalid = |message: &str| Err(Error::new(ErrorKind::Invalid, message));
+        let (scheme, place) = url.split_once(':').unwrap_or_default();
+        match (scheme.to_ascii_lowercase().as_str(), place) {
+            ("memory", "") => Ok(Arc::new(LocalBackend::memory(&self.local)?)),
+            ("redb" | "rocksdb", path) if path.starts_with("//") && !path.starts_with("///") => {
+                invalid("a store's URL has no `//` before its path: write `redb:./data.redb`")
+            }
+            ("redb", file) if !file.is_empty() => {
+                Ok(Arc::new(LocalBackend::redb(file, &self.local).await?))
+            }
+            #[cfg(feature = "rocksdb")]
+            ("rocksdb", folder) if !folder.is_empty() => {
+                Ok(Arc::new(LocalBackend::rocksdb(folder, &self.local).await?))
+            }
+            #[cfg(not(feature = "rocksdb"))]
+            ("rocksdb", _) => {
+                invalid("this program was built without RocksDB; turn on the feature `rocksdb`")
+            }
+            // The URL is not repeated, in case it is a connection string with a key in it.
+            _ => invalid("a store's URL is `memory:`, `redb:FILE` or `rocksdb:DIR`"),
+        }
+    }
+}

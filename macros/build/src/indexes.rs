@@ -1,0 +1,160 @@
+//! From the queries that were found to the indexes that they need.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kinstore_core::manifest::{Column, Direction, IndexDefinition};
+use kinstore_core::plan::{Spec, Test, Walk};
+
+use crate::Place;
+use crate::program::Program;
+use crate::scan::Need;
+
+/// Indexes that were not given, and who needs each.
+#[derive(Default)]
+pub(crate) struct Wanted {
+    pub(crate) indexes: BTreeMap<IndexDefinition, Users>,
+    pub(crate) errors: BTreeSet<String>,
+    pub(crate) warnings: BTreeSet<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Users {
+    /// Functions and models.
+    pub(crate) names: BTreeSet<String>,
+    pub(crate) places: BTreeSet<Place>,
+}
+
+impl Wanted {
+    /// What the program, or only its tests, needs beyond the `given` indexes.
+    pub(crate) fn of(
+        program: &Program,
+        needs: &[Need],
+        given: &[IndexDefinition],
+        for_tests: bool,
+    ) -> Self {
+        let mut wanted = Self::default();
+        wanted.add_declared(program, given, for_tests);
+        let mut queries = BTreeMap::<_, Vec<&Need>>::new();
+        for need in needs.iter().filter(|need| need.is_test == for_tests) {
+            queries.entry((&need.origin, &need.end, &need.function)).or_default().push(need);
+        }
+        let declared: Vec<_> = given.iter().chain(wanted.indexes.keys()).cloned().collect();
+        let mut backward = Vec::new();
+        for forms in queries.into_values() {
+            let forms = wanted.valid_forms(forms);
+            wanted.serve(&forms, &declared);
+            backward.extend(forms.into_iter().filter(|(need, _)| need.walk == Walk::Backward));
+        }
+        // Which index going back needs depends on which one going forward picks from them all.
+        let mut count = usize::MAX;
+        while count != wanted.indexes.len() {
+            count = wanted.indexes.len();
+            let all: Vec<_> = given.iter().chain(wanted.indexes.keys()).cloned().collect();
+            for (need, spec) in &backward {
+                wanted.serve_backward(need, spec, all.clone());
+            }
+        }
+        wanted
+    }
+
+    fn add_declared(&mut self, program: &Program, given: &[IndexDefinition], for_tests: bool) {
+        for (model, scope) in &program.models {
+            let scope = &program.scopes[*scope];
+            for index in model.indexes.iter().filter(|_| scope.is_test == for_tests) {
+                let column = |(name, descending): &(String, bool)| {
+                    Column::new(
+                        name.clone(),
+                        if *descending { Direction::Descending } else { Direction::Ascending },
+                    )
+                };
+                let properties = index.columns.iter().map(column).collect();
+                let index = IndexDefinition {
+                    kind: model.kind.clone(),
+                    ancestor: index.ancestor,
+                    properties,
+                };
+                if !given.contains(&index) {
+                    let users = self.indexes.entry(index).or_default();
+                    users.names.insert(format!("{}::{}", scope.path, model.ident));
+                    users.places.insert(Place {
+                        file: scope.file.clone(),
+                        line: model.ident.span().start().line,
+                    });
+                }
+            }
+        }
+    }
+
+    /// The valid forms of one query, those with the fewest equalities first. If only some are
+    /// invalid that is a warning, since the branches that would make them may exclude each other.
+    fn valid_forms<'a>(&mut self, forms: Vec<&'a Need>) -> Vec<(&'a Need, &'a Spec)> {
+        let (mut valid, mut invalid) = (Vec::new(), Vec::new());
+        for need in forms {
+            match need.spec.as_ref().map(|spec| (spec, spec.check(&[], need.walk))) {
+                Ok((_, Err(error))) if error.missing_index().is_none() => {
+                    invalid.push((need, error.to_string()))
+                }
+                Ok((spec, _)) => valid.push((need, spec)),
+                Err(problem) => invalid.push((need, problem.clone())),
+            }
+        }
+        for (need, problem) in invalid {
+            if valid.is_empty() {
+                self.errors.insert(format!("{}: this query is invalid: {problem}", need.origin));
+            } else {
+                self.warnings.insert(format!(
+                    "{}: some path makes this query invalid: {problem}",
+                    need.origin
+                ));
+            }
+        }
+        valid.sort_by_key(|(_, spec)| equalities(spec));
+        valid
+    }
+
+    /// A query may merge the indexes of its own simpler forms, so that n optional filters take n
+    /// indexes and not 2^n. It shares another query's only if that serves it alone.
+    fn serve(&mut self, forms: &[(&Need, &Spec)], declared: &[IndexDefinition]) {
+        let Some(kind) = forms.first().and_then(|(_, spec)| spec.kind.as_deref()) else { return };
+        let mut own: Vec<_> = declared.iter().filter(|index| index.kind == kind).cloned().collect();
+        for (need, spec) in forms {
+            while let Some(missing) =
+                missing_index(spec, &own, Walk::Forward).filter(|it| !own.contains(it))
+            {
+                let serves_alone = |other: &&IndexDefinition| {
+                    other.kind == kind
+                        && spec.check(std::slice::from_ref(*other), Walk::Forward).is_ok()
+                };
+                let shared = self.indexes.keys().filter(|it| !own.contains(it)).find(serves_alone);
+                own.push(shared.cloned().unwrap_or(missing));
+                self.add(own[own.len() - 1].clone(), need);
+            }
+        }
+    }
+
+    fn serve_backward(&mut self, need: &Need, spec: &Spec, mut all: Vec<IndexDefinition>) {
+        while let Some(missing) =
+            missing_index(spec, &all, Walk::Backward).filter(|it| !all.contains(it))
+        {
+            all.push(missing.clone());
+            self.add(missing, need);
+        }
+    }
+
+    fn add(&mut self, index: IndexDefinition, need: &Need) {
+        let users = self.indexes.entry(index).or_default();
+        users.names.insert(need.function.clone());
+        users.places.insert(need.origin.clone());
+    }
+}
+
+fn missing_index(spec: &Spec, indexes: &[IndexDefinition], walk: Walk) -> Option<IndexDefinition> {
+    spec.check(indexes, walk).err()?.missing_index().cloned()
+}
+
+fn equalities(spec: &Spec) -> usize {
+    let mut count = usize::from(spec.ancestor.is_some());
+    let mut visit = |_, test: &Test| count += usize::from(matches!(test, Test::In(_)));
+    spec.conditions.iter().for_each(|condition| condition.each_test(&mut visit));
+    count
+}

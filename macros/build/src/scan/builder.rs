@@ -1,0 +1,225 @@
+//! The query builder's own constructors, constants and methods.
+
+use kinstore_core::manifest::{Column, Direction, KEY};
+use kinstore_core::plan::Walk;
+use proc_macro2::Span;
+
+use super::Scanner;
+use super::value::{Alternatives, Draft, MAX_FORMS, Model, Start, Value, Values, unknown};
+use crate::program::Meaning;
+
+/// Methods that give back what they were called on, as far as an index goes.
+const NEUTRAL: [&str; 19] = [
+    "limit",
+    "offset",
+    "start_at",
+    "end_at",
+    "keys_only",
+    "bind",
+    "bind_cursor",
+    "entities",
+    "rows",
+    "clone",
+    "to_owned",
+    "into",
+    "as_ref",
+    "unwrap",
+    "expect",
+    "map_err",
+    "iter",
+    "into_iter",
+    "cloned",
+];
+const RUNS: [&str; 9] =
+    ["fetch", "first", "stream", "count", "sum", "average", "explain", "page", "aggregate"];
+const EQUALITIES: [&str; 4] = ["eq", "is_in", "contains", "contains_any"];
+const INEQUALITIES: [&str; 7] = ["ne", "not_in", "lt", "le", "gt", "ge", "starts_with"];
+
+impl Scanner<'_> {
+    /// `Greeting::query()`, `Dynamic::query("Kind")`, `Gql::parse("..")` and their like.
+    pub(super) fn construct(
+        &self,
+        owner: &[String],
+        function: &str,
+        arguments: &[Values],
+        span: Span,
+    ) -> Option<Values> {
+        let (scope, origin) = (self.scope(), self.place(span));
+        let query = |start, model| Value::Query(Box::new(Draft::new(origin.clone(), start, model)));
+        let unseen = || {
+            Draft::new(origin.clone(), Start::UnknownKind, None)
+                .lose("its text is not a literal".into())
+        };
+        let each_text = |texts: &Values, make: &dyn Fn(&String) -> Value, otherwise: Value| {
+            let make = |value: &Value| {
+                if let Value::Text(text) = value { make(text) } else { otherwise.clone() }
+            };
+            texts.iter().map(make).collect()
+        };
+        Some(match (owner.last()?.as_str(), function, arguments) {
+            ("Dynamic", "kindless", []) => query(Start::Kindless, None).alone(),
+            ("Dynamic", "query", [kinds]) => each_text(
+                kinds,
+                &|kind| query(Start::Kind(kind.clone()), None),
+                query(Start::UnknownKind, None),
+            ),
+            ("Dynamic", "property", [names]) => {
+                each_text(names, &|it| Value::Property(None, it.clone()), Value::Unknown)
+            }
+            ("Gql", "parse", [texts]) => {
+                each_text(texts, &|text| query(Start::Gql(text.clone()), None), unseen())
+            }
+            (_, "query", []) => match self.program.model(scope, owner) {
+                Some(model) => {
+                    query(Start::Kind(self.program.models[model].0.kind.clone()), Some(model))
+                        .alone()
+                }
+                None if matches!(
+                    self.program.resolve(scope, owner),
+                    Some(Meaning::Type | Meaning::Module(_))
+                ) =>
+                {
+                    return None;
+                }
+                None => query(Start::UnknownKind, None).alone(),
+            },
+            _ => return None,
+        })
+    }
+
+    /// `Greeting::AUTHOR`.
+    pub(super) fn property(&self, owner: &[String], constant: &str) -> Option<Value> {
+        let key = |model| (constant == "KEY").then(|| Value::Property(model, KEY.to_owned()));
+        let Some(model) = self.program.model(self.scope(), owner) else { return key(None) };
+        match self.program.models[model].0.fields.iter().find(|field| field.constant == constant) {
+            Some(field) if field.indexed => Some(Value::Property(Some(model), field.name.clone())),
+            Some(_) => Some(Value::Mistake),
+            None => key(Some(model)),
+        }
+    }
+
+    /// The outcome of a method on one value, if the method is the builder's.
+    pub(super) fn method(
+        &mut self,
+        receiver: &Value,
+        name: &str,
+        arguments: &[Values],
+        span: Span,
+    ) -> Option<Values> {
+        let argument =
+            arguments.first().filter(|values| !values.is_empty()).cloned().unwrap_or_else(unknown);
+        Some(match (receiver, name) {
+            (Value::Unknown, _) => return None,
+            (Value::Mistake, _) => Value::Mistake.alone(),
+            _ if NEUTRAL.contains(&name) => receiver.clone().alone(),
+            (Value::Query(draft), _) => self.query_method(draft, name, &argument, span)?,
+            (Value::Property(model, property), "asc" | "desc") => {
+                let direction =
+                    if name == "asc" { Direction::Ascending } else { Direction::Descending };
+                Value::Order(*model, Column::new(property.clone(), direction)).alone()
+            }
+            (Value::Property(model, property), _)
+                if EQUALITIES.contains(&name) || INEQUALITIES.contains(&name) =>
+            {
+                Value::Filter(*model, Alternatives::test(property, INEQUALITIES.contains(&name)))
+                    .alone()
+            }
+            (Value::Filter(model, first), "and" | "or") => {
+                let join = if name == "and" { Alternatives::and } else { Alternatives::or };
+                let joined = argument.into_iter().map(|second| match second {
+                    Value::Filter(other, second) if agree(*model, other) => {
+                        Value::Filter(*model, join(first, &second))
+                    }
+                    Value::Filter(..) | Value::Mistake => Value::Mistake,
+                    _ => Value::Unknown,
+                });
+                joined.collect()
+            }
+            _ => return None,
+        })
+    }
+
+    fn query_method(
+        &mut self,
+        draft: &Draft,
+        name: &str,
+        argument: &Values,
+        span: Span,
+    ) -> Option<Values> {
+        let changed = |change: &dyn Fn(&mut Draft)| {
+            let mut draft = Box::new(draft.clone());
+            if draft.lost.is_none() {
+                change(&mut draft);
+            }
+            Value::Query(draft)
+        };
+        let line = span.start().line;
+        let step = |value: &Value| match (name, value) {
+            ("filter", Value::Filter(model, filter)) if agree(draft.model, *model) => {
+                changed(&|draft| draft.filter = draft.filter.and(filter))
+            }
+            ("order", Value::Order(model, sort)) if agree(draft.model, *model) => {
+                changed(&|draft| {
+                    if draft.sorts.iter().all(|earlier| earlier.name != sort.name) {
+                        draft.sorts.push(sort.clone());
+                    }
+                })
+            }
+            ("project" | "distinct_on", _) if let Some(names) = properties(value) => {
+                changed(&|draft| {
+                    let list =
+                        if name == "project" { &mut draft.projection } else { &mut draft.distinct };
+                    list.clone_from(&names);
+                })
+            }
+            (_, Value::Filter(..) | Value::Order(..) | Value::Mistake) => Value::Mistake,
+            _ => draft
+                .lose(format!("what `{name}` is given on line {line} is not known until run time")),
+        };
+        Some(match name {
+            "filter" | "order" | "project" | "distinct_on" => argument.iter().map(step).collect(),
+            "ancestor" => changed(&|draft| draft.ancestors = 2.min(draft.ancestors + 1)).alone(),
+            "distinct" => changed(&|draft| draft.distinct.clone_from(&draft.projection)).alone(),
+            "dynamic" | "check" | "is_aggregate" => unknown(),
+            _ if RUNS.contains(&name) || name == "page_before" => {
+                self.run(
+                    draft,
+                    span,
+                    if name == "page_before" { Walk::Backward } else { Walk::Forward },
+                );
+                unknown()
+            }
+            _ => return None,
+        })
+    }
+}
+
+/// Gives up on values that have too many alternatives, so that a scan stays quick.
+pub(super) fn limit(values: Values) -> Values {
+    if values.len() <= MAX_FORMS {
+        return values;
+    }
+    let give_up = |value| match value {
+        Value::Query(draft) => draft.lose(format!("it has more than {MAX_FORMS} forms")),
+        Value::Tuple(_) => value,
+        _ => Value::Unknown,
+    };
+    values.into_iter().map(give_up).collect()
+}
+
+fn agree(query: Model, property: Model) -> bool {
+    query.zip(property).is_none_or(|(query, property)| query == property)
+}
+
+/// The names of one property, or of a tuple of them.
+fn properties(value: &Value) -> Option<Vec<String>> {
+    match value {
+        Value::Property(_, name) => Some(vec![name.clone()]),
+        Value::Tuple(parts) => {
+            let names =
+                parts.iter().map(|part| properties(part.first().filter(|_| part.len() == 1)?));
+            names.collect::<Option<Vec<_>>>().map(|names| names.concat())
+        }
+        _ => None,
+    }
+}

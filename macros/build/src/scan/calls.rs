@@ -1,0 +1,198 @@
+//! Paths, calls and method calls: the builder's own, a helper's, or unknown code's.
+
+use proc_macro2::Span;
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{Expr, ExprCall, ExprMethodCall, ExprPath};
+
+use super::builder::limit;
+use super::value::{Draft, Start, Value, Values, unknown};
+use super::{Frame, Scanner};
+use crate::program::{Meaning, segments, type_path};
+
+/// How many helpers deep a query is followed.
+const MAX_DEPTH: usize = 8;
+
+impl Scanner<'_> {
+    pub(super) fn scope(&self) -> usize {
+        self.program.bodies[self.frame.body].scope
+    }
+
+    /// Runs a body, and returns what it may return.
+    pub(super) fn enter(&mut self, body: usize, arguments: Vec<Values>) -> Values {
+        let code = &self.program.bodies[body];
+        if self.stack.contains(&body) || self.stack.len() == MAX_DEPTH {
+            let reason = format!("`{}` calls itself, or helpers nest too deep", code.name);
+            arguments.into_iter().for_each(|argument| self.escape(argument, &reason));
+            return unknown();
+        }
+        self.entered.insert(body);
+        self.stack.push(body);
+        let caller = std::mem::replace(&mut self.frame, Frame { body, ..Frame::default() });
+        let mut arguments = arguments.into_iter();
+        for parameter in &code.parameters {
+            self.bind(parameter, arguments.next().unwrap_or_else(unknown));
+        }
+        let mut result = self.block(&code.block.stmts);
+        result.extend(std::mem::replace(&mut self.frame, caller).returned);
+        self.stack.pop();
+        limit(result)
+    }
+
+    /// A path in two parts: `Self` and `<T as Trait>` replaced by the type, and the last segment.
+    fn split(&self, path: &ExprPath) -> (Vec<String>, String) {
+        let mut owner = segments(&path.path);
+        let name = owner.pop().unwrap_or_default();
+        if let Some(qself) = &path.qself {
+            owner = type_path(&qself.ty).unwrap_or_default();
+        }
+        match &self.program.bodies[self.frame.body].owner {
+            Some(own) if owner == ["Self"] && !own.is_empty() => (own.clone(), name),
+            _ => (owner, name),
+        }
+    }
+
+    /// The helpers that a path may name.
+    fn helpers_at(&self, owner: &[String], name: &str) -> Vec<usize> {
+        let program = self.program;
+        let path = [owner, &[name.to_owned()]].concat();
+        if let Some(Meaning::Body(body)) = program.resolve(self.scope(), &path) {
+            return Some(body).into_iter().filter(|body| program.bodies[*body].is_helper).collect();
+        }
+        let named = self.helpers.iter().copied().filter(|at| program.bodies[*at].name == name);
+        let meant = program.resolve(self.scope(), owner);
+        let may_be_meant = |at: &usize| {
+            let body = &program.bodies[*at];
+            match (&body.owner, &meant) {
+                // A trait's own method, or a type that is generic or was not read.
+                (Some(own), _) if own.is_empty() || meant.is_none() => !owner.is_empty(),
+                (Some(own), Some(Meaning::Model(_))) => program.resolve(body.scope, own) == meant,
+                (Some(own), _) => own.last() == owner.last(),
+                (None, None) => true,
+                (None, Some(meant)) => matches!(meant, Meaning::Module(_)),
+            }
+        };
+        named.filter(may_be_meant).collect()
+    }
+
+    /// A path that is not being called.
+    pub(super) fn path(&mut self, path: &ExprPath) -> Values {
+        let (owner, name) = self.split(path);
+        if owner.is_empty() {
+            if let Some(local) = self.frame.locals.get(&name) {
+                return local.clone();
+            }
+            if name == "None" {
+                return Values::new();
+            }
+        } else if let Some(property) = self.property(&owner, &name) {
+            return property.alone();
+        } else if name == "query" && self.program.model(self.scope(), &owner).is_some() {
+            let draft = Draft::new(self.place(path.span()), Start::UnknownKind, None);
+            self.report(&draft, "`query` is passed on as a function");
+        }
+        let mut values = Values::new();
+        for helper in self.helpers_at(&owner, &name) {
+            let result = self.enter(helper, Vec::new());
+            if self.program.bodies[helper].is_constant {
+                values.extend(result);
+            } else {
+                self.escape(result, &format!("`{name}` is passed on as a function"));
+            }
+        }
+        if values.is_empty() { unknown() } else { values }
+    }
+
+    pub(super) fn call(&mut self, call: &ExprCall) -> Values {
+        let mut arguments: Vec<_> =
+            call.args.iter().map(|argument| self.evaluate(argument)).collect();
+        let span = call.paren_token.span.open();
+        let Expr::Path(path) = &*call.func else {
+            // A closure stands for what it returns.
+            let result = self.evaluate(&call.func);
+            self.pass_to_unknown(arguments, "a closure", span);
+            return result;
+        };
+        let (owner, name) = self.split(path);
+        if let Some(closure) = self.frame.locals.get(&name).filter(|_| owner.is_empty()).cloned() {
+            self.pass_to_unknown(arguments, &format!("`{name}`"), span);
+            return closure;
+        }
+        match name.as_str() {
+            "Some" | "Ok" if arguments.len() == 1 => return arguments.pop().unwrap_or_default(),
+            "Err" => {
+                self.pass_to_unknown(arguments, "`Err`", span);
+                return Values::new();
+            }
+            _ => {}
+        }
+        let helpers = self.helpers_at(&owner, &name);
+        // A model's own `fn query` hides the trait's, but no other type's does.
+        let is_hidden = |at: &usize| {
+            self.program.bodies[*at].owner.as_ref().is_some_and(|it| it.last() == owner.last())
+        };
+        if !helpers.iter().any(is_hidden)
+            && let Some(values) = self.construct(&owner, &name, &arguments, span)
+        {
+            return values;
+        }
+        self.call_helpers(helpers, arguments, &name, span)
+    }
+
+    pub(super) fn method_call(&mut self, call: &ExprMethodCall) -> Values {
+        let receiver = self.evaluate(&call.receiver);
+        let arguments: Vec<_> = call.args.iter().map(|argument| self.evaluate(argument)).collect();
+        let (name, span) = (call.method.unraw().to_string(), call.method.span());
+        let (mut result, mut others) = (Values::new(), Values::new());
+        for value in &receiver {
+            match self.method(value, &name, &arguments, span) {
+                Some(values) => result.extend(values),
+                None => drop(others.insert(value.clone())),
+            }
+        }
+        if others.is_empty() && !receiver.is_empty() {
+            self.pass_to_unknown(arguments, &format!("`{name}`"), span);
+            return limit(result);
+        }
+        // It may be `push` or `insert`, and put something into the receiver.
+        self.distrust(&call.receiver);
+        let is_meant = |at: &usize| {
+            self.program.bodies[*at].is_method && self.program.bodies[*at].name == name
+        };
+        let helpers = self.helpers.iter().copied().filter(is_meant).collect();
+        result.extend(self.call_helpers(
+            helpers,
+            [others].into_iter().chain(arguments).collect(),
+            &name,
+            span,
+        ));
+        limit(result)
+    }
+
+    fn call_helpers(
+        &mut self,
+        mut helpers: Vec<usize>,
+        arguments: Vec<Values>,
+        name: &str,
+        span: Span,
+    ) -> Values {
+        let program = self.program;
+        helpers.retain(|at| program.bodies[*at].parameters.len() == arguments.len());
+        if helpers.is_empty() {
+            self.pass_to_unknown(arguments, &format!("`{name}`"), span);
+            return unknown();
+        }
+        helpers.into_iter().flat_map(|helper| self.enter(helper, arguments.clone())).collect()
+    }
+
+    fn pass_to_unknown(&mut self, arguments: Vec<Values>, callee: &str, span: Span) {
+        for argument in arguments {
+            if argument.iter().any(|value| matches!(value, Value::Query(_) | Value::Tuple(_))) {
+                self.escape(
+                    argument,
+                    &format!("it is passed to {callee} on line {}", span.start().line),
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,329 @@
+//! Locals, and the statements and expressions through which a query moves.
+
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::visit::{self, Visit};
+use syn::{Expr, Pat, Stmt};
+
+use super::Scanner;
+use super::builder::limit;
+use super::value::{Value, Values, unknown};
+use crate::program::string;
+
+/// What each local may be, at one point of a body.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Locals {
+    /// In the order of their declaration, so that a later one shadows an earlier.
+    bound: Vec<(String, Values)>,
+    /// Whether control has left by `return`, `break` or `continue`.
+    has_left: bool,
+}
+
+impl Locals {
+    pub(super) fn get(&self, name: &str) -> Option<&Values> {
+        self.bound.iter().rev().find(|(bound, _)| bound == name).map(|(_, values)| values)
+    }
+
+    fn get_mut(&mut self, name: &syn::Ident) -> Option<&mut Values> {
+        let name = name.unraw();
+        self.bound.iter_mut().rev().find(|(bound, _)| name == bound).map(|(_, values)| values)
+    }
+
+    /// Adds another way of reaching this point.
+    fn join(&mut self, mut other: Self) {
+        other.bound.truncate(self.bound.len());
+        if self.has_left {
+            *self = other;
+        } else if !other.has_left {
+            for ((_, values), (_, more)) in self.bound.iter_mut().zip(other.bound) {
+                *values = limit(std::mem::take(values).into_iter().chain(more).collect());
+            }
+        }
+    }
+}
+
+/// A loop that has not come to rest after this many rounds is left as it is.
+const MAX_ROUNDS: usize = 12;
+
+impl Scanner<'_> {
+    pub(super) fn block(&mut self, statements: &[Stmt]) -> Values {
+        self.scoped(|scanner| {
+            let mut result = unknown();
+            for statement in statements {
+                result = unknown();
+                match statement {
+                    Stmt::Local(local) => scanner.declare(local),
+                    Stmt::Expr(expression, None) => result = scanner.evaluate(expression),
+                    Stmt::Expr(expression, Some(_)) => drop(scanner.evaluate(expression)),
+                    Stmt::Macro(call) => drop(scanner.macro_call(&call.mac)),
+                    Stmt::Item(_) => {}
+                }
+            }
+            if scanner.frame.locals.has_left { Values::new() } else { result }
+        })
+    }
+
+    fn declare(&mut self, local: &syn::Local) {
+        let values = local.init.as_ref().map_or_else(Values::new, |init| self.evaluate(&init.expr));
+        if let Some((_, otherwise)) = local.init.as_ref().and_then(|init| init.diverge.as_ref()) {
+            let before = self.frame.locals.clone();
+            self.evaluate(otherwise);
+            self.frame.locals = before;
+        }
+        self.bind(&local.pat, values);
+    }
+
+    /// `Option`, `Result`, references and arrays are looked through: each stands for its contents.
+    pub(super) fn evaluate(&mut self, expression: &Expr) -> Values {
+        match expression {
+            Expr::Path(path) => self.path(path),
+            Expr::Call(call) => self.call(call),
+            Expr::MethodCall(call) => self.method_call(call),
+            Expr::Macro(call) => self.macro_call(&call.mac),
+            Expr::Lit(_) => string(expression).map_or(Value::Unknown, Value::Text).alone(),
+            Expr::Reference(syn::ExprReference { expr, mutability, .. }) => {
+                let values = self.evaluate(expr);
+                mutability.inspect(|_| self.distrust(expr));
+                values
+            }
+            Expr::Paren(syn::ExprParen { expr, .. })
+            | Expr::Group(syn::ExprGroup { expr, .. })
+            | Expr::Try(syn::ExprTry { expr, .. })
+            | Expr::Await(syn::ExprAwait { base: expr, .. })
+            | Expr::Unary(syn::ExprUnary { expr, .. }) => self.evaluate(expr),
+            Expr::Array(array) => {
+                limit(array.elems.iter().flat_map(|it| self.evaluate(it)).collect())
+            }
+            Expr::Tuple(tuple) => {
+                Value::Tuple(tuple.elems.iter().map(|it| self.evaluate(it)).collect()).alone()
+            }
+            Expr::Assign(assignment) => self.assign(assignment),
+            Expr::Let(binding) => {
+                let values = self.evaluate(&binding.expr);
+                self.bind(&binding.pat, values);
+                unknown()
+            }
+            Expr::Block(labelled) if labelled.label.is_some() => {
+                self.repeat(|it| it.block(&labelled.block.stmts))
+            }
+            Expr::Block(syn::ExprBlock { block, .. })
+            | Expr::Unsafe(syn::ExprUnsafe { block, .. }) => self.block(&block.stmts),
+            Expr::If(_) | Expr::Match(_) | Expr::ForLoop(_) | Expr::While(_) | Expr::Loop(_) => {
+                self.branch(expression)
+            }
+            Expr::Async(block) => self.deferred(|scanner| scanner.block(&block.block.stmts)),
+            Expr::Closure(closure) => self.deferred(|scanner| {
+                closure.inputs.iter().for_each(|input| scanner.bind(input, unknown()));
+                scanner.evaluate(&closure.body)
+            }),
+            Expr::Return(_) | Expr::Break(_) | Expr::Continue(_) => self.leave(expression),
+            _ => {
+                visit::visit_expr(&mut Opaque(self), expression);
+                unknown()
+            }
+        }
+    }
+
+    fn branch(&mut self, expression: &Expr) -> Values {
+        match expression {
+            Expr::If(branch) => self.either([true, false], |scanner, holds| {
+                if holds {
+                    scanner.evaluate(&branch.cond);
+                    return scanner.block(&branch.then_branch.stmts);
+                }
+                branch
+                    .else_branch
+                    .as_ref()
+                    .map_or_else(unknown, |(_, other)| scanner.evaluate(other))
+            }),
+            Expr::Match(choice) => {
+                let subject = self.evaluate(&choice.expr);
+                self.either(&choice.arms, |scanner, arm| {
+                    scanner.bind(&arm.pat, subject.clone());
+                    scanner.evaluate(&arm.body)
+                })
+            }
+            Expr::ForLoop(each) => {
+                let items = self.evaluate(&each.expr);
+                self.repeat(|scanner| {
+                    scanner.bind(&each.pat, items.clone());
+                    scanner.block(&each.body.stmts)
+                })
+            }
+            Expr::While(each) => self.repeat(|scanner| {
+                scanner.evaluate(&each.cond);
+                scanner.block(&each.body.stmts)
+            }),
+            Expr::Loop(forever) => self.repeat(|scanner| scanner.block(&forever.body.stmts)),
+            _ => unknown(),
+        }
+    }
+
+    fn leave(&mut self, expression: &Expr) -> Values {
+        let (value, label) = match expression {
+            Expr::Return(exit) => (exit.expr.as_deref(), None),
+            Expr::Break(exit) => (exit.expr.as_deref(), Some(exit.label.is_some())),
+            Expr::Continue(exit) => (None, Some(exit.label.is_some())),
+            _ => (None, None),
+        };
+        let values = value.map_or_else(Values::new, |value| self.evaluate(value));
+        match label {
+            None => self.frame.returned.extend(values),
+            Some(has_label) => {
+                self.escape(values, "`break` carries it out of a loop");
+                self.frame.jumps.push((self.frame.locals.clone(), has_label));
+            }
+        }
+        self.frame.locals.has_left = true;
+        Values::new()
+    }
+
+    fn assign(&mut self, assignment: &syn::ExprAssign) -> Values {
+        let values = self.evaluate(&assignment.right);
+        if let Expr::Path(path) = &*assignment.left
+            && let Some(local) =
+                path.path.get_ident().and_then(|name| self.frame.locals.get_mut(name))
+        {
+            *local = values;
+        } else {
+            self.distrust(&assignment.left);
+            self.escape(
+                values,
+                &format!("it is stored on line {}", assignment.eq_token.span.start().line),
+            );
+        }
+        unknown()
+    }
+
+    /// Allows that the locals in a place have been changed to anything.
+    pub(super) fn distrust(&mut self, place: &Expr) {
+        match place {
+            Expr::Path(path) => {
+                let local = path.path.get_ident().and_then(|name| self.frame.locals.get_mut(name));
+                local.into_iter().for_each(|values| values.extend(unknown()));
+            }
+            Expr::Field(syn::ExprField { base: expr, .. })
+            | Expr::Index(syn::ExprIndex { expr, .. })
+            | Expr::Unary(syn::ExprUnary { expr, .. })
+            | Expr::Paren(syn::ExprParen { expr, .. }) => self.distrust(expr),
+            Expr::Tuple(tuple) => tuple.elems.iter().for_each(|part| self.distrust(part)),
+            _ => {}
+        }
+    }
+
+    pub(super) fn bind(&mut self, pattern: &Pat, values: Values) {
+        match pattern {
+            Pat::Ident(name) if name.subpat.is_none() => {
+                self.frame.locals.bound.push((name.ident.unraw().to_string(), values));
+            }
+            Pat::Type(syn::PatType { pat, .. })
+            | Pat::Reference(syn::PatReference { pat, .. })
+            | Pat::Paren(syn::PatParen { pat, .. }) => self.bind(pat, values),
+            Pat::Guard(guarded) => {
+                self.bind(&guarded.pat, values);
+                self.evaluate(&guarded.guard);
+            }
+            Pat::TupleStruct(wrapper) if wrapper.elems.len() == 1 => {
+                let is_success = wrapper.path.is_ident("Some") || wrapper.path.is_ident("Ok");
+                self.bind(&wrapper.elems[0], if is_success { values } else { unknown() });
+            }
+            Pat::Tuple(tuple) if !tuple.elems.iter().any(|part| matches!(part, Pat::Rest(_))) => {
+                for (at, part) in tuple.elems.iter().enumerate() {
+                    let field = |value: &Value| match value {
+                        Value::Tuple(fields) if fields.len() == tuple.elems.len() => {
+                            fields[at].clone()
+                        }
+                        _ => unknown(),
+                    };
+                    self.bind(part, values.iter().flat_map(field).collect());
+                }
+            }
+            Pat::Wild(_) | Pat::Path(_) | Pat::Lit(_) => {}
+            _ => {
+                self.escape(values, "it is taken apart by a pattern");
+                Opaque(self).visit_pat(pattern);
+            }
+        }
+    }
+
+    fn scoped(&mut self, run: impl FnOnce(&mut Self) -> Values) -> Values {
+        let outer = self.frame.locals.bound.len();
+        let result = run(self);
+        self.frame.locals.bound.truncate(outer);
+        result
+    }
+
+    /// Runs each alternative from the same start, and joins their ends.
+    pub(super) fn either<T>(
+        &mut self,
+        paths: impl IntoIterator<Item = T>,
+        mut run: impl FnMut(&mut Self, T) -> Values,
+    ) -> Values {
+        let start = self.frame.locals.clone();
+        let (mut end, mut result) = (Locals { has_left: true, ..start.clone() }, Values::new());
+        for path in paths {
+            result.extend(self.scoped(|scanner| run(scanner, path)));
+            end.join(std::mem::replace(&mut self.frame.locals, start.clone()));
+        }
+        self.frame.locals = end;
+        limit(result)
+    }
+
+    /// Runs a body any number of times, none included.
+    fn repeat(&mut self, mut body: impl FnMut(&mut Self) -> Values) -> Values {
+        let (outer_jumps, mut result) = (self.frame.jumps.len(), unknown());
+        for _ in 0..MAX_ROUNDS {
+            let start = self.frame.locals.clone();
+            result.extend(self.scoped(&mut body));
+            let mut end = start.clone();
+            end.join(std::mem::take(&mut self.frame.locals));
+            let jumps = self.frame.jumps.split_off(outer_jumps);
+            jumps.iter().for_each(|(locals, _)| end.join(locals.clone()));
+            // A label may be an outer loop's.
+            self.frame.jumps.extend(jumps.into_iter().filter(|(_, has_label)| *has_label));
+            self.frame.locals = end;
+            if self.frame.locals == start {
+                break;
+            }
+        }
+        result
+    }
+
+    /// A closure or an `async` block, which stands for what it returns.
+    fn deferred(&mut self, mut body: impl FnMut(&mut Self) -> Values) -> Values {
+        let outer = std::mem::take(&mut self.frame.returned);
+        let mut result = Values::new();
+        self.repeat(|scanner| {
+            result.extend(body(scanner));
+            scanner.frame.locals.has_left = false;
+            Values::new()
+        });
+        result.extend(std::mem::replace(&mut self.frame.returned, outer));
+        result
+    }
+}
+
+/// Walks syntax that the scan gives no meaning to. The queries in it are out of sight.
+struct Opaque<'s, 'p>(&'s mut Scanner<'p>);
+
+impl Visit<'_> for Opaque<'_, '_> {
+    fn visit_expr(&mut self, expression: &Expr) {
+        let values = self.0.evaluate(expression);
+        if values.iter().any(|value| matches!(value, Value::Query(_) | Value::Tuple(_))) {
+            self.0.escape(
+                values,
+                &format!("it is stored on line {}", expression.span().start().line),
+            );
+        }
+    }
+
+    fn visit_block(&mut self, block: &syn::Block) {
+        let values = self.0.block(&block.stmts);
+        self.0.escape(values, "it is the value of a block");
+    }
+
+    fn visit_pat_ident(&mut self, name: &syn::PatIdent) {
+        self.0.frame.locals.bound.push((name.ident.unraw().to_string(), unknown()));
+        visit::visit_pat_ident(self, name);
+    }
+}

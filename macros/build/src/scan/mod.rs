@@ -1,0 +1,133 @@
+//! Follows each query from where it starts to where it runs.
+//!
+//! This is a small abstract interpreter. Every expression evaluates to the set of things that it
+//! may be ([`value`]), and branches and loops join their sets ([`flow`]). The builder's methods
+//! act on them as they would at run time ([`builder`]), and helpers are entered at each call
+//! ([`calls`]). A query that goes anywhere else is reported, so none is lost silently.
+
+mod builder;
+mod calls;
+mod flow;
+mod tokens;
+mod value;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kinstore_core::plan::{Spec, Walk};
+use proc_macro2::Span;
+
+use self::flow::Locals;
+use self::value::{Draft, Value, Values};
+use crate::Place;
+use crate::program::Program;
+
+/// A query as it may be when it runs.
+pub(crate) struct Need {
+    /// Where it starts.
+    pub(crate) origin: Place,
+    /// Where it runs.
+    pub(crate) end: Place,
+    /// The function that runs it, or that calls the helper that does.
+    pub(crate) function: String,
+    pub(crate) is_test: bool,
+    pub(crate) spec: Result<Spec, String>,
+    pub(crate) walk: Walk,
+}
+
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub(crate) needs: Vec<Need>,
+    /// Where each query that could not be followed starts, and why.
+    pub(crate) unfollowed: BTreeMap<Place, String>,
+}
+
+pub(crate) fn scan(program: &Program) -> Findings {
+    let bodies = 0..program.bodies.len();
+    let helpers: Vec<_> = bodies.clone().filter(|at| program.bodies[*at].is_helper).collect();
+    let mut scanner = Scanner {
+        program,
+        helpers: &helpers,
+        stack: Vec::new(),
+        frame: Frame::default(),
+        entered: BTreeSet::new(),
+        findings: Findings::default(),
+    };
+    bodies.filter(|at| !program.bodies[*at].is_helper).for_each(|body| scanner.run_alone(body));
+    // A helper that nothing was seen to call may be called from code that was not read.
+    for &helper in &helpers {
+        if !scanner.entered.contains(&helper) {
+            scanner.run_alone(helper);
+        }
+    }
+    scanner.findings
+}
+
+struct Scanner<'p> {
+    program: &'p Program,
+    helpers: &'p [usize],
+    /// The bodies being run, outermost first.
+    stack: Vec<usize>,
+    frame: Frame,
+    entered: BTreeSet<usize>,
+    findings: Findings,
+}
+
+/// The state of the innermost body being run.
+#[derive(Default)]
+struct Frame {
+    body: usize,
+    locals: Locals,
+    /// The locals at each `break` and `continue`, and whether it has a label.
+    jumps: Vec<(Locals, bool)>,
+    returned: Values,
+}
+
+impl Scanner<'_> {
+    /// Runs a body with unknown arguments, for a caller that cannot be seen.
+    fn run_alone(&mut self, body: usize) {
+        let result = self.enter(body, Vec::new());
+        let name = &self.program.bodies[body].name;
+        self.escape(result, &format!("`{name}` returns it to code that was not found"));
+    }
+
+    fn place(&self, span: Span) -> Place {
+        let scope = self.program.bodies[self.frame.body].scope;
+        Place { file: self.program.scopes[scope].file.clone(), line: span.start().line }
+    }
+
+    /// Reports the queries among values that pass out of sight.
+    fn escape(&mut self, values: Values, reason: &str) {
+        for value in values {
+            match value {
+                Value::Query(draft) => self.report(&draft, reason),
+                Value::Tuple(parts) => parts.into_iter().for_each(|part| self.escape(part, reason)),
+                _ => {}
+            }
+        }
+    }
+
+    fn report(&mut self, draft: &Draft, reason: &str) {
+        let reason = draft.lost.as_deref().unwrap_or(reason);
+        self.findings.unfollowed.entry(draft.origin.clone()).or_insert_with(|| reason.to_owned());
+    }
+
+    /// Notes that a query runs here.
+    fn run(&mut self, draft: &Draft, span: Span, walk: Walk) {
+        let spec = draft.spec();
+        if draft.lost.is_some() {
+            return self.report(draft, "");
+        }
+        if draft.has_unknown_kind() {
+            // Whatever the kind, some queries need no index.
+            if !spec.is_ok_and(|spec| spec.check(&[], walk).is_ok()) {
+                self.report(draft, "its kind is generic, or is not in the source that was read");
+            }
+            return;
+        }
+        let scope = |body: &usize| &self.program.scopes[self.program.bodies[*body].scope];
+        let is_test = self.stack.iter().any(|body| scope(body).is_test);
+        let function = self.stack.first().map(|body| scope(body).path.clone()).unwrap_or_default();
+        let (origin, end) = (draft.origin.clone(), self.place(span));
+        self.findings.needs.push(Need { origin, end, function, is_test, spec, walk });
+    }
+}
