@@ -1,0 +1,120 @@
+//! Connection strings: `Name=value` pairs between semicolons, with names in any case.
+//!
+//! Any part of a malformed string may be a secret, so errors point at a setting by its position
+//! or by its documented name, and never quote it.
+
+use std::collections::HashMap;
+
+use crate::{Credential, Error, Result, endpoint::Endpoint};
+
+pub(crate) const PUBLIC_CLOUD: &str = "core.windows.net";
+
+/// The emulator's account and key, which Microsoft publishes.
+const DEVELOPMENT_ACCOUNT: &str = "devstoreaccount1";
+const DEVELOPMENT_KEY: &str =
+    "Eby8vdM02xNOcqFlqUwJPLlmEtlCDXJ1OUzFT50uSRZ6IFsuFq2UVErCz4I6tq/K1SZFPTOtr/KBHBeksoGMGw==";
+
+const SETTINGS: [&str; 9] = [
+    "AccountName",
+    "AccountKey",
+    "SharedAccessSignature",
+    "DefaultEndpointsProtocol",
+    "EndpointSuffix",
+    "TableEndpoint",
+    "TableSecondaryEndpoint",
+    "UseDevelopmentStorage",
+    "DevelopmentStorageProxyUri",
+];
+
+/// Services whose endpoints may share the string.
+const OTHER_SERVICES: [&str; 4] = ["blob", "queue", "file", "dfs"];
+
+pub(crate) struct Connection {
+    pub(crate) primary: Endpoint,
+    pub(crate) secondary: Option<Endpoint>,
+    pub(crate) credential: Credential,
+}
+
+pub(crate) fn parse(text: &str) -> Result<Connection> {
+    Settings::split(text)?.connection()
+}
+
+struct Settings<'a>(HashMap<&'static str, &'a str>);
+
+impl<'a> Settings<'a> {
+    fn split(text: &'a str) -> Result<Self> {
+        let mut settings = HashMap::new();
+        for (position, pair) in (1..).zip(text.split(';')) {
+            if pair.trim().is_empty() {
+                continue;
+            }
+            let Some((name, value)) = pair.split_once('=') else {
+                return Err(Error::invalid(format!("setting {position} is not Name=value")));
+            };
+            let name = name.trim().to_ascii_lowercase();
+            if let Some(known) = SETTINGS.iter().find(|known| known.eq_ignore_ascii_case(&name)) {
+                if settings.insert(*known, value.trim()).is_some() {
+                    return Err(Error::invalid(format!("{known} is given twice")));
+                }
+            } else if !OTHER_SERVICES.iter().any(|service| name.starts_with(service)) {
+                let known = SETTINGS.join(", ");
+                return Err(Error::invalid(format!("setting {position} is none of {known}")));
+            }
+        }
+        Ok(Self(settings))
+    }
+
+    fn get(&self, name: &str) -> Option<&'a str> {
+        self.0.get(name).copied()
+    }
+
+    fn endpoint(&self, name: &str) -> Result<Option<Endpoint>> {
+        self.get(name).map(Endpoint::parse).transpose().map_err(|error| error.context(name))
+    }
+
+    fn connection(&self) -> Result<Connection> {
+        let development = match self.get("UseDevelopmentStorage") {
+            Some(flag) if flag.eq_ignore_ascii_case("true") => true,
+            Some(_) => return Err(Error::invalid("UseDevelopmentStorage can only be true")),
+            None => false,
+        };
+        let account = self.get("AccountName").or(development.then_some(DEVELOPMENT_ACCOUNT));
+        let account = || account.ok_or_else(|| Error::invalid("AccountName is missing"));
+
+        let primary = match self.endpoint("TableEndpoint")? {
+            Some(endpoint) => endpoint,
+            None if development => self.emulator(account()?)?,
+            None => {
+                let suffix = self.get("EndpointSuffix").unwrap_or(PUBLIC_CLOUD);
+                Endpoint::of_account(self.scheme()?, account()?, suffix)?
+            }
+        };
+        let key = self.get("AccountKey").or(development.then_some(DEVELOPMENT_KEY));
+        let credential = match (self.get("SharedAccessSignature"), key) {
+            (Some(token), _) => Credential::sas(token)?,
+            (None, Some(key)) => Credential::key(account()?, key)?,
+            (None, None) => {
+                return Err(Error::invalid("AccountKey or SharedAccessSignature is missing"));
+            }
+        };
+        Ok(Connection { primary, secondary: self.endpoint("TableSecondaryEndpoint")?, credential })
+    }
+
+    fn scheme(&self) -> Result<&'static str> {
+        let given = self.get("DefaultEndpointsProtocol").unwrap_or("https");
+        let scheme = ["https", "http"].into_iter().find(|known| known.eq_ignore_ascii_case(given));
+        scheme.ok_or_else(|| Error::invalid("DefaultEndpointsProtocol must be https or http"))
+    }
+
+    /// A proxy URI moves the emulator to another host, where its port stays the same.
+    fn emulator(&self, account: &str) -> Result<Endpoint> {
+        let given = self.get("DevelopmentStorageProxyUri").unwrap_or("http://127.0.0.1");
+        let url = url::Url::parse(given).ok().and_then(|mut url| {
+            url.set_port(Some(10002)).ok()?;
+            url.set_path(account);
+            Some(url)
+        });
+        let url = url.ok_or_else(|| Error::invalid("DevelopmentStorageProxyUri is not a URL"))?;
+        Endpoint::parse(url.as_str())
+    }
+}
