@@ -4,8 +4,7 @@ use reqwest::Method;
 use serde::Deserialize;
 
 use crate::{
-    ClientBuilder, Credential, Error, ErrorKind, Result, Retry, Table,
-    decode::{self, Listing},
+    ClientBuilder, Credential, Error, ErrorKind, Result, Retry, Table, decode,
     endpoint::push_parameter,
     limits::check_table_name,
     reply::Reply,
@@ -19,6 +18,11 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Client {
     pub(crate) transport: Transport,
+}
+
+#[derive(Deserialize)]
+struct Listing {
+    value: Vec<Listed>,
 }
 
 #[derive(Deserialize)]
@@ -87,7 +91,7 @@ impl Client {
     /// The names of all tables.
     pub async fn list_tables(&self) -> Result<Vec<String>> {
         let read = |reply: Reply| {
-            let listing: Listing<Vec<Listed>> = decode::json(&reply.body)?;
+            let listing: Listing = decode::json(&reply.body)?;
             let next = reply.header("x-ms-continuation-nexttablename");
             Ok((listing.value, next.filter(|next| !next.is_empty()).map(str::to_owned)))
         };

@@ -1,73 +1,92 @@
 //! The service's JSON as rows.
 //!
-//! A member's type may be named before or after it, so a row's members are gathered first, as
-//! slices of the reply, and typed afterwards. A null is an absent column.
+//! A column's type may be named anywhere in its row. The service names it just before the value,
+//! and that order is read in one pass with no allocation of its own. A null is an absent column.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, fmt, marker::PhantomData};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use jiff::{Timestamp, civil::DateTime, fmt::temporal::Pieces, tz::Offset};
+use jiff::{civil::DateTime, fmt::temporal::Pieces, tz::Offset};
 use serde::{
     Deserialize, Deserializer,
-    de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor},
+    de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 
 use crate::{BoxError, ETag, Error, Result, Row, Value, error::Quoted};
 
-/// Parses the body of a reply.
+/// Reads the body of a reply.
 pub(crate) fn json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
+    parse(body, PhantomData)
+}
+
+fn parse<'a, S: DeserializeSeed<'a>>(body: &'a [u8], seed: S) -> Result<S::Value> {
     let malformed = |why: &dyn fmt::Display| Error::decode(format!("malformed reply: {why}"));
     let text = str::from_utf8(body).map_err(|why| malformed(&why))?;
-    serde_json::from_str(text).map_err(|why| malformed(&why))
+    let mut json = serde_json::Deserializer::from_str(text);
+    let value = seed.deserialize(&mut json).map_err(|why| malformed(&why))?;
+    json.end().map_err(|why| malformed(&why))?;
+    Ok(value)
 }
 
-/// The body of a reply that lists rows or tables.
-#[derive(Deserialize)]
-pub(crate) struct Listing<T> {
-    pub(crate) value: T,
+/// Reads a page, and converts each row while it is still in the processor's cache.
+pub(crate) fn page<T>(body: &[u8], convert: fn(Row) -> Result<T>) -> Result<Vec<T>> {
+    parse(body, Rows(convert))?
 }
 
-/// An array of rows, read with one scratch space.
-pub(crate) struct Rows(pub(crate) Vec<Row>);
+struct Rows<T>(fn(Row) -> Result<T>);
 
-impl<'de> Deserialize<'de> for Rows {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Self(Vec::new()))
+impl<'de, T> DeserializeSeed<'de> for Rows<T> {
+    type Value = Result<Vec<T>>;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+        deserializer.deserialize_any(self)
     }
 }
 
-impl<'de> Visitor<'de> for Rows {
-    type Value = Self;
+/// Visits both the page and the array that is its member `value`.
+impl<'de, T> Visitor<'de> for Rows<T> {
+    type Value = Result<Vec<T>>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an array of rows")
+        f.write_str("a page of rows")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut array: A) -> Result<Self, A::Error> {
-        let mut members = Members::default();
-        while let Some(row) = array.next_element_seed(&mut members)? {
-            self.0.push(row);
+    fn visit_map<A: MapAccess<'de>>(self, mut page: A) -> Result<Self::Value, A::Error> {
+        let mut rows = None;
+        while let Some(Text(name)) = page.next_key()? {
+            match &*name {
+                "value" => rows = Some(page.next_value_seed(Self(self.0))?),
+                _ => _ = page.next_value::<IgnoredAny>()?,
+            }
         }
-        Ok(self)
+        rows.ok_or_else(|| de::Error::missing_field("value"))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<Self::Value, A::Error> {
+        let (mut rows, mut columns) = (Vec::new(), 0);
+        while let Some(row) = array.next_element_seed(RowVisitor { columns })? {
+            columns = row.columns.len();
+            match self.0(row) {
+                Ok(row) => rows.push(row),
+                Err(misfit) => return IgnoredAny.visit_seq(array).map(|_| Err(misfit)),
+            }
+        }
+        Ok(Ok(rows))
     }
 }
 
 impl<'de> Deserialize<'de> for Row {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Members::default().deserialize(deserializer)
+        RowVisitor { columns: 8 }.deserialize(deserializer)
     }
 }
 
-/// One row's columns and type names. Both are empty between rows.
-#[derive(Default)]
-struct Members<'de> {
-    columns: Vec<(Cow<'de, str>, Scalar<'de>)>,
-    types: Vec<(Cow<'de, str>, Cow<'de, str>)>,
+struct RowVisitor {
+    /// How many to make room for.
+    columns: usize,
 }
 
-const TYPE_SUFFIX: &str = "@odata.type";
-
-impl<'de> DeserializeSeed<'de> for &mut Members<'de> {
+impl<'de> DeserializeSeed<'de> for RowVisitor {
     type Value = Row;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Row, D::Error> {
@@ -75,7 +94,9 @@ impl<'de> DeserializeSeed<'de> for &mut Members<'de> {
     }
 }
 
-impl<'de> Visitor<'de> for &mut Members<'de> {
+const TYPE_SUFFIX: &str = "@odata.type";
+
+impl<'de> Visitor<'de> for RowVisitor {
     type Value = Row;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -83,44 +104,82 @@ impl<'de> Visitor<'de> for &mut Members<'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Row, A::Error> {
-        let (mut partition_key, mut row_key, mut etag, mut timestamp) = (None, None, None, None);
+        let mut row = Row::new("", "");
+        row.columns.reserve_exact(self.columns);
+        let (mut partition_key, mut row_key, mut timestamp, mut fault) = (None, None, None, None);
+        // The latest type to be named, and those that did not come just before their value.
+        let mut latest: Option<Annotation<'de>> = None;
+        let mut strays = Vec::new();
+
         while let Some(Text(name)) = map.next_key()? {
             match &*name {
-                "PartitionKey" => partition_key = Some(map.next_value::<Text>()?),
-                "RowKey" => row_key = Some(map.next_value::<Text>()?),
+                "PartitionKey" => partition_key = map.next_value()?,
+                "RowKey" => row_key = map.next_value()?,
+                "odata.etag" => row.etag = map.next_value::<Option<String>>()?.map(ETag::new),
                 "Timestamp" => timestamp = map.next_value::<Option<Text>>()?,
-                "odata.etag" => etag = map.next_value::<Option<String>>()?,
                 _ if name.ends_with(TYPE_SUFFIX) => {
-                    self.types.push((name, map.next_value::<Text>()?.0));
+                    let Text(type_name) = map.next_value()?;
+                    strays.extend(latest.replace(Annotation { member: name, type_name }));
                 }
-                _ if name.starts_with("odata.") => _ = map.next_value::<de::IgnoredAny>()?,
-                _ => self.columns.push((name, map.next_value()?)),
+                _ if name.starts_with("odata.") => _ = map.next_value::<IgnoredAny>()?,
+                _ => {
+                    let annotation = latest.take_if(|latest| latest.column() == name);
+                    let type_name = annotation.as_ref().map(|named| &*named.type_name);
+                    match map.next_value::<Scalar>()?.typed(type_name) {
+                        Ok(Some(value)) => row.set(&name, value),
+                        Ok(None) => {}
+                        // Reported at the end, when the row's keys are known.
+                        Err(why) => fault = Some((name, why)),
+                    }
+                }
             }
         }
 
-        let mut row = Row::new(
-            partition_key.ok_or_else(|| de::Error::missing_field("PartitionKey"))?.0,
-            row_key.ok_or_else(|| de::Error::missing_field("RowKey"))?.0,
-        );
-        let misfit = |row: &Row, name: &str, why: &dyn fmt::Display| {
-            de::Error::custom(format_args!("column {} of {}: {why}", Quoted(name), row.name()))
-        };
-        let timestamp = timestamp.map(|Text(text)| text.parse::<Timestamp>()).transpose();
-        row.timestamp = timestamp.map_err(|why| misfit(&row, "Timestamp", &why))?;
-        row.etag = etag.map(ETag::new);
-        row.columns.reserve_exact(self.columns.len());
-        for (name, scalar) in self.columns.drain(..) {
-            let named = self.types.iter().find(|(member, _)| {
-                member.len() == name.len() + TYPE_SUFFIX.len() && member.starts_with(&*name)
-            });
-            match scalar.typed(named.map(|(_, type_name)| &**type_name)) {
-                Ok(Some(value)) => row.set(&name, value),
-                Ok(None) => {}
-                Err(why) => return Err(misfit(&row, &name, &why)),
-            }
+        row.partition_key =
+            partition_key.ok_or_else(|| de::Error::missing_field("PartitionKey"))?;
+        row.row_key = row_key.ok_or_else(|| de::Error::missing_field("RowKey"))?;
+        let timestamp = timestamp.map(|Text(text)| text.parse()).transpose();
+        row.timestamp = timestamp.map_err(|why| misfit(&row, "Timestamp", why))?;
+        for annotation in strays.iter().chain(&latest) {
+            annotation.apply(&mut row).map_err(|why| misfit(&row, annotation.column(), why))?;
         }
-        self.types.clear();
-        Ok(row)
+        match fault {
+            Some((column, why)) => Err(misfit(&row, &column, why)),
+            None => Ok(row),
+        }
+    }
+}
+
+#[cold]
+fn misfit<E: de::Error>(row: &Row, column: &str, why: impl fmt::Display) -> E {
+    E::custom(format_args!("column {} of {}: {why}", Quoted(column), row.name()))
+}
+
+/// A member that names a column's type.
+struct Annotation<'a> {
+    member: Cow<'a, str>,
+    type_name: Cow<'a, str>,
+}
+
+impl Annotation<'_> {
+    fn column(&self) -> &str {
+        self.member.strip_suffix(TYPE_SUFFIX).unwrap_or_default()
+    }
+
+    /// Gives its type to a value that was read as plain JSON.
+    fn apply(&self, row: &mut Row) -> Result<(), BoxError> {
+        let scalar = match row.get(self.column()) {
+            Some(Value::String(text)) => Scalar::Text(text.into()),
+            Some(Value::Boolean(flag)) => Scalar::Boolean(*flag),
+            Some(Value::Int32(n)) => Scalar::Integer((*n).into()),
+            Some(Value::Int64(n)) => Scalar::Integer(*n),
+            Some(Value::Double(x)) => Scalar::Float(*x),
+            _ => Scalar::Null,
+        };
+        if let Some(value) = scalar.typed(Some(&self.type_name))? {
+            row.set(self.column(), value);
+        }
+        Ok(())
     }
 }
 
@@ -139,6 +198,7 @@ enum Scalar<'a> {
 }
 
 impl Scalar<'_> {
+    #[inline]
     fn typed(self, type_name: Option<&str>) -> Result<Option<Value>, BoxError> {
         Ok(Some(match (self, type_name) {
             (Self::Null, _) => return Ok(None),

@@ -129,6 +129,14 @@ impl Filter {
         }
     }
 
+    /// Unlike a bound of a range, a partition's key must be one that a row can have.
+    pub(crate) fn partition(key: &str) -> Self {
+        match limits::check_key("PartitionKey", key) {
+            Ok(()) => column("PartitionKey").eq(key),
+            Err(error) => Self::checked(Err(error)),
+        }
+    }
+
     fn checked(expression: Result<Expression>) -> Self {
         let checked = expression.and_then(|expression| {
             limits::check_count(expression.comparisons, MAX_COMPARISONS, "comparisons")?;

@@ -79,7 +79,7 @@ pub(crate) fn check_keys(partition_key: &str, row_key: &str) -> Result<()> {
     check_key("RowKey", row_key)
 }
 
-fn check_key(name: &str, key: &str) -> Result<()> {
+pub(crate) fn check_key(name: &str, key: &str) -> Result<()> {
     if longer_than(key, MAX_KEY_UNITS) {
         return Err(Error::invalid(format!("{name} is longer than {MAX_KEY_UNITS} UTF-16 units")));
     }

@@ -9,8 +9,7 @@ use futures_util::{Stream, TryStreamExt, stream};
 use reqwest::Method;
 
 use crate::{
-    Continuation, Error, Filter, Page, Result, Row, Table,
-    decode::{self, Listing, Rows},
+    Continuation, Error, Filter, Page, Result, Row, Table, decode,
     endpoint::push_parameter,
     limits::{self, MAX_PAGE_ROWS, MAX_SELECTED},
     reply::Reply,
@@ -90,8 +89,7 @@ impl<T: Send + 'static> Query<T> {
     pub async fn page(&self) -> Result<Page<T>> {
         let Plan { table, limit, .. } = &self.plan;
         let read = |reply: Reply| {
-            let Listing { value: Rows(rows) } = decode::json(&reply.body)?;
-            let rows = rows.into_iter().map(self.convert).collect::<Result<_>>()?;
+            let rows = decode::page(&reply.body, self.convert)?;
             Ok(Page { rows, next: Continuation::of(&reply) })
         };
         let fetch = async {

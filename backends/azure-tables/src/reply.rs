@@ -94,3 +94,42 @@ fn kind(status: u16, code: Option<&str>) -> ErrorKind {
         _ => ErrorKind::Unexpected,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use jiff::{SignedDuration, fmt::rfc2822::DateTimePrinter};
+
+    use super::*;
+
+    fn reply(status: u16, body: &'static str) -> Reply {
+        Reply { status, headers: HeaderMap::new(), body: body.into() }
+    }
+
+    #[test]
+    fn a_body_that_echoes_the_request_gives_no_signature_away() {
+        for (body, shown) in [
+            ("<html>Bad gateway for /T?sig=secret</html>", "the request failed (403)"),
+            (
+                "<Code>No</Code><Message>Denied.</Message><Detail>secret</Detail>",
+                "Denied. (403 No)",
+            ),
+            (
+                r#"{"odata.error":{"code":"No","message":{"value":"Bad /T?sig=secret"}}}"#,
+                "Bad /T? (403 No)",
+            ),
+        ] {
+            let (error, _) = reply(403, body).failure();
+            assert_eq!(error.to_string(), shown);
+            assert!(!format!("{error:?}").contains("secret"));
+        }
+    }
+
+    #[test]
+    fn retry_after_may_be_a_date() {
+        let time = Timestamp::now() + SignedDuration::from_hours(2);
+        let date = DateTimePrinter::new().timestamp_to_rfc9110_string(&time).unwrap();
+        let mut busy = reply(503, "");
+        busy.headers.insert("retry-after", date.parse().unwrap());
+        assert_eq!(busy.retry_after().unwrap().as_secs() / 3600, 1);
+    }
+}

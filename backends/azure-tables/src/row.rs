@@ -99,6 +99,7 @@ impl Row {
     }
 
     /// The value of a column.
+    #[inline]
     pub fn get(&self, name: &str) -> Option<&Value> {
         self.columns().find_map(|(column, value)| (column == name).then_some(value))
     }
@@ -113,6 +114,7 @@ impl Row {
     }
 
     /// Adds a column, or changes its value.
+    #[inline]
     pub fn set(&mut self, name: &str, value: impl Into<Value>) {
         match self.columns.iter_mut().find(|(column, _)| column == name) {
             Some((_, old)) => *old = value.into(),

@@ -8,8 +8,8 @@ use std::{
 use reqwest::Method;
 
 use crate::{
-    ETag, ErrorKind, IfMatch, Operation, Query, Result, Row, TableRow, TypedTable, batch, column,
-    decode,
+    ETag, ErrorKind, Filter, IfMatch, Operation, Query, Result, Row, TableRow, TypedTable, batch,
+    column, decode,
     endpoint::row_path,
     error::RowName,
     limits::check_keys,
@@ -111,7 +111,7 @@ impl Table {
 
     /// Queries one partition.
     pub fn partition(&self, partition_key: &str) -> Query {
-        self.scan().filter(column("PartitionKey").eq(partition_key))
+        self.scan().filter(Filter::partition(partition_key))
     }
 
     /// Queries the rows of one partition whose row keys lie in a range, such as `"a".."b"`.

@@ -7,10 +7,13 @@ use kinstore_azure_testkit::{Paging, Proxy};
 #[test]
 fn the_example_runs_on_an_empty_account_and_then_again() {
     let proxy = Proxy::start().unwrap();
+    let bystander = Proxy::start().unwrap();
     proxy.set_paging(Paging::WORST);
     for (tables, messages) in [("[]", 2), (r#"["Customers", "Message", "Readings"]"#, 4)] {
         let output = Command::new(env!("CARGO_BIN_EXE_azure-tables-example"))
             .env("AZURE_STORAGE_CONNECTION_STRING", proxy.connection_string())
+            .env("HTTP_PROXY", bystander.endpoint())
+            .env("NO_PROXY", "")
             .output()
             .unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -28,4 +31,5 @@ fn the_example_runs_on_an_empty_account_and_then_again() {
         );
         assert_eq!(String::from_utf8(output.stdout).unwrap(), expected);
     }
+    assert!(bystander.take_requests().is_empty(), "plain HTTP went through HTTP_PROXY");
 }

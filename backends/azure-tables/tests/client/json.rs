@@ -22,7 +22,11 @@ proptest! {
     #[test]
     fn any_row_survives_json(row in strategies::row()) {
         let json = serde_json::to_string(&row).unwrap();
-        prop_assert_eq!(serde_json::from_str::<Row>(&json).unwrap(), row);
+        prop_assert_eq!(&serde_json::from_str::<Row>(&json).unwrap(), &row);
+        // This sorts the members, which puts each type somewhere after its value.
+        let mut sorted = serde_json::to_value(&row).unwrap();
+        sorted.sort_all_objects();
+        prop_assert_eq!(serde_json::from_value::<Row>(sorted).unwrap(), row);
     }
 }
 
@@ -52,6 +56,12 @@ fn a_double_is_read_in_each_of_its_spellings() {
 fn a_type_may_follow_its_value_and_a_null_is_no_column() {
     let row = parse(r#""V":"5","VV":"6","Gone":null,"V@odata.type":"Edm.Int64""#).unwrap();
     assert_eq!(row, Row::new("p", "r").with("V", 5_i64).with("VV", "6"));
+}
+
+#[test]
+fn types_may_come_ahead_of_all_values() {
+    let row = parse(r#""A@odata.type":"Edm.Int64","B@odata.type":"Edm.Double","A":"5","B":1"#);
+    assert_eq!(row.unwrap(), Row::new("p", "r").with("A", 5_i64).with("B", 1.0));
 }
 
 #[test]

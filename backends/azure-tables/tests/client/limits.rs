@@ -61,6 +61,7 @@ async fn a_key_with_a_forbidden_character_is_refused() {
     refused(table.insert(&Row::new("p", "C#")).await, &["RowKey contains '#'"]);
     for key in ["a/b", "a\\b", "a?", "a\n", "\u{7f}", "\u{9f}"] {
         refused(table.get(key, "r").await, &["PartitionKey contains"]);
+        refused(table.partition(key).all().await, &["PartitionKey contains"]);
         refused(table.delete("p", key, IfMatch::Any).await, &["RowKey contains"]);
     }
     refused(table.get("p", &"😀".repeat(257)).await, &["RowKey is longer than 512"]);

@@ -64,7 +64,8 @@ def account_sas(table: TableClient) -> None:
 
 def read_only_table_sas(table: TableClient) -> None:
     read = TableSasPermissions(read=True)
-    print(generate_table_sas(table.credential, table.table_name, permission=read, expiry=in_an_hour()))
+    expiry = in_an_hour()
+    print(generate_table_sas(table.credential, table.table_name, permission=read, expiry=expiry))
 
 
 COMMANDS = {

@@ -68,10 +68,10 @@ async fn typed_queries_feed_a_batch_of_updates() {
     let rest: Vec<_> = rest.into_iter().map(|stored| stored.into_inner()).collect();
     assert_eq!(rest, [customer(2, Some(0.5)), customer(3, None)]);
 
-    table.insert(&Row::new("us", "4")).await.unwrap();
+    table.insert(&Row::new("af", "4")).await.unwrap();
     failure(
         customers.scan().all().await,
         ErrorKind::Decode,
-        &["FirstName", "\"us\"", table.name()],
+        &["FirstName", "\"af\"", table.name()],
     );
 }
