@@ -79,12 +79,12 @@ impl IndexDefinition {
     /// One line: `Greeting(ancestor, date desc)`.
     pub fn summary(&self) -> String {
         let columns = self.properties.iter().map(|column| match column.direction {
-            Direction::Ascending => Scalar(&column.name).to_string(),
-            Direction::Descending => format!("{} desc", Scalar(&column.name)),
+            Direction::Ascending => column.name.escape_debug().to_string(),
+            Direction::Descending => format!("{} desc", column.name.escape_debug()),
         });
         let ancestor = self.ancestor.then(|| "ancestor".to_owned());
         let columns: Vec<_> = ancestor.into_iter().chain(columns).collect();
-        format!("{}({})", Scalar(&self.kind), columns.join(", "))
+        format!("{}({})", self.kind.escape_debug(), columns.join(", "))
     }
 }
 

@@ -141,7 +141,7 @@ impl<'q> Shape<'q> {
         // With no suffix, entries are in key order, and the ancestor is just a range of them.
         let mut ancestor_open = self.spec.ancestor.is_some() && !self.suffix.is_empty();
         let mut reads = Reads::new();
-        while ancestor_open || !open.is_empty() {
+        while reads.is_empty() || ancestor_open || !open.is_empty() {
             let composite = indexes.clone().map(|index| self.read(index, &open));
             let built_in = open.first().filter(|_| self.suffix.is_empty()).map(|&(name, value)| {
                 let column = Sort { name, direction: Direction::Ascending };
@@ -154,7 +154,8 @@ impl<'q> Shape<'q> {
                 let equalities = open.iter().filter(|equality| covers(read, **equality)).count();
                 equalities + usize::from(ancestor_open && read.has_ancestor())
             };
-            let useful = composite.chain(built_in).filter(|read| gain(read) > 0);
+            let useful =
+                composite.chain(built_in).filter(|read| reads.is_empty() || gain(read) > 0);
             let best = useful.min_by_key(|read| Reverse((gain(read), read.has_ancestor())))?;
             open.retain(|equality| !covers(&best, *equality));
             ancestor_open &= !best.has_ancestor();

@@ -30,6 +30,8 @@ pub(crate) struct Program {
     pub(crate) files: Vec<Rc<Path>>,
     /// What could not be parsed. The compiler will have more to say about it.
     pub(crate) unreadable: Vec<String>,
+    /// Each scope in which a macro says `mod`, and the folder of its modules.
+    hidden_modules: Vec<(usize, PathBuf)>,
 }
 
 /// A module, or the inside of a function.
@@ -96,7 +98,29 @@ impl Program {
                 .extend(names.iter().filter(|_| *is_library).map(|name| (name.clone(), scope)));
             program.add_file(scope, root.parent().unwrap_or(root));
         }
+        while let Some((scope, folder)) = program.hidden_modules.pop() {
+            program.add_unread_modules(scope, &folder);
+        }
         program
+    }
+
+    /// Which modules a macro declares cannot be told, so every file that nothing else claims is one.
+    fn add_unread_modules(&mut self, scope: usize, folder: &Path) {
+        let mut paths: Vec<_> =
+            folder.read_dir().into_iter().flatten().flatten().map(|it| it.path()).collect();
+        paths.sort();
+        for path in paths {
+            let file = if path.is_dir() { path.join("mod.rs") } else { path.clone() };
+            let is_source =
+                file.is_file() && file.extension().is_some_and(|extension| extension == "rs");
+            let declaration = format!("mod r#{};", path.file_stem().unwrap_or_default().display());
+            if is_source
+                && !self.files.iter().any(|read| **read == *file)
+                && let Ok(module) = syn::parse_str(&declaration)
+            {
+                self.add_module(scope, folder, module);
+            }
+        }
     }
 
     /// Reads a scope's file. `folder` is where its modules' files are.
@@ -326,6 +350,9 @@ impl Program {
         if let Ok(file) = call.parse_body::<syn::File>() {
             return file.items.into_iter().for_each(|item| self.add_item(scope, folder, item));
         }
+        if has_word(call.tokens.clone(), "mod") {
+            self.hidden_modules.push((scope, folder.to_owned()));
+        }
         let Some(name) = call.path.segments.last().map(|segment| segment.ident.clone()) else {
             return;
         };
@@ -414,18 +441,21 @@ pub(crate) fn string(expression: &Expr) -> Option<String> {
     }
 }
 
+fn has_word(tokens: TokenStream, word: &str) -> bool {
+    tokens.into_iter().any(|token| match token {
+        TokenTree::Ident(ident) => ident == word,
+        TokenTree::Group(group) => has_word(group.stream(), word),
+        _ => false,
+    })
+}
+
 fn derives_model(attributes: &[Attribute]) -> bool {
-    fn names_model(tokens: TokenStream) -> bool {
-        tokens.into_iter().any(|token| match token {
-            TokenTree::Ident(ident) => ident == "Model",
-            TokenTree::Group(group) => names_model(group.stream()),
-            _ => false,
-        })
-    }
     let derives = attributes
         .iter()
         .filter(|it| it.path().is_ident("derive") || it.path().is_ident("cfg_attr"));
-    derives.map(|attribute| attribute.meta.to_token_stream()).any(names_model)
+    derives
+        .map(|attribute| attribute.meta.to_token_stream())
+        .any(|tokens| has_word(tokens, "Model"))
 }
 
 /// `#[test]`, `#[tokio::test]` and the like, or a `#[cfg]` that requires `test`.

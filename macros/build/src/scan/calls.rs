@@ -141,8 +141,16 @@ impl Scanner<'_> {
 
     pub(super) fn method_call(&mut self, call: &ExprMethodCall) -> Values {
         let receiver = self.evaluate(&call.receiver);
-        let arguments: Vec<_> = call.args.iter().map(|argument| self.evaluate(argument)).collect();
         let (name, span) = (call.method.unraw().to_string(), call.method.span());
+        if let ("map" | "and_then", Some(Expr::Closure(closure))) =
+            (name.as_str(), call.args.first())
+        {
+            return self.closure(closure, receiver);
+        }
+        let arguments: Vec<_> = call.args.iter().map(|argument| self.evaluate(argument)).collect();
+        if matches!(name.as_str(), "unwrap_or" | "unwrap_or_else") {
+            return arguments.into_iter().flatten().chain(receiver).collect();
+        }
         let (mut result, mut others) = (Values::new(), Values::new());
         for value in &receiver {
             match self.method(value, &name, &arguments, span) {

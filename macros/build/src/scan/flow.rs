@@ -112,10 +112,7 @@ impl Scanner<'_> {
                 self.branch(expression)
             }
             Expr::Async(block) => self.deferred(|scanner| scanner.block(&block.block.stmts)),
-            Expr::Closure(closure) => self.deferred(|scanner| {
-                closure.inputs.iter().for_each(|input| scanner.bind(input, unknown()));
-                scanner.evaluate(&closure.body)
-            }),
+            Expr::Closure(closure) => self.closure(closure, unknown()),
             Expr::Return(_) | Expr::Break(_) | Expr::Continue(_) => self.leave(expression),
             _ => {
                 visit::visit_expr(&mut Opaque(self), expression);
@@ -287,6 +284,15 @@ impl Scanner<'_> {
             }
         }
         result
+    }
+
+    /// Runs a closure whose first argument may be `first`.
+    pub(super) fn closure(&mut self, closure: &syn::ExprClosure, first: Values) -> Values {
+        self.deferred(|scanner| {
+            let arguments = [first.clone()].into_iter().chain(std::iter::repeat_with(unknown));
+            closure.inputs.iter().zip(arguments).for_each(|(input, it)| scanner.bind(input, it));
+            scanner.evaluate(&closure.body)
+        })
     }
 
     /// A closure or an `async` block, which stands for what it returns.

@@ -1,0 +1,117 @@
+//! The behaviour tests that every kinstore backend passes.
+//!
+//! A backend's test crate implements [`Site`] and calls [`tests!`]:
+//!
+//! ```no_run
+//! # use std::sync::Arc;
+//! # use kinstore_core::backend::Backend;
+//! struct Scratch;
+//!
+//! #[async_trait::async_trait]
+//! impl kinstore_suite::Site for Scratch {
+//!     async fn connect(&self) -> kinstore::Result<Arc<dyn Backend>> {
+//!         # let backend = Arc::new(kinstore_local::LocalBackend::memory(&Default::default())?);
+//!         Ok(backend)
+//!     }
+//! }
+//!
+//! kinstore_suite::tests!(Scratch);
+//! ```
+
+#![allow(clippy::unwrap_used, reason = "these are tests, kept in a library")]
+
+mod models;
+mod naive;
+mod site;
+
+pub use crate::site::{Outcome, Site, run};
+
+/// Declares the modules of tests, and a macro that makes a `#[test]` of each.
+macro_rules! suite {
+    ($($module:ident: $($test:ident)*;)*) => {
+        $(
+            #[doc(hidden)]
+            pub mod $module;
+        )*
+
+        /// Defines every test of the suite. The expression makes a new, empty [`Site`] for each.
+        #[macro_export]
+        macro_rules! tests {
+            ($site:expr) => {
+                $($(
+                    #[test]
+                    fn $test() {
+                        $crate::run(&$site, $crate::$module::$test);
+                    }
+                )*)*
+            };
+        }
+    };
+}
+
+suite! {
+    entities:
+        every_type_reads_back_as_written
+        insert_refuses_a_taken_key
+        automatic_ids_are_small_and_never_overwrite
+        many_are_read_written_and_deleted
+        a_refused_batch_writes_nothing
+        stamps_follow_the_clock
+        deleting_a_parent_leaves_its_children
+        namespaces_are_apart
+        entities_survive_reopening
+        put_keeps_properties_that_the_model_lacks
+        invalid_keys_are_refused
+        a_stale_version_conflicts
+        allocated_ids_are_never_repeated;
+    queries:
+        latest_ten_are_newest_first
+        ranges_keep_their_bounds
+        negative_numbers_sort_first
+        columns_do_not_run_together
+        a_range_never_matches_none
+        update_removes_old_index_entries
+        lists_match_by_element
+        or_with_a_sort_works_in_every_form
+        keys_filter_and_sort
+        an_ancestor_query_includes_the_ancestor
+        projections_are_typed
+        prefixes_match_text
+        aggregates_add_up
+        a_stream_gives_every_result
+        explain_names_indexes_and_ranges
+        gql_converts_literals_to_declared_types
+        gql_takes_bindings_and_cloud_spellings
+        nested_entities_are_queried_by_dotted_name;
+    paging:
+        ties_page_without_loss
+        the_last_full_page_has_no_more
+        a_list_entity_appears_once_over_all_pages
+        a_cursor_survives_writes
+        cursors_bound_a_fetch
+        a_foreign_or_damaged_cursor_is_refused;
+    indexes:
+        a_query_without_its_index_is_refused
+        an_index_is_built_before_it_serves
+        a_newly_indexed_property_finds_old_entities
+        a_failed_build_leaves_the_store_usable
+        a_model_that_cannot_read_the_data_is_refused
+        development_mode_builds_on_demand;
+    limits:
+        the_largest_values_are_stored
+        every_limit_is_refused_by_name;
+    transactions:
+        a_transaction_sees_its_own_writes
+        a_failed_transaction_leaves_nothing
+        a_contended_counter_is_exact
+        a_transaction_gives_up_at_its_deadline
+        racing_get_or_insert_has_one_winner
+        transfers_across_groups_keep_the_total;
+    histories:
+        concurrent_histories_are_serializable;
+    random:
+        random_queries_agree_with_a_naive_evaluator;
+    conformance:
+        conforms_on_guestbook conforms_on_tree conforms_on_lists
+        conforms_on_mixed conforms_on_ties conforms_on_long;
+}

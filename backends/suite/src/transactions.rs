@@ -1,0 +1,152 @@
+//! Transactions, one behaviour at a time. [`crate::histories`] checks them all together.
+
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use kinstore::ErrorKind::{Conflict, Invalid};
+use kinstore::prelude::*;
+use kinstore::{Dynamic, Error, Handle, Result};
+
+use crate::models::*;
+use crate::site::*;
+
+/// Adds to a counter, which starts at zero.
+async fn add(db: &Handle, key: &Key<Counter>, amount: i64) -> Result<()> {
+    let value = db.get(key).await?.map_or(0, |counter| counter.value) + amount;
+    db.put(key, Counter { value }).await.map(drop)
+}
+
+/// Runs this many tasks at once, each with its number.
+async fn race<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+    tasks: i64,
+    task: impl Fn(i64) -> F,
+) -> Result<Vec<T>> {
+    try_join_all((0..tasks).map(|number| tokio::spawn(task(number)))).await.unwrap().into_iter().collect()
+}
+
+pub async fn a_transaction_sees_its_own_writes(site: &dyn Site) -> Outcome {
+    let (db, book) = (open(site).await?, Book::key("a"));
+    db.put_many([(1, 10), (2, 20), (3, 30)].map(|(id, size)| (book.child(id), Folder { size }))).await?;
+    let largest = Folder::query().ancestor(&book).order(Folder::SIZE.desc());
+    let moved = db.transaction::<_, Error>(async |tx| {
+        tx.delete(book.child::<Folder>(3)).await?;
+        tx.insert_at(&book.child(4), Folder { size: 15 }).await?;
+        let moved = tx.modify(&book.child::<Folder>(1), |folder| folder.size = 25).await?;
+        assert_eq!(tx.get(&book.child::<Folder>(3)).await?, None);
+        assert_eq!(ids(&largest.fetch(tx).await?), [1, 2, 4]);
+        assert_eq!(Dynamic::kindless().ancestor(&book).count(tx).await?, 3);
+        assert_eq!(ids(&largest.fetch(&db).await?), [3, 2, 1]);
+        assert_fails(Folder::query().count(tx).await, Invalid, &["needs an ancestor"]);
+        Ok(moved)
+    });
+    assert_eq!(Some(moved.await?), db.get(&book.child(1)).await?);
+    assert_eq!(ids(&largest.fetch(&db).await?), [1, 2, 4]);
+    assert_clean(&db).await
+}
+
+pub async fn a_failed_transaction_leaves_nothing(site: &dyn Site) -> Outcome {
+    #[derive(Debug, PartialEq)]
+    enum Refusal {
+        Mine,
+        Store,
+    }
+
+    impl From<Error> for Refusal {
+        fn from(_: Error) -> Self {
+            Self::Store
+        }
+    }
+
+    let db = open(site).await?;
+    let before = db.put(&Item::key(1), priced(1)).await?;
+    async fn write(tx: &Transaction) -> Result<()> {
+        tx.put_many([1, 2].map(|id| (Item::key(id), priced(2)))).await?;
+        tx.get(&Item::key(1)).await.map(drop)
+    }
+
+    let refused = db.transaction(async |tx| write(tx).await.map(|()| Err::<(), _>(Refusal::Mine))?).await;
+    assert_eq!(refused, Err(Refusal::Mine));
+
+    let clone = db.clone();
+    let panicking = async move { clone.transaction::<(), Error>(async |tx| panic!("on purpose, after {:?}", write(tx).await)).await };
+    assert!(tokio::spawn(panicking).await.unwrap_err().is_panic());
+
+    let written = tokio::sync::Notify::new();
+    let stuck = db.transaction::<(), Error>(async |tx| {
+        write(tx).await?;
+        written.notify_one();
+        std::future::pending().await
+    });
+    tokio::select! {
+        outcome = stuck => panic!("it ended: {outcome:?}"),
+        () = written.notified() => {}
+    }
+
+    assert_eq!(db.get(&Item::key(1)).await?.as_ref(), Some(&before));
+    assert_eq!(Item::query().order(Item::PRICE.asc()).fetch(&db).await?, [before]);
+    db.transaction(async |tx| write(tx).await).await?;
+    assert_clean(&db).await
+}
+
+pub async fn a_contended_counter_is_exact(site: &dyn Site) -> Outcome {
+    let (db, each) = (open(site).await?, 100 / site.slowness() as i64);
+    let task = |_| {
+        let (db, key) = (db.clone(), Counter::key("hits"));
+        async move {
+            for _ in 0..each {
+                db.transaction(async |tx| add(tx, &key, 1).await).await?;
+            }
+            Ok(())
+        }
+    };
+    race(64, task).await?;
+    assert_eq!(db.get(&Counter::key("hits")).await?.unwrap().value, 64 * each);
+    Ok(())
+}
+
+pub async fn a_transaction_gives_up_at_its_deadline(site: &dyn Site) -> Outcome {
+    let mut settings = settings();
+    settings.transaction_deadline = Duration::from_millis(200);
+    let (db, key) = (open_with(site, manifest(), settings).await?, Counter::key(1));
+    let always_beaten = db.transaction(async |tx| {
+        add(tx, &key, -1_000_000).await?;
+        add(&db, &key, 1).await
+    });
+    assert_fails(always_beaten.await, Conflict, &["200ms", "changed nothing"]);
+    assert!(db.get(&key).await?.unwrap().value > 0);
+    Ok(())
+}
+
+pub async fn racing_get_or_insert_has_one_winner(site: &dyn Site) -> Outcome {
+    let db = open(site).await?;
+    let task = |value| {
+        let db = db.clone();
+        async move { db.get_or_insert(&Counter::key(1), Counter { value }).await }
+    };
+    let entities = race(16, task).await?;
+    assert_eq!(entities, vec![db.get(&Counter::key(1)).await?.unwrap(); 16]);
+    Ok(())
+}
+
+pub async fn transfers_across_groups_keep_the_total(site: &dyn Site) -> Outcome {
+    let (db, each) = (open(site).await?, 40 / site.slowness().min(10) as i64);
+    let task = |task: i64| {
+        let db = db.clone();
+        async move {
+            for round in 0..each {
+                let (from, to) = (Counter::key(1 + (task + round) % 8), Counter::key(1 + (task * 3 + round + 1) % 8));
+                let transfer = async |tx: &Transaction| {
+                    add(tx, &from, -round).await?;
+                    add(tx, &to, round).await?;
+                    add(tx, &Counter::key("transfers"), 1).await
+                };
+                db.transaction(transfer).await?;
+            }
+            Ok(())
+        }
+    };
+    race(16, task).await?;
+    assert_eq!(db.get(&Counter::key("transfers")).await?.unwrap().value, 16 * each);
+    assert_eq!(Counter::query().sum(&db, Counter::VALUE).await?, 16 * each);
+    Ok(())
+}

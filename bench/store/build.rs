@@ -1,0 +1,3 @@
+fn main() {
+    kinstore_build::generate();
+}
