@@ -1,0 +1,60 @@
+//! `tables`: plain Azure tables, which need not be kinstore stores.
+
+use std::io::{self, IsTerminal};
+use std::pin::pin;
+
+use futures_util::TryStreamExt;
+use kinstore_azure_tables::{Client, Filter, Row};
+
+use crate::arguments::Tables;
+use crate::failure::{Failure, Result};
+use crate::output::Output;
+
+pub(crate) async fn run(command: Tables, output: &mut Output) -> Result<()> {
+    let client = Client::from_env()?;
+    match command {
+        Tables::List => {
+            for name in client.list_tables().await? {
+                output.result(&serde_json::json!({ "TableName": name }), || &name)?;
+            }
+        }
+        Tables::Create { table } => drop(client.create_table(&table).await?),
+        Tables::Delete { table, yes } => {
+            if !yes && io::stdin().is_terminal() {
+                confirm(&table)?;
+            }
+            client.delete_table(&table).await?;
+        }
+        Tables::Query { table, filter, select, limit } => {
+            let mut query = client.table(&table)?.scan();
+            if let Some(filter) = filter {
+                query = query.filter(Filter::raw(filter));
+            }
+            if !select.is_empty() {
+                query = query.select(select);
+            }
+            if let Some(limit) = limit {
+                query = query.limit(limit);
+            }
+            let mut rows = pin!(query.stream());
+            while let Some(row) = rows.try_next().await? {
+                output.result(&row, || readable(&row))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn confirm(table: &str) -> Result<()> {
+    eprint!("This deletes every row of {table:?}, for good. Type its name to go on: ");
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    if answer.trim() == table { Ok(()) } else { Err(Failure::failed("the table was not deleted")) }
+}
+
+fn readable(row: &Row) -> String {
+    let columns = row.columns().map(|(name, value)| format!("  {name}: {value:?}\n"));
+    [format!("{:?}, {:?}\n", row.partition_key(), row.row_key())]
+        .into_iter()
+        .chain(columns)
+        .collect()
+}

@@ -1,0 +1,82 @@
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use crate::guestbook;
+
+/// The whole response. With a form, the request is a POST.
+fn request(address: &str, path: &str, form: Option<&str>) -> String {
+    let (method, body) = form.map_or(("GET", ""), |form| ("POST", form));
+    let headers = format!(
+        "Content-Type: application/x-www-form-urlencoded\r\nContent-Length: {}",
+        body.len()
+    );
+    let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
+    stream
+        .write_all(format!("{method} {path} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes())
+        .unwrap();
+    stream.read_to_string(&mut response).unwrap();
+    response
+}
+
+#[test]
+fn the_build_generates_the_index() {
+    let entry =
+        "- kind: Greeting\n  ancestor: yes\n  properties:\n  - name: date\n    direction: desc\n";
+    assert!(include_str!(concat!(env!("KINSTORE_OUT_DIR"), "/index.yaml")).contains(entry));
+    assert!(
+        include_str!("../../index.yaml")
+            .contains(&format!("# Needed by guestbook::routes::show\n{entry}"))
+    );
+}
+
+#[cfg(unix)]
+#[test]
+fn greetings_outlast_a_clean_shutdown() {
+    let schemes = [
+        "redb",
+        #[cfg(feature = "rocksdb")]
+        "rocksdb",
+    ];
+    for scheme in schemes {
+        let folder = tempfile::tempdir().unwrap();
+        let store = format!("{scheme}:{}", folder.path().join("store").display());
+        let (mut server, address) = guestbook(&store);
+        assert!(address.starts_with("127.0.0.1:"));
+        let signed =
+            request(&address, "/sign", Some("guestbook_name=a%26b%0D%0Ac&author=&content=Hello"));
+        assert!(
+            signed.contains("303 See Other")
+                && signed.contains("location: /?guestbook_name=a%26b%0D%0Ac\r\n")
+        );
+
+        let terminate = format!("kill -TERM {}", server.0.id());
+        std::process::Command::new("sh").args(["-c", &terminate]).status().unwrap();
+        assert!(server.0.wait().unwrap().success());
+        let (_server, address) = guestbook(&store);
+        let page = request(&address, "/?guestbook_name=a%26b%0D%0Ac", None);
+        assert!(page.contains(">Hello</p>") && page.contains(">Anonymous<"));
+        assert!(request(&address, "/?guestbook_name=", None).contains("Nobody has signed"));
+    }
+}
+
+#[test]
+fn bad_requests_are_refused_with_a_reason() {
+    let (_server, address) = guestbook("memory:");
+    let cases = [
+        ("/sign", Some("content=+".to_owned()), "400", "Write a greeting"),
+        ("/sign", Some(format!("content={}", "a".repeat(2_001))), "400", "2000 characters"),
+        ("/sign", Some(format!("content=a&author={}", "a".repeat(81))), "400", "80 characters"),
+        ("/sign", Some(format!("content={}", "a".repeat(33_000))), "413", "limit"),
+        ("/?guestbook_name=__x__", None, "400", "reserved"),
+        ("/?older=AAAA", None, "400", "cursor"),
+        ("/?newer=*", None, "400", "cursor"),
+    ];
+    for (path, form, status, reason) in cases {
+        let response = request(&address, path, form.as_deref());
+        assert!(
+            response[9..].starts_with(status) && response.contains(reason),
+            "{path}: {response}"
+        );
+    }
+    assert!(request(&address, "/", None).contains("Nobody has signed"));
+}
