@@ -16,7 +16,7 @@ use crate::attempt::LocalAttempt;
 use crate::cache::Caches;
 use crate::commit::{Committer, Queue};
 use crate::engine::redb::Redb;
-use crate::engine::{Batch, Engine, sync_folder_of, unavailable};
+use crate::engine::{Batch, Engine, folder_beside, sync_folder_of, unavailable};
 use crate::rows;
 use crate::state::{Shared, State, blocking, closed};
 
@@ -203,13 +203,9 @@ fn copy(engine: &dyn Engine, to: &Path) -> Result<()> {
         Err(_) => Ok(()),
     };
     check_free()?;
-    let to = std::path::absolute(to).map_err(unavailable)?;
-    let folder = to.parent().unwrap_or(&to);
-    let beside = std::fs::create_dir_all(folder)
-        .and_then(|()| tempfile::tempdir_in(folder))
-        .map_err(unavailable)?;
+    let beside = folder_beside(to)?;
     let partial = beside.path().join("store");
     engine.copy_to(&partial)?;
     check_free()?;
-    std::fs::rename(partial, &to).and_then(|()| sync_folder_of(&to)).map_err(unavailable)
+    std::fs::rename(partial, to).and_then(|()| sync_folder_of(to)).map_err(unavailable)
 }

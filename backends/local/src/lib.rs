@@ -14,5 +14,7 @@ mod engine;
 mod pace;
 mod rows;
 mod state;
+#[cfg(test)]
+mod tests;
 
 pub use crate::backend::{LocalBackend, LocalOptions};

@@ -4,6 +4,8 @@
 
 pub(crate) mod ordered;
 pub(crate) mod record;
+#[cfg(test)]
+pub(crate) mod tests;
 
 use smallvec::SmallVec;
 

@@ -206,3 +206,6 @@ fn flip_if(walk: Walk, value: &mut [u8]) {
         ordered::orient(value, Direction::Descending);
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -5,6 +5,8 @@ mod lexer;
 mod literal;
 mod parser;
 mod syntax;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;

@@ -4,6 +4,8 @@
 mod definition;
 mod edit;
 mod file;
+#[cfg(test)]
+mod tests;
 
 pub use self::definition::{Column, Direction, IndexDefinition};
 pub use self::edit::{Origin, replace_file};

@@ -15,6 +15,8 @@ mod packages;
 mod program;
 mod resolve;
 mod scan;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::path::{Path, PathBuf};

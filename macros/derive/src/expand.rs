@@ -96,6 +96,8 @@ fn family(Model { ident, parent, is_tree, .. }: &Model) -> TokenStream {
     let tree = is_tree.then(
         || quote!(#[diagnostic::do_not_recommend] impl ::kinstore::ChildOf<#ident> for #ident {}),
     );
+    // With only one impl the compiler would infer the ancestor, and report mismatched types.
+    let root = parent.is_none().then(|| quote!(#[diagnostic::do_not_recommend] impl ::kinstore::Under<::core::convert::Infallible> for #ident {}));
     let parent = parent.as_ref().map(|parent| {
         quote! {
             const _: &str = <#parent as ::kinstore::Model>::KIND;
@@ -110,6 +112,7 @@ fn family(Model { ident, parent, is_tree, .. }: &Model) -> TokenStream {
     quote! {
         #[diagnostic::do_not_recommend]
         impl ::kinstore::Under<#ident> for #ident {}
+        #root
         #tree
         #parent
     }

@@ -106,6 +106,13 @@ fn locked() -> Error {
     Error::new(ErrorKind::Unavailable, message)
 }
 
+/// A temporary folder on the path's own file system, whose folders it creates.
+pub(crate) fn folder_beside(path: &Path) -> Result<tempfile::TempDir> {
+    let path = std::path::absolute(path).map_err(unavailable)?;
+    let folder = path.parent().unwrap_or(&path);
+    std::fs::create_dir_all(folder).and_then(|()| tempfile::tempdir_in(folder)).map_err(unavailable)
+}
+
 /// Makes a new or renamed entry of the path's folder survive a power cut.
 pub(crate) fn sync_folder_of(path: &Path) -> io::Result<()> {
     match std::path::absolute(path)?.parent() {

@@ -11,7 +11,10 @@ use redb::{
     TableDefinition, TableError,
 };
 
-use super::{Batch, Engine, Snapshot, Visitor, Way, corrupt, locked, sync_folder_of, unavailable};
+use super::{
+    Batch, Engine, Snapshot, Visitor, Way, corrupt, folder_beside, locked, sync_folder_of,
+    unavailable,
+};
 use crate::{LocalOptions, rows};
 
 const ROWS: TableDefinition<'_, &[u8], &[u8]> = TableDefinition::new("kinstore");
@@ -34,7 +37,7 @@ impl Redb {
         let is_new = path.metadata().map_or(true, |file| file.len() == 0);
         if is_new {
             options.require_create()?;
-            path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(unavailable)?;
+            create(path)?;
         } else {
             // Opening to write changes the file, so look first. A file that was not closed
             // cannot be read until redb has recovered it.
@@ -50,12 +53,19 @@ impl Redb {
             .set_cache_size(options.engine_cache())
             .set_check_integrity_on_open(options.check_file);
         let database = guarded(|| builder.create(path).map_err(failure));
-        let database = database.map_err(|error| name_damaged_row(path, error))?;
-        if is_new {
-            sync_folder_of(path).map_err(unavailable)?;
-        }
-        Ok(Self(database))
+        database.map(Self).map_err(|error| name_damaged_row(path, error))
     }
+}
+
+/// Makes the file beside its place and then links it there. Half of a new file, left by a crash,
+/// could not be told from somebody else's.
+fn create(path: &Path) -> Result<()> {
+    let beside = folder_beside(path)?;
+    let made = beside.path().join("store");
+    Builder::new().create(&made).and_then(Database::close).map_err(failure)?;
+    // If that fails, another process was first, or an empty file is there. redb copes with both.
+    std::fs::hard_link(made, path).ok();
+    sync_folder_of(path).map_err(unavailable)
 }
 
 /// Turns an error about the whole file into one about an entity, if a row fails its checksum.

@@ -6,7 +6,7 @@ use syn::parse::{ParseStream, Parser};
 use syn::{Block, Expr};
 
 use super::Scanner;
-use super::value::{Values, unknown};
+use super::value::{Draft, Start, Value, Values, unknown};
 
 /// Macros that only print or compare what they are given.
 const READ_ONLY: [&str; 8] =
@@ -18,7 +18,7 @@ impl Scanner<'_> {
         let Some(name) = call.path.segments.last().map(|last| last.ident.to_string()) else {
             return unknown();
         };
-        let values = self.tokens(call.tokens.clone());
+        let values = self.tokens(without_dollars(call.tokens.clone()));
         if name == "dbg" {
             return values;
         }
@@ -44,7 +44,7 @@ impl Scanner<'_> {
     }
 
     fn pieces(&mut self, input: ParseStream<'_>) -> syn::Result<Values> {
-        let mut values = Values::new();
+        let (mut values, mut follows_colon) = (Values::new(), false);
         while !input.is_empty() {
             let ahead = input.fork();
             // A group that does not parse whole is only found out when its parser is dropped, so
@@ -62,10 +62,39 @@ impl Scanner<'_> {
             if let Some(expression) = expression {
                 input.advance_to(&ahead);
                 values.extend(self.evaluate(&expression));
-            } else if let TokenTree::Group(group) = input.parse()? {
-                values.extend(self.tokens(group.stream()));
+                continue;
             }
+            // What is around a query may keep it from parsing, and must not hide it.
+            let token = input.parse()?;
+            match &token {
+                TokenTree::Group(group) => values.extend(self.tokens(group.stream())),
+                TokenTree::Ident(word) if follows_colon && word == "query" => {
+                    values.insert(Value::Query(
+                        Draft::new(self.place(word.span()), Start::UnknownKind, None).into(),
+                    ));
+                }
+                TokenTree::Ident(word) => values.extend(
+                    self.frame.locals.get(&word.to_string()).into_iter().flatten().cloned(),
+                ),
+                _ => {}
+            }
+            follows_colon = matches!(token, TokenTree::Punct(punct) if punct.as_char() == ':');
         }
         Ok(values)
     }
+}
+
+/// Makes a metavariable an ordinary name, so that the body of a `macro_rules!` parses.
+fn without_dollars(tokens: TokenStream) -> TokenStream {
+    let strip = |token| match token {
+        TokenTree::Punct(punct) if punct.as_char() == '$' => None,
+        TokenTree::Group(group) => {
+            let mut stripped =
+                proc_macro2::Group::new(group.delimiter(), without_dollars(group.stream()));
+            stripped.set_span(group.span());
+            Some(stripped.into())
+        }
+        other => Some(other),
+    };
+    tokens.into_iter().filter_map(strip).collect()
 }

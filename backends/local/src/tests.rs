@@ -1,0 +1,247 @@
+//! What only a view of the engine can show: how many rows are read, and what happens around a sync.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use futures_util::FutureExt;
+use kinstore_core::{
+    AnyKey, Datastore, Dynamic, Error, ErrorKind, Gql, Key, Manifest, Result, Settings, Value,
+};
+use tokio::sync::{Notify, Semaphore};
+
+use crate::engine::redb::Redb;
+use crate::engine::{Batch, Engine, Snapshot, Visitor, Way, unavailable};
+use crate::{LocalBackend, LocalOptions};
+
+/// An engine that counts, and whose syncs can be held up or failed.
+struct Probe {
+    engine: Redb,
+    rows_read: Arc<AtomicUsize>,
+    commits: AtomicUsize,
+    is_held: AtomicBool,
+    reached: Notify,
+    released: Semaphore,
+    fails: AtomicBool,
+}
+
+struct Counting(Box<dyn Snapshot>, Arc<AtomicUsize>);
+
+impl Engine for Probe {
+    fn snapshot(&self) -> Result<Box<dyn Snapshot>> {
+        Ok(Box::new(Counting(self.engine.snapshot()?, self.rows_read.clone())))
+    }
+
+    /// The rows are in the engine before the "sync" ends, which is the worst case for readers.
+    fn commit(&self, batch: &Batch) -> Result<()> {
+        self.commits.fetch_add(1, SeqCst);
+        self.engine.commit(batch)?;
+        if self.is_held.swap(false, SeqCst) {
+            self.reached.notify_one();
+            let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+            runtime.block_on(self.released.acquire()).unwrap().forget();
+        }
+        if self.fails.load(SeqCst) { Err(unavailable("no sync")) } else { Ok(()) }
+    }
+
+    fn copy_to(&self, path: &Path) -> Result<()> {
+        self.engine.copy_to(path)
+    }
+}
+
+impl Snapshot for Counting {
+    fn get(&self, key: &[u8], visit: &mut Visitor<'_>) -> Result<()> {
+        self.1.fetch_add(1, SeqCst);
+        self.0.get(key, visit)
+    }
+
+    fn scan(&self, range: Range<&[u8]>, way: Way, visit: &mut Visitor<'_>) -> Result<()> {
+        self.0.scan(range, way, &mut |key, value| {
+            self.1.fetch_add(1, SeqCst);
+            visit(key, value)
+        })
+    }
+}
+
+async fn open(yaml: &'static str, cache_bytes: usize) -> (Datastore, Arc<Probe>) {
+    let probe = Arc::new(Probe {
+        engine: Redb::in_memory().unwrap(),
+        rows_read: Arc::default(),
+        commits: 0.into(),
+        is_held: false.into(),
+        reached: Notify::new(),
+        released: Semaphore::new(0),
+        fails: false.into(),
+    });
+    let options = LocalOptions { cache_bytes, ..LocalOptions::default() };
+    let backend = Arc::new(LocalBackend::start("probe".into(), probe.clone(), &options).unwrap());
+    (Datastore::open(backend, Manifest::from_yaml(yaml), Settings::default()).await.unwrap(), probe)
+}
+
+fn key(id: i64) -> Key<Dynamic> {
+    AnyKey::new("P", 1).child("A", id).into()
+}
+
+fn valued(value: i64) -> Dynamic {
+    Dynamic::new().set("value", value).clone()
+}
+
+async fn value(db: &kinstore_core::Handle, id: i64) -> Option<Value> {
+    db.get(&key(id)).await.unwrap().and_then(|entity| entity.get("value").cloned())
+}
+
+/// Starts a put, and returns once its sync is under way and held up.
+async fn hold_a_sync(
+    db: &Datastore,
+    probe: &Probe,
+    value: i64,
+) -> tokio::task::JoinHandle<Result<()>> {
+    probe.is_held.store(true, SeqCst);
+    let db = db.clone();
+    let put = tokio::spawn(async move { db.put(&key(1), valued(value)).await.map(drop) });
+    probe.reached.notified().await;
+    put
+}
+
+#[tokio::test]
+async fn a_query_reads_no_more_of_a_larger_store() {
+    const QUERIES: [&str; 9] = [
+        "SELECT * FROM A",
+        "SELECT * FROM A ORDER BY value DESC",
+        "SELECT * FROM A WHERE value > 500",
+        "SELECT * FROM A ORDER BY common DESC",
+        "SELECT * FROM A WHERE common = TRUE AND rare = TRUE",
+        "SELECT * FROM A WHERE rare = TRUE AND common = TRUE",
+        "SELECT * FROM A WHERE common != FALSE OR rare = TRUE",
+        "SELECT DISTINCT common FROM A",
+        "SELECT * FROM A WHERE ANCESTOR IS KEY('P', 1) ORDER BY value DESC",
+    ];
+    let yaml = "indexes: [{kind: A, ancestor: yes, properties: [{name: value, direction: desc}]}]";
+    let mut reads = Vec::new();
+    for size in [1_000, 100_000] {
+        let (db, probe) = open(yaml, 0).await;
+        let entity =
+            |id: i64| valued(id).set("common", true).set("rare", id % (size / 10) == 0).clone();
+        db.put_many((1..=size).map(|id| (key(id), entity(id)))).await.unwrap();
+        for gql in QUERIES {
+            probe.rows_read.store(0, SeqCst);
+            let rows = Gql::parse(gql).unwrap().rows().limit(10).fetch(&db).await.unwrap();
+            assert_eq!(rows.len(), if gql.contains("DISTINCT") { 1 } else { 10 }, "{gql}");
+            reads.push(probe.rows_read.load(SeqCst));
+        }
+    }
+    let (small, large) = reads.split_at(QUERIES.len());
+    for ((gql, small), large) in QUERIES.iter().zip(small).zip(large) {
+        assert!(
+            (1..=*small).contains(large) && *large <= 80,
+            "{gql}: {small} rows, and then {large}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn waiting_commits_share_one_sync_and_nobody_reads_one_early() {
+    let (db, probe) = open("", 1 << 20).await;
+    db.put(&key(1), valued(1)).await.unwrap();
+    let newest = Gql::parse("SELECT * FROM A WHERE value = 2").unwrap().rows();
+    let first = hold_a_sync(&db, &probe, 2).await;
+    let commits = probe.commits.load(SeqCst);
+    let mut others = Box::pin(futures_util::future::try_join_all(
+        (2..=20).map(|id| db.put_many([(key(id), valued(0))])),
+    ));
+    assert!((&mut others).now_or_never().is_none());
+    assert_eq!((value(&db, 1).await, newest.count(&db).await.unwrap()), (Some(1.into()), 0));
+
+    probe.released.add_permits(1);
+    first.await.unwrap().unwrap();
+    assert_eq!((value(&db, 1).await, newest.count(&db).await.unwrap()), (Some(2.into()), 1));
+    others.await.unwrap();
+    assert_eq!(probe.commits.load(SeqCst), commits + 1);
+}
+
+#[tokio::test]
+async fn a_cancelled_commit_is_whole_and_the_queue_is_bounded() {
+    let (db, probe) = open("", 1 << 20).await;
+    db.put(&key(1), valued(1)).await.unwrap();
+    let first = hold_a_sync(&db, &probe, 2).await;
+    for id in (2..1_000).step_by(2) {
+        let pair = async |tx: &kinstore_core::Transaction| {
+            tx.put_many([id, id + 1].map(|id| (key(id), valued(0)))).await
+        };
+        assert!(tokio::task::unconstrained(db.transaction(pair)).now_or_never().is_none());
+    }
+    probe.released.add_permits(1);
+    first.await.unwrap().unwrap();
+    db.put(&key(1), valued(3)).await.unwrap();
+    // Those that found room in the queue are stored whole, and the rest not at all.
+    assert_eq!(Dynamic::query("A").count(&db).await.unwrap(), 1 + 2 * 256);
+    assert!(db.verify().await.unwrap().is_clean());
+}
+
+#[tokio::test]
+async fn a_failed_sync_has_an_unknown_outcome_and_stops_writes() {
+    let (db, probe) = open("", 1 << 20).await;
+    db.put(&key(1), valued(1)).await.unwrap();
+    probe.fails.store(true, SeqCst);
+    assert_eq!(db.put(&key(1), valued(2)).await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+    probe.fails.store(false, SeqCst);
+    assert_eq!(db.put(&key(2), valued(2)).await.unwrap_err().kind(), ErrorKind::Unavailable);
+    assert_eq!((value(&db, 1).await, value(&db, 2).await), (Some(1.into()), None));
+}
+
+#[tokio::test]
+async fn one_group_conflicts_only_if_it_was_queried() {
+    for (queries, expected) in [(false, 1), (true, 2)] {
+        let (db, attempts) = (open("", 1 << 20).await.0, AtomicUsize::new(0));
+        let body = async |tx: &kinstore_core::Transaction| {
+            if queries {
+                Dynamic::query("A").ancestor(&Dynamic::key("P", 1)).count(tx).await?;
+            }
+            tx.put(&key(1), valued(1)).await?;
+            if attempts.fetch_add(1, SeqCst) == 0 {
+                db.put(&key(2), valued(2)).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        db.transaction(body).await.unwrap();
+        assert_eq!(attempts.into_inner(), expected);
+    }
+}
+
+#[tokio::test]
+async fn an_old_snapshot_neither_reads_nor_fills_the_cache_with_the_wrong_entity() {
+    let (db, _) = open("", 1 << 20).await;
+    db.put_many([1, 2].map(|id| (key(id), valued(1)))).await.unwrap();
+    let body = async |tx: &kinstore_core::Transaction| {
+        db.put_many([1, 2].map(|id| (key(id), valued(2)))).await?;
+        let reads =
+            [value(&db, 1).await, value(tx, 1).await, value(tx, 2).await, value(&db, 2).await];
+        Ok::<_, Error>(reads)
+    };
+    assert_eq!(db.transaction(body).await.unwrap(), [2, 1, 1, 2].map(|it| Some(it.into())));
+}
+
+#[tokio::test]
+async fn verify_finds_a_missing_entry_and_a_stray_one() {
+    let (db, probe) = open("", 0).await;
+    db.put_many([1, 2].map(|id| (key(id), valued(id)))).await.unwrap();
+    let mut rows = Vec::new();
+    let mut keep = |key: &[u8], _: &[u8]| {
+        rows.push(key.to_vec());
+        Ok(true)
+    };
+    probe.engine.snapshot().unwrap().scan(&[1][..]..&[0xff][..], Way::Up, &mut keep).unwrap();
+    let [entity_1, _, _, entry_2] = rows.as_slice() else { panic!("{rows:?}") };
+    let mut batch = Batch::default();
+    [entity_1, entry_2].into_iter().for_each(|row| batch.delete(&[row]));
+    probe.engine.commit(&batch).unwrap();
+    db.put(&key(3), valued(3)).await.unwrap();
+
+    let faults: Vec<_> = db.verify().await.unwrap().examples.iter().map(Error::to_string).collect();
+    let expected = [
+        "KEY('P', 1, 'A', 1): index A(value) has an entry that the entity does not",
+        "KEY('P', 1, 'A', 2): index A(value) lacks an entry of this entity",
+    ];
+    assert_eq!(faults, expected);
+}

@@ -1,0 +1,201 @@
+use super::Package;
+
+#[track_caller]
+fn assert_needs(source: &str, expected: &[&str]) {
+    let built = Package::new(source).build().unwrap();
+    assert_eq!(
+        (built.indexes, built.warnings),
+        (expected.iter().map(|it| format!("Post({it})")).collect(), vec![]),
+        "{source}"
+    );
+}
+
+/// `BY_DATE` stands for a sort, and `A` and `B` for equalities.
+#[track_caller]
+fn assert_body_needs(body: &str, expected: &[&str]) {
+    assert_needs(&format!("async fn main() {{ {} }}", expand(body)), expected);
+}
+
+fn expand(source: &str) -> String {
+    let source = source.replace("BY_DATE", "order(Entry::DATE.desc())");
+    source.replace("IF_A", "filter(Entry::A.eq(1))").replace("IF_B", "filter(Entry::B.eq(x))")
+}
+
+#[test]
+fn every_part_of_the_language_is_understood() {
+    let cases: [(&str, &[&str]); 11] = [
+        ("Entry::query().ancestor(&k).BY_DATE.limit(10).fetch(&db)", &["ancestor, when desc"]),
+        ("Entry::query().IF_A.IF_B.ancestor(&k).count(&db)", &[]),
+        (
+            "Entry::query().filter(Entry::A.is_in(v).or(Entry::B.eq(1))).BY_DATE.stream(&db)",
+            &["a, when desc", "b, when desc"],
+        ),
+        (
+            "Entry::query().filter(Entry::A.contains(1).and(Entry::B.not_in(v))).first(&db)",
+            &["a, b"],
+        ),
+        (
+            "Entry::query().IF_B.filter(Entry::A.starts_with(p)).keys_only().sum(&db, Entry::B)",
+            &["b, a"],
+        ),
+        (
+            "Entry::query().project((Entry::B, Entry::A)).distinct_on(Entry::B).fetch(&db)",
+            &["b, a"],
+        ),
+        ("Entry::query().order(Entry::KEY.desc()).explain(&db)", &["__key__ desc"]),
+        ("Entry::query().BY_DATE.page_before(&db, 10, &c)", &["when, __key__ desc"]),
+        ("Dynamic::kindless().ancestor(&k).fetch(&db)", &[]),
+        (
+            r#"Dynamic::query("Post").ancestor(&k).order(Dynamic::property("a").asc()).fetch(&db)"#,
+            &["ancestor, a"],
+        ),
+        (
+            r#"Gql::parse("SELECT * FROM Post WHERE a IN :1 ORDER BY b")?.bind(1, v).rows().fetch(&db)"#,
+            &["a, b"],
+        ),
+    ];
+    cases.into_iter().for_each(|(body, expected)| assert_body_needs(body, expected));
+}
+
+#[test]
+fn locals_are_followed_through_branches_and_loops() {
+    let (a, both): (&[&str], &[&str]) = (&["a, when desc"], &["a, when desc", "b, when desc"]);
+    let cases = [
+        (
+            "let mut q = Entry::query(); if x { q = q.IF_A; } if let Some(x) = y { q = q.IF_B } q.BY_DATE.fetch(&db)",
+            both,
+        ),
+        (
+            "let q = Entry::query(); let q = match x { 1 => q.IF_A, _ if y => q.IF_B, _ => return }; q.BY_DATE.fetch(&db)",
+            both,
+        ),
+        (
+            "let q; if x { q = Entry::query().IF_A } else { q = Entry::query().IF_B } q.BY_DATE.fetch(&db)",
+            both,
+        ),
+        (
+            "let mut q = Entry::query(); for x in all { q = q.IF_B; } q.BY_DATE.fetch(&db)",
+            &["b, when desc"],
+        ),
+        (
+            "let mut q = Entry::query(); loop { q = Entry::query().IF_A; if x { break } q = Entry::query(); } q.BY_DATE.fetch(&db)",
+            a,
+        ),
+        (
+            "let mut q = Entry::query(); if x { q = q.IF_B; return q.count(&db); } q.IF_A.BY_DATE.fetch(&db)",
+            a,
+        ),
+        (
+            "let q = Entry::query().IF_A; { let q = Entry::query().IF_B; q.count(&db); } q.clone().BY_DATE.fetch(&db)",
+            a,
+        ),
+        (
+            "let sort = if x { Entry::B.asc() } else { Entry::B.desc() }; Entry::query().IF_A.order(sort).fetch(&db)",
+            &["a, b", "a, b desc"],
+        ),
+        (
+            "let base = || Entry::query().IF_A; db.transaction(async |tx| base().BY_DATE.fetch(tx).await)",
+            a,
+        ),
+        (
+            "let q = Entry::query(); let q = x.map(|x| q.IF_B).unwrap_or(q); q.BY_DATE.fetch(&db)",
+            &["b, when desc"],
+        ),
+        (
+            "let (q, n) = (Entry::query().IF_A, 1); for q in [q.clone(), q] { q.BY_DATE.fetch(&db); }",
+            a,
+        ),
+    ];
+    cases.into_iter().for_each(|(body, expected)| assert_body_needs(body, expected));
+}
+
+#[test]
+fn macro_arguments_are_read() {
+    let bodies = [
+        "assert_eq!(Entry::query().IF_A.BY_DATE.count(&db).await?, 1, \"no\");",
+        "let q = Entry::query().IF_A; tokio::select! { n = q.BY_DATE.count(&db) => {}, else => {} }",
+        "html! { <ul> @for it in (Entry::query().IF_A.BY_DATE.fetch(&db)) { <li/> } </ul> }",
+        "json!({ \"all\": [try_stream! { let q = Entry::query().IF_A; yield q.BY_DATE.fetch(&db); }] });",
+    ];
+    bodies.into_iter().for_each(|body| assert_body_needs(body, &["a, when desc"]));
+}
+
+#[test]
+fn names_are_resolved_and_helpers_entered() {
+    let sources = [
+        "impl Entry { fn all(db: &Db) { Self::query().filter(Self::A.eq(1)).order(Self::DATE.desc()).fetch(db) } }",
+        "mod m { use crate::Entry as E; type T = E; fn f() { T::query().filter(E::A.eq(1)).order(super::Entry::DATE.desc()).fetch(db) } }",
+        "mod other { #[derive(Model)] struct Entry { a: i64 } } mod m { use super::*; fn f() { <Entry as Model>::query().IF_A.BY_DATE.fetch(db) } }",
+        "fn base() -> Result<Query<Entry>> { Ok(Entry::query().IF_A) } fn run<M>(q: &Query<M>) { q.fetch(db) } fn f() { run(&base()?.BY_DATE) }",
+        "impl Repo { fn sorted(&self, by: Order<Entry>) { Entry::query().IF_A.order(by).fetch(db) } } fn f() { repo.sorted(Entry::DATE.desc()) }",
+        "impl Ext for Query<Entry> { fn newest(self) -> Self { self.BY_DATE } } fn f() { Entry::query().IF_A.newest().fetch(db) }",
+        "const Q: &str = \"SELECT * FROM Post WHERE a = 1 ORDER BY when DESC\"; fn f() { Gql::parse(Q).unwrap().entities().fetch(db) }",
+    ];
+    sources.into_iter().for_each(|source| assert_needs(&expand(source), &["a, when desc"]));
+}
+
+#[test]
+fn what_cannot_be_followed_is_reported_unless_it_is_dynamic() {
+    let cases = [
+        ("fn f() { let s = Saved { q: QUERY }; }", "it is stored on line 2"),
+        ("fn f() { elsewhere::run(QUERY) }", "passed to `run`"),
+        ("fn f() { all.iter().fold(QUERY, |q, x| q.IF_B).fetch(db) }", "passed to `fold`"),
+        ("fn f() { let all = vec![QUERY]; }", "passed to `vec!`"),
+        ("fn f() { QUERY.order(form.order).fetch(db) }", "what `order` is given"),
+        (
+            "fn f() { let mut by = None; pick(&mut by); if let Some(by) = by { QUERY.order(by).fetch(db) } }",
+            "what `order` is given",
+        ),
+        ("pub fn f() -> Query<Entry> { QUERY }", "`f` returns it"),
+        ("fn f<M>() { M::query()DYNAMIC.order(M::KEY.desc()).fetch(db) }", "its kind is generic"),
+        (
+            "macro_rules! m { ($m:ty) => { $m::query()DYNAMIC.order($m::A.asc()).fetch(db) } }",
+            "what `order` is given",
+        ),
+        ("fn f() { Gql::parse(text)?DYNAMIC.rows().fetch(db) }", "not a literal"),
+    ];
+    for (source, reason) in cases {
+        let source = format!("\n{}", expand(source).replace("QUERY", "Entry::query()DYNAMIC"));
+        let warnings = Package::new(&source.replace("DYNAMIC", "")).build().unwrap().warnings;
+        assert!(
+            matches!(&*warnings, [only] if only.starts_with("src/main.rs:2: ") && only.contains(reason)),
+            "{source}: {warnings:?}"
+        );
+        assert_needs(&source.replace("DYNAMIC", ".dynamic()"), &[]);
+    }
+}
+
+#[test]
+fn a_query_that_does_not_parse_inside_a_macro_is_reported() {
+    for body in
+        ["m!(Entry::query().filter(a => b))", "let q = Entry::query(); m!(q.filter(a => b))"]
+    {
+        let warnings = Package::new(&format!("fn f() {{ {body} }}")).build().unwrap().warnings;
+        assert!(matches!(&*warnings, [only] if only.contains("passed to `m!`")), "{warnings:?}");
+    }
+}
+
+#[test]
+fn other_peoples_queries_and_compile_errors_are_left_alone() {
+    assert_needs(
+        "struct Sql; fn f() { keep(Sql::query()); client.get(url).query(&q).send(); }",
+        &[],
+    );
+    assert_body_needs("Entry::query().IF_A.order(Entry::TEXT.asc()).fetch(&db)", &[]);
+}
+
+#[test]
+fn an_invalid_query_fails_the_build_at_its_line() {
+    let error = Package::new(&expand(
+        "fn f() {\n\nEntry::query()\n.filter(Entry::A.gt(1)).BY_DATE.fetch(db) }",
+    ))
+    .build();
+    let expected = "src/main.rs:3: this query is invalid: `a` has an inequality, so it must be sorted first, before `when`";
+    assert_eq!(error.unwrap_err(), expected);
+
+    let exclusive = "fn f() { let mut q = Entry::query(); if x { q = q.filter(Entry::A.gt(1)) } if !x { q = q.BY_DATE } q.fetch(db) }";
+    assert!(
+        Package::new(&expand(exclusive)).build().unwrap().warnings[0]
+            .contains("some path makes this query invalid")
+    );
+}

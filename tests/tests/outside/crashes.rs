@@ -1,0 +1,52 @@
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use kinstore_tests::{audit, open};
+
+use crate::{Place, acknowledged};
+
+const WRITERS: i64 = 8;
+
+/// `KINSTORE_KILLS` sets how many times. A kill may come while the store is created or recovered.
+#[tokio::test]
+async fn a_killed_writer_loses_nothing_and_leaves_nothing_partial() {
+    let kills: u64 = std::env::var("KINSTORE_KILLS").map_or(20, |kills| kills.parse().unwrap());
+    for mut place in Place::for_each_engine() {
+        let (mut random, mut commits) = (fastrand::Rng::with_seed(1), 0);
+        for kill in 0..kills {
+            if kill % 5 == 0 {
+                place = Place::new(place.scheme);
+            }
+            let log = tempfile::NamedTempFile::new().unwrap();
+            let mut writer = Command::new(env!("CARGO_BIN_EXE_writer"));
+            writer
+                .args([&place.url(), &WRITERS.to_string(), "1000000"])
+                .stdout(Stdio::from(log.reopen().unwrap()));
+            let mut writer = writer.spawn().unwrap();
+            let output = || std::fs::read_to_string(&log).unwrap();
+            // Three kills in four wait for the load to begin, however slow the machine is.
+            while kill % 4 > 0 && !output().contains("done") && writer.try_wait().unwrap().is_none()
+            {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            std::thread::sleep(Duration::from_micros(
+                random.u64(..if kill % 4 > 0 { 100_000 } else { 20_000 }),
+            ));
+            assert_eq!(writer.try_wait().unwrap(), None, "the writer ended by itself");
+            writer.kill().and_then(|()| writer.wait()).unwrap();
+
+            let (db, output) = (open(&place.url()).await.unwrap(), output());
+            for writer in 1..=WRITERS {
+                let stored = audit(&db, writer).await.unwrap().expect("a commit is partial");
+                assert!(
+                    stored >= acknowledged(&output, writer),
+                    "{}, kill {kill}: a commit is lost",
+                    place.scheme
+                );
+            }
+            assert!(db.verify().await.unwrap().is_clean() && !output.contains("failed"));
+            commits += output.matches("done").count();
+        }
+        println!("{}: {kills} kills, {commits} acknowledged commits", place.scheme);
+    }
+}

@@ -1,0 +1,72 @@
+use kinstore::prelude::*;
+use kinstore::{ErrorKind, Options};
+use kinstore_tests::{Entry, Tally, Writer, audit, open};
+
+use crate::Place;
+
+#[tokio::test]
+async fn a_damaged_entity_is_an_error_that_names_its_key() {
+    let place = Place::new("redb").with_entries(3).await;
+    let mut bytes = std::fs::read(place.path()).unwrap();
+    let copies: Vec<_> =
+        (0..bytes.len()).filter(|at| bytes[*at..].starts_with(b"entry 2;")).collect();
+    copies.into_iter().for_each(|at| bytes[at] = b'E');
+    std::fs::write(place.path(), bytes).unwrap();
+
+    let key = Writer::key(1).child::<Entry>(2);
+    let refused = open(&place.url()).await.unwrap_err();
+    assert_eq!((refused.kind(), refused.key()), (ErrorKind::Corrupt, Some(key.as_any())));
+
+    let db = Options::new()
+        .check_file(false)
+        .open(place.url(), kinstore::manifest!(Tally, Entry, Writer))
+        .await
+        .unwrap();
+    let newest =
+        Entry::query().ancestor(&Writer::key(1)).order(Entry::NUMBER.desc()).fetch(&db).await;
+    for error in
+        [db.get(&key).await.unwrap_err(), newest.unwrap_err(), db.verify().await.unwrap_err()]
+    {
+        assert_eq!((error.kind(), error.key()), (ErrorKind::Corrupt, Some(key.as_any())));
+    }
+    assert_eq!(
+        *db.get(&Writer::key(1).child::<Entry>(3)).await.unwrap().unwrap(),
+        Entry::numbered(3)
+    );
+}
+
+#[tokio::test]
+async fn no_damaged_byte_gives_a_wrong_answer() {
+    for place in Place::for_each_engine() {
+        let place = place.with_entries(6).await;
+        let (files, mut random, mut errors) = (place.files(), fastrand::Rng::with_seed(1), 0);
+        let spots = files.iter().flat_map(|(path, bytes)| {
+            bytes.iter().enumerate().map(move |(at, byte)| (path, at, *byte))
+        });
+        // Most of a new file is zeros that nothing reads, and RocksDB never reads its settings back.
+        let is_data = |path: &std::path::Path| !path.to_string_lossy().contains("OPTIONS");
+        let spots: Vec<_> = spots.filter(|(path, _, byte)| *byte != 0 && is_data(path)).collect();
+        for _ in 0..200 {
+            let (damaged, at, _) = spots[random.usize(..spots.len())];
+            place.files().keys().for_each(|path| std::fs::remove_file(path).unwrap());
+            for (path, bytes) in &files {
+                let mut bytes = bytes.clone();
+                bytes
+                    .get_mut(at)
+                    .filter(|_| path == damaged)
+                    .into_iter()
+                    .for_each(|byte| *byte ^= 1 << random.u8(..8));
+                std::fs::write(path, bytes).unwrap();
+            }
+            let read = async {
+                let db = open(&place.url()).await?;
+                Ok::<_, kinstore::Error>((audit(&db, 1).await?, db.verify().await?.is_clean()))
+            };
+            match read.await {
+                Ok(found) => assert_eq!(found, (Some(6), true), "{}, byte {at}", damaged.display()),
+                Err(_) => errors += 1,
+            }
+        }
+        assert!(errors > 10, "{}: the damage was hardly ever read", place.scheme);
+    }
+}
