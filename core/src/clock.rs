@@ -37,7 +37,8 @@ impl Clock {
             let after = |last: i64| {
                 if (0..MAX_LEAD).contains(&(last - system)) { last + 1 } else { system }
             };
-            now = after(self.micros.update(Ordering::Relaxed, Ordering::Relaxed, after));
+            let last = self.micros.update(Ordering::Relaxed, Ordering::Relaxed, after);
+            now = after(last);
         }
         Timestamp::from_microsecond(now).unwrap_or_default()
     }

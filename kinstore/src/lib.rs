@@ -1,4 +1,27 @@
 //! A typed datastore with App Engine Datastore's model.
+//!
+//! A query costs what it returns, is known to have its index before it ships, and gives the same
+//! answer on every backend. Derive [`Model`](macro@Model), [`open`] a store, read and write through
+//! [`Handle`], and ask with [`Query`] or [`Gql`]. The manual is in the repository's `docs` folder.
+//!
+//! ```
+//! use kinstore::prelude::*;
+//!
+//! #[derive(Model)]
+//! struct Greeting {
+//!     author: String,
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> kinstore::Result<()> {
+//! // With a build script, `kinstore::manifest!()` has every model and every index.
+//! let manifest = kinstore::Manifest::from_yaml("").model::<Greeting>();
+//! let db = kinstore::open("memory:", manifest).await?;
+//! db.insert(Greeting { author: "ann".into() }).await?;
+//! assert_eq!(Greeting::query().filter(Greeting::AUTHOR.eq("ann")).count(&db).await?, 1);
+//! # Ok(())
+//! # }
+//! ```
 
 mod open;
 

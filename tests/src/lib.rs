@@ -1,6 +1,8 @@
 //! A ledger whose commits can be told whole from partial, for the tests that break the disk.
 //! The examples of the README and the manual are compiled here too.
 
+pub mod manual;
+
 use kinstore::Result;
 use kinstore::prelude::*;
 

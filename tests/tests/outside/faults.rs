@@ -50,7 +50,8 @@ async fn fail_in_turn(is_full: bool) {
 
             // A commit is never acknowledged if a write or a sync of its own file failed. RocksDB's
             // other files are written in the background.
-            let is_own = |fault: &str| fault.ends_with(".log") || fault.ends_with(" /store");
+            let is_own =
+                |fault: &str| fault.ends_with(if scheme == "redb" { " /store" } else { ".log" });
             for (during, _) in
                 output.split("begin\n").filter_map(|commit| commit.split_once("done"))
             {

@@ -14,7 +14,10 @@ use crate::{AnyKey, Gql};
 
 /// An empty store that notes the ranges asked of it.
 #[derive(Default)]
-struct Ranges(Mutex<Vec<(u32, Vec<u8>, Vec<u8>)>>);
+struct Ranges(Mutex<Vec<Asked>>);
+
+/// An index's id, a start and an end.
+type Asked = (u32, Vec<u8>, Vec<u8>);
 
 #[async_trait]
 impl View for Ranges {

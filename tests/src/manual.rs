@@ -1,0 +1,45 @@
+//! The models that the manual's examples share, and the pages themselves, as doctests.
+
+#![allow(missing_docs, reason = "the manual explains them")]
+
+pub use kinstore::prelude::*;
+
+#[derive(Model)]
+pub struct Guestbook;
+
+#[derive(Model, Default)]
+#[model(parent = Guestbook)]
+pub struct Greeting {
+    pub author: Option<String>,
+    #[model(indexed = false)]
+    pub content: String,
+    #[model(auto_now_add)]
+    pub date: Timestamp,
+}
+
+#[derive(Model)]
+pub struct Item {
+    pub price: i64,
+    pub tags: Vec<String>,
+}
+
+#[derive(Model)]
+pub struct Account {
+    pub balance: i64,
+}
+
+macro_rules! pages {
+    ($($page:ident $path:literal)*) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!(concat!("../../", $path))]
+        struct $page;
+    )*};
+}
+
+pages! {
+    Readme "README.md"
+    Models "docs/models.md"
+    Queries "docs/queries.md"
+    Gql "docs/gql.md"
+    Transactions "docs/transactions.md"
+}
