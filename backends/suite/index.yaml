@@ -16,6 +16,7 @@ indexes:
 
 # Needed by kinstore_suite::queries::explain_names_indexes_and_ranges
 # Needed by kinstore_suite::queries::latest_ten_are_newest_first
+# Needed by kinstore_suite::transactions::commits_may_be_large
 - kind: Note
   ancestor: yes
   properties:
@@ -78,4 +79,11 @@ indexes:
   properties:
   - name: tags
   - name: cost
+    direction: desc
+
+# Needed by kinstore_suite::transactions::commits_may_be_large
+- kind: Product
+  ancestor: yes
+  properties:
+  - name: tags
     direction: desc

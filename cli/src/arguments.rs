@@ -27,7 +27,7 @@ pub(crate) struct Arguments {
 
 #[derive(Args)]
 pub(crate) struct Store {
-    /// The store: redb:FILE or rocksdb:DIR
+    /// The store: redb:FILE, rocksdb:DIR or azure:TABLE
     #[arg(
         long = "store",
         global = true,
@@ -36,6 +36,9 @@ pub(crate) struct Store {
         value_name = "URL"
     )]
     pub(crate) url: Option<String>,
+    /// For an Azure store that this creates: over how many partitions to spread each kind's indexes
+    #[arg(long, global = true, default_value_t = 1, hide_short_help = true)]
+    pub(crate) shards: u8,
     /// Keep to one namespace
     #[arg(long, global = true)]
     pub(crate) namespace: Option<String>,
@@ -74,6 +77,8 @@ pub(crate) enum Command {
     Indexes(Indexes),
     /// Check that entities and index entries agree
     Verify,
+    /// Remove the stray rows and old tombstones of an Azure store
+    Vacuum,
     /// Work with plain Azure tables, in the account of AZURE_STORAGE_CONNECTION_STRING
     #[command(subcommand)]
     Tables(Tables),

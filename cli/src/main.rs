@@ -36,6 +36,12 @@ async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()>
         Command::Explain { gql } => query::explain(store, &gql, output).await,
         Command::Indexes(command) => indexes::run(command, store, output).await,
         Command::Verify => indexes::verify(&store.open().await?, output).await,
+        Command::Vacuum => {
+            let removed = store.open().await?.vacuum().await?;
+            output.result(&serde_json::json!({ "removed": removed }), || {
+                format!("rows removed: {removed}")
+            })
+        }
         Command::Tables(command) => tables::run(command, output).await,
     }
 }
@@ -46,7 +52,7 @@ impl Store {
     }
 
     async fn open_or_create(&self) -> Result<Datastore> {
-        self.open_with(Options::new()).await
+        self.open_with(Options::new().azure_shards(self.shards)).await
     }
 
     async fn open_with(&self, options: Options) -> Result<Datastore> {

@@ -25,6 +25,9 @@
 
 mod open;
 
+/// The client of Azure Table Storage, for credentials and for plain tables.
+#[cfg(feature = "azure")]
+pub use kinstore_azure::tables as azure_tables;
 #[doc(hidden)]
 pub use kinstore_core::__private;
 pub use kinstore_core::{

@@ -14,6 +14,7 @@ use kinstore_local::{LocalBackend, LocalOptions};
 /// | `memory:` | a new, empty one that lasts while it is open | |
 /// | `redb:FILE` | one redb file | |
 /// | `rocksdb:DIR` | a RocksDB folder | `rocksdb` |
+/// | `azure:TABLE` | a table in the account of `AZURE_STORAGE_CONNECTION_STRING` | `azure` |
 ///
 /// What follows the colon is a path as it stands: nothing in it is decoded. [`Options`] opens a
 /// store with other settings than the defaults.
@@ -27,6 +28,8 @@ pub async fn open(url: impl AsRef<str>, manifest: Manifest) -> Result<Datastore>
 pub struct Options {
     settings: Settings,
     local: LocalOptions,
+    #[cfg(feature = "azure")]
+    azure: kinstore_azure::AzureOptions,
 }
 
 impl Options {
@@ -39,6 +42,10 @@ impl Options {
     /// [`NotFound`](ErrorKind::NotFound).
     pub fn create(mut self, create: bool) -> Self {
         self.local.create = create;
+        #[cfg(feature = "azure")]
+        {
+            self.azure.create = create;
+        }
         self
     }
 
@@ -52,6 +59,21 @@ impl Options {
     /// rescue what is left of a damaged one.
     pub fn check_file(mut self, check: bool) -> Self {
         self.local.check_file = check;
+        self
+    }
+
+    /// The account of an Azure store, in place of `AZURE_STORAGE_CONNECTION_STRING`.
+    #[cfg(feature = "azure")]
+    pub fn azure_client(mut self, client: crate::azure_tables::Client) -> Self {
+        self.azure.client = Some(client);
+        self
+    }
+
+    /// Over how many partitions, from 1 to 64, a new Azure store spreads each kind's indexes. One
+    /// is the default. A store keeps the number that it was created with.
+    #[cfg(feature = "azure")]
+    pub fn azure_shards(mut self, shards: u8) -> Self {
+        self.azure.shards = shards;
         self
     }
 
@@ -99,8 +121,16 @@ impl Options {
             ("rocksdb", _) => {
                 invalid("this program was built without RocksDB; turn on the feature `rocksdb`")
             }
+            #[cfg(feature = "azure")]
+            ("azure", table) => {
+                Ok(Arc::new(kinstore_azure::AzureBackend::open(table, &self.azure).await?))
+            }
+            #[cfg(not(feature = "azure"))]
+            ("azure", _) => {
+                invalid("this program was built without Azure; turn on the feature `azure`")
+            }
             // The URL is not repeated, in case it is a connection string with a key in it.
-            _ => invalid("a store's URL is `memory:`, `redb:FILE` or `rocksdb:DIR`"),
+            _ => invalid("a store's URL is `memory:`, `redb:FILE`, `rocksdb:DIR` or `azure:TABLE`"),
         }
     }
 }

@@ -9,10 +9,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::try_join_all;
 use kinstore::prelude::*;
-use kinstore::{Handle, Result};
+use kinstore::{Handle, Manifest, Result};
 
 use crate::models::{Book, Counter, id};
-use crate::site::*;
+use crate::site::{Outcome, Site, assert_clean, open};
 
 const GROUPS: i64 = 3;
 const SLOTS: i64 = 3;
@@ -159,9 +159,9 @@ pub fn check(committed: &BTreeMap<i64, Record>, last: &Record) -> Result<(), Str
     }
 }
 
-/// Opens a store with the suite's models.
-pub async fn open_store(site: &dyn Site) -> Result<Datastore> {
-    open(site).await
+/// The model of the slots.
+pub fn manifest() -> Manifest {
+    Manifest::from_yaml("").model::<Counter>()
 }
 
 pub async fn concurrent_histories_are_serializable(site: &dyn Site) -> Outcome {

@@ -106,7 +106,8 @@ suite! {
         a_contended_counter_is_exact
         a_transaction_gives_up_at_its_deadline
         racing_get_or_insert_has_one_winner
-        transfers_across_groups_keep_the_total;
+        transfers_across_groups_keep_the_total
+        commits_may_be_large;
     histories:
         concurrent_histories_are_serializable;
     random:

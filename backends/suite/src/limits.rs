@@ -28,7 +28,10 @@ pub async fn the_largest_values_are_stored(site: &dyn Site) -> Outcome {
         (deep_key(100, "b"), with("text", "\0".repeat(1_500))),
         (deep_key(4, &"c".repeat(1_500)), nested(20)),
     ];
-    db.put_many(largest.clone()).await?;
+    // The second time, each replaces an entity of its own size.
+    for _ in 0..2 {
+ db.put_many(largest.clone()).await?;
+ }
     for (key, properties) in largest {
         assert_eq!(*db.get(&key).await?.unwrap(), properties);
     }

@@ -128,6 +128,22 @@ pub async fn racing_get_or_insert_has_one_winner(site: &dyn Site) -> Outcome {
     Ok(())
 }
 
+pub async fn commits_may_be_large(site: &dyn Site) -> Outcome {
+    let (db, book) = (open(site).await?, Book::key("a"));
+    let by_tag = Item::query().ancestor(&book).order(Item::TAGS.desc()).project(Item::TAGS);
+    for tags in [100..300, 250..450, 0..0] {
+        let tags: Vec<_> = tags.rev().map(|tag| tag.to_string()).collect();
+        db.put(&book.child(1), Item { tags: tags.clone(), ..priced(0) }).await?;
+        assert!(by_tag.fetch(&db).await?.into_iter().map(|(_, tag)| tag).eq(tags));
+    }
+    for notes in [vec![note(&"a".repeat(949_000)); 4], vec![note("b"); 500]] {
+        let written = db.transaction(async |tx| tx.insert_many_under(&book, notes.clone()).await).await?;
+        let newest = Note::query().ancestor(&book).order(Note::CREATED.desc()).limit(notes.len());
+        assert!(newest.fetch(&db).await?.iter().eq(written.iter().rev()));
+    }
+    assert_clean(&db).await
+}
+
 pub async fn transfers_across_groups_keep_the_total(site: &dyn Site) -> Outcome {
     let (db, each) = (open(site).await?, 40 / site.slowness().min(10) as i64);
     let task = |task: i64| {

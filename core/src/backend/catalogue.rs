@@ -8,8 +8,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Entries, Entry, Stored};
 use crate::codec::record::Literal;
 use crate::error::{Error, Result};
+use crate::key::AnyKey;
 use crate::limits;
 use crate::manifest::{Column, Direction, IndexDefinition, KEY};
 use crate::model::{Declaration, Schema};
@@ -25,6 +27,8 @@ pub struct Catalogue {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Kind {
     id: u32,
+    /// The id of the last index that it was given.
+    generation: u32,
     pub(crate) properties: BTreeMap<String, Declaration>,
     /// In the order of their ids.
     pub(crate) indexes: Vec<Index>,
@@ -93,6 +97,26 @@ impl Catalogue {
         self.kinds.get(kind).map(Kind::keys)
     }
 
+    /// A number, from 1 up, that rises whenever the kind gains an index. It is 0 for an unknown kind.
+    pub fn generation(&self, kind: &str) -> u32 {
+        self.kinds.get(kind).map_or(0, |kind| kind.generation)
+    }
+
+    /// The entries that a stored entity has, in all the indexes that can hold it.
+    pub fn entries(&self, key: &AnyKey, stored: &Stored) -> Result<Entries> {
+        let indexes = self.kinds.get(&*key.kind()).into_iter().flat_map(|kind| &kind.indexes);
+        Entries::existing(key, stored, indexes).map_err(|error| error.with_key(key))
+    }
+
+    /// The key of the entity that an entry is of.
+    pub fn owner(&self, entry: Entry<'_>) -> Result<AnyKey> {
+        let mut indexes = self.kinds.values().flat_map(|kind| &kind.indexes);
+        match indexes.find(|index| index.at == entry.index) {
+            Some(index) => index.key_of(entry.bytes, Direction::Ascending),
+            None => AnyKey::from_bytes(entry.bytes),
+        }
+    }
+
     /// Every index, key indexes included, with its kind.
     pub fn indexes(&self) -> impl Iterator<Item = (&str, IndexRef)> {
         self.kinds.iter().flat_map(|(name, kind)| {
@@ -120,7 +144,12 @@ impl Catalogue {
     pub(crate) fn add_kind(&mut self, name: &str) -> &mut Kind {
         self.kinds.entry(name.to_owned()).or_insert_with(|| {
             self.last_id += 1;
-            Kind { id: self.last_id, properties: BTreeMap::new(), indexes: Vec::new() }
+            Kind {
+                id: self.last_id,
+                generation: self.last_id,
+                properties: BTreeMap::new(),
+                indexes: Vec::new(),
+            }
         })
     }
 
@@ -147,7 +176,9 @@ impl Catalogue {
             columns.iter().map(|it| (it.clone(), declarations.reading(&it.name))).collect();
         self.last_id += 1;
         let at = IndexRef { id: self.last_id, class };
-        self.add_kind(kind).indexes.push(Index { at, columns, state });
+        let kind = self.add_kind(kind);
+        kind.generation = at.id;
+        kind.indexes.push(Index { at, columns, state });
     }
 
     pub(crate) fn check_size(&self) -> Result<()> {

@@ -41,9 +41,14 @@ pub trait Backend: Debug + Send + Sync + 'static {
 
     /// Stores a catalogue whose epoch is one more than the stored one's, and removes the entries
     /// of the indexes that it no longer has. If another was stored first, it loads that one and
-    /// fails with [`Conflict`](crate::ErrorKind::Conflict). From its return on, every write of
-    /// every process follows the new catalogue.
+    /// fails with [`Conflict`](crate::ErrorKind::Conflict).
     async fn replace_catalogue(&self, next: Catalogue) -> Result<()>;
+
+    /// Called before a kind's indexes are built. From its return on, any process that creates an
+    /// entity of the kind either follows this catalogue or has listed its key already.
+    async fn begin_build(&self, _kind: &str) -> Result<()> {
+        Ok(())
+    }
 
     /// The latest durable write of an entity.
     async fn get(&self, key: &AnyKey) -> Result<Option<Stored>>;
@@ -62,6 +67,11 @@ pub trait Backend: Debug + Send + Sync + 'static {
     /// Writes a consistent copy to a path that does not exist yet.
     async fn backup(&self, _to: &Path) -> Result<()> {
         Err(Error::invalid("only a local store can be backed up to a path; export this one"))
+    }
+
+    /// Removes what crashes and deletes have left behind, and returns how many rows that was.
+    async fn vacuum(&self) -> Result<u64> {
+        Ok(0)
     }
 
     /// Finishes the writes under way and lets go of the store. Later calls fail.
@@ -122,7 +132,8 @@ pub struct Scan<'a> {
     pub end: &'a [u8],
     /// The most rows to return; at least 1.
     pub limit: usize,
-    /// A key that every entity of the range is under, if there is one.
+    /// A key that every entity of the range is under, if there is one. A view that is not exact
+    /// always gets one for an ancestor index.
     pub ancestor: Option<&'a AnyKey>,
     /// Whether the entities are wanted, where they come at little extra cost.
     pub entities: bool,

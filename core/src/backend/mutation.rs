@@ -150,6 +150,12 @@ impl Mutation {
         self.expect == Expect::Unused
     }
 
+    /// Whether it is part of an index build. It then changes no entity, even an absent one, but
+    /// must keep any write that was prepared before the build from landing afterwards.
+    pub fn is_reindex(&self) -> bool {
+        matches!(self.action, Action::Reindex)
+    }
+
     /// Whether what is stored can refuse it, bar the taking of an automatic id.
     pub(crate) fn is_conditional(&self) -> bool {
         matches!(self.expect, Expect::Absent | Expect::Version(_))
@@ -180,7 +186,7 @@ impl Mutation {
     fn change(&self, current: Option<&Stored>, catalogue: &Catalogue) -> Result<Change<'_>> {
         let kind = self.kind(catalogue)?;
         let stored = self.outcome(current)?;
-        let reindex = matches!(self.action, Action::Reindex);
+        let reindex = self.is_reindex();
         let held = kind.indexes.iter().filter(|it| !(reindex && it.state == IndexState::Building));
         let before = current.map(|it| Entries::existing(&self.key, it, held)).transpose()?;
         let after = match (&stored, &self.action, &self.planned) {

@@ -136,7 +136,14 @@ fn locate(
         Source::Keys => return Ok(Some((kind.keys(), Direction::Ascending))),
         Source::BuiltIn(column) => match declarations.built_in(column.name) {
             Some(index) => (index, column.direction),
-            None => return Ok(None),
+            None if declarations.get(column.name).is_none() => return Ok(None),
+            None => {
+                let message = format!(
+                    "the index of `{}` could not be built; open the store again",
+                    column.name
+                );
+                return Err(Error::new(ErrorKind::Unavailable, message));
+            }
         },
         Source::Composite(definition) => {
             let class =

@@ -97,6 +97,7 @@ impl Store {
         if building.is_empty() {
             return Ok(());
         }
+        self.backend.begin_build(name).await?;
         let outcome = self.reindex(kind.keys()).await;
         if outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::Invalid) {
             return outcome;
@@ -167,7 +168,7 @@ impl IndexScan {
             direction,
             start: &start,
             end: &[0xff],
-            limit: 1_000,
+            limit: if entities { 128 } else { 1_000 },
             ancestor: None,
             entities,
         };

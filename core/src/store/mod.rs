@@ -109,6 +109,14 @@ impl Datastore {
         tracing::Instrument::instrument(self.store.backend.backup(to.as_ref()), span).await
     }
 
+    /// Removes the rows that crashes, conflicts and deletes leave in an Azure store, and returns
+    /// how many. It reads the whole table, beside other work. A local store has none.
+    pub async fn vacuum(&self) -> Result<u64> {
+        self.whole_store()?;
+        tracing::Instrument::instrument(self.store.backend.vacuum(), tracing::debug_span!("vacuum"))
+            .await
+    }
+
     /// Finishes the writes under way and lets go of the store, so that it can be opened again.
     /// Its other handles fail from then on.
     pub async fn close(self) -> Result<()> {

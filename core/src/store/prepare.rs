@@ -144,7 +144,9 @@ fn knows_all_of(catalogue: &Catalogue, spec: &Spec) -> bool {
         return false;
     };
     let (declarations, mut known) = (Declarations { schema: None, kind: Some(kind) }, true);
-    each_name(spec, |name| known &= declarations.built_in(name).is_some());
+    each_name(spec, |name| {
+        known &= declarations.built_in(name).is_some_and(|it| it.state == IndexState::Ready)
+    });
     known
 }
 

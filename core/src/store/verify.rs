@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::future::try_join_all;
 use tracing::Instrument;
 
 use super::Datastore;
 use super::indexes::{EntityScan, IndexScan};
 use crate::backend::{
-    Entries, Entry, EntryParts, Index, IndexClass, IndexState, Kind, Row, Scan, View,
+    Entries, Entry, EntryParts, Index, IndexClass, IndexRef, IndexState, Kind, Row, Scan, Stored,
+    View,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::AnyKey;
@@ -21,7 +23,7 @@ use crate::value::Dynamic;
 pub struct Verification {
     /// How many entities were read.
     pub entities: u64,
-    /// How many index entries agree with their entity.
+    /// How many index entries they should have.
     pub entries: u64,
     /// How many faults were found.
     pub faults: u64,
@@ -73,16 +75,37 @@ struct Verifier {
 
 impl Verifier {
     /// Counts the entries that the entities should have, and then those that the indexes rightly
-    /// have. Only if these differ is each entry looked up.
+    /// have. Only if these differ, or an index cannot be read whole, is each entry looked up.
     async fn kind(&mut self, kind: &Kind) -> Result<()> {
-        let mut expected = HashMap::<_, u64>::new();
-        let mut scan = EntityScan::new(self.view.clone(), kind.keys());
+        let expected = self.count_expected_entries(kind).await?;
+        let is_exact = self.view.is_exact();
+        for index in &kind.indexes {
+            let expected = expected.get(&index.at).copied().unwrap_or(0);
+            self.report.entries += expected;
+            // A backend that is not exact may keep each direction of a built-in index apart, and
+            // an ancestor index with each group.
+            let is_mirrored = index.at.class == IndexClass::BuiltIn && !is_exact;
+            let is_scattered = index.at.class == IndexClass::Ancestor && !is_exact;
+            let directions = [Direction::Ascending, Direction::Descending];
+            for direction in directions.into_iter().take(1 + usize::from(is_mirrored)) {
+                let is_doubtful =
+                    is_scattered || self.count_right_entries(index, direction).await? != expected;
+                if is_doubtful && index.state == IndexState::Ready {
+                    self.look_up_entries(kind, index, direction).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn count_expected_entries(&mut self, kind: &Kind) -> Result<HashMap<IndexRef, u64>> {
+        let (mut expected, mut scan) =
+            (HashMap::new(), EntityScan::new(self.view.clone(), kind.keys()));
         while let Some(entities) = scan.next().await? {
             for (key, stored) in entities {
                 self.report.entities += 1;
-                match Dynamic::decode(stored.record())
-                    .and_then(|_| Entries::existing(&key, &stored, &kind.indexes))
-                {
+                let decoded = Dynamic::decode(stored.record());
+                match decoded.and_then(|_| Entries::existing(&key, &stored, &kind.indexes)) {
                     Ok(entries) => {
                         entries.iter().for_each(|it| *expected.entry(it.index).or_default() += 1)
                     }
@@ -90,64 +113,34 @@ impl Verifier {
                 }
             }
         }
-        for index in &kind.indexes {
-            // A backend that is not exact may keep each direction of a built-in index apart.
-            let mirrored = index.at.class == IndexClass::BuiltIn && !self.view.is_exact();
-            for direction in
-                [Direction::Ascending].into_iter().chain(mirrored.then_some(Direction::Descending))
-            {
-                let right = self.count_right_entries(index, direction).await?;
-                self.report.entries += if direction == Direction::Ascending { right } else { 0 };
-                if index.state == IndexState::Ready
-                    && right != expected.get(&index.at).copied().unwrap_or(0)
-                {
-                    self.find_missing_entries(kind, index, direction).await?;
-                }
-            }
-        }
-        Ok(())
+        Ok(expected)
     }
 
     async fn count_right_entries(&mut self, index: &Index, direction: Direction) -> Result<u64> {
         let (mut scan, mut right) = (IndexScan::new(index.at, direction, true), 0);
         while let Some(mut rows) = scan.next(&*self.view).await? {
             rows.dedup_by(|a, b| a.entry == b.entry);
-            for rows in rows.chunks(64) {
-                let keys: Vec<_> = rows
-                    .iter()
-                    .map(|row| index.key_of(&row.entry, direction))
-                    .collect::<Result<_>>()?;
-                let entities = self.view.get_many(&keys).await?;
-                for ((Row { entry, stored: carried }, key), stored) in
-                    rows.iter().zip(&keys).zip(entities)
-                {
-                    let bytes = &oriented(entry, direction, direction);
-                    let entries =
-                        stored.as_ref().and_then(|it| Entries::existing(key, it, [index]).ok());
-                    let is_listed =
-                        entries.is_some_and(|it| it.contains(Entry { index: index.at, bytes }));
-                    right += u64::from(is_listed);
-                    // Where a view is not exact, strays are part of the design.
-                    if self.view.is_exact() && !is_listed {
-                        self.report.disagreement(
-                            key,
-                            index,
-                            "has an entry that the entity does not",
-                        );
-                    } else if self.view.is_exact() && carried.is_some() && *carried != stored {
-                        self.report.disagreement(
-                            key,
-                            index,
-                            "carries an outdated copy of the entity",
-                        );
-                    }
-                }
+            let keys = rows.iter().map(|row| index.key_of(&row.entry, direction));
+            let keys = keys.collect::<Result<Vec<_>>>()?;
+            let entities = self.view.get_many(&keys).await?;
+            for ((row, key), stored) in rows.iter().zip(&keys).zip(entities) {
+                let entry =
+                    Entry { index: index.at, bytes: &oriented(&row.entry, direction, direction) };
+                let entries =
+                    stored.as_ref().and_then(|it| Entries::existing(key, it, [index]).ok());
+                let is_listed = entries.is_some_and(|entries| entries.contains(entry));
+                right += u64::from(is_listed);
+                // Where a view is not exact, strays are part of the design.
+                let problem = if is_listed { outdated(row, stored.as_ref()) } else { Some(STRAY) };
+                problem
+                    .filter(|_| self.view.is_exact())
+                    .inspect(|it| self.report.disagreement(key, index, it));
             }
         }
         Ok(right)
     }
 
-    async fn find_missing_entries(
+    async fn look_up_entries(
         &mut self,
         kind: &Kind,
         index: &Index,
@@ -155,33 +148,51 @@ impl Verifier {
     ) -> Result<()> {
         let mut scan = EntityScan::new(self.view.clone(), kind.keys());
         while let Some(entities) = scan.next().await? {
-            for (key, stored) in entities {
-                let entries = Entries::existing(&key, &stored, [index]).unwrap_or_default();
-                for entry in entries.iter() {
-                    let start = &oriented(entry.bytes, Direction::Ascending, direction);
-                    let (end, root) = (&[start.as_slice(), &[0]].concat(), key.root());
-                    let ancestor = Some(&root);
-                    let scan = Scan {
-                        index: index.at,
-                        direction,
-                        start,
-                        end,
-                        limit: 1,
-                        ancestor,
-                        entities: false,
-                    };
-                    // The entity may have been written since it was read.
-                    if self.view.scan(scan).await?.rows.is_empty()
-                        && self.view.get_many(std::slice::from_ref(&key)).await?
-                            == [Some(stored.clone())]
-                    {
-                        self.report.disagreement(&key, index, "lacks an entry of this entity");
-                    }
-                }
+            let mut lookups = Vec::new();
+            for (key, stored) in &entities {
+                lookups.push(look_up(&*self.view, index, direction, key, stored));
+            }
+            for ((key, _), problem) in entities.iter().zip(try_join_all(lookups).await?) {
+                problem.inspect(|problem| self.report.disagreement(key, index, problem));
             }
         }
         Ok(())
     }
+}
+
+const STRAY: &str = "has an entry that the entity does not";
+const MISSING: &str = "lacks an entry of this entity";
+
+fn outdated(row: &Row, stored: Option<&Stored>) -> Option<&'static str> {
+    (row.stored.is_some() && row.stored.as_ref() != stored)
+        .then_some("carries an outdated copy of the entity")
+}
+
+/// What is wrong with one entity's entries in one index.
+async fn look_up(
+    view: &dyn View,
+    index: &Index,
+    direction: Direction,
+    key: &AnyKey,
+    stored: &Stored,
+) -> Result<Option<&'static str>> {
+    let (entries, root) = (Entries::existing(key, stored, [index]).unwrap_or_default(), key.root());
+    for entry in entries.iter() {
+        let start = &oriented(entry.bytes, Direction::Ascending, direction);
+        let (end, ancestor) = (&[start.as_slice(), &[0]].concat(), Some(&root));
+        let entities = !view.is_exact();
+        let found = view
+            .scan(Scan { index: index.at, direction, start, end, limit: 1, ancestor, entities })
+            .await?;
+        if let Some(problem) =
+            found.rows.first().map_or(Some(MISSING), |row| outdated(row, Some(stored)))
+        {
+            // The entity may have been written since it was read.
+            let now = view.get_many(std::slice::from_ref(key)).await?;
+            return Ok((now == [Some(stored.clone())]).then_some(problem));
+        }
+    }
+    Ok(None)
 }
 
 /// An entry whose value is in the direction `from`, mirrored if the scan is a descending one.

@@ -11,7 +11,7 @@ use tokio::net::TcpListener;
 /// A guestbook on kinstore
 #[derive(Parser)]
 struct Arguments {
-    /// Where greetings are kept: memory:, redb:FILE or rocksdb:DIR
+    /// Where greetings are kept: memory:, redb:FILE, rocksdb:DIR or azure:TABLE
     #[arg(long, env = "KINSTORE_URL", default_value = "redb:guestbook.redb", value_name = "URL")]
     store: String,
     /// The address to listen on

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use kinstore::{AnyKey, Result};
+use kinstore::{AnyKey, Datastore, Result};
 use kinstore_core::backend::{Attempt, Backend, Catalogue, Mutation, Rows, Scan, Stored, View};
-use kinstore_suite::histories::{Reads, anomaly, open_store};
+use kinstore_suite::histories::{Reads, anomaly, manifest};
 use kinstore_suite::{Site, run};
 
 use crate::Local;
@@ -114,7 +114,7 @@ fn assert_caught(validated: Validated, reads: Reads, expected: &str) {
     ];
     for site in sites {
         run(&Lax(site, validated), async |site| {
-            let db = open_store(site).await?;
+            let db = Datastore::open(site.connect().await?, manifest(), Default::default()).await?;
             for seed in 0..200 {
                 if let Some(anomaly) = anomaly(&db, seed, reads).await? {
                     assert!(anomaly.starts_with(expected), "{anomaly}");

@@ -1,0 +1,166 @@
+//! Opening an Azure store, and its face to core.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+use kinstore_azure_tables::Client;
+use kinstore_core::backend::{Attempt, Backend, Catalogue, Mutation, Rows, Scan, Stored, View};
+use kinstore_core::{AnyKey, Error, ErrorKind, Result};
+
+use crate::attempt::AzureAttempt;
+use crate::catalogue::MAX_SHARDS;
+use crate::entity::Undecided;
+use crate::rules::Rule;
+use crate::store::Store;
+use crate::table::{AzureTable, failure, is_missing_table};
+
+/// How an Azure store is opened.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AzureOptions {
+    /// The account. By default it is that of `AZURE_STORAGE_CONNECTION_STRING`.
+    pub client: Option<Client>,
+    /// Whether a store that does not exist is created, as it is by default.
+    pub create: bool,
+    /// Over how many partitions, from 1 to 64, a new store spreads each kind's indexes.
+    pub shards: u8,
+}
+
+impl Default for AzureOptions {
+    fn default() -> Self {
+        Self { client: None, create: true, shards: 1 }
+    }
+}
+
+/// A store in one Azure table, which any number of processes may share.
+pub struct AzureBackend {
+    pub(crate) table: String,
+    pub(crate) store: Arc<Store>,
+}
+
+impl AzureBackend {
+    /// Opens the store in a table. One that holds anything else is refused and left untouched.
+    pub async fn open(table: &str, options: &AzureOptions) -> Result<Self> {
+        // The name is not repeated before it is checked, in case it is a connection string.
+        if !table.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            let message = "`azure:` is followed by a table's name, of letters and digits; credentials come \
+                           from AZURE_STORAGE_CONNECTION_STRING";
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        let store = connect(table, options)
+            .await
+            .map_err(|it| it.within(format_args!("cannot open azure:{table}")))?;
+        Ok(Self { table: table.to_owned(), store })
+    }
+}
+
+async fn connect(table: &str, options: &AzureOptions) -> Result<Arc<Store>> {
+    if !(1..=MAX_SHARDS).contains(&options.shards) {
+        return Err(Error::new(
+            ErrorKind::Invalid,
+            format!("a store has from 1 to {MAX_SHARDS} shards"),
+        ));
+    }
+    let client = options.client.clone().map_or_else(Client::from_env, Ok).map_err(failure)?;
+    if client.is_cosmos_db() {
+        let message = "Cosmos DB does not return rows in order, so it cannot hold indexes; use a storage account";
+        return Err(Error::new(ErrorKind::Incompatible, message));
+    }
+    let open = async || {
+        let seed =
+            getrandom::u64().map_err(|it| Error::new(ErrorKind::Unavailable, it.to_string()))?;
+        Store::new(AzureTable::new(&client, table)?, seed)
+            .open(options.create.then_some(options.shards))
+            .await
+    };
+    // Creating a table takes a right that a table's own SAS lacks, so it is tried only when needed.
+    match open().await {
+        Err(error) if is_missing_table(&error) && options.create => {
+            client.create_table_if_missing(table).await.map_err(failure)?;
+            open().await
+        }
+        Err(error) if is_missing_table(&error) => {
+            Err(Error::new(ErrorKind::NotFound, "there is no store there"))
+        }
+        opened => opened,
+    }
+}
+
+impl fmt::Debug for AzureBackend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "azure:{}", self.table)
+    }
+}
+
+#[async_trait]
+impl Backend for AzureBackend {
+    fn catalogue(&self) -> Result<Arc<Catalogue>> {
+        Ok(self.store.catalogue())
+    }
+
+    async fn replace_catalogue(&self, next: Catalogue) -> Result<()> {
+        self.store.replace_catalogue(&next).await
+    }
+
+    async fn begin_build(&self, kind: &str) -> Result<()> {
+        self.store.raise_fences(kind).await
+    }
+
+    async fn get(&self, key: &AnyKey) -> Result<Option<Stored>> {
+        Ok(self.store.load(key, Undecided::Ignore).await?.stored)
+    }
+
+    async fn view(&self) -> Result<Arc<dyn View>> {
+        Ok(Arc::new(Reader(self.store.clone())))
+    }
+
+    async fn write(&self, mutations: Vec<Mutation>) -> Result<Vec<Result<Option<Stored>>>> {
+        Ok(self.store.write(&mutations).await)
+    }
+
+    async fn begin(&self) -> Result<Arc<dyn Attempt>> {
+        Ok(Arc::new(AzureAttempt::new(self.store.clone())))
+    }
+
+    async fn vacuum(&self) -> Result<u64> {
+        self.store.vacuum().await
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.store.close().await;
+        Ok(())
+    }
+}
+
+/// The store as it is from one request to the next.
+pub(crate) struct Reader(pub(crate) Arc<Store>);
+
+#[async_trait]
+impl View for Reader {
+    fn catalogue(&self) -> Arc<Catalogue> {
+        self.0.catalogue()
+    }
+
+    async fn newer_catalogue(&self) -> Result<Option<Arc<Catalogue>>> {
+        self.0.reload_catalogue().await.map(Some)
+    }
+
+    fn is_exact(&self) -> bool {
+        !Rule::CheckRows.holds()
+    }
+
+    fn read_ahead(&self) -> usize {
+        64
+    }
+
+    async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
+        let rows = try_join_all(keys.iter().map(|key| self.0.load(key, Undecided::Ignore))).await?;
+        Ok(rows.into_iter().map(|row| row.stored).collect())
+    }
+
+    async fn scan(&self, scan: Scan<'_>) -> Result<Arc<Rows>> {
+        self.0.scan(scan, Undecided::Ignore).await.map(Arc::new)
+    }
+}

@@ -1,0 +1,264 @@
+//! An entity's row, and settling a commit's mark on it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kinstore_core::backend::Stored;
+use kinstore_core::{AnyKey, Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+
+use crate::names::{self, RECORD};
+use crate::rules::Rule;
+use crate::service::{Cells, Reply, Row, Verb, Write, pack_each};
+use crate::store::{Store, damaged, from_json, to_json, undecided, unknown};
+
+/// How many write ids a row remembers.
+const REMEMBERED: usize = 8;
+/// How long a commit's record may go without a sign of life before others abort it.
+pub(crate) const LEASE: Duration = Duration::from_secs(5);
+/// The mark of a record that has been decided. Aborting one deletes it.
+pub(crate) const COMMITTED: &[u8] = b"committed";
+
+/// A merge cannot remove a cell, so this stands for no mark.
+const UNMARKED: &[u8] = b"null";
+/// Where an entity's tail starts. The simulation's entities are small.
+const TAIL_AT: usize = if cfg!(test) { 160 } else { 640_000 };
+
+/// What the backend keeps beside an entity, and in its tombstone.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Meta {
+    /// It rises with every write, and when vacuum needs it to.
+    pub(crate) sequence: u64,
+    /// That of the kind when the entries were worked out.
+    pub(crate) generation: u32,
+    /// For each index that lists the entity, the sequence at which its entries last changed.
+    pub(crate) stamps: BTreeMap<u32, u64>,
+    /// The sequence and id of the last few writes, oldest first.
+    pub(crate) writes: Vec<(u64, u64)>,
+    /// The sequence of the last write that has dropped out of those.
+    forgotten: u64,
+}
+
+impl Meta {
+    pub(crate) fn remember(&mut self, id: u64) {
+        self.writes.push((self.sequence, id));
+        if self.writes.len() > REMEMBERED {
+            self.forgotten = self.writes.remove(0).0;
+        }
+    }
+}
+
+/// Says that a commit means to replace the row with one of its stages.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    pub(crate) commit: u64,
+    pub(crate) stage: u32,
+}
+
+/// An entity's row as it was read, whether that was an entity, a tombstone or nothing.
+#[derive(Clone, Debug)]
+pub(crate) struct EntityRow {
+    pub(crate) key: AnyKey,
+    pub(crate) etag: Option<String>,
+    pub(crate) meta: Meta,
+    pub(crate) stored: Option<Stored>,
+    pub(crate) mark: Option<Mark>,
+}
+
+/// What a reader does about the mark of a commit that is still undecided.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Undecided {
+    /// Takes the entity as it is, which is right at this instant.
+    Ignore,
+    /// Waits for the decision, as anything that may go on to write must.
+    Await,
+}
+
+impl EntityRow {
+    pub(crate) fn absent(key: AnyKey) -> Self {
+        Self { key, etag: None, meta: Meta::default(), stored: None, mark: None }
+    }
+
+    pub(crate) fn parse(key: AnyKey, Row { etag, cells, .. }: Row) -> Result<Self> {
+        let read = || {
+            let mark = cells.mark.as_ref().map_or(Ok(None), |mark| from_json(Some(mark)))?;
+            let data = match (&cells.data, &cells.tail) {
+                (Some(data), Some(tail)) => Some([&**data, tail].concat().into()),
+                (data, _) => data.clone(),
+            };
+            Ok((from_json(cells.meta.as_ref())?, data.map(Stored::from_bytes).transpose()?, mark))
+        };
+        let (meta, stored, mark) = read().map_err(|error: Error| error.with_key(&key))?;
+        Ok(Self { key, etag: Some(etag), meta, stored, mark })
+    }
+
+    pub(crate) fn partition(&self) -> String {
+        names::group(&self.key)
+    }
+
+    pub(crate) fn name(&self) -> (String, Option<Bytes>) {
+        names::row(&names::entities(&self.key.kind()), self.key.as_bytes(), None)
+    }
+
+    /// Replaces the row, if it is still as it was read.
+    pub(crate) fn replace(&self, meta: &Meta, stored: Option<&Stored>) -> Result<Write> {
+        let ((key, name), mut data) =
+            (self.name(), stored.map(|it| Bytes::copy_from_slice(it.as_bytes())));
+        let tail =
+            data.as_mut().filter(|data| data.len() > TAIL_AT).map(|data| data.split_off(TAIL_AT));
+        let cells = Cells { meta: Some(to_json(meta)?), name, data, tail, mark: None };
+        Ok(Write { key, verb: Verb::over(self.etag.as_ref()), cells })
+    }
+
+    /// Keeps the entity, drops any mark and raises the sequence to at least `least`. No write that
+    /// was prepared on the row as it was can land after this.
+    pub(crate) fn raise(&self, least: u64) -> Result<Write> {
+        let meta = Meta { sequence: least.max(self.meta.sequence + 1), ..self.meta.clone() };
+        let mut write = self.replace(&meta, None)?;
+        if self.etag.is_some() {
+            (write.verb, write.cells.mark) =
+                (Verb::Merge(self.etag.clone()), Some(UNMARKED.into()));
+        }
+        Ok(write)
+    }
+}
+
+impl Store {
+    pub(crate) async fn load(&self, key: &AnyKey, undecided: Undecided) -> Result<EntityRow> {
+        self.settle(self.fetch(key).await?, undecided).await
+    }
+
+    async fn fetch(&self, key: &AnyKey) -> Result<EntityRow> {
+        let absent = EntityRow::absent(key.clone());
+        match self.get(&absent.partition(), &absent.name().0).await? {
+            Some(row) => EntityRow::parse(absent.key, row),
+            None => Ok(absent),
+        }
+    }
+
+    /// Finishes or undoes the commit that has marked a row, for that row. Every step is conditional
+    /// and is followed by a fresh read, so any number of processes may do this at once.
+    pub(crate) async fn settle(
+        &self,
+        mut row: EntityRow,
+        patience: Undecided,
+    ) -> Result<EntityRow> {
+        while let Some(mark) = row.mark {
+            let write = match self.decision(mark.commit, patience).await? {
+                None => return Ok(row),
+                Some(false) => Some(row.raise(0)?),
+                // The stages go only after every mark has, so without one the row has changed.
+                Some(true) => {
+                    match self.get(&names::commit(mark.commit), &names::stage(mark.stage)).await? {
+                        Some(stage) => {
+                            let staged = EntityRow::parse(row.key.clone(), stage)?;
+                            Some(row.replace(&staged.meta, staged.stored.as_ref())?)
+                        }
+                        None => None,
+                    }
+                }
+            };
+            if let Some(write) = &write {
+                self.replace_marked(&row.partition(), mark, vec![write.clone()]).await?;
+            }
+            let again = self.fetch(&row.key).await?;
+            if write.is_none() && again.etag == row.etag {
+                return Err(damaged().with_key(&row.key));
+            }
+            row = again;
+        }
+        Ok(row)
+    }
+
+    /// Sends writes that start with the replacement of a marked row, and says whether all were applied.
+    pub(crate) async fn replace_marked(
+        &self,
+        partition: &str,
+        mark: Mark,
+        mut writes: Vec<Write>,
+    ) -> Result<bool> {
+        if let Some(first) = writes.first_mut().filter(|first| first.is_too_large()) {
+            let (tail, mut start) = (first.cells.tail.take(), first.clone());
+            start.cells.mark = Some(to_json(&mark)?);
+            let Some(etag) = self.send_for_etag(partition, &[start]).await? else {
+                return Ok(false);
+            };
+            first.verb = Verb::Merge(Some(etag));
+            first.cells = Cells { tail, mark: Some(UNMARKED.into()), ..Cells::default() };
+        }
+        self.send_in_turn(partition, writes).await
+    }
+
+    /// Sends writes that start with an entity's row. If they take several batches, each later one
+    /// holds only while that row is as the one before left it.
+    pub(crate) async fn send_in_turn(&self, partition: &str, writes: Vec<Write>) -> Result<bool> {
+        let Some(entity) = writes.first().map(|write| write.key.clone()) else { return Ok(true) };
+        let mut etag = None;
+        for mut batch in pack_each(writes) {
+            if etag.is_some() {
+                batch.insert(0, Write::bare(&entity, Verb::Merge(etag)));
+            }
+            etag = self.send_for_etag(partition, &batch).await?;
+            if etag.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The new ETag of the first row, if the batch is applied.
+    async fn send_for_etag(&self, partition: &str, batch: &[Write]) -> Result<Option<String>> {
+        match self.send(partition, batch).await.map_err(undecided)?.reply {
+            Reply::Applied(etags) => {
+                etags.into_iter().next().flatten().map(Some).ok_or_else(damaged)
+            }
+            Reply::Refused => Ok(None),
+        }
+    }
+
+    /// Whether a commit has committed. One whose record is missing has not, or is all finished.
+    pub(crate) async fn decision(&self, commit: u64, patience: Undecided) -> Result<Option<bool>> {
+        let (partition, mut pauses) =
+            (names::commit(commit), self.pauses(Duration::from_millis(100)));
+        let mut last_sign: Option<(String, Instant)> = None;
+        loop {
+            let Some(record) = self.get(&partition, RECORD).await? else { return Ok(Some(false)) };
+            if record.cells.mark.as_deref() == Some(COMMITTED) {
+                return Ok(Some(true));
+            }
+            if patience == Undecided::Ignore {
+                return Ok(None);
+            }
+            last_sign.take_if(|(etag, _)| *etag != record.etag);
+            let (_, since) = last_sign.get_or_insert_with(|| (record.etag.clone(), Instant::now()));
+            // Its age spares the wait. It rests on two clocks, but aborting early is only unkind.
+            if since.elapsed() > LEASE || record.age > LEASE * 120 {
+                let abort = Write::bare(RECORD, Verb::Delete(Some(record.etag)));
+                self.send(&partition, &[abort]).await.map_err(undecided)?;
+            } else {
+                sleep(pauses.next().unwrap_or_default()).await;
+            }
+        }
+    }
+
+    /// After a lost reply and then a refusal: whether the row got the write that would have given
+    /// it `meta`. If it has forgotten, nobody can tell, and the write must not be made again.
+    pub(crate) async fn has_received(&self, key: &AnyKey, meta: &Meta) -> Result<bool> {
+        let Some(write) = meta
+            .writes
+            .last()
+            .filter(|(sequence, _)| *sequence == meta.sequence && Rule::WriteIds.holds())
+        else {
+            return Ok(false);
+        };
+        let now = self.load(key, Undecided::Await).await.map_err(unknown)?.meta;
+        if now.forgotten >= meta.sequence {
+            let cause =
+                Error::new(ErrorKind::Conflict, "the entity has been written many times since");
+            return Err(unknown(cause).with_key(key));
+        }
+        Ok(now.writes.contains(write))
+    }
+}

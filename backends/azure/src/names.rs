@@ -1,0 +1,155 @@
+//! Partition keys and row keys.
+//!
+//! | Partition | Row | Holds |
+//! |---|---|---|
+//! | `kinstore` | `store` | the format, the number of shards and the catalogue |
+//! | `g` + hash of a root key | `h` | the group's head, which every write to the group changes |
+//! | | `e` + hash of the kind + key | an entity, or its tombstone |
+//! | | `x` + index + `a` + entry | an entry of an ancestor index, with the entity if it is small |
+//! | `i` + kind + `-` + shard | `x` + index + `a` or `d` + entry + stamp | any other entry |
+//! | | `f`, and `f` + generation | the fence: the kind's generation, and a row named after it |
+//! | `t` + commit id | `r` | the record of a commit that takes several batches |
+//! | | `s` + number | one of its entities as it is to be |
+//!
+//! Numbers are fixed-width hexadecimal. Bytes are base64 in the alphabet `.0-9A-Z_a-z`, which
+//! keeps their order, and then `-`, which sorts before all of those. A row key has room for 512
+//! characters, so bytes from [`CUT`] on are replaced by their hash and kept whole in a column.
+//! Rows that share a cut are together but in no order, and a reader sorts them.
+
+use std::ops::Range;
+
+use base64::Engine;
+use base64::alphabet::Alphabet;
+use base64::engine::GeneralPurpose;
+use base64::engine::general_purpose::NO_PAD;
+use bytes::Bytes;
+use kinstore_core::AnyKey;
+use kinstore_core::backend::IndexRef;
+use kinstore_core::manifest::Direction;
+use sha2::{Digest, Sha256};
+
+pub(crate) const STORE_PARTITION: &str = "kinstore";
+pub(crate) const STORE: &str = "store";
+pub(crate) const HEAD: &str = "h";
+pub(crate) const FENCE: &str = "f";
+pub(crate) const RECORD: &str = "r";
+pub(crate) const CUT: usize = 330;
+/// How long the start of an entity's or an entry's row key is, before its bytes.
+const PREFIX: usize = 10;
+
+const ORDERED: GeneralPurpose =
+    match Alphabet::new(".0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz") {
+        Ok(alphabet) => GeneralPurpose::new(&alphabet, NO_PAD),
+        Err(_) => panic!("the alphabet has 64 distinct characters"),
+    };
+
+/// Two groups that shared a hash would only share a partition and a head.
+pub(crate) fn group(key: &AnyKey) -> String {
+    format!("g{}", hash(key.root().as_bytes(), 12))
+}
+
+pub(crate) fn shard(kind: IndexRef, shard: u8) -> String {
+    format!("i{:08x}-{shard:02x}", kind.id)
+}
+
+pub(crate) fn shard_of(kind: IndexRef, key: &AnyKey, shards: u8) -> String {
+    let digest = Sha256::digest(key.as_bytes());
+    shard(kind, (u16::from_be_bytes([digest[0], digest[1]]) % u16::from(shards)) as u8)
+}
+
+pub(crate) fn commit(id: u64) -> String {
+    format!("t{id:016x}")
+}
+
+pub(crate) fn stage(number: u32) -> String {
+    format!("s{number:08x}")
+}
+
+pub(crate) fn fence(generation: u32) -> String {
+    format!("{FENCE}{generation:08x}")
+}
+
+/// It names the kind by hash, so that a get needs no catalogue.
+pub(crate) fn entities(kind: &str) -> String {
+    format!("e{}-", hash(kind.as_bytes(), 6))
+}
+
+pub(crate) fn entries(index: IndexRef, direction: Direction) -> String {
+    format!("x{:08x}{}", index.id, if direction == Direction::Ascending { 'a' } else { 'd' })
+}
+
+/// A row key, and the column that it needs if its bytes are cut.
+pub(crate) fn row(prefix: &str, bytes: &[u8], stamp: Option<u64>) -> (String, Option<Bytes>) {
+    let whole = (bytes.len() >= CUT).then(|| Bytes::copy_from_slice(bytes));
+    let rest = whole.as_ref().map_or_else(String::new, |whole| hash(whole, 18));
+    let stamp = stamp.map_or_else(String::new, |stamp| format!("{stamp:016x}"));
+    (format!("{prefix}{}-{rest}{stamp}", cut(bytes)), whole)
+}
+
+/// The row keys that hold a range of bytes, and perhaps others that share a cut with its ends.
+pub(crate) fn range(prefix: &str, bytes: Range<&[u8]>) -> Range<String> {
+    let past_cut = if bytes.end.len() > CUT { "." } else { "" };
+    format!("{prefix}{}", cut(bytes.start))..format!("{prefix}{}{past_cut}", cut(bytes.end))
+}
+
+/// The bytes of a row key that [`row`] made, up to the cut.
+pub(crate) fn bytes_of(row_key: &str) -> Option<Vec<u8>> {
+    ORDERED.decode(row_key.get(PREFIX..)?.split_once('-')?.0).ok()
+}
+
+/// The index and the direction of an entry's row.
+pub(crate) fn index_of(row_key: &str) -> Option<(u32, Direction)> {
+    let direction =
+        if row_key.get(9..PREFIX)? == "a" { Direction::Ascending } else { Direction::Descending };
+    Some((u32::from_str_radix(row_key.get(1..9)?, 16).ok()?, direction))
+}
+
+pub(crate) fn stamp_of(row_key: &str) -> Option<u64> {
+    u64::from_str_radix(row_key.get(row_key.len().checked_sub(16)?..)?, 16).ok()
+}
+
+fn cut(bytes: &[u8]) -> String {
+    ORDERED.encode(&bytes[..bytes.len().min(CUT)])
+}
+
+fn hash(bytes: &[u8], length: usize) -> String {
+    ORDERED.encode(&Sha256::digest(bytes)[..length])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_of_row_keys_holds_its_bytes_in_order() {
+        let (mut random, prefix) = (fastrand::Rng::with_seed(1), entities("A"));
+        let mut bytes = || -> Vec<u8> {
+            let shared = vec![7; if random.bool() { CUT - 2 } else { 0 }];
+            shared
+                .into_iter()
+                .chain((0..random.usize(..5)).map(|_| [0, 1, 255][random.usize(..3)]))
+                .collect()
+        };
+        for _ in 0..20_000 {
+            let (start, middle, end) = (bytes(), bytes(), bytes());
+            let (key, whole) = row(&prefix, &middle, Some(u64::MAX));
+            assert!(key.len() <= 512 && stamp_of(&key) == Some(u64::MAX));
+            assert_eq!(whole.map(Vec::from).or_else(|| bytes_of(&key)), Some(middle.clone()));
+            let (is_held, is_within) =
+                (range(&prefix, &start..&end).contains(&key), (&start..&end).contains(&&middle));
+            assert!(is_held == is_within || (is_held && middle.len() >= CUT));
+            if cut(&start) != cut(&middle) {
+                assert_eq!(row(&prefix, &start, None).0.cmp(&key), start.cmp(&middle));
+            }
+        }
+    }
+
+    #[test]
+    fn the_names_are_those_of_format_1() {
+        let key = AnyKey::new("A", 1);
+        assert_eq!(
+            [group(&key), row(&entities("A"), key.as_bytes(), None).0],
+            ["g0kiRz4DzFfcCCVl0", "eKOfeo78Z-.33..V3-"]
+        );
+    }
+}

@@ -1,0 +1,45 @@
+//! The rules that the protocol's safety rests on. Each is asked for where it is kept, so that the
+//! simulation can remove one and show that it notices. Outside tests they always hold.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rule {
+    /// Index rows are written before their entity.
+    WriteAhead,
+    /// An index row's key has the sequence at which it was written, so a late delete misses its twin.
+    Stamps,
+    /// A deleted entity leaves a row, since an absent row cannot refuse a late insert.
+    Tombstones,
+    /// An index row is removed only once its entity's sequence has reached its stamp.
+    SequenceFirst,
+    /// An index batch fails if the kind has gained an index that its writer does not know.
+    Fence,
+    /// A writer reloads the catalogue if the entity was written under a later one.
+    Generation,
+    /// An index build rewrites absent entities too.
+    RewriteAbsent,
+    /// After a lost reply, a conflict may be with the write itself.
+    WriteIds,
+    /// Readers check each index row against its entity.
+    CheckRows,
+    /// A transaction checks the head of every group that it read.
+    Validate,
+    /// A marked entity's ancestor rows lead readers to it, and carry no copy.
+    Hints,
+}
+
+impl Rule {
+    #[cfg(not(test))]
+    pub(crate) const fn holds(self) -> bool {
+        true
+    }
+
+    #[cfg(test)]
+    pub(crate) fn holds(self) -> bool {
+        REMOVED.get() != Some(self)
+    }
+}
+
+#[cfg(test)]
+thread_local! {
+    pub(crate) static REMOVED: std::cell::Cell<Option<Rule>> = const { std::cell::Cell::new(None) };
+}

@@ -1,0 +1,146 @@
+//! Reading a range of an index: one partition under an ancestor, and otherwise each shard.
+
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use kinstore_core::backend::{self, IndexClass, IndexRef, Rows, Scan, Stored};
+use kinstore_core::{AnyKey, Result};
+
+use crate::entity::{EntityRow, Undecided};
+use crate::names::{self, CUT};
+use crate::service::{Row, Span};
+use crate::store::{Store, damaged};
+
+/// The most entities, of up to a megabyte each, that one page is asked for.
+const ENTITY_PAGE: usize = 128;
+
+/// The key or the entry that a row is named after.
+pub(crate) fn bytes_of(row: &Row) -> Result<Bytes> {
+    row.cells
+        .name
+        .clone()
+        .or_else(|| names::bytes_of(&row.key).map(Bytes::from))
+        .ok_or_else(damaged)
+}
+
+impl Store {
+    pub(crate) async fn scan(&self, scan: Scan<'_>, undecided: Undecided) -> Result<Rows> {
+        let catalogue = self.catalogue();
+        let kind =
+            catalogue.indexes().find(|(_, index)| *index == scan.index).ok_or_else(damaged)?.0;
+        let prefix = names::entries(scan.index, scan.direction);
+        match (scan.index.class, scan.ancestor) {
+            (IndexClass::Keys, Some(ancestor)) => {
+                self.scan_entities(scan, kind, ancestor, undecided).await
+            }
+            (IndexClass::Ancestor, Some(ancestor)) => {
+                entries(self.read_range(names::group(ancestor), &prefix, scan).await?)
+            }
+            (IndexClass::Ancestor, None) => Err(damaged()),
+            _ => {
+                self.scan_shards(scan, catalogue.keys_of(kind).ok_or_else(damaged)?, &prefix).await
+            }
+        }
+    }
+
+    async fn scan_shards(&self, scan: Scan<'_>, kind: IndexRef, prefix: &str) -> Result<Rows> {
+        let shards =
+            (0..self.shards).map(|shard| self.read_range(names::shard(kind, shard), prefix, scan));
+        let shards = try_join_all(shards).await?;
+        // Past the end of a shard that has more, the others' rows might not come next.
+        let horizon = shards
+            .iter()
+            .filter(|it| it.more)
+            .filter_map(|it| it.rows.last())
+            .map(|(entry, _)| entry)
+            .min()
+            .cloned();
+        let mut rows: Vec<_> = shards.into_iter().flat_map(|shard| shard.rows).collect();
+        rows.retain(|(entry, _)| horizon.as_ref().is_none_or(|horizon| entry <= horizon));
+        rows.sort_by(|(a, _), (b, _)| a.cmp(b));
+        entries(Read { rows, more: horizon.is_some() })
+    }
+
+    /// The entities under an ancestor lie together in its partition, among their tombstones.
+    async fn scan_entities(
+        &self,
+        scan: Scan<'_>,
+        kind: &str,
+        ancestor: &AnyKey,
+        undecided: Undecided,
+    ) -> Result<Rows> {
+        let (prefix, mut start, mut limit) =
+            (names::entities(kind), scan.start.to_vec(), scan.limit.min(ENTITY_PAGE));
+        loop {
+            let read = self
+                .read_range(names::group(ancestor), &prefix, Scan { start: &start, limit, ..scan })
+                .await?;
+            start = read.rows.last().map_or(start, |(key, _)| [key, &[0][..]].concat());
+            let settle = async |(key, row): (Bytes, Row)| {
+                let row = self
+                    .settle(EntityRow::parse(AnyKey::from_bytes(&key)?, row)?, undecided)
+                    .await?;
+                Ok::<_, kinstore_core::Error>(
+                    row.stored.map(|stored| backend::Row { entry: key, stored: Some(stored) }),
+                )
+            };
+            let mut settling = Vec::new();
+            for row in read.rows {
+                settling.push(settle(row));
+            }
+            let rows: Vec<_> = try_join_all(settling).await?.into_iter().flatten().collect();
+            if !rows.is_empty() || !read.more {
+                return Ok(Rows { rows, more: read.more });
+            }
+            limit = (limit * 4).min(ENTITY_PAGE);
+        }
+    }
+
+    /// Reads until it has `limit` rows and all that share the last one's cut, or the range ends.
+    async fn read_range(&self, partition: String, prefix: &str, scan: Scan<'_>) -> Result<Read> {
+        let span = Span { partition, keys: names::range(prefix, scan.start..scan.end) };
+        let (mut rows, mut resume): (Vec<(Bytes, Row)>, _) = (Vec::new(), None);
+        let mut asked = scan.limit;
+        while span.keys.start < span.keys.end {
+            let page = self.page(Some(&span), asked, resume).await?;
+            for row in page.rows {
+                rows.push((bytes_of(&row)?, row));
+            }
+            resume = page.resume;
+            // Rows that share the last one's cut may be followed by more that sort before them.
+            let open_cut =
+                rows.last().and_then(|(entry, _)| entry.get(..CUT)).filter(|_| resume.is_some());
+            let whole = rows.len()
+                - rows
+                    .iter()
+                    .rev()
+                    .take_while(|(it, _)| open_cut.is_some_and(|cut| it.starts_with(cut)))
+                    .count();
+            let wanted = rows[..whole].iter().filter(|(entry, _)| is_within(scan, entry)).count();
+            if wanted >= scan.limit || resume.is_none() {
+                rows.truncate(whole);
+                break;
+            }
+            asked = (scan.limit - wanted).max(rows.len() - wanted);
+        }
+        rows.retain(|(entry, _)| is_within(scan, entry));
+        rows.sort_by(|(a, _), (b, _)| a.cmp(b));
+        Ok(Read { rows, more: resume.is_some() })
+    }
+}
+
+fn is_within(scan: Scan<'_>, entry: &[u8]) -> bool {
+    (scan.start..scan.end).contains(&entry)
+}
+
+/// Rows in the order of their bytes.
+struct Read {
+    rows: Vec<(Bytes, Row)>,
+    more: bool,
+}
+
+fn entries(Read { rows, more }: Read) -> Result<Rows> {
+    let row = |(entry, row): (Bytes, Row)| {
+        Ok(backend::Row { entry, stored: row.cells.data.map(Stored::from_bytes).transpose()? })
+    };
+    Ok(Rows { rows: rows.into_iter().map(row).collect::<Result<_>>()?, more })
+}

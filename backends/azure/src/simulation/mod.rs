@@ -1,0 +1,84 @@
+//! The real backend on a simulated service. One seed drives the order, delay and loss of every
+//! request, and every crash, so a seed that fails does so again.
+//!
+//! `KINSTORE_SEEDS=1000..2000` chooses the seeds; the default is `0..500`.
+
+mod documents;
+mod history;
+mod process;
+mod service;
+mod transactions;
+
+use std::ops::Range;
+
+use self::service::World;
+use crate::rules::{REMOVED, Rule};
+
+/// What was wrong with a run, if anything.
+type Verdict = Result<(), String>;
+
+fn seeds() -> Range<u64> {
+    let Ok(seeds) = std::env::var("KINSTORE_SEEDS") else { return 0..500 };
+    let (start, end) = seeds.split_once("..").expect("a range such as 7..8");
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
+fn simulate(seed: u64, scenario: impl AsyncFnOnce(World) -> Verdict) -> (Verdict, World) {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    let world = World::new(seed);
+    (runtime.unwrap().block_on(scenario(world.clone())), world)
+}
+
+#[test]
+fn no_write_is_lost_and_no_query_is_wrong() {
+    for seed in seeds() {
+        assert_eq!(simulate(seed, documents::scenario).0, Ok(()), "seed {seed}");
+    }
+}
+
+#[test]
+fn transactions_are_serializable() {
+    let mut races_to_settle = 0;
+    for seed in seeds() {
+        let (verdict, world) = simulate(seed, transactions::scenario);
+        assert_eq!(verdict, Ok(()), "seed {seed}");
+        races_to_settle += world.lock().races_to_settle;
+    }
+    assert!(
+        races_to_settle >= seeds().count() / 10,
+        "two processes seldom settled one commit at once"
+    );
+}
+
+#[test]
+fn a_seed_replays() {
+    let trace = |seed| simulate(seed, documents::scenario).1.lock().trace.clone();
+    assert!((0..10).all(|seed| trace(seed) == trace(seed)) && trace(0) != trace(1));
+}
+
+#[test]
+fn removing_any_rule_is_caught() {
+    use Rule::*;
+    for rule in [
+        WriteAhead,
+        Stamps,
+        Tombstones,
+        SequenceFirst,
+        Fence,
+        Generation,
+        RewriteAbsent,
+        WriteIds,
+        CheckRows,
+        Validate,
+        Hints,
+    ] {
+        REMOVED.set(Some(rule));
+        let fault = |seed| match rule {
+            Validate => simulate(seed, transactions::scenario).0.err(),
+            _ => simulate(seed, documents::scenario).0.err(),
+        };
+        let caught = (0..3_000).find_map(|seed| Some((seed, fault(seed)?)));
+        println!("{rule:?}: {:?}", caught.unwrap_or_else(|| panic!("{rule:?} was not missed")));
+    }
+}

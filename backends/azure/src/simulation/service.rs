@@ -1,0 +1,236 @@
+//! A table in memory, and an unreliable way to reach it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use kinstore_core::{Error, ErrorKind, Result};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::time::{Instant, sleep};
+
+use super::history::{History, is_marked};
+use crate::service::{Cells, Page, Reply, Row, Service, Span, Verb, Write};
+
+#[derive(Clone)]
+pub(super) struct World(Arc<Mutex<Table>>);
+
+pub(super) struct Table {
+    pub(super) seed: u64,
+    pub(super) random: fastrand::Rng,
+    /// By partition and key, with when each was written.
+    pub(super) rows: BTreeMap<(String, String), (Row, Instant)>,
+    pub(super) history: History,
+    pub(super) is_reliable: bool,
+    /// The partition and the time of every batch that was applied.
+    pub(super) trace: Vec<(String, Duration)>,
+    /// How often a write over a marked row was refused because the mark had just been settled.
+    pub(super) races_to_settle: usize,
+    marked: BTreeSet<String>,
+    started: Option<Instant>,
+}
+
+impl World {
+    pub(super) fn new(seed: u64) -> Self {
+        let (rows, history, trace, marked) = Default::default();
+        let random = fastrand::Rng::with_seed(seed);
+        let table = Table {
+            seed,
+            random,
+            rows,
+            history,
+            is_reliable: false,
+            trace,
+            races_to_settle: 0,
+            marked,
+            started: None,
+        };
+        Self(Arc::new(table.into()))
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, Table> {
+        self.0.lock()
+    }
+
+    /// A number below `end`.
+    pub(super) fn pick(&self, end: u64) -> u64 {
+        self.lock().random.u64(..end)
+    }
+
+    /// Waits for up to this many milliseconds.
+    pub(super) async fn dawdle(&self, most: u64) {
+        sleep(Duration::from_millis(self.pick(most))).await;
+    }
+
+    /// Mostly quick, and now and then slower than a commit's lease.
+    async fn travel(&self) {
+        let is_reliable = self.lock().is_reliable;
+        let most = match self.pick(1_000) {
+            _ if is_reliable => return,
+            0 => 8_000,
+            1..50 => 400,
+            _ => 6,
+        };
+        self.dawdle(most).await;
+    }
+}
+
+impl Table {
+    fn read(&self, (row, written): &(Row, Instant)) -> Row {
+        Row { age: written.elapsed(), ..row.clone() }
+    }
+
+    fn apply(&mut self, partition: &str, writes: &[Write]) -> Reply {
+        let keys: BTreeSet<_> = writes.iter().map(|write| &write.key).collect();
+        assert!(
+            (1..=100).contains(&writes.len()) && keys.len() == writes.len(),
+            "Azure refuses this batch"
+        );
+        assert!(!writes.iter().any(Write::is_too_large), "Azurite refuses this batch");
+        let place = |write: &Write| (partition.to_owned(), write.key.clone());
+        for write in writes {
+            let etag = self.rows.get(&place(write)).map(|(row, _)| &row.etag);
+            let holds = match &write.verb {
+                Verb::Insert => etag.is_none(),
+                Verb::Upsert => true,
+                Verb::Merge(None) | Verb::Delete(None) => etag.is_some(),
+                Verb::Replace(wanted) | Verb::Merge(Some(wanted)) | Verb::Delete(Some(wanted)) => {
+                    etag == Some(wanted)
+                }
+            };
+            if !holds {
+                self.races_to_settle += usize::from(
+                    matches!(&write.verb, Verb::Replace(it) if self.marked.contains(it)),
+                );
+                return Reply::Refused;
+            }
+        }
+        self.trace
+            .push((partition.to_owned(), self.started.get_or_insert_with(Instant::now).elapsed()));
+        let etag = self.trace.len().to_string();
+        for write in writes {
+            let (old, Cells { meta, name, data, tail, mark }) =
+                (self.rows.remove(&place(write)), write.cells.clone());
+            let cells = match (&write.verb, old.map(|(row, _)| row.cells)) {
+                (Verb::Delete(_), _) => None,
+                (Verb::Merge(_), Some(old)) => Some(Cells {
+                    meta: meta.or(old.meta),
+                    name: name.or(old.name),
+                    data: data.or(old.data),
+                    tail: tail.or(old.tail),
+                    mark: mark.or(old.mark),
+                }),
+                _ => Some(Cells { meta, name, data, tail, mark }),
+            };
+            if write.key.starts_with('e') {
+                self.history.note(&write.key, cells.as_ref());
+                self.marked
+                    .extend(cells.iter().filter(|cells| is_marked(cells)).map(|_| etag.clone()));
+            }
+            if let Some(cells) = cells {
+                let row = Row {
+                    partition: partition.to_owned(),
+                    key: write.key.clone(),
+                    etag: etag.clone(),
+                    age: Duration::ZERO,
+                    cells,
+                };
+                self.rows.insert(place(write), (row, Instant::now()));
+            }
+        }
+        Reply::Applied(
+            writes
+                .iter()
+                .map(|it| (!matches!(it.verb, Verb::Delete(_))).then(|| etag.clone()))
+                .collect(),
+        )
+    }
+}
+
+/// One process's way to the table.
+pub(super) struct Connection {
+    pub(super) world: World,
+    pub(super) has_crashed: Arc<AtomicBool>,
+}
+
+impl Connection {
+    /// A request that has been sent arrives even if its process crashes.
+    async fn request<T: Send + 'static>(
+        &self,
+        serve: impl FnOnce(&mut Table) -> T + Send + 'static,
+    ) -> T {
+        if self.has_crashed.load(Relaxed) {
+            std::future::pending::<()>().await;
+        }
+        let world = self.world.clone();
+        let served = tokio::spawn(async move {
+            world.travel().await;
+            serve(&mut world.lock())
+        });
+        let reply = served.await.unwrap();
+        self.world.travel().await;
+        reply
+    }
+}
+
+#[async_trait]
+impl Service for Connection {
+    async fn get(&self, partition: &str, key: &str) -> Result<Option<Row>> {
+        let place = (partition.to_owned(), key.to_owned());
+        Ok(self.request(move |table| table.rows.get(&place).map(|row| table.read(row))).await)
+    }
+
+    async fn page(
+        &self,
+        span: Option<&Span>,
+        limit: usize,
+        resume: Option<String>,
+    ) -> Result<Page> {
+        let bound = |key: fn(&Span) -> &String, whole: &str| {
+            span.map_or((whole.to_owned(), String::new()), |span| {
+                (span.partition.clone(), key(span).clone())
+            })
+        };
+        let resume = resume.and_then(|it| {
+            it.split_once(' ').map(|(partition, key)| (partition.to_owned(), key.to_owned()))
+        });
+        let range =
+            resume.unwrap_or(bound(|span| &span.keys.start, ""))..bound(|span| &span.keys.end, "~");
+        let page = move |table: &mut Table| {
+            let limit = if table.is_reliable {
+                limit
+            } else {
+                [0, 1, 2, limit, limit][table.random.usize(..5)].min(limit)
+            };
+            let mut rows = table.rows.range(range);
+            let page = rows.by_ref().take(limit).map(|(_, row)| table.read(row)).collect();
+            Page {
+                rows: page,
+                resume: rows.next().map(|((partition, key), _)| format!("{partition} {key}")),
+            }
+        };
+        Ok(self.request(page).await)
+    }
+
+    async fn batch(&self, partition: &str, writes: &[Write]) -> Result<Reply> {
+        let (partition, writes, world) =
+            (partition.to_owned(), writes.to_vec(), self.world.clone());
+        let apply = move |table: &mut Table| table.apply(&partition, &writes);
+        let is_reliable = world.lock().is_reliable;
+        match world.pick(25) {
+            _ if is_reliable => return Ok(self.request(apply).await),
+            0 => self.request(|_| ()).await,
+            1 => drop(self.request(apply).await),
+            2 => {
+                let late = async move {
+                    world.dawdle(1_500).await;
+                    apply(&mut world.lock());
+                };
+                self.request(|_| drop(tokio::spawn(late))).await;
+            }
+            _ => return Ok(self.request(apply).await),
+        }
+        Err(Error::new(ErrorKind::OutcomeUnknown, "no reply"))
+    }
+}
