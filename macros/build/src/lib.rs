@@ -13,7 +13,6 @@ mod indexes;
 mod output;
 mod packages;
 mod program;
-mod resolve;
 mod scan;
 #[cfg(test)]
 mod tests;

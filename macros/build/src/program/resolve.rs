@@ -1,6 +1,6 @@
 //! What a path means: through modules, imports, globs and type aliases.
 
-use crate::program::{Meaning, Program};
+use super::{Meaning, Program};
 
 /// The lookups under way, so that globs and aliases that go round in a circle come to an end.
 type Visiting = Vec<(usize, String)>;

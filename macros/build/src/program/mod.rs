@@ -1,0 +1,92 @@
+//! The source as the scan needs it: scopes with their names, models, and bodies of code.
+
+mod items;
+mod modules;
+mod resolve;
+mod syntax;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use kinstore_syntax::Model;
+use syn::{Block, Pat};
+
+pub(crate) use self::syntax::{segments, string, type_path};
+
+#[derive(Default)]
+pub(crate) struct Program {
+    pub(crate) scopes: Vec<Scope>,
+    /// The root scope of each library, by the names that it goes by.
+    pub(crate) libraries: HashMap<String, usize>,
+    /// Each model, and the scope that has it.
+    pub(crate) models: Vec<(Model, usize)>,
+    pub(crate) bodies: Vec<Body>,
+    pub(crate) files: Vec<Rc<Path>>,
+    /// What could not be parsed. The compiler will have more to say about it.
+    pub(crate) unreadable: Vec<String>,
+    /// Each scope in which a macro says `mod`, and the folder of its modules.
+    hidden_modules: Vec<(usize, PathBuf)>,
+}
+
+/// A module, or the inside of a function.
+#[derive(Clone)]
+pub(crate) struct Scope {
+    pub(crate) path: String,
+    pub(crate) file: Rc<Path>,
+    pub(crate) is_test: bool,
+    pub(crate) is_module: bool,
+    pub(crate) parent: Option<usize>,
+    /// Types, modules and imports. `#[cfg]` can give a name several meanings.
+    pub(crate) names: HashMap<String, Vec<Meaning>>,
+    pub(crate) globs: Vec<Vec<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Meaning {
+    Module(usize),
+    Model(usize),
+    /// A type that is no model.
+    Type,
+    Body(usize),
+    /// An import or a type alias.
+    Alias(Vec<String>),
+}
+
+/// A function, a constant, or a macro's tokens.
+pub(crate) struct Body {
+    pub(crate) name: String,
+    pub(crate) scope: usize,
+    /// The type of its `impl`.
+    pub(crate) owner: Option<Vec<String>>,
+    /// A receiver is the pattern `self`.
+    pub(crate) parameters: Vec<Pat>,
+    pub(crate) is_method: bool,
+    pub(crate) is_constant: bool,
+    pub(crate) is_helper: bool,
+    pub(crate) block: Block,
+}
+
+impl Program {
+    fn define(&mut self, scope: usize, name: String, meaning: Meaning) {
+        self.scopes[scope].names.entry(name).or_default().push(meaning);
+    }
+
+    fn add_scope(&mut self, parent: usize, name: &str, is_module: bool, is_test: bool) -> usize {
+        let outer = &self.scopes[parent];
+        self.scopes.push(Scope {
+            path: if name.is_empty() {
+                outer.path.clone()
+            } else {
+                format!("{}::{name}", outer.path)
+            },
+            file: outer.file.clone(),
+            is_test: outer.is_test || is_test,
+            is_module,
+            parent: Some(parent),
+            names: HashMap::new(),
+            globs: Vec::new(),
+        });
+        self.scopes.len() - 1
+    }
+}

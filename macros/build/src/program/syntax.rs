@@ -1,0 +1,59 @@
+//! Small questions about paths, tokens and attributes.
+
+use proc_macro2::{TokenStream, TokenTree};
+use quote::ToTokens;
+use syn::ext::IdentExt;
+use syn::{Attribute, Expr, Meta, Type};
+
+pub(crate) fn segments(path: &syn::Path) -> Vec<String> {
+    path.segments.iter().map(|segment| segment.ident.unraw().to_string()).collect()
+}
+
+pub(crate) fn type_path(ty: &Type) -> Option<Vec<String>> {
+    match ty {
+        Type::Path(path) if path.qself.is_none() => Some(segments(&path.path)),
+        _ => None,
+    }
+}
+
+pub(crate) fn string(expression: &Expr) -> Option<String> {
+    match expression {
+        Expr::Lit(syn::ExprLit { lit: syn::Lit::Str(text), .. }) => Some(text.value()),
+        _ => None,
+    }
+}
+
+pub(super) fn has_word(tokens: TokenStream, word: &str) -> bool {
+    tokens.into_iter().any(|token| match token {
+        TokenTree::Ident(ident) => ident == word,
+        TokenTree::Group(group) => has_word(group.stream(), word),
+        _ => false,
+    })
+}
+
+pub(super) fn derives_model(attributes: &[Attribute]) -> bool {
+    let derives = attributes
+        .iter()
+        .filter(|it| it.path().is_ident("derive") || it.path().is_ident("cfg_attr"));
+    derives
+        .map(|attribute| attribute.meta.to_token_stream())
+        .any(|tokens| has_word(tokens, "Model"))
+}
+
+/// `#[test]`, `#[tokio::test]` and the like, or a `#[cfg]` that requires `test`.
+pub(super) fn is_test(attributes: &[Attribute]) -> bool {
+    fn requires_test(condition: &Meta) -> bool {
+        let parts = |list: &syn::MetaList| {
+            list.parse_args_with(
+                syn::punctuated::Punctuated::<Meta, syn::Token![,]>::parse_terminated,
+            )
+        };
+        match condition {
+            Meta::List(list) if list.path.is_ident("cfg") || list.path.is_ident("all") => {
+                parts(list).is_ok_and(|parts| parts.iter().any(requires_test))
+            }
+            other => other.path().segments.last().is_some_and(|last| last.ident == "test"),
+        }
+    }
+    attributes.iter().any(|attribute| requires_test(&attribute.meta))
+}
