@@ -9,7 +9,7 @@ use syn::{
     Attribute, Block, Expr, FnArg, ImplItem, Item, Pat, Signature, Stmt, TraitItem, Type, UseTree,
 };
 
-use super::syntax::{derives_model, has_word, is_test, string, type_path};
+use super::syntax::{derived, is_test, string, type_path, words};
 use super::{Body, Meaning, Program};
 
 /// The types that make a function a *helper*: one that is followed from each of its calls.
@@ -28,7 +28,7 @@ impl Program {
         match item {
             Item::Use(import) => self.add_import(scope, Vec::new(), &import.tree),
             Item::Mod(module) => self.add_module(scope, folder, module),
-            Item::Struct(item) if derives_model(&item.attrs) => {
+            Item::Struct(item) if self.derives_model(&item.attrs) => {
                 let name = item.ident.unraw().to_string();
                 match Model::parse(&item.into()) {
                     Ok(model) => {
@@ -89,6 +89,10 @@ impl Program {
         }
     }
 
+    fn derives_model(&self, attributes: &[Attribute]) -> bool {
+        derived(attributes).any(|name| name == "Model" || self.renamed.get(&name) == Some(&"Model"))
+    }
+
     fn add_import(&mut self, scope: usize, mut path: Vec<String>, tree: &UseTree) {
         let (original, local) = match tree {
             UseTree::Path(step) => {
@@ -125,7 +129,7 @@ impl Program {
             owner.path.iter().flat_map(|it| it.last()).any(|it| BUILDER_TYPES.contains(&&**it));
         let is_method = signature.receiver().is_some();
         let parameters = signature.inputs.into_iter().map(|input| match input {
-            FnArg::Receiver(_) => syn::parse_quote!(self),
+            FnArg::Receiver(_) => syn::parse_quote!(mut self),
             FnArg::Typed(typed) => *typed.pat,
         });
         let body = Body {
@@ -175,7 +179,7 @@ impl Program {
         if let Ok(file) = call.parse_body::<syn::File>() {
             return file.items.into_iter().for_each(|item| self.add_item(scope, folder, item));
         }
-        if has_word(call.tokens.clone(), "mod") {
+        if words(call.tokens.clone()).iter().any(|word| word == "mod") {
             self.hidden_modules.push((scope, folder.to_owned()));
         }
         let Some(name) = call.path.segments.last().map(|segment| segment.ident.clone()) else {

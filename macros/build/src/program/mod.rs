@@ -5,14 +5,17 @@ mod modules;
 mod resolve;
 mod syntax;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use kinstore_syntax::Model;
 use syn::{Block, Pat};
 
-pub(crate) use self::syntax::{segments, string, type_path};
+pub(crate) use self::syntax::{segments, string, type_path, words};
+
+/// The names of kinstore's by which the scan finds models and queries.
+const ENTRY_POINTS: [&str; 3] = ["Model", "Dynamic", "Gql"];
 
 #[derive(Default)]
 pub(crate) struct Program {
@@ -25,6 +28,10 @@ pub(crate) struct Program {
     pub(crate) files: Vec<Rc<Path>>,
     /// What could not be parsed. The compiler will have more to say about it.
     pub(crate) unreadable: Vec<String>,
+    /// Every name that some scope has.
+    defined: HashSet<String>,
+    /// The names that imports and aliases give to [`ENTRY_POINTS`].
+    renamed: HashMap<String, &'static str>,
     /// Each scope in which a macro says `mod`, and the folder of its modules.
     hidden_modules: Vec<(usize, PathBuf)>,
 }
@@ -69,6 +76,13 @@ pub(crate) struct Body {
 
 impl Program {
     fn define(&mut self, scope: usize, name: String, meaning: Meaning) {
+        if let Meaning::Alias(path) = &meaning
+            && let Some(last) = path.last()
+            && let Some(original) = ENTRY_POINTS.into_iter().find(|it| it == last)
+        {
+            self.renamed.insert(name.clone(), original);
+        }
+        self.defined.insert(name.clone());
         self.scopes[scope].names.entry(name).or_default().push(meaning);
     }
 

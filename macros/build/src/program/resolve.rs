@@ -26,6 +26,13 @@ impl Program {
         }
     }
 
+    /// The last name of a path, or the name in kinstore of what it stands for.
+    pub(crate) fn original_name<'a>(&self, scope: usize, path: &'a [String]) -> Option<&'a str> {
+        let name = path.last()?;
+        let original = self.renamed.get(name).filter(|_| self.resolve(scope, path).is_none());
+        Some(original.copied().unwrap_or(name))
+    }
+
     fn resolve_path(
         &self,
         scope: usize,
@@ -62,7 +69,8 @@ impl Program {
             return inside.parent.map(|parent| Meaning::Module(self.module_of(parent)));
         }
         let meanings = inside.names.get(name);
-        if (meanings.is_none() && inside.globs.is_empty())
+        // Most names are other crates', and no search through the globs would find them.
+        if (meanings.is_none() && (inside.globs.is_empty() || !self.defined.contains(name)))
             || visiting.iter().any(|it| it.0 == scope && it.1 == name)
         {
             return None;

@@ -3,7 +3,7 @@
 use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::ext::IdentExt;
-use syn::{Attribute, Expr, Meta, Type};
+use syn::{Attribute, Expr, Ident, Meta, Type};
 
 pub(crate) fn segments(path: &syn::Path) -> Vec<String> {
     path.segments.iter().map(|segment| segment.ident.unraw().to_string()).collect()
@@ -23,21 +23,22 @@ pub(crate) fn string(expression: &Expr) -> Option<String> {
     }
 }
 
-pub(super) fn has_word(tokens: TokenStream, word: &str) -> bool {
-    tokens.into_iter().any(|token| match token {
-        TokenTree::Ident(ident) => ident == word,
-        TokenTree::Group(group) => has_word(group.stream(), word),
-        _ => false,
-    })
+/// Every identifier and keyword, at any depth.
+pub(crate) fn words(tokens: TokenStream) -> Vec<Ident> {
+    let each = tokens.into_iter().flat_map(|token| match token {
+        TokenTree::Ident(ident) => vec![ident],
+        TokenTree::Group(group) => words(group.stream()),
+        _ => Vec::new(),
+    });
+    each.collect()
 }
 
-pub(super) fn derives_model(attributes: &[Attribute]) -> bool {
+/// The words of the attributes that may derive something.
+pub(super) fn derived(attributes: &[Attribute]) -> impl Iterator<Item = String> {
     let derives = attributes
         .iter()
         .filter(|it| it.path().is_ident("derive") || it.path().is_ident("cfg_attr"));
-    derives
-        .map(|attribute| attribute.meta.to_token_stream())
-        .any(|tokens| has_word(tokens, "Model"))
+    derives.flat_map(|it| words(it.meta.to_token_stream())).map(|word| word.to_string())
 }
 
 /// `#[test]`, `#[tokio::test]` and the like, or a `#[cfg]` that requires `test`.

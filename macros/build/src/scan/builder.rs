@@ -9,7 +9,7 @@ use super::value::{Alternatives, Draft, MAX_FORMS, Model, Start, Value, Values, 
 use crate::program::Meaning;
 
 /// Methods that give back what they were called on, as far as an index goes.
-const NEUTRAL: [&str; 19] = [
+const NEUTRAL: [&str; 26] = [
     "limit",
     "offset",
     "start_at",
@@ -29,7 +29,16 @@ const NEUTRAL: [&str; 19] = [
     "iter",
     "into_iter",
     "cloned",
+    "copied",
+    "flatten",
+    "ok",
+    "ok_or",
+    "ok_or_else",
+    "context",
+    "with_context",
 ];
+/// Methods that only look at what they are called on.
+const INSPECTIONS: [&str; 4] = ["is_some", "is_none", "is_ok", "is_err"];
 const RUNS: [&str; 9] =
     ["fetch", "first", "stream", "count", "sum", "average", "explain", "page", "aggregate"];
 const EQUALITIES: [&str; 4] = ["eq", "is_in", "contains", "contains_any"];
@@ -56,7 +65,7 @@ impl Scanner<'_> {
             };
             texts.iter().map(make).collect()
         };
-        Some(match (owner.last()?.as_str(), function, arguments) {
+        Some(match (self.program.original_name(scope, owner)?, function, arguments) {
             ("Dynamic", "kindless", []) => query(Start::Kindless, None).alone(),
             ("Dynamic", "query", [kinds]) => each_text(
                 kinds,
@@ -87,6 +96,15 @@ impl Scanner<'_> {
         })
     }
 
+    /// Whether the path is that of a function that starts a query.
+    pub(super) fn is_constructor(&self, owner: &[String], function: &str) -> bool {
+        match (self.program.original_name(self.scope(), owner), function) {
+            (Some("Dynamic"), "query" | "kindless") | (Some("Gql"), "parse") => true,
+            (_, "query") => self.program.model(self.scope(), owner).is_some(),
+            _ => false,
+        }
+    }
+
     /// `Greeting::AUTHOR`.
     pub(super) fn property(&self, owner: &[String], constant: &str) -> Option<Value> {
         let key = |model| (constant == "KEY").then(|| Value::Property(model, KEY.to_owned()));
@@ -106,12 +124,12 @@ impl Scanner<'_> {
         arguments: &[Values],
         span: Span,
     ) -> Option<Values> {
-        let argument =
-            arguments.first().filter(|values| !values.is_empty()).cloned().unwrap_or_else(unknown);
+        let argument = arguments.first().cloned().unwrap_or_else(unknown);
         Some(match (receiver, name) {
             (Value::Unknown, _) => return None,
             (Value::Mistake, _) => Value::Mistake.alone(),
             _ if NEUTRAL.contains(&name) => receiver.clone().alone(),
+            _ if INSPECTIONS.contains(&name) => unknown(),
             (Value::Query(draft), _) => self.query_method(draft, name, &argument, span)?,
             (Value::Property(model, property), "asc" | "desc") => {
                 let direction =
@@ -133,7 +151,9 @@ impl Scanner<'_> {
                     Value::Filter(..) | Value::Mistake => Value::Mistake,
                     _ => Value::Unknown,
                 });
-                joined.collect()
+                // This may be an `Option`'s method, given `None`.
+                let joined: Values = joined.collect();
+                if joined.is_empty() { receiver.clone().alone() } else { joined }
             }
             _ => return None,
         })
@@ -191,6 +211,17 @@ impl Scanner<'_> {
             }
             _ => return None,
         })
+    }
+}
+
+/// The outcome of a method on what is certainly `None`, or was taken out of that and so is never
+/// reached, if the method cannot put anything there.
+pub(super) fn method_on_nothing(name: &str, arguments: &[Values]) -> Option<Values> {
+    let yields_nothing = [&NEUTRAL[..], &EQUALITIES, &INEQUALITIES, &["and", "asc", "desc"]];
+    match (name, arguments) {
+        ("or", [other]) => Some(other.clone()),
+        _ if INSPECTIONS.contains(&name) => Some(unknown()),
+        _ => yields_nothing.iter().any(|names| names.contains(&name)).then(Values::new),
     }
 }
 

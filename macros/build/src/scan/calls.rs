@@ -5,7 +5,7 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Expr, ExprCall, ExprMethodCall, ExprPath};
 
-use super::builder::limit;
+use super::builder::{limit, method_on_nothing};
 use super::value::{Draft, Start, Value, Values, unknown};
 use super::{Frame, Scanner};
 use crate::program::{Meaning, segments, type_path};
@@ -87,9 +87,9 @@ impl Scanner<'_> {
             }
         } else if let Some(property) = self.property(&owner, &name) {
             return property.alone();
-        } else if name == "query" && self.program.model(self.scope(), &owner).is_some() {
+        } else if self.is_constructor(&owner, &name) {
             let draft = Draft::new(self.place(path.span()), Start::UnknownKind, None);
-            self.report(&draft, "`query` is passed on as a function");
+            self.report(&draft, &format!("`{name}` is passed on as a function"));
         }
         let mut values = Values::new();
         for helper in self.helpers_at(&owner, &name) {
@@ -150,6 +150,14 @@ impl Scanner<'_> {
         let arguments: Vec<_> = call.args.iter().map(|argument| self.evaluate(argument)).collect();
         if matches!(name.as_str(), "unwrap_or" | "unwrap_or_else") {
             return arguments.into_iter().flatten().chain(receiver).collect();
+        }
+        if matches!(name.as_str(), "then" | "then_some") && receiver == unknown() {
+            return arguments.into_iter().flatten().collect();
+        }
+        if receiver.is_empty()
+            && let Some(values) = method_on_nothing(&name, &arguments)
+        {
+            return values;
         }
         let (mut result, mut others) = (Values::new(), Values::new());
         for value in &receiver {

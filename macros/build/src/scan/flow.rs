@@ -3,7 +3,7 @@
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::visit::{self, Visit};
-use syn::{Expr, Pat, Stmt};
+use syn::{BinOp, Expr, Item, Pat, Stmt};
 
 use super::Scanner;
 use super::builder::limit;
@@ -14,19 +14,38 @@ use crate::program::string;
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Locals {
     /// In the order of their declaration, so that a later one shadows an earlier.
-    bound: Vec<(String, Values)>,
+    bound: Vec<Local>,
     /// Whether control has left by `return`, `break` or `continue`.
     has_left: bool,
 }
 
+#[derive(Clone, PartialEq)]
+struct Local {
+    name: String,
+    values: Values,
+    is_mutable: bool,
+}
+
 impl Locals {
     pub(super) fn get(&self, name: &str) -> Option<&Values> {
-        self.bound.iter().rev().find(|(bound, _)| bound == name).map(|(_, values)| values)
+        self.bound.iter().rev().find(|local| local.name == name).map(|local| &local.values)
     }
 
-    fn get_mut(&mut self, name: &syn::Ident) -> Option<&mut Values> {
+    fn get_mut(&mut self, name: &syn::Ident) -> Option<&mut Local> {
         let name = name.unraw();
-        self.bound.iter_mut().rev().find(|(bound, _)| name == bound).map(|(_, values)| values)
+        self.bound.iter_mut().rev().find(|local| name == local.name)
+    }
+
+    fn add(&mut self, pattern: &syn::PatIdent, values: Values) {
+        let (name, is_mutable) = (pattern.ident.unraw().to_string(), pattern.mutability.is_some());
+        self.bound.push(Local { name, values, is_mutable });
+    }
+
+    /// Allows that a local has been changed to anything, if it can be.
+    pub(super) fn distrust(&mut self, name: &syn::Ident) {
+        if let Some(local) = self.get_mut(name).filter(|local| local.is_mutable) {
+            doubt(&mut local.values);
+        }
     }
 
     /// Adds another way of reaching this point.
@@ -35,11 +54,17 @@ impl Locals {
         if self.has_left {
             *self = other;
         } else if !other.has_left {
-            for ((_, values), (_, more)) in self.bound.iter_mut().zip(other.bound) {
-                *values = limit(std::mem::take(values).into_iter().chain(more).collect());
+            for (Local { values, .. }, more) in self.bound.iter_mut().zip(other.bound) {
+                *values = limit(std::mem::take(values).into_iter().chain(more.values).collect());
             }
         }
     }
+}
+
+/// Text that may have been added to says nothing: its beginning need not even be valid.
+fn doubt(values: &mut Values) {
+    values.retain(|value| !matches!(value, Value::Text(_)));
+    values.insert(Value::Unknown);
 }
 
 /// A loop that has not come to rest after this many rounds is left as it is.
@@ -56,6 +81,7 @@ impl Scanner<'_> {
                     Stmt::Expr(expression, None) => result = scanner.evaluate(expression),
                     Stmt::Expr(expression, Some(_)) => drop(scanner.evaluate(expression)),
                     Stmt::Macro(call) => drop(scanner.macro_call(&call.mac)),
+                    Stmt::Item(Item::Macro(definition)) => scanner.local_macro(&definition.mac),
                     Stmt::Item(_) => {}
                 }
             }
@@ -70,7 +96,11 @@ impl Scanner<'_> {
             self.evaluate(otherwise);
             self.frame.locals = before;
         }
+        let earlier = self.frame.locals.bound.len();
         self.bind(&local.pat, values);
+        // One without a value has yet to be given it.
+        let declared = self.frame.locals.bound.iter_mut().skip(earlier);
+        declared.for_each(|it| it.is_mutable |= local.init.is_none());
     }
 
     /// `Option`, `Result`, references and arrays are looked through: each stands for its contents.
@@ -82,8 +112,11 @@ impl Scanner<'_> {
             Expr::Macro(call) => self.macro_call(&call.mac),
             Expr::Lit(_) => string(expression).map_or(Value::Unknown, Value::Text).alone(),
             Expr::Reference(syn::ExprReference { expr, mutability, .. }) => {
-                let values = self.evaluate(expr);
-                mutability.inspect(|_| self.distrust(expr));
+                let mut values = self.evaluate(expr);
+                if mutability.is_some() {
+                    self.distrust(expr);
+                    doubt(&mut values);
+                }
                 values
             }
             Expr::Paren(syn::ExprParen { expr, .. })
@@ -98,6 +131,11 @@ impl Scanner<'_> {
                 Value::Tuple(tuple.elems.iter().map(|it| self.evaluate(it)).collect()).alone()
             }
             Expr::Assign(assignment) => self.assign(assignment),
+            Expr::Binary(sum) if matches!(sum.op, BinOp::AddAssign(_)) => {
+                visit::visit_expr_binary(&mut Opaque(self), sum);
+                self.distrust(&sum.left);
+                unknown()
+            }
             Expr::Let(binding) => {
                 let values = self.evaluate(&binding.expr);
                 self.bind(&binding.pat, values);
@@ -181,7 +219,7 @@ impl Scanner<'_> {
             && let Some(local) =
                 path.path.get_ident().and_then(|name| self.frame.locals.get_mut(name))
         {
-            *local = values;
+            local.values = values;
         } else {
             self.distrust(&assignment.left);
             self.escape(
@@ -195,9 +233,8 @@ impl Scanner<'_> {
     /// Allows that the locals in a place have been changed to anything.
     pub(super) fn distrust(&mut self, place: &Expr) {
         match place {
-            Expr::Path(path) => {
-                let local = path.path.get_ident().and_then(|name| self.frame.locals.get_mut(name));
-                local.into_iter().for_each(|values| values.extend(unknown()));
+            Expr::Path(path) if let Some(name) = path.path.get_ident() => {
+                self.frame.locals.distrust(name);
             }
             Expr::Field(syn::ExprField { base: expr, .. })
             | Expr::Index(syn::ExprIndex { expr, .. })
@@ -210,9 +247,7 @@ impl Scanner<'_> {
 
     pub(super) fn bind(&mut self, pattern: &Pat, values: Values) {
         match pattern {
-            Pat::Ident(name) if name.subpat.is_none() => {
-                self.frame.locals.bound.push((name.ident.unraw().to_string(), values));
-            }
+            Pat::Ident(name) if name.subpat.is_none() => self.frame.locals.add(name, values),
             Pat::Type(syn::PatType { pat, .. })
             | Pat::Reference(syn::PatReference { pat, .. })
             | Pat::Paren(syn::PatParen { pat, .. }) => self.bind(pat, values),
@@ -329,7 +364,7 @@ impl Visit<'_> for Opaque<'_, '_> {
     }
 
     fn visit_pat_ident(&mut self, name: &syn::PatIdent) {
-        self.0.frame.locals.bound.push((name.ident.unraw().to_string(), unknown()));
+        self.0.frame.locals.add(name, unknown());
         visit::visit_pat_ident(self, name);
     }
 }

@@ -7,10 +7,27 @@ use syn::{Block, Expr};
 
 use super::Scanner;
 use super::value::{Draft, Start, Value, Values, unknown};
+use crate::program::words;
 
 /// Macros that only print or compare what they are given.
-const READ_ONLY: [&str; 8] =
-    ["print", "println", "eprint", "eprintln", "format", "write", "writeln", "matches"];
+const READ_ONLY: [&str; 14] = [
+    "print",
+    "println",
+    "eprint",
+    "eprintln",
+    "format",
+    "matches",
+    "assert",
+    "assert_eq",
+    "assert_ne",
+    "trace",
+    "debug",
+    "info",
+    "warn",
+    "error",
+];
+/// Macros that print what they are given into their first argument.
+const WRITING: [&str; 2] = ["write", "writeln"];
 const DIVERGING: [&str; 5] = ["panic", "unreachable", "todo", "unimplemented", "bail"];
 
 impl Scanner<'_> {
@@ -22,11 +39,28 @@ impl Scanner<'_> {
         if name == "dbg" {
             return values;
         }
-        if !READ_ONLY.contains(&name.as_str()) {
+        if READ_ONLY.contains(&name.as_str()) {
+            return unknown();
+        }
+        for token in call.tokens.clone() {
+            if let TokenTree::Ident(word) = token {
+                self.frame.locals.distrust(&word);
+            }
+        }
+        if !WRITING.contains(&name.as_str()) {
             let line = call.bang_token.span.start().line;
             self.escape(values, &format!("it is passed to `{name}!` on line {line}"));
         }
         if DIVERGING.contains(&name.as_str()) { Values::new() } else { unknown() }
+    }
+
+    /// A macro that is defined inside a function can use its locals, wherever it is called.
+    pub(super) fn local_macro(&mut self, definition: &syn::Macro) {
+        for word in words(definition.tokens.clone()) {
+            let values = self.frame.locals.get(&word.to_string()).cloned().unwrap_or_default();
+            self.escape(values, &format!("a macro uses it on line {}", word.span().start().line));
+            self.frame.locals.distrust(&word);
+        }
     }
 
     /// Returns the values of the expressions that stand in the tokens.

@@ -199,3 +199,81 @@ fn an_invalid_query_fails_the_build_at_its_line() {
             .contains("some path makes this query invalid")
     );
 }
+
+#[test]
+fn a_local_that_is_changed_out_of_sight_is_reported() {
+    let gql = |change| {
+        format!(
+            "let mut text = \"SELECT * FROM Post \".to_owned(); {change}; Gql::parse(&text)?.rows().fetch(db)"
+        )
+    };
+    let bodies = [
+        gql("text += \"WHERE a = 1 ORDER BY b\""),
+        gql("write!(text, \"WHERE a = {a} ORDER BY b\")"),
+        // Its beginning alone is invalid, which must not fail the build.
+        gql("text.push_str(rest)").replace("Post", "Post WHERE"),
+        gql("finish(&mut text)").replace("Post", "Post WHERE"),
+        "let mut f = Entry::A.eq(1); widen!(f, Entry::B.eq(2)); Entry::query().filter(f).fetch(db)".into(),
+        "let mut f = Entry::A.eq(1); let r = &mut f; *r = other(); Entry::query().filter(r.clone()).fetch(db)".into(),
+        "let mut q = Entry::query(); macro_rules! add { ($f:expr) => { q = q.filter($f) } } add!(Entry::A.eq(1)); q.BY_DATE.fetch(db)".into(),
+    ];
+    for body in bodies {
+        let warnings =
+            Package::new(&format!("fn f() {{ {} }}", expand(&body))).build().unwrap().warnings;
+        assert!(
+            matches!(&*warnings, [only] if only.contains("cannot be followed")),
+            "{body}: {warnings:?}"
+        );
+    }
+}
+
+#[test]
+fn looking_at_a_local_does_not_lose_it() {
+    let bodies = [
+        "let q = Entry::query().IF_A.BY_DATE; tracing::debug!(?q, \"{:?}\", q); assert!(x, \"{:?}\", q); q.fetch(db)",
+        "let by = Entry::DATE; log(by.name()); Entry::query().IF_A.order(by.desc()).fetch(db)",
+        "let text = \"SELECT * FROM Post WHERE a = 1 ORDER BY when DESC\"; log(text.len()); Gql::parse(text)?.rows().fetch(db)",
+        "let mut q = None; q = Some(Entry::query().IF_A); if q.is_some() { q.unwrap().BY_DATE.fetch(db); }",
+    ];
+    bodies.into_iter().for_each(|body| assert_body_needs(body, &["a, when desc"]));
+}
+
+#[test]
+fn optional_filters_are_followed() {
+    let list = "fn list(only: Option<Filter<Entry>>) {
+        let mut q = Entry::query(); if let Some(only) = only { q = q.filter(only) } q.BY_DATE.fetch(db) }";
+    let calls = [
+        "list(None); list(Some(Entry::A.eq(1)))",
+        "list(x.then(|| Entry::A.eq(1)))",
+        "list(x.then_some(Entry::A.eq(1)))",
+        "for f in [x.map(|x| Entry::A.eq(x)), None].into_iter().flatten() { list(Some(f)) }",
+        "let mut any = None; for x in all { let f = Entry::A.eq(x); any = Some(match any { Some(any) => any.or(f), None => f }) } list(any)",
+        "let mut all = None; for x in xs { let f = Entry::A.eq(x); all = Some(match all { Some(all) => all.and(f), None => f }) } list(all)",
+        "list(None.or(Some(Entry::A.eq(1))))",
+    ];
+    for call in calls {
+        assert_needs(&expand(&format!("{list} fn f() {{ {call} }}")), &["a, when desc"]);
+    }
+}
+
+#[test]
+fn kinstores_own_names_may_be_changed() {
+    let sources = [
+        "use kinstore::Gql as Text; fn f() { Text::parse(\"SELECT * FROM Post WHERE a = 1 ORDER BY b\").context(\"no\")?.rows().fetch(db) }",
+        "mod m { pub type D = kinstore::Dynamic; } use m::*; fn f() { D::query(\"Post\").filter(D::property(\"a\").eq(1)).order(m::D::property(\"b\").asc()).fetch(db) }",
+        "use kinstore::Model as Stored; #[derive(Stored)] struct Post { a: i64, b: i64 } fn f() { Post::query().filter(Post::A.eq(1)).order(Post::B.asc()).fetch(db) }",
+    ];
+    sources.into_iter().for_each(|source| assert_needs(source, &["a, b"]));
+}
+
+#[test]
+fn a_constructor_that_is_passed_on_is_reported() {
+    for function in ["Entry::query", "Dynamic::query", "Gql::parse"] {
+        let warnings =
+            Package::new(&format!("fn f() {{ all.map({function}) }}")).build().unwrap().warnings;
+        assert!(
+            matches!(&*warnings, [only] if only.contains("passed on as a function")),
+            "{function}: {warnings:?}"
+        );
+    }
+}
