@@ -39,6 +39,12 @@ impl Token<'_> {
         matches!(self.kind, Kind::Word | Kind::Symbol) && self.text.eq_ignore_ascii_case(word)
     }
 
+    /// What stands between the quotes of a name, which has no escapes but a doubled quote.
+    pub(super) fn as_name(&self) -> String {
+        let (quote, rest) = self.text.split_at(1);
+        rest[..rest.len() - 1].replace(&quote.repeat(2), quote)
+    }
+
     /// What stands between the quotes. A doubled quote is one quote, and only double quotes have
     /// backslash escapes, since in classic GQL `'C:\'` is a whole string.
     pub(super) fn unquoted(&self) -> Result<String, &'static str> {

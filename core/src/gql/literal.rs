@@ -96,7 +96,7 @@ impl Parser<'_> {
         let namespace = self.qualifier("NAMESPACE")?;
         let path = self.separated(",", |parser| {
             let kind = match parser.peek().kind {
-                Kind::Single => parser.string()?,
+                Kind::Single | Kind::Double => parser.string()?,
                 _ => parser.name("a kind")?,
             };
             if !parser.eat(",") {
@@ -124,27 +124,21 @@ impl Parser<'_> {
 
     fn time(&mut self, function: Token<'_>) -> Result<i64> {
         let first = self.peek();
-        let on_day_one = |time| civil_micros(date(1970, 1, 1).to_datetime(time));
         let micros = if first.kind == Kind::Number {
-            let numbers = self.separated(",", |parser| parser.number::<i16>("a small integer"))?;
-            let small = |number: i16| i8::try_from(number).unwrap_or(i8::MAX);
-            match *numbers {
-                [h, m, s] if function.is("TIME") => {
-                    Time::new(small(h), small(m), small(s), 0).map(on_day_one)
+            let numbers = self.separated(",", |parser| parser.number("a small integer"))?;
+            let (day, time) = match (numbers.split_first_chunk(), numbers.len()) {
+                (_, ..=4) if function.is("TIME") => (&[1970, 1, 1], &*numbers),
+                (Some(parts), 3) if function.is("DATE") => parts,
+                (Some(parts), ..=7) if function.is("DATETIME") => parts,
+                _ => {
+                    return Err(
+                        self.error(first, "DATE takes 3 numbers, TIME 1 to 4, and DATETIME 3 to 7")
+                    );
                 }
-                [y, m, d] if function.is("DATE") => {
-                    Date::new(y, small(m), small(d)).map(|day| civil_micros(day.into()))
-                }
-                [y, mo, d, h, m, s] if function.is("DATETIME") => {
-                    DateTime::new(y, small(mo), small(d), small(h), small(m), small(s), 0)
-                        .map(civil_micros)
-                }
-                _ => return Err(self.error(first, "DATE and TIME take 3 numbers, and DATETIME 6")),
-            }
-        } else if function.is("TIME") {
-            self.string()?.parse().map(on_day_one)
+            };
+            time_of_numbers(*day, time)
         } else {
-            parse_time(&self.string()?).map(|(micros, _)| micros)
+            time_of_text(function, &self.string()?)
         };
         micros.map_err(|error| self.error(first, &format!("this is no date or time: {error}")))
     }
@@ -170,4 +164,32 @@ impl Parser<'_> {
         self.advance();
         Ok(number)
     }
+}
+
+/// `time` is the hour, minute, second and microsecond, of which those left out are 0.
+fn time_of_numbers([year, month, day]: [i32; 3], time: &[i32]) -> Result<i64, jiff::Error> {
+    let part = |at: usize| time.get(at).copied().unwrap_or(0);
+    // A number that does not fit becomes one that is out of range.
+    let small = |number: i32| i8::try_from(number).unwrap_or(i8::MAX);
+    let day = Date::new(year.try_into().unwrap_or(i16::MAX), small(month), small(day))?;
+    let time =
+        Time::new(small(part(0)), small(part(1)), small(part(2)), part(3).saturating_mul(1_000))?;
+    Ok(civil_micros(day.to_datetime(time)))
+}
+
+/// Classic GQL's forms, unlike RFC 3339, may leave out leading zeros.
+fn time_of_text(function: Token<'_>, text: &str) -> Result<i64, jiff::Error> {
+    if function.is("TIME") {
+        let time = text.parse().or_else(|error| Time::strptime("%H:%M:%S", text).or(Err(error)))?;
+        return Ok(civil_micros(date(1970, 1, 1).to_datetime(time)));
+    }
+    parse_time(text).map(|(micros, _)| micros).or_else(|error| {
+        let classic = match function.is("DATE") {
+            true => Date::strptime("%Y-%m-%d", text).map(DateTime::from),
+            false => DateTime::strptime("%Y-%m-%d %H:%M:%S", text),
+        };
+        // `%Y` would also take the 20 of `20-01-31` for a year.
+        let has_century = text.find('-') == Some(4);
+        classic.ok().filter(|_| has_century).map(civil_micros).ok_or(error)
+    })
 }

@@ -88,9 +88,10 @@ impl<'a> Parser<'a> {
             statement.projection.retain(|name| name != KEY);
             statement.keys_only = statement.projection.is_empty();
         }
-        if distinct && statement.projection.is_empty() {
-            return Err(self.error(start, "DISTINCT needs properties to select"));
+        if !statement.distinct.is_empty() && statement.projection.is_empty() {
+            return Err(self.error(start, "DISTINCT ON needs properties to select"));
         }
+        // Whole entities and keys are distinct as they are.
         if distinct && statement.distinct.is_empty() {
             statement.distinct = statement.projection.clone();
         }
@@ -264,9 +265,7 @@ impl<'a> Parser<'a> {
             Kind::Word if !CLAUSES.iter().any(|word| token.is(word)) || self.is_used_as_name() => {
                 token.text.to_owned()
             }
-            Kind::Double | Kind::Backquoted => {
-                token.unquoted().map_err(|it| self.error(token, it))?
-            }
+            Kind::Double | Kind::Backquoted => token.as_name(),
             _ => return Err(self.expected(what)),
         };
         if name.is_empty() {

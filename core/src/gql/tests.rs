@@ -64,6 +64,50 @@ fn keywords_can_be_names() {
 }
 
 #[test]
+fn distinct_entities_and_keys_are_all_of_them() {
+    let outline = |gql: String| Gql::parse(&gql).unwrap().outline().unwrap();
+    for what in ["*", "__key__"] {
+        assert_eq!(
+            outline(format!("SELECT DISTINCT {what} FROM A")),
+            outline(format!("SELECT {what} FROM A"))
+        );
+    }
+    assert!(error("SELECT DISTINCT ON (a) * FROM A").contains("needs properties"));
+}
+
+#[test]
+fn a_quoted_name_has_no_backslash_escapes() {
+    let spec =
+        Gql::parse(r#"SELECT "a\b", "c\d", "e""f", `g``\n` FROM A"#).unwrap().outline().unwrap();
+    assert_eq!(spec.projection, [r"a\b", r"c\d", "e\"f", r"g`\n"]);
+}
+
+#[test]
+fn times_are_read_as_app_engine_reads_them() {
+    let outline =
+        |value: &str| Gql::parse(&format!("SELECT * FROM A WHERE a = {value}"))?.outline();
+    let cases = [
+        ("DATETIME('2010-5-6 1:2:3')", "2010-05-06T01:02:03"),
+        ("DATE('2010-5-6')", "2010-05-06T00:00:00"),
+        ("TIME('1:02:03')", "1970-01-01T01:02:03"),
+        ("DATETIME(2010, 5, 6)", "2010-05-06T00:00:00"),
+        ("DATETIME(2010, 5, 6, 1, 2)", "2010-05-06T01:02:00"),
+        ("DATETIME(2010, 5, 6, 1, 2, 3, 999999)", "2010-05-06T01:02:03.999999"),
+        ("TIME(1)", "1970-01-01T01:00:00"),
+        ("TIME(1, 2, 3, 4)", "1970-01-01T01:02:03.000004"),
+    ];
+    for (written, time) in cases {
+        assert_eq!(
+            outline(written).unwrap(),
+            outline(&format!("DATETIME('{time}Z')")).unwrap(),
+            "{written}"
+        );
+    }
+    let wrong = "DATE('10-5-6');DATE('2010-2-30');DATE(2010, 5);DATE(2010, 5, 6, 1);DATE(67546, 5, 6);TIME(257);TIME(1, 2, 3, 1000000);TIME(1, 2, 3, 4, 5);DATETIME(1, 2, 3, 4, 5, 6, 7, 8)";
+    wrong.split(';').for_each(|written| assert!(outline(written).is_err(), "{written}"));
+}
+
+#[test]
 fn size_and_nesting_are_limited() {
     let nested =
         |depth| format!("SELECT * FROM A WHERE {}a = 1{}", "(".repeat(depth), ")".repeat(depth));
