@@ -95,7 +95,15 @@ fn parse(number: u64, bytes: &[u8]) -> Result<Option<Line>> {
     if text.is_empty() {
         return Ok(None);
     }
-    let (key, properties) = json::from_str(text)?;
+    let (key, properties) = json::from_str(text).map_err(|error| {
+        let failure = Failure::from(error);
+        if text.starts_with('{') && text.ends_with('}') && !text.contains('\r') {
+            return failure;
+        }
+        failure.noting(
+            "each line must be one whole entity and end in a line feed, with no array around them",
+        )
+    })?;
     Ok(Some(Line { number, key: key.into(), properties }))
 }
 

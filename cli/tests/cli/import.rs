@@ -32,6 +32,31 @@ fn files_are_read_as_people_and_google_save_them() {
 }
 
 #[test]
+fn every_number_may_be_a_string() {
+    let values = |latitude, number, null| {
+        let point =
+            format!(r#""at":{{"geoPointValue":{{"latitude":{latitude},"longitude":-2.0}}}}"#);
+        line(1, &format!(r#"{point},"f":{{"doubleValue":{number}}},"n":{{"nullValue":{null}}}"#))
+    };
+    let shell = Shell::new();
+    shell.pipe(values(r#""1.5""#, r#""25e-1""#, "0"), &["import", "-"]).ok();
+    assert_eq!(shell.run(&["export"]).ok(), values("1.5", "2.5", "null"));
+}
+
+#[test]
+fn json_that_is_not_one_entity_a_line_is_explained() {
+    let entity = line(1, "");
+    let files = [
+        format!("[\n{entity}]\n"),
+        entity.replace('{', "{\n"),
+        entity.repeat(2).replace('\n', "\r"),
+    ];
+    for file in files {
+        Shell::new().pipe(file, &["import", "-"]).fails(2, &["line 1", "one whole entity"]);
+    }
+}
+
+#[test]
 fn a_bad_line_is_named_and_only_those_before_it_are_stored() {
     let long = format!(r#""x":{{"stringValue":"{}"}}"#, "a".repeat(1_501));
     let bad_lines = [
@@ -40,6 +65,8 @@ fn a_bad_line_is_named_and_only_those_before_it_are_stored() {
         (line(3, r#""x":{"stringVal":"a"}"#), "stringVal"),
         (line(3, r#""x":{"nullValue":null},"x":{"nullValue":null}"#), "twice"),
         (line(3, r#""x":{"timestampValue":"2020-01-01 10:00"}"#), "offset"),
+        (line(3, r#""x":{"doubleValue":"1e999"}"#), "1e999"),
+        (line(3, r#""x":{"nullValue":"text"}"#), "must be null"),
         (line(0, ""), "1 or more"),
         ("[".repeat(100_000) + "\n", "expected"),
     ];

@@ -144,11 +144,32 @@ enum Member {
     Meaning,
 }
 
+/// Google's JSON writes null as itself, or by the name or the number of its enum's one value.
+#[derive(Deserialize)]
+#[serde(try_from = "serde_json::Value")]
+struct Null;
+
+impl TryFrom<serde_json::Value> for Null {
+    type Error = &'static str;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, Self::Error> {
+        let is_null = value == "NULL_VALUE" || value == 0;
+        is_null.then_some(Self).ok_or("a `nullValue` must be null")
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ArrayJson {
     #[serde(default)]
     values: Vec<ValueJson>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an object with `latitude` and `longitude`")]
+struct PointJson {
+    latitude: Double,
+    longitude: Double,
 }
 
 impl<'de> Deserialize<'de> for ValueJson {
@@ -171,13 +192,16 @@ impl<'de> Visitor<'de> for ValueVisitor {
         let (mut found, mut indexed) = (None, true);
         while let Some(member) = map.next_key()? {
             let value = match member {
-                Member::NullValue => map.next_value::<IgnoredAny>().map(|_| Value::Null)?,
+                Member::NullValue => map.next_value::<Option<Null>>().map(|_| Value::Null)?,
                 Member::BooleanValue => Value::Bool(map.next_value()?),
                 Member::IntegerValue => Value::Integer(map.next_value::<Integer>()?.0),
                 Member::DoubleValue => Value::Float(map.next_value::<Double>()?.0),
                 Member::StringValue => Value::String(map.next_value()?),
                 Member::KeyValue => Value::Key(map.next_value::<KeyJson>()?.0),
-                Member::GeoPointValue => Value::GeoPoint(map.next_value::<GeoPoint>()?),
+                Member::GeoPointValue => {
+                    let PointJson { latitude, longitude } = map.next_value()?;
+                    Value::GeoPoint(GeoPoint { latitude: latitude.0, longitude: longitude.0 })
+                }
                 Member::TimestampValue => match parse_time(&map.next_value::<Cow<'_, str>>()?) {
                     Ok((micros, true)) => Value::Timestamp(micros),
                     _ => {
@@ -228,11 +252,12 @@ impl<'de> Visitor<'de> for ValueVisitor {
 /// Defines a number that may come as a JSON number or as a string.
 macro_rules! number {
     ($name:ident($rust:ty), $expected:literal, $($visit:ident($from:ty) => $convert:expr),*) => {
+        #[derive(Default)]
         struct $name($rust);
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_any(Self(Default::default()))
+                deserializer.deserialize_any(Self::default())
             }
         }
 
@@ -259,4 +284,5 @@ number!(Double(f64), r#"a number, "NaN", "Infinity" or "-Infinity""#,
     visit_f64(f64) => Some,
     visit_i64(i64) => |number: i64| Some(number as f64),
     visit_u64(u64) => |number: u64| Some(number as f64),
-    visit_str(&str) => |text: &str| text.parse().ok());
+    // Digits that overflow would be read as infinity.
+    visit_str(&str) => |text: &str| text.parse().ok().filter(|it: &f64| it.is_finite() || !text.contains(char::is_numeric)));

@@ -63,8 +63,9 @@ impl IndexFile {
             let limit = limits::MANIFEST_BYTES;
             return Err(Error::invalid(format!("an index file has at most {limit} bytes")));
         }
-        let document: Option<Document> =
-            serde_saphyr::from_str(text).map_err(|error| Error::invalid(error.to_string()))?;
+        let document: Option<Document> = serde_saphyr::from_str(text).map_err(|error| {
+            Error::invalid(error.to_string().trim_start_matches("error: ").to_owned())
+        })?;
         let lines: Vec<&str> = text.trim_start_matches('\u{feff}').lines().collect();
         let marker = lines.iter().position(|line| line.trim() == MARKER).map(|at| at + 1);
         let entries = document.unwrap_or_default().indexes.unwrap_or_default();

@@ -28,7 +28,7 @@ fn every_spelling_reads_alike() {
 
 #[test]
 fn a_mistake_is_named_with_its_line() {
-    assert!(error("indexes:\n- kind: A\n  ancester: yes\n").contains("line 3"));
+    assert!(error("indexes:\n- kind: A\n  ancester: yes\n").starts_with("line 3"));
     assert!(error("indexes:\n- ancestor: yes\n").contains("kind"));
     assert!(
         error("indexes:\n- kind: A\n  properties:\n  - name: b\n    mode: geospatial\n")
