@@ -41,6 +41,17 @@ fn aggregates_are_one_result() {
 }
 
 #[test]
+fn an_aggregate_over_a_projection_takes_each_of_its_rows() {
+    let list = r#""x":{"arrayValue":{"values":[{"integerValue":1},{"integerValue":2}]}}"#;
+    let shell = Shell::new();
+    shell.pipe(line(1, &format!(r#"{list},"y":{{"integerValue":10}}"#)), &["import", "-"]).ok();
+    let over =
+        |sums| shell.run(&["query", &format!("AGGREGATE {sums} OVER (SELECT x FROM A)")]).ok();
+    assert_eq!(over("SUM(x) AS x"), "x: 3\n");
+    assert_eq!(over("SUM(x) AS x, SUM(y) AS y"), "x: 3\ny: 20\n");
+}
+
+#[test]
 fn control_characters_are_escaped_in_text() {
     let shell = Shell::new();
     shell.pipe(line(1, r#""\u001b":{"stringValue":"\u001b[2J\n"}"#), &["import", "-"]).ok();

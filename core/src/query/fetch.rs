@@ -133,18 +133,21 @@ impl Request {
             let readings: Vec<_> =
                 names.iter().map(|name| Reading::Declared(default(name))).collect();
             let (mut count, mut totals) = (0, vec![Total::default(); names.len()]);
+            // A projected list has a result for each element, and each would read the whole list.
+            let needs_entity = names.iter().any(|name| !plan.spec.projects(name));
             loop {
-                let batch = run.batch(!names.is_empty()).await?;
+                let batch = run.batch(needs_entity).await?;
                 if batch.is_empty() {
                     return Ok((count, totals));
                 }
                 count += batch.len() as u64;
-                for found in batch.iter().filter(|_| !names.is_empty()) {
-                    let leaves = Leaves::of(found.stored()?.record())?;
+                for found in &batch {
+                    let leaves =
+                        needs_entity.then(|| Leaves::of(found.stored()?.record())).transpose()?;
                     for ((name, reading), total) in names.iter().zip(&readings).zip(&mut totals) {
                         if plan.spec.projects(name) {
                             total.add(plan.projected(found, name)?.get())?;
-                        } else {
+                        } else if let Some(leaves) = &leaves {
                             leaves.values(name, reading).try_for_each(|value| total.add(value?))?;
                         }
                     }
