@@ -192,8 +192,8 @@ macro_rules! value_from {
 
 value_from! {
     bool => Bool, i32 => Integer, u32 => Integer, i64 => Integer, f64 => Float,
-    &str => String, String => String, Vec<u8> => Bytes, AnyKey => Key, GeoPoint => GeoPoint,
-    Dynamic => Entity
+    f32 => Float, &str => String, &String => String, String => String, &[u8] => Bytes,
+    Vec<u8> => Bytes, AnyKey => Key, GeoPoint => GeoPoint, Dynamic => Entity
 }
 
 impl From<Timestamp> for Value {
