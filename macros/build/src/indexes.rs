@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kinstore_core::manifest::{Column, Direction, IndexDefinition};
+use kinstore_core::Error;
+use kinstore_core::manifest::{Column, Direction, IndexDefinition, check_indexed};
 use kinstore_core::plan::{Spec, Test, Walk};
 
 use crate::Place;
@@ -41,7 +42,7 @@ impl Wanted {
         let declared: Vec<_> = given.iter().chain(wanted.indexes.keys()).cloned().collect();
         let mut backward = Vec::new();
         for forms in queries.into_values() {
-            let forms = wanted.valid_forms(forms);
+            let forms = wanted.valid_forms(program, forms);
             wanted.serve(&forms, &declared);
             backward.extend(forms.into_iter().filter(|(need, _)| need.walk == Walk::Backward));
         }
@@ -87,14 +88,16 @@ impl Wanted {
 
     /// The valid forms of one query, those with the fewest equalities first. If only some are
     /// invalid that is a warning, since the branches that would make them may exclude each other.
-    fn valid_forms<'a>(&mut self, forms: Vec<&'a Need>) -> Vec<(&'a Need, &'a Spec)> {
+    fn valid_forms<'a>(
+        &mut self,
+        program: &Program,
+        forms: Vec<&'a Need>,
+    ) -> Vec<(&'a Need, &'a Spec)> {
         let (mut valid, mut invalid) = (Vec::new(), Vec::new());
         for need in forms {
-            match need.spec.as_ref().map(|spec| (spec, spec.check(&[], need.walk))) {
-                Ok((_, Err(error))) if error.missing_index().is_none() => {
-                    invalid.push((need, error.to_string()))
-                }
-                Ok((spec, _)) => valid.push((need, spec)),
+            match need.spec.as_ref().map(|spec| (spec, problem_of(program, spec, need.walk))) {
+                Ok((_, Some(error))) => invalid.push((need, error.to_string())),
+                Ok((spec, None)) => valid.push((need, spec)),
                 Err(problem) => invalid.push((need, problem.clone())),
             }
         }
@@ -146,6 +149,31 @@ impl Wanted {
         users.names.insert(need.function.clone());
         users.places.insert(need.origin.clone());
     }
+}
+
+/// Why no index could serve the query.
+fn problem_of(program: &Program, spec: &Spec, walk: Walk) -> Option<Error> {
+    let needs_composite = match spec.check(&[], walk) {
+        Err(error) if error.missing_index().is_none() => return Some(error),
+        outcome => outcome.is_err(),
+    };
+    let mut used: Vec<&str> = spec.sorts.iter().map(|sort| &*sort.name).collect();
+    used.extend(spec.projection.iter().map(|name| &**name));
+    spec.conditions.iter().for_each(|it| it.each_test(&mut |name, _| used.push(name)));
+
+    // GQL and dynamic queries name properties in text, which the compiler cannot check.
+    let kind = spec.kind.as_deref()?;
+    let models = program.models.iter().filter(|(model, _)| model.kind == kind);
+    let problems = models.map(|(model, scope)| {
+        let names = model.names();
+        // A store may have a built-in index of a property that the model lacks.
+        let matters = |name: &&&str| needs_composite || names.iter().any(|it| it.0 == **name);
+        let mut problems = used.iter().filter(matters).map(|it| check_indexed(kind, it, &names));
+        Some((problems.find_map(Result::err)?, &program.scopes[*scope]))
+    });
+    // It has to suit one of the kind's models, unless only tests have any.
+    let problems = problems.collect::<Option<Vec<_>>>()?;
+    problems.into_iter().find(|(_, scope)| !scope.is_test).map(|(problem, _)| problem)
 }
 
 fn missing_index(spec: &Spec, indexes: &[IndexDefinition], walk: Walk) -> Option<IndexDefinition> {

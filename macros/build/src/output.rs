@@ -159,11 +159,7 @@ fn check(
     path: &Path,
 ) -> Option<String> {
     let models = program.models.iter().filter(|(model, _)| model.kind == entry.index.kind);
-    let problems = models.map(|(model, _)| {
-        let names: Vec<_> =
-            model.fields.iter().map(|field| (field.name.as_str(), field.indexed)).collect();
-        entry.check(&names).err()
-    });
+    let problems = models.map(|(model, _)| entry.check(&model.names()).err());
     let (line, problem) = problems.collect::<Option<Vec<_>>>()?.into_iter().next()?;
     Some(format!("{}: {problem}", Place { file: path.into(), line }))
 }

@@ -63,6 +63,11 @@ pub struct Index {
 }
 
 impl Model {
+    /// The stored name of each property, and whether it is indexed.
+    pub fn names(&self) -> Vec<(&str, bool)> {
+        self.fields.iter().map(|field| (field.name.as_str(), field.indexed)).collect()
+    }
+
     /// Reads a struct and its `#[model(..)]` attributes.
     pub fn parse(input: &DeriveInput) -> syn::Result<Self> {
         Ok(check::model(input)?)

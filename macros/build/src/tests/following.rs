@@ -277,3 +277,24 @@ fn a_constructor_that_is_passed_on_is_reported() {
         );
     }
 }
+
+#[test]
+fn names_in_text_are_checked_against_the_model() {
+    let gql = |rest: &str| format!("fn f() {{ Gql::parse(\"SELECT {rest}\")?.rows().fetch(db) }}");
+    let dynamic = r#"fn f() { Dynamic::query("Post").ancestor(&k).order(Dynamic::property("wen").asc()).fetch(db) }"#;
+    let cases = [
+        (gql("* FROM Post WHERE wen = 1 ORDER BY a"), "did you mean `when`"),
+        (gql("a, wen FROM Post"), "did you mean `when`"),
+        (gql("* FROM Post WHERE text = 'a'"), "`indexed = false`"),
+        (dynamic.to_owned(), "did you mean `when`"),
+    ];
+    for (source, problem) in cases {
+        let package = Package::new(&source);
+        let error = package.build().unwrap_err();
+        assert!(error.starts_with("src/main.rs:1: ") && error.contains(problem), "{error}");
+        assert_eq!(package.index_file(), None);
+    }
+    assert_needs(&gql("* FROM Post WHERE removed = 1"), &[]);
+    let newer = "#[derive(Model)] struct Post { a: i64, added: i64 }";
+    assert_needs(&(gql("* FROM Post ORDER BY a, added") + newer), &["a, added"]);
+}
