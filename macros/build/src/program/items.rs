@@ -71,11 +71,12 @@ impl Program {
             Item::Trait(block) => {
                 let owner = Owner { path: Some(Vec::new()), is_test: is_test(&block.attrs) };
                 for item in block.items {
-                    if let TraitItem::Fn(syn::TraitItemFn {
-                        attrs, sig, default: Some(body), ..
-                    }) = item
-                    {
-                        self.add_function(scope, folder, &owner, &attrs, sig, body);
+                    match item {
+                        TraitItem::Fn(syn::TraitItemFn {
+                            attrs, sig, default: Some(body), ..
+                        }) => self.add_function(scope, folder, &owner, &attrs, sig, body),
+                        TraitItem::Macro(it) => self.add_macro(scope, folder, &owner, it.mac),
+                        _ => {}
                     }
                 }
             }

@@ -174,12 +174,23 @@ impl Scanner<'_> {
             Value::Query(draft)
         };
         let line = span.start().line;
+        // A generic query is of the model whose property it is given.
+        let adopt = |draft: &mut Draft, model: Model| {
+            if let Some(at) = model.filter(|_| draft.has_unknown_kind()) {
+                let kind = self.program.models[at].0.kind.clone();
+                (draft.start, draft.model) = (Start::Kind(kind), model);
+            }
+        };
         let step = |value: &Value| match (name, value) {
             ("filter", Value::Filter(model, filter)) if agree(draft.model, *model) => {
-                changed(&|draft| draft.filter = draft.filter.and(filter))
+                changed(&|draft| {
+                    adopt(draft, *model);
+                    draft.filter = draft.filter.and(filter);
+                })
             }
             ("order", Value::Order(model, sort)) if agree(draft.model, *model) => {
                 changed(&|draft| {
+                    adopt(draft, *model);
                     if draft.sorts.iter().all(|earlier| earlier.name != sort.name) {
                         draft.sorts.push(sort.clone());
                     }

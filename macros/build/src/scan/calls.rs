@@ -12,6 +12,8 @@ use crate::program::{Meaning, segments, type_path};
 
 /// How many helpers deep a query is followed.
 const MAX_DEPTH: usize = 8;
+/// Types that stand for what they are made with.
+const WRAPPERS: [&str; 5] = ["Box", "Rc", "Arc", "LazyLock", "Lazy"];
 
 impl Scanner<'_> {
     pub(super) fn scope(&self) -> usize {
@@ -26,7 +28,9 @@ impl Scanner<'_> {
             arguments.into_iter().for_each(|argument| self.escape(argument, &reason));
             return unknown();
         }
-        self.entered.insert(body);
+        if self.is_test(body) || !self.is_in_test() {
+            self.entered.insert(body);
+        }
         self.stack.push(body);
         let caller = std::mem::replace(&mut self.frame, Frame { body, ..Frame::default() });
         let mut arguments = arguments.into_iter();
@@ -118,8 +122,10 @@ impl Scanner<'_> {
             self.pass_to_unknown(arguments, &format!("`{name}`"), span);
             return closure;
         }
+        let is_wrapper = owner.last().is_some_and(|it| WRAPPERS.contains(&it.as_str()));
         match name.as_str() {
             "Some" | "Ok" if arguments.len() == 1 => return arguments.pop().unwrap_or_default(),
+            "new" if is_wrapper => return arguments.pop().unwrap_or_default(),
             "Err" => {
                 self.pass_to_unknown(arguments, "`Err`", span);
                 return Values::new();

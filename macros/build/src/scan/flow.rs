@@ -3,7 +3,7 @@
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::visit::{self, Visit};
-use syn::{BinOp, Expr, Item, Pat, Stmt};
+use syn::{BinOp, Expr, Pat, Stmt};
 
 use super::Scanner;
 use super::builder::limit;
@@ -81,8 +81,7 @@ impl Scanner<'_> {
                     Stmt::Expr(expression, None) => result = scanner.evaluate(expression),
                     Stmt::Expr(expression, Some(_)) => drop(scanner.evaluate(expression)),
                     Stmt::Macro(call) => drop(scanner.macro_call(&call.mac)),
-                    Stmt::Item(Item::Macro(definition)) => scanner.local_macro(&definition.mac),
-                    Stmt::Item(_) => {}
+                    Stmt::Item(item) => scanner.item(item),
                 }
             }
             if scanner.frame.locals.has_left { Values::new() } else { result }
@@ -166,6 +165,8 @@ impl Scanner<'_> {
                     scanner.evaluate(&branch.cond);
                     return scanner.block(&branch.then_branch.stmts);
                 }
+                // The condition has its effects either way, but its bindings only if it holds.
+                scanner.scoped(|scanner| scanner.evaluate(&branch.cond));
                 branch
                     .else_branch
                     .as_ref()

@@ -53,7 +53,7 @@ pub(crate) fn scan(program: &Program) -> Findings {
         findings: Findings::default(),
     };
     bodies.filter(|at| !program.bodies[*at].is_helper).for_each(|body| scanner.run_alone(body));
-    // A helper that nothing was seen to call may be called from code that was not read.
+    // A helper that nothing but tests was seen to call may be called from code that was not read.
     for &helper in &helpers {
         if !scanner.entered.contains(&helper) {
             scanner.run_alone(helper);
@@ -80,6 +80,8 @@ struct Frame {
     /// The locals at each `break` and `continue`, and whether it has a label.
     jumps: Vec<(Locals, bool)>,
     returned: Values,
+    /// Whether this is a macro's arguments, whose items are not among the program's bodies.
+    is_in_macro: bool,
 }
 
 impl Scanner<'_> {
@@ -88,6 +90,15 @@ impl Scanner<'_> {
         let result = self.enter(body, Vec::new());
         let name = &self.program.bodies[body].name;
         self.escape(result, &format!("`{name}` returns it to code that was not found"));
+    }
+
+    fn is_test(&self, body: usize) -> bool {
+        self.program.scopes[self.program.bodies[body].scope].is_test
+    }
+
+    /// Whether only a test leads here.
+    fn is_in_test(&self) -> bool {
+        self.stack.iter().any(|body| self.is_test(*body))
     }
 
     fn place(&self, span: Span) -> Place {
@@ -125,7 +136,7 @@ impl Scanner<'_> {
             return;
         }
         let scope = |body: &usize| &self.program.scopes[self.program.bodies[*body].scope];
-        let is_test = self.stack.iter().any(|body| scope(body).is_test);
+        let is_test = self.is_in_test();
         let function = self.stack.first().map(|body| scope(body).path.clone()).unwrap_or_default();
         let (origin, end) = (draft.origin.clone(), self.place(span));
         self.findings.needs.push(Need { origin, end, function, is_test, spec, walk });

@@ -3,10 +3,11 @@
 use proc_macro2::{TokenStream, TokenTree};
 use syn::parse::discouraged::Speculative;
 use syn::parse::{ParseStream, Parser};
-use syn::{Block, Expr};
+use syn::visit::Visit;
+use syn::{Block, Expr, Item};
 
-use super::Scanner;
 use super::value::{Draft, Start, Value, Values, unknown};
+use super::{Frame, Scanner};
 use crate::program::words;
 
 /// Macros that only print or compare what they are given.
@@ -35,7 +36,9 @@ impl Scanner<'_> {
         let Some(name) = call.path.segments.last().map(|last| last.ident.to_string()) else {
             return unknown();
         };
+        let was_in_macro = std::mem::replace(&mut self.frame.is_in_macro, true);
         let values = self.tokens(without_dollars(call.tokens.clone()));
+        self.frame.is_in_macro = was_in_macro;
         if name == "dbg" {
             return values;
         }
@@ -54,8 +57,18 @@ impl Scanner<'_> {
         if DIVERGING.contains(&name.as_str()) { Values::new() } else { unknown() }
     }
 
+    /// An item among a body's statements.
+    pub(super) fn item(&mut self, item: &Item) {
+        if let Item::Macro(definition) = item {
+            self.local_macro(&definition.mac);
+        }
+        if self.frame.is_in_macro {
+            HiddenItems(self).visit_item(item);
+        }
+    }
+
     /// A macro that is defined inside a function can use its locals, wherever it is called.
-    pub(super) fn local_macro(&mut self, definition: &syn::Macro) {
+    fn local_macro(&mut self, definition: &syn::Macro) {
         for word in words(definition.tokens.clone()) {
             let values = self.frame.locals.get(&word.to_string()).cloned().unwrap_or_default();
             self.escape(values, &format!("a macro uses it on line {}", word.span().start().line));
@@ -115,6 +128,33 @@ impl Scanner<'_> {
             follows_colon = matches!(token, TokenTree::Punct(punct) if punct.as_char() == ':');
         }
         Ok(values)
+    }
+}
+
+/// Runs the code of items that stand in a macro's tokens. Who calls it cannot be told.
+struct HiddenItems<'s, 'p>(&'s mut Scanner<'p>);
+
+impl<'p> HiddenItems<'_, 'p> {
+    fn run(&mut self, code: impl FnOnce(&mut Scanner<'p>) -> Values) {
+        let frame = Frame { body: self.0.frame.body, is_in_macro: true, ..Frame::default() };
+        let outer = std::mem::replace(&mut self.0.frame, frame);
+        let mut result = code(self.0);
+        result.extend(std::mem::replace(&mut self.0.frame, outer).returned);
+        self.0.escape(result, "an item inside a macro returns it");
+    }
+}
+
+impl Visit<'_> for HiddenItems<'_, '_> {
+    fn visit_block(&mut self, block: &Block) {
+        self.run(|scanner| scanner.block(&block.stmts));
+    }
+
+    fn visit_expr(&mut self, expression: &Expr) {
+        self.run(|scanner| scanner.evaluate(expression));
+    }
+
+    fn visit_macro(&mut self, call: &syn::Macro) {
+        self.run(|scanner| scanner.macro_call(call));
     }
 }
 

@@ -121,6 +121,37 @@ fn macro_arguments_are_read() {
 }
 
 #[test]
+fn items_inside_macros_are_read() {
+    let sources = [
+        "cfg_if! { if #[cfg(unix)] { FUNCTION } }",
+        "cfg_select! { unix => { mod m { FUNCTION } } }",
+        "macro_rules! m { ($($t:ty),*) => { $(impl X for $t { fn early() { return; } FUNCTION })* } }",
+        "fn outer() { m! { FUNCTION } }",
+        "fn outer() { m!(1, { n! { FUNCTION } }) }",
+        "trait T { m! { FUNCTION } }",
+    ];
+    let function = expand(
+        "async fn f(db: &Db) { let mut q = Entry::query(); if x { q = q.IF_A } q.BY_DATE.fetch(db).await }",
+    );
+    for source in sources {
+        assert_needs(&source.replace("FUNCTION", &function), &["a, when desc"]);
+    }
+    for body in
+        ["Entry::query()", "return Entry::query();", "Self::query().order(Self::A.asc()).fetch(db)"]
+    {
+        let source = format!("macro_rules! m {{ () => {{ fn f() {{ {body} }} }} }}");
+        assert_eq!(Package::new(&source).build().unwrap().warnings.len(), 1, "{body}");
+    }
+}
+
+#[test]
+fn a_test_that_calls_a_handler_does_not_make_its_index_a_tests() {
+    let handler =
+        "#[route] fn show(form: web::Query<Form>) { Entry::query().IF_A.BY_DATE.fetch(db) }";
+    assert_needs(&expand(&format!("{handler} #[test] fn t() {{ show(form) }}")), &["a, when desc"]);
+}
+
+#[test]
 fn names_are_resolved_and_helpers_entered() {
     let sources = [
         "impl Entry { fn all(db: &Db) { Self::query().filter(Self::A.eq(1)).order(Self::DATE.desc()).fetch(db) } }",
@@ -129,6 +160,8 @@ fn names_are_resolved_and_helpers_entered() {
         "fn base() -> Result<Query<Entry>> { Ok(Entry::query().IF_A) } fn run<M>(q: &Query<M>) { q.fetch(db) } fn f() { run(&base()?.BY_DATE) }",
         "impl Repo { fn sorted(&self, by: Order<Entry>) { Entry::query().IF_A.order(by).fetch(db) } } fn f() { repo.sorted(Entry::DATE.desc()) }",
         "impl Ext for Query<Entry> { fn newest(self) -> Self { self.BY_DATE } } fn f() { Entry::query().IF_A.newest().fetch(db) }",
+        "static Q: LazyLock<Query<Entry>> = LazyLock::new(|| Entry::query().IF_A); fn f() { Q.clone().BY_DATE.fetch(db) }",
+        "fn run<M>(only: Filter<M>, by: Order<M>) { M::query().filter(only).order(by).fetch(db) } fn f() { run(Entry::A.eq(1), Entry::DATE.desc()) }",
         "const Q: &str = \"SELECT * FROM Post WHERE a = 1 ORDER BY when DESC\"; fn f() { Gql::parse(Q).unwrap().entities().fetch(db) }",
     ];
     sources.into_iter().for_each(|source| assert_needs(&expand(source), &["a, when desc"]));
@@ -214,6 +247,7 @@ fn a_local_that_is_changed_out_of_sight_is_reported() {
         gql("text.push_str(rest)").replace("Post", "Post WHERE"),
         gql("finish(&mut text)").replace("Post", "Post WHERE"),
         "let mut f = Entry::A.eq(1); widen!(f, Entry::B.eq(2)); Entry::query().filter(f).fetch(db)".into(),
+        "let mut by = Entry::A.asc(); if pick(&mut by) { return } Entry::query().order(by).fetch(db)".into(),
         "let mut f = Entry::A.eq(1); let r = &mut f; *r = other(); Entry::query().filter(r.clone()).fetch(db)".into(),
         "let mut q = Entry::query(); macro_rules! add { ($f:expr) => { q = q.filter($f) } } add!(Entry::A.eq(1)); q.BY_DATE.fetch(db)".into(),
     ];
