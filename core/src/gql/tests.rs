@@ -66,7 +66,8 @@ fn keywords_can_be_names() {
 #[test]
 fn borrowed_and_narrow_values_can_be_bound() {
     let bound = Gql::parse("SELECT * FROM A WHERE a IN (:1, :2, :3)").unwrap();
-    let bound = bound.bind(1, &String::from("x")).bind(2, &b"a"[..]).bind(3, 0.5_f32);
+    let text: &String = &"x".into();
+    let bound = bound.bind(1, text).bind(2, &b"a"[..]).bind(3, 0.5_f32);
     let written = Gql::parse("SELECT * FROM A WHERE a IN ('x', BLOB('YQ'), 0.5)").unwrap();
     assert_eq!(bound.outline().unwrap(), written.outline().unwrap());
 }
