@@ -5,13 +5,15 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Expr, ExprCall, ExprMethodCall, ExprPath};
 
-use super::builder::limit;
+use super::builder::{limit, method_on_nothing};
 use super::value::{Draft, Start, Value, Values, unknown};
 use super::{Frame, Scanner};
 use crate::program::{Meaning, segments, type_path};
 
 /// How many helpers deep a query is followed.
 const MAX_DEPTH: usize = 8;
+/// Types that stand for what they are made with.
+const WRAPPERS: [&str; 5] = ["Box", "Rc", "Arc", "LazyLock", "Lazy"];
 
 impl Scanner<'_> {
     pub(super) fn scope(&self) -> usize {
@@ -26,7 +28,9 @@ impl Scanner<'_> {
             arguments.into_iter().for_each(|argument| self.escape(argument, &reason));
             return unknown();
         }
-        self.entered.insert(body);
+        if self.is_test(body) || !self.is_in_test() {
+            self.entered.insert(body);
+        }
         self.stack.push(body);
         let caller = std::mem::replace(&mut self.frame, Frame { body, ..Frame::default() });
         let mut arguments = arguments.into_iter();
@@ -87,9 +91,9 @@ impl Scanner<'_> {
             }
         } else if let Some(property) = self.property(&owner, &name) {
             return property.alone();
-        } else if name == "query" && self.program.model(self.scope(), &owner).is_some() {
+        } else if self.is_constructor(&owner, &name) {
             let draft = Draft::new(self.place(path.span()), Start::UnknownKind, None);
-            self.report(&draft, "`query` is passed on as a function");
+            self.report(&draft, &format!("`{name}` is passed on as a function"));
         }
         let mut values = Values::new();
         for helper in self.helpers_at(&owner, &name) {
@@ -118,8 +122,10 @@ impl Scanner<'_> {
             self.pass_to_unknown(arguments, &format!("`{name}`"), span);
             return closure;
         }
+        let is_wrapper = owner.last().is_some_and(|it| WRAPPERS.contains(&it.as_str()));
         match name.as_str() {
             "Some" | "Ok" if arguments.len() == 1 => return arguments.pop().unwrap_or_default(),
+            "new" if is_wrapper => return arguments.pop().unwrap_or_default(),
             "Err" => {
                 self.pass_to_unknown(arguments, "`Err`", span);
                 return Values::new();
@@ -150,6 +156,14 @@ impl Scanner<'_> {
         let arguments: Vec<_> = call.args.iter().map(|argument| self.evaluate(argument)).collect();
         if matches!(name.as_str(), "unwrap_or" | "unwrap_or_else") {
             return arguments.into_iter().flatten().chain(receiver).collect();
+        }
+        if matches!(name.as_str(), "then" | "then_some") && receiver == unknown() {
+            return arguments.into_iter().flatten().collect();
+        }
+        if receiver.is_empty()
+            && let Some(values) = method_on_nothing(&name, &arguments)
+        {
+            return values;
         }
         let (mut result, mut others) = (Values::new(), Values::new());
         for value in &receiver {

@@ -121,6 +121,37 @@ fn macro_arguments_are_read() {
 }
 
 #[test]
+fn items_inside_macros_are_read() {
+    let sources = [
+        "cfg_if! { if #[cfg(unix)] { FUNCTION } }",
+        "cfg_select! { unix => { mod m { FUNCTION } } }",
+        "macro_rules! m { ($($t:ty),*) => { $(impl X for $t { fn early() { return; } FUNCTION })* } }",
+        "fn outer() { m! { FUNCTION } }",
+        "fn outer() { m!(1, { n! { FUNCTION } }) }",
+        "trait T { m! { FUNCTION } }",
+    ];
+    let function = expand(
+        "async fn f(db: &Db) { let mut q = Entry::query(); if x { q = q.IF_A } q.BY_DATE.fetch(db).await }",
+    );
+    for source in sources {
+        assert_needs(&source.replace("FUNCTION", &function), &["a, when desc"]);
+    }
+    for body in
+        ["Entry::query()", "return Entry::query();", "Self::query().order(Self::A.asc()).fetch(db)"]
+    {
+        let source = format!("macro_rules! m {{ () => {{ fn f() {{ {body} }} }} }}");
+        assert_eq!(Package::new(&source).build().unwrap().warnings.len(), 1, "{body}");
+    }
+}
+
+#[test]
+fn a_test_that_calls_a_handler_does_not_make_its_index_a_tests() {
+    let handler =
+        "#[route] fn show(form: web::Query<Form>) { Entry::query().IF_A.BY_DATE.fetch(db) }";
+    assert_needs(&expand(&format!("{handler} #[test] fn t() {{ show(form) }}")), &["a, when desc"]);
+}
+
+#[test]
 fn names_are_resolved_and_helpers_entered() {
     let sources = [
         "impl Entry { fn all(db: &Db) { Self::query().filter(Self::A.eq(1)).order(Self::DATE.desc()).fetch(db) } }",
@@ -129,6 +160,8 @@ fn names_are_resolved_and_helpers_entered() {
         "fn base() -> Result<Query<Entry>> { Ok(Entry::query().IF_A) } fn run<M>(q: &Query<M>) { q.fetch(db) } fn f() { run(&base()?.BY_DATE) }",
         "impl Repo { fn sorted(&self, by: Order<Entry>) { Entry::query().IF_A.order(by).fetch(db) } } fn f() { repo.sorted(Entry::DATE.desc()) }",
         "impl Ext for Query<Entry> { fn newest(self) -> Self { self.BY_DATE } } fn f() { Entry::query().IF_A.newest().fetch(db) }",
+        "static Q: LazyLock<Query<Entry>> = LazyLock::new(|| Entry::query().IF_A); fn f() { Q.clone().BY_DATE.fetch(db) }",
+        "fn run<M>(only: Filter<M>, by: Order<M>) { M::query().filter(only).order(by).fetch(db) } fn f() { run(Entry::A.eq(1), Entry::DATE.desc()) }",
         "const Q: &str = \"SELECT * FROM Post WHERE a = 1 ORDER BY when DESC\"; fn f() { Gql::parse(Q).unwrap().entities().fetch(db) }",
     ];
     sources.into_iter().for_each(|source| assert_needs(&expand(source), &["a, when desc"]));
@@ -198,4 +231,104 @@ fn an_invalid_query_fails_the_build_at_its_line() {
         Package::new(&expand(exclusive)).build().unwrap().warnings[0]
             .contains("some path makes this query invalid")
     );
+}
+
+#[test]
+fn a_local_that_is_changed_out_of_sight_is_reported() {
+    let gql = |change| {
+        format!(
+            "let mut text = \"SELECT * FROM Post \".to_owned(); {change}; Gql::parse(&text)?.rows().fetch(db)"
+        )
+    };
+    let bodies = [
+        gql("text += \"WHERE a = 1 ORDER BY b\""),
+        gql("write!(text, \"WHERE a = {a} ORDER BY b\")"),
+        // Its beginning alone is invalid, which must not fail the build.
+        gql("text.push_str(rest)").replace("Post", "Post WHERE"),
+        gql("finish(&mut text)").replace("Post", "Post WHERE"),
+        "let mut f = Entry::A.eq(1); widen!(f, Entry::B.eq(2)); Entry::query().filter(f).fetch(db)".into(),
+        "let mut by = Entry::A.asc(); if pick(&mut by) { return } Entry::query().order(by).fetch(db)".into(),
+        "let mut f = Entry::A.eq(1); let r = &mut f; *r = other(); Entry::query().filter(r.clone()).fetch(db)".into(),
+        "let mut q = Entry::query(); macro_rules! add { ($f:expr) => { q = q.filter($f) } } add!(Entry::A.eq(1)); q.BY_DATE.fetch(db)".into(),
+    ];
+    for body in bodies {
+        let warnings =
+            Package::new(&format!("fn f() {{ {} }}", expand(&body))).build().unwrap().warnings;
+        assert!(
+            matches!(&*warnings, [only] if only.contains("cannot be followed")),
+            "{body}: {warnings:?}"
+        );
+    }
+}
+
+#[test]
+fn looking_at_a_local_does_not_lose_it() {
+    let bodies = [
+        "let q = Entry::query().IF_A.BY_DATE; tracing::debug!(?q, \"{:?}\", q); assert!(x, \"{:?}\", q); q.fetch(db)",
+        "let by = Entry::DATE; log(by.name()); Entry::query().IF_A.order(by.desc()).fetch(db)",
+        "let text = \"SELECT * FROM Post WHERE a = 1 ORDER BY when DESC\"; log(text.len()); Gql::parse(text)?.rows().fetch(db)",
+        "let mut q = None; q = Some(Entry::query().IF_A); if q.is_some() { q.unwrap().BY_DATE.fetch(db); }",
+    ];
+    bodies.into_iter().for_each(|body| assert_body_needs(body, &["a, when desc"]));
+}
+
+#[test]
+fn optional_filters_are_followed() {
+    let list = "fn list(only: Option<Filter<Entry>>) {
+        let mut q = Entry::query(); if let Some(only) = only { q = q.filter(only) } q.BY_DATE.fetch(db) }";
+    let calls = [
+        "list(None); list(Some(Entry::A.eq(1)))",
+        "list(x.then(|| Entry::A.eq(1)))",
+        "list(x.then_some(Entry::A.eq(1)))",
+        "for f in [x.map(|x| Entry::A.eq(x)), None].into_iter().flatten() { list(Some(f)) }",
+        "let mut any = None; for x in all { let f = Entry::A.eq(x); any = Some(match any { Some(any) => any.or(f), None => f }) } list(any)",
+        "let mut all = None; for x in xs { let f = Entry::A.eq(x); all = Some(match all { Some(all) => all.and(f), None => f }) } list(all)",
+        "list(None.or(Some(Entry::A.eq(1))))",
+    ];
+    for call in calls {
+        assert_needs(&expand(&format!("{list} fn f() {{ {call} }}")), &["a, when desc"]);
+    }
+}
+
+#[test]
+fn kinstores_own_names_may_be_changed() {
+    let sources = [
+        "use kinstore::Gql as Text; fn f() { Text::parse(\"SELECT * FROM Post WHERE a = 1 ORDER BY b\").context(\"no\")?.rows().fetch(db) }",
+        "mod m { pub type D = kinstore::Dynamic; } use m::*; fn f() { D::query(\"Post\").filter(D::property(\"a\").eq(1)).order(m::D::property(\"b\").asc()).fetch(db) }",
+        "use kinstore::Model as Stored; #[derive(Stored)] struct Post { a: i64, b: i64 } fn f() { Post::query().filter(Post::A.eq(1)).order(Post::B.asc()).fetch(db) }",
+    ];
+    sources.into_iter().for_each(|source| assert_needs(source, &["a, b"]));
+}
+
+#[test]
+fn a_constructor_that_is_passed_on_is_reported() {
+    for function in ["Entry::query", "Dynamic::query", "Gql::parse"] {
+        let warnings =
+            Package::new(&format!("fn f() {{ all.map({function}) }}")).build().unwrap().warnings;
+        assert!(
+            matches!(&*warnings, [only] if only.contains("passed on as a function")),
+            "{function}: {warnings:?}"
+        );
+    }
+}
+
+#[test]
+fn names_in_text_are_checked_against_the_model() {
+    let gql = |rest: &str| format!("fn f() {{ Gql::parse(\"SELECT {rest}\")?.rows().fetch(db) }}");
+    let dynamic = r#"fn f() { Dynamic::query("Post").ancestor(&k).order(Dynamic::property("wen").asc()).fetch(db) }"#;
+    let cases = [
+        (gql("* FROM Post WHERE wen = 1 ORDER BY a"), "did you mean `when`"),
+        (gql("a, wen FROM Post"), "did you mean `when`"),
+        (gql("* FROM Post WHERE text = 'a'"), "`indexed = false`"),
+        (dynamic.to_owned(), "did you mean `when`"),
+    ];
+    for (source, problem) in cases {
+        let package = Package::new(&source);
+        let error = package.build().unwrap_err();
+        assert!(error.starts_with("src/main.rs:1: ") && error.contains(problem), "{error}");
+        assert_eq!(package.index_file(), None);
+    }
+    assert_needs(&gql("* FROM Post WHERE removed = 1"), &[]);
+    let newer = "#[derive(Model)] struct Post { a: i64, added: i64 }";
+    assert_needs(&(gql("* FROM Post ORDER BY a, added") + newer), &["a, added"]);
 }

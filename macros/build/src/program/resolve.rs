@@ -1,6 +1,6 @@
 //! What a path means: through modules, imports, globs and type aliases.
 
-use crate::program::{Meaning, Program};
+use super::{Meaning, Program};
 
 /// The lookups under way, so that globs and aliases that go round in a circle come to an end.
 type Visiting = Vec<(usize, String)>;
@@ -24,6 +24,13 @@ impl Program {
                 named.next().filter(|_| named.next().is_none())
             }
         }
+    }
+
+    /// The last name of a path, or the name in kinstore of what it stands for.
+    pub(crate) fn original_name<'a>(&self, scope: usize, path: &'a [String]) -> Option<&'a str> {
+        let name = path.last()?;
+        let original = self.renamed.get(name).filter(|_| self.resolve(scope, path).is_none());
+        Some(original.copied().unwrap_or(name))
     }
 
     fn resolve_path(
@@ -62,7 +69,8 @@ impl Program {
             return inside.parent.map(|parent| Meaning::Module(self.module_of(parent)));
         }
         let meanings = inside.names.get(name);
-        if (meanings.is_none() && inside.globs.is_empty())
+        // Most names are other crates', and no search through the globs would find them.
+        if (meanings.is_none() && (inside.globs.is_empty() || !self.defined.contains(name)))
             || visiting.iter().any(|it| it.0 == scope && it.1 == name)
         {
             return None;
