@@ -23,6 +23,13 @@ indexes:
   - name: created
     direction: desc
 
+# Needed by kinstore_suite::modelling::an_enum_is_one_kind
+- kind: Pet
+  properties:
+  - name: class
+  - name: name
+    direction: desc
+
 # Needed by kinstore_suite::queries::keys_filter_and_sort
 - kind: Product
   properties:
@@ -86,4 +93,11 @@ indexes:
   ancestor: yes
   properties:
   - name: tags
+    direction: desc
+
+# Needed by kinstore_suite::modelling::nested_structs_are_queried_by_path
+- kind: Resident
+  properties:
+  - name: home.city
+  - name: home.floor
     direction: desc

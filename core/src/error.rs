@@ -21,6 +21,8 @@ pub enum ErrorKind {
     NotFound,
     /// The key is taken. Choose another, or read what is there.
     AlreadyExists,
+    /// Another entity has the same unique value. [`Error::properties`] says which to change.
+    Duplicate,
     /// Something else wrote first, and this changed nothing. Read again and decide anew.
     Conflict,
     /// The store cannot serve now, and this changed nothing. Try again later.
@@ -43,6 +45,7 @@ struct Details {
     message: String,
     key: Option<AnyKey>,
     index: Option<IndexDefinition>,
+    properties: Vec<String>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -51,7 +54,14 @@ impl Error {
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self(Box::new(Details { kind, message, key: None, index: None, source: None }))
+        Self(Box::new(Details {
+            kind,
+            message,
+            key: None,
+            index: None,
+            properties: Vec::new(),
+            source: None,
+        }))
     }
 
     /// Adds the underlying cause.
@@ -84,6 +94,17 @@ impl Error {
     /// With [`ErrorKind::MissingIndex`], the index that would serve the query.
     pub fn missing_index(&self) -> Option<&IndexDefinition> {
         self.0.index.as_ref()
+    }
+
+    /// The stored names of the properties that are a [duplicate](ErrorKind::Duplicate), or of the
+    /// one that a validator refused.
+    pub fn properties(&self) -> impl Iterator<Item = &str> {
+        self.0.properties.iter().map(String::as_str)
+    }
+
+    pub(crate) fn with_properties<'a>(mut self, names: impl IntoIterator<Item = &'a str>) -> Self {
+        self.0.properties = names.into_iter().map(str::to_owned).collect();
+        self
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {

@@ -38,7 +38,7 @@ mod query;
 #[cfg(feature = "store")]
 mod store;
 
-pub use jiff::Timestamp;
+pub use jiff::{self, Timestamp};
 
 pub use crate::cursor::Cursor;
 pub use crate::error::{Error, ErrorKind, Result};
@@ -50,10 +50,12 @@ pub use crate::{
     clock::Clock,
     exec::Explanation,
     key::Key,
-    model::{ChildOf, Contents, Element, Entity, Model, PropertyType, Single, Under, Version},
+    model::{
+        ChildOf, Contents, Element, Entity, Model, PropertyType, Single, StoredAs, Under, Version,
+    },
     query::{
         Filter, Indexed, IsIndexed, Number, Operand, Order, Page, Projection, Property, PropertyOf,
-        Query, Unindexed,
+        Query, Unindexed, Variant,
     },
     store::{Datastore, Handle, Manifest, Settings, Target, Transaction, Verification},
 };
@@ -64,8 +66,14 @@ pub mod __private {
     #[cfg(feature = "store")]
     pub use inventory;
 
-    pub use crate::codec::record::{Literal, RecordWriter};
+    pub use crate::codec::record::{Encoded, Encoder, Literal, RecordWriter};
     pub use crate::error::did_you_mean;
     #[cfg(feature = "store")]
-    pub use crate::model::{Declaration, FieldReader, Registration, Schema, Stamps, TimeField};
+    pub use crate::{
+        __nested as nested,
+        model::{
+            AsIs, AsJson, Cause, Codec, Declaration, Declarer, FieldReader, Fields, Registration,
+            Schema, Stamps, TimeField, UniqueField, unique_value, unknown_variant, validated,
+        },
+    };
 }

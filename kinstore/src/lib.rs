@@ -34,10 +34,10 @@ pub use kinstore_core::{
     AnyKey, ChildOf, Clock, Contents, Cursor, Datastore, Dynamic, Element, Entity, Error,
     ErrorKind, Explanation, Filter, GeoPoint, Gql, Handle, Id, Indexed, IsIndexed, Key, Manifest,
     Model, Number, Operand, Order, Page, Projection, Property, PropertyOf, PropertyType, Query,
-    Result, Single, Target, Timestamp, ToId, Transaction, Under, Unindexed, Value, Verification,
-    Version, json, limits,
+    Result, Single, StoredAs, Target, Timestamp, ToId, Transaction, Under, Unindexed, Value,
+    Variant, Verification, Version, jiff, json, limits,
 };
-pub use kinstore_derive::Model;
+pub use kinstore_derive::{Model, PropertyType};
 
 pub use crate::open::{Options, open};
 
@@ -48,7 +48,9 @@ pub mod manifest {
 
 /// What most programs use: `use kinstore::prelude::*`.
 pub mod prelude {
-    pub use crate::{Cursor, Datastore, Entity, Key, Model, Page, Query, Timestamp, Transaction};
+    pub use crate::{
+        Cursor, Datastore, Entity, Key, Model, Page, PropertyType, Query, Timestamp, Transaction,
+    };
 }
 
 /// The program's [`Manifest`]: the indexes that the build generated, and the models.

@@ -77,7 +77,7 @@ impl Options {
         self
     }
 
-    /// The clock that gives `auto_now` and `auto_now_add` their time.
+    /// The clock that gives `auto_now`, `auto_now_add` and `expires` their time.
     pub fn clock(mut self, clock: Clock) -> Self {
         self.settings.clock = clock;
         self

@@ -108,6 +108,26 @@ suite! {
         racing_get_or_insert_has_one_winner
         transfers_across_groups_keep_the_total
         commits_may_be_large;
+    modelling:
+        nested_structs_are_queried_by_path
+        enums_newtypes_times_and_own_types_are_properties
+        hooks_computed_fields_and_validators_run_on_each_write
+        a_default_is_read_and_found_in_old_entities
+        an_enum_is_one_kind;
+    lifetimes:
+        references_are_loaded_together
+        keys_entities_and_pages_survive_serde
+        a_query_or_a_subtree_is_deleted
+        an_expired_entity_is_absent_at_once
+        a_sweep_frees_only_the_expired
+        a_callback_runs_once_and_only_after_a_commit;
+    unique:
+        a_unique_value_has_one_owner_until_it_is_freed
+        several_properties_or_a_parent_scope_a_unique_value
+        a_violation_changes_nothing
+        racing_sign_ups_leave_one_owner_each
+        a_constraint_on_duplicates_reports_them_and_loses_nothing
+        a_constraint_binds_a_writer_that_was_open_before_it;
     histories:
         concurrent_histories_are_serializable;
     random:

@@ -34,7 +34,8 @@ impl Data {
         let mut random = fastrand::Rng::with_seed((id as u64) << 20 ^ revision);
         let author = (random.u8(..10) > 0).then(|| format!("author-{}", random.u32(..5_000)));
         let length = random.usize(40..160);
-        let content = (0..length).map(|_| if random.u8(..6) == 0 { ' ' } else { random.lowercase() });
+        let content =
+            (0..length).map(|_| if random.u8(..6) == 0 { ' ' } else { random.lowercase() });
         let date = 1_700_000_000_000_000 + id * 1_000_000 + revision as i64;
         Row { id, book: self.book_of(id), author, content: content.collect(), date }
     }

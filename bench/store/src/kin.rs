@@ -76,7 +76,10 @@ impl Side for Kinstore {
         self.runtime.block_on(async {
             for book in books {
                 let query = Greeting::query().ancestor(&Guestbook::key(book));
-                note(&mut digest, &query.order(Greeting::DATE.desc()).limit(10).fetch(&self.db).await?);
+                note(
+                    &mut digest,
+                    &query.order(Greeting::DATE.desc()).limit(10).fetch(&self.db).await?,
+                );
             }
             Ok(())
         })

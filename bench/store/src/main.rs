@@ -46,7 +46,10 @@ fn main() -> Result<()> {
         Box::new(Sqlite::<diesel::SqliteConnection>::open(path("diesel"))?),
     ];
     let names: Vec<_> = sides.iter().map(|side| side.name()).collect();
-    println!("| {entities} greetings, µs each | {} | RocksDB's lead | redb's lead |", names.join(" | "));
+    println!(
+        "| {entities} greetings, µs each | {} | RocksDB's lead | redb's lead |",
+        names.join(" | ")
+    );
     println!("|---|{}", "---:|".repeat(names.len() + OURS));
 
     let (mut bench, data) = (Bench { sides, rounds }, Data { entities });
@@ -74,14 +77,24 @@ impl Bench {
         let key = |id| (data.book_of(id), id);
         let book = |number: i64| format!("book-{}", number - 1);
         let get = |side: &mut dyn Side, keys: &[_], digest: Option<&mut _>| side.get(keys, digest);
-        let latest = |side: &mut dyn Side, books: &[_], digest: Option<&mut _>| side.latest_ten(books, digest);
-        self.read("get, skewed", false, get, |seed| skewed(data.entities, seed).map(key).take(200_000).collect())?;
-        self.read("get, uniform", false, get, |seed| uniform(data.entities, seed).map(key).take(200_000).collect())?;
-        self.read("latest ten", false, latest, |seed| uniform(data.books(), seed).map(book).take(50_000).collect())?;
+        let latest = |side: &mut dyn Side, books: &[_], digest: Option<&mut _>| {
+            side.latest_ten(books, digest)
+        };
+        self.read("get, skewed", false, get, |seed| {
+            skewed(data.entities, seed).map(key).take(200_000).collect()
+        })?;
+        self.read("get, uniform", false, get, |seed| {
+            uniform(data.entities, seed).map(key).take(200_000).collect()
+        })?;
+        self.read("latest ten", false, latest, |seed| {
+            uniform(data.books(), seed).map(book).take(50_000).collect()
+        })?;
         self.read("get, just reopened", true, get, |seed| {
             uniform(data.entities, seed).map(key).take(data.entities as usize / 20).collect()
         })?;
-        self.read("latest ten, just reopened", true, latest, |_| (1..=data.books()).map(book).collect())
+        self.read("latest ten, just reopened", true, latest, |_| {
+            (1..=data.books()).map(book).collect()
+        })
     }
 
     /// Round 0 compares the results, and warms the caches unless they are to be `cold`.
@@ -98,7 +111,10 @@ impl Bench {
             run(&mut **side, &sample, Some(&mut digest))?;
             digests.push(digest.finish());
         }
-        if digests.iter().any(|digest| *digest != digests[0] || *digest == Digest::default().finish()) {
+        if digests
+            .iter()
+            .any(|digest| *digest != digests[0] || *digest == Digest::default().finish())
+        {
             return Err(format!("{work}: the sides returned different results, or none").into());
         }
         self.measure(work, sample.len(), inputs, |side, inputs| {
@@ -110,9 +126,12 @@ impl Bench {
     }
 
     fn writes(&mut self, data: Data) -> Result<()> {
-        for (work, writers, each) in [("durable put", 1, 1_000), ("durable put, 32 writers", 32, 100)] {
+        for (work, writers, each) in
+            [("durable put", 1, 1_000), ("durable put, 32 writers", 32, 100)]
+        {
             let edits = |round| -> Vec<Vec<Row>> {
-                let mut rows = uniform(data.entities, round + writers).map(|id| data.row(id, round + writers));
+                let mut rows =
+                    uniform(data.entities, round + writers).map(|id| data.row(id, round + writers));
                 (0..writers).map(|_| rows.by_ref().take(each).collect()).collect()
             };
             self.measure(work, writers as usize * each, edits, |side, edits| {
@@ -150,7 +169,12 @@ fn print_row(work: &str, mut times: Vec<Vec<Duration>>, operations: usize) {
     let cells = times.iter().map(|times| {
         let digits = [100.0, 10.0].iter().filter(|above| median(times) < **above).count();
         match times.as_slice() {
-            [least, .., most] => format!("{:.digits$} ({:.digits$}–{:.digits$})", median(times), micros(least), micros(most)),
+            [least, .., most] => format!(
+                "{:.digits$} ({:.digits$}–{:.digits$})",
+                median(times),
+                micros(least),
+                micros(most)
+            ),
             _ => format!("{:.digits$}", median(times)),
         }
     });

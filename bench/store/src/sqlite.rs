@@ -69,7 +69,8 @@ impl Driver for rusqlite::Connection {
     }
 
     fn by_id(&mut self, id: i64) -> Result<Option<Greeting>> {
-        let mut statement = self.prepare_cached("SELECT id, author, content, date FROM greetings WHERE id = ?")?;
+        let mut statement =
+            self.prepare_cached("SELECT id, author, content, date FROM greetings WHERE id = ?")?;
         Ok(rusqlite::OptionalExtension::optional(statement.query_row([id], read))?)
     }
 
@@ -96,7 +97,13 @@ impl Driver for SqliteConnection {
 
     fn upsert(&mut self, row: &Row) -> Result<()> {
         use greetings::*;
-        let values = (id.eq(row.id), book.eq(&row.book), author.eq(&row.author), content.eq(&row.content), date.eq(row.date));
+        let values = (
+            id.eq(row.id),
+            book.eq(&row.book),
+            author.eq(&row.author),
+            content.eq(&row.content),
+            date.eq(row.date),
+        );
         diesel::replace_into(table).values(values).execute(self)?;
         Ok(())
     }
@@ -107,7 +114,11 @@ impl Driver for SqliteConnection {
 
     fn latest_ten(&mut self, book: &str) -> Result<Vec<Greeting>> {
         let of_book = greetings::table.filter(greetings::book.eq(book));
-        Ok(of_book.order(greetings::date.desc()).limit(10).select(Greeting::as_select()).load(self)?)
+        Ok(of_book
+            .order(greetings::date.desc())
+            .limit(10)
+            .select(Greeting::as_select())
+            .load(self)?)
     }
 }
 
@@ -126,7 +137,9 @@ impl<D: Driver> Sqlite<D> {
 
 fn note(digest: &mut Option<&mut Digest>, greetings: &[Greeting]) {
     for (digest, greetings) in digest.iter_mut().zip([black_box(greetings)]) {
-        greetings.iter().for_each(|it| digest.add(it.id, it.author.as_deref(), &it.content, it.date));
+        greetings
+            .iter()
+            .for_each(|it| digest.add(it.id, it.author.as_deref(), &it.content, it.date));
     }
 }
 
@@ -144,19 +157,26 @@ impl<D: Driver> Side for Sqlite<D> {
     }
 
     fn get(&mut self, keys: &[(String, i64)], mut digest: Option<&mut Digest>) -> Result<()> {
-        keys.iter().try_for_each(|(_, id)| self.driver.by_id(*id).map(|it| note(&mut digest, it.as_slice())))
+        keys.iter().try_for_each(|(_, id)| {
+            self.driver.by_id(*id).map(|it| note(&mut digest, it.as_slice()))
+        })
     }
 
     fn latest_ten(&mut self, books: &[String], mut digest: Option<&mut Digest>) -> Result<()> {
-        books.iter().try_for_each(|book| self.driver.latest_ten(book).map(|it| note(&mut digest, &it)))
+        books
+            .iter()
+            .try_for_each(|book| self.driver.latest_ten(book).map(|it| note(&mut digest, &it)))
     }
 
     fn put(&mut self, writers: Vec<Vec<Row>>) -> Result<()> {
         let driver = &Mutex::new(&mut self.driver);
         let put = |row: &Row| driver.lock().map_err(|_| "a writer panicked")?.upsert(row);
         std::thread::scope(|scope| {
-            let threads: Vec<_> = writers.iter().map(|rows| scope.spawn(|| rows.iter().try_for_each(put))).collect();
-            threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| "a writer panicked")?)
+            let threads: Vec<_> =
+                writers.iter().map(|rows| scope.spawn(|| rows.iter().try_for_each(put))).collect();
+            threads
+                .into_iter()
+                .try_for_each(|thread| thread.join().map_err(|_| "a writer panicked")?)
         })
     }
 

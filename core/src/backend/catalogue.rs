@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Entries, Entry, Stored};
+use super::{Entries, Entry, Stored, Unique};
 use crate::codec::record::Literal;
 use crate::error::{Error, Result};
 use crate::key::AnyKey;
 use crate::limits;
 use crate::manifest::{Column, Direction, IndexDefinition, KEY};
-use crate::model::{Declaration, Schema};
+use crate::model::{Declaration, Nesting, Schema};
 
 /// A store's kinds and indexes, at one epoch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,11 +27,16 @@ pub struct Catalogue {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Kind {
     id: u32,
-    /// The id of the last index that it was given.
+    /// The id of the last index or unique constraint that it was given.
     generation: u32,
     pub(crate) properties: BTreeMap<String, Declaration>,
     /// In the order of their ids.
     pub(crate) indexes: Vec<Index>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) uniques: Vec<Unique>,
+    /// The property that says when an entity expires.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) expires: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,6 +80,8 @@ pub(crate) enum Reading {
     AsMarked,
     /// Those that a model would read: marked or not, and the default in place of none.
     Declared(Option<Literal>),
+    /// The same, in each of the structs that are nested there.
+    Nested(Option<Literal>, Nesting),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,7 +104,7 @@ impl Catalogue {
         self.kinds.get(kind).map(Kind::keys)
     }
 
-    /// A number, from 1 up, that rises whenever the kind gains an index. It is 0 for an unknown kind.
+    /// A number, from 1 up, that rises whenever the kind gains an index or a unique constraint. It is 0 for an unknown kind.
     pub fn generation(&self, kind: &str) -> u32 {
         self.kinds.get(kind).map_or(0, |kind| kind.generation)
     }
@@ -149,6 +156,8 @@ impl Catalogue {
                 generation: self.last_id,
                 properties: BTreeMap::new(),
                 indexes: Vec::new(),
+                uniques: Vec::new(),
+                expires: None,
             }
         })
     }
@@ -179,6 +188,33 @@ impl Catalogue {
         let kind = self.add_kind(kind);
         kind.generation = at.id;
         kind.indexes.push(Index { at, columns, state });
+    }
+
+    /// Adds a unique constraint that reads its properties as they are declared now, unless there is one.
+    pub(crate) fn add_unique(
+        &mut self,
+        kind: &str,
+        within_parent: bool,
+        names: &[&str],
+        state: IndexState,
+    ) {
+        let declarations = Declarations { schema: None, kind: Some(self.add_kind(kind)) };
+        if declarations.unique(within_parent, names).is_some() {
+            return;
+        }
+        let properties =
+            names.iter().map(|name| ((*name).to_owned(), declarations.reading(name))).collect();
+        self.last_id += 1;
+        let unique =
+            Unique { id: self.last_id, since: self.epoch + 1, within_parent, properties, state };
+        let kind = self.add_kind(kind);
+        kind.generation = unique.id;
+        kind.uniques.push(unique);
+    }
+
+    /// The unique constraints on an entity's kind.
+    pub(crate) fn uniques(&self, key: &AnyKey) -> &[Unique] {
+        self.kinds.get(&*key.kind()).map_or(&[], |kind| &kind.uniques)
     }
 
     pub(crate) fn check_size(&self) -> Result<()> {
@@ -224,7 +260,13 @@ impl<'a> Declarations<'a> {
     }
 
     pub(crate) fn reading(self, name: &str) -> Reading {
-        self.get(name).map_or(Reading::AsMarked, |it| Reading::Declared(it.default.clone()))
+        match self.get(name) {
+            None => Reading::AsMarked,
+            Some(Declaration { default, nesting: None, .. }) => Reading::Declared(default.clone()),
+            Some(Declaration { default, nesting: Some(at), .. }) => {
+                Reading::Nested(default.clone(), at.clone())
+            }
+        }
     }
 
     /// Whether an index with these columns can be had: none is declared as unindexed.
@@ -246,6 +288,16 @@ impl<'a> Declarations<'a> {
         self.kind?.indexes.iter().find(|index| {
             (index.at.class, index.columns.len()) == (class, columns.len())
                 && index.columns.iter().zip(columns.clone()).all(same)
+        })
+    }
+
+    /// The unique constraint on these properties that reads them as they are declared.
+    pub(crate) fn unique(self, within_parent: bool, names: &[&str]) -> Option<&'a Unique> {
+        let is_current = |(name, reading): &(String, Reading)| *reading == self.reading(name);
+        self.kind?.uniques.iter().find(|unique| {
+            unique.within_parent == within_parent
+                && unique.names().eq(names.iter().copied())
+                && unique.properties.iter().all(is_current)
         })
     }
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::Reading;
-use crate::codec::record::{Encoded, Record, Type, too_deep};
+use crate::codec::record::{Encoded, Literal, Record, Type, too_deep};
 use crate::error::{Error, Result};
 use crate::limits;
 
@@ -78,19 +78,38 @@ impl<'a> Leaves<'a> {
         name: &str,
         reading: &'r Reading,
     ) -> impl Iterator<Item = Result<Encoded<'r>>> + use<'a, 'r> {
-        let start = self.0.partition_point(|leaf| *leaf.name < *name.as_bytes());
-        let count =
-            self.0[start..].iter().take_while(|leaf| *leaf.name == *name.as_bytes()).count();
-        let (declared, default) = match reading {
-            Reading::AsMarked => (false, None),
-            Reading::Declared(default) => (true, default.as_ref().filter(|_| count == 0)),
+        let first = |name| self.named(name).first().map(|leaf| leaf.value);
+        let (marked, declared, nested) = match reading {
+            Reading::AsMarked => (self.named(name), None, Vec::new()),
+            Reading::Declared(default) => {
+                (&[][..], first(name).or(default.as_ref().map(Literal::get)), Vec::new())
+            }
+            Reading::Nested(default, at) => {
+                let or_default =
+                    |value: Option<_>| value.or(default.as_ref().map(Literal::get)).map(Ok);
+                let found = at.find(name, first(&at.top));
+                (
+                    &[][..],
+                    None,
+                    found.map_or_else(
+                        |error| vec![Err(error)],
+                        |all| all.into_iter().filter_map(or_default).collect(),
+                    ),
+                )
+            }
         };
-        let stored =
-            self.0[start..start + count].iter().filter(move |leaf| declared || leaf.indexed);
-        let values = stored.map(|leaf| leaf.value).chain(default.map(|default| default.get()));
-        values
-            .flat_map(Encoded::elements)
-            .filter(|value| value.as_ref().map_or(true, |it| is_scalar(*it)))
+        let marked = marked.iter().filter(|leaf| leaf.indexed).map(|leaf| leaf.value);
+        let elements = |value: Result<Encoded<'r>>| {
+            let (value, error) = (value.as_ref().ok().copied(), value.err());
+            value.into_iter().flat_map(Encoded::elements).chain(error.map(Err))
+        };
+        let values = marked.chain(declared).map(Ok).chain(nested).flat_map(elements);
+        values.filter(|value| value.as_ref().map_or(true, |it| is_scalar(*it)))
+    }
+
+    fn named(&self, name: &str) -> &[Leaf<'a>] {
+        let from = &self.0[self.0.partition_point(|leaf| *leaf.name < *name.as_bytes())..];
+        &from[..from.iter().take_while(|leaf| *leaf.name == *name.as_bytes()).count()]
     }
 }
 

@@ -6,8 +6,10 @@
 
 mod catalogue;
 mod entries;
+mod expiry;
 mod leaves;
 mod mutation;
+mod unique;
 
 use std::fmt::Debug;
 use std::path::Path;
@@ -19,9 +21,11 @@ use bytes::Bytes;
 pub use self::catalogue::{Catalogue, IndexClass, IndexRef};
 pub(crate) use self::catalogue::{Declarations, Index, IndexState, Kind, Reading};
 pub use self::entries::{Entries, Entry, EntryParts};
+pub(crate) use self::expiry::{Expiring, Expiry, live};
 pub(crate) use self::leaves::Leaves;
 pub(crate) use self::mutation::{Action, Expect, Keep};
 pub use self::mutation::{Change, Mutation, Stored};
+pub(crate) use self::unique::{MARKERS, Unique};
 use crate::error::{Error, Result};
 use crate::key::AnyKey;
 use crate::manifest::Direction;

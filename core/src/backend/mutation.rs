@@ -8,12 +8,12 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::{Catalogue, Entries, Entry, IndexRef, IndexState, Kind};
+use super::{Catalogue, Entries, Entry, Expiry, IndexRef, IndexState, Kind, live};
 use crate::codec::record::{Field, Record, RecordWriter, Type};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::AnyKey;
 use crate::limits;
-use crate::model::Version;
+use crate::model::{Schema, Version};
 
 const VERSION_BYTES: usize = size_of::<u64>();
 
@@ -85,8 +85,12 @@ pub struct Mutation {
     pub(crate) key: AnyKey,
     pub(crate) expect: Expect,
     pub(crate) action: Action,
+    /// The epoch of the catalogue whose unique constraints its writer has seen to.
+    pub(crate) uniques_as_of: u64,
+    /// An entity that has expired counts as absent.
+    pub(crate) expiry: Option<Expiry>,
     /// The entries of the entity to put, as of a catalogue epoch.
-    planned: Option<(u64, Entries)>,
+    pub(crate) planned: Option<(u64, Entries)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +100,8 @@ pub(crate) enum Expect {
     /// Absent too, and nothing has ever had the key: its id was just drawn.
     Unused,
     Version(Version),
+    /// With any other version the entity is left as it is, which is no error.
+    Unchanged(Version),
 }
 
 #[derive(Clone, Debug)]
@@ -110,8 +116,8 @@ pub(crate) enum Action {
 #[derive(Clone, Debug)]
 pub(crate) enum Keep {
     Nothing,
-    /// The properties that the new one lacks, and these others.
-    UnknownAnd(SmallVec<[&'static str; 1]>),
+    /// The properties that the model does not have, and these others.
+    UnknownAnd(&'static Schema, SmallVec<[&'static str; 1]>),
 }
 
 /// What a [`Mutation`] does to the store.
@@ -136,7 +142,7 @@ impl Change<'_> {
 
 impl Mutation {
     pub(crate) fn new(key: AnyKey, expect: Expect, action: Action) -> Self {
-        Self { key, expect, action, planned: None }
+        Self { key, expect, action, uniques_as_of: u64::MAX, expiry: None, planned: None }
     }
 
     /// The entity that it writes.
@@ -185,6 +191,12 @@ impl Mutation {
 
     fn change(&self, current: Option<&Stored>, catalogue: &Catalogue) -> Result<Change<'_>> {
         let kind = self.kind(catalogue)?;
+        if kind.uniques.iter().any(|unique| unique.since > self.uniques_as_of) {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                "a unique constraint was added during the write",
+            ));
+        }
         let stored = self.outcome(current)?;
         let reindex = self.is_reindex();
         let held = kind.indexes.iter().filter(|it| !(reindex && it.state == IndexState::Building));
@@ -205,6 +217,11 @@ impl Mutation {
     /// The entity afterwards, if the precondition holds.
     pub(crate) fn outcome(&self, current: Option<&Stored>) -> Result<Option<Stored>> {
         let refuse = |kind, message| Err(Error::new(kind, message).with_key(&self.key));
+        let is_spared = |stored: &&Stored| matches!(self.expect, Expect::Unchanged(it) if it != stored.version());
+        if self.is_reindex() || current.filter(is_spared).is_some() {
+            return Ok(current.cloned());
+        }
+        let current = live(self.expiry.as_ref(), &self.key, current);
         match (self.expect, current) {
             (Expect::Absent | Expect::Unused, Some(_)) => {
                 refuse(ErrorKind::AlreadyExists, "an entity has this key already")
@@ -216,17 +233,16 @@ impl Mutation {
                 refuse(ErrorKind::Conflict, "the entity has been written since it was read")
             }
             _ => Ok(match (&self.action, current) {
-                (Action::Put(new, Keep::UnknownAnd(kept)), Some(old)) => {
-                    Some(self.merge(new, old, kept)?)
+                (Action::Put(new, Keep::UnknownAnd(schema, kept)), Some(old)) => {
+                    Some(self.merge(new, old, schema, kept)?)
                 }
                 (Action::Put(new, _), _) => Some(new.clone()),
-                (Action::Delete, _) => None,
-                (Action::Reindex, _) => current.cloned(),
+                _ => None,
             }),
         }
     }
 
-    fn merge(&self, new: &Stored, old: &Stored, kept: &[&str]) -> Result<Stored> {
+    fn merge(&self, new: &Stored, old: &Stored, schema: &Schema, kept: &[&str]) -> Result<Stored> {
         fn names(stored: &Stored) -> impl Iterator<Item = Option<&[u8]>> {
             stored.record().map(|field| field.ok().map(|field| field.name))
         }
@@ -243,6 +259,8 @@ impl Mutation {
                     known.value = field.value
                 }
                 Some(_) => {}
+                // One that the model has and did not write is another variant's.
+                None if schema.declaration(field.name()?).is_some() => {}
                 None => fields.push(field),
             }
         }

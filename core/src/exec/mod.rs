@@ -21,7 +21,7 @@ use bytes::Bytes;
 pub use self::explain::Explanation;
 pub(crate) use self::position::{Cut, Side};
 pub(crate) use self::run::Run;
-use crate::backend::{Catalogue, Declarations, Stored, View};
+use crate::backend::{Catalogue, Declarations, Expiry, Stored, View};
 use crate::codec::Buffer;
 use crate::error::{Error, Result};
 use crate::key::AnyKey;
@@ -39,6 +39,7 @@ pub(crate) struct Context {
     pub(crate) schema: Option<&'static Schema>,
     /// What the keys of its namespace start with.
     pub(crate) namespace: Buffer,
+    pub(crate) expiry: Option<Expiry>,
     /// A transaction's own writes under the ancestor, in key order. They hide what the view has.
     pub(crate) pending: Vec<(AnyKey, Option<Stored>)>,
 }

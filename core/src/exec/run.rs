@@ -17,7 +17,7 @@ use crate::cursor::Window;
 use crate::error::Result;
 use crate::key::AnyKey;
 use crate::manifest::KEY;
-use crate::model::Form;
+use crate::model::Declaration;
 use crate::plan::{Plan, Read, Slot, Walk};
 
 /// A batch starts this small, and then grows to about [`BATCH_BYTES`] of entities.
@@ -162,14 +162,15 @@ impl<'a, 'q> Run<'a, 'q> {
 
     /// The next results, with their entities if those are wanted. None means the end.
     pub(crate) async fn batch(&mut self, entities: bool) -> Result<Vec<Found>> {
-        let distinct = !self.plan.spec.distinct.is_empty();
+        let (distinct, expiry) = (!self.plan.spec.distinct.is_empty(), &self.context.expiry);
+        let entities = entities || self.checks || expiry.is_some();
         while self.remaining > 0 {
             let want = if distinct { 1 } else { self.remaining.min(self.batch_size) };
-            let mut batch = self.candidates(want, entities || self.checks).await?;
+            let mut batch = self.candidates(want, entities).await?;
             if batch.is_empty() {
                 break;
             }
-            if entities || self.checks {
+            if entities {
                 self.fetch_entities(&mut batch).await?;
             }
             let size =
@@ -178,6 +179,11 @@ impl<'a, 'q> Run<'a, 'q> {
             self.batch_size = (BATCH_BYTES / (average + 1)).clamp(1, MAX_BATCH);
             if self.checks {
                 batch = self.first_places(batch)?;
+            }
+            if let Some(expiry) = expiry {
+                batch.retain(|it| {
+                    it.stored.as_ref().is_none_or(|stored| !expiry.has_passed(&it.key(), stored))
+                });
             }
             if let Some(last) = batch.last() {
                 if distinct {
@@ -307,7 +313,7 @@ impl<'a, 'q> Run<'a, 'q> {
 /// Whether one result can be at several positions.
 fn may_repeat(plan: &Plan<'_>, declarations: Declarations<'_>) -> bool {
     let is_single =
-        |name| name == KEY || declarations.get(name).is_some_and(|it| it.form != Form::List);
+        |name| name == KEY || declarations.get(name).is_some_and(Declaration::is_single);
     let mut slots = plan.branches.iter().flat_map(|branch| &branch.slots);
     plan.spec.distinct.is_empty()
         && slots.any(|slot| match slot {

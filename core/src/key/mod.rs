@@ -145,6 +145,11 @@ impl AnyKey {
         inner.map(|element| &self.0[..self.0.len() - element.left])
     }
 
+    /// Whether it is of one of the store's own kinds, whose names are reserved.
+    pub(crate) fn is_internal(&self) -> bool {
+        check_name("a kind", self.kind().as_bytes()).is_err()
+    }
+
     /// Refuses a key that breaks a limit or uses a reserved name.
     pub(crate) fn check(&self) -> Result<()> {
         if self.0.len() > limits::KEY_BYTES {

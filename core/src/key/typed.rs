@@ -85,6 +85,12 @@ impl<M> From<&Key<M>> for crate::Value {
     }
 }
 
+impl<M> From<Key<M>> for crate::Value {
+    fn from(key: Key<M>) -> Self {
+        Self::Key(key.0)
+    }
+}
+
 impl<M> From<Key<M>> for AnyKey {
     fn from(key: Key<M>) -> Self {
         key.0

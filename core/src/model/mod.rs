@@ -1,15 +1,22 @@
 //! Models: what `#[derive(Model)]` implements, and what it builds on.
 
+mod declaration;
 mod entity;
 mod fields;
 mod property_type;
 mod schema;
+mod stored_as;
 
+pub use self::declaration::Declaration;
+pub(crate) use self::declaration::{Form, Nesting};
 pub use self::entity::{Entity, Version};
-pub use self::fields::{FieldReader, Stamps, TimeField};
+pub use self::fields::{
+    AsIs, AsJson, Codec, FieldReader, Fields, Stamps, TimeField, UniqueField, unique_value,
+    unknown_variant, validated,
+};
 pub use self::property_type::{Element, PropertyType, Single};
-pub(crate) use self::schema::Form;
-pub use self::schema::{Declaration, Registration, Schema};
+pub use self::schema::{Declarer, Registration, Schema};
+pub use self::stored_as::{Cause, StoredAs};
 use crate::codec::record::{Record, RecordWriter};
 use crate::error::Result;
 use crate::key::{AnyKey, Key, ToId};
@@ -17,12 +24,12 @@ use crate::manifest::KEY;
 use crate::query::{Property, Query};
 use crate::value::Dynamic;
 
-/// A struct that is stored as entities of one kind. Derive it.
+/// A struct or an enum that is stored as entities of one kind. Derive it.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a model",
     note = "add `#[derive(Model)]` to it"
 )]
-pub trait Model: Sized + Send + 'static {
+pub trait Model: Fields {
     /// The stored name of the kind.
     const KIND: &'static str;
 
@@ -41,12 +48,6 @@ pub trait Model: Sized + Send + 'static {
 
     #[doc(hidden)]
     fn __schema() -> &'static Schema;
-    #[doc(hidden)]
-    fn __prepare(&mut self, stamps: &mut Stamps<'_>);
-    #[doc(hidden)]
-    fn __encode(&self, out: &mut RecordWriter<'_>) -> Result<()>;
-    #[doc(hidden)]
-    fn __decode(fields: &mut FieldReader<'_>) -> Result<Self>;
 }
 
 /// What an entity can hold: a [`Model`], or [`Dynamic`] properties.
@@ -71,13 +72,13 @@ impl<M: Model> Contents for M {
     }
 
     fn write(&mut self, stamps: &mut Stamps<'_>, out: &mut RecordWriter<'_>) -> Result<()> {
-        self.__prepare(stamps);
-        self.__encode(out)
+        self.prepare(stamps)?;
+        self.encode(out)
     }
 
     #[inline]
     fn read(record: Record<'_>) -> Result<Self> {
-        M::__decode(&mut FieldReader::new(record))
+        M::decode(&mut FieldReader::new(record))
     }
 }
 

@@ -1,18 +1,20 @@
 //! The Rust types that a model's field can have.
 
 use jiff::Timestamp;
+use jiff::civil::{Date, DateTime, Time, date};
 
-use super::{Declaration, Form, Model};
+use super::{Declaration, Declarer, Form, Model, Stamps};
 use crate::codec::record::{Encoded, Encoder, Literal, Type};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::{AnyKey, Key};
-use crate::value::{GeoPoint, Value, micros};
+use crate::value::{GeoPoint, Value, civil, civil_micros, micros};
 
-/// A type that a model's field can have.
+/// A type that a model's field can have. Derive it, or implement [`StoredAs`](super::StoredAs).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be stored as a property",
     label = "not a property type",
-    note = "use `bool`, an integer, a float, `String`, `Vec<u8>`, `Timestamp`, `GeoPoint` or `Key<M>`, alone or in one `Option` or `Vec`"
+    note = "use `bool`, an integer, a float, `String`, `Vec<u8>`, `Timestamp`, `GeoPoint` or `Key<M>`, alone or in one `Option` or `Vec`",
+    note = "for a type of your own, derive `PropertyType` or implement `StoredAs`; or put `#[model(serde)]` on the field"
 )]
 pub trait PropertyType: Sized + Send + 'static {
     /// One value, as a range compares it: the `T` of an `Option<T>` or a `Vec<T>`.
@@ -22,6 +24,9 @@ pub trait PropertyType: Sized + Send + 'static {
 
     #[doc(hidden)]
     fn declaration() -> Declaration;
+    /// Declares the properties that are nested in it.
+    #[doc(hidden)]
+    fn declare_inner(_declared: &mut Declarer) {}
     #[doc(hidden)]
     fn encode(&self, out: Encoder<'_>) -> Result<()>;
     #[doc(hidden)]
@@ -33,7 +38,9 @@ pub trait PropertyType: Sized + Send + 'static {
     }
     /// Drops what storing would drop, so that a write returns what a read will.
     #[doc(hidden)]
-    fn normalize(&mut self) {}
+    fn settle(&mut self, _stamps: &mut Stamps<'_>) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A property type that is exactly one value, and so can be in an `Option`.
@@ -116,12 +123,40 @@ single!(
         Timestamp::from_microsecond(value.number(Type::Timestamp)?)
             .map_err(|_| misfit::<Timestamp>(ErrorKind::Incompatible))
     },
-    fn normalize(&mut self) {
+    fn settle(&mut self, _: &mut Stamps<'_>) -> Result<()> {
         *self = Timestamp::from_microsecond(micros(*self)).unwrap_or(*self);
+        Ok(())
     }
 );
+
+/// A time without a zone is stored as that time in UTC: a date at midnight, and a time of day on
+/// the first day of 1970, as GQL's `DATE` and `TIME` are.
+macro_rules! civil_times {
+    ($($rust:ty: $whole:expr;)*) => {$(
+        single!(
+            $rust,
+            Timestamp,
+            |time, out| out.number(Type::Timestamp, civil_micros($whole(*time))),
+            |value| {
+                let time = civil(value.number(Type::Timestamp)?);
+                time.map(Self::from).ok_or_else(|| misfit::<$rust>(ErrorKind::Incompatible))
+            },
+            fn settle(&mut self, _: &mut Stamps<'_>) -> Result<()> {
+                *self = civil(civil_micros($whole(*self))).map_or(*self, Self::from);
+                Ok(())
+            }
+        );
+    )*};
+}
+
+civil_times! {
+    DateTime: DateTime::from;
+    Date: DateTime::from;
+    Time: |time| date(1970, 1, 1).to_datetime(time);
+}
+
 elements!(i8, i16, i32, i64, isize, u16, u32, u64, usize, bool, f32, f64);
-elements!(String, Vec<u8>, GeoPoint, AnyKey, Timestamp);
+elements!(String, Vec<u8>, GeoPoint, AnyKey, Timestamp, Date, DateTime, Time);
 
 #[inline]
 fn fit<A, B: TryFrom<A>>(number: A, kind: ErrorKind) -> Result<B> {
@@ -184,8 +219,12 @@ impl<T: Single> PropertyType for Option<T> {
         Some(None)
     }
 
-    fn normalize(&mut self) {
-        self.iter_mut().for_each(T::normalize);
+    fn declare_inner(declared: &mut Declarer) {
+        T::declare_inner(declared);
+    }
+
+    fn settle(&mut self, stamps: &mut Stamps<'_>) -> Result<()> {
+        self.iter_mut().try_for_each(|value| value.settle(stamps))
     }
 }
 
@@ -211,7 +250,11 @@ impl<T: Element> PropertyType for Vec<T> {
         Some(Vec::new())
     }
 
-    fn normalize(&mut self) {
-        self.iter_mut().for_each(T::normalize);
+    fn declare_inner(declared: &mut Declarer) {
+        T::declare_inner(declared);
+    }
+
+    fn settle(&mut self, stamps: &mut Stamps<'_>) -> Result<()> {
+        self.iter_mut().try_for_each(|value| value.settle(stamps))
     }
 }

@@ -1,12 +1,9 @@
 //! What a model says of its properties, as data.
 
-use std::fmt;
+use std::any::TypeId;
 
-use serde::{Deserialize, Serialize};
-
-use super::PropertyType;
-use crate::codec::record::{Encoded, Literal, Type};
-use crate::error::{Error, Result};
+use super::{Codec, Declaration, Fields, Form, Model, Nesting, TimeField};
+use crate::codec::record::Literal;
 use crate::manifest::{Column, IndexDefinition};
 
 /// A model's kind, properties and indexes.
@@ -15,22 +12,29 @@ pub struct Schema {
     pub(crate) kind: &'static str,
     /// The path of the Rust type, for messages.
     pub(crate) type_name: &'static str,
-    pub(crate) properties: Vec<(&'static str, Declaration)>,
+    /// Those of nested structs too, under their dotted names.
+    pub(crate) properties: Vec<(String, Declaration)>,
     pub(crate) indexes: Vec<IndexDefinition>,
+    /// Whether each unique constraint is within the parent, and its properties.
+    pub(crate) uniques: Vec<(bool, &'static [&'static str])>,
+    /// The property that says when an entity expires.
+    pub(crate) expires: Option<&'static str>,
 }
 
 impl Schema {
-    /// The schema of `M`, as yet without properties.
-    pub fn new<M: super::Model>() -> Self {
-        let type_name = std::any::type_name::<M>();
-        Self { kind: M::KIND, type_name, properties: Vec::new(), indexes: Vec::new() }
-    }
-
-    /// Adds a property.
-    #[must_use]
-    pub fn property<T: PropertyType>(mut self, name: &'static str, indexed: bool) -> Self {
-        self.properties.push((name, Declaration { indexed, ..T::declaration() }));
-        self
+    /// The schema of `M`, as yet with only its properties.
+    pub fn new<M: Model>() -> Self {
+        let mut declared = Declarer::default();
+        M::declare(&mut declared);
+        let (type_name, properties) = (std::any::type_name::<M>(), declared.properties);
+        Self {
+            kind: M::KIND,
+            type_name,
+            properties,
+            indexes: Vec::new(),
+            uniques: Vec::new(),
+            expires: None,
+        }
     }
 
     /// Adds a composite index.
@@ -40,13 +44,26 @@ impl Schema {
         self
     }
 
+    /// Adds a unique constraint.
+    #[must_use]
+    pub fn unique(mut self, within_parent: bool, names: &'static [&'static str]) -> Self {
+        self.uniques.push((within_parent, names));
+        self
+    }
+
+    /// Names the property, of type `T`, that says when an entity expires.
+    #[must_use]
+    pub fn expires<T: TimeField>(self, name: &'static str) -> Self {
+        Self { expires: Some(name), ..self }
+    }
+
     pub(crate) fn declaration(&self, name: &str) -> Option<&Declaration> {
-        self.properties.iter().find(|(known, _)| *known == name).map(|(_, declared)| declared)
+        self.properties.iter().find(|(known, _)| known == name).map(|(_, declared)| declared)
     }
 
     /// Each property's name, and whether it is indexed.
     pub(crate) fn names(&self) -> Vec<(&str, bool)> {
-        self.properties.iter().map(|(name, declared)| (*name, declared.indexed)).collect()
+        self.properties.iter().map(|(name, declared)| (name.as_str(), declared.indexed)).collect()
     }
 }
 
@@ -56,73 +73,54 @@ pub struct Registration(pub fn() -> &'static Schema);
 
 inventory::collect!(Registration);
 
-/// The type of a property, and whether it is indexed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Declaration {
-    #[serde(rename = "type")]
-    pub(crate) ty: Type,
-    pub(crate) form: Form,
-    pub(crate) indexed: bool,
-    /// What an entity without the property is read as, and so is indexed as.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) default: Option<Literal>,
-    /// In the catalogue: a program that does not know the property has used the store.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) may_be_missing: bool,
+/// Collects the declarations of a model's properties.
+#[derive(Debug, Default)]
+pub struct Declarer {
+    properties: Vec<(String, Declaration)>,
+    /// The nested types being declared, each with the place of its property.
+    outer: Vec<(TypeId, usize)>,
 }
 
-/// How many values a property has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Form {
-    Required,
-    Optional,
-    List,
-}
-
-impl Declaration {
-    pub(crate) fn required(ty: Type) -> Self {
-        Self { ty, form: Form::Required, indexed: true, default: None, may_be_missing: false }
-    }
-
-    /// Whether every entity that suits `other` suits this too.
-    pub(crate) fn accepts_all_of(&self, other: &Self) -> bool {
-        self.ty == other.ty
-            && (self.form == other.form || other.form == Form::Required)
-            && (!self.is_needed() || other.is_needed())
-    }
-
-    fn is_needed(&self) -> bool {
-        self.form == Form::Required && self.default.is_none() && !self.may_be_missing
-    }
-
-    /// Refuses a stored value, or the lack of one, that a model with this property could not read.
-    pub(crate) fn check(&self, value: Option<Encoded<'_>>) -> Result<()> {
-        let refuse = |found: &dyn fmt::Display| {
-            Err(Error::invalid(format!("it is declared as {self}, but is {found}")))
-        };
-        let Some(value) = value else {
-            return if self.is_needed() { refuse(&"missing") } else { Ok(()) };
-        };
-        if value.ty() == Type::List && self.form != Form::List {
-            return refuse(&Type::List);
+impl Declarer {
+    /// Declares a field, which `is_in_all` of an enum's variants or only in some.
+    pub fn field<C: Codec>(
+        &mut self,
+        name: &str,
+        indexed: bool,
+        is_in_all: bool,
+        default: Option<fn() -> C::Field>,
+    ) {
+        let own = C::declaration();
+        let given = default.and_then(|default| Literal::new(|out| C::encode(&default(), out)).ok());
+        let default = given.or(own.default).filter(|_| is_in_all);
+        let (mut name, mut declared) =
+            (name.to_owned(), Declaration { indexed, default, may_be_missing: !is_in_all, ..own });
+        if let Some((_, outer)) = self.outer.last() {
+            let (outer_name, outer) = &self.properties[*outer];
+            let top = || Nesting {
+                top: outer_name.clone(),
+                top_default: outer.default.clone(),
+                is_in_list: false,
+            };
+            let nesting = outer.nesting.clone().unwrap_or_else(top);
+            declared.nesting = Some(Nesting {
+                is_in_list: nesting.is_in_list || outer.form == Form::List,
+                ..nesting
+            });
+            declared.indexed &= outer.indexed;
+            name = format!("{outer_name}.{name}");
         }
-        if value.ty() == Type::Null && self.form == Form::Optional {
-            return Ok(());
-        }
-        value.elements().try_for_each(|element| match element?.ty() {
-            ty if ty == self.ty => Ok(()),
-            ty => refuse(&ty),
-        })
+        self.properties.push((name, declared));
+        C::declare_inner(self);
     }
-}
 
-impl fmt::Display for Declaration {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.form {
-            Form::Required => write!(f, "{}", self.ty),
-            Form::Optional => write!(f, "{} or null", self.ty),
-            Form::List => write!(f, "a list, each {}", self.ty),
+    /// Declares the fields of the last property's type. One that holds itself is declared once, so
+    /// what it holds of itself is stored but cannot be queried.
+    pub fn nested<T: Fields>(&mut self) {
+        if self.outer.iter().all(|(outer, _)| *outer != TypeId::of::<T>()) {
+            self.outer.push((TypeId::of::<T>(), self.properties.len() - 1));
+            T::declare(self);
+            self.outer.pop();
         }
     }
 }

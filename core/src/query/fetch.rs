@@ -95,6 +95,20 @@ impl<M, T: Send + 'static> Query<M, T> {
     }
 }
 
+impl<M> Query<M> {
+    /// Deletes the results, a batch at a time, and returns how many. An entity that is written
+    /// after the query has found it is spared. Outside a transaction this is not atomic.
+    pub fn delete<'a>(
+        &self,
+        db: &'a Handle,
+    ) -> impl Future<Output = Result<u64>> + Send + use<'a, M> {
+        let mut versions =
+            self.clone().returning(|_, found| Ok((found.key(), found.stored()?.version())));
+        versions.output.needs_entity = true;
+        db.delete_unchanged(versions.stream(db)).instrument(self.request.span("delete"))
+    }
+}
+
 async fn fetch<T>(request: Request, output: Output<T>, db: &Handle) -> Result<Vec<T>> {
     let context = db.prepare(&request, Walk::Forward).await?;
     let plan = context.plan(Walk::Forward)?;
@@ -128,10 +142,12 @@ impl Request {
             let plan = context.plan(Walk::Forward)?;
             let mut run = Run::over(&context, &plan, &self.window).await?;
             let declarations = context.declarations();
-            let default =
-                |name| declarations.get(name).and_then(|declared| declared.default.clone());
-            let readings: Vec<_> =
-                names.iter().map(|name| Reading::Declared(default(name))).collect();
+            // An unindexed value counts too.
+            let reading = |name: &&str| match declarations.reading(name) {
+                Reading::AsMarked if !name.contains('.') => Reading::Declared(None),
+                reading => reading,
+            };
+            let readings: Vec<_> = names.iter().map(reading).collect();
             let (mut count, mut totals) = (0, vec![Total::default(); names.len()]);
             // A projected list has a result for each element, and each would read the whole list.
             let needs_entity = names.iter().any(|name| !plan.spec.projects(name));

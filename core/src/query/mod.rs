@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 pub use self::filter::{Filter, Operand, Order, PropertyOf};
 pub use self::page::Page;
-pub use self::property::{Indexed, IsIndexed, Property, Unindexed};
+pub use self::property::{Indexed, IsIndexed, Property, Unindexed, Variant};
 pub use self::select::{Number, Projection};
 use crate::cursor::{Cursor, Window};
 use crate::error::{Error, Result};
@@ -84,6 +84,11 @@ impl<M, T> Query<M, T> {
             Err(error) => return self.refuse(error),
         }
         self
+    }
+
+    /// Keeps the entities of one variant of an enum. It is an equality, as a filter's would be.
+    pub fn variant<P: PropertyOf<M>>(self, variant: Variant<P>) -> Self {
+        self.filter(variant.is())
     }
 
     /// Sorts by this, among the entities that earlier sorts leave tied. The key breaks the last tie.

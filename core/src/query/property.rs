@@ -1,9 +1,12 @@
 //! The constants that stand for a model's properties in a query.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::{Filter, Operand, Order};
+use parking_lot::Mutex;
+
+use super::{Filter, Operand, Order, PropertyOf};
 use crate::codec::record::{Literal, Type};
 use crate::error::Result;
 use crate::manifest::Direction;
@@ -143,6 +146,54 @@ impl<M, T: Ranged, I> Property<M, T, I> {
         String: Operand<T::Item>,
     {
         Filter::new(self.name, Ok(Test::StartsWith(Literal::raw(Type::String, prefix.as_bytes()))))
+    }
+}
+
+impl<M, T: PropertyType, I> Property<M, T, I> {
+    /// A property of the struct that is nested here: `Person::HOME.dot(Address::CITY)` is
+    /// `home.city`. Through a list of structs it has a value for each.
+    pub fn dot<P: PropertyOf<T::Item>, U, J>(self, inner: Property<P, U, J>) -> Property<M, U, J>
+    where
+        I: IsIndexed,
+    {
+        // A program has only so many paths, and keeping each once lets a property stay `Copy`.
+        static PATHS: Mutex<BTreeMap<[&str; 2], &str>> = Mutex::new(BTreeMap::new());
+        let mut paths = PATHS.lock();
+        Property::new(
+            paths.entry([self.name, inner.name]).or_insert_with_key(|it| it.join(".").leak()),
+        )
+    }
+}
+
+/// One variant of the enum `M`. The derive makes a constant for each: `Pet::CAT` for `Cat`.
+pub struct Variant<M> {
+    name: &'static str,
+    model: PhantomData<fn() -> M>,
+}
+
+impl<M> Variant<M> {
+    #[doc(hidden)]
+    pub const fn new(name: &'static str) -> Self {
+        Self { name, model: PhantomData }
+    }
+
+    /// Being this variant, as a filter that can be combined with others.
+    pub fn is(self) -> Filter<M> {
+        Property::<M, String>::new("class").eq(self.name)
+    }
+}
+
+impl<M> Clone for Variant<M> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<M> Copy for Variant<M> {}
+
+impl<M> fmt::Debug for Variant<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Variant").field(&self.name).finish()
     }
 }
 

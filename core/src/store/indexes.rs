@@ -122,7 +122,7 @@ impl Store {
         })
     }
 
-    async fn reindex(&self, keys: IndexRef) -> Result<()> {
+    pub(super) async fn reindex(&self, keys: IndexRef) -> Result<()> {
         let mut scan = IndexScan::new(keys, Direction::Ascending, false);
         // A view for each batch, so that no snapshot is held for the whole build. What is written
         // meanwhile gets its entries from its own write.

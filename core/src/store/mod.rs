@@ -1,5 +1,6 @@
 //! The open store: reads, writes, transactions and the upkeep of its catalogue.
 
+mod delete;
 mod indexes;
 mod manifest;
 mod open;
@@ -8,6 +9,7 @@ mod prepare;
 mod read;
 mod submit;
 mod transaction;
+mod unique;
 mod verify;
 mod write;
 
@@ -26,7 +28,7 @@ pub use self::transaction::Transaction;
 use self::transaction::Turns;
 pub use self::verify::Verification;
 pub use self::write::Target;
-use crate::backend::Backend;
+use crate::backend::{Backend, Catalogue, Declarations, Expiring, Expiry};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::key::{AnyKey, Key, ToId, check_namespace};
@@ -37,7 +39,7 @@ use crate::model::{Model, Schema};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
-    /// Gives `auto_now` and `auto_now_add` their time.
+    /// Gives `auto_now`, `auto_now_add` and `expires` their time.
     pub clock: Clock,
     /// Makes automatic ids and versions repeat from run to run, for tests. Two programs on one
     /// store must never share a seed.
@@ -83,6 +85,7 @@ struct Store {
     indexes: RwLock<HashMap<String, Arc<[IndexDefinition]>>>,
     /// Those that only tests need. Each is built when a query first asks for it.
     test_indexes: Vec<IndexDefinition>,
+    expiring: Expiring,
     settings: Settings,
     random: Mutex<fastrand::Rng>,
     turns: Turns,
@@ -140,6 +143,11 @@ impl Handle {
         M::key(id).in_namespace(self.namespace_name())
     }
 
+    /// The time by the store's clock, which stamps and expiry go by.
+    pub fn now(&self) -> crate::Timestamp {
+        self.store.settings.clock.now()
+    }
+
     pub(crate) fn share(&self) -> Self {
         Self {
             store: self.store.clone(),
@@ -169,6 +177,21 @@ impl Handle {
 }
 
 impl Store {
+    fn declarations<'a>(&'a self, kind: &str, catalogue: &'a Catalogue) -> Declarations<'a> {
+        Declarations { schema: self.schemas.get(kind).copied(), kind: catalogue.kinds.get(kind) }
+    }
+
+    /// What to judge expiry by, if this kind expires or, without one, if any does.
+    #[inline]
+    fn expiry(&self, kind: Option<&str>) -> Option<Expiry> {
+        let expires =
+            !self.expiring.is_empty() && kind.is_none_or(|kind| self.expiring.contains_key(kind));
+        expires.then(|| Expiry {
+            kinds: self.expiring.clone(),
+            now: crate::value::micros(self.settings.clock.now()),
+        })
+    }
+
     /// Refuses a model that the store was not opened with: the catalogue would not declare it.
     fn check_model(&self, schema: &'static Schema) -> Result<()> {
         match self.schemas.get(schema.kind) {

@@ -9,7 +9,7 @@ use super::indexes::EntityScan;
 use super::{Datastore, Handle, Manifest, Settings, Store};
 use crate::backend::{Backend, Catalogue, Declarations, IndexClass, IndexState};
 use crate::error::{Error, ErrorKind, Result};
-use crate::manifest::{Column, Direction};
+use crate::manifest::{Column, Direction, IndexDefinition};
 use crate::model::{Declaration, Schema};
 
 impl Datastore {
@@ -36,7 +36,12 @@ impl Datastore {
         }
         let indexes: HashMap<_, _> =
             indexes.into_iter().map(|(kind, all)| (kind, all.into())).collect();
+        let mut catalogue = (*backend.catalogue()?).clone();
+        resolved.schemas.values().for_each(|schema| catalogue.declare_expiry(schema));
+        let expiring =
+            catalogue.kinds.into_iter().filter_map(|(name, kind)| Some((name, kind.expires?)));
         let store = Store {
+            expiring: Arc::new(expiring.collect()),
             backend,
             manifest,
             schemas: resolved.schemas,
@@ -47,16 +52,22 @@ impl Datastore {
             turns: Default::default(),
             building: Default::default(),
         };
-        let widen = async {
-            let mut schemas: Vec<_> = store.schemas.values().copied().collect();
-            schemas.sort_unstable_by_key(|schema| schema.kind);
-            for schema in &schemas {
-                store.check_stored_entities(schema).await?;
-            }
-            store.add_indexes(&schemas, &resolved.indexes).await
-        };
-        widen.instrument(tracing::debug_span!("open")).await?;
-        Ok(Self(Handle { store: Arc::new(store), namespace: None, pending: None }))
+        let db = Self(Handle { store: Arc::new(store), namespace: None, pending: None });
+        db.widen(&resolved.indexes).instrument(tracing::debug_span!("open")).await?;
+        Ok(db)
+    }
+
+    async fn widen(&self, indexes: &[IndexDefinition]) -> Result<()> {
+        let mut schemas: Vec<_> = self.store.schemas.values().copied().collect();
+        schemas.sort_unstable_by_key(|schema| schema.kind);
+        for schema in &schemas {
+            self.store.check_stored_entities(schema).await?;
+        }
+        self.store.add_indexes(&schemas, indexes).await?;
+        for schema in &schemas {
+            self.build_uniques(schema.kind).await?;
+        }
+        Ok(())
     }
 }
 
@@ -77,10 +88,10 @@ impl Store {
         while let Some(entities) = scan.next().await? {
             for (key, stored) in entities {
                 for (name, own) in &doubtful {
-                    own.check(stored.record().find(name.as_bytes())?).map_err(|problem| {
+                    own.check(name, stored.record()).map_err(|problem| {
                         let message = format!(
-                            "`{}` cannot read this entity: property `{name}`: {problem}. Give the \
-                             field a type that reads it (an `Option` reads a missing one), store \
+                            "`{}` cannot read this entity: {problem}. Give the \
+                             field a type that reads it (an `Option` or a `default` reads a missing one), store \
                              the field under a new name with `#[model(rename = ..)]`, or rewrite the \
                              entities first",
                             schema.type_name
@@ -95,15 +106,23 @@ impl Store {
 }
 
 impl Catalogue {
+    /// A model that does not have the property at all leaves the kind's expiry as it is.
+    fn declare_expiry(&mut self, schema: &Schema) {
+        let kind = self.add_kind(schema.kind);
+        kind.expires.take_if(|name| schema.declaration(name).is_some());
+        kind.expires = schema.expires.map(str::to_owned).or(kind.expires.take());
+    }
+
     /// Declares a model's properties, and adds the indexes that follow from that in `state`.
     pub(super) fn declare(&mut self, schema: &Schema, state: IndexState) {
+        self.declare_expiry(schema);
         let kind = self.add_kind(schema.kind);
         for (name, stored) in &mut kind.properties {
             // This program will create entities without it.
             stored.may_be_missing |= schema.declaration(name).is_none();
         }
         for (name, own) in &schema.properties {
-            let stored = kind.properties.entry((*name).to_owned()).or_insert_with(|| own.clone());
+            let stored = kind.properties.entry(name.clone()).or_insert_with(|| own.clone());
             *stored = Declaration { indexed: own.indexed || stored.indexed, ..own.clone() };
         }
         // A property that is now read differently needs each of its indexes anew.
@@ -119,6 +138,9 @@ impl Catalogue {
             built_in.chain(existing).filter(|(_, it)| declarations.allow(it)).collect();
         for (ancestor, columns) in wanted {
             self.add_index(schema.kind, ancestor, &columns, state);
+        }
+        for (within_parent, names) in &schema.uniques {
+            self.add_unique(schema.kind, *within_parent, names, state);
         }
     }
 }

@@ -54,7 +54,8 @@ impl Handle {
             None => Vec::new(),
         };
         let indexes = store.usable_indexes(kind, &catalogue);
-        Ok(Context { spec, indexes, view, catalogue, schema, namespace, pending })
+        let expiry = store.expiry(spec.kind.as_deref());
+        Ok(Context { expiry, spec, indexes, view, catalogue, schema, namespace, pending })
     }
 
     /// A query runs in its ancestor's namespace, or else in the handle's.
@@ -101,8 +102,7 @@ impl Handle {
                 if !store.settings.development {
                     return Ok(());
                 }
-                let schema = store.schemas.get(kind).copied();
-                check_names(spec, Declarations { schema, kind: catalogue.kinds.get(kind) })?;
+                check_names(spec, store.declarations(kind, &catalogue))?;
                 let _alone = store.building.lock().await;
                 store.manifest.record(&missing)?;
                 added = vec![missing];

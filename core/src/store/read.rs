@@ -1,6 +1,7 @@
 //! Reading entities by key.
 
 use std::borrow::Borrow;
+use std::collections::{HashMap, HashSet};
 
 use async_stream::try_stream;
 use futures_util::stream::{BoxStream, StreamExt};
@@ -8,7 +9,7 @@ use tracing::{Instrument, debug_span};
 
 use super::indexes::EntityScan;
 use super::{Datastore, Handle};
-use crate::backend::Stored;
+use crate::backend::{Expiry, Stored, live};
 use crate::error::Result;
 use crate::key::{AnyKey, Key};
 use crate::model::{Contents, Entity};
@@ -31,6 +32,7 @@ impl Handle {
                 .pop()
                 .flatten(),
         };
+        let stored = live(self.expiry::<M>().as_ref(), key, stored);
         stored.map(|stored| Entity::decode(key.clone(), &stored)).transpose()
     }
 
@@ -43,15 +45,33 @@ impl Handle {
         let span = debug_span!("get_many", kind = M::schema().map(|it| it.kind), keys = keys.len());
         let entities = async move {
             keys.iter().try_for_each(|key| self.admit(key))?;
-            let stored = self.get_stored(&keys).await?;
-            let decode = |(key, stored): (_, Option<_>)| {
-                stored.map(|it| Entity::decode(key, &it)).transpose()
+            let (stored, expiry) = (self.get_stored(&keys).await?, self.expiry::<M>());
+            let decode = |(key, stored)| {
+                live(expiry.as_ref(), &key, stored).map(|it| Entity::decode(key, &it)).transpose()
             };
             keys.into_iter().zip(stored).map(decode).collect()
         };
         entities.instrument(span)
     }
 
+    /// The entities of these keys, each read once, by key: what a page of results refers to.
+    pub fn get_map<M: Contents, I: IntoIterator<Item: Borrow<Key<M>>>>(
+        &self,
+        keys: I,
+    ) -> impl Future<Output = Result<HashMap<Key<M>, Entity<M>>>> + Send + use<'_, M, I> {
+        let keys: HashSet<_> = keys.into_iter().map(|key| key.borrow().clone()).collect();
+        let entities = self.get_many::<M, _>(keys);
+        async {
+            Ok(entities.await?.into_iter().flatten().map(|it| (it.key().clone(), it)).collect())
+        }
+    }
+
+    #[inline]
+    pub(super) fn expiry<M: Contents>(&self) -> Option<Expiry> {
+        self.store.expiry(M::schema().map(|schema| schema.kind))
+    }
+
+    /// It has the entities that have expired, too.
     pub(super) async fn get_stored(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
         if let Some(pending) = &self.pending {
             return pending.get_many(keys).await;
@@ -71,7 +91,7 @@ impl Datastore {
         if self.namespace.is_some() {
             return Dynamic::kindless().stream(self);
         }
-        let store = self.store.clone();
+        let (store, expiry) = (self.store.clone(), self.store.expiry(None));
         let entities = try_stream! {
             let view = store.backend.view().await?;
             let catalogue = view.newer_catalogue().await?.unwrap_or_else(|| view.catalogue());
@@ -80,7 +100,9 @@ impl Datastore {
                 let mut scan = EntityScan::new(view.clone(), keys);
                 while let Some(entities) = scan.next().await? {
                     for (key, stored) in entities {
-                        yield Entity::decode(key, &stored)?;
+                        if live(expiry.as_ref(), &key, Some(&stored)).is_some() {
+                            yield Entity::decode(key, &stored)?;
+                        }
                     }
                 }
             }

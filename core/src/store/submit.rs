@@ -14,6 +14,7 @@ use crate::backend::{
 use crate::codec::Buffer;
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::{AnyKey, Id, Key};
+use crate::limits::CATALOGUE_ENTRIES;
 use crate::manifest::{Column, Direction};
 use crate::model::{Contents, Entity, Stamps, Version};
 
@@ -22,6 +23,22 @@ const AUTOMATIC_IDS: Range<i64> = 1 << 52..1 << 53;
 /// A backend is given about this much at a time, so that a bulk load cannot stall other writers.
 const CHUNK_ENTITIES: usize = 4_000;
 const CHUNK_BYTES: usize = 8 << 20;
+
+/// What a mutation left stored, or why it was refused.
+pub(super) type Outcome = Result<Option<Stored>>;
+
+/// Splits mutations into runs of at most `most`, and of about [`CHUNK_BYTES`].
+pub(super) fn chunks(mut mutations: &[Mutation], most: usize) -> impl Iterator<Item = &[Mutation]> {
+    std::iter::from_fn(move || {
+        let mut bytes = 0;
+        let fitting = mutations.iter().take(most).take_while(|mutation| {
+            let fits = bytes < CHUNK_BYTES;
+            bytes += mutation.size();
+            fits
+        });
+        mutations.split_off(..fitting.count()).filter(|chunk| !chunk.is_empty())
+    })
+}
 
 /// Where an entity goes.
 pub(super) enum Place {
@@ -91,11 +108,7 @@ impl Handle {
         let (version, mut stamps) = (store.new_version(), Stamps::new(&store.settings.clock));
         let stored = Stored::encode(&key, version, |out| model.write(&mut stamps, out));
         let stored = stored.map_err(|error| error.with_key(&key))?;
-        let keep = if M::schema().is_some() {
-            Keep::UnknownAnd(stamps.provisional)
-        } else {
-            Keep::Nothing
-        };
+        let keep = M::schema().map_or(Keep::Nothing, |it| Keep::UnknownAnd(it, stamps.provisional));
         let mutation = Mutation::new(key.clone(), expect, Action::Put(stored, keep));
         Ok((Entity::new(Key::trusted(key), version, model), mutation))
     }
@@ -130,33 +143,48 @@ impl Handle {
     }
 
     /// An error means that the write was refused whole, or that the store failed.
-    pub(super) async fn submit(
-        &self,
-        mut mutations: Vec<Mutation>,
-    ) -> Result<Vec<Result<Option<Stored>>>> {
+    pub(super) async fn submit(&self, mut mutations: Vec<Mutation>) -> Result<Vec<Outcome>> {
         let store = &*self.store;
+        if let Some(expiry) = store.expiry(None) {
+            mutations.iter_mut().for_each(|mutation| mutation.expiry = Some(expiry.clone()));
+        }
         if mutations.len() > 1 && mutations.iter().any(Mutation::is_conditional) {
             Box::pin(self.check_preconditions(&mutations)).await?;
         }
-        let additions = Additions::for_writing(&mutations, &*store.backend.catalogue()?)?;
+        let catalogue = store.backend.catalogue()?;
+        let additions = Additions::for_writing(&mutations, &catalogue)?;
         // A refused write, and a transaction that may never commit, must leave the catalogue alone.
-        let catalogue = additions.preview(store.backend.catalogue()?)?;
-        mutations.iter_mut().try_for_each(|mutation| mutation.plan(&catalogue))?;
+        let preview = additions.preview(catalogue.clone())?;
+        for mutation in &mut mutations {
+            mutation.plan(&preview)?;
+            mutation.uniques_as_of = catalogue.epoch;
+        }
         if let Some(pending) = &self.pending {
-            return pending.write(mutations).await;
+            return pending.write(store, &mutations).await;
+        }
+        if mutations.iter().any(|mutation| !catalogue.uniques(&mutation.key).is_empty()) {
+            return Box::pin(self.submit_in_transactions(mutations)).await;
         }
         additions.register(store).await?;
 
-        let (mut outcomes, mut rest) = (Vec::with_capacity(mutations.len()), mutations.into_iter());
-        while rest.len() > 0 {
-            let mut bytes = 0;
-            let fitting = rest.as_slice().iter().take(CHUNK_ENTITIES).take_while(|mutation| {
-                let fits = bytes < CHUNK_BYTES;
-                bytes += mutation.size();
-                fits
-            });
-            let count = fitting.count();
-            outcomes.extend(store.backend.write(rest.by_ref().take(count).collect()).await?);
+        let sent: Vec<_> =
+            mutations.iter().map(|it| (it.key.clone(), it.expect, it.action.clone())).collect();
+        let sizes: Vec<_> = chunks(&mutations, CHUNK_ENTITIES).map(<[_]>::len).collect();
+        let (mut outcomes, mut rest) = (Vec::with_capacity(sent.len()), mutations.into_iter());
+        for size in sizes {
+            outcomes.extend(store.backend.write(rest.by_ref().take(size).collect()).await?);
+        }
+        for ((key, expect, action), outcome) in sent.into_iter().zip(&mut outcomes) {
+            // The kind may have been given a unique constraint meanwhile.
+            if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict)
+                && !store.backend.catalogue()?.uniques(&key).is_empty()
+            {
+                let again = self.submit_in_transactions(vec![Mutation {
+                    expiry: store.expiry(None),
+                    ..Mutation::new(key, expect, action)
+                }]);
+                *outcome = Box::pin(again).await.and_then(|mut outcomes| outcomes.remove(0));
+            }
         }
         Ok(outcomes)
     }
@@ -195,7 +223,7 @@ impl Additions {
         for mutation in mutations {
             // A model's kind and properties were declared when the store was opened.
             let stored = match &mutation.action {
-                Action::Put(_, Keep::UnknownAnd(_)) | Action::Reindex => continue,
+                Action::Put(_, Keep::UnknownAnd(..)) | Action::Reindex => continue,
                 Action::Put(stored, Keep::Nothing) => Some(stored),
                 Action::Delete => None,
             };
@@ -208,11 +236,13 @@ impl Additions {
             let (declarations, named) =
                 (Declarations { schema: None, kind }, |it: Error| it.with_key(&mutation.key));
             for (property, declared) in kind.iter().flat_map(|kind| &kind.properties) {
-                let value = stored.record().find(property.as_bytes())?;
-                declared.check(value).map_err(|error| named(error.in_property(property)))?;
+                declared.check(property, stored.record()).map_err(named)?;
             }
             for property in Leaves::of(stored.record()).map_err(named)?.marked() {
-                if declarations.get(&property).is_none()
+                // Models write inside their nested structs without coming here, so an index of
+                // what is not declared there could never be complete.
+                let outer = property.match_indices('.').map(|(at, _)| &property[..at]);
+                if outer.chain([&*property]).all(|name| declarations.get(name).is_none())
                     && declarations.built_in(&property).is_none()
                 {
                     additions.0.insert((name.clone().into_owned(), Some(property.into_owned())));
@@ -224,15 +254,15 @@ impl Additions {
 
     /// No entity has had these properties indexed, so their indexes are complete from the start.
     fn add_to(&self, catalogue: &mut Catalogue) -> Result<()> {
-        for (kind, property) in &self.0 {
+        // One too many is enough to be refused.
+        for (kind, property) in self.0.iter().take(CATALOGUE_ENTRIES + 1) {
             let declared = &catalogue.add_kind(kind).properties;
             if let Some(property) = property.as_ref().filter(|name| !declared.contains_key(*name)) {
                 let column = Column::new(property.clone(), Direction::Ascending);
                 catalogue.add_index(kind, false, &[column], IndexState::Ready);
-                catalogue.check_size()?;
             }
         }
-        Ok(())
+        catalogue.check_size()
     }
 
     /// The catalogue as it would be. No stored catalogue has its epoch.

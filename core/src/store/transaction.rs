@@ -15,11 +15,19 @@ use crate::backend::{Action, Expect, Keep, Mutation, Stored};
 use crate::codec::record::Type;
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::{AnyKey, Key};
-use crate::model::{Contents, Entity, Model};
+use crate::model::{AsIs, Contents, Entity, Model};
 
 /// One attempt at a transaction. It derefs to [`Handle`], and so has the store's reads and writes.
 #[derive(Debug)]
 pub struct Transaction(Handle);
+
+impl Transaction {
+    /// Runs `callback` once, after this attempt has committed, and never if it does not. Nor does it
+    /// run if the outcome is unknown, or if the transaction's future is dropped first.
+    pub fn after_commit(&self, callback: impl FnOnce() + Send + 'static) {
+        self.0.pending.as_ref().inspect(|pending| pending.after_commit(Box::new(callback)));
+    }
+}
 
 impl Deref for Transaction {
     type Target = Handle;
@@ -62,8 +70,9 @@ impl Datastore {
             if end > END {
                 return Err(Error::invalid(format!("`{}` has no ids left to allocate", M::KIND)));
             }
-            let counter =
-                Stored::encode(key, tx.store.new_version(), |out| out.field("next", false, &end))?;
+            let counter = Stored::encode(key, tx.store.new_version(), |out| {
+                out.field::<AsIs<i64>>("next", false, &end)
+            })?;
             tx.submit(vec![Mutation::new(
                 key.clone(),
                 Expect::Anything,
@@ -119,7 +128,7 @@ impl Handle {
         }
     }
 
-    async fn retry<T, E: From<Error>>(
+    pub(super) async fn retry<T, E: From<Error>>(
         &self,
         body: impl AsyncFnOnce(&Transaction) -> Result<T, E> + Clone,
     ) -> Result<T, E> {

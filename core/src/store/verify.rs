@@ -15,6 +15,7 @@ use crate::backend::{
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::AnyKey;
 use crate::manifest::Direction;
+use crate::model::Version;
 use crate::value::Dynamic;
 
 /// What [`Datastore::verify`] found.
@@ -118,6 +119,7 @@ impl Verifier {
 
     async fn count_right_entries(&mut self, index: &Index, direction: Direction) -> Result<u64> {
         let (mut scan, mut right) = (IndexScan::new(index.at, direction, true), 0);
+        let mut long_lists = LongLists::default();
         while let Some(mut rows) = scan.next(&*self.view).await? {
             rows.dedup_by(|a, b| a.entry == b.entry);
             let keys = rows.iter().map(|row| index.key_of(&row.entry, direction));
@@ -126,9 +128,8 @@ impl Verifier {
             for ((row, key), stored) in rows.iter().zip(&keys).zip(entities) {
                 let entry =
                     Entry { index: index.at, bytes: &oriented(&row.entry, direction, direction) };
-                let entries =
-                    stored.as_ref().and_then(|it| Entries::existing(key, it, [index]).ok());
-                let is_listed = entries.is_some_and(|entries| entries.contains(entry));
+                let is_listed =
+                    stored.as_ref().is_some_and(|it| long_lists.has(index, key, it, entry));
                 right += u64::from(is_listed);
                 // Where a view is not exact, strays are part of the design.
                 let problem = if is_listed { outdated(row, stored.as_ref()) } else { Some(STRAY) };
@@ -157,6 +158,26 @@ impl Verifier {
             }
         }
         Ok(())
+    }
+}
+
+/// The entries of some entities that have many in one index, so that those are not worked out
+/// again for each of them.
+#[derive(Default)]
+struct LongLists(HashMap<(AnyKey, Version), Entries>);
+
+impl LongLists {
+    fn has(&mut self, index: &Index, key: &AnyKey, stored: &Stored, entry: Entry<'_>) -> bool {
+        let name = (key.clone(), stored.version());
+        if let Some(entries) = self.0.get(&name) {
+            return entries.contains(entry);
+        }
+        let entries = Entries::existing(key, stored, [index]).unwrap_or_default();
+        let is_listed = entries.contains(entry);
+        if entries.iter().len() > 32 && self.0.len() < 256 {
+            self.0.insert(name, entries);
+        }
+        is_listed
     }
 }
 

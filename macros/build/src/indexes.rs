@@ -163,13 +163,14 @@ fn problem_of(program: &Program, spec: &Spec, walk: Walk) -> Option<Error> {
 
     // GQL and dynamic queries name properties in text, which the compiler cannot check.
     let kind = spec.kind.as_deref()?;
-    let models = program.models.iter().filter(|(model, _)| model.kind == kind);
-    let problems = models.map(|(model, scope)| {
-        let names = model.names();
-        // A store may have a built-in index of a property that the model lacks.
-        let matters = |name: &&&str| needs_composite || names.iter().any(|it| it.0 == **name);
-        let mut problems = used.iter().filter(matters).map(|it| check_indexed(kind, it, &names));
-        Some((problems.find_map(Result::err)?, &program.scopes[*scope]))
+    let models = program.models.iter().enumerate().filter(|(_, (model, _))| model.kind == kind);
+    let problems = models.map(|(at, (_, scope))| {
+        let problem = program.with_properties(at, &used, |names| {
+            // A store may have a built-in index of a property that the model lacks.
+            let matters = |name: &&&str| needs_composite || names.iter().any(|it| it.0 == **name);
+            used.iter().filter(matters).find_map(|it| check_indexed(kind, it, names).err())
+        });
+        Some((problem?, &program.scopes[*scope]))
     });
     // It has to suit one of the kind's models, unless only tests have any.
     let problems = problems.collect::<Option<Vec<_>>>()?;

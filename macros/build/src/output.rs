@@ -158,8 +158,11 @@ fn check(
     program: &Program,
     path: &Path,
 ) -> Option<String> {
-    let models = program.models.iter().filter(|(model, _)| model.kind == entry.index.kind);
-    let problems = models.map(|(model, _)| entry.check(&model.names()).err());
+    let models =
+        (0..program.models.len()).filter(|at| program.models[*at].0.kind == entry.index.kind);
+    let asked: Vec<_> = entry.index.properties.iter().map(|column| &*column.name).collect();
+    let problems =
+        models.map(|model| program.with_properties(model, &asked, |all| entry.check(all).err()));
     let (line, problem) = problems.collect::<Option<Vec<_>>>()?.into_iter().next()?;
     Some(format!("{}: {problem}", Place { file: path.into(), line }))
 }

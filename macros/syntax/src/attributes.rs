@@ -5,34 +5,88 @@ use darling::{FromAttributes, FromMeta};
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
-use syn::{Ident, LitStr, Meta, Path, Token};
+use syn::{Expr, Ident, LitStr, Meta, Path, Token};
 
 #[derive(Default, FromAttributes)]
 #[darling(attributes(model))]
-pub(crate) struct OnStruct {
+pub(crate) struct OnModel {
     pub(crate) kind: Option<LitStr>,
     #[darling(multiple)]
     pub(crate) parent: Vec<Path>,
     #[darling(multiple)]
     pub(crate) index: Vec<SpannedValue<Columns>>,
+    #[darling(multiple)]
+    pub(crate) unique: Vec<SpannedValue<Columns>>,
+    pub(crate) before_write: Option<Path>,
+    pub(crate) validate: Option<Path>,
+}
+
+/// A type that is nested in a model has no key, and so none of the attributes that need one.
+#[derive(Default, FromAttributes)]
+#[darling(attributes(model))]
+pub(crate) struct OnNested {
+    pub(crate) before_write: Option<Path>,
+    pub(crate) validate: Option<Path>,
+}
+
+#[derive(Default, FromAttributes)]
+#[darling(attributes(model))]
+pub(crate) struct OnVariant {
+    pub(crate) rename: Option<LitStr>,
 }
 
 #[derive(Default, FromAttributes)]
 #[darling(attributes(model))]
 pub(crate) struct OnField {
     pub(crate) rename: Option<LitStr>,
-    pub(crate) indexed: Option<bool>,
+    pub(crate) indexed: Option<SpannedValue<bool>>,
+    pub(crate) unique: Flag,
+    pub(crate) default: Option<DefaultValue>,
+    pub(crate) validate: Option<Path>,
+    pub(crate) computed: Option<Path>,
     pub(crate) auto_now_add: Flag,
     pub(crate) auto_now: Flag,
+    pub(crate) expires: Flag,
+    pub(crate) serde: Flag,
+    pub(crate) skip: Flag,
 }
 
-/// What is inside `index(ancestor, author, desc(date))`.
+/// `default`, or `default = expression`.
+pub(crate) struct DefaultValue(pub(crate) Expr);
+
+impl FromMeta for DefaultValue {
+    fn from_word() -> darling::Result<Self> {
+        Ok(Self(syn::parse_quote!(::core::default::Default::default())))
+    }
+
+    /// A string is the value, and not code to parse.
+    fn from_expr(value: &Expr) -> darling::Result<Self> {
+        Ok(Self(match value {
+            Expr::Lit(syn::ExprLit { lit: syn::Lit::Str(text), .. }) => {
+                syn::parse_quote_spanned!(text.span()=> ::core::convert::From::from(#text))
+            }
+            _ => value.clone(),
+        }))
+    }
+}
+
+/// What is inside `index(ancestor, author, desc(date))` or `unique(parent, slug)`.
 pub(crate) struct Columns(pub(crate) Vec<Column>);
 
 pub(crate) struct Column {
     pub(crate) field: Ident,
     /// Whether it is descending, if it says.
     pub(crate) descending: Option<bool>,
+}
+
+impl Columns {
+    /// Whether the list starts with this word, and the columns after it.
+    pub(crate) fn after(&self, word: &str) -> (bool, &[Column]) {
+        match self.0.as_slice() {
+            [first, rest @ ..] if first.field == word && first.descending.is_none() => (true, rest),
+            all => (false, all),
+        }
+    }
 }
 
 impl FromMeta for Columns {

@@ -1,75 +1,44 @@
-//! What `#[derive(Model)]` and its attributes say.
+//! What `#[derive(Model)]`, `#[derive(PropertyType)]` and their attributes say.
 //!
-//! The derive and the build-time scan both read a model through [`Model::parse`], so they cannot
+//! The derives and the build-time scan both read a type through this crate, so they cannot
 //! disagree. Every mistake is reported at once, each on the tokens at fault.
 
 mod attributes;
-mod check;
+mod field;
+mod model;
+mod property_type;
 
-use syn::{DeriveInput, Ident, Path, Type, Visibility};
+use darling::Error;
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{Ident, LitStr};
 
-/// A struct that derives `Model`.
-#[derive(Clone)]
-pub struct Model {
-    /// The name of the struct.
-    pub ident: Ident,
-    /// Its visibility, which its property constants share.
-    pub vis: Visibility,
-    /// The stored name of the kind.
-    pub kind: String,
-    /// The model that its entities are under, other than itself.
-    pub parent: Option<Path>,
-    /// Whether its entities can be under one another.
-    pub is_tree: bool,
-    /// Its fields, in order.
-    pub fields: Vec<Field>,
-    /// The indexes that it declares.
-    pub indexes: Vec<Index>,
+pub use crate::field::{Field, Stamp};
+pub use crate::model::{CLASS, Index, Model, Unique, Variant};
+pub use crate::property_type::PropertyType;
+
+fn at(tokens: &impl Spanned, message: impl std::fmt::Display) -> Error {
+    Error::custom(message).with_span(tokens)
 }
 
-/// A field, which is stored as a property.
-#[derive(Clone)]
-pub struct Field {
-    /// The name of the field.
-    pub ident: Ident,
-    /// The name of its constant: `AUTHOR` for `author`.
-    pub constant: Ident,
-    /// The stored name of the property.
-    pub name: String,
-    /// Its type.
-    pub ty: Type,
-    /// Whether queries can use it.
-    pub indexed: bool,
-    /// When it is given the time of a write, if ever.
-    pub stamp: Option<Stamp>,
-}
-
-/// When a field is given the time of a write.
-#[derive(Clone, Copy, Debug)]
-pub enum Stamp {
-    /// `auto_now_add`
-    OnCreate,
-    /// `auto_now`
-    OnEveryWrite,
-}
-
-/// An `index(..)` attribute.
-#[derive(Clone, Debug)]
-pub struct Index {
-    /// Whether it starts with `ancestor`.
-    pub ancestor: bool,
-    /// Each column's stored name, and whether it is descending.
-    pub columns: Vec<(String, bool)>,
-}
-
-impl Model {
-    /// The stored name of each property, and whether it is indexed.
-    pub fn names(&self) -> Vec<(&str, bool)> {
-        self.fields.iter().map(|field| (field.name.as_str(), field.indexed)).collect()
+/// The name under which a kind, a property or a variant is stored.
+fn stored_name(given: Option<&LitStr>, ident: &Ident) -> darling::Result<String> {
+    let name = given.map_or_else(|| ident.unraw().to_string(), LitStr::value);
+    if matches!(name.as_bytes(), [b'_', b'_', .., b'_', b'_']) || !(1..=1_500).contains(&name.len())
+    {
+        let message = "a stored name has 1 to 1500 bytes, and is not of the reserved form `__x__`";
+        return Err(at(&given.map_or(ident.span(), LitStr::span), message));
     }
+    Ok(name)
+}
 
-    /// Reads a struct and its `#[model(..)]` attributes.
-    pub fn parse(input: &DeriveInput) -> syn::Result<Self> {
-        Ok(check::model(input)?)
-    }
+/// `AUTHOR` for `author`, and `GIFT_CARD` for `GiftCard`.
+fn constant(ident: &Ident) -> Ident {
+    let name = ident.unraw().to_string();
+    let breaks =
+        [false].into_iter().chain(name.chars().map(|c| c.is_lowercase() || c.is_numeric()));
+    let parts = name.chars().zip(breaks).flat_map(|(c, after_lower)| {
+        (after_lower && c.is_uppercase()).then_some('_').into_iter().chain(c.to_uppercase())
+    });
+    Ident::new(&parts.collect::<String>(), ident.span())
 }

@@ -127,6 +127,27 @@ async fn a_writer_with_a_stale_catalogue_keeps_a_new_index_right() -> Result<()>
 }
 
 #[tokio::test]
+async fn a_writer_with_a_stale_catalogue_keeps_a_new_unique_constraint() -> Result<()> {
+    #[derive(Model)]
+    #[model(kind = "Greeting")]
+    struct Signed {
+        #[model(unique)]
+        author: Option<String>,
+    }
+
+    let (pair, updater) = (Pair::new().await, Greeting::key(2));
+    pair.db.put_many([(Greeting::key(1), by("a")), (updater.clone(), by("b"))]).await?;
+    let backend = kinstore_suite::Site::connect(&pair.other_site).await?;
+    let manifest = kinstore::Manifest::from_yaml("").model::<Signed>();
+    let constrain = async { Datastore::open(backend, manifest, Default::default()).await.unwrap() };
+    let created = pair.interrupt(&[], pair.db.insert(by("a")), constrain).await;
+    assert_eq!(created.unwrap_err().kind(), ErrorKind::Duplicate);
+    assert_eq!(pair.other.put(&updater, by("a")).await.unwrap_err().kind(), ErrorKind::Duplicate);
+    pair.assert_authors(&["a", "b"]).await;
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_process_that_dies_in_a_commit_needs_no_operator() -> Result<()> {
     let (pair, gate) = (Pair::new().await, Gate::new());
     let keys = [1, 2].map(Greeting::key);

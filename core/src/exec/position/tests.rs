@@ -72,6 +72,7 @@ fn no_position_makes_a_query_read_outside_its_ranges() {
             view: view.clone(),
             catalogue,
             schema: None,
+            expiry: None,
             namespace,
             pending,
         };

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use kinstore_syntax::Model;
+use kinstore_syntax::{Model, PropertyType};
 use syn::ext::IdentExt;
 use syn::visit::Visit;
 use syn::{
@@ -28,16 +28,10 @@ impl Program {
         match item {
             Item::Use(import) => self.add_import(scope, Vec::new(), &import.tree),
             Item::Mod(module) => self.add_module(scope, folder, module),
-            Item::Struct(item) if self.derives_model(&item.attrs) => {
-                let name = item.ident.unraw().to_string();
-                match Model::parse(&item.into()) {
-                    Ok(model) => {
-                        self.define(scope, name, Meaning::Model(self.models.len()));
-                        self.models.push((model, scope));
-                    }
-                    Err(error) => self.unreadable.push(format!("the model `{name}`: {error}")),
-                }
+            Item::Struct(item) if self.is_stored(&item.attrs) => {
+                self.add_stored(scope, &item.into())
             }
+            Item::Enum(item) if self.is_stored(&item.attrs) => self.add_stored(scope, &item.into()),
             Item::Struct(syn::ItemStruct { ident, .. })
             | Item::Enum(syn::ItemEnum { ident, .. }) => {
                 self.define(scope, ident.unraw().to_string(), Meaning::Type);
@@ -87,6 +81,28 @@ impl Program {
                 it.mac,
             ),
             _ => {}
+        }
+    }
+
+    fn is_stored(&self, attributes: &[Attribute]) -> bool {
+        self.derives_model(attributes) || derived(attributes).any(|name| name == "PropertyType")
+    }
+
+    fn add_stored(&mut self, scope: usize, input: &syn::DeriveInput) {
+        let name = input.ident.unraw().to_string();
+        let nested =
+            |parsed| if let PropertyType::Nested(nested) = parsed { Some(*nested) } else { None };
+        match if self.derives_model(&input.attrs) {
+            Model::parse(input).map(Some)
+        } else {
+            PropertyType::parse(input).map(nested)
+        } {
+            Ok(Some(model)) => {
+                self.define(scope, name, Meaning::Model(self.models.len()));
+                self.models.push((model, scope));
+            }
+            Ok(None) => self.define(scope, name, Meaning::Type),
+            Err(error) => self.unreadable.push(format!("the type `{name}`: {error}")),
         }
     }
 

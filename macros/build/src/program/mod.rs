@@ -2,6 +2,7 @@
 
 mod items;
 mod modules;
+mod properties;
 mod resolve;
 mod syntax;
 
@@ -22,7 +23,7 @@ pub(crate) struct Program {
     pub(crate) scopes: Vec<Scope>,
     /// The root scope of each library, by the names that it goes by.
     pub(crate) libraries: HashMap<String, usize>,
-    /// Each model, and the scope that has it.
+    /// Each model and each nested struct, which has no kind, and the scope that has it.
     pub(crate) models: Vec<(Model, usize)>,
     pub(crate) bodies: Vec<Body>,
     pub(crate) files: Vec<Rc<Path>>,

@@ -2,6 +2,7 @@
 
 use kinstore_core::manifest::{Column, Direction, KEY};
 use kinstore_core::plan::Walk;
+use kinstore_syntax::CLASS;
 use proc_macro2::Span;
 
 use super::Scanner;
@@ -39,8 +40,18 @@ const NEUTRAL: [&str; 26] = [
 ];
 /// Methods that only look at what they are called on.
 const INSPECTIONS: [&str; 4] = ["is_some", "is_none", "is_ok", "is_err"];
-const RUNS: [&str; 9] =
-    ["fetch", "first", "stream", "count", "sum", "average", "explain", "page", "aggregate"];
+const RUNS: [&str; 10] = [
+    "fetch",
+    "first",
+    "stream",
+    "count",
+    "sum",
+    "average",
+    "explain",
+    "page",
+    "aggregate",
+    "delete",
+];
 const EQUALITIES: [&str; 4] = ["eq", "is_in", "contains", "contains_any"];
 const INEQUALITIES: [&str; 7] = ["ne", "not_in", "lt", "le", "gt", "ge", "starts_with"];
 
@@ -109,9 +120,14 @@ impl Scanner<'_> {
     pub(super) fn property(&self, owner: &[String], constant: &str) -> Option<Value> {
         let key = |model| (constant == "KEY").then(|| Value::Property(model, KEY.to_owned()));
         let Some(model) = self.program.model(self.scope(), owner) else { return key(None) };
-        match self.program.models[model].0.fields.iter().find(|field| field.constant == constant) {
+        let declared = &self.program.models[model].0;
+        let mut variants = declared.variants.iter().filter_map(|variant| variant.names.as_ref());
+        match declared.fields.iter().find(|field| field.constant == constant) {
             Some(field) if field.indexed => Some(Value::Property(Some(model), field.name.clone())),
             Some(_) => Some(Value::Mistake),
+            None if variants.any(|(_, variant, _)| variant == constant) => {
+                Some(Value::Filter(Some(model), Alternatives::test(CLASS, false)))
+            }
             None => key(Some(model)),
         }
     }
@@ -130,6 +146,20 @@ impl Scanner<'_> {
             (Value::Mistake, _) => Value::Mistake.alone(),
             _ if NEUTRAL.contains(&name) => receiver.clone().alone(),
             _ if INSPECTIONS.contains(&name) => unknown(),
+            (Value::Query(draft), "variant") => {
+                self.query_method(draft, "filter", &argument, span)?
+            }
+            (Value::Filter(..), "is") => receiver.clone().alone(),
+            (Value::Property(model, outer), "dot") => {
+                let joined = argument.into_iter().map(|inner| match inner {
+                    Value::Property(_, inner) => {
+                        Value::Property(*model, format!("{outer}.{inner}"))
+                    }
+                    Value::Mistake => Value::Mistake,
+                    _ => Value::Unknown,
+                });
+                joined.collect()
+            }
             (Value::Query(draft), _) => self.query_method(draft, name, &argument, span)?,
             (Value::Property(model, property), "asc" | "desc") => {
                 let direction =

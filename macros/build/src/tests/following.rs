@@ -110,6 +110,21 @@ fn locals_are_followed_through_branches_and_loops() {
 }
 
 #[test]
+fn nested_properties_and_variants_are_understood() {
+    let source = r#"
+        #[derive(PropertyType)] struct Place { #[model(rename = "town")] city: String }
+        #[derive(Model)] enum Pet { Cat { homes: Vec<Place> }, GuideDog { age: i64 } }
+        fn f() { Pet::query().variant(Pet::GUIDE_DOG).order(Pet::HOMES.dot(Place::CITY).desc()).delete(db) }"#;
+    let package = Package::new(source);
+    assert_eq!(package.build().unwrap().indexes, ["Pet(class, homes.town desc)"]);
+    package.write(
+        "index.yaml",
+        "indexes: [{kind: Pet, properties: [{name: class}, {name: homes.twon}]}]",
+    );
+    assert!(package.build().unwrap_err().contains("did you mean `homes.town`?"));
+}
+
+#[test]
 fn macro_arguments_are_read() {
     let bodies = [
         "assert_eq!(Entry::query().IF_A.BY_DATE.count(&db).await?, 1, \"no\");",

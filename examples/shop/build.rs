@@ -1,0 +1,5 @@
+//! Generates `index.yaml`.
+
+fn main() {
+    kinstore_build::generate();
+}
