@@ -39,6 +39,7 @@ macro_rules! pages {
 pages! {
     Readme "README.md"
     Models "docs/models.md"
+    Modelling "docs/modelling.md"
     Queries "docs/queries.md"
     Gql "docs/gql.md"
     Transactions "docs/transactions.md"

@@ -113,6 +113,7 @@ suite! {
         enums_newtypes_times_and_own_types_are_properties
         hooks_computed_fields_and_validators_run_on_each_write
         a_default_is_read_and_found_in_old_entities
+        nested_fields_outlast_a_model_that_lacks_them
         an_enum_is_one_kind;
     lifetimes:
         references_are_loaded_together

@@ -208,6 +208,57 @@ pub async fn a_default_is_read_and_found_in_old_entities(site: &dyn Site) -> Out
     assert_clean(&db).await
 }
 
+pub async fn nested_fields_outlast_a_model_that_lacks_them(site: &dyn Site) -> Outcome {
+    #[derive(PropertyType, Clone)]
+    struct Place {
+        city: String,
+    }
+
+    #[derive(PropertyType, Clone)]
+    struct Tree {
+        parts: Vec<Tree>,
+    }
+
+    #[derive(Model, Clone)]
+    #[model(kind = "Resident")]
+    struct Older {
+        home: Option<Place>,
+        former: Vec<Place>,
+        outline: Tree,
+    }
+
+    let on = |floor, city| Address { floor: Some(floor), ..address(city) };
+    let leaf = Outline { title: "leaf".into(), parts: Vec::new() };
+    let mut resident = Resident {
+        home: Some(on(9, "home")),
+        former: vec![on(1, "a"), on(2, "b"), on(3, "c")],
+        outline: Outline { title: "root".into(), parts: vec![leaf] },
+        ..Resident::default()
+    };
+    open_store(site).await?.put(&Resident::key(1), resident.clone()).await?;
+
+    let db = open_with(site, Manifest::from_yaml("").model::<Older>(), settings()).await?;
+    let place = |city: &str| Place { city: city.to_owned() };
+    let put = async |cities: &[&str]| {
+        let outline = Tree { parts: vec![Tree { parts: Vec::new() }] };
+        let former = cities.iter().copied().map(place).collect();
+        db.put(&Older::key(1), Older { home: Some(place("moved")), former, outline }).await
+    };
+    put(&["c", "b", "a"]).await?;
+    put(&["c", "edited", "a"]).await?;
+    put(&["edited", "a"]).await?;
+    assert_fails(put(&["which"]).await, Incompatible, &["`former`", "two writes"]);
+    drop(db);
+
+    let db = open_store(site).await?;
+    (resident.home, resident.former) = (Some(on(9, "moved")), vec![on(2, "edited"), on(1, "a")]);
+    let found = Resident::query().filter(Resident::FORMER.dot(Address::FLOOR).eq(2)).first(&db).await?;
+    assert_eq!(found.as_deref(), Some(&resident));
+    // A model that knows every field may rewrite the list as it likes.
+    db.modify(&Resident::key(1), |it| it.former = vec![on(5, "new")]).await?;
+    assert_clean(&db).await
+}
+
 pub async fn an_enum_is_one_kind(site: &dyn Site) -> Outcome {
     let db = open_store(site).await?;
     let (cat, dog) = (|name: &str| Pet::Cat { name: name.into(), lives: 9 }, |name: &str| Pet::Dog { name: name.into(), trick: None });

@@ -8,6 +8,7 @@ mod catalogue;
 mod entries;
 mod expiry;
 mod leaves;
+mod merge;
 mod mutation;
 mod unique;
 

@@ -8,8 +8,9 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
+use super::merge::Merge;
 use super::{Catalogue, Entries, Entry, Expiry, IndexRef, IndexState, Kind, live};
-use crate::codec::record::{Field, Record, RecordWriter, Type};
+use crate::codec::record::{Record, RecordWriter};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::AnyKey;
 use crate::limits;
@@ -234,7 +235,7 @@ impl Mutation {
             }
             _ => Ok(match (&self.action, current) {
                 (Action::Put(new, Keep::UnknownAnd(schema, kept)), Some(old)) => {
-                    Some(self.merge(new, old, schema, kept)?)
+                    Some(self.merge(new, old, &Merge::new(schema, kept))?)
                 }
                 (Action::Put(new, _), _) => Some(new.clone()),
                 _ => None,
@@ -242,33 +243,12 @@ impl Mutation {
         }
     }
 
-    fn merge(&self, new: &Stored, old: &Stored, schema: &Schema, kept: &[&str]) -> Result<Stored> {
-        fn names(stored: &Stored) -> impl Iterator<Item = Option<&[u8]>> {
-            stored.record().map(|field| field.ok().map(|field| field.name))
-        }
-        if kept.is_empty() && names(new).eq(names(old)) {
+    fn merge(&self, new: &Stored, old: &Stored, merge: &Merge<'_>) -> Result<Stored> {
+        if merge.is_needless(new.record(), old.record()) {
             return Ok(new.clone());
         }
-        let mut fields: Vec<Field<'_>> = new.record().collect::<Result<_>>()?;
-        let known = fields.len();
-        for field in old.record() {
-            let field = field?;
-            let is_kept = kept.iter().any(|name| name.as_bytes() == field.name);
-            match fields[..known].iter_mut().find(|known| known.name == field.name) {
-                Some(known) if is_kept && field.value.ty() == Type::Timestamp => {
-                    known.value = field.value
-                }
-                Some(_) => {}
-                // One that the model has and did not write is another variant's.
-                None if schema.declaration(field.name()?).is_some() => {}
-                None => fields.push(field),
-            }
-        }
         Stored::encode(&self.key, new.version(), |out| {
-            fields
-                .iter()
-                .for_each(|field| out.property(field.name, field.indexed).copy(field.value));
-            Ok(())
+            merge.record(new.record(), old.record(), out)
         })
     }
 

@@ -43,7 +43,6 @@ pub trait Codec {
 #[derive(Debug)]
 pub struct AsIs<T>(PhantomData<T>);
 
-#[diagnostic::do_not_recommend]
 impl<T: PropertyType> Codec for AsIs<T> {
     type Field = T;
 

@@ -102,7 +102,9 @@ fn declare(model: &Model) -> TokenStream {
         let in_all =
             model.variants.iter().all(|variant| variant.fields.iter().any(|it| it.name == *name));
         let (codec, default) = (codec(field), default(field));
-        quote!(__declared.field::<#codec>(#name, #indexed, #in_all, #default);)
+        // A type that cannot be stored is reported at the method's name.
+        let method = Ident::new("field", field.ty.span());
+        quote!(__declared.#method::<#codec>(#name, #indexed, #in_all, #default);)
     });
     quote!(#class #(#fields)*)
 }
