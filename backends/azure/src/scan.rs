@@ -98,9 +98,12 @@ impl Store {
     /// Reads until it has `limit` rows and all that share the last one's cut, or the range ends.
     async fn read_range(&self, partition: String, prefix: &str, scan: Scan<'_>) -> Result<Read> {
         let span = Span { partition, keys: names::range(prefix, scan.start..scan.end) };
+        if span.keys.is_empty() {
+            return Ok(Read { rows: Vec::new(), more: false });
+        }
         let (mut rows, mut resume): (Vec<(Bytes, Row)>, _) = (Vec::new(), None);
         let mut asked = scan.limit;
-        while span.keys.start < span.keys.end {
+        loop {
             let page = self.page(Some(&span), asked, resume).await?;
             for row in page.rows {
                 rows.push((bytes_of(&row)?, row));

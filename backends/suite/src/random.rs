@@ -1,4 +1,4 @@
-//! Random writes and queries, compared with [`crate::naive`].
+//! Random writes and queries, compared with a naive evaluator.
 
 use std::collections::BTreeMap;
 

@@ -1,7 +1,7 @@
 //! From a query to the indexes that answer it, with no store at hand.
 //!
-//! The typed builder, GQL and the build-time scan all make a [`Spec`]. [`normalize`] multiplies
-//! it out into branches that hold no `OR`, and refuses what Datastore's rules refuse. [`choose`]
+//! The typed builder, GQL and the build-time scan all make a [`Spec`]. `normalize` multiplies
+//! it out into branches that hold no `OR`, and refuses what Datastore's rules refuse. `choose`
 //! finds indexes for each branch. This module then lays out the *position* of a result: its sort
 //! values and its key, end to end. Positions compare as bytes, so that merging branches, resuming
 //! from a cursor and dropping duplicates are all comparisons of positions.
