@@ -76,7 +76,7 @@ struct Resident {
 struct Author {
     #[model(validate = not_blank)]
     name: String,
-    #[model(computed = Self::lower_name)]
+    #[model(computed = |it: &Self| it.name.to_lowercase())]
     sort_name: String,
     #[model(default = 3)]
     stars: i64,
@@ -91,10 +91,6 @@ struct Author {
 impl Author {
     fn trim(&mut self) {
         self.name = self.name.trim().to_owned();
-    }
-
-    fn lower_name(&self) -> String {
-        self.name.to_lowercase()
     }
 
     fn is_plausible(&self) -> Result<(), String> {

@@ -125,7 +125,7 @@ fn prepare(model: &Model) -> TokenStream {
         });
         let computed = variant.fields.iter().filter_map(|field @ Field { name, ty, .. }| {
             let (compute, value, codec) = (field.computed.as_ref()?, binding(field), codec(field));
-            let computed = quote_spanned!(compute.span()=> let mut __value: #ty = #compute(&*self););
+            let computed = quote_spanned!(compute.span()=> let mut __value: #ty = (#compute)(&*self););
             Some(quote! {
                 #computed
                 __stamps.settle::<#codec>(#name, &mut __value)?;
@@ -134,7 +134,7 @@ fn prepare(model: &Model) -> TokenStream {
         });
         let validated = variant.fields.iter().filter_map(|field @ Field { name, .. }| {
             let (validate, value) = (field.validate.as_ref()?, binding(field));
-            Some(quote_spanned!(validate.span()=> __kinstore::validated(::core::option::Option::Some(#name), #validate(#value))?;))
+            Some(quote_spanned!(validate.span()=> __kinstore::validated(::core::option::Option::Some(#name), (#validate)(#value))?;))
         });
         quote! {
             if let #pattern = self {
@@ -146,9 +146,9 @@ fn prepare(model: &Model) -> TokenStream {
         }
     });
     quote! {
-        #(#before_write(self);)*
+        #((#before_write)(self);)*
         #(#variants)*
-        #(__kinstore::validated(::core::option::Option::None, #validate(&*self))?;)*
+        #(__kinstore::validated(::core::option::Option::None, (#validate)(&*self))?;)*
     }
 }
 

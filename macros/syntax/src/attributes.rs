@@ -1,6 +1,6 @@
 //! The attributes as they are written.
 
-use darling::util::{Flag, SpannedValue};
+use darling::util::{Callable, Flag, SpannedValue};
 use darling::{FromAttributes, FromMeta};
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
@@ -17,16 +17,16 @@ pub(crate) struct OnModel {
     pub(crate) index: Vec<SpannedValue<Columns>>,
     #[darling(multiple)]
     pub(crate) unique: Vec<SpannedValue<Columns>>,
-    pub(crate) before_write: Option<Path>,
-    pub(crate) validate: Option<Path>,
+    pub(crate) before_write: Option<Callable>,
+    pub(crate) validate: Option<Callable>,
 }
 
 /// A type that is nested in a model has no key, and so none of the attributes that need one.
 #[derive(Default, FromAttributes)]
 #[darling(attributes(model))]
 pub(crate) struct OnNested {
-    pub(crate) before_write: Option<Path>,
-    pub(crate) validate: Option<Path>,
+    pub(crate) before_write: Option<Callable>,
+    pub(crate) validate: Option<Callable>,
 }
 
 #[derive(Default, FromAttributes)]
@@ -42,8 +42,8 @@ pub(crate) struct OnField {
     pub(crate) indexed: Option<SpannedValue<bool>>,
     pub(crate) unique: Flag,
     pub(crate) default: Option<DefaultValue>,
-    pub(crate) validate: Option<Path>,
-    pub(crate) computed: Option<Path>,
+    pub(crate) validate: Option<Callable>,
+    pub(crate) computed: Option<Callable>,
     pub(crate) auto_now_add: Flag,
     pub(crate) auto_now: Flag,
     pub(crate) expires: Flag,

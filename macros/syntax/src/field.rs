@@ -2,7 +2,8 @@
 
 use darling::FromAttributes;
 use darling::error::Accumulator;
-use syn::{Expr, Ident, Path, Type};
+use darling::util::Callable;
+use syn::{Expr, Ident, Type};
 
 use crate::attributes::OnField;
 use crate::{at, constant, stored_name};
@@ -29,9 +30,9 @@ pub struct Field {
     /// What it is read as where it is not stored.
     pub default: Option<Expr>,
     /// The function that gives its value before each write.
-    pub computed: Option<Path>,
+    pub computed: Option<Callable>,
     /// The function that may refuse its value.
-    pub validate: Option<Path>,
+    pub validate: Option<Callable>,
     pub(crate) is_unique: bool,
 }
 

@@ -1,6 +1,7 @@
 //! A struct or an enum whose fields are properties, and the rules that span several fields.
 
 use darling::error::Accumulator;
+use darling::util::Callable;
 use darling::util::SpannedValue;
 use darling::{Error, FromAttributes, Result};
 use quote::ToTokens;
@@ -37,9 +38,9 @@ pub struct Model {
     /// Its unique constraints.
     pub uniques: Vec<Unique>,
     /// The function that may change it before each write.
-    pub before_write: Option<Path>,
+    pub before_write: Option<Callable>,
     /// The function that may refuse it.
-    pub validate: Option<Path>,
+    pub validate: Option<Callable>,
 }
 
 /// One shape that a model's values take.
@@ -129,8 +130,8 @@ impl Model {
 
     fn of_fields(
         input: &DeriveInput,
-        before_write: Option<Path>,
-        validate: Option<Path>,
+        before_write: Option<Callable>,
+        validate: Option<Callable>,
         errors: &mut Accumulator,
     ) -> Self {
         if !input.generics.params.is_empty() {
