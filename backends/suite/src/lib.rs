@@ -114,6 +114,7 @@ suite! {
         hooks_computed_fields_and_validators_run_on_each_write
         a_default_is_read_and_found_in_old_entities
         nested_fields_outlast_a_model_that_lacks_them
+        a_variant_keeps_a_field_that_the_model_gives_only_to_another
         an_enum_is_one_kind;
     lifetimes:
         references_are_loaded_together
@@ -121,12 +122,15 @@ suite! {
         a_query_or_a_subtree_is_deleted
         an_expired_entity_is_absent_at_once
         a_sweep_frees_only_the_expired
+        the_expired_neither_come_back_nor_block_a_new_model
         a_callback_runs_once_and_only_after_a_commit;
     unique:
         a_unique_value_has_one_owner_until_it_is_freed
         several_properties_or_a_parent_scope_a_unique_value
         a_violation_changes_nothing
         racing_sign_ups_leave_one_owner_each
+        a_failed_open_leaves_no_constraint_behind
+        values_too_long_together_are_refused
         a_constraint_on_duplicates_reports_them_and_loses_nothing
         a_constraint_binds_a_writer_that_was_open_before_it;
     histories:

@@ -123,6 +123,33 @@ pub async fn a_sweep_frees_only_the_expired(site: &dyn Site) -> Outcome {
     Ok(())
 }
 
+pub async fn the_expired_neither_come_back_nor_block_a_new_model(site: &dyn Site) -> Outcome {
+    #[derive(Model)]
+    #[model(kind = "Ticket")]
+    struct Lasting {
+        until: Option<Timestamp>,
+    }
+
+    #[derive(Model)]
+    #[model(kind = "Ticket")]
+    struct Seated {
+        seat: i64,
+    }
+
+    let clock = Clock::stopped_at(second(10));
+    let tickets = || open_at(site, &clock, Manifest::from_yaml("").model::<Ticket>());
+    tickets().await?.insert(ticket(1, Some(5))).await?;
+    let db = open_at(site, &clock, Manifest::from_yaml("").model::<Seated>()).await?;
+    assert_eq!(Seated::query().count(&db).await?, 0);
+    drop(db);
+
+    tickets().await?.insert_many([ticket(1, Some(5)), ticket(1, Some(20))]).await?;
+    let db = open_at(site, &clock, Manifest::from_yaml("").model::<Lasting>()).await?;
+    let left = Lasting::query().fetch(&db).await?;
+    assert_eq!(Vec::from_iter(left.iter().map(|it| it.until)), [Some(second(20))]);
+    assert_clean(&db).await
+}
+
 pub async fn a_callback_runs_once_and_only_after_a_commit(site: &dyn Site) -> Outcome {
     let (db, key) = (open(site).await?, Counter::key(1));
     let (attempts, calls) = (AtomicUsize::new(0), Arc::new(AtomicUsize::new(0)));

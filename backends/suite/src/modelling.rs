@@ -215,12 +215,19 @@ pub async fn nested_fields_outlast_a_model_that_lacks_them(site: &dyn Site) -> O
         parts: Vec<Tree>,
     }
 
+    /// It has a field of the name that `Tree` lacks.
+    #[derive(PropertyType, Clone)]
+    struct Heading {
+        title: String,
+    }
+
     #[derive(Model, Clone)]
     #[model(kind = "Resident")]
     struct Older {
         home: Option<Place>,
         former: Vec<Place>,
         outline: Tree,
+        heading: Option<Heading>,
     }
 
     let on = |floor, city| Address { floor: Some(floor), ..address(city) };
@@ -238,9 +245,10 @@ pub async fn nested_fields_outlast_a_model_that_lacks_them(site: &dyn Site) -> O
     let put = async |cities: &[&str]| {
         let outline = Tree { parts: vec![Tree { parts: Vec::new() }] };
         let former = cities.iter().copied().map(place).collect();
-        db.put(&Older::key(1), Older { home: Some(place("moved")), former, outline }).await
+        db.put(&Older::key(1), Older { home: Some(place("moved")), former, outline, heading: None }).await
     };
     put(&["c", "b", "a"]).await?;
+    put(&["c", "a", "a"]).await?;
     put(&["c", "edited", "a"]).await?;
     put(&["edited", "a"]).await?;
     assert_fails(put(&["which"]).await, Incompatible, &["`former`", "two writes"]);
@@ -253,6 +261,21 @@ pub async fn nested_fields_outlast_a_model_that_lacks_them(site: &dyn Site) -> O
     // A model that knows every field may rewrite the list as it likes.
     db.modify(&Resident::key(1), |it| it.former = vec![on(5, "new")]).await?;
     assert_clean(&db).await
+}
+
+pub async fn a_variant_keeps_a_field_that_the_model_gives_only_to_another(site: &dyn Site) -> Outcome {
+    #[derive(Model, Clone, Debug, PartialEq)]
+    #[model(kind = "Pet")]
+    enum Newer {
+        Cat { name: String, lives: u8, trick: Option<String> },
+    }
+
+    let open_newer = || open_with(site, Manifest::from_yaml("").model::<Newer>(), settings());
+    let cat = |lives| Newer::Cat { name: "a".into(), lives, trick: Some("sit".into()) };
+    open_newer().await?.put(&Newer::key(1), cat(9)).await?;
+    open_store(site).await?.put(&Pet::key(1), Pet::Cat { name: "a".into(), lives: 8 }).await?;
+    assert_eq!(open_newer().await?.get(&Newer::key(1)).await?.as_deref(), Some(&cat(8)));
+    Ok(())
 }
 
 pub async fn an_enum_is_one_kind(site: &dyn Site) -> Outcome {

@@ -94,6 +94,52 @@ pub async fn a_violation_changes_nothing(site: &dyn Site) -> Outcome {
     Ok(())
 }
 
+pub async fn a_failed_open_leaves_no_constraint_behind(site: &dyn Site) -> Outcome {
+    #[derive(Model)]
+    struct Badge {
+        #[model(unique)]
+        mail: String,
+    }
+
+    let open_tool = || open_with(site, Manifest::of_store(), settings());
+    let put = async |db: &Datastore, id: i64| {
+        let mut row = Dynamic::new();
+        row.set("mail", "a").set("seat", 0);
+        db.put_many(["Badge", "Member"].map(|kind| (Dynamic::key(kind, id), row.clone()))).await
+    };
+    for id in [1, 2] {
+        put(&open_tool().await?, id).await?;
+    }
+    let both = Manifest::from_yaml("").model::<Badge>().model::<Member>();
+    assert_fails(open_with(site, both, settings()).await, Duplicate, &["`Badge`"]);
+    for id in [3, 4] {
+        put(&open_tool().await?, id).await?;
+    }
+    assert_eq!(Unaware::query().count(&*open_for::<Unaware>(site).await?).await?, 4);
+    Ok(())
+}
+
+pub async fn values_too_long_together_are_refused(site: &dyn Site) -> Outcome {
+    #[derive(Model, Debug)]
+    #[model(unique(a, b, c, d))]
+    struct Wide {
+        a: String,
+        b: String,
+        c: String,
+        d: String,
+    }
+
+    let db = open_for::<Wide>(site).await?;
+    let wide = |length| {
+        let [a, b, c, d] = [(); 4].map(|()| "x".repeat(length));
+        Wide { a, b, c, d }
+    };
+    assert_fails(db.insert(wide(1_500)).await, Invalid, &["`a` and `b`", "6144"]);
+    db.insert(wide(1_100)).await?;
+    assert_fails(db.insert(wide(1_100)).await, Duplicate, &[]);
+    Ok(())
+}
+
 pub async fn racing_sign_ups_leave_one_owner_each(site: &dyn Site) -> Outcome {
     let db = open_for::<Member>(site).await?;
     let sign_up = |number: usize| {

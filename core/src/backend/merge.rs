@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use crate::codec::record::{Encoded, Encoder, Literal, Record, RecordWriter, Type};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::Schema;
+use crate::model::{CLASS, Schema};
 
 /// A model's view of an entity, or of a struct that is nested in one.
 pub(super) struct Merge<'a> {
@@ -39,6 +39,9 @@ impl<'a> Merge<'a> {
         old: Record<'_>,
         out: &mut RecordWriter<'_>,
     ) -> Result<()> {
+        let class = CLASS.as_bytes();
+        let changes_variant =
+            self.prefix.is_empty() && new.clone().find(class)? != old.clone().find(class)?;
         let mut old: Vec<_> = old.collect::<Result<_>>()?;
         for field in new {
             let field = field?;
@@ -56,8 +59,7 @@ impl<'a> Merge<'a> {
             }
         }
         for field in old {
-            // One that the model has and did not write is another variant's.
-            if !self.knows(field.name()?) {
+            if !(changes_variant && self.knows(field.name()?)) {
                 out.property(field.name, field.indexed).copy(field.value);
             }
         }
@@ -88,18 +90,26 @@ impl<'a> Merge<'a> {
         news: &[Encoded<'e>],
         olds: &[Encoded<'e>],
     ) -> Result<Vec<(Encoded<'e>, Option<Encoded<'e>>)>> {
+        let known = |value: &Encoded<'e>| {
+            let mut has_unknown = false;
+            let part = Literal::new(|out| self.known_part(*value, &mut has_unknown, out))?;
+            Ok((part, has_unknown))
+        };
+        let new_parts = news.iter().map(known).collect::<Result<Vec<_>>>()?;
+        let mut pairs: Vec<_> = news.iter().map(|new| (*new, None)).collect();
         let (mut places, mut unclaimed) = (HashMap::<_, VecDeque<_>>::default(), Vec::new());
         for (at, old) in olds.iter().enumerate() {
-            let mut has_unknown = false;
-            let known = Literal::new(|out| self.known_part(*old, &mut has_unknown, out))?;
-            places.entry(known).or_default().push_back(at);
-            unclaimed.push(Some((*old, has_unknown)));
+            let (part, has_unknown) = known(old)?;
+            if new_parts.get(at).is_some_and(|(new, _)| *new == part) {
+                pairs[at].1 = Some(*old);
+                unclaimed.push(None);
+            } else {
+                places.entry(part).or_default().push_back(at);
+                unclaimed.push(Some((*old, has_unknown)));
+            }
         }
-        let mut pairs = Vec::with_capacity(news.len());
-        for new in news {
-            let known = Literal::new(|out| self.known_part(*new, &mut false, out))?;
-            let same = places.get_mut(&known).and_then(VecDeque::pop_front);
-            pairs.push((*new, same.and_then(|at| Some(unclaimed[at].take()?.0))));
+        for ((_, old), (part, _)) in pairs.iter_mut().zip(&new_parts) {
+            *old = old.or_else(|| Some(unclaimed[places.get_mut(part)?.pop_front()?].take()?.0));
         }
         if news.len() == olds.len() {
             for ((_, old), here) in pairs.iter_mut().zip(&mut unclaimed) {
@@ -153,17 +163,14 @@ impl<'a> Merge<'a> {
     }
 
     fn inside(&self, name: &str) -> Self {
-        Self { schema: self.schema, prefix: format!("{}{name}.", self.prefix), kept: &[] }
+        let name = self.prefix.clone() + name;
+        let outer = self.schema.recursions.iter().find(|(inner, _)| *inner == name);
+        let prefix = format!("{}.", outer.map_or(&name, |(_, outer)| outer));
+        Self { schema: self.schema, prefix, kept: &[] }
     }
 
     fn knows(&self, name: &str) -> bool {
-        let declared = || self.schema.properties.iter().map(|(name, _)| name);
-        let mut here = declared().filter_map(|it| it.strip_prefix(&self.prefix)).peekable();
-        if here.peek().is_some() {
-            return here.any(|it| it == name);
-        }
-        // A struct inside itself is not declared again, so its fields are those of an outer one.
-        declared().filter_map(|it| it.rsplit_once('.')).any(|(_, last)| last == name)
+        self.schema.properties.iter().any(|(it, _)| it.strip_prefix(&self.prefix) == Some(name))
     }
 }
 

@@ -66,7 +66,14 @@ impl Unique {
             bytes.extend_from_slice(&ordered::encode(*value, Direction::Ascending)?);
         }
         let name = self.marker_prefix() + &BASE64_URL_SAFE_NO_PAD.encode(bytes);
-        Ok(Some(AnyKey::under(scope, MARKERS, &Id::Name(name.into()))))
+        let marker = AnyKey::under(scope, MARKERS, &Id::Name(name.into()));
+        if marker.as_bytes().len() > limits::KEY_BYTES {
+            let limit = limits::KEY_BYTES;
+            let message =
+                format!("the unique {self} must fit a key of {limit} bytes; shorten the values");
+            return Err(Error::invalid(message).with_properties(self.names()));
+        }
+        Ok(Some(marker))
     }
 
     /// What the names of its markers start with.

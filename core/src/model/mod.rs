@@ -105,6 +105,9 @@ impl Contents for Dynamic {
 )]
 pub trait ChildOf<P>: Model {}
 
+/// The property that names the variant of an enum model.
+pub(crate) const CLASS: &str = "class";
+
 /// `A` is the model itself, its parent, or one of its parent's ancestors.
 #[diagnostic::on_unimplemented(
     message = "`{A}` is not an ancestor of `{Self}`",

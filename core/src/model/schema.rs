@@ -14,6 +14,8 @@ pub struct Schema {
     pub(crate) type_name: &'static str,
     /// Those of nested structs too, under their dotted names.
     pub(crate) properties: Vec<(String, Declaration)>,
+    /// Each property whose struct is inside itself, with the outer one that declares its fields.
+    pub(crate) recursions: Vec<(String, String)>,
     pub(crate) indexes: Vec<IndexDefinition>,
     /// Whether each unique constraint is within the parent, and its properties.
     pub(crate) uniques: Vec<(bool, &'static [&'static str])>,
@@ -31,6 +33,7 @@ impl Schema {
             kind: M::KIND,
             type_name,
             properties,
+            recursions: declared.recursions,
             indexes: Vec::new(),
             uniques: Vec::new(),
             expires: None,
@@ -77,6 +80,7 @@ inventory::collect!(Registration);
 #[derive(Debug, Default)]
 pub struct Declarer {
     properties: Vec<(String, Declaration)>,
+    recursions: Vec<(String, String)>,
     /// The nested types being declared, each with the place of its property.
     outer: Vec<(TypeId, usize)>,
 }
@@ -117,8 +121,11 @@ impl Declarer {
     /// Declares the fields of the last property's type. One that holds itself is declared once, so
     /// what it holds of itself is stored but cannot be queried.
     pub fn nested<T: Fields>(&mut self) {
-        if self.outer.iter().all(|(outer, _)| *outer != TypeId::of::<T>()) {
-            self.outer.push((TypeId::of::<T>(), self.properties.len() - 1));
+        let (last, name) = (self.properties.len() - 1, |at: usize| self.properties[at].0.clone());
+        if let Some((_, outer)) = self.outer.iter().find(|(outer, _)| *outer == TypeId::of::<T>()) {
+            self.recursions.push((name(last), name(*outer)));
+        } else {
+            self.outer.push((TypeId::of::<T>(), last));
             T::declare(self);
             self.outer.pop();
         }

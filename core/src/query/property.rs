@@ -179,7 +179,7 @@ impl<M> Variant<M> {
 
     /// Being this variant, as a filter that can be combined with others.
     pub fn is(self) -> Filter<M> {
-        Property::<M, String>::new("class").eq(self.name)
+        Property::<M, String>::new(crate::model::CLASS).eq(self.name)
     }
 }
 

@@ -1,19 +1,20 @@
 //! Deleting many entities in bounded memory: a query's results, a subtree, and the expired.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use futures_util::{Stream, TryStreamExt};
 use tracing::{Instrument, debug_span};
 
 use super::{Datastore, Handle};
-use crate::backend::{Action, EntryParts, Expect, IndexRef, Mutation, Scan, after};
+use crate::backend::{Action, Declarations, EntryParts, Expect, Expiry, Mutation, Scan, after};
 use crate::codec::ordered;
 use crate::error::Result;
 use crate::key::{AnyKey, Key};
 use crate::limits::TRANSACTION_ENTITIES as BATCH;
 use crate::manifest::Direction;
 use crate::model::Version;
-use crate::value::{Dynamic, Value};
+use crate::value::{Dynamic, Value, micros};
 
 impl Handle {
     /// Deletes an entity and all of its descendants, of every kind, and returns how many that was.
@@ -50,20 +51,24 @@ impl Datastore {
     /// the expired part of each kind's index.
     pub async fn sweep(&self) -> Result<u64> {
         self.whole_store()?;
-        let (catalogue, mut deleted) = (self.store.backend.catalogue()?, 0);
-        let mut kinds: Vec<_> = self.store.expiring.iter().collect();
+        let (mut kinds, mut deleted) = (Vec::from_iter(&*self.store.expiring), 0);
         kinds.sort_unstable();
         for (kind, property) in kinds {
-            let Some(index) = self.store.declarations(kind, &catalogue).built_in(property) else {
-                continue;
-            };
-            deleted += self.sweep_index(index.at).instrument(debug_span!("sweep", kind)).await?;
+            deleted +=
+                self.sweep_kind(kind, property).instrument(debug_span!("sweep", kind)).await?;
         }
         Ok(deleted)
     }
 
-    async fn sweep_index(&self, index: IndexRef) -> Result<u64> {
-        let Some(expiry) = self.store.expiry(None) else { return Ok(0) };
+    /// Deletes the entities of a kind whose `property` is a time that has passed.
+    pub(super) async fn sweep_kind(&self, kind: &str, property: &str) -> Result<u64> {
+        let catalogue = self.store.backend.catalogue()?;
+        let declarations = Declarations { schema: None, kind: catalogue.kinds.get(kind) };
+        let Some(index) = declarations.built_in(property).map(|index| index.at) else {
+            return Ok(0);
+        };
+        let kinds = Arc::new([(kind.to_owned(), property.to_owned())].into_iter().collect());
+        let expiry = Expiry { kinds, now: micros(self.store.settings.clock.now()) };
         let direction = Direction::Ascending;
         let now = ordered::encode(Value::Timestamp(expiry.now).to_literal()?.get(), direction)?;
         let (mut from, mut deleted) = (Vec::new(), 0);

@@ -16,7 +16,7 @@ impl Datastore {
     /// Opens a store on any backend. `kinstore::open` does so for those that have a URL.
     ///
     /// It declares the manifest's models, adds its indexes, and returns once they are built. It
-    /// never removes anything. It fails, with nothing changed, if a model could not read an
+    /// removes nothing but expired entities. It fails, with nothing changed, if a model could not read an
     /// entity that is stored.
     pub async fn open(
         backend: Arc<dyn Backend>,
@@ -61,30 +61,36 @@ impl Datastore {
         let mut schemas: Vec<_> = self.store.schemas.values().copied().collect();
         schemas.sort_unstable_by_key(|schema| schema.kind);
         for schema in &schemas {
-            self.store.check_stored_entities(schema).await?;
+            self.check_stored_entities(schema).await?;
         }
         self.store.add_indexes(&schemas, indexes).await?;
+        // Each is finished or removed, even if an earlier one failed.
+        let mut outcome = Ok(());
         for schema in &schemas {
-            self.build_uniques(schema.kind).await?;
+            outcome = outcome.and(self.build_uniques(schema).await);
         }
-        Ok(())
+        outcome
     }
-}
 
-impl Store {
     /// Reads a kind's entities, if its model asks more of them than the catalogue vouches for.
     async fn check_stored_entities(&self, schema: &Schema) -> Result<()> {
-        let catalogue = self.backend.catalogue()?;
+        let catalogue = self.store.backend.catalogue()?;
         let Some(kind) = catalogue.kinds.get(schema.kind) else { return Ok(()) };
         let is_vouched_for = |name: &str, own: &Declaration| {
             kind.properties.get(name).is_some_and(|stored| own.accepts_all_of(stored))
         };
         let doubtful: Vec<_> =
             schema.properties.iter().filter(|(name, own)| !is_vouched_for(name, own)).collect();
+        // What has expired must neither come back under a new rule, nor stand in the model's way.
+        if let Some(property) = &kind.expires
+            && (!doubtful.is_empty() || self.store.expiring.get(schema.kind) != Some(property))
+        {
+            self.sweep_kind(schema.kind, property).await?;
+        }
         if doubtful.is_empty() {
             return Ok(());
         }
-        let mut scan = EntityScan::new(self.backend.view().await?, kind.keys());
+        let mut scan = EntityScan::new(self.store.backend.view().await?, kind.keys());
         while let Some(entities) = scan.next().await? {
             for (key, stored) in entities {
                 for (name, own) in &doubtful {

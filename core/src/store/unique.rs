@@ -11,7 +11,7 @@ use crate::codec::record::Literal;
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::{AnyKey, namespace_prefix};
 use crate::manifest::Direction;
-use crate::model::{Entity, Model};
+use crate::model::{Entity, Model, Schema};
 
 /// How many entities one transaction takes, of a write that is not in one already.
 const CHUNK: usize = 100;
@@ -97,12 +97,16 @@ impl Handle {
 
     /// Gives a kind's entities the markers of its new constraints. If some are duplicates, it
     /// removes those constraints again and lists them.
-    pub(super) async fn build_uniques(&self, name: &str) -> Result<()> {
-        let (store, catalogue) = (&*self.store, self.store.backend.catalogue()?);
+    pub(super) async fn build_uniques(&self, schema: &Schema) -> Result<()> {
+        let (store, catalogue, name) = (&*self.store, self.store.backend.catalogue()?, schema.kind);
         let Some(kind) = catalogue.kinds.get(name) else { return Ok(()) };
         let building: Vec<_> =
             kind.uniques.iter().filter(|it| it.state == IndexState::Building).collect();
-        if building.is_empty() {
+        let declarations = store.declarations(name, &catalogue);
+        let mut own =
+            schema.uniques.iter().filter_map(|(scope, names)| declarations.unique(*scope, names));
+        // Another program's constraint is that program's to finish, or to fail on.
+        if !own.any(|it| it.state == IndexState::Building) {
             return Ok(());
         }
         // After this, no write that was prepared without the constraints can land.

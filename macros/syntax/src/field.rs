@@ -97,6 +97,10 @@ fn conflicts(on: &OnField) -> Vec<&'static str> {
             on.expires.is_present() && indexed == Some(false),
             "`expires` needs its index, to sweep by",
         ),
+        (
+            on.expires.is_present() && on.default.is_some(),
+            "only a stored time expires an entity, so this takes no `default`; use an `Option<Timestamp>`",
+        ),
     ];
     rules.into_iter().filter(|(is_broken, _)| *is_broken).map(|(_, message)| message).collect()
 }

@@ -10,7 +10,6 @@ mod damage;
 #[cfg(target_os = "linux")]
 mod faults;
 mod opening;
-mod spans;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

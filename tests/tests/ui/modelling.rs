@@ -50,4 +50,13 @@ enum WithData {
 #[derive(PropertyType)]
 struct Newtype(#[model(indexed = false)] String);
 
+#[derive(Model)]
+enum Defaults {
+    Dated {
+        #[model(expires, default)]
+        until: Timestamp,
+    },
+    Plain,
+}
+
 fn main() {}

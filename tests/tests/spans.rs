@@ -1,3 +1,6 @@
+//! Tracing. It is a program of its own, since tracing caches for the whole process whether a span is
+//! wanted, and a test without a subscriber could decide that first.
+
 use std::sync::Arc;
 
 use kinstore::prelude::*;
