@@ -90,6 +90,9 @@ impl<'a> Merge<'a> {
         news: &[Encoded<'e>],
         olds: &[Encoded<'e>],
     ) -> Result<Vec<(Encoded<'e>, Option<Encoded<'e>>)>> {
+        if let ([new], [old]) = (news, olds) {
+            return Ok(vec![(*new, Some(*old))]);
+        }
         let known = |value: &Encoded<'e>| {
             let mut has_unknown = false;
             let part = Literal::new(|out| self.known_part(*value, &mut has_unknown, out))?;
