@@ -101,3 +101,17 @@ indexes:
   - name: home.city
   - name: home.floor
     direction: desc
+
+# Needed by kinstore_suite::fixture::Volume
+- kind: Volume
+  properties:
+  - name: tags
+  - name: weight
+    direction: desc
+
+# Needed by kinstore_suite::fixture::Volume
+- kind: Volume
+  ancestor: yes
+  properties:
+  - name: year
+    direction: desc

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::consent::Consent;
+
 const AFTER_HELP: &str = "\
 Examples:
   kinstore --store redb:app.redb import entities.jsonl
@@ -72,11 +74,23 @@ pub(crate) enum Command {
         /// The statement, or - for standard input
         gql: String,
     },
-    /// Work with index.yaml files
+    /// Work with a store's indexes and with index.yaml files
     #[command(subcommand)]
     Indexes(Indexes),
+    /// Remove a property from every entity of a kind, with its indexes
+    RemoveProperty {
+        kind: String,
+        /// Its stored name, with dots for a nested one
+        property: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Check that entities and index entries agree
-    Verify,
+    Verify {
+        /// Build the faulty indexes again, and mend the records of unique values
+        #[arg(long)]
+        repair: bool,
+    },
     /// Remove the stray rows and old tombstones of an Azure store
     Vacuum,
     /// Work with plain Azure tables, in the account of AZURE_STORAGE_CONNECTION_STRING
@@ -86,6 +100,20 @@ pub(crate) enum Command {
 
 #[derive(Subcommand)]
 pub(crate) enum Indexes {
+    /// List the store's indexes, with their states and the progress of builds
+    Status,
+    /// Show what `apply` would build and `prune` would drop
+    Plan {
+        /// The index.yaml, or - for standard input
+        file: PathBuf,
+    },
+    /// Drop the indexes that a file does not list
+    Prune {
+        /// The index.yaml
+        file: PathBuf,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Add a file's indexes to the store, creating it if need be, and wait until they are ready
     Apply {
         /// The index.yaml, or - for standard input
@@ -115,9 +143,8 @@ pub(crate) enum Tables {
     /// Delete a table and all of its rows
     Delete {
         table: String,
-        /// Do not ask first, when on a terminal
-        #[arg(long, short)]
-        yes: bool,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Write a table's rows
     Query {

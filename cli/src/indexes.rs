@@ -1,20 +1,42 @@
-//! `indexes` and `verify`.
+//! `indexes`.
 
 use std::path::Path;
 
 use kinstore::manifest::{IndexDefinition, IndexFile};
-use kinstore::{Datastore, limits};
+use kinstore::{Datastore, IndexPlan, IndexState, IndexStatus, limits};
 
 use crate::arguments::{Indexes, Store};
+use crate::consent::Consent;
 use crate::failure::{Failure, Result};
 use crate::input;
 use crate::output::Output;
 
 pub(crate) async fn run(command: Indexes, store: &Store, output: &mut Output) -> Result<()> {
     match command {
+        Indexes::Status => {
+            let (indexes, mut table) = (store.open().await?.indexes().await?, output.table());
+            indexes.iter().try_for_each(|it| {
+                table.row(it, || ["index", "type", "state"].into_iter().zip(describe(it)))
+            })?;
+            table.finish()
+        }
+        Indexes::Plan { file } => {
+            let (wanted, db) = (read(&file)?, store.open().await?);
+            let plan = db.plan_indexes(&wanted).await?;
+            if plan == IndexPlan::default() {
+                eprintln!("the store has just the file's indexes");
+            }
+            output.result(&plan, || steps(&plan))
+        }
+        Indexes::Prune { file, consent } => {
+            let wanted = read(&file)?;
+            prune(&store.open().await?, &wanted, &consent).await
+        }
         Indexes::Apply { file } => {
             let indexes = read(&file)?;
-            store.open_or_create().await?.add_indexes(&indexes).await?;
+            let db = store.open_or_create().await?;
+            db.add_indexes(&indexes).await?;
+            db.build_indexes().await?;
             eprintln!("indexes ready: {}", indexes.len());
             Ok(())
         }
@@ -50,18 +72,39 @@ fn check(mut indexes: Vec<IndexDefinition>, gql: &str, output: &mut Output) -> R
     Err(Failure::missing_index("this query needs an index that the file lacks"))
 }
 
-pub(crate) async fn verify(db: &Datastore, output: &mut Output) -> Result<()> {
-    let report = db.verify().await?;
-    let (entities, entries, faults) = (report.entities, report.entries, report.faults);
-    let json = serde_json::json!({ "entities": entities, "entries": entries, "faults": faults });
-    output.result(&json, || {
-        format!("entities: {entities}\nindex entries: {entries}\nfaults: {faults}")
-    })?;
-    if report.is_clean() {
-        return Ok(());
+fn describe(index: &IndexStatus) -> [String; 3] {
+    let state = match (index.state, index.progress) {
+        (IndexState::Building, Some((done, total))) => format!("building, {done} of {total}"),
+        (IndexState::Building, None) => "building".to_owned(),
+        (IndexState::Ready, _) => "ready".to_owned(),
+        (IndexState::Dropping, _) => "dropping".to_owned(),
+    };
+    [
+        index.definition.summary(),
+        if index.built_in { "built-in" } else { "composite" }.to_owned(),
+        state,
+    ]
+}
+
+fn steps(plan: &IndexPlan) -> String {
+    let build = plan.missing.iter().map(|index| ("build", index));
+    let finish = plan.building.iter().map(|index| ("finish", &index.definition));
+    let drop = plan.unused.iter().map(|index| ("drop", &index.definition));
+    build
+        .chain(finish)
+        .chain(drop)
+        .map(|(step, index)| format!("{step:6}  {}\n", index.summary()))
+        .collect()
+}
+
+async fn prune(db: &Datastore, wanted: &[IndexDefinition], consent: &Consent) -> Result<()> {
+    let unused = db.plan_indexes(wanted).await?.unused;
+    if !unused.is_empty() {
+        let listed: String =
+            unused.iter().map(|it| format!("  {}\n", it.definition.summary())).collect();
+        consent.ask(format_args!("{listed}A program that still uses one of these will have its queries refused. Drop them?"))?;
+        db.drop_indexes(&unused).await?;
     }
-    Err(report
-        .examples
-        .iter()
-        .fold(Failure::failed("entities and indexes disagree"), Failure::noting))
+    eprintln!("indexes dropped: {}", unused.len());
+    Ok(())
 }

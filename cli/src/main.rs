@@ -1,13 +1,17 @@
 //! The `kinstore` command. Data goes to standard output, and messages to standard error.
 
 mod arguments;
+mod consent;
 mod failure;
 mod import;
 mod indexes;
 mod input;
 mod output;
+mod progress;
 mod query;
+mod table;
 mod tables;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -35,7 +39,12 @@ async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()>
         Command::Query { gql } => query::query(store, &gql, output).await,
         Command::Explain { gql } => query::explain(store, &gql, output).await,
         Command::Indexes(command) => indexes::run(command, store, output).await,
-        Command::Verify => indexes::verify(&store.open().await?, output).await,
+        Command::RemoveProperty { kind, property, consent } => {
+            let db = store.open().await?;
+            consent.ask(format_args!("Remove {property:?} from every {kind:?}, for good?"))?;
+            Ok(db.remove_property(&kind, &property).await?)
+        }
+        Command::Verify { repair } => verify::verify(&store.open().await?, repair, output).await,
         Command::Vacuum => {
             let removed = store.open().await?.vacuum().await?;
             output.result(&serde_json::json!({ "removed": removed }), || {
@@ -61,7 +70,8 @@ impl Store {
             .as_ref()
             .ok_or_else(|| Failure::usage("name a store with --store or KINSTORE_URL"))?;
         // A query must never build an index on a store that the command line is only looking at.
-        let db = options.development(false).open(url, Manifest::of_store()).await?;
+        let db =
+            progress::watch(options.development(false)).open(url, Manifest::of_store()).await?;
         Ok(self.namespace.as_ref().map_or(Ok(db.clone()), |namespace| db.namespace(namespace))?)
     }
 }

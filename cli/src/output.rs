@@ -5,9 +5,11 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use serde::Serialize;
+use serde_json::ser::{Formatter, Serializer};
 
 use crate::arguments::Format;
 use crate::failure::Result;
+use crate::table::Table;
 
 pub(crate) struct Output {
     format: Format,
@@ -31,8 +33,19 @@ impl Output {
         }
     }
 
+    /// Starts results that are alike.
+    pub(crate) fn table(&mut self) -> Table<'_> {
+        Table::new(self)
+    }
+
+    pub(crate) fn is_json(&self) -> bool {
+        self.format == Format::Json
+    }
+
     pub(crate) fn json(&mut self, value: &impl Serialize) -> Result<()> {
-        serde_json::to_writer(&mut self.out, value).map_err(io::Error::from)?;
+        value
+            .serialize(&mut Serializer::with_formatter(&mut self.out, Inert))
+            .map_err(io::Error::from)?;
         Ok(self.out.write_all(b"\n")?)
     }
 
@@ -45,9 +58,33 @@ impl Output {
     }
 }
 
+/// Escapes the control characters that JSON allows raw too.
+struct Inert;
+
+impl Formatter for Inert {
+    fn write_string_fragment<W: ?Sized + Write>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        if text.bytes().all(|byte| byte < 0x7f) {
+            return out.write_all(text.as_bytes());
+        }
+        text.chars().try_for_each(|c| match is_control(c) {
+            true => write!(out, "\\u{:04x}", u32::from(c)),
+            false => write!(out, "{c}"),
+        })
+    }
+}
+
+/// Those that a terminal obeys, and those that reorder what it shows.
+fn is_control(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// The text with its control characters escaped, bar line feeds, so that data cannot drive a terminal.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
-    let is_unsafe = |c: char| c.is_control() && c != '\n';
+    let is_unsafe = |c: char| is_control(c) && c != '\n';
     if !text.contains(is_unsafe) {
         return text.into();
     }

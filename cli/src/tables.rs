@@ -1,13 +1,12 @@
 //! `tables`: plain Azure tables, which need not be kinstore stores.
 
-use std::io::{self, IsTerminal};
 use std::pin::pin;
 
 use futures_util::TryStreamExt;
 use kinstore_azure_tables::{Client, Filter, Row};
 
 use crate::arguments::Tables;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::output::Output;
 
 pub(crate) async fn run(command: Tables, output: &mut Output) -> Result<()> {
@@ -19,10 +18,9 @@ pub(crate) async fn run(command: Tables, output: &mut Output) -> Result<()> {
             }
         }
         Tables::Create { table } => drop(client.create_table(&table).await?),
-        Tables::Delete { table, yes } => {
-            if !yes && io::stdin().is_terminal() {
-                confirm(&table)?;
-            }
+        Tables::Delete { table, consent } => {
+            consent
+                .ask(format_args!("Delete the table {table:?} and all of its rows, for good?"))?;
             client.delete_table(&table).await?;
         }
         Tables::Query { table, filter, select, limit } => {
@@ -43,12 +41,6 @@ pub(crate) async fn run(command: Tables, output: &mut Output) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn confirm(table: &str) -> Result<()> {
-    eprint!("This deletes every row of {table:?}, for good. Type its name to go on: ");
-    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-    if answer.trim() == table { Ok(()) } else { Err(Failure::failed("the table was not deleted")) }
 }
 
 fn readable(row: &Row) -> String {

@@ -47,6 +47,7 @@ pub use crate::key::{AnyKey, Id, ToId};
 pub use crate::value::{Dynamic, GeoPoint, Value};
 #[cfg(feature = "store")]
 pub use crate::{
+    backend::IndexState,
     clock::Clock,
     exec::Explanation,
     key::Key,
@@ -57,7 +58,10 @@ pub use crate::{
         Filter, Indexed, IsIndexed, Number, Operand, Order, Page, Projection, Property, PropertyOf,
         Query, Unindexed, Variant,
     },
-    store::{Datastore, Handle, Manifest, Settings, Target, Transaction, Verification},
+    store::{
+        Datastore, Handle, IndexPlan, IndexStatus, Manifest, Progress, Rewritten, Settings, Target,
+        Transaction, Verification, Watcher, Work,
+    },
 };
 
 /// What derived code and the build script use. It is no part of the API.

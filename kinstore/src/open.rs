@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kinstore_core::backend::Backend;
-use kinstore_core::{Clock, Datastore, Error, ErrorKind, Manifest, Result, Settings};
+use kinstore_core::{
+    Clock, Datastore, Error, ErrorKind, Manifest, Progress, Result, Settings, Watcher,
+};
 use kinstore_local::{LocalBackend, LocalOptions};
 
 /// Opens the store at a URL, creating it if need be, and returns once its indexes are built.
@@ -93,6 +95,20 @@ impl Options {
     /// How long a transaction may take, retries included: 60 seconds by default.
     pub fn transaction_deadline(mut self, deadline: Duration) -> Self {
         self.settings.transaction_deadline = deadline;
+        self
+    }
+
+    /// Whether `open` returns without waiting for new indexes. The program then runs
+    /// [`Datastore::build_indexes`] beside its other work, and until that ends a query that needs
+    /// one of them is [`Unavailable`](ErrorKind::Unavailable).
+    pub fn defer_builds(mut self, defer: bool) -> Self {
+        self.settings.defer_builds = defer;
+        self
+    }
+
+    /// Calls a function after each batch of long work, such as building an index, in `open` or later.
+    pub fn on_progress(mut self, callback: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
+        self.settings.watcher = Watcher::new(callback);
         self
     }
 

@@ -42,5 +42,6 @@ pages! {
     Modelling "docs/modelling.md"
     Queries "docs/queries.md"
     Gql "docs/gql.md"
+    Deploying "docs/deploying.md"
     Transactions "docs/transactions.md"
 }

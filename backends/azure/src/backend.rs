@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
@@ -10,7 +11,7 @@ use kinstore_core::backend::{Attempt, Backend, Catalogue, Mutation, Rows, Scan, 
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 
 use crate::attempt::AzureAttempt;
-use crate::catalogue::MAX_SHARDS;
+use crate::catalogue::{Layout, MAX_SHARDS};
 use crate::entity::Undecided;
 use crate::rules::Rule;
 use crate::store::Store;
@@ -26,11 +27,14 @@ pub struct AzureOptions {
     pub create: bool,
     /// Over how many partitions, from 1 to 64, a new store spreads each kind's indexes.
     pub shards: u8,
+    /// For a new store: how long a process answers queries by the catalogue that it has, before it
+    /// reads that again. Dropping an index waits this out. It is 15 seconds by default.
+    pub lease: Duration,
 }
 
 impl Default for AzureOptions {
     fn default() -> Self {
-        Self { client: None, create: true, shards: 1 }
+        Self { client: None, create: true, shards: 1, lease: Duration::from_secs(15) }
     }
 }
 
@@ -72,7 +76,7 @@ async fn connect(table: &str, options: &AzureOptions) -> Result<Arc<Store>> {
         let seed =
             getrandom::u64().map_err(|it| Error::new(ErrorKind::Unavailable, it.to_string()))?;
         Store::new(AzureTable::new(&client, table)?, seed)
-            .open(options.create.then_some(options.shards))
+            .open(options.create.then_some(Layout::new(options.shards, options.lease)))
             .await
     };
     // Creating a table takes a right that a table's own SAS lacks, so it is tried only when needed.
@@ -106,6 +110,11 @@ impl Backend for AzureBackend {
 
     async fn begin_build(&self, kind: &str) -> Result<()> {
         self.store.raise_fences(kind).await
+    }
+
+    /// With a margin, since no two clocks run at quite the same rate.
+    fn lease(&self) -> Duration {
+        self.store.layout.lease().saturating_add(self.store.layout.lease() / 8)
     }
 
     async fn get(&self, key: &AnyKey) -> Result<Option<Stored>> {

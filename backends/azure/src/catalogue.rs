@@ -2,35 +2,63 @@
 //!
 //! Every index batch merges into the row named after its kind's generation. Before a build that
 //! row is replaced, so a stale writer's batch fails, and it reloads the catalogue.
+//!
+//! Readers write nothing, so no fence stops them. Each instead trusts a catalogue only for the
+//! store's *lease* after reading it, and an index is kept up for longer than that after it last served.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use kinstore_core::backend::Catalogue;
+use kinstore_core::backend::{Catalogue, IndexClass, IndexRef, IndexState};
 use kinstore_core::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use crate::names::{self, FENCE, STORE, STORE_PARTITION};
+use crate::rules::Rule;
 use crate::service::{Cells, Row, Verb, Write};
 use crate::store::{Store, damaged, from_json, to_json, undecided};
 
 const FORMAT: u32 = 1;
 pub(crate) const MAX_SHARDS: u8 = 64;
 
-#[derive(Serialize, Deserialize)]
-struct Layout {
+/// What is fixed when a store is created.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Layout {
     format: u32,
-    #[serde(default)]
-    shards: u8,
+    pub(crate) shards: u8,
+    lease_ms: u64,
+}
+
+impl Layout {
+    pub(crate) fn new(shards: u8, lease: Duration) -> Self {
+        Self { format: FORMAT, shards, lease_ms: lease.as_millis().try_into().unwrap_or(u64::MAX) }
+    }
+
+    pub(crate) fn lease(self) -> Duration {
+        Duration::from_millis(self.lease_ms)
+    }
+}
+
+/// The latest catalogue seen.
+#[derive(Clone, Default)]
+pub(crate) struct Latest {
+    catalogue: Arc<Catalogue>,
+    etag: String,
+    /// When it was asked for. It was the stored one at some time after that.
+    asked_at: Option<Instant>,
 }
 
 impl Store {
-    /// Reads the store's row. If the table is empty and `shards` is given, it creates that first.
-    pub(crate) async fn open(mut self, shards: Option<u8>) -> Result<Arc<Self>> {
+    /// Reads the store's row. If the table is empty and a layout is given, it creates that first.
+    pub(crate) async fn open(mut self, layout: Option<Layout>) -> Result<Arc<Self>> {
+        let asked_at = Instant::now();
         let mut row = self.get(STORE_PARTITION, STORE).await?;
         if row.is_none() {
             if self.is_empty().await? {
-                self.shards = shards
+                self.layout = layout
                     .ok_or_else(|| Error::new(ErrorKind::NotFound, "there is no store there"))?;
                 // If another process is first, its row serves as well.
                 self.put_catalogue(&Catalogue::default(), Verb::Insert).await?;
@@ -45,7 +73,7 @@ impl Store {
         };
         let row = row.ok_or_else(foreign)?;
         match from_json(row.cells.meta.as_ref()).map_err(|_| foreign())? {
-            Layout { format: FORMAT, shards: shards @ 1..=MAX_SHARDS } => self.shards = shards,
+            layout @ Layout { format: FORMAT, shards: 1..=MAX_SHARDS, .. } => self.layout = layout,
             Layout { format: FORMAT, .. } => return Err(damaged()),
             Layout { format, .. } => {
                 let message = format!(
@@ -54,7 +82,7 @@ impl Store {
                 return Err(Error::new(ErrorKind::Incompatible, message));
             }
         }
-        self.adopt(row)?;
+        self.adopt(row, asked_at)?;
         Ok(Arc::new(self))
     }
 
@@ -67,25 +95,41 @@ impl Store {
     }
 
     pub(crate) fn catalogue(&self) -> Arc<Catalogue> {
-        self.latest.lock().0.clone()
+        self.latest.lock().catalogue.clone()
     }
 
     pub(crate) async fn reload_catalogue(&self) -> Result<Arc<Catalogue>> {
-        self.adopt(self.get(STORE_PARTITION, STORE).await?.ok_or_else(damaged)?)
+        let asked_at = Instant::now();
+        self.adopt(self.get(STORE_PARTITION, STORE).await?.ok_or_else(damaged)?, asked_at)
+    }
+
+    /// Called after reading an index, to be sure that every writer was still keeping it up.
+    pub(crate) async fn confirm(&self, index: IndexRef) -> Result<()> {
+        let Latest { catalogue, asked_at, .. } = self.latest.lock().clone();
+        let is_leased =
+            asked_at.is_some_and(|it| it.elapsed() < self.layout.lease()) || !Rule::Lease.holds();
+        // A key index is never dropped.
+        if index.class == IndexClass::Keys
+            || is_leased && catalogue.state(index) == Some(IndexState::Ready)
+        {
+            return Ok(());
+        }
+        self.reload_catalogue().await?.state(index).map(drop).ok_or_else(dropped)
     }
 
     /// Replies may arrive out of order, so an older catalogue never replaces a newer.
-    fn adopt(&self, row: Row) -> Result<Arc<Catalogue>> {
+    fn adopt(&self, row: Row, asked_at: Instant) -> Result<Arc<Catalogue>> {
         let catalogue = Catalogue::from_bytes(&row.cells.data.unwrap_or_default())?;
         let mut latest = self.latest.lock();
-        if catalogue.epoch() >= latest.0.epoch() {
-            *latest = (Arc::new(catalogue), row.etag);
+        if catalogue.epoch() >= latest.catalogue.epoch() {
+            *latest =
+                Latest { catalogue: catalogue.into(), etag: row.etag, asked_at: Some(asked_at) };
         }
-        Ok(latest.0.clone())
+        Ok(latest.catalogue.clone())
     }
 
     async fn put_catalogue(&self, catalogue: &Catalogue, verb: Verb) -> Result<bool> {
-        let meta = Some(to_json(&Layout { format: FORMAT, shards: self.shards })?);
+        let meta = Some(to_json(&self.layout)?);
         let cells = Cells { meta, data: Some(catalogue.to_bytes()?.into()), ..Cells::default() };
         let sent =
             self.send(STORE_PARTITION, &[Write { key: STORE.to_owned(), verb, cells }]).await;
@@ -94,7 +138,7 @@ impl Store {
 
     /// A conflict with its own lost reply is harmless: the caller finds its change made.
     pub(crate) async fn replace_catalogue(&self, next: &Catalogue) -> Result<()> {
-        let (before, etag) = self.latest.lock().clone();
+        let Latest { catalogue: before, etag, .. } = self.latest.lock().clone();
         let is_stored = next.epoch() == before.epoch() + 1
             && self.put_catalogue(next, Verb::Replace(etag)).await?;
         self.reload_catalogue().await?;
@@ -113,7 +157,7 @@ impl Store {
         let catalogue = self.catalogue();
         let Some(keys) = catalogue.keys_of(kind) else { return Ok(()) };
         let raise = |shard| self.raise_fence(names::shard(keys, shard), catalogue.generation(kind));
-        try_join_all((0..self.shards).map(raise)).await.map(drop).map_err(undecided)
+        try_join_all((0..self.layout.shards).map(raise)).await.map(drop).map_err(undecided)
     }
 
     /// The row with the fixed name only ever rises, so no late request can bring an old fence back.
@@ -140,4 +184,8 @@ impl Store {
             }
         }
     }
+}
+
+pub(crate) fn dropped() -> Error {
+    Error::new(ErrorKind::Unavailable, "an index that this query reads has just been dropped")
 }

@@ -78,7 +78,7 @@ impl Store {
         if is_rewritten {
             meta.remember(self.new_id());
         }
-        let shard = names::shard_of(applied.kind, &old.key, self.shards);
+        let shard = names::shard_of(applied.kind, &old.key, self.layout.shards);
         let (ahead, outdated, writes, hints) = Default::default();
         let mut change = Change {
             old,

@@ -25,6 +25,8 @@ pub(crate) enum Rule {
     Validate,
     /// A marked entity's ancestor rows lead readers to it, and carry no copy.
     Hints,
+    /// A reader trusts a catalogue only for a while, which the dropping of an index waits out.
+    Lease,
 }
 
 impl Rule {

@@ -5,6 +5,7 @@ use futures_util::future::try_join_all;
 use kinstore_core::backend::{self, IndexClass, IndexRef, Rows, Scan, Stored};
 use kinstore_core::{AnyKey, Result};
 
+use crate::catalogue::dropped;
 use crate::entity::{EntityRow, Undecided};
 use crate::names::{self, CUT};
 use crate::service::{Row, Span};
@@ -26,9 +27,9 @@ impl Store {
     pub(crate) async fn scan(&self, scan: Scan<'_>, undecided: Undecided) -> Result<Rows> {
         let catalogue = self.catalogue();
         let kind =
-            catalogue.indexes().find(|(_, index)| *index == scan.index).ok_or_else(damaged)?.0;
+            catalogue.indexes().find(|(_, index)| *index == scan.index).ok_or_else(dropped)?.0;
         let prefix = names::entries(scan.index, scan.direction);
-        match (scan.index.class, scan.ancestor) {
+        let rows = match (scan.index.class, scan.ancestor) {
             (IndexClass::Keys, Some(ancestor)) => {
                 self.scan_entities(scan, kind, ancestor, undecided).await
             }
@@ -39,12 +40,13 @@ impl Store {
             _ => {
                 self.scan_shards(scan, catalogue.keys_of(kind).ok_or_else(damaged)?, &prefix).await
             }
-        }
+        }?;
+        self.confirm(scan.index).await.map(|()| rows)
     }
 
     async fn scan_shards(&self, scan: Scan<'_>, kind: IndexRef, prefix: &str) -> Result<Rows> {
-        let shards =
-            (0..self.shards).map(|shard| self.read_range(names::shard(kind, shard), prefix, scan));
+        let shards = (0..self.layout.shards)
+            .map(|shard| self.read_range(names::shard(kind, shard), prefix, scan));
         let shards = try_join_all(shards).await?;
         // Past the end of a shard that has more, the others' rows might not come next.
         let horizon = shards

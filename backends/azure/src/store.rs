@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
-use kinstore_core::backend::Catalogue;
 use kinstore_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -13,6 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
+use crate::catalogue::{Latest, Layout};
 use crate::service::{Page, Reply, Row, Service, Span, Verb, Write};
 
 /// The most requests that one process has under way.
@@ -24,9 +24,8 @@ const SENDS: usize = 16;
 
 pub(crate) struct Store {
     service: Box<dyn Service>,
-    pub(crate) shards: u8,
-    /// The latest catalogue seen, and the ETag of its row.
-    pub(crate) latest: Mutex<(Arc<Catalogue>, String)>,
+    pub(crate) layout: Layout,
+    pub(crate) latest: Mutex<Latest>,
     random: Mutex<fastrand::Rng>,
     requests: Semaphore,
     chores: Arc<Semaphore>,
@@ -50,7 +49,7 @@ impl Store {
     pub(crate) fn new(service: impl Service, seed: u64) -> Self {
         Self {
             service: Box::new(service),
-            shards: 1,
+            layout: Layout::new(1, Duration::ZERO),
             latest: Mutex::default(),
             random: fastrand::Rng::with_seed(seed).into(),
             requests: Semaphore::new(REQUESTS),

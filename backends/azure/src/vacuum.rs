@@ -2,8 +2,7 @@
 //!
 //! An index row may go only when its entity does not list it *and* never can: its sequence has
 //! reached the row's stamp. An ancestor row has no stamp, and goes in one batch with its entity.
-//! Tombstones go after a day, far longer than any request stays in flight. That is the only place
-//! where safety leans on time.
+//! Tombstones go after a day, far longer than any request stays in flight.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -223,7 +223,7 @@ async fn an_old_snapshot_neither_reads_nor_fills_the_cache_with_the_wrong_entity
 }
 
 #[tokio::test]
-async fn verify_finds_a_missing_entry_and_a_stray_one() {
+async fn a_missing_entry_and_a_stray_one_are_found_and_repaired() {
     let (db, probe) = open("", 0).await;
     db.put_many([1, 2].map(|id| (key(id), valued(id)))).await.unwrap();
     let mut rows = Vec::new();
@@ -244,4 +244,9 @@ async fn verify_finds_a_missing_entry_and_a_stray_one() {
         "KEY('P', 1, 'A', 2): index A(value) lacks an entry of this entity",
     ];
     assert_eq!(faults, expected);
+
+    assert_eq!((db.repair().await.unwrap().faults, db.verify().await.unwrap().faults), (2, 0));
+    let by_value = Dynamic::query("A").order(Dynamic::property("value").asc()).keys_only();
+    assert_eq!(by_value.fetch(&db).await.unwrap(), [key(2), key(3)]);
+    assert_eq!(db.indexes().await.unwrap().len(), 1);
 }

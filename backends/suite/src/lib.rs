@@ -20,6 +20,9 @@
 
 #![allow(clippy::unwrap_used, reason = "these are tests, kept in a library")]
 
+#[doc(hidden)]
+pub mod fixture;
+mod fleet;
 mod models;
 mod naive;
 mod site;
@@ -97,6 +100,23 @@ suite! {
         a_failed_build_leaves_the_store_usable
         a_model_that_cannot_read_the_data_is_refused
         development_mode_builds_on_demand;
+    versions:
+        two_versions_share_a_store_through_each_compatible_change
+        a_variant_finds_its_new_option_in_old_entities
+        a_removed_property_is_gone_from_entities_and_indexes
+        a_write_that_could_leave_a_computed_property_stale_is_refused
+        a_pruned_index_is_refused_and_then_built_again;
+    rewrites:
+        each_incompatible_change_names_its_way_out
+        a_rewrite_changes_a_type_and_rolls_back
+        a_rewrite_that_fails_on_any_entity_changes_none
+        a_rewrite_that_is_cut_short_changes_each_entity_once
+        a_rewrite_moves_entities_with_their_descendants
+        an_old_version_that_keeps_writing_leaves_no_misfit;
+    builds:
+        a_build_that_is_cut_short_resumes_and_serves_nothing_meanwhile
+        a_build_runs_beside_writes
+        an_abandoned_build_that_cannot_succeed_does_not_stop_the_old_version;
     limits:
         the_largest_values_are_stored
         every_limit_is_refused_by_name;

@@ -119,7 +119,8 @@ pub async fn a_sweep_frees_only_the_expired(site: &dyn Site) -> Outcome {
     clock.set(second(count));
     assert_eq!((db.sweep().await?, db.sweep().await?), (3 * count as u64, 0));
     // Two tickets in each namespace, each with the marker of its code.
-    assert_eq!(db.verify().await?.entities, 12);
+    let report = db.verify().await?;
+    assert_eq!((report.entities, report.unique_values), (6, 6));
     Ok(())
 }
 

@@ -16,6 +16,11 @@ pub trait Site: Sync {
     /// Opens the store. A test drops one connection before it makes the next.
     async fn connect(&self) -> Result<Arc<dyn Backend>>;
 
+    /// Whether several connections can be open at once, as by several processes.
+    fn is_shared(&self) -> bool {
+        false
+    }
+
     /// By how much to divide the rounds of the longer tests, for a backend that is slow to reach.
     fn slowness(&self) -> usize {
         1

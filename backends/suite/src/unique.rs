@@ -21,7 +21,7 @@ struct Member {
 
 /// The same kind, in a program that knows of no constraint.
 #[derive(Model, Clone)]
-#[model(kind = "Member")]
+#[model(kind = "Member", parent = Book)]
 struct Unaware {
     mail: Option<String>,
     seat: i64,

@@ -41,3 +41,43 @@ fn a_query_runs_once_its_index_is_applied() {
     assert_eq!(shell.run(&["query", GQL]).ok(), "KEY('A', 1)\n  a: 1\n  b: NULL\n");
     assert_eq!(shell.run(&["explain", GQL]).ok(), "IndexScan A(a, b desc): a = 1\n");
 }
+
+#[test]
+fn plan_apply_status_and_prune_follow_the_file() {
+    let shell = Shell::new();
+    shell.pipe(line(1, r#""a":{"integerValue":"1"}"#), &["import", "-"]).ok();
+    assert_eq!(shell.pipe(YAML, &["indexes", "plan", "-"]).ok(), "build   A(a, b desc)\n");
+    shell.pipe(YAML, &["indexes", "apply", "-"]).ok();
+    assert_eq!(shell.pipe(YAML, &["indexes", "plan", "-"]).ok(), "");
+    let status = "\
+index         type       state
+------------  ---------  -----
+A(a)          built-in   ready
+A(a, b desc)  composite  ready
+";
+    assert_eq!(shell.run(&["indexes", "status"]).ok(), status);
+
+    std::fs::write(shell.folder.path().join("none.yaml"), "indexes:\n").unwrap();
+    assert_eq!(shell.run(&["indexes", "plan", "none.yaml"]).ok(), "drop    A(a, b desc)\n");
+    for answer in ["", "no\n"] {
+        shell.pipe(answer, &["indexes", "prune", "none.yaml"]).fails(1, &["A(a, b desc)", "--yes"]);
+    }
+    shell.run(&["query", GQL]).ok();
+    shell.pipe("Y\n", &["indexes", "prune", "none.yaml"]).ok();
+    shell.run(&["query", GQL]).fails(3, &[]);
+    let json = r#"{"kind":"A","ancestor":false,"properties":[{"name":"a","direction":"asc"}],"built_in":true,"state":"ready"}"#;
+    assert_eq!(shell.run(&["indexes", "status", "--format", "json"]).ok().trim_end(), json);
+}
+
+#[test]
+fn remove_property_asks_and_then_takes_it_from_every_entity() {
+    let (shell, null) = (Shell::new(), r#""b":{"nullValue":null}"#);
+    shell.pipe(line(1, &format!(r#""a":{{"integerValue":"1"}},{null}"#)), &["import", "-"]).ok();
+    shell.run(&["remove-property", "A", "a"]).fails(1, &["nothing was changed"]);
+    shell.run(&["remove-property", "A", "a", "--yes"]).ok();
+    assert_eq!(shell.run(&["export"]).ok(), line(1, null));
+    shell.pipe(line(2, r#""a":{"integerValue":"2"}"#), &["import", "-"]).ok();
+    let count = shell.run(&["query", "SELECT __key__ FROM A ORDER BY a", "--format", "json"]).ok();
+    assert_eq!(count, line(2, ""));
+    shell.run(&["verify"]).ok();
+}

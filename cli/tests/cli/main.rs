@@ -8,6 +8,7 @@ mod indexes;
 mod query;
 #[cfg(feature = "azurite")]
 mod tables;
+mod verify;
 
 use std::io::Write;
 use std::process::{Command, Stdio};

@@ -37,7 +37,8 @@ fn a_table_is_created_listed_queried_and_deleted() {
         "\"p\", \"a\"\n  Count: Int64(1)\n"
     );
 
-    shell.run(&["tables", "delete", &name]).ok();
+    shell.run(&["tables", "delete", &name]).fails(1, &["--yes"]);
+    shell.run(&["tables", "delete", &name, "--yes"]).ok();
     shell.run(&["tables", "query", &name]).fails(1, &["TableNotFound"]);
 }
 

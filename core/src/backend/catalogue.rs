@@ -4,32 +4,36 @@
 //! changes: a different definition, or a different way of reading a property, is a new index with
 //! a new id.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Entries, Entry, Stored, Unique};
+use super::{Declarations, Entries, Entry, Stored, Unique};
 use crate::codec::record::Literal;
 use crate::error::{Error, Result};
 use crate::key::AnyKey;
 use crate::limits;
-use crate::manifest::{Column, Direction, IndexDefinition, KEY};
-use crate::model::{Declaration, Nesting, Schema};
+use crate::manifest::{Column, Direction, IndexDefinition};
+use crate::model::{Declaration, Family, Nesting};
 
 /// A store's kinds and indexes, at one epoch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Catalogue {
     pub(crate) epoch: u64,
-    last_id: u32,
+    /// Kinds, indexes, unique constraints and narrowings are numbered in one sequence.
+    pub(crate) last_id: u32,
     pub(crate) kinds: BTreeMap<String, Kind>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Kind {
     id: u32,
-    /// The id of the last index or unique constraint that it was given.
-    generation: u32,
+    /// The id of its last index, unique constraint or narrowing.
+    pub(crate) generation: u32,
     pub(crate) properties: BTreeMap<String, Declaration>,
+    /// It has none until a model declares it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) family: Option<Family>,
     /// In the order of their ids.
     pub(crate) indexes: Vec<Index>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -37,6 +41,19 @@ pub(crate) struct Kind {
     /// The property that says when an entity expires.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) expires: Option<String>,
+    /// The id of its last *narrowing*: a change of declarations that may refuse what an open
+    /// program writes.
+    #[serde(default)]
+    pub(crate) narrowed: u32,
+    /// Properties whose declarations bind writes, but are not known to hold of what is stored.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) unchecked: BTreeSet<String>,
+    /// The family that entities may still be in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) former_family: Option<Family>,
+    /// Properties that every write takes out of its entity.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) removing: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +62,9 @@ pub(crate) struct Index {
     pub(crate) at: IndexRef,
     pub(crate) columns: Vec<(Column, Reading)>,
     pub(crate) state: IndexState,
+    /// If it is being dropped, the epoch at which it last served.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) served_until: Option<u64>,
 }
 
 /// Names an index to a backend.
@@ -82,14 +102,20 @@ pub(crate) enum Reading {
     Declared(Option<Literal>),
     /// The same, in each of the structs that are nested there.
     Nested(Option<Literal>, Nesting),
+    /// Those of another reading in these variants of an enum, and none in the others.
+    InVariants(Vec<String>, Box<Reading>),
 }
 
+/// Where an index is in its life. Writes keep it up in every state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum IndexState {
-    /// It takes writes, and serves no query.
+pub enum IndexState {
+    /// Stored entities have yet to be given their entries, so it serves no query.
     Building,
+    /// It serves queries.
     Ready,
+    /// It serves no new query, and goes once no process can be relying on it.
+    Dropping,
 }
 
 impl Catalogue {
@@ -104,7 +130,8 @@ impl Catalogue {
         self.kinds.get(kind).map(Kind::keys)
     }
 
-    /// A number, from 1 up, that rises whenever the kind gains an index or a unique constraint. It is 0 for an unknown kind.
+    /// A number, from 1 up, that rises whenever the kind gains an index or a rule that every
+    /// writer must follow. It is 0 for an unknown kind.
     pub fn generation(&self, kind: &str) -> u32 {
         self.kinds.get(kind).map_or(0, |kind| kind.generation)
     }
@@ -132,6 +159,15 @@ impl Catalogue {
         })
     }
 
+    /// The state of an index, unless it has been dropped.
+    pub fn state(&self, index: IndexRef) -> Option<IndexState> {
+        let mut indexes = self.kinds.values().flat_map(|kind| &kind.indexes);
+        match index.class {
+            IndexClass::Keys => Some(IndexState::Ready),
+            _ => indexes.find(|it| it.at == index).map(|it| it.state),
+        }
+    }
+
     /// The stored form, which is JSON.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         serde_json::to_vec(self).map_err(|error| Error::corrupt("the catalogue").with_source(error))
@@ -151,19 +187,22 @@ impl Catalogue {
     pub(crate) fn add_kind(&mut self, name: &str) -> &mut Kind {
         self.kinds.entry(name.to_owned()).or_insert_with(|| {
             self.last_id += 1;
-            Kind {
-                id: self.last_id,
-                generation: self.last_id,
-                properties: BTreeMap::new(),
-                indexes: Vec::new(),
-                uniques: Vec::new(),
-                expires: None,
-            }
+            Kind { id: self.last_id, generation: self.last_id, ..Kind::default() }
         })
     }
 
+    /// Draws an id, and makes it the kind's generation.
+    pub(crate) fn advance(&mut self, kind: &str) -> &mut Kind {
+        self.add_kind(kind);
+        self.last_id += 1;
+        let id = self.last_id;
+        let kind = self.add_kind(kind);
+        kind.generation = id;
+        kind
+    }
+
     /// Adds an index that reads its properties as they are declared now, unless there is one.
-    /// A single ascending column without an ancestor makes a built-in index.
+    /// One that is being dropped is still complete, and serves again.
     pub(crate) fn add_index(
         &mut self,
         kind: &str,
@@ -171,23 +210,19 @@ impl Catalogue {
         columns: &[Column],
         state: IndexState,
     ) {
-        let class = match columns {
-            _ if ancestor => IndexClass::Ancestor,
-            [only] if only.direction == Direction::Ascending => IndexClass::BuiltIn,
-            _ => IndexClass::Composite,
-        };
+        let class = IndexClass::of(ancestor, columns);
         let declarations = Declarations { schema: None, kind: Some(self.add_kind(kind)) };
         let names = columns.iter().map(|column| (&*column.name, column.direction));
         if declarations.index(class, names).is_some() {
             return;
         }
-        let columns =
+        let columns: Vec<_> =
             columns.iter().map(|it| (it.clone(), declarations.reading(&it.name))).collect();
-        self.last_id += 1;
-        let at = IndexRef { id: self.last_id, class };
-        let kind = self.add_kind(kind);
-        kind.generation = at.id;
-        kind.indexes.push(Index { at, columns, state });
+        let mut indexes = self.add_kind(kind).indexes.iter_mut();
+        match indexes.rfind(|index| index.at.class == class && index.columns == columns) {
+            Some(index) => (index.state, index.served_until) = (IndexState::Ready, None),
+            None => self.advance(kind).push_index(class, columns, state),
+        }
     }
 
     /// Adds a unique constraint that reads its properties as they are declared now, unless there is one.
@@ -204,12 +239,8 @@ impl Catalogue {
         }
         let properties =
             names.iter().map(|name| ((*name).to_owned(), declarations.reading(name))).collect();
-        self.last_id += 1;
-        let unique =
-            Unique { id: self.last_id, since: self.epoch + 1, within_parent, properties, state };
-        let kind = self.add_kind(kind);
-        kind.generation = unique.id;
-        kind.uniques.push(unique);
+        let kind = self.advance(kind);
+        kind.uniques.push(Unique { id: kind.generation, within_parent, properties, state });
     }
 
     /// The unique constraints on an entity's kind.
@@ -234,6 +265,32 @@ impl Kind {
     pub(crate) fn keys(&self) -> IndexRef {
         IndexRef { id: self.id, class: IndexClass::Keys }
     }
+
+    /// Adds an index whose id is the generation that has just been drawn.
+    pub(crate) fn push_index(
+        &mut self,
+        class: IndexClass,
+        columns: Vec<(Column, Reading)>,
+        state: IndexState,
+    ) {
+        let at = IndexRef { id: self.generation, class };
+        self.indexes.push(Index { at, columns, state, served_until: None });
+    }
+
+    pub(crate) fn building(&self) -> impl Iterator<Item = &Index> {
+        self.indexes.iter().filter(|index| index.state == IndexState::Building)
+    }
+}
+
+impl IndexClass {
+    /// A single ascending column without an ancestor makes a built-in index.
+    pub(crate) fn of(ancestor: bool, columns: &[Column]) -> Self {
+        match columns {
+            _ if ancestor => Self::Ancestor,
+            [only] if only.direction == Direction::Ascending => Self::BuiltIn,
+            _ => Self::Composite,
+        }
+    }
 }
 
 impl Index {
@@ -243,65 +300,5 @@ impl Index {
             ancestor: self.at.class == IndexClass::Ancestor,
             properties: self.columns.iter().map(|(column, _)| column.clone()).collect(),
         }
-    }
-}
-
-/// What is declared of one kind: by this program's model, and failing that by the store.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Declarations<'a> {
-    pub(crate) schema: Option<&'a Schema>,
-    pub(crate) kind: Option<&'a Kind>,
-}
-
-impl<'a> Declarations<'a> {
-    pub(crate) fn get(self, name: &str) -> Option<&'a Declaration> {
-        let own = self.schema.and_then(|schema| schema.declaration(name));
-        own.or_else(|| self.kind?.properties.get(name))
-    }
-
-    pub(crate) fn reading(self, name: &str) -> Reading {
-        match self.get(name) {
-            None => Reading::AsMarked,
-            Some(Declaration { default, nesting: None, .. }) => Reading::Declared(default.clone()),
-            Some(Declaration { default, nesting: Some(at), .. }) => {
-                Reading::Nested(default.clone(), at.clone())
-            }
-        }
-    }
-
-    /// Whether an index with these columns can be had: none is declared as unindexed.
-    pub(crate) fn allow(self, columns: &[Column]) -> bool {
-        columns.iter().all(|it| it.name == KEY || self.get(&it.name).is_none_or(|it| it.indexed))
-    }
-
-    /// The index with these columns that reads them as they are declared.
-    pub(crate) fn index<'c>(
-        self,
-        class: IndexClass,
-        columns: impl ExactSizeIterator<Item = (&'c str, Direction)> + Clone,
-    ) -> Option<&'a Index> {
-        let same =
-            |((column, reading), (name, direction)): (&(Column, Reading), (&str, Direction))| {
-                (&*column.name, column.direction) == (name, direction)
-                    && *reading == self.reading(name)
-            };
-        self.kind?.indexes.iter().find(|index| {
-            (index.at.class, index.columns.len()) == (class, columns.len())
-                && index.columns.iter().zip(columns.clone()).all(same)
-        })
-    }
-
-    /// The unique constraint on these properties that reads them as they are declared.
-    pub(crate) fn unique(self, within_parent: bool, names: &[&str]) -> Option<&'a Unique> {
-        let is_current = |(name, reading): &(String, Reading)| *reading == self.reading(name);
-        self.kind?.uniques.iter().find(|unique| {
-            unique.within_parent == within_parent
-                && unique.names().eq(names.iter().copied())
-                && unique.properties.iter().all(is_current)
-        })
-    }
-
-    pub(crate) fn built_in(self, name: &str) -> Option<&'a Index> {
-        self.index(IndexClass::BuiltIn, std::iter::once((name, Direction::Ascending)))
     }
 }

@@ -6,6 +6,7 @@ use super::Reading;
 use crate::codec::record::{Encoded, Literal, Record, Type, too_deep};
 use crate::error::{Error, Result};
 use crate::limits;
+use crate::model::{CLASS, is_among};
 
 /// Every property, with the indexed ones of nested entities under their dotted names.
 pub(crate) struct Leaves<'a>(Vec<Leaf<'a>>);
@@ -79,7 +80,12 @@ impl<'a> Leaves<'a> {
         reading: &'r Reading,
     ) -> impl Iterator<Item = Result<Encoded<'r>>> + use<'a, 'r> {
         let first = |name| self.named(name).first().map(|leaf| leaf.value);
+        let reading = match reading {
+            Reading::InVariants(variants, inner) if is_among(variants, first(CLASS)) => inner,
+            other => other,
+        };
         let (marked, declared, nested) = match reading {
+            Reading::InVariants(..) => (&[][..], None, Vec::new()),
             Reading::AsMarked => (self.named(name), None, Vec::new()),
             Reading::Declared(default) => {
                 (&[][..], first(name).or(default.as_ref().map(Literal::get)), Vec::new())

@@ -5,28 +5,37 @@
 //! it, keys, entities and entries are bytes.
 
 mod catalogue;
+mod declarations;
+mod declare;
 mod entries;
 mod expiry;
 mod leaves;
 mod merge;
 mod mutation;
+mod removal;
 mod unique;
+mod writer;
 
 use std::fmt::Debug;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
-pub use self::catalogue::{Catalogue, IndexClass, IndexRef};
-pub(crate) use self::catalogue::{Declarations, Index, IndexState, Kind, Reading};
+pub use self::catalogue::{Catalogue, IndexClass, IndexRef, IndexState};
+pub(crate) use self::catalogue::{Index, Kind, Reading};
+pub(crate) use self::declarations::Declarations;
+pub(crate) use self::declare::Doubts;
 pub use self::entries::{Entries, Entry, EntryParts};
 pub(crate) use self::expiry::{Expiring, Expiry, live};
 pub(crate) use self::leaves::Leaves;
 pub(crate) use self::mutation::{Action, Expect, Keep};
 pub use self::mutation::{Change, Mutation, Stored};
+pub(crate) use self::removal::is_within;
 pub(crate) use self::unique::{MARKERS, Unique};
+pub(crate) use self::writer::Writer;
 use crate::error::{Error, Result};
 use crate::key::AnyKey;
 use crate::manifest::Direction;
@@ -45,14 +54,20 @@ pub trait Backend: Debug + Send + Sync + 'static {
     fn catalogue(&self) -> Result<Arc<Catalogue>>;
 
     /// Stores a catalogue whose epoch is one more than the stored one's, and removes the entries
-    /// of the indexes that it no longer has. If another was stored first, it loads that one and
+    /// of the indexes that it no longer has, or leaves that to [`vacuum`](Self::vacuum). If another was stored first, it loads that one and
     /// fails with [`Conflict`](crate::ErrorKind::Conflict).
     async fn replace_catalogue(&self, next: Catalogue) -> Result<()>;
 
-    /// Called before a kind's indexes are built. From its return on, any process that creates an
+    /// Called before a kind's entities are all [reindexed](Mutation::is_reindex). From its return on, any process that creates an
     /// entity of the kind either follows this catalogue or has listed its key already.
     async fn begin_build(&self, _kind: &str) -> Result<()> {
         Ok(())
+    }
+
+    /// For how long after the catalogue changes another process may answer queries by the old one.
+    /// An index that is being dropped is kept up for this long.
+    fn lease(&self) -> Duration {
+        Duration::ZERO
     }
 
     /// The latest durable write of an entity.
@@ -145,7 +160,7 @@ pub struct Scan<'a> {
 }
 
 /// What a [`Scan`] found.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Rows {
     /// The entries, in order.
     pub rows: Vec<Row>,

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::merge::Merge;
-use super::{Catalogue, Entries, Entry, Expiry, IndexRef, IndexState, Kind, live};
+use super::{Catalogue, Entries, Entry, Expiry, IndexRef, IndexState, Kind, Writer, live};
 use crate::codec::record::{Record, RecordWriter};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::AnyKey;
@@ -86,8 +86,11 @@ pub struct Mutation {
     pub(crate) key: AnyKey,
     pub(crate) expect: Expect,
     pub(crate) action: Action,
-    /// The epoch of the catalogue whose unique constraints its writer has seen to.
-    pub(crate) uniques_as_of: u64,
+    /// There is none for the store's own writes, and for those that have been checked already.
+    pub(crate) writer: Option<Writer>,
+    /// The last id of the catalogue whose rules have been seen to: its unique constraints and,
+    /// without a `writer`, its declarations.
+    pub(crate) as_of: u32,
     /// An entity that has expired counts as absent.
     pub(crate) expiry: Option<Expiry>,
     /// The entries of the entity to put, as of a catalogue epoch.
@@ -109,7 +112,8 @@ pub(crate) enum Expect {
 pub(crate) enum Action {
     Put(Stored, Keep),
     Delete,
-    /// Leaves the entity as it is, and adds its entries to the indexes being built.
+    /// Brings the entity up to the catalogue: adds its entries to the indexes being built, and takes
+    /// out the properties being removed.
     Reindex,
 }
 
@@ -143,7 +147,7 @@ impl Change<'_> {
 
 impl Mutation {
     pub(crate) fn new(key: AnyKey, expect: Expect, action: Action) -> Self {
-        Self { key, expect, action, uniques_as_of: u64::MAX, expiry: None, planned: None }
+        Self { key, expect, action, writer: None, as_of: u32::MAX, expiry: None, planned: None }
     }
 
     /// The entity that it writes.
@@ -157,13 +161,13 @@ impl Mutation {
         self.expect == Expect::Unused
     }
 
-    /// Whether it is part of an index build. It then changes no entity, even an absent one, but
+    /// Whether it is part of an index build. Even if it changes nothing, or the entity is absent, it
     /// must keep any write that was prepared before the build from landing afterwards.
     pub fn is_reindex(&self) -> bool {
         matches!(self.action, Action::Reindex)
     }
 
-    /// Whether what is stored can refuse it, bar the taking of an automatic id.
+    /// Whether it has a precondition, bar that its automatic id is free.
     pub(crate) fn is_conditional(&self) -> bool {
         matches!(self.expect, Expect::Absent | Expect::Version(_))
     }
@@ -192,13 +196,17 @@ impl Mutation {
 
     fn change(&self, current: Option<&Stored>, catalogue: &Catalogue) -> Result<Change<'_>> {
         let kind = self.kind(catalogue)?;
-        if kind.uniques.iter().any(|unique| unique.since > self.uniques_as_of) {
+        if kind.uniques.iter().any(|unique| unique.id > self.as_of)
+            || (self.writer.is_none()
+                && kind.narrowed > self.as_of
+                && matches!(self.action, Action::Put(..)))
+        {
             return Err(Error::new(
                 ErrorKind::Conflict,
-                "a unique constraint was added during the write",
+                "the kind's rules changed during the write",
             ));
         }
-        let stored = self.outcome(current)?;
+        let stored = self.outcome_in(Some(kind), current)?;
         let reindex = self.is_reindex();
         let held = kind.indexes.iter().filter(|it| !(reindex && it.state == IndexState::Building));
         let before = current.map(|it| Entries::existing(&self.key, it, held)).transpose()?;
@@ -215,8 +223,29 @@ impl Mutation {
         Ok(Change { kind: kind.keys(), stored, before: before.unwrap_or_default(), after })
     }
 
-    /// The entity afterwards, if the precondition holds.
-    pub(crate) fn outcome(&self, current: Option<&Stored>) -> Result<Option<Stored>> {
+    /// The entity afterwards, if the precondition holds and the kind's declarations allow it.
+    pub(crate) fn outcome(
+        &self,
+        current: Option<&Stored>,
+        catalogue: &Catalogue,
+    ) -> Result<Option<Stored>> {
+        self.outcome_in(catalogue.kinds.get(&*self.key.kind()), current)
+    }
+
+    fn outcome_in(&self, kind: Option<&Kind>, current: Option<&Stored>) -> Result<Option<Stored>> {
+        let (stored, kind) = match (self.perform(current)?, kind) {
+            (Some(stored), Some(kind)) => (stored, kind),
+            (stored, _) => return Ok(stored),
+        };
+        let check = || {
+            let stored = stored.without(&self.key, &kind.removing)?;
+            self.writer.map_or(Ok(()), |it| it.check(kind, &self.key, current, &stored))?;
+            Ok(Some(stored))
+        };
+        check().map_err(|error: Error| error.with_key(&self.key))
+    }
+
+    fn perform(&self, current: Option<&Stored>) -> Result<Option<Stored>> {
         let refuse = |kind, message| Err(Error::new(kind, message).with_key(&self.key));
         let is_spared = |stored: &&Stored| matches!(self.expect, Expect::Unchanged(it) if it != stored.version());
         if self.is_reindex() || current.filter(is_spared).is_some() {

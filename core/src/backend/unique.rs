@@ -24,8 +24,6 @@ const OWNER: &str = "owner";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Unique {
     pub(crate) id: u32,
-    /// The catalogue's epoch when it was added.
-    pub(crate) since: u64,
     pub(crate) within_parent: bool,
     pub(crate) properties: Vec<(String, Reading)>,
     pub(crate) state: IndexState,
@@ -76,8 +74,11 @@ impl Unique {
         Ok(Some(marker))
     }
 
-    /// What the names of its markers start with.
-    pub(crate) fn marker_prefix(&self) -> String {
+    pub(crate) fn has_marker(&self, marker: &AnyKey) -> bool {
+        marker.id().name().is_some_and(|name| name.starts_with(&self.marker_prefix()))
+    }
+
+    fn marker_prefix(&self) -> String {
         format!("{}:", self.id)
     }
 

@@ -139,17 +139,14 @@ fn locate(
             None if declarations.get(column.name).is_none() => return Ok(None),
             None => {
                 let message = format!(
-                    "the index of `{}` could not be built; open the store again",
+                    "the index of `{}` has been dropped; open the store again",
                     column.name
                 );
                 return Err(Error::new(ErrorKind::Unavailable, message));
             }
         },
         Source::Composite(definition) => {
-            let class =
-                if definition.ancestor { IndexClass::Ancestor } else { IndexClass::Composite };
-            let columns = definition.columns().iter().map(|it| (&*it.name, it.direction));
-            let index = declarations.index(class, columns);
+            let index = declarations.composite(definition);
             (index.ok_or_else(|| Error::needs_index(definition.clone()))?, Direction::Ascending)
         }
     };

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::CLASS;
 use crate::codec::record::{Encoded, Literal, Record, Type};
 use crate::error::{Error, Result};
 
@@ -13,11 +14,20 @@ pub struct Declaration {
     #[serde(rename = "type")]
     pub(crate) ty: Type,
     pub(crate) form: Form,
+    /// The name of the Rust type, which may take only some of the values that can be stored.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) read_as: String,
     pub(crate) indexed: bool,
     /// What an entity without the property is read as, and so is indexed as.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) default: Option<Literal>,
-    /// Only some variants have it, or a program that does not know it has used the store.
+    /// The variants of an enum that have it, unless all do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) variants: Vec<String>,
+    /// A function of the model's gives it its value.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) computed: bool,
+    /// A program that does not know it has used the store.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) may_be_missing: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -70,8 +80,11 @@ impl Declaration {
         Self {
             ty,
             form: Form::Required,
+            read_as: String::new(),
             indexed: true,
             default: None,
+            variants: Vec::new(),
+            computed: false,
             may_be_missing: false,
             nesting: None,
         }
@@ -89,33 +102,43 @@ impl Declaration {
 
     /// Whether every entity that suits `other` suits this too.
     pub(crate) fn accepts_all_of(&self, other: &Self) -> bool {
+        let is_wherever_needed = other.variants.is_empty()
+            || !self.variants.is_empty()
+                && self.variants.iter().all(|it| other.variants.contains(it));
         self.ty == other.ty
             && (self.form == other.form || other.form == Form::Required)
-            && (!self.is_needed() || other.is_needed())
+            && (!self.is_needed() || other.is_needed() && is_wherever_needed)
+            && (!self.computed || other.computed)
     }
 
-    fn is_needed(&self) -> bool {
+    /// Whether the entity is of a variant that has it.
+    pub(crate) fn applies_to(&self, entity: Record<'_>) -> Result<bool> {
+        Ok(self.variants.is_empty() || is_among(&self.variants, entity.find(CLASS.as_bytes())?))
+    }
+
+    pub(crate) fn is_needed(&self) -> bool {
         self.form == Form::Required && self.default.is_none() && !self.may_be_missing
     }
 
     /// Refuses an entity from which a model could not read this property.
     pub(crate) fn check(&self, name: &str, entity: Record<'_>) -> Result<()> {
+        let is_needed = self.is_needed() && self.applies_to(entity.clone())?;
         match &self.nesting {
             Some(nesting) => nesting
                 .find(name, entity.find(nesting.top.as_bytes())?)?
                 .into_iter()
-                .try_for_each(|it| self.check_value(it)),
-            None => self.check_value(entity.find(name.as_bytes())?),
+                .try_for_each(|it| self.check_value(it, is_needed)),
+            None => self.check_value(entity.find(name.as_bytes())?, is_needed),
         }
         .map_err(|error| error.in_property(name))
     }
 
-    fn check_value(&self, value: Option<Encoded<'_>>) -> Result<()> {
+    fn check_value(&self, value: Option<Encoded<'_>>, is_needed: bool) -> Result<()> {
         let refuse = |found: &dyn fmt::Display| {
             Err(Error::invalid(format!("it is declared as {self}, but is {found}")))
         };
         match value.map(Encoded::ty) {
-            None if self.is_needed() => refuse(&"missing"),
+            None if is_needed => refuse(&"missing"),
             Some(Type::List) if self.form != Form::List => refuse(&Type::List),
             Some(Type::Null) if self.form == Form::Optional => Ok(()),
             _ => {
@@ -128,6 +151,11 @@ impl Declaration {
             }
         }
     }
+}
+
+/// Whether an entity's class names one of these variants.
+pub(crate) fn is_among(variants: &[String], class: Option<Encoded<'_>>) -> bool {
+    class.is_some_and(|class| variants.iter().any(|it| it.as_bytes() == class.payload()))
 }
 
 impl fmt::Display for Declaration {

@@ -196,7 +196,10 @@ pub fn validated(name: Option<&str>, verdict: Result<(), impl Display>) -> Resul
 /// One write of one entity, for the fields that record its time.
 #[derive(Debug)]
 pub struct Stamps<'a> {
-    clock: &'a Clock,
+    /// There is none when an entity is only being compared with its computed fields.
+    clock: Option<&'a Clock>,
+    /// A rewrite is no edit, and leaves the times that are set.
+    is_rewrite: bool,
     /// Read when a field first needs it.
     now: Option<Timestamp>,
     /// Properties that were set only in case the entity is new. A stored value wins over them.
@@ -205,12 +208,28 @@ pub struct Stamps<'a> {
 
 impl<'a> Stamps<'a> {
     pub(crate) fn new(clock: &'a Clock) -> Self {
-        Self { clock, now: None, provisional: SmallVec::new() }
+        Self { clock: Some(clock), ..Self::recomputing() }
+    }
+
+    pub(crate) fn rewriting(clock: &'a Clock) -> Self {
+        Self { is_rewrite: true, ..Self::new(clock) }
+    }
+
+    pub(crate) fn recomputing() -> Self {
+        Self { clock: None, is_rewrite: false, now: None, provisional: SmallVec::new() }
+    }
+
+    /// Whether hooks and validators are to run.
+    #[inline]
+    pub fn is_write(&self) -> bool {
+        self.clock.is_some()
     }
 
     /// Sets the field on every write.
     pub fn auto_now(&mut self, field: &mut impl TimeField) {
-        field.set(*self.now.get_or_insert_with(|| self.clock.now()));
+        if let Some(clock) = self.clock.filter(|_| !self.is_rewrite || field.is_unset()) {
+            field.set(*self.now.get_or_insert_with(|| clock.now()));
+        }
     }
 
     /// Sets the field when the entity is created, unless the program has.

@@ -8,13 +8,14 @@ mod schema;
 mod stored_as;
 
 pub use self::declaration::Declaration;
-pub(crate) use self::declaration::{Form, Nesting};
+pub(crate) use self::declaration::{Form, Nesting, is_among};
 pub use self::entity::{Entity, Version};
 pub use self::fields::{
     AsIs, AsJson, Codec, FieldReader, Fields, Stamps, TimeField, UniqueField, unique_value,
     unknown_variant, validated,
 };
 pub use self::property_type::{Element, PropertyType, Single};
+pub(crate) use self::schema::Family;
 pub use self::schema::{Declarer, Registration, Schema};
 pub use self::stored_as::{Cause, StoredAs};
 use crate::codec::record::{Record, RecordWriter};

@@ -2,12 +2,16 @@
 
 use std::any::TypeId;
 
-use super::{Codec, Declaration, Fields, Form, Model, Nesting, TimeField};
-use crate::codec::record::Literal;
+use serde::{Deserialize, Serialize};
+
+use super::{Codec, Contents, Declaration, Fields, Form, Model, Nesting, Stamps, TimeField};
+use crate::codec::record::{Literal, Record, RecordWriter, Type};
+use crate::error::Result;
+use crate::key::AnyKey;
 use crate::manifest::{Column, IndexDefinition};
 
 /// A model's kind, properties and indexes.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub struct Schema {
     pub(crate) kind: &'static str,
     /// The path of the Rust type, for messages.
@@ -21,6 +25,34 @@ pub struct Schema {
     pub(crate) uniques: Vec<(bool, &'static [&'static str])>,
     /// The property that says when an entity expires.
     pub(crate) expires: Option<&'static str>,
+    pub(crate) family: Family,
+    /// Reads an entity, works out its computed fields again, and writes it.
+    pub(crate) recompute: fn(Record<'_>, &mut RecordWriter<'_>) -> Result<()>,
+}
+
+/// What the entities of a kind are under.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Family {
+    pub(crate) parent: Option<String>,
+    /// Whether they can be under one another too.
+    pub(crate) is_tree: bool,
+}
+
+impl Family {
+    /// Whether every key that suits `other` suits this too.
+    pub(crate) fn accepts_all_of(&self, other: &Self) -> bool {
+        self.parent == other.parent && (self.is_tree || !other.is_tree)
+    }
+
+    /// Whether an entity that was stored in the `former` family is in its place in this one. Any
+    /// model may have root entities, but those from before it had its parent are not meant to be.
+    pub(crate) fn keeps(&self, former: &Self, key: &AnyKey) -> bool {
+        match key.parent() {
+            Some(parent) if parent.kind() == key.kind() => self.is_tree,
+            Some(parent) => self.parent.as_deref() == Some(&parent.kind()),
+            None => self.parent.is_none() || self.parent == former.parent,
+        }
+    }
 }
 
 impl Schema {
@@ -37,7 +69,15 @@ impl Schema {
             indexes: Vec::new(),
             uniques: Vec::new(),
             expires: None,
+            family: Family::default(),
+            recompute: |record, out| M::read(record)?.write(&mut Stamps::recomputing(), out),
         }
+    }
+
+    /// Says what its entities can be under.
+    #[must_use]
+    pub fn under(self, parent: Option<&str>, is_tree: bool) -> Self {
+        Self { family: Family { parent: parent.map(str::to_owned), is_tree }, ..self }
     }
 
     /// Adds a composite index.
@@ -86,19 +126,23 @@ pub struct Declarer {
 }
 
 impl Declarer {
-    /// Declares a field, which `is_in_all` of an enum's variants or only in some.
+    /// Declares a field, which only these `variants` of an enum have, or all if none is given.
     pub fn field<C: Codec>(
         &mut self,
         name: &str,
         indexed: bool,
-        is_in_all: bool,
+        computed: bool,
+        variants: &[&str],
         default: Option<fn() -> C::Field>,
     ) {
         let own = C::declaration();
         let given = default.and_then(|default| Literal::new(|out| C::encode(&default(), out)).ok());
-        let default = given.or(own.default).filter(|_| is_in_all);
+        let default = given.or(own.default);
+        let variants = variants.iter().map(|name| (*name).to_owned()).collect();
+        let read_as =
+            if own.ty == Type::Entity { String::new() } else { element_name::<C::Field>() };
         let (mut name, mut declared) =
-            (name.to_owned(), Declaration { indexed, default, may_be_missing: !is_in_all, ..own });
+            (name.to_owned(), Declaration { indexed, default, variants, computed, read_as, ..own });
         if let Some((_, outer)) = self.outer.last() {
             let (outer_name, outer) = &self.properties[*outer];
             let top = || Nesting {
@@ -112,6 +156,8 @@ impl Declarer {
                 ..nesting
             });
             declared.indexed &= outer.indexed;
+            declared.computed |= outer.computed;
+            declared.variants.clone_from(&outer.variants);
             name = format!("{outer_name}.{name}");
         }
         self.properties.push((name, declared));
@@ -130,4 +176,14 @@ impl Declarer {
             self.outer.pop();
         }
     }
+}
+
+/// The name of what a field holds, without paths and containers: `Key Book` for an
+/// `Option<Key<models::Book>>`. Nothing rests on it but when the entities are read to check them.
+fn element_name<T>() -> String {
+    let paths = std::any::type_name::<T>().split(['<', '>', ',', ' ']);
+    let names = paths
+        .filter_map(|path| path.rsplit("::").next())
+        .filter(|it| !matches!(*it, "" | "Option" | "Vec"));
+    names.collect::<Vec<_>>().join(" ")
 }

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use foldhash::HashMap;
 
+use super::change::{Rewrite, Rewritten};
 use crate::error::{Error, Result};
 use crate::manifest::{IndexDefinition, IndexFile, Origin, check_indexed, replace_file};
-use crate::model::{Model, Registration, Schema};
+use crate::model::{Contents, Entity, Model, Registration, Schema};
 
 /// A program's models, and the composite indexes that its queries may use.
 ///
@@ -17,6 +18,7 @@ pub struct Manifest {
     yaml: Cow<'static, str>,
     schemas: Vec<&'static Schema>,
     generated: Option<Generated>,
+    pub(super) rewrites: Vec<Rewrite>,
     pub(super) follows_store: bool,
 }
 
@@ -62,6 +64,25 @@ impl Manifest {
         self
     }
 
+    /// Has `open` put each stored entity that does not suit its model through `function`.
+    ///
+    /// `Old` is the model that they were written with, or [`Dynamic`](crate::Dynamic). The function
+    /// returns the new model, or a new key with it: the entity then moves there, with its descendants. It
+    /// is tried on all of them before any is changed, so it must give the same result each time.
+    /// Entities that suit the model never reach it, and so a rewrite that is cut short goes on at the next
+    /// `open`. Of several rewrites of one kind, the first whose `Old` reads an entity is used.
+    #[must_use]
+    pub fn rewrite<Old: Contents, New: Rewritten>(
+        mut self,
+        function: impl Fn(Entity<Old>) -> Result<New, Box<dyn std::error::Error + Send + Sync>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.rewrites.push(Rewrite::new(function));
+        self
+    }
+
     #[doc(hidden)]
     pub fn __generated(
         yaml: &'static str,
@@ -76,7 +97,9 @@ impl Manifest {
     pub(super) fn resolve(&self) -> Result<Resolved> {
         let mut schemas = HashMap::<_, &Schema>::default();
         let mut indexes = Vec::new();
-        for schema in &self.schemas {
+        let current =
+            self.schemas.iter().filter(|schema| !self.rewrites.iter().any(|it| it.retires(schema)));
+        for schema in current {
             if let Some(other) = schemas.insert(schema.kind, schema)
                 && other.properties != schema.properties
             {
@@ -88,6 +111,7 @@ impl Manifest {
             }
             indexes.extend_from_slice(&schema.indexes);
         }
+        self.rewrites.iter().try_for_each(|rewrite| rewrite.check(&schemas))?;
         indexes.extend(self.indexes_of(&self.yaml, &schemas)?);
         let test_yaml = self.generated.as_ref().map_or("", |generated| generated.test_yaml);
         Ok(Resolved { test_indexes: self.indexes_of(test_yaml, &schemas)?, indexes, schemas })

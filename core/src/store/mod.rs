@@ -1,12 +1,15 @@
 //! The open store: reads, writes, transactions and the upkeep of its catalogue.
 
+mod additions;
+mod change;
 mod delete;
-mod indexes;
 mod manifest;
 mod open;
 mod pending;
 mod prepare;
+mod progress;
 mod read;
+mod scan;
 mod submit;
 mod transaction;
 mod unique;
@@ -17,13 +20,16 @@ use std::fmt;
 use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 
+pub use self::change::{IndexPlan, IndexStatus, Rewritten};
 pub use self::manifest::Manifest;
 use self::pending::Pending;
+pub use self::progress::{Progress, Watcher, Work};
 pub use self::transaction::Transaction;
 use self::transaction::Turns;
 pub use self::verify::Verification;
@@ -49,6 +55,11 @@ pub struct Settings {
     pub development: bool,
     /// How long a transaction may take, retries included: 60 seconds by default.
     pub transaction_deadline: Duration,
+    /// Whether `open` returns without building new indexes, and leaves that to
+    /// [`Datastore::build_indexes`].
+    pub defer_builds: bool,
+    /// Is told how long work is getting on.
+    pub watcher: Watcher,
 }
 
 impl Default for Settings {
@@ -58,6 +69,8 @@ impl Default for Settings {
             seed: None,
             development: std::env::var_os("KINSTORE_DEV").is_some_and(|value| value == "1"),
             transaction_deadline: Duration::from_secs(60),
+            defer_builds: false,
+            watcher: Watcher::default(),
         }
     }
 }
@@ -86,6 +99,8 @@ struct Store {
     /// Those that only tests need. Each is built when a query first asks for it.
     test_indexes: Vec<IndexDefinition>,
     expiring: Expiring,
+    /// The catalogue's last id once the models had been declared.
+    declared_at: AtomicU32,
     settings: Settings,
     random: Mutex<fastrand::Rng>,
     turns: Turns,
@@ -179,6 +194,12 @@ impl Handle {
 impl Store {
     fn declarations<'a>(&'a self, kind: &str, catalogue: &'a Catalogue) -> Declarations<'a> {
         Declarations { schema: self.schemas.get(kind).copied(), kind: catalogue.kinds.get(kind) }
+    }
+
+    /// The catalogue as it is now, whatever other processes have done to it.
+    async fn latest_catalogue(&self) -> Result<Arc<Catalogue>> {
+        let view = self.backend.view().await?;
+        Ok(view.newer_catalogue().await?.unwrap_or_else(|| view.catalogue()))
     }
 
     /// What to judge expiry by, if this kind expires or, without one, if any does.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Store;
-use super::submit::{Additions, Outcome};
+use super::additions::Additions;
+use super::submit::Outcome;
 use crate::backend::{Action, Attempt, Catalogue, Expect, Keep, Mutation, Stored, Unique, live};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::AnyKey;
@@ -14,7 +15,7 @@ use crate::limits;
 
 pub(super) struct Pending {
     attempt: Arc<dyn Attempt>,
-    /// The unique constraints that it keeps are this catalogue's. A later one's refuse its commit.
+    /// The rules that it keeps are this catalogue's. A later one's refuse its commit.
     catalogue: Arc<Catalogue>,
     state: Mutex<State>,
 }
@@ -123,8 +124,7 @@ impl Pending {
         self.read(self.likely_markers(mutations)).await?;
         let mut outcomes = Vec::with_capacity(mutations.len());
         while let Some(mutation) = mutations.get(outcomes.len()) {
-            let applied =
-                self.state.lock().apply(store, mutation, self.catalogue.uniques(&mutation.key));
+            let applied = self.state.lock().apply(store, mutation, &self.catalogue);
             match applied {
                 Ok(stored) => outcomes.push(Ok(stored)),
                 Err(Hitch::Refused(error)) => outcomes.push(Err(error.with_key(&mutation.key))),
@@ -151,7 +151,7 @@ impl Pending {
                     unique,
                     mutation,
                     old,
-                    mutation.outcome(old).ok().flatten().as_ref(),
+                    mutation.outcome(old, &self.catalogue).ok().flatten().as_ref(),
                 );
                 markers.extend(changes.into_iter().flatten().flatten());
             }
@@ -182,7 +182,7 @@ impl Pending {
         let catalogue = store.backend.catalogue()?;
         for mutation in &mut mutations {
             mutation.plan(&catalogue)?;
-            mutation.uniques_as_of = self.catalogue.epoch;
+            mutation.as_of = self.catalogue.last_id;
         }
         self.attempt.commit(mutations).await?;
         state.callbacks.into_iter().filter(|_| keep).for_each(|callback| callback());
@@ -204,12 +204,12 @@ impl State {
         &mut self,
         store: &Store,
         mutation: &Mutation,
-        uniques: &[Unique],
+        catalogue: &Catalogue,
     ) -> Result<Option<Stored>, Hitch> {
         let (key, old) = (&mutation.key, self.current(&mutation.key)?);
-        let new = mutation.outcome(old)?;
+        let new = mutation.outcome(old, catalogue)?;
         let mut markers = Vec::new();
-        for unique in uniques {
+        for unique in catalogue.uniques(key) {
             let [freed, claimed] = marker_changes(unique, mutation, old, new.as_ref())?;
             let owner =
                 |marker| Ok::<_, Hitch>(self.current(marker)?.map(Stored::owner).transpose()?);

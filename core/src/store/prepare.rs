@@ -107,7 +107,7 @@ impl Handle {
                 store.manifest.record(&missing)?;
                 added = vec![missing];
             }
-            store.add_indexes(&[], &added).await?;
+            store.add_indexes(&added).await?;
             let mut indexes = store.indexes.write();
             let usable = indexes.entry(kind.to_owned()).or_default();
             *usable = [&**usable, &added].concat().into();

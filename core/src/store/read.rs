@@ -7,7 +7,7 @@ use async_stream::try_stream;
 use futures_util::stream::{BoxStream, StreamExt};
 use tracing::{Instrument, debug_span};
 
-use super::indexes::EntityScan;
+use super::scan::EntityScan;
 use super::{Datastore, Handle};
 use crate::backend::{Expiry, Stored, live};
 use crate::error::Result;

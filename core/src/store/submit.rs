@@ -1,21 +1,17 @@
 //! The path of every write: encode it, check it, and hand it to the backend or the transaction.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
 use tracing::{Instrument, debug_span};
 
+use super::additions::Additions;
 use super::{Handle, Store};
-use crate::backend::{
-    Action, Catalogue, Declarations, Expect, IndexState, Keep, Leaves, Mutation, Stored,
-};
+use crate::backend::{Action, Catalogue, Expect, Keep, Mutation, Stored, Writer};
 use crate::codec::Buffer;
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::{AnyKey, Id, Key};
-use crate::limits::CATALOGUE_ENTRIES;
-use crate::manifest::{Column, Direction};
 use crate::model::{Contents, Entity, Stamps, Version};
 
 /// Automatic ids are drawn from here: exact in JavaScript, and far above those that people pick.
@@ -109,7 +105,7 @@ impl Handle {
         let stored = Stored::encode(&key, version, |out| model.write(&mut stamps, out));
         let stored = stored.map_err(|error| error.with_key(&key))?;
         let keep = M::schema().map_or(Keep::Nothing, |it| Keep::UnknownAnd(it, stamps.provisional));
-        let mutation = Mutation::new(key.clone(), expect, Action::Put(stored, keep));
+        let mutation = store.put(key.clone(), expect, stored, keep)?;
         Ok((Entity::new(Key::trusted(key), version, model), mutation))
     }
 
@@ -121,7 +117,7 @@ impl Handle {
         let parent = taken.ancestors().last().unwrap_or(taken.namespace_prefix());
         loop {
             let key = self.store.automatic_key(parent, &taken.kind());
-            let mutation = Mutation::new(key.clone(), Expect::Unused, action.clone());
+            let mutation = self.store.mutation(key.clone(), Expect::Unused, action.clone());
             match self.submit(vec![mutation]).await?.pop() {
                 Some(Err(error)) if error.kind() == ErrorKind::AlreadyExists => {}
                 Some(Err(error)) => return Err(error),
@@ -148,16 +144,16 @@ impl Handle {
         if let Some(expiry) = store.expiry(None) {
             mutations.iter_mut().for_each(|mutation| mutation.expiry = Some(expiry.clone()));
         }
-        if mutations.len() > 1 && mutations.iter().any(Mutation::is_conditional) {
-            Box::pin(self.check_preconditions(&mutations)).await?;
-        }
         let catalogue = store.backend.catalogue()?;
+        if mutations.len() > 1 && may_be_refused(&mutations, &catalogue) {
+            Box::pin(self.rehearse(&mutations, &catalogue)).await?;
+        }
         let additions = Additions::for_writing(&mutations, &catalogue)?;
         // A refused write, and a transaction that may never commit, must leave the catalogue alone.
         let preview = additions.preview(catalogue.clone())?;
         for mutation in &mut mutations {
             mutation.plan(&preview)?;
-            mutation.uniques_as_of = catalogue.epoch;
+            mutation.as_of = catalogue.last_id;
         }
         if let Some(pending) = &self.pending {
             return pending.write(store, &mutations).await;
@@ -181,7 +177,7 @@ impl Handle {
             {
                 let again = self.submit_in_transactions(vec![Mutation {
                     expiry: store.expiry(None),
-                    ..Mutation::new(key, expect, action)
+                    ..store.mutation(key, expect, action)
                 }]);
                 *outcome = Box::pin(again).await.and_then(|mut outcomes| outcomes.remove(0));
             }
@@ -190,95 +186,67 @@ impl Handle {
     }
 
     /// Tries a batch against what is stored now, so that a taken key refuses it before it is begun.
-    async fn check_preconditions(&self, mutations: &[Mutation]) -> Result<()> {
+    async fn rehearse(&self, mutations: &[Mutation], catalogue: &Catalogue) -> Result<()> {
         let keys: Vec<_> = mutations.iter().map(|mutation| mutation.key.clone()).collect();
         let stored = self.get_stored(&keys).await?;
         let mut entities: HashMap<_, _> = keys.iter().zip(stored).collect();
         for mutation in mutations {
             let entity = entities.entry(&mutation.key).or_default();
-            *entity = mutation.outcome(entity.as_ref())?;
+            *entity = mutation.outcome(entity.as_ref(), catalogue)?;
         }
         Ok(())
     }
 }
 
+/// Whether what is stored can refuse some of these, bar the taking of an automatic id.
+fn may_be_refused(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
+    let same_model = |a: &Mutation, b: &Mutation| {
+        let schema =
+            |it: &Mutation| it.writer.and_then(|writer| writer.schema).map(std::ptr::from_ref);
+        schema(a).is_some() && schema(a) == schema(b)
+    };
+    let is_behind = |Mutation { key, writer, .. }: &Mutation| {
+        writer.is_some_and(|writer| {
+            catalogue.kinds.get(&*key.kind()).is_some_and(|kind| writer.is_behind(kind))
+        })
+    };
+    mutations.iter().any(Mutation::is_conditional)
+        || mutations.chunk_by(same_model).any(|run| is_behind(&run[0]))
+}
+
 impl Store {
+    /// A put by this program. A dynamic one must have the values that its model of the kind computes.
+    pub(super) fn put(
+        &self,
+        key: AnyKey,
+        expect: Expect,
+        stored: Stored,
+        keep: Keep,
+    ) -> Result<Mutation> {
+        let mutation = self.mutation(key, expect, Action::Put(stored, keep));
+        if let (Action::Put(stored, Keep::Nothing), Some(Writer { schema: Some(schema), .. })) =
+            (&mutation.action, mutation.writer)
+            && schema.properties.iter().any(|(_, declared)| declared.computed)
+        {
+            schema.check_whole(&mutation.key, stored).map_err(|it| it.with_key(&mutation.key))?;
+        }
+        Ok(mutation)
+    }
+
+    fn mutation(&self, key: AnyKey, expect: Expect, action: Action) -> Mutation {
+        let schema = match &action {
+            Action::Put(_, Keep::UnknownAnd(schema, _)) => Some(*schema),
+            _ => self.schemas.get(&*key.kind()).copied(),
+        };
+        let writer = Some(Writer { schema, declared_at: self.declared_at.load(Ordering::Relaxed) });
+        Mutation { writer, ..Mutation::new(key, expect, action) }
+    }
+
     fn automatic_key(&self, parent: &[u8], kind: &str) -> AnyKey {
         AnyKey::under(parent, kind, &Id::Number(self.random.lock().i64(AUTOMATIC_IDS)))
     }
 
     pub(super) fn new_version(&self) -> Version {
         Version(self.random.lock().u64(..))
-    }
-}
-
-/// The kinds, and the indexed properties of each, that a write is the first to use.
-#[derive(Default)]
-pub(super) struct Additions(BTreeSet<(String, Option<String>)>);
-
-impl Additions {
-    /// Also checks dynamic entities against what models have declared of their kind.
-    pub(super) fn for_writing(mutations: &[Mutation], catalogue: &Catalogue) -> Result<Self> {
-        let mut additions = Self::default();
-        for mutation in mutations {
-            // A model's kind and properties were declared when the store was opened.
-            let stored = match &mutation.action {
-                Action::Put(_, Keep::UnknownAnd(..)) | Action::Reindex => continue,
-                Action::Put(stored, Keep::Nothing) => Some(stored),
-                Action::Delete => None,
-            };
-            let name = mutation.key.kind();
-            let kind = catalogue.kinds.get(&*name);
-            if kind.is_none() {
-                additions.0.insert((name.clone().into_owned(), None));
-            }
-            let Some(stored) = stored else { continue };
-            let (declarations, named) =
-                (Declarations { schema: None, kind }, |it: Error| it.with_key(&mutation.key));
-            for (property, declared) in kind.iter().flat_map(|kind| &kind.properties) {
-                declared.check(property, stored.record()).map_err(named)?;
-            }
-            for property in Leaves::of(stored.record()).map_err(named)?.marked() {
-                // Models write inside their nested structs without coming here, so an index of
-                // what is not declared there could never be complete.
-                let outer = property.match_indices('.').map(|(at, _)| &property[..at]);
-                if outer.chain([&*property]).all(|name| declarations.get(name).is_none())
-                    && declarations.built_in(&property).is_none()
-                {
-                    additions.0.insert((name.clone().into_owned(), Some(property.into_owned())));
-                }
-            }
-        }
-        Ok(additions)
-    }
-
-    /// No entity has had these properties indexed, so their indexes are complete from the start.
-    fn add_to(&self, catalogue: &mut Catalogue) -> Result<()> {
-        // One too many is enough to be refused.
-        for (kind, property) in self.0.iter().take(CATALOGUE_ENTRIES + 1) {
-            let declared = &catalogue.add_kind(kind).properties;
-            if let Some(property) = property.as_ref().filter(|name| !declared.contains_key(*name)) {
-                let column = Column::new(property.clone(), Direction::Ascending);
-                catalogue.add_index(kind, false, &[column], IndexState::Ready);
-            }
-        }
-        catalogue.check_size()
-    }
-
-    /// The catalogue as it would be. No stored catalogue has its epoch.
-    fn preview(&self, mut catalogue: Arc<Catalogue>) -> Result<Arc<Catalogue>> {
-        if !self.0.is_empty() {
-            let preview = Arc::make_mut(&mut catalogue);
-            preview.epoch = u64::MAX;
-            self.add_to(preview)?;
-        }
-        Ok(catalogue)
-    }
-
-    pub(super) async fn register(&self, store: &Store) -> Result<()> {
-        if !self.0.is_empty() {
-            Box::pin(store.change_catalogue(|catalogue| self.add_to(catalogue))).await?;
-        }
-        Ok(())
     }
 }

@@ -1,22 +1,16 @@
-//! Unique constraints: writing under them, looking a value up, and adding and removing them.
+//! Unique constraints: writing under them, and looking a value up.
 
-use std::collections::BTreeSet;
-
-use super::indexes::{EntityScan, IndexScan};
 use super::pending::Pending;
 use super::submit::{Outcome, chunks};
-use super::{Datastore, Handle, Store, Transaction};
-use crate::backend::{Action, Expect, IndexState, MARKERS, Mutation, Unique, live};
+use super::{Handle, Transaction};
+use crate::backend::{IndexState, Mutation, live};
 use crate::codec::record::Literal;
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::{AnyKey, namespace_prefix};
-use crate::manifest::Direction;
-use crate::model::{Entity, Model, Schema};
+use crate::model::{Entity, Model};
 
 /// How many entities one transaction takes, of a write that is not in one already.
-const CHUNK: usize = 100;
-/// How many duplicates an error lists.
-const REPORTED: usize = 20;
+pub(super) const CHUNK: usize = 100;
 
 impl Handle {
     /// Writes entities that have unique values, in as many transactions as that takes.
@@ -94,120 +88,13 @@ impl Handle {
             }
         }
     }
-
-    /// Gives a kind's entities the markers of its new constraints. If some are duplicates, it
-    /// removes those constraints again and lists them.
-    pub(super) async fn build_uniques(&self, schema: &Schema) -> Result<()> {
-        let (store, catalogue, name) = (&*self.store, self.store.backend.catalogue()?, schema.kind);
-        let Some(kind) = catalogue.kinds.get(name) else { return Ok(()) };
-        let building: Vec<_> =
-            kind.uniques.iter().filter(|it| it.state == IndexState::Building).collect();
-        let declarations = store.declarations(name, &catalogue);
-        let mut own =
-            schema.uniques.iter().filter_map(|(scope, names)| declarations.unique(*scope, names));
-        // Another program's constraint is that program's to finish, or to fail on.
-        if !own.any(|it| it.state == IndexState::Building) {
-            return Ok(());
-        }
-        // After this, no write that was prepared without the constraints can land.
-        store.backend.begin_build(name).await?;
-        store.reindex(kind.keys()).await?;
-
-        let (mut refusals, mut count) = (Vec::new(), 0);
-        let mut scan = EntityScan::new(store.backend.view().await?, kind.keys());
-        while let Some(entities) = scan.next().await? {
-            let claims: Vec<_> = entities
-                .into_iter()
-                .map(|(key, _)| Mutation {
-                    expiry: store.expiry(None),
-                    ..Mutation::new(key, Expect::Anything, Action::Reindex)
-                })
-                .collect();
-            for refusal in self
-                .retry(async |tx| tx.write_pending(&claims).await)
-                .await?
-                .into_iter()
-                .filter_map(Result::err)
-            {
-                count += 1;
-                refusals.extend((count <= REPORTED).then_some(refusal));
-            }
-        }
-        let Some(first) = refusals.first() else {
-            let ready = |catalogue: &mut crate::backend::Catalogue| {
-                let built = catalogue
-                    .add_kind(name)
-                    .uniques
-                    .iter_mut()
-                    .filter(|it| building.iter().any(|other| other.id == it.id));
-                built.for_each(|unique| unique.state = IndexState::Ready);
-                Ok(())
-            };
-            return store.change_catalogue(ready).await.map(drop);
-        };
-        store.remove_uniques(name, &building).await?;
-        let listed: String = refusals.iter().map(|refusal| format!("\n  {refusal}")).collect();
-        let message = format!(
-            "a unique constraint was not added to `{name}`; change or delete the entities that break it ({count}):{listed}"
-        );
-        Err(Error::new(first.kind(), message).with_properties(first.properties()))
-    }
 }
 
 impl Transaction {
-    async fn write_pending(&self, mutations: &[Mutation]) -> Result<Vec<Outcome>> {
+    pub(super) async fn write_pending(&self, mutations: &[Mutation]) -> Result<Vec<Outcome>> {
         match &self.pending {
             Some(pending) => pending.write(&self.store, mutations).await,
             None => Err(Error::invalid("this is no transaction")),
         }
-    }
-}
-
-impl Datastore {
-    /// Removes a kind's unique constraints on exactly these stored properties. Taking `unique` off
-    /// a model does not, since another program may rely on it.
-    pub async fn remove_unique(&self, kind: &str, properties: &[&str]) -> Result<()> {
-        self.whole_store()?;
-        let catalogue = self.store.backend.catalogue()?;
-        let uniques = catalogue.kinds.get(kind).into_iter().flat_map(|kind| &kind.uniques);
-        let wanted: BTreeSet<_> = properties.iter().copied().collect();
-        let matching: Vec<_> =
-            uniques.filter(|unique| unique.names().collect::<BTreeSet<_>>() == wanted).collect();
-        self.store.remove_uniques(kind, &matching).await
-    }
-}
-
-impl Store {
-    /// A marker that outlasts this is never read again, since its constraint's id is not reused.
-    async fn remove_uniques(&self, kind: &str, uniques: &[&Unique]) -> Result<()> {
-        if uniques.is_empty() {
-            return Ok(());
-        }
-        let remove = |catalogue: &mut crate::backend::Catalogue| {
-            catalogue
-                .add_kind(kind)
-                .uniques
-                .retain(|it| uniques.iter().all(|removed| removed.id != it.id));
-            Ok(())
-        };
-        let Some(markers) = self.change_catalogue(remove).await?.keys_of(MARKERS) else {
-            return Ok(());
-        };
-        let prefixes: Vec<_> = uniques.iter().map(|unique| unique.marker_prefix()).collect();
-        let is_theirs = |key: &AnyKey| {
-            key.id().name().is_some_and(|name| prefixes.iter().any(|it| name.starts_with(it)))
-        };
-        let mut scan = IndexScan::new(markers, Direction::Ascending, false);
-        while let Some(rows) = scan.next(&*self.backend.view().await?).await? {
-            let keys = rows.iter().map(|row| AnyKey::from_stored(&row.entry)).filter(is_theirs);
-            let deletes =
-                keys.map(|key| Mutation::new(key, Expect::Anything, Action::Delete)).collect();
-            self.backend
-                .write(deletes)
-                .await?
-                .into_iter()
-                .try_for_each(|outcome| outcome.map(drop))?;
-        }
-        Ok(())
     }
 }

@@ -96,15 +96,18 @@ fn default(Field { default, .. }: &Field) -> TokenStream {
 
 fn declare(model: &Model) -> TokenStream {
     let class = model.variants.iter().any(|it| it.names.is_some()).then(|| {
-        quote!(__declared.field::<__kinstore::AsIs<::std::string::String>>(#CLASS, true, true, ::core::option::Option::None);)
+        quote!(__declared.field::<__kinstore::AsIs<::std::string::String>>(#CLASS, true, false, &[], ::core::option::Option::None);)
     });
     let fields = model.fields.iter().map(|field @ Field { name, indexed, .. }| {
-        let in_all =
-            model.variants.iter().all(|variant| variant.fields.iter().any(|it| it.name == *name));
+        let has_it = |variant: &&Variant| variant.fields.iter().any(|it| it.name == *name);
+        let in_all = model.variants.iter().all(|variant| has_it(&variant));
+        let variants = model.variants.iter().filter(|it| !in_all && has_it(it));
+        let variants = variants.filter_map(|variant| Some(&variant.names.as_ref()?.2));
+        let computed = field.computed.is_some();
         let (codec, default) = (codec(field), default(field));
         // A type that cannot be stored is reported at the method's name.
         let method = Ident::new("field", field.ty.span());
-        quote!(__declared.#method::<#codec>(#name, #indexed, #in_all, #default);)
+        quote!(__declared.#method::<#codec>(#name, #indexed, #computed, &[#(#variants),*], #default);)
     });
     quote!(#class #(#fields)*)
 }
@@ -125,7 +128,9 @@ fn prepare(model: &Model) -> TokenStream {
         });
         let computed = variant.fields.iter().filter_map(|field @ Field { name, ty, .. }| {
             let (compute, value, codec) = (field.computed.as_ref()?, binding(field), codec(field));
-            let computed = quote_spanned!(compute.span()=> let mut __value: #ty = (#compute)(&*self););
+            // Under the user's span these names would not resolve, in a model that a macro writes.
+            let (local, model) = (quote!(__value), quote!(&*self));
+            let computed = quote_spanned!(compute.span()=> let mut #local: #ty = (#compute)(#model););
             Some(quote! {
                 #computed
                 __stamps.settle::<#codec>(#name, &mut __value)?;
@@ -141,14 +146,14 @@ fn prepare(model: &Model) -> TokenStream {
                 #(#settled)*
                 #(if let #path { #skipped: __skipped, .. } = self { *__skipped = ::core::default::Default::default(); })*
                 #(#computed)*
-                if let #pattern = &*self { #(#validated)* }
+                if __stamps.is_write() { if let #pattern = &*self { #(#validated)* } }
             }
         }
     });
     quote! {
-        #((#before_write)(self);)*
+        #(if __stamps.is_write() { (#before_write)(self); })*
         #(#variants)*
-        #(__kinstore::validated(::core::option::Option::None, (#validate)(&*self))?;)*
+        #(if __stamps.is_write() { __kinstore::validated(::core::option::Option::None, (#validate)(&*self))?; })*
     }
 }
 

@@ -7,7 +7,11 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 
 pub(crate) fn expand(model: &Model) -> TokenStream {
-    let Model { ident, kind, indexes, uniques, .. } = model;
+    let Model { ident, kind, indexes, uniques, is_tree, .. } = model;
+    let parent = match &model.parent {
+        Some(parent) => quote!(Some(<#parent as ::kinstore::Model>::KIND)),
+        None => quote!(None),
+    };
     let (fields, family) = (crate::fields::expand(model), family(model));
     let indexes = indexes.iter().map(index);
     let constraints = uniques.iter().map(|Unique { within_parent, fields }| {
@@ -27,7 +31,7 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
 
             fn __schema() -> &'static __kinstore::Schema {
                 static SCHEMA: ::std::sync::OnceLock<__kinstore::Schema> = ::std::sync::OnceLock::new();
-                SCHEMA.get_or_init(|| __kinstore::Schema::new::<Self>() #(#indexes)* #(#constraints)* #(#expires)*)
+                SCHEMA.get_or_init(|| __kinstore::Schema::new::<Self>().under(::core::option::Option::#parent, #is_tree) #(#indexes)* #(#constraints)* #(#expires)*)
             }
         }
 
@@ -91,8 +95,6 @@ fn family(Model { ident, parent, is_tree, .. }: &Model) -> TokenStream {
     );
     let ancestors = match parent {
         Some(parent) => quote! {
-            const _: &str = <#parent as ::kinstore::Model>::KIND;
-
             #[diagnostic::do_not_recommend]
             impl ::kinstore::ChildOf<#parent> for #ident {}
 

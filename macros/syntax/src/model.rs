@@ -169,13 +169,6 @@ impl Model {
                 Some(other) => errors.extend(disagreement(other, field)),
             }
         }
-        let is_in = |field: &Field, variant: &Variant| {
-            variant.fields.iter().any(|it| it.name == field.name)
-        };
-        let defaulted = fields.iter().filter(|field| field.indexed && field.default.is_some());
-        errors.extend(defaulted.filter(|field| !variants.iter().all(|it| is_in(field, it))).map(|field| {
-            at(&field.ident, "no index can hold a `default` that only some variants have; remove it, or add `indexed = false`")
-        }));
         let (kind, parent, is_tree, indexes, uniques) = Default::default();
         let (ident, vis) = (input.ident.clone(), input.vis.clone());
         Self {

@@ -70,3 +70,42 @@ async fn no_damaged_byte_gives_a_wrong_answer() {
         assert!(errors > 10, "{}: the damage was hardly ever read", place.scheme);
     }
 }
+
+#[tokio::test]
+async fn lost_and_orphaned_unique_values_are_repaired() -> kinstore::Result<()> {
+    #[derive(Model)]
+    struct Seat {
+        #[model(unique, indexed = false)]
+        label: String,
+    }
+
+    let (place, seat) = (Place::new("redb"), |label: &str| Seat { label: label.into() });
+    let open = || kinstore::open(place.url(), kinstore::manifest!(Seat));
+    open().await?.put_many([(Seat::key(1), seat("first")), (Seat::key(2), seat("second"))]).await?;
+    let file = redb::Database::open(place.path()).unwrap();
+    let (write, mut number) = (file.begin_write().unwrap(), 0);
+    // After the store's own two rows come the seats, and then their markers.
+    let is_kept = |_: &[u8], _: &[u8]| {
+        number += 1;
+        number != 3 && number != 6
+    };
+    let rows = redb::TableDefinition::<&[u8], &[u8]>::new("kinstore");
+    write.open_table(rows).unwrap().retain(is_kept).unwrap();
+    write.commit().unwrap();
+    drop(file);
+
+    let db = open().await?;
+    let faults: Vec<_> = db.repair().await?.examples.iter().map(ToString::to_string).collect();
+    let expected = [
+        "KEY('Seat', 2): the unique `label` does not have this entity's value reserved for it",
+        "KEY('Seat', 1): the unique `label` has a value reserved for this entity, which does not have it",
+    ];
+    assert_eq!(faults, expected);
+    assert!(db.verify().await?.is_clean());
+    db.insert(seat("first")).await?;
+    assert_eq!(
+        db.insert(seat("second")).await.err().map(|it| it.kind()),
+        Some(ErrorKind::Duplicate)
+    );
+    Ok(())
+}

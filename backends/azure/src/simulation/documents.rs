@@ -1,4 +1,4 @@
-//! Writers, readers, a vacuum and an index build, all at once. Afterwards every outcome and every
+//! Writers, readers, a vacuum, an index build and the dropping of indexes, all at once. Afterwards every outcome and every
 //! answer is held against the table's own history.
 
 use std::cell::RefCell;
@@ -72,7 +72,7 @@ struct Run {
 pub(super) async fn scenario(world: World) -> Verdict {
     let run = Run { world, claims: RefCell::default(), answers: RefCell::default() };
     let writers = try_join_all((0..3).map(|_| run.writer()));
-    let everyone = tokio::try_join!(biased; writers, run.reader(""), run.reader(NEW), run.vacuum());
+    let everyone = tokio::try_join!(biased; writers, run.reader(""), run.reader(NEW), run.vacuum(), run.pruner());
     everyone.map_err(|error| error.to_string())?;
     run.last_look().await.map_err(|error| error.to_string())??;
     run.check_claims()?;
@@ -186,7 +186,16 @@ impl Run {
         self.world.dawdle(if added.is_empty() { 1 } else { 900 }).await;
         for _ in 0..12 {
             let question = self.world.pick(if added.is_empty() { 6 } else { 8 });
-            process.risk(async |db| self.ask(&db, question).await).await.transpose()?;
+            match process.risk(async |db| self.ask(&db, question).await).await {
+                Some(Err(error))
+                    if !added.is_empty()
+                        && self.prunes()
+                        && matches!(
+                            error.kind(),
+                            ErrorKind::MissingIndex | ErrorKind::Unavailable
+                        ) => {}
+                answered => answered.transpose().map(drop)?,
+            }
             self.world.dawdle(100).await;
         }
         Ok(())
@@ -226,6 +235,30 @@ impl Run {
             groups.into_iter().map(Into::into).collect(),
             &found,
         );
+        Ok(())
+    }
+
+    fn prunes(&self) -> bool {
+        self.world.lock().seed % 3 == 2
+    }
+
+    /// Drops the added indexes under their reader, and then writes without keeping them up.
+    async fn pruner(&self) -> Result<()> {
+        if !self.prunes() {
+            return Ok(());
+        }
+        let mut process = Process::new(&self.world, manifest(""));
+        for _ in 0..4 {
+            self.world.dawdle(600).await;
+            let prune = async |db: Datastore| {
+                db.drop_indexes(&db.plan_indexes(&[]).await?.unused).await?;
+                db.put(&self.key(), self.doc()).await
+            };
+            match process.risk(prune).await {
+                Some(Err(error)) if error.kind() != ErrorKind::OutcomeUnknown => return Err(error),
+                _ => {}
+            }
+        }
         Ok(())
     }
 

@@ -72,6 +72,7 @@ fn removing_any_rule_is_caught() {
         CheckRows,
         Validate,
         Hints,
+        Lease,
     ] {
         REMOVED.set(Some(rule));
         let fault = |seed| match rule {

@@ -2,12 +2,17 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use kinstore_core::{Clock, Datastore, Manifest, Result, Settings};
 
 use super::service::{Connection, World};
 use crate::AzureBackend;
+use crate::catalogue::Layout;
 use crate::store::Store;
+
+/// Short enough to run out several times in a run.
+const LEASE: Duration = Duration::from_millis(300);
 
 pub(super) struct Process {
     world: World,
@@ -31,7 +36,10 @@ impl Process {
             world.pick(u64::MAX),
         );
         let shards = 1 + (world.lock().seed % 2) as u8;
-        let backend = AzureBackend { table: String::new(), store: store.open(Some(shards)).await? };
+        let backend = AzureBackend {
+            table: String::new(),
+            store: store.open(Some(Layout::new(shards, LEASE))).await?,
+        };
         let mut settings = Settings::default();
         (settings.seed, settings.development) = (Some(world.pick(u64::MAX)), false);
         settings.clock = Clock::stopped_at(Default::default());

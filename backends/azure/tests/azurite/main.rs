@@ -3,9 +3,11 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
 mod bill;
+mod formats;
 mod opening;
 mod pages;
 mod protocol;
+mod repair;
 
 use std::sync::Arc;
 
@@ -68,6 +70,12 @@ impl Site {
         self
     }
 
+    /// Lets indexes be dropped without a long wait.
+    fn with_short_lease(mut self) -> Self {
+        self.options.lease = std::time::Duration::from_millis(500);
+        self
+    }
+
     fn in_table(table: String) -> Self {
         let (proxy, mut options) = (Proxy::start().unwrap(), AzureOptions::default());
         options.client = Some(Client::from_connection_string(&proxy.connection_string()).unwrap());
@@ -105,13 +113,17 @@ impl kinstore_suite::Site for Site {
         Ok(Arc::new(AzureBackend::open(&self.table, &self.options).await?))
     }
 
+    fn is_shared(&self) -> bool {
+        true
+    }
+
     fn slowness(&self) -> usize {
         12
     }
 }
 
 mod suite {
-    kinstore_suite::tests!(crate::Site::new());
+    kinstore_suite::tests!(crate::Site::new().with_short_lease());
 }
 
 #[test]

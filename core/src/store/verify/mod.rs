@@ -1,13 +1,15 @@
-//! Compares every entity with every index entry.
+//! Compares every entity with every index entry and unique value, and mends what it can.
 
-use std::collections::HashMap;
+mod markers;
+
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use tracing::Instrument;
 
-use super::Datastore;
-use super::indexes::{EntityScan, IndexScan};
+use super::scan::{EntityScan, IndexScan};
+use super::{Datastore, Work};
 use crate::backend::{
     Entries, Entry, EntryParts, Index, IndexClass, IndexRef, IndexState, Kind, Row, Scan, Stored,
     View,
@@ -26,10 +28,13 @@ pub struct Verification {
     pub entities: u64,
     /// How many index entries they should have.
     pub entries: u64,
+    /// How many unique values are reserved.
+    pub unique_values: u64,
     /// How many faults were found.
     pub faults: u64,
     /// The first hundred faults, each naming its key.
     pub examples: Vec<Error>,
+    faulty: BTreeSet<IndexRef>,
 }
 
 impl Verification {
@@ -48,52 +53,88 @@ impl Verification {
     fn disagreement(&mut self, key: &AnyKey, index: &Index, problem: &str) {
         let message = format!("index {} {problem}", index.definition(&key.kind()).summary());
         self.fault(Error::new(ErrorKind::Corrupt, message).with_key(key));
+        self.faulty.insert(index.at);
     }
 }
 
 impl Datastore {
     /// Reads the whole store, and checks that each entity decodes and has exactly the index
-    /// entries that it should. Bytes that fail their checksum end it with an error.
+    /// entries and unique values that it should. An entity that fails its checksum ends it with an
+    /// error.
     pub async fn verify(&self) -> Result<Verification> {
-        self.whole_store()?;
-        let verify = async {
-            let view = self.store.backend.view().await?;
-            let catalogue = view.newer_catalogue().await?.unwrap_or_else(|| view.catalogue());
-            let mut verifier = Verifier { view, report: Verification::default() };
-            for kind in catalogue.kinds.values() {
-                verifier.kind(kind).await?;
-            }
-            Ok(verifier.report)
+        self.examine(false).instrument(tracing::debug_span!("verify")).await
+    }
+
+    /// Does what [`verify`](Self::verify) does, builds each faulty index again from the entities,
+    /// and mends the records of unique values. It changes no entity, and returns what it found.
+    pub async fn repair(&self) -> Result<Verification> {
+        let repair = async {
+            let report = self.examine(true).await?;
+            self.store.rebuild(&report.faulty).await?;
+            Ok(report)
         };
-        verify.instrument(tracing::debug_span!("verify")).await
+        repair.instrument(tracing::debug_span!("repair")).await
+    }
+
+    async fn examine(&self, mends: bool) -> Result<Verification> {
+        self.whole_store()?;
+        let view = self.store.backend.view().await?;
+        let catalogue = view.newer_catalogue().await?.unwrap_or_else(|| view.catalogue());
+        let mut verifier = Verifier { db: self, view, mends, report: Verification::default() };
+        for (name, kind) in catalogue.user_kinds() {
+            verifier.kind(name, kind).await?;
+        }
+        verifier.markers(&catalogue).await?;
+        Ok(verifier.report)
     }
 }
 
-struct Verifier {
+struct Verifier<'a> {
+    db: &'a Datastore,
     view: Arc<dyn View>,
+    mends: bool,
     report: Verification,
 }
 
-impl Verifier {
+impl Verifier<'_> {
     /// Counts the entries that the entities should have, and then those that the indexes rightly
     /// have. Only if these differ, or an index cannot be read whole, is each entry looked up.
-    async fn kind(&mut self, kind: &Kind) -> Result<()> {
+    async fn kind(&mut self, name: &str, kind: &Kind) -> Result<()> {
         let expected = self.count_expected_entries(kind).await?;
-        let is_exact = self.view.is_exact();
-        for index in &kind.indexes {
+        let indexes =
+            Vec::from_iter(kind.indexes.iter().filter(|it| it.state != IndexState::Dropping));
+        let (mut done, total) = (0, expected.values().sum());
+        for index in indexes {
+            self.db.store.report(Work::Verifying, name, done, total);
             let expected = expected.get(&index.at).copied().unwrap_or(0);
-            self.report.entries += expected;
-            // A backend that is not exact may keep each direction of a built-in index apart, and
-            // an ancestor index with each group.
-            let is_mirrored = index.at.class == IndexClass::BuiltIn && !is_exact;
-            let is_scattered = index.at.class == IndexClass::Ancestor && !is_exact;
-            let directions = [Direction::Ascending, Direction::Descending];
-            for direction in directions.into_iter().take(1 + usize::from(is_mirrored)) {
-                let is_doubtful =
-                    is_scattered || self.count_right_entries(index, direction).await? != expected;
-                if is_doubtful && index.state == IndexState::Ready {
-                    self.look_up_entries(kind, index, direction).await?;
+            (done, self.report.entries) = (done + expected, self.report.entries + expected);
+            match self.index(kind, index, expected).await {
+                // Every entity has been read, so the damage is the index's.
+                Err(error) if error.kind() == ErrorKind::Corrupt => {
+                    self.report.fault(
+                        error.within(format_args!("index {}", index.definition(name).summary())),
+                    );
+                    self.report.faulty.insert(index.at);
                 }
+                outcome => outcome?,
+            }
+        }
+        self.db.store.report(Work::Verifying, name, total, total);
+        Ok(())
+    }
+
+    async fn index(&mut self, kind: &Kind, index: &Index, expected: u64) -> Result<()> {
+        // A backend that is not exact may keep each direction of a built-in index apart, and an
+        // ancestor index with each group.
+        let is_exact = self.view.is_exact();
+        let is_mirrored = index.at.class == IndexClass::BuiltIn && !is_exact;
+        let is_scattered = index.at.class == IndexClass::Ancestor && !is_exact;
+        let directions = [Direction::Ascending, Direction::Descending];
+        for direction in directions.into_iter().take(1 + usize::from(is_mirrored)) {
+            let is_doubtful =
+                is_scattered || self.count_right_entries(index, direction).await? != expected;
+            if is_doubtful && index.state == IndexState::Ready {
+                self.look_up_entries(kind, index, direction).await?;
             }
         }
         Ok(())

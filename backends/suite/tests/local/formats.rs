@@ -1,0 +1,49 @@
+//! Stores that a released version wrote. Every later version must open them.
+
+use std::fs::File;
+use std::path::Path;
+
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use kinstore_suite::{fixture, run};
+use tempfile::TempDir;
+
+use crate::Local;
+
+fn opens(name: &str, site: fn(TempDir) -> Local) {
+    let archive = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats").join(name);
+    if fixture::is_to_be_written(&archive) {
+        let folder = TempDir::new().unwrap();
+        let (path, site) = (folder.path().to_owned(), site(folder));
+        run(&site, fixture::fill);
+        pack(&path, &archive).unwrap();
+    }
+    let folder = TempDir::new().unwrap();
+    tar::Archive::new(GzDecoder::new(File::open(archive).unwrap())).unpack(&folder).unwrap();
+    run(&site(folder), fixture::check);
+}
+
+fn pack(folder: &Path, archive: &Path) -> std::io::Result<()> {
+    let mut builder =
+        tar::Builder::new(GzEncoder::new(File::create(archive)?, Compression::best()));
+    builder.mode(tar::HeaderMode::Deterministic);
+    for file in folder.read_dir()? {
+        let file = file?;
+        if !file.file_name().to_string_lossy().starts_with("LOG") {
+            builder.append_path_with_name(file.path(), file.file_name())?;
+        }
+    }
+    builder.into_inner()?.finish().map(drop)
+}
+
+#[test]
+fn format_1_opens_on_redb() {
+    opens("1-redb.tar.gz", Local::Redb);
+}
+
+#[cfg(feature = "rocksdb")]
+#[test]
+fn format_1_opens_on_rocksdb() {
+    opens("1-rocksdb.tar.gz", Local::RocksDb);
+}

@@ -1,0 +1,28 @@
+//! `verify`.
+
+use kinstore::Datastore;
+use serde_json::json;
+
+use crate::failure::{Failure, Result};
+use crate::output::Output;
+
+pub(crate) async fn verify(db: &Datastore, repair: bool, output: &mut Output) -> Result<()> {
+    let mut report = if repair { db.repair().await? } else { db.verify().await? };
+    if repair && !report.is_clean() {
+        eprintln!("faults before the repair: {}", report.faults);
+        report = db.verify().await?;
+    }
+    let (entities, entries, faults) = (report.entities, report.entries, report.faults);
+    output
+        .result(&json!({ "entities": entities, "entries": entries, "faults": faults }), || {
+            format!("entities: {entities}\nindex entries: {entries}\nfaults: {faults}")
+        })?;
+    if report.is_clean() {
+        return Ok(());
+    }
+    let message = match repair {
+        true => "these faults are in the entities themselves; put them again, or restore a backup",
+        false => "entities and indexes disagree; `verify --repair` mends the indexes",
+    };
+    Err(report.examples.iter().fold(Failure::failed(message), Failure::noting))
+}

@@ -1,0 +1,135 @@
+//! Removing indexes and properties. Nothing is removed but by these calls.
+
+use std::collections::BTreeSet;
+
+use super::IndexStatus;
+use crate::backend::{Catalogue, Index, IndexRef, IndexState, Kind, is_within};
+use crate::error::{Error, ErrorKind, Result, did_you_mean};
+use crate::store::{Datastore, Store, Work};
+
+impl Datastore {
+    /// Drops indexes that [`plan_indexes`](Self::plan_indexes) found unused. A program that does
+    /// use one has its queries refused until it opens the store again, which builds it anew. On
+    /// Azure this waits until no process can be reading them, and leaves their rows to
+    /// [`vacuum`](Self::vacuum).
+    pub async fn drop_indexes(&self, indexes: &[IndexStatus]) -> Result<()> {
+        self.whole_store()?;
+        if let Some(index) = indexes.iter().find(|index| !index.is_droppable) {
+            return Err(Error::invalid(format!(
+                "index {} is not one that a plan found unused",
+                index.definition.summary()
+            )));
+        }
+        self.store.drop_indexes(&indexes.iter().map(|index| index.at).collect()).await
+    }
+
+    /// Removes a property, by its stored and perhaps dotted name, from every entity of a kind, with
+    /// its indexes and unique constraints. This cannot be undone. A program that is open with a
+    /// model that has it can no longer write the kind. If this is cut short, call it again.
+    pub async fn remove_property(&self, kind: &str, property: &str) -> Result<()> {
+        self.whole_store()?;
+        let store = &*self.store;
+        if let Some(schema) =
+            store.schemas.get(kind).filter(|it| it.declaration(property).is_some())
+        {
+            let message = format!(
+                "`{}` has the property `{property}`; take it out of the model first",
+                schema.type_name
+            );
+            return Err(Error::invalid(message));
+        }
+        let (_alone, catalogue) = (store.building.lock().await, store.latest_catalogue().await?);
+        let kinds = || catalogue.user_kinds();
+        let Some((_, known)) = kinds().find(|(name, _)| *name == kind) else {
+            let hint = did_you_mean(kind, kinds().map(|(name, _)| name));
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                format!("the store has no kind `{kind}`{hint}"),
+            ));
+        };
+        // What has expired must not come back.
+        if known.expires.as_deref() == Some(property) {
+            self.sweep_kind(kind, property).await?;
+        }
+        store
+            .remove_uniques(kind, |unique| unique.names().any(|name| is_within(name, property)))
+            .await?;
+
+        let begin = |catalogue: &mut Catalogue| {
+            if catalogue.add_kind(kind).removing.insert(property.to_owned()) {
+                catalogue.advance(kind).undeclare(property);
+            }
+            Ok(())
+        };
+        store.change_catalogue(begin).await?;
+        store.build(kind, Work::Rewriting).await?;
+        let end = |catalogue: &mut Catalogue| {
+            let (epoch, kind) = (catalogue.epoch, catalogue.add_kind(kind));
+            // A model that has it may have been declared meanwhile.
+            if kind.removing.remove(property) {
+                kind.begin_dropping(epoch, |index| index.reads(property));
+            }
+            Ok(())
+        };
+        store.finish_dropping(&*store.change_catalogue(end).await?).await
+    }
+}
+
+impl Store {
+    pub(super) async fn drop_indexes(&self, indexes: &BTreeSet<IndexRef>) -> Result<()> {
+        let begin = |catalogue: &mut Catalogue| {
+            for kind in catalogue.kinds.values_mut() {
+                kind.begin_dropping(catalogue.epoch, |index| indexes.contains(&index.at));
+            }
+            Ok(())
+        };
+        self.finish_dropping(&*self.change_catalogue(begin).await?).await
+    }
+
+    /// Removes the indexes that this catalogue is dropping, unless one has served since.
+    async fn finish_dropping(&self, seen: &Catalogue) -> Result<()> {
+        let mut indexes = seen.kinds.values().flat_map(|kind| &kind.indexes);
+        if indexes.all(|index| index.state != IndexState::Dropping) {
+            return Ok(());
+        }
+        if !self.backend.lease().is_zero() {
+            tokio::time::sleep(self.backend.lease()).await;
+        }
+        let remove = |catalogue: &mut Catalogue| {
+            for kind in catalogue.kinds.values_mut() {
+                kind.indexes
+                    .retain(|index| index.served_until.is_none_or(|epoch| epoch >= seen.epoch));
+            }
+            Ok(())
+        };
+        self.change_catalogue(remove).await.map(drop)
+    }
+}
+
+impl Index {
+    fn reads(&self, property: &str) -> bool {
+        self.columns.iter().any(|(column, _)| is_within(&column.name, property))
+    }
+}
+
+impl Kind {
+    /// An index that has never served goes at once.
+    fn begin_dropping(&mut self, epoch: u64, is_dropped: impl Fn(&Index) -> bool) {
+        self.indexes.retain(|index| !(index.state == IndexState::Building && is_dropped(index)));
+        for index in
+            self.indexes.iter_mut().filter(|it| it.state == IndexState::Ready && is_dropped(it))
+        {
+            (index.state, index.served_until) = (IndexState::Dropping, Some(epoch));
+        }
+    }
+
+    /// Narrows it, under the generation that has just been drawn.
+    fn undeclare(&mut self, property: &str) {
+        self.narrowed = self.generation;
+        self.properties.retain(|name, _| !is_within(name, property));
+        self.unchecked.retain(|name| !is_within(name, property));
+        self.expires.take_if(|name| name == property);
+        self.indexes
+            .retain(|index| !(index.state == IndexState::Building && index.reads(property)));
+    }
+}

@@ -1,0 +1,74 @@
+//! Reading a whole index or a whole kind, across namespaces, a batch at a time.
+
+use std::sync::Arc;
+
+use crate::backend::{IndexRef, Row, Scan, Stored, View};
+use crate::error::Result;
+use crate::key::AnyKey;
+use crate::manifest::Direction;
+
+pub(super) struct IndexScan {
+    index: IndexRef,
+    direction: Direction,
+    entities: bool,
+    /// The least entry that has not been read, until the end.
+    pub(super) from: Option<Vec<u8>>,
+}
+
+impl IndexScan {
+    pub(super) fn new(index: IndexRef, direction: Direction, entities: bool) -> Self {
+        Self { index, direction, entities, from: Some(Vec::new()) }
+    }
+
+    pub(super) async fn next(&mut self, view: &dyn View) -> Result<Option<Vec<Row>>> {
+        let Some(start) = self.from.take() else { return Ok(None) };
+        let Self { index, direction, entities, .. } = *self;
+        let scan = Scan {
+            index,
+            direction,
+            start: &start,
+            end: &[0xff],
+            limit: if entities { 128 } else { 1_000 },
+            ancestor: None,
+            entities,
+        };
+        let found = view.scan(scan).await?;
+        self.from =
+            found.rows.last().filter(|_| found.more).map(|last| [&*last.entry, &[0]].concat());
+        Ok(Some(Arc::unwrap_or_clone(found).rows))
+    }
+}
+
+/// How many entities a kind has. Where a view is not exact, it may have fewer.
+pub(super) async fn count(view: &dyn View, keys: IndexRef) -> Result<u64> {
+    let (mut scan, mut count) = (IndexScan::new(keys, Direction::Ascending, false), 0);
+    while let Some(rows) = scan.next(view).await? {
+        count += rows.len() as u64;
+    }
+    Ok(count)
+}
+
+pub(super) struct EntityScan {
+    view: Arc<dyn View>,
+    keys: IndexScan,
+}
+
+impl EntityScan {
+    pub(super) fn new(view: Arc<dyn View>, keys: IndexRef) -> Self {
+        Self { view, keys: IndexScan::new(keys, Direction::Ascending, true) }
+    }
+
+    pub(super) async fn next(&mut self) -> Result<Option<Vec<(AnyKey, Stored)>>> {
+        let Some(mut rows) = self.keys.next(&*self.view).await? else { return Ok(None) };
+        rows.dedup_by(|a, b| a.entry == b.entry);
+        let keys =
+            rows.iter().map(|row| AnyKey::from_bytes(&row.entry)).collect::<Result<Vec<_>>>()?;
+        let stored = match rows.into_iter().map(|row| row.stored.map(Some)).collect() {
+            Some(carried) => carried,
+            None => self.view.get_many(&keys).await?,
+        };
+        Ok(Some(
+            keys.into_iter().zip(stored).filter_map(|(key, stored)| Some((key, stored?))).collect(),
+        ))
+    }
+}
