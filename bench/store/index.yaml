@@ -5,7 +5,15 @@ indexes:
 # kinstore rewrites what follows the line above. Put your own indexes before
 # it, or remove it to manage the whole file by hand.
 
-# Needed by store_bench::kin::Kinstore::latest_ten
+# Needed by store_bench::sides::kin::Kinstore::run
+- kind: Greeting
+  properties:
+  - name: author
+  - name: date
+    direction: desc
+
+# Needed by store_bench::sides::kin::Kinstore::prepare
+# Needed by store_bench::sides::kin::Kinstore::run
 - kind: Greeting
   ancestor: yes
   properties:

@@ -129,6 +129,7 @@ impl Error {
         self
     }
 
+    #[cold]
     pub(crate) fn in_property(self, name: &str) -> Self {
         self.within(format_args!("property `{name}`"))
     }

@@ -106,8 +106,8 @@ impl View for AzureAttempt {
         Ok(self.rows(keys).await?.into_iter().map(|row| row.stored).collect())
     }
 
-    async fn scan(&self, scan: Scan<'_>) -> Result<Arc<Rows>> {
-        self.reader.0.scan(scan, Undecided::Await).await.map(Arc::new)
+    async fn scan(&self, scan: Scan<'_>) -> Result<Rows> {
+        self.reader.0.scan(scan, Undecided::Await).await
     }
 }
 

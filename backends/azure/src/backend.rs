@@ -125,7 +125,7 @@ impl Backend for AzureBackend {
         Ok(Arc::new(Reader(self.store.clone())))
     }
 
-    async fn write(&self, mutations: Vec<Mutation>) -> Result<Vec<Result<Option<Stored>>>> {
+    async fn write(&self, mutations: Arc<[Mutation]>) -> Result<Vec<Result<Option<Stored>>>> {
         Ok(self.store.write(&mutations).await)
     }
 
@@ -169,7 +169,7 @@ impl View for Reader {
         Ok(rows.into_iter().map(|row| row.stored).collect())
     }
 
-    async fn scan(&self, scan: Scan<'_>) -> Result<Arc<Rows>> {
-        self.0.scan(scan, Undecided::Ignore).await.map(Arc::new)
+    async fn scan(&self, scan: Scan<'_>) -> Result<Rows> {
+        self.0.scan(scan, Undecided::Ignore).await
     }
 }

@@ -88,7 +88,11 @@ impl EntityRow {
                 (Some(data), Some(tail)) => Some([&**data, tail].concat().into()),
                 (data, _) => data.clone(),
             };
-            Ok((from_json(cells.meta.as_ref())?, data.map(Stored::from_bytes).transpose()?, mark))
+            Ok((
+                from_json(cells.meta.as_ref())?,
+                data.as_deref().map(Stored::from_bytes).transpose()?.map(Stored::to_shared),
+                mark,
+            ))
         };
         let (meta, stored, mark) = read().map_err(|error: Error| error.with_key(&key))?;
         Ok(Self { key, etag: Some(etag), meta, stored, mark })

@@ -34,7 +34,7 @@ impl Store {
                 self.scan_entities(scan, kind, ancestor, undecided).await
             }
             (IndexClass::Ancestor, Some(ancestor)) => {
-                entries(self.read_range(names::group(ancestor), &prefix, scan).await?)
+                entries(scan, self.read_range(names::group(ancestor), &prefix, scan).await?)
             }
             (IndexClass::Ancestor, None) => Err(damaged()),
             _ => {
@@ -59,7 +59,7 @@ impl Store {
         let mut rows: Vec<_> = shards.into_iter().flat_map(|shard| shard.rows).collect();
         rows.retain(|(entry, _)| horizon.as_ref().is_none_or(|horizon| entry <= horizon));
         rows.sort_by(|(a, _), (b, _)| a.cmp(b));
-        entries(Read { rows, more: horizon.is_some() })
+        entries(scan, Read { rows, more: horizon.is_some() })
     }
 
     /// The entities under an ancestor lie together in its partition, among their tombstones.
@@ -81,17 +81,22 @@ impl Store {
                 let row = self
                     .settle(EntityRow::parse(AnyKey::from_bytes(&key)?, row)?, undecided)
                     .await?;
-                Ok::<_, kinstore_core::Error>(
-                    row.stored.map(|stored| backend::Row { entry: key, stored: Some(stored) }),
-                )
+                Ok::<_, kinstore_core::Error>(row.stored.map(|stored| (key, stored)))
             };
             let mut settling = Vec::new();
             for row in read.rows {
                 settling.push(settle(row));
             }
-            let rows: Vec<_> = try_join_all(settling).await?.into_iter().flatten().collect();
+            let mut rows = Rows::default();
+            rows.set_more(read.more);
+            for (key, stored) in try_join_all(settling).await?.into_iter().flatten() {
+                rows.push(backend::Row {
+                    entry: &key[scan.shared..],
+                    stored: Some(stored.borrowed()),
+                });
+            }
             if !rows.is_empty() || !read.more {
-                return Ok(Rows { rows, more: read.more });
+                return Ok(rows);
             }
             limit = (limit * 4).min(ENTITY_PAGE);
         }
@@ -143,9 +148,12 @@ struct Read {
     more: bool,
 }
 
-fn entries(Read { rows, more }: Read) -> Result<Rows> {
-    let row = |(entry, row): (Bytes, Row)| {
-        Ok(backend::Row { entry, stored: row.cells.data.map(Stored::from_bytes).transpose()? })
-    };
-    Ok(Rows { rows: rows.into_iter().map(row).collect::<Result<_>>()?, more })
+fn entries(scan: Scan<'_>, read: Read) -> Result<Rows> {
+    let mut rows = Rows::default();
+    rows.set_more(read.more);
+    for (entry, row) in &read.rows {
+        let stored = row.cells.data.as_deref().map(Stored::from_bytes).transpose()?;
+        rows.push(backend::Row { entry: &entry[scan.shared..], stored });
+    }
+    Ok(rows)
 }

@@ -3,34 +3,18 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use foldhash::HashSet;
 use kinstore_core::backend::{Attempt, Catalogue, Mutation, Rows, Scan, Stored, View};
 use kinstore_core::{AnyKey, Result};
 use parking_lot::Mutex;
 
-use crate::commit::Queue;
+use crate::commit::{Job, Reads};
+use crate::queue::Queue;
 use crate::state::{Published, State};
 
 pub(crate) struct LocalAttempt {
     state: Arc<State>,
     reads: Mutex<Reads>,
     queue: Queue,
-}
-
-/// What must not have been written since a state, for a transaction to commit.
-#[derive(Default)]
-pub(crate) struct Reads {
-    pub(crate) sequence: u64,
-    keys: HashSet<AnyKey>,
-    ancestors: HashSet<AnyKey>,
-    /// See [`Published::transactions`].
-    _pin: Arc<()>,
-}
-
-impl Reads {
-    pub(crate) fn include(&self, key: &AnyKey) -> bool {
-        self.keys.contains(key) || self.ancestors.iter().any(|ancestor| key.is_under(ancestor))
-    }
 }
 
 impl LocalAttempt {
@@ -59,7 +43,7 @@ impl View for LocalAttempt {
         self.state.get_many(keys).await
     }
 
-    async fn scan(&self, scan: Scan<'_>) -> Result<Arc<Rows>> {
+    async fn scan(&self, scan: Scan<'_>) -> Result<Rows> {
         self.state.scan(scan).await
     }
 }
@@ -77,6 +61,6 @@ impl Attempt for LocalAttempt {
             return Ok(());
         }
         let reads = std::mem::take(&mut *self.reads.lock());
-        self.queue.write(mutations, Some(reads)).await.map(drop)
+        self.queue.submit(Job::Write(mutations.into(), Some(reads))).await.map(drop)
     }
 }

@@ -14,9 +14,10 @@ use tokio::task::coop::consume_budget;
 
 use crate::attempt::LocalAttempt;
 use crate::cache::Caches;
-use crate::commit::{Committer, Queue};
+use crate::commit::{Committer, Job};
 use crate::engine::redb::Redb;
 use crate::engine::{Batch, Engine, folder_beside, sync_folder_of, unavailable};
+use crate::queue::Queue;
 use crate::rows;
 use crate::state::{Shared, State, blocking, closed};
 
@@ -40,11 +41,6 @@ impl Default for LocalOptions {
 }
 
 impl LocalOptions {
-    /// The engine's share of the cache.
-    pub(crate) fn engine_cache(&self) -> usize {
-        self.cache_bytes / 2
-    }
-
     pub(crate) fn require_create(&self) -> Result<()> {
         if self.create {
             Ok(())
@@ -108,7 +104,9 @@ impl LocalBackend {
         }
         let shared = Arc::new(Shared {
             published: Default::default(),
-            caches: Caches::new(options),
+            caches: Caches::new(
+                options.cache_bytes - options.cache_bytes / engine.costs().cache_share,
+            ),
             pace: Default::default(),
             stopping: false.into(),
         });
@@ -116,15 +114,16 @@ impl LocalBackend {
             State::new(shared.clone(), 0, catalogue.unwrap_or_default().into(), engine.snapshot()?);
         *shared.published.write() = Some(state.clone().into());
         let weak_engine = Arc::downgrade(&engine);
-        let (committer, queue) = Committer::new(engine, shared.clone(), state);
+        let (queue, serve) =
+            Queue::new(Committer::new(engine, shared.clone(), state), shared.clone());
         let thread = std::thread::Builder::new().name("kinstore-commit".to_owned());
-        let committer = Some(thread.spawn(|| committer.run()).map_err(unavailable)?).into();
+        let committer = Some(thread.spawn(serve).map_err(unavailable)?).into();
         Ok(Self { name, shared, queue, engine: weak_engine, committer })
     }
 
     /// Returns the wait for the committer's end.
     fn stop(&self) -> impl FnOnce() -> Result<()> + use<> {
-        self.queue.stop(&self.shared);
+        self.queue.stop();
         let committer = self.committer.lock().take();
         || {
             committer
@@ -158,7 +157,7 @@ impl Backend for LocalBackend {
     }
 
     async fn replace_catalogue(&self, next: Catalogue) -> Result<()> {
-        self.queue.replace_catalogue(next).await
+        self.queue.submit(Job::Catalogue(next)).await.map(drop)
     }
 
     async fn get(&self, key: &AnyKey) -> Result<Option<Stored>> {
@@ -176,8 +175,8 @@ impl Backend for LocalBackend {
         Ok(self.shared.state()?)
     }
 
-    async fn write(&self, mutations: Vec<Mutation>) -> Result<Vec<Result<Option<Stored>>>> {
-        self.queue.write(mutations, None).await
+    async fn write(&self, mutations: Arc<[Mutation]>) -> Result<Vec<Result<Option<Stored>>>> {
+        self.queue.submit(Job::Write(mutations, None)).await
     }
 
     async fn begin(&self) -> Result<Arc<dyn Attempt>> {

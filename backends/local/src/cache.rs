@@ -8,93 +8,71 @@
 //!   it writes, before publishing, and a scan serves only if no stamp is later than either state.
 //!   Parts share stamps by hash, which can cost a miss but never a wrong hit.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use kinstore_core::AnyKey;
 use kinstore_core::backend::{IndexRef, Rows, Scan, Stored, after};
 use kinstore_core::manifest::Direction;
-use quick_cache::Weighter;
-use quick_cache::sync::Cache;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::LocalOptions;
+use crate::ring::Ring;
 
 const STAMPS: usize = 1 << 18;
-/// Longer scans are parts of streams and counts, which seldom recur.
-const SHORT_SCAN: usize = 128;
-/// What the cache's own tables and the allocator add to an item.
-const OVERHEAD: usize = 192;
+/// Scans that find more rows than this are parts of streams and counts, which seldom recur.
+const SHORT_SCAN: usize = 256;
 
 pub(crate) struct Caches {
-    entities: Cache<AnyKey, Cached<Stored>, BySize>,
-    scans: Cache<Vec<u8>, Cached<Arc<Rows>>, BySize>,
+    /// Each entity and each scan, tagged with the sequence of the state that it was read from.
+    ring: Ring,
     stamps: Box<[AtomicU64]>,
 }
 
-#[derive(Clone)]
-struct Cached<T> {
-    value: T,
-    /// The state that it was read from.
-    sequence: u64,
-    size: usize,
-}
-
-#[derive(Clone)]
-struct BySize;
-
-impl<K, T> Weighter<K, Cached<T>> for BySize {
-    fn weight(&self, _: &K, cached: &Cached<T>) -> u64 {
-        (cached.size + OVERHEAD) as u64
-    }
-}
-
-/// Identifies a scan that is worth caching.
+/// Identifies a scan.
 pub(crate) struct ScanKey {
+    /// They start with `ff`, as no entity's key does.
     bytes: SmallVec<[u8; 192]>,
     stamp: usize,
+    /// Whether it runs on to the end of the index, across namespaces, as no query does.
+    is_walk: bool,
 }
 
 impl Caches {
-    pub(crate) fn new(options: &LocalOptions) -> Self {
-        let share = (options.cache_bytes - options.engine_cache()) / 2;
-        Self {
-            entities: Cache::with_weighter(share / 512 + 1, share as u64, BySize),
-            scans: Cache::with_weighter(share / 4_096 + 1, share as u64, BySize),
-            stamps: (0..STAMPS).map(|_| AtomicU64::new(0)).collect(),
-        }
+    pub(crate) fn new(bytes: usize) -> Self {
+        Self { ring: Ring::new(bytes), stamps: (0..STAMPS).map(|_| AtomicU64::new(0)).collect() }
     }
 
     /// The entity as of a state, if it has been the latest since then.
     #[inline]
     pub(crate) fn entity(&self, key: &AnyKey, sequence: u64) -> Option<Stored> {
-        self.entities
-            .get(key)
-            .filter(|cached| cached.sequence <= sequence)
-            .map(|cached| cached.value)
+        self.ring.get(key.as_bytes(), |bytes, since| {
+            Stored::from_bytes(bytes).ok().filter(|_| since <= sequence).map(Stored::to_shared)
+        })
     }
 
-    pub(crate) fn fill_entity(&self, key: &AnyKey, value: &Stored, sequence: u64) {
-        let size = key.as_bytes().len() + value.as_bytes().len();
-        self.entities.insert(key.clone(), Cached { value: value.clone(), sequence, size });
+    /// One that nobody `has_read` is kept only while there is room to spare.
+    pub(crate) fn fill_entity(&self, key: &AnyKey, stored: &Stored, sequence: u64, has_read: bool) {
+        self.ring.insert(key.as_bytes(), stored.as_bytes(), sequence, has_read);
     }
 
     /// Says whether the entity was cached.
     pub(crate) fn evict_entity(&self, key: &AnyKey) -> bool {
-        self.entities.remove(key).is_some()
+        self.ring.remove(key.as_bytes())
     }
 
-    pub(crate) fn scan(&self, key: &ScanKey, sequence: u64) -> Option<Arc<Rows>> {
-        let cached = self.scans.get(&key.bytes[..])?;
-        let written = self.stamps[key.stamp].load(Ordering::Acquire);
-        (written <= sequence.min(cached.sequence)).then_some(cached.value)
+    pub(crate) fn scan(&self, key: &ScanKey, sequence: u64) -> Option<Rows> {
+        self.ring.get(&key.bytes, |bytes, read_at| {
+            let written = self.stamps[key.stamp].load(Ordering::Acquire);
+            (written <= sequence.min(read_at)).then(|| Rows::from_bytes(bytes))
+        })
     }
 
-    pub(crate) fn fill_scan(&self, key: &ScanKey, rows: &Arc<Rows>, size: usize, sequence: u64) {
-        if self.stamps[key.stamp].load(Ordering::Acquire) <= sequence {
-            let size = size + key.bytes.len();
-            self.scans.insert(key.bytes.to_vec(), Cached { value: rows.clone(), sequence, size });
+    pub(crate) fn fill_scan(&self, key: &ScanKey, rows: &Rows, sequence: u64) {
+        if rows.len() <= SHORT_SCAN
+            && !key.is_walk
+            && self.stamps[key.stamp].load(Ordering::Acquire) <= sequence
+        {
+            self.ring.insert(&key.bytes, rows.as_bytes(), sequence, true);
         }
     }
 
@@ -107,22 +85,25 @@ impl Caches {
 }
 
 impl ScanKey {
-    pub(crate) fn of(scan: &Scan<'_>) -> Option<Self> {
-        if scan.limit > SHORT_SCAN {
-            return None;
-        }
+    pub(crate) fn of(scan: &Scan<'_>) -> Self {
         let descending = scan.direction == Direction::Descending;
-        let mut bytes = SmallVec::new();
-        bytes.extend_from_slice(&scan.index.id.to_le_bytes());
-        bytes.extend_from_slice(&[scan.limit as u8, descending.into(), scan.entities.into()]);
-        bytes.extend_from_slice(&(scan.start.len() as u32).to_le_bytes());
+        let mut bytes = smallvec![0xff];
+        let numbers = [
+            scan.limit << 2 | usize::from(descending) << 1 | usize::from(scan.entities),
+            scan.shared,
+            scan.start.len(),
+        ];
+        let [flags, shared, start] = numbers.map(|it| it as u32);
+        bytes.extend_from_slice(
+            [scan.index.id, flags, shared, start].map(u32::to_le_bytes).as_flattened(),
+        );
         bytes.extend_from_slice(scan.start);
-        bytes.extend_from_slice(scan.end);
+        bytes.extend_from_slice(&scan.end[scan.shared..]);
         // A scan that keeps to one lead is affected only by writes there; any other, by all.
         let is_confined =
             |lead: &&[u8]| !descending && (scan.end.starts_with(lead) || *scan.end <= *after(lead));
         let part = scan.index.lead(scan.start).filter(is_confined).unwrap_or_default();
-        Some(Self { bytes, stamp: stamp_of(scan.index, part) })
+        Self { bytes, stamp: stamp_of(scan.index, part), is_walk: scan.end == [0xff] }
     }
 }
 

@@ -1,74 +1,50 @@
-//! The committer: the one thread that writes.
+//! The committer, through which every write goes.
 //!
-//! It takes all the jobs that are waiting, applies each on top of the ones before, and syncs them
-//! together. Only then does it publish the new state, and only after that does it reply. A job is
-//! whole once it is queued, so a caller that goes away cannot leave half of it.
+//! It takes a group of jobs, applies each on top of the ones before, and syncs them together. Only
+//! then does it publish the new state, and only after that does anyone learn an outcome.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use kinstore_core::backend::{Catalogue, Change, Mutation, Stored};
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
-use tokio::sync::{mpsc, oneshot};
 
-use crate::attempt::Reads;
 use crate::engine::{Batch, Engine};
-use crate::state::{Shared, State, closed};
+use crate::state::{Shared, State};
 
-/// How many jobs may wait. Further callers wait for room, holding their own data.
-const QUEUE: usize = 256;
 /// A group takes no more jobs once it is this large.
 const GROUP_BYTES: usize = 8 << 20;
 
-type Outcomes = Vec<Result<Option<Stored>>>;
-type Reply = oneshot::Sender<Result<Outcomes>>;
+pub(crate) type Outcomes = Vec<Result<Option<Stored>>>;
 
-enum Job {
+pub(crate) enum Job {
     /// With reads it is a transaction, and is applied whole or not at all.
-    Write(Vec<Mutation>, Option<Reads>),
+    Write(Arc<[Mutation]>, Option<Reads>),
     Catalogue(Catalogue),
+    /// Does nothing.
     Stop,
 }
 
-/// The callers' end.
-#[derive(Clone)]
-pub(crate) struct Queue(mpsc::Sender<(Job, Reply)>);
+/// What must not have been written since a state, for a transaction to commit.
+#[derive(Default)]
+pub(crate) struct Reads {
+    pub(crate) sequence: u64,
+    pub(crate) keys: HashSet<AnyKey>,
+    pub(crate) ancestors: HashSet<AnyKey>,
+    /// See [`Published::transactions`](crate::state::Published::transactions).
+    pub(crate) _pin: Arc<()>,
+}
 
-impl Queue {
-    pub(crate) async fn write(
-        &self,
-        mutations: Vec<Mutation>,
-        reads: Option<Reads>,
-    ) -> Result<Outcomes> {
-        self.submit(Job::Write(mutations, reads)).await
-    }
-
-    pub(crate) async fn replace_catalogue(&self, next: Catalogue) -> Result<()> {
-        self.submit(Job::Catalogue(next)).await.map(drop)
-    }
-
-    /// Has the committer refuse new jobs, finish those that it has, and end.
-    pub(crate) fn stop(&self, shared: &Shared) {
-        shared.stopping.store(true, Ordering::SeqCst);
-        // This only wakes it. If the queue is full, it is awake.
-        self.0.try_send((Job::Stop, oneshot::channel().0)).ok();
-    }
-
-    async fn submit(&self, job: Job) -> Result<Outcomes> {
-        let (reply, replied) = oneshot::channel();
-        self.0.send((job, reply)).await.map_err(|_| closed())?;
-        replied.await.map_err(|cause| {
-            unknown(Error::new(ErrorKind::Unavailable, "the committer ended").with_source(cause))
-        })?
+impl Reads {
+    fn include(&self, key: &AnyKey) -> bool {
+        self.keys.contains(key) || self.ancestors.iter().any(|ancestor| key.is_under(ancestor))
     }
 }
 
 pub(crate) struct Committer {
     engine: Arc<dyn Engine>,
     shared: Arc<Shared>,
-    jobs: mpsc::Receiver<(Job, Reply)>,
     state: Arc<State>,
     /// The keys of each recent commit, oldest first, for as long as a transaction began before it.
     history: VecDeque<Commit>,
@@ -89,43 +65,32 @@ struct Group {
     /// What each key that was written now holds.
     written: HashMap<AnyKey, Option<Stored>>,
     catalogue: Arc<Catalogue>,
-    replies: Vec<(Reply, Result<Outcomes>)>,
 }
 
 impl Committer {
-    pub(crate) fn new(
-        engine: Arc<dyn Engine>,
-        shared: Arc<Shared>,
-        state: Arc<State>,
-    ) -> (Self, Queue) {
-        let (queue, jobs) = mpsc::channel(QUEUE);
-        (
-            Self { engine, shared, jobs, state, history: VecDeque::new(), failure: None },
-            Queue(queue),
-        )
+    pub(crate) fn new(engine: Arc<dyn Engine>, shared: Arc<Shared>, state: Arc<State>) -> Self {
+        Self { engine, shared, state, history: VecDeque::new(), failure: None }
     }
 
-    pub(crate) fn run(mut self) {
-        while let Some(first) = self.jobs.blocking_recv() {
-            let catalogue = self.state.catalogue.clone();
-            let mut group = Group {
-                batch: Batch::default(),
-                written: HashMap::default(),
-                catalogue,
-                replies: Vec::new(),
-            };
-            let mut next = Some(first);
-            while let Some((job, reply)) = next {
-                let outcome = self.apply(job, &mut group);
-                group.replies.push((reply, outcome));
-                let has_room = group.batch.size() < GROUP_BYTES && group.replies.len() < 4 * QUEUE;
-                next = if has_room { self.jobs.try_recv().ok() } else { None };
-            }
-            self.commit(group);
-            if self.shared.stopping.load(Ordering::SeqCst) {
-                self.jobs.close();
+    /// Takes jobs until there are no more or the group is full, and gives each one's outcome.
+    pub(crate) fn commit(&mut self, jobs: impl Iterator<Item = Job>) -> Vec<Result<Outcomes>> {
+        let catalogue = self.state.catalogue.clone();
+        let mut group = Group { batch: Batch::default(), written: HashMap::default(), catalogue };
+        let mut outcomes = Vec::new();
+        for job in jobs {
+            outcomes.push(self.apply(job, &mut group));
+            if group.batch.size() >= GROUP_BYTES {
+                break;
             }
         }
+        let _span =
+            tracing::debug_span!("commit", jobs = outcomes.len(), bytes = group.batch.size())
+                .entered();
+        if let Err(failure) = self.sync(group) {
+            // Even a refusal may have rested on a write that is now in doubt.
+            outcomes.fill(Err(unknown(self.failure.insert(failure).clone())));
+        }
+        outcomes
     }
 
     fn apply(&self, job: Job, group: &mut Group) -> Result<Outcomes> {
@@ -197,55 +162,44 @@ impl Committer {
     ) -> Option<Stored> {
         let stamp =
             |index, entry: &[u8]| self.shared.caches.stamp(index, entry, self.state.sequence + 1);
-        group.batch.add_change(mutation.key(), &change, is_rewritten, stamp);
+        group.batch.add_change(
+            mutation.key(),
+            &change,
+            is_rewritten,
+            self.engine.costs().carried_bytes,
+            stamp,
+        );
         if is_rewritten {
             group.written.insert(mutation.key().clone(), change.stored.clone());
         }
         change.stored
     }
 
-    fn commit(&mut self, Group { mut batch, written, catalogue, replies }: Group) {
-        let mut failure = None;
+    fn sync(&mut self, Group { mut batch, written, catalogue }: Group) -> Result<()> {
         if batch.size() > 0 {
-            let _span = tracing::debug_span!("commit", jobs = replies.len(), bytes = batch.size())
-                .entered();
             batch.sort();
-            match self.engine.commit(&batch).and_then(|()| self.engine.snapshot()) {
-                Ok(snapshot) => {
-                    let next = State::new(
-                        self.shared.clone(),
-                        self.state.sequence + 1,
-                        catalogue,
-                        snapshot,
-                    );
-                    self.publish(next, written);
-                }
-                Err(error) => failure = Some(self.failure.insert(error).clone()),
-            }
+            self.engine.commit(&batch)?;
+            let (sequence, snapshot) = (self.state.sequence + 1, self.engine.snapshot()?);
+            self.publish(State::new(self.shared.clone(), sequence, catalogue, snapshot), written);
         }
-        for (reply, outcome) in replies {
-            // Even a refusal may have rested on a write that is now in doubt.
-            reply.send(failure.clone().map_or(outcome, |failure| Err(unknown(failure)))).ok();
-        }
+        Ok(())
     }
 
     fn publish(&mut self, next: Arc<State>, written: HashMap<AnyKey, Option<Stored>>) {
         let caches = &self.shared.caches;
         let mut published = self.shared.published.write();
-        let were_cached: Vec<_> =
-            written.iter().filter(|(key, _)| caches.evict_entity(key)).collect();
+        let written: Vec<_> =
+            written.into_iter().map(|it| (caches.evict_entity(&it.0), it)).collect();
         let before = published.replace(next.clone().into());
         drop(published);
-        for (key, stored) in were_cached {
-            stored.iter().for_each(|stored| caches.fill_entity(key, stored, next.sequence));
+        let mut keys = Vec::with_capacity(written.len());
+        for (was_cached, (key, stored)) in written {
+            stored.inspect(|stored| caches.fill_entity(&key, stored, next.sequence, was_cached));
+            keys.push(key);
         }
 
         let readers = before.map_or_else(Weak::new, |before| Arc::downgrade(&before.transactions));
-        self.history.push_back(Commit {
-            sequence: next.sequence,
-            keys: written.into_keys().collect(),
-            readers,
-        });
+        self.history.push_back(Commit { sequence: next.sequence, keys, readers });
         self.state = next;
         while self.history.pop_front_if(|commit| commit.readers.strong_count() == 0).is_some() {}
     }
@@ -258,7 +212,7 @@ impl Drop for Committer {
     }
 }
 
-fn unknown(cause: Error) -> Error {
+pub(crate) fn unknown(cause: Error) -> Error {
     let message = "the write may or may not be on disk; open the store again and read it back";
     Error::new(ErrorKind::OutcomeUnknown, message).with_source(cause)
 }

@@ -8,48 +8,47 @@
 use std::ops::Range;
 
 use kinstore_core::Result;
-use kinstore_core::backend::{EntryParts, Scan, after};
+use kinstore_core::backend::{EntryParts, Row, Rows, Scan, after};
 use kinstore_core::manifest::Direction;
 
 use crate::engine::{Snapshot, Way};
-use crate::rows::RowBuffer;
+use crate::rows;
 
-/// The mirrored entries of the scan, and whether there may be more.
-pub(crate) fn scan(snapshot: &dyn Snapshot, scan: &Scan<'_>) -> Result<(RowBuffer, bool)> {
-    let read = |range: Range<&[u8]>, way, limit| {
-        RowBuffer::read(snapshot, scan.index, range, way, limit, false)
+/// The mirrored entries of the scan.
+pub(crate) fn scan(snapshot: &dyn Snapshot, scan: &Scan<'_>) -> Result<Rows> {
+    let read = |Range { start, end }: Range<&[u8]>, way, limit| {
+        rows::read(snapshot, &Scan { start, end, limit, shared: 0, entities: false, ..*scan }, way)
     };
-    let mut output = Output { rows: RowBuffer::default(), end: scan.end, has_ended: false };
+    let mut output = Output { rows: Rows::default(), scan, mirrored: Vec::new(), has_ended: false };
     let start = EntryParts::new(scan.start, Direction::Descending);
     let (first_run, last_run) =
         (run_of(start), run_of(EntryParts::new(scan.end, Direction::Descending)));
 
     let mut below = after(&first_run);
     if let Some(key) = start.key {
-        let (rows, more) = read(&[&first_run, key].concat()[..]..&below[..], Way::Up, scan.limit)?;
-        output.extend(rows.entries());
-        if more {
+        let rows = read(&[&first_run, key].concat()[..]..&below[..], Way::Up, scan.limit)?;
+        output.extend(rows.iter());
+        if rows.has_more() {
             return Ok(output.finish(true));
         }
         below = first_run;
     }
 
     // One row more than is wanted tells whether the last run is whole.
-    let (rows, more) =
-        read(&last_run[..]..&below[..], Way::Down, scan.limit - output.rows.len() + 1)?;
-    let entries: Vec<_> = rows.entries().collect();
+    let rows = read(&last_run[..]..&below[..], Way::Down, scan.limit - output.rows.len() + 1)?;
+    let (more, rows) = (rows.has_more(), Vec::from_iter(rows.iter()));
     let value = |entry| EntryParts::new(entry, Direction::Ascending).value;
-    let mut runs = entries.chunk_by(|a, b| value(a) == value(b));
+    let mut runs = rows.chunk_by(|a, b| value(a.entry) == value(b.entry));
     let cut_off = if more { runs.next_back() } else { None };
     runs.for_each(|run| output.extend(run.iter().rev().copied()));
 
-    if let Some([entry, ..]) =
-        cut_off.filter(|_| output.rows.len() < scan.limit && !output.has_ended)
+    if let Some([row, ..]) = cut_off.filter(|_| output.rows.len() < scan.limit && !output.has_ended)
     {
-        let parts = EntryParts::new(entry, Direction::Ascending);
+        let parts = EntryParts::new(row.entry, Direction::Ascending);
         let run = [parts.scope, parts.value].concat();
-        let (rows, _) = read(&run[..]..&after(&run)[..], Way::Up, scan.limit - output.rows.len())?;
-        output.extend(rows.entries());
+        output.extend(
+            read(&run[..]..&after(&run)[..], Way::Up, scan.limit - output.rows.len())?.iter(),
+        );
     }
     Ok(output.finish(more))
 }
@@ -60,23 +59,29 @@ fn run_of(bound: EntryParts<'_>) -> Vec<u8> {
 }
 
 struct Output<'a> {
-    rows: RowBuffer,
-    end: &'a [u8],
+    rows: Rows,
+    scan: &'a Scan<'a>,
+    mirrored: Vec<u8>,
     has_ended: bool,
 }
 
 impl Output<'_> {
-    fn extend<'e>(&mut self, entries: impl Iterator<Item = &'e [u8]>) {
-        for entry in entries {
-            let parts = EntryParts::new(entry, Direction::Ascending);
-            self.has_ended |= parts.mirrored().ge(self.end.iter().copied());
+    fn extend<'r>(&mut self, rows: impl Iterator<Item = Row<'r>>) {
+        for row in rows {
+            self.mirrored.clear();
+            self.mirrored.extend(EntryParts::new(row.entry, Direction::Ascending).mirrored());
+            self.has_ended |= *self.mirrored >= *self.scan.end;
             if !self.has_ended {
-                self.rows.push(parts.mirrored());
+                self.rows.push(Row {
+                    entry: self.mirrored.get(self.scan.shared..).unwrap_or_default(),
+                    stored: None,
+                });
             }
         }
     }
 
-    fn finish(self, more: bool) -> (RowBuffer, bool) {
-        (self.rows, more && !self.has_ended)
+    fn finish(mut self, more: bool) -> Rows {
+        self.rows.set_more(more && !self.has_ended);
+        self.rows
     }
 }

@@ -1,7 +1,7 @@
 //! kinstore on one machine. Programs reach it through `kinstore::open`.
 //!
 //! The row layout, the group commit and the caches are written once, over a small ordered
-//! key-value `Engine`, of which there are two: RocksDB and redb. One thread commits. After each
+//! key-value `Engine`, of which there are two: RocksDB and redb. One committer writes. After each
 //! sync it publishes a new immutable state, and readers use only published states, so they never
 //! wait for a write and never see one that is not durable.
 
@@ -12,6 +12,8 @@ mod commit;
 mod descending;
 mod engine;
 mod pace;
+mod queue;
+mod ring;
 mod rows;
 mod state;
 #[cfg(test)]

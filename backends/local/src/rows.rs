@@ -1,38 +1,28 @@
-//! The rows of a local store.
+//! The rows of a local store, whose bytes `docs/format.md` gives.
 //!
-//! | Key | Payload |
-//! |---|---|
-//! | `00` `"format"` | `kinstore format 1` and a line feed |
-//! | `00` `"catalogue"` | the catalogue |
-//! | the id of a kind's key index, a key | the entity |
-//! | the id of a built-in index, an entry | nothing |
-//! | the id of a composite index, an entry | the entity if it is small, or nothing |
-//!
-//! An id below 240 is one byte; any other is `f0` and four bytes, big-endian. Every payload is
-//! followed by a checksum of itself and its key: the low 32 bits of the payload's XXH3, seeded
-//! with the entry's XXH3 seeded with the id, little-endian.
+//! A row's key is the id of an index and an entry. Its payload is the entity in a kind's key index,
+//! and in a composite index too if the entity is small. Each payload ends in a checksum.
 
-use std::ops::Range;
-
-use bytes::Bytes;
-use kinstore_core::backend::{Catalogue, Change, IndexClass, IndexRef, Row, Rows, Stored, after};
+use kinstore_core::backend::{
+    Catalogue, Change, IndexClass, IndexRef, Row, Rows, Scan, Stored, after,
+};
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::engine::{Batch, Snapshot, Way};
+use crate::engine::{Batch, Part, Range, Snapshot, Way};
 
 const VERSION: u32 = 1;
 const FORMAT_PREFIX: &str = "kinstore format ";
-const META: u32 = 0;
+/// The store's own rows lie among the entities.
+const META: IndexRef = IndexRef { id: 0, class: IndexClass::Keys };
 const FORMAT: &[u8] = b"format";
 const CATALOGUE: &[u8] = b"catalogue";
 const LONG_ID: u8 = 0xf0;
-/// The most that the copies of one entity in one index may come to. A query through the index
-/// then needs no get, which would cost more than all the rest of it.
-const CARRIED_BYTES: usize = 1_024;
 /// A scan stops early once it has this much.
-const SCAN_BYTES: usize = 4 << 20;
+const SCAN_BYTES: usize = 1 << 20;
+/// A scan of this many entities is taken to be part of a walk over many more.
+const WALK: usize = 128;
 
 type RowKey = SmallVec<[u8; 128]>;
 
@@ -49,6 +39,10 @@ pub(crate) fn row_key(id: u32, entry: &[u8]) -> RowKey {
     key
 }
 
+fn part_of(index: IndexRef) -> Part {
+    if index.class == IndexClass::Keys { Part::Entities } else { Part::Entries }
+}
+
 fn checksum(id: u32, entry: &[u8], payload: &[u8]) -> [u8; 4] {
     (xxh3_64_with_seed(payload, xxh3_64_with_seed(entry, id.into())) as u32).to_le_bytes()
 }
@@ -59,7 +53,7 @@ pub(crate) fn unseal<'a>(key: &'a [u8], value: &'a [u8]) -> Result<(&'a [u8], &'
     let (id, entry) = match key {
         [LONG_ID, a, b, c, d, entry @ ..] => (u32::from_be_bytes([*a, *b, *c, *d]), entry),
         [id, entry @ ..] => (u32::from(*id), entry),
-        [] => (META, key),
+        [] => (META.id, key),
     };
     match value.split_last_chunk() {
         Some((payload, sum)) if *sum == checksum(id, entry, payload) => Ok((entry, payload)),
@@ -80,12 +74,16 @@ fn damaged(entry: &[u8]) -> Error {
 }
 
 impl Batch {
-    fn put_row(&mut self, id: u32, entry: &[u8], payload: &[u8]) {
-        self.put(&[&row_key(id, &[]), entry], &[payload, &checksum(id, entry, payload)]);
+    fn put_row(&mut self, index: IndexRef, entry: &[u8], payload: &[u8]) {
+        self.put(
+            part_of(index),
+            &[&row_key(index.id, &[]), entry],
+            &[payload, &checksum(index.id, entry, payload)],
+        );
     }
 
-    fn delete_row(&mut self, id: u32, entry: &[u8]) {
-        self.delete(&[&row_key(id, &[]), entry]);
+    fn delete_row(&mut self, index: IndexRef, entry: &[u8]) {
+        self.delete(part_of(index), &[&row_key(index.id, &[]), entry]);
     }
 
     /// Adds the rows of a change, and tells `touched` of each. With `is_rewritten` false the
@@ -95,26 +93,27 @@ impl Batch {
         key: &AnyKey,
         change: &Change<'_>,
         is_rewritten: bool,
+        carried_bytes: usize,
         mut touched: impl FnMut(IndexRef, &[u8]),
     ) {
         let entity = change.stored.as_ref().map_or(&[][..], Stored::as_bytes);
         if is_rewritten {
             match change.stored {
-                Some(_) => self.put_row(change.kind.id, key.as_bytes(), entity),
-                None => self.delete_row(change.kind.id, key.as_bytes()),
+                Some(_) => self.put_row(change.kind, key.as_bytes(), entity),
+                None => self.delete_row(change.kind, key.as_bytes()),
             }
             touched(change.kind, key.as_bytes());
         }
         for entry in change.removed() {
-            self.delete_row(entry.index.id, entry.bytes);
+            self.delete_row(entry.index, entry.bytes);
             touched(entry.index, entry.bytes);
         }
         for entry in change.after.iter() {
-            let can_carry = entry.index.class != IndexClass::BuiltIn;
+            let can_carry = entry.index.class != IndexClass::BuiltIn && carried_bytes > 0;
             if (can_carry && is_rewritten) || !change.before.contains(entry) {
                 let carries = can_carry
-                    && change.after.of_index(entry.index).len() * entity.len() <= CARRIED_BYTES;
-                self.put_row(entry.index.id, entry.bytes, if carries { entity } else { &[] });
+                    && change.after.of_index(entry.index).len() * entity.len() <= carried_bytes;
+                self.put_row(entry.index, entry.bytes, if carries { entity } else { &[] });
                 touched(entry.index, entry.bytes);
             }
         }
@@ -133,10 +132,15 @@ impl Batch {
     }
 }
 
-fn read_row(snapshot: &dyn Snapshot, id: u32, entry: &[u8]) -> Result<Option<Bytes>> {
+fn read_row<T>(
+    snapshot: &dyn Snapshot,
+    index: IndexRef,
+    entry: &[u8],
+    read: fn(&[u8]) -> Result<T>,
+) -> Result<Option<T>> {
     let mut found = None;
-    snapshot.get(&row_key(id, entry), &mut |key, value| {
-        found = Some(Bytes::copy_from_slice(unseal(key, value)?.1));
+    snapshot.get(&row_key(index.id, entry), &mut |key, value| {
+        found = Some(read(unseal(key, value)?.1)?);
         Ok(false)
     })?;
     Ok(found)
@@ -148,10 +152,10 @@ pub(crate) fn read_entity(
     key: &AnyKey,
 ) -> Result<Option<Stored>> {
     let Some(kind) = catalogue.keys_of(&key.kind()) else { return Ok(None) };
-    let payload = read_row(snapshot, kind.id, key.as_bytes());
-    payload
-        .and_then(|it| it.map(Stored::from_bytes).transpose())
-        .map_err(|error| error.with_key(key))
+    read_row(snapshot, kind, key.as_bytes(), |bytes| {
+        Stored::from_bytes(bytes).map(Stored::to_shared)
+    })
+    .map_err(|error| error.with_key(key))
 }
 
 /// The catalogue, or nothing if the store has never been written.
@@ -159,8 +163,8 @@ pub(crate) fn read_catalogue(snapshot: &dyn Snapshot) -> Result<Option<Catalogue
     if !check_format(snapshot)? {
         return Ok(None);
     }
-    let bytes = read_row(snapshot, META, CATALOGUE)?.unwrap_or_default();
-    Catalogue::from_bytes(&bytes).map(Some)
+    let lost = || Error::new(ErrorKind::Corrupt, "the catalogue is missing");
+    read_row(snapshot, META, CATALOGUE, Catalogue::from_bytes)?.ok_or_else(lost).map(Some)
 }
 
 pub(crate) fn format() -> String {
@@ -171,12 +175,12 @@ pub(crate) fn format() -> String {
 pub(crate) fn check_format(snapshot: &dyn Snapshot) -> Result<bool> {
     let (mut has_format, mut has_rows) = (false, false);
     // Read before its checksum, which a later format may work out differently.
-    snapshot.get(&row_key(META, FORMAT), &mut |_, value| {
+    snapshot.get(&row_key(META.id, FORMAT), &mut |_, value| {
         has_format = true;
         check_version(value).map(|()| false)
     })?;
     if !has_format {
-        snapshot.scan(&[][..]..&[0xff; 8][..], Way::Up, &mut |_, _| {
+        snapshot.scan(Range::whole(Part::Entities), &mut |_, _| {
             has_rows = true;
             Ok(false)
         })?;
@@ -207,69 +211,40 @@ pub(crate) fn foreign() -> Error {
     )
 }
 
-/// Rows being read, packed so that all of them share one allocation.
-#[derive(Default)]
-pub(crate) struct RowBuffer {
-    bytes: Vec<u8>,
-    /// Where each entry is, and where the entity that follows it ends.
-    spans: Vec<(Range<usize>, usize)>,
-}
-
-impl RowBuffer {
-    pub(crate) fn len(&self) -> usize {
-        self.spans.len()
+/// Reads up to `limit` rows of a range of the scan's index, without their first `shared` bytes.
+pub(crate) fn read(snapshot: &dyn Snapshot, scan: &Scan<'_>, way: Way) -> Result<Rows> {
+    let (mut rows, Scan { index, limit, shared, entities, .. }) = (Rows::default(), *scan);
+    if scan.start >= scan.end {
+        return Ok(rows);
     }
-
-    pub(crate) fn entries(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
-        self.spans.iter().map(|(entry, _)| &self.bytes[entry.clone()])
-    }
-
-    pub(crate) fn push(&mut self, entry: impl IntoIterator<Item = u8>) {
-        let start = self.bytes.len();
-        self.bytes.extend(entry);
-        self.spans.push((start..self.bytes.len(), self.bytes.len()));
-    }
-
-    /// Reads up to `limit` rows of an index, and says whether it stopped before the range's end.
-    pub(crate) fn read(
-        snapshot: &dyn Snapshot,
-        index: IndexRef,
-        range: Range<&[u8]>,
-        way: Way,
-        limit: usize,
-        entities: bool,
-    ) -> Result<(Self, bool)> {
-        let (mut buffer, mut more) = (Self::default(), false);
-        if range.is_empty() {
-            return Ok((buffer, more));
-        }
-        let (start, end) = (row_key(index.id, range.start), row_key(index.id, range.end));
-        snapshot.scan(&start[..]..&end[..], way, &mut |key, value| {
+    let (start, end) = (row_key(index.id, scan.start), row_key(index.id, scan.end));
+    // A walk over a whole kind would push everything else out of the engine's cache.
+    let is_walk = index.class == IndexClass::Keys && limit >= WALK;
+    snapshot.scan(
+        Range { part: part_of(index), start: &start, end: &end, way, is_walk },
+        &mut |key, value| {
             let (entry, entity) = unseal(key, value)?;
-            let entity = if entities { entity } else { &[] };
-            if buffer.spans.is_empty() {
-                let rows = limit.min(128);
-                buffer.spans.reserve(rows);
-                buffer.bytes.reserve((rows * (entry.len() + entity.len() + 16)).min(64 << 10));
+            let stored =
+                (entities && !entity.is_empty()).then(|| Stored::from_bytes(entity)).transpose()?;
+            let entry = entry.get(shared..).unwrap_or_default();
+            if rows.is_empty() {
+                let size = entry.len() + stored.map_or(0, |it| it.as_bytes().len() + 32);
+                rows.reserve(
+                    limit.min(1 + SCAN_BYTES / 8 / (size + 1)).min(if is_walk {
+                        limit
+                    } else {
+                        WALK
+                    }),
+                    size,
+                );
             }
-            let at = buffer.bytes.len();
-            buffer.bytes.extend_from_slice(entry);
-            buffer.bytes.extend_from_slice(entity);
-            buffer.spans.push((at..at + entry.len(), buffer.bytes.len()));
-            more = buffer.len() == limit || buffer.bytes.len() > SCAN_BYTES;
-            Ok(!more)
-        })?;
-        Ok((buffer, more))
-    }
-
-    /// The rows, and about how much memory they hold.
-    pub(crate) fn finish(self, more: bool) -> Result<(Rows, usize)> {
-        let size = self.bytes.capacity() + self.spans.len() * size_of::<Row>();
-        let (bytes, mut rows) = (Bytes::from(self.bytes), Vec::with_capacity(self.spans.len()));
-        for (entry, end) in self.spans {
-            let stored = (end > entry.end).then(|| Stored::from_bytes(bytes.slice(entry.end..end)));
-            rows.push(Row { stored: stored.transpose()?, entry: bytes.slice(entry) });
-        }
-        Ok((Rows { rows, more }, size))
-    }
+            rows.push(Row { entry, stored });
+            let is_full = rows.len() == limit || rows.as_bytes().len() > SCAN_BYTES;
+            if is_full {
+                rows.set_more(true);
+            }
+            Ok(!is_full)
+        },
+    )?;
+    Ok(rows)
 }

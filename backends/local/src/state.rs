@@ -14,7 +14,7 @@ use crate::cache::{Caches, ScanKey};
 use crate::descending;
 use crate::engine::{Snapshot, Way, unavailable};
 use crate::pace::Pace;
-use crate::rows::{self, RowBuffer};
+use crate::rows;
 
 /// What readers and the committer share.
 pub(crate) struct Shared {
@@ -82,7 +82,7 @@ impl State {
             return self.load_here(key);
         }
         let key = key.clone();
-        self.on_pool(move |state| state.load_here(&key)).await
+        Box::pin(self.on_pool(move |state| state.load_here(&key))).await
     }
 
     fn load_here(&self, key: &AnyKey) -> Result<Option<Stored>> {
@@ -95,20 +95,16 @@ impl State {
             && let Some(published) = self.shared.published.try_read()
             && published.as_ref().is_some_and(|latest| latest.state.sequence == self.sequence)
         {
-            self.shared.caches.fill_entity(key, stored, self.sequence);
+            self.shared.caches.fill_entity(key, stored, self.sequence, true);
         }
         Ok(stored)
     }
 
-    fn scan_here(&self, scan: &Scan<'_>) -> Result<(Rows, usize)> {
-        let Scan { index, start, end, limit, entities, .. } = *scan;
-        let (rows, more) = self.shared.pace.time(limit, || match scan.direction {
-            Direction::Ascending => {
-                RowBuffer::read(&*self.snapshot, index, start..end, Way::Up, limit, entities)
-            }
+    fn scan_here(&self, scan: &Scan<'_>) -> Result<Rows> {
+        self.shared.pace.time(scan.limit, || match scan.direction {
+            Direction::Ascending => rows::read(&*self.snapshot, scan, Way::Up),
             Direction::Descending => descending::scan(&*self.snapshot, scan),
-        })?;
-        rows.finish(more)
+        })
     }
 
     async fn on_pool<T: Send + 'static>(
@@ -156,32 +152,32 @@ impl View for State {
         Ok(entities)
     }
 
-    async fn scan(&self, scan: Scan<'_>) -> Result<Arc<Rows>> {
+    async fn scan(&self, scan: Scan<'_>) -> Result<Rows> {
         consume_budget().await;
         let (caches, key) = (&self.shared.caches, ScanKey::of(&scan));
-        if let Some(rows) = key.as_ref().and_then(|key| caches.scan(key, self.sequence)) {
+        if let Some(rows) = caches.scan(&key, self.sequence) {
             return Ok(rows);
         }
-        let (rows, size) = if self.shared.pace.is_slow() {
+        let rows = if self.shared.pace.is_slow() {
             let (start, end) = (scan.start.to_vec(), scan.end.to_vec());
-            let Scan { index, direction, limit, entities, .. } = scan;
+            let Scan { index, direction, shared, limit, entities, .. } = scan;
             let read = move |state: &Self| {
                 state.scan_here(&Scan {
                     index,
                     direction,
                     start: &start,
                     end: &end,
+                    shared,
                     limit,
                     ancestor: None,
                     entities,
                 })
             };
-            self.on_pool(read).await?
+            Box::pin(self.on_pool(read)).await?
         } else {
             self.scan_here(&scan)?
         };
-        let rows = Arc::new(rows);
-        key.inspect(|key| caches.fill_scan(key, &rows, size, self.sequence));
+        caches.fill_scan(&key, &rows, self.sequence);
         Ok(rows)
     }
 }

@@ -1,6 +1,5 @@
 //! What only a view of the engine can show: how many rows are read, and what happens around a sync.
 
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -12,7 +11,7 @@ use kinstore_core::{
 use tokio::sync::{Notify, Semaphore};
 
 use crate::engine::redb::Redb;
-use crate::engine::{Batch, Engine, Snapshot, Visitor, Way, unavailable};
+use crate::engine::{Batch, Costs, Engine, Part, Range, Snapshot, Visitor, unavailable};
 use crate::{LocalBackend, LocalOptions};
 
 /// An engine that counts, and whose syncs can be held up or failed.
@@ -29,6 +28,10 @@ struct Probe {
 struct Counting(Box<dyn Snapshot>, Arc<AtomicUsize>);
 
 impl Engine for Probe {
+    fn costs(&self) -> Costs {
+        Costs { carried_bytes: 1_024, ..self.engine.costs() }
+    }
+
     fn snapshot(&self) -> Result<Box<dyn Snapshot>> {
         Ok(Box::new(Counting(self.engine.snapshot()?, self.rows_read.clone())))
     }
@@ -56,8 +59,8 @@ impl Snapshot for Counting {
         self.0.get(key, visit)
     }
 
-    fn scan(&self, range: Range<&[u8]>, way: Way, visit: &mut Visitor<'_>) -> Result<()> {
-        self.0.scan(range, way, &mut |key, value| {
+    fn scan(&self, range: Range<'_>, visit: &mut Visitor<'_>) -> Result<()> {
+        self.0.scan(range, &mut |key, value| {
             self.1.fetch_add(1, SeqCst);
             visit(key, value)
         })
@@ -231,10 +234,15 @@ async fn a_missing_entry_and_a_stray_one_are_found_and_repaired() {
         rows.push(key.to_vec());
         Ok(true)
     };
-    probe.engine.snapshot().unwrap().scan(&[1][..]..&[0xff][..], Way::Up, &mut keep).unwrap();
+    probe
+        .engine
+        .snapshot()
+        .unwrap()
+        .scan(Range { start: &[1], ..Range::whole(Part::Entities) }, &mut keep)
+        .unwrap();
     let [entity_1, _, _, entry_2] = rows.as_slice() else { panic!("{rows:?}") };
     let mut batch = Batch::default();
-    [entity_1, entry_2].into_iter().for_each(|row| batch.delete(&[row]));
+    [entity_1, entry_2].into_iter().for_each(|row| batch.delete(Part::Entities, &[row]));
     probe.engine.commit(&batch).unwrap();
     db.put(&key(3), valued(3)).await.unwrap();
 

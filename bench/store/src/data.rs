@@ -1,8 +1,9 @@
-//! The greetings that every side stores, and the order in which they are asked for.
-
-use std::hash::{DefaultHasher, Hash, Hasher};
+//! What every side stores, and the order in which it is asked for.
 
 pub const PER_BOOK: i64 = 100;
+pub const COLOURS: i64 = 12;
+pub const SIZES: i64 = 9;
+pub const TAGS: i64 = 300;
 
 #[derive(Clone, Debug)]
 pub struct Row {
@@ -10,8 +11,17 @@ pub struct Row {
     pub book: String,
     pub author: Option<String>,
     pub content: String,
-    /// Microseconds.
+    /// Microseconds. No two are equal.
     pub date: i64,
+}
+
+/// What the queries without a composite index run on. There is one for every ten greetings.
+pub struct Product {
+    pub id: i64,
+    pub colour: i64,
+    pub size: i64,
+    pub name: String,
+    pub tags: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -20,25 +30,52 @@ pub struct Data {
 }
 
 impl Data {
+    /// How many guestbooks there are, and how many authors.
     pub fn books(self) -> i64 {
         (self.entities / PER_BOOK).max(1)
     }
 
     /// Greetings arrive in order of time, spread over the guestbooks.
     pub fn book_of(self, id: i64) -> String {
-        format!("book-{}", fastrand::Rng::with_seed(id as u64).i64(0..self.books()))
+        book(fastrand::Rng::with_seed(id as u64).i64(1..=self.books()))
     }
 
-    /// A greeting, as it is after `revision` edits.
+    /// A greeting, as it is after `revision` edits. An edit changes its author and its text.
     pub fn row(self, id: i64, revision: u64) -> Row {
-        let mut random = fastrand::Rng::with_seed((id as u64) << 20 ^ revision);
-        let author = (random.u8(..10) > 0).then(|| format!("author-{}", random.u32(..5_000)));
+        let mut random = fastrand::Rng::with_seed((id as u64) << 20 ^ revision ^ 1 << 60);
+        let author = (random.u8(..10) > 0).then(|| author(random.i64(1..=self.books())));
         let length = random.usize(40..160);
-        let content =
-            (0..length).map(|_| if random.u8(..6) == 0 { ' ' } else { random.lowercase() });
-        let date = 1_700_000_000_000_000 + id * 1_000_000 + revision as i64;
-        Row { id, book: self.book_of(id), author, content: content.collect(), date }
+        let (content, date) = (text(&mut random, length), 1_700_000_000_000_000 + id * 1_000_000);
+        Row { id, book: self.book_of(id), author, content, date }
     }
+
+    pub fn products(self) -> Vec<Product> {
+        let mut random = fastrand::Rng::with_seed(1);
+        let product = |id| Product {
+            id,
+            colour: random.i64(1..=COLOURS),
+            size: random.i64(1..=SIZES),
+            name: text(&mut random, 30),
+            tags: (0..3).map(|part| tag(1 + part + 3 * random.i64(0..TAGS / 3))).collect(),
+        };
+        (1..=self.entities / 10).map(product).collect()
+    }
+}
+
+pub fn book(number: i64) -> String {
+    format!("book-{number}")
+}
+
+pub fn author(number: i64) -> String {
+    format!("author-{number}")
+}
+
+pub fn tag(number: i64) -> String {
+    format!("tag-{number}")
+}
+
+fn text(random: &mut fastrand::Rng, length: usize) -> String {
+    (0..length).map(|_| if random.u8(..6) == 0 { ' ' } else { random.lowercase() }).collect()
 }
 
 /// Numbers from 1 to `most`, all equally likely.
@@ -51,18 +88,4 @@ pub fn uniform(most: i64, seed: u64) -> impl Iterator<Item = i64> {
 pub fn skewed(most: i64, seed: u64) -> impl Iterator<Item = i64> {
     let mut random = fastrand::Rng::with_seed(seed);
     std::iter::repeat_with(move || (most as f64).powf(random.f64()) as i64 * 7_919 % most + 1)
-}
-
-/// Sums up what a side returned, so that the sides can be compared.
-#[derive(Default)]
-pub struct Digest(DefaultHasher);
-
-impl Digest {
-    pub fn add(&mut self, id: i64, author: Option<&str>, content: &str, date: i64) {
-        (id, author, content, date).hash(&mut self.0);
-    }
-
-    pub fn finish(&self) -> u64 {
-        self.0.finish()
-    }
 }

@@ -13,6 +13,8 @@ mod leaves;
 mod merge;
 mod mutation;
 mod removal;
+mod scan;
+mod stored;
 mod unique;
 mod writer;
 
@@ -22,7 +24,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 
 pub use self::catalogue::{Catalogue, IndexClass, IndexRef, IndexState};
 pub(crate) use self::catalogue::{Index, Kind, Reading};
@@ -32,13 +33,14 @@ pub use self::entries::{Entries, Entry, EntryParts};
 pub(crate) use self::expiry::{Expiring, Expiry, live};
 pub(crate) use self::leaves::Leaves;
 pub(crate) use self::mutation::{Action, Expect, Keep};
-pub use self::mutation::{Change, Mutation, Stored};
+pub use self::mutation::{Change, Mutation};
 pub(crate) use self::removal::is_within;
+pub use self::scan::{Row, Rows, Scan};
+pub use self::stored::Stored;
 pub(crate) use self::unique::{MARKERS, Unique};
 pub(crate) use self::writer::Writer;
 use crate::error::{Error, Result};
 use crate::key::AnyKey;
-use crate::manifest::Direction;
 
 /// The least bytes above everything that starts with `prefix`: the end of a scan of that prefix.
 pub fn after(prefix: &[u8]) -> Vec<u8> {
@@ -79,7 +81,7 @@ pub trait Backend: Debug + Send + Sync + 'static {
     /// Applies each mutation, with its index entries, atomically and durably, and returns what
     /// each left stored. They succeed or fail one by one. A key may recur, and its mutations then
     /// apply in order.
-    async fn write(&self, mutations: Vec<Mutation>) -> Result<Vec<Result<Option<Stored>>>>;
+    async fn write(&self, mutations: Arc<[Mutation]>) -> Result<Vec<Result<Option<Stored>>>>;
 
     /// Starts one attempt at a transaction.
     async fn begin(&self) -> Result<Arc<dyn Attempt>>;
@@ -122,7 +124,7 @@ pub trait View: Send + Sync {
     async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>>;
 
     /// The first entries of a range, in the order of their bytes.
-    async fn scan(&self, scan: Scan<'_>) -> Result<Arc<Rows>>;
+    async fn scan(&self, scan: Scan<'_>) -> Result<Rows>;
 }
 
 /// A view that remembers what is read through it, and can commit if all of that still holds.
@@ -136,43 +138,4 @@ pub trait Attempt: View {
     /// running the whole transaction at one instant. Each key comes once, and has been read.
     /// With no mutations it says whether the reads were consistent.
     async fn commit(&self, mutations: Vec<Mutation>) -> Result<()>;
-}
-
-/// A range of one index.
-#[derive(Clone, Copy, Debug)]
-pub struct Scan<'a> {
-    /// The index. Each entry of a kind's [key index](IndexClass::Keys) is just a key.
-    pub index: IndexRef,
-    /// Descending only for a [built-in index](IndexClass::BuiltIn). The bounds and the rows are
-    /// then [mirrored](EntryParts::mirrored) entries, and in an exact view of one namespace.
-    pub direction: Direction,
-    /// The least entry wanted.
-    pub start: &'a [u8],
-    /// The least entry past the range.
-    pub end: &'a [u8],
-    /// The most rows to return; at least 1.
-    pub limit: usize,
-    /// A key that every entity of the range is under, if there is one. A view that is not exact
-    /// always gets one for an ancestor index.
-    pub ancestor: Option<&'a AnyKey>,
-    /// Whether the entities are wanted, where they come at little extra cost.
-    pub entities: bool,
-}
-
-/// What a [`Scan`] found.
-#[derive(Clone, Debug, Default)]
-pub struct Rows {
-    /// The entries, in order.
-    pub rows: Vec<Row>,
-    /// Whether the range may have more. If so, `rows` is not empty.
-    pub more: bool,
-}
-
-/// An index entry, perhaps with its entity.
-#[derive(Clone, Debug)]
-pub struct Row {
-    /// The bytes of the entry.
-    pub entry: Bytes,
-    /// The entity, as a get would give it, if the backend has it at hand.
-    pub stored: Option<Stored>,
 }

@@ -5,80 +5,13 @@
 
 use std::borrow::Cow;
 
-use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::merge::Merge;
-use super::{Catalogue, Entries, Entry, Expiry, IndexRef, IndexState, Kind, Writer, live};
-use crate::codec::record::{Record, RecordWriter};
+use super::{Catalogue, Entries, Entry, Expiry, IndexRef, IndexState, Kind, Stored, Writer, live};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::AnyKey;
-use crate::limits;
 use crate::model::{Schema, Version};
-
-const VERSION_BYTES: usize = size_of::<u64>();
-
-/// An entity as it is stored: its version, then its properties. Cloning it is cheap.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Stored(Bytes);
-
-impl Stored {
-    /// Takes back what [`as_bytes`](Self::as_bytes) gave.
-    #[inline]
-    pub fn from_bytes(bytes: Bytes) -> Result<Self> {
-        if bytes.len() < VERSION_BYTES {
-            Err(Error::corrupt("the stored entity"))
-        } else {
-            Ok(Self(bytes))
-        }
-    }
-
-    /// The bytes to store.
-    #[inline]
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.0
-    }
-
-    /// The version, which no other write has.
-    #[inline]
-    pub fn version(&self) -> Version {
-        Version(self.0.first_chunk().copied().map_or(0, u64::from_le_bytes))
-    }
-
-    #[inline]
-    pub(crate) fn record(&self) -> Record<'_> {
-        Record(&self.0[VERSION_BYTES..])
-    }
-
-    /// Encodes an entity, and refuses one that is too large.
-    pub(crate) fn encode(
-        key: &AnyKey,
-        version: Version,
-        write: impl FnOnce(&mut RecordWriter<'_>) -> Result<()>,
-    ) -> Result<Self> {
-        let mut bytes = Vec::with_capacity(256);
-        bytes.extend_from_slice(&version.0.to_le_bytes());
-        write(&mut RecordWriter::new(&mut bytes))?;
-        let stored = Self(bytes.into_boxed_slice().into());
-        let (size, limit) = (stored.0.len() + key.as_bytes().len(), limits::ENTITY_BYTES);
-        if size <= limit {
-            return Ok(stored);
-        }
-        let largest = stored.record().flatten().max_by_key(|field| field.value.payload().len());
-        Err(Error::invalid(format!(
-            "an entity has at most {limit} bytes, not {size}; its largest property is `{}`: move \
-             some of that into child entities or a file store",
-            largest.map_or(Ok(""), |field| field.name())?
-        )))
-    }
-}
-
-/// Shows no property, so that it is safe to log.
-impl std::fmt::Debug for Stored {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Stored({}, {} bytes)", self.version(), self.0.len())
-    }
-}
 
 /// A write to one entity.
 #[derive(Debug)]
@@ -174,7 +107,8 @@ impl Mutation {
 
     /// About how many bytes it will write.
     pub fn size(&self) -> usize {
-        let entity = if let Action::Put(stored, _) = &self.action { stored.0.len() } else { 0 };
+        let entity =
+            if let Action::Put(stored, _) = &self.action { stored.as_bytes().len() } else { 0 };
         let entries = self.planned.iter().flat_map(|(_, entries)| entries.iter());
         self.key.as_bytes().len() + entity + entries.map(|entry| entry.bytes.len()).sum::<usize>()
     }

@@ -19,11 +19,10 @@
 //! `0.0`, since the two are equal.
 
 use super::Buffer;
-use super::record::{Encoded, Encoder, Type};
+use super::record::{Encoded, Type, zigzag};
 use crate::error::{Error, Result};
 use crate::key::AnyKey;
 use crate::manifest::Direction;
-use crate::value::GeoPoint;
 
 const NULL: u8 = 0x10;
 const NUMBER: u8 = 0x20;
@@ -96,6 +95,7 @@ pub(crate) fn orient(bytes: &mut [u8], direction: Direction) {
 }
 
 /// Splits the first value off `bytes`.
+#[inline]
 pub(crate) fn split(bytes: &[u8], direction: Direction) -> Result<(&[u8], &[u8])> {
     let mask = if direction == Direction::Descending { 0xff } else { 0 };
     let length = bytes.split_first().and_then(|(tag, rest)| match tag ^ mask {
@@ -111,28 +111,59 @@ pub(crate) fn split(bytes: &[u8], direction: Direction) -> Result<(&[u8], &[u8])
     length.and_then(|length| bytes.split_at_checked(length)).ok_or_else(damaged)
 }
 
-/// Decodes one whole ascending value.
-pub(crate) fn decode(bytes: &[u8], out: Encoder<'_>) -> Result<()> {
+/// A value that has been read back from an index. Most take no allocation.
+pub struct Decoded(Type, Buffer);
+
+impl Decoded {
+    #[inline]
+    pub(crate) fn get(&self) -> Encoded<'_> {
+        Encoded::new(self.0, &self.1)
+    }
+}
+
+/// Decodes one whole value.
+#[inline]
+pub(crate) fn decode(bytes: &[u8], direction: Direction) -> Result<Decoded> {
+    let mask = if direction == Direction::Descending { u64::MAX } else { 0 };
     match bytes {
-        [NULL] => out.null(),
-        [BOOL, flag] => out.bool(*flag != 0),
-        [NUMBER, number @ .., flag] => {
-            let ty = if *flag == 0 { Type::Integer } else { Type::Timestamp };
-            out.number(ty, (word(number)? ^ SIGN).cast_signed());
+        [tag, number @ .., flag] if tag ^ mask as u8 == NUMBER => {
+            let (payload, length) = zigzag((word(number)? ^ mask ^ SIGN).cast_signed());
+            let mut bytes = [0; 48];
+            bytes[..8].copy_from_slice(&payload);
+            Ok(Decoded(
+                if *flag == mask as u8 { Type::Integer } else { Type::Timestamp },
+                Buffer::from_buf_and_len(bytes, length),
+            ))
         }
+        _ => {
+            let mut ascending = Buffer::from_slice(bytes);
+            orient(&mut ascending, direction);
+            decode_other(&ascending)
+        }
+    }
+}
+
+fn decode_other(bytes: &[u8]) -> Result<Decoded> {
+    let decoded = |ty, payload: &[u8]| Ok(Decoded(ty, Buffer::from_slice(payload)));
+    match bytes {
+        [NULL] => decoded(Type::Null, &[]),
+        [BOOL, flag] => decoded(Type::Bool, &[(*flag != 0).into()]),
         [TEXT, text @ .., 0, flag] => {
-            out.raw(if *flag == 0 { Type::String } else { Type::Bytes }, &unescape(text));
+            decoded(if *flag == 0 { Type::String } else { Type::Bytes }, &unescape(text))
         }
-        [FLOAT, bits @ ..] => out.float(read_float(bits)?),
+        [FLOAT, bits @ ..] => decoded(Type::Float, &read_float(bits)?.to_le_bytes()),
         [POINT, bits @ ..] => {
             let (latitude, longitude) = bits.split_at_checked(8).ok_or_else(damaged)?;
-            let (latitude, longitude) = (read_float(latitude)?, read_float(longitude)?);
-            out.geo_point(GeoPoint { latitude, longitude })?;
+            decoded(
+                Type::GeoPoint,
+                [read_float(latitude)?, read_float(longitude)?]
+                    .map(f64::to_le_bytes)
+                    .as_flattened(),
+            )
         }
-        [KEY, key @ .., 0] => out.key(&AnyKey::from_bytes(key)?)?,
-        _ => return Err(damaged()),
+        [KEY, key @ .., 0] => decoded(Type::Key, AnyKey::from_bytes(key)?.as_bytes()),
+        _ => Err(damaged()),
     }
-    Ok(())
 }
 
 /// The least bytes above everything that starts with `prefix`.
@@ -188,10 +219,12 @@ fn read_float(bytes: &[u8]) -> Result<f64> {
     })
 }
 
+#[inline]
 fn word(bytes: &[u8]) -> Result<u64> {
     bytes.try_into().map(u64::from_be_bytes).map_err(|_| damaged())
 }
 
+#[cold]
 fn damaged() -> Error {
     Error::corrupt("an index entry")
 }

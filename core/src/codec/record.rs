@@ -122,8 +122,8 @@ impl Encoder<'_> {
     /// Writes an integer, or the microseconds of a timestamp.
     #[inline]
     pub(crate) fn number(self, ty: Type, value: i64) {
-        let zigzag = ((value << 1) ^ (value >> 63)).cast_unsigned();
-        self.raw(ty, &zigzag.to_le_bytes()[..8 - zigzag.leading_zeros() as usize / 8]);
+        let (payload, length) = zigzag(value);
+        self.raw(ty, &payload[..length]);
     }
 
     pub(crate) fn float(self, value: f64) {
@@ -175,6 +175,13 @@ impl Encoder<'_> {
     }
 }
 
+/// A number's payload, and how much of that is stored.
+#[inline]
+pub(super) fn zigzag(value: i64) -> ([u8; 8], usize) {
+    let zigzag = ((value << 1) ^ (value >> 63)).cast_unsigned();
+    (zigzag.to_le_bytes(), 8 - zigzag.leading_zeros() as usize / 8)
+}
+
 pub(crate) fn too_deep() -> Error {
     let limit = limits::NESTING;
     Error::invalid(format!("entities nest more than {limit} deep; store the inner ones apart"))
@@ -189,10 +196,16 @@ pub struct Encoded<'a> {
 
 impl<'a> Encoded<'a> {
     #[inline]
+    pub(super) fn new(ty: Type, payload: &'a [u8]) -> Self {
+        Self { ty, payload }
+    }
+
+    #[inline]
     pub(crate) fn ty(self) -> Type {
         self.ty
     }
 
+    #[inline]
     pub(crate) fn payload(self) -> &'a [u8] {
         self.payload
     }
@@ -200,10 +213,12 @@ impl<'a> Encoded<'a> {
     /// The payload, if the value has the type.
     #[inline]
     pub(crate) fn expect(self, ty: Type) -> Result<&'a [u8]> {
-        if self.ty == ty {
-            return Ok(self.payload);
-        }
-        Err(Error::new(ErrorKind::Incompatible, format!("{} is stored, not {ty}", self.ty)))
+        if self.ty == ty { Ok(self.payload) } else { Err(self.is_not(ty)) }
+    }
+
+    #[cold]
+    fn is_not(self, ty: Type) -> Error {
+        Error::new(ErrorKind::Incompatible, format!("{} is stored, not {ty}", self.ty))
     }
 
     pub(crate) fn bool(self) -> Result<bool> {
@@ -283,6 +298,18 @@ impl<'a> Field<'a> {
 pub struct Record<'a>(pub(crate) &'a [u8]);
 
 impl<'a> Record<'a> {
+    /// Takes the next property's value, if that has this name and is sound.
+    #[inline(always)]
+    pub(crate) fn next_if_named(&mut self, name: &str) -> Option<Encoded<'a>> {
+        let (length, rest) = self.0.split_first()?;
+        let mut rest = rest
+            .strip_prefix(name.as_bytes())
+            .filter(|_| usize::from(*length) == name.len() && *length < 0x80)?;
+        let (value, _) = take_value(&mut rest)?;
+        self.0 = rest;
+        Some(value)
+    }
+
     pub(crate) fn find(mut self, name: &[u8]) -> Result<Option<Encoded<'a>>> {
         let found =
             Iterator::find(&mut self, |field| field.as_ref().map_or(true, |it| it.name == name));

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::ordered;
-use super::record::{Literal, Record, RecordWriter};
+use super::record::{Record, RecordWriter};
 use crate::manifest::Direction::{Ascending, Descending};
 use crate::{AnyKey, Dynamic, GeoPoint, Id, Value};
 
@@ -86,7 +86,7 @@ proptest! {
             let entry = [&*bytes, &rest].concat();
             prop_assert_eq!(ordered::split(&entry, direction).unwrap(), (&*bytes, &*rest));
         }
-        let decoded = Literal::new(|out| ordered::decode(&ordered_bytes(&value, Ascending), out)).unwrap();
+        let decoded = ordered::decode(&ordered_bytes(&value, Descending), Descending).unwrap();
         prop_assert_eq!(Value::decode(decoded.get()).unwrap(), value);
     }
 

@@ -6,7 +6,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::intervals::{Intervals, Layout};
-use super::{Context, Found};
+use super::{Context, Found, Held};
 use crate::backend::{Declarations, Leaves, Stored};
 use crate::codec::{Buffer, ordered};
 use crate::error::{Error, Result};
@@ -35,7 +35,7 @@ impl<'a> Candidate<'a> {
     }
 
     /// Its results in one branch: one, or one for each combination of projected values.
-    pub(super) fn results(&self, plan: &Plan<'_>, branch: usize) -> Result<Vec<Found>> {
+    pub(super) fn results(&self, plan: &Plan<'_>, branch: usize) -> Result<Vec<Held>> {
         let Some(slots) = self.slots(plan, &plan.branches[branch])? else { return Ok(Vec::new()) };
         let mut starts = vec![Vec::new()];
         for values in slots {
@@ -48,7 +48,7 @@ impl<'a> Candidate<'a> {
                 .flat_map(|start| values.iter().map(move |it| [start, &**it].concat()));
             starts = longer.collect();
         }
-        let result = |start: Vec<u8>| Found {
+        let result = |start: Vec<u8>| Held {
             position: [&start, self.key.as_bytes()].concat().into(),
             key_at: start.len(),
             branch,
@@ -58,7 +58,7 @@ impl<'a> Candidate<'a> {
     }
 
     /// Whether `found` is where the entity first stands with those projected values.
-    pub(super) fn is_first_at(&self, plan: &Plan<'_>, found: &Found) -> Result<bool> {
+    pub(super) fn is_first_at(&self, plan: &Plan<'_>, found: Found<'_>) -> Result<bool> {
         let mut first: Option<Vec<u8>> = None;
         'branches: for branch in &plan.branches {
             let Some(slots) = self.slots(plan, branch)? else { continue };
@@ -66,7 +66,9 @@ impl<'a> Candidate<'a> {
             for (slot, values) in branch.slots.iter().zip(slots) {
                 match slot {
                     Slot::Column(sort) if plan.spec.projects(sort.name) => {
-                        let mut value = plan.column(found, sort.name)?;
+                        let (bytes, direction) = plan.column(found, sort.name)?;
+                        let mut value = Buffer::from_slice(bytes);
+                        ordered::orient(&mut value, direction);
                         ordered::orient(&mut value, sort.direction);
                         if values.binary_search(&value).is_err() {
                             continue 'branches;

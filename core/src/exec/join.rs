@@ -3,23 +3,25 @@
 //! Each scanner leaps to the greatest suffix that any of them stands at, so a rare value drags a
 //! common one past its entries without reading them.
 
+use std::cmp::Ordering;
+
 use smallvec::SmallVec;
 
 use super::intervals::{Intervals, Layout};
 use super::position::Cut;
 use super::scanner::{Head, Scanner};
-use super::{Context, Found};
-use crate::backend::{Declarations, IndexClass, IndexRef, IndexState};
+use super::{Context, Held};
+use crate::backend::{Declarations, IndexClass, IndexRef, IndexState, Stored};
 use crate::codec::{Buffer, ordered};
 use crate::error::{Error, ErrorKind, Result};
 use crate::manifest::Direction;
 use crate::plan::{Branch, Plan, Read, Source};
 
 pub(super) struct Join {
-    branch: usize,
+    pub(super) branch: usize,
     pub(super) scanners: SmallVec<[Scanner; 1]>,
     /// The next result, once the scanners have agreed on it and moved past it.
-    pub(super) next: Option<Found>,
+    pub(super) next: Option<Held>,
 }
 
 impl Join {
@@ -66,44 +68,48 @@ impl Join {
     }
 
     fn align(&mut self) -> Head<()> {
-        loop {
-            let (mut greatest, mut hungry, mut agreed) = (None::<&[u8]>, false, true);
-            for scanner in &self.scanners {
-                match scanner.head() {
-                    Head::Done => return Head::Done,
-                    Head::Hungry => hungry = true,
-                    Head::Ready(suffix) => {
-                        agreed &= greatest.is_none_or(|greatest| greatest == suffix);
-                        greatest = greatest.max(Some(suffix));
-                    }
-                }
-            }
-            if agreed && !hungry {
-                return Head::Ready(());
-            }
-            let target = Buffer::from_slice(greatest.unwrap_or_default());
-            self.scanners.iter_mut().for_each(|scanner| scanner.seek(&target));
-            if hungry && !self.scanners.iter().any(|scanner| scanner.head() == Head::Done) {
-                return Head::Hungry;
+        // The scanners take turns to leap to the last one's suffix, until all have stayed there.
+        let (count, mut agreed) = (self.scanners.len(), 1);
+        let mut heads = self.scanners.iter().map(Scanner::head);
+        let mut leader = match heads.clone().position(|head| matches!(head, Head::Ready(_))) {
+            _ if heads.any(|head| head == Head::Done) => return Head::Done,
+            Some(first) => first,
+            None => return Head::Hungry,
+        };
+        let (mut turn, mut hungry) = (leader, false);
+        while agreed < count {
+            turn = if turn + 1 == count { 0 } else { turn + 1 };
+            let Ok([ahead, behind]) = self.scanners.get_disjoint_mut([leader, turn]) else { break };
+            let Head::Ready(target) = ahead.head() else { break };
+            agreed += 1;
+            match behind.seek(target) {
+                Head::Ready(Ordering::Equal) => {}
+                Head::Ready(_) => (leader, agreed, hungry) = (turn, 1, false),
+                Head::Hungry => hungry = true,
+                Head::Done => return Head::Done,
             }
         }
+        if hungry { Head::Hungry } else { Head::Ready(()) }
     }
 
-    fn take(&mut self, plan: &Plan<'_>) -> Result<Option<Found>> {
-        let first = &self.scanners[0];
-        let Some(row) = first.row() else { return Ok(None) };
-        let suffix = row.entry.slice(first.prefix_length()..);
-        let (position, key_at) = plan.position_of(self.branch, suffix)?;
-        let stored = self.scanners.iter().find_map(|scanner| scanner.row()?.stored.clone());
-        self.scanners.iter_mut().for_each(Scanner::advance);
-        Ok(Some(Found { position, key_at, branch: self.branch, stored }))
+    fn take(&mut self, plan: &Plan<'_>) -> Result<Option<Held>> {
+        let rows = self.scanners.iter_mut().filter_map(|scanner| scanner.take_if(|_| true));
+        let Some(row) = rows.reduce(|row, other| if row.stored.is_some() { row } else { other })
+        else {
+            return Ok(None);
+        };
+        let (position, key_at) = plan.position_of(self.branch, row.entry)?;
+        let stored = row.stored.map(Stored::to_shared);
+        Ok(Some(Held { position, key_at, branch: self.branch, stored }))
     }
 
     /// Skips what the walk meets before `cut`.
     pub(super) fn seek(&mut self, plan: &Plan<'_>, cut: &Cut) -> Result<()> {
         self.next.take_if(|next| !cut.is_behind(&next.position, plan.walk));
         let target = plan.suffix_at(self.branch, cut)?;
-        self.scanners.iter_mut().for_each(|scanner| scanner.seek(&target));
+        self.scanners.iter_mut().for_each(|scanner| {
+            scanner.seek(&target);
+        });
         Ok(())
     }
 }

@@ -16,7 +16,7 @@ mod scanner;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
+use smallvec::SmallVec;
 
 pub use self::explain::Explanation;
 pub(crate) use self::position::{Cut, Side};
@@ -60,33 +60,60 @@ impl Context {
     }
 }
 
-/// One result.
-#[derive(Clone, Debug)]
-pub(crate) struct Found {
-    pub(crate) position: Bytes,
+/// A result's sort values and key. Most fit without an allocation.
+type Position = SmallVec<[u8; 64]>;
+
+/// One result, where it lies.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Found<'a> {
+    position: &'a [u8],
     /// Where in the position the key starts.
+    key_at: usize,
+    branch: usize,
+    stored: Option<Stored<&'a [u8]>>,
+}
+
+/// A result that waits for its turn, its entity or a check.
+#[derive(Debug)]
+pub(crate) struct Held {
+    position: Position,
     key_at: usize,
     branch: usize,
     stored: Option<Stored>,
 }
 
-impl Found {
-    fn key_bytes(&self) -> &[u8] {
+impl<'a> Found<'a> {
+    #[inline]
+    fn key_bytes(self) -> &'a [u8] {
         &self.position[self.key_at..]
     }
 
     #[inline]
-    pub(crate) fn key(&self) -> AnyKey {
+    pub(crate) fn key(self) -> AnyKey {
         AnyKey::from_stored(self.key_bytes())
     }
 
     /// The entity, which a run fetches when asked to.
     #[inline]
-    pub(crate) fn stored(&self) -> Result<&Stored> {
-        self.stored.as_ref().ok_or_else(|| self.dangling())
+    pub(crate) fn stored(self) -> Result<Stored<&'a [u8]>> {
+        self.stored.ok_or_else(|| self.dangling())
     }
 
-    fn dangling(&self) -> Error {
+    #[cold]
+    fn dangling(self) -> Error {
         Error::corrupt("an index that lists this absent entity").with_key(&self.key())
+    }
+}
+
+impl Held {
+    #[inline]
+    pub(crate) fn found(&self) -> Found<'_> {
+        let Self { position, key_at, branch, stored } = self;
+        Found {
+            position,
+            key_at: *key_at,
+            branch: *branch,
+            stored: stored.as_ref().map(Stored::borrowed),
+        }
     }
 }

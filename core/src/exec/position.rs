@@ -5,13 +5,12 @@
 //! index of a backward walk has every column flipped and, unless the query sorts by key, one more
 //! column of descending keys.
 
-use std::hash::Hash;
+use std::hash::{Hash, Hasher};
 
-use bytes::Bytes;
-use xxhash_rust::xxh3::Xxh3Default;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{Context, Found};
-use crate::codec::record::Literal;
+use super::{Context, Found, Position};
+use crate::codec::ordered::Decoded;
 use crate::codec::{Buffer, ordered};
 use crate::cursor::Cursor;
 use crate::error::Result;
@@ -28,7 +27,7 @@ pub(crate) enum Side {
 /// that start with some values.
 #[derive(Clone, Debug)]
 pub(crate) struct Cut {
-    bytes: Bytes,
+    bytes: Position,
     pub(crate) side: Side,
     is_prefix: bool,
 }
@@ -43,18 +42,30 @@ impl Cut {
 }
 
 impl<'q> Plan<'q> {
-    /// The position of an index suffix, and where its key starts.
-    #[inline]
-    pub(super) fn position_of(&self, branch: usize, suffix: Bytes) -> Result<(Bytes, usize)> {
+    /// Whether the positions of a branch are just the suffixes of its indexes.
+    pub(super) fn is_plain(&self, branch: usize) -> bool {
         let branch = &self.branches[branch];
-        let key = branch.suffix.iter().try_fold(&*suffix, |rest, column| {
+        self.walk == Walk::Forward && branch.slots.len() == branch.suffix.len()
+    }
+
+    /// Where the key of an index suffix starts.
+    #[inline]
+    pub(super) fn key_at(&self, branch: usize, suffix: &[u8]) -> Result<usize> {
+        let key = self.branches[branch].suffix.iter().try_fold(suffix, |rest, column| {
             ordered::split(rest, column.direction).map(|(_, rest)| rest)
         })?;
-        if self.walk == Walk::Forward && branch.slots.len() == branch.suffix.len() {
-            let key_at = suffix.len() - key.len();
-            return Ok((suffix, key_at));
+        Ok(suffix.len() - key.len())
+    }
+
+    /// The position of an index suffix, and where its key starts.
+    #[inline]
+    pub(super) fn position_of(&self, branch: usize, suffix: &[u8]) -> Result<(Position, usize)> {
+        let key_at = self.key_at(branch, suffix)?;
+        if self.is_plain(branch) {
+            return Ok((Position::from_slice(suffix), key_at));
         }
-        let (mut position, mut rest) = (Vec::with_capacity(suffix.len() + 32), &*suffix);
+        let (branch, key) = (&self.branches[branch], &suffix[key_at..]);
+        let (mut position, mut rest) = (Position::new(), suffix);
         let mut stored = branch.suffix.iter();
         for slot in &branch.slots {
             let start = position.len();
@@ -74,7 +85,7 @@ impl<'q> Plan<'q> {
         }
         let key_at = position.len();
         position.extend_from_slice(key);
-        Ok((position.into(), key_at))
+        Ok((position, key_at))
     }
 
     /// The least suffix of a branch that the walk meets past `cut`.
@@ -121,11 +132,12 @@ impl<'q> Plan<'q> {
     }
 
     /// Each slot of a result's position, with its bytes.
+    #[inline]
     fn slots<'a>(
         &'a self,
-        found: &'a Found,
+        found: Found<'a>,
     ) -> impl Iterator<Item = Result<(&'a Slot<'q>, &'a [u8])>> {
-        let mut rest = &*found.position;
+        let mut rest = found.position;
         self.branches[found.branch].slots.iter().map(move |slot| {
             let bytes;
             (bytes, rest) = match slot {
@@ -136,30 +148,33 @@ impl<'q> Plan<'q> {
         })
     }
 
-    /// The ascending bytes of a column of a result's position.
-    pub(super) fn column(&self, found: &Found, name: &str) -> Result<Buffer> {
+    /// The bytes of a column of a result's position, and their direction.
+    #[inline]
+    pub(super) fn column<'a>(
+        &'a self,
+        found: Found<'a>,
+        name: &str,
+    ) -> Result<(&'a [u8], Direction)> {
         for slot in self.slots(found) {
             if let (Slot::Column(sort), bytes) = slot?
                 && sort.name == name
             {
-                let mut value = Buffer::from_slice(bytes);
-                ordered::orient(&mut value, sort.direction);
-                return Ok(value);
+                return Ok((bytes, sort.direction));
             }
         }
-        Ok(Buffer::new())
+        Ok((&[], Direction::Ascending))
     }
 
     /// The value of a projected property.
-    pub(crate) fn projected(&self, found: &Found, name: &str) -> Result<Literal> {
-        let value = self.column(found, name)?;
-        Literal::new(|out| ordered::decode(&value, out))
+    #[inline]
+    pub(crate) fn projected(&self, found: Found<'_>, name: &str) -> Result<Decoded> {
+        self.column(found, name).and_then(|(bytes, direction)| ordered::decode(bytes, direction))
     }
 
     /// The cut on one side of a result.
-    pub(crate) fn cut(&self, found: &Found, side: Side) -> Result<Cut> {
+    pub(crate) fn cut(&self, found: Found<'_>, side: Side) -> Result<Cut> {
         if self.spec.distinct.is_empty() {
-            return Ok(Cut { bytes: found.position.clone(), side, is_prefix: false });
+            return Ok(Cut { bytes: Position::from_slice(found.position), side, is_prefix: false });
         }
         let is_distinct = |sort: &Sort<'_>| self.spec.distinct.iter().any(|name| name == sort.name);
         let mut length = 0;
@@ -169,35 +184,61 @@ impl<'q> Plan<'q> {
                 _ => break,
             }
         }
-        Ok(Cut { bytes: found.position.slice(..length), side, is_prefix: true })
+        Ok(Cut { bytes: Position::from_slice(&found.position[..length]), side, is_prefix: true })
     }
 
-    /// A cursor is a checksum, a side and a position. The checksum covers the query too. It has no
-    /// secret, and needs none: a scanner stays within its ranges whatever the position.
-    pub(crate) fn cursor(&self, context: &Context, cut: &Cut) -> Cursor {
-        let body = [&[cut.side as u8], &*cut.bytes].concat();
-        Cursor([&self.checksum(context, &body), &*body].concat())
+    /// What makes and reads the cursors of this query.
+    pub(crate) fn cursors(&self, context: &Context) -> Cursors {
+        // `Hash` may change with the compiler. That only retires the cursors in users' hands.
+        let mut hasher = Gathered(Vec::with_capacity(256));
+        (self.spec, &context.namespace).hash(&mut hasher);
+        self.branches.iter().for_each(|branch| branch.slots.hash(&mut hasher));
+        Cursors { query: hasher.finish(), is_prefix: !self.spec.distinct.is_empty() }
+    }
+}
+
+/// A cursor is a checksum, a side and a position. The checksum covers the query too. It has no
+/// secret, and needs none: a scanner stays within its ranges whatever the position.
+#[derive(Clone, Copy)]
+pub(crate) struct Cursors {
+    query: u64,
+    is_prefix: bool,
+}
+
+impl Cursors {
+    pub(crate) fn at(self, cut: &Cut) -> Cursor {
+        let mut bytes = [&[0; 8][..], &[cut.side as u8], &cut.bytes].concat();
+        let checksum = self.checksum(&bytes[8..]);
+        bytes[..8].copy_from_slice(&checksum);
+        Cursor(bytes)
     }
 
-    pub(crate) fn cut_of(&self, context: &Context, cursor: &Cursor) -> Result<Cut> {
+    pub(crate) fn cut_of(self, cursor: &Cursor) -> Result<Cut> {
         match cursor.0.split_first_chunk() {
-            Some((checksum, body @ [side, bytes @ ..]))
-                if *checksum == self.checksum(context, body) =>
-            {
+            Some((checksum, body @ [side, bytes @ ..])) if *checksum == self.checksum(body) => {
                 let side = if *side == Side::Before as u8 { Side::Before } else { Side::After };
-                let is_prefix = !self.spec.distinct.is_empty();
-                Ok(Cut { bytes: Bytes::copy_from_slice(bytes), side, is_prefix })
+                Ok(Cut { bytes: Position::from_slice(bytes), side, is_prefix: self.is_prefix })
             }
             _ => Err(Cursor::refused()),
         }
     }
 
-    fn checksum(&self, context: &Context, body: &[u8]) -> [u8; 8] {
-        // `Hash` may change with the compiler. That only retires the cursors in users' hands.
-        let mut hasher = Xxh3Default::new();
-        (self.spec, &context.namespace, body).hash(&mut hasher);
-        self.branches.iter().for_each(|branch| branch.slots.hash(&mut hasher));
-        hasher.digest().to_le_bytes()
+    fn checksum(self, body: &[u8]) -> [u8; 8] {
+        xxh3_64_with_seed(body, self.query).to_le_bytes()
+    }
+}
+
+/// Hashes in one go what is written in many small pieces, which is several times as quick.
+struct Gathered(Vec<u8>);
+
+impl Hasher for Gathered {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        xxh3_64(&self.0)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 
-use bytes::Bytes;
 use foldhash::HashSet;
 use futures_util::future::try_join_all;
 use smallvec::SmallVec;
@@ -10,9 +9,9 @@ use smallvec::SmallVec;
 use super::evaluate::Candidate;
 use super::join::Join;
 use super::position::{Cut, Side};
-use super::scanner::{Head, MAX_BATCH};
-use super::{Context, Found};
-use crate::backend::{Declarations, Stored};
+use super::scanner::{Head, MAX_BATCH, Scanner};
+use super::{Context, Found, Held, Position};
+use crate::backend::{Declarations, Row, Stored};
 use crate::cursor::Window;
 use crate::error::Result;
 use crate::key::AnyKey;
@@ -29,9 +28,9 @@ pub(crate) struct Run<'a, 'q> {
     plan: &'a Plan<'q>,
     joins: SmallVec<[Join; 1]>,
     /// Results that no index was read for, in the order of the walk.
-    known: VecDeque<Found>,
+    known: VecDeque<Held>,
     /// The last position taken. Branches that agree on a result meet there one after the other.
-    last: Option<Bytes>,
+    last: Option<Position>,
     end: Option<Cut>,
     remaining: usize,
     batch_size: usize,
@@ -50,26 +49,26 @@ impl<'a, 'q> Run<'a, 'q> {
     ) -> Result<Self> {
         let mut run = Self::new(context, plan).await?;
         if let Some(start) = &window.start {
-            run.seek(&plan.cut_of(context, start)?)?;
+            run.seek(&plan.cursors(context).cut_of(start)?)?;
         }
-        run.end = window.end.as_ref().map(|end| plan.cut_of(context, end)).transpose()?;
+        run.end = window.end.as_ref().map(|end| plan.cursors(context).cut_of(end)).transpose()?;
         if window.offset > 0 {
             run.remaining = window.offset;
-            while !run.batch(false).await?.is_empty() {}
+            Box::pin(run.visit_all(false, |_| Ok(()))).await?;
         }
         run.remaining = window.limit.unwrap_or(usize::MAX);
         Ok(run)
     }
 
-    /// Starts past a cut, for at most `limit` results.
+    /// Starts at the first result or past a cut, for at most `limit` results.
     pub(crate) async fn from(
         context: &'a Context,
         plan: &'a Plan<'q>,
-        start: &Cut,
+        start: Option<&Cut>,
         limit: usize,
     ) -> Result<Self> {
         let mut run = Self::new(context, plan).await?;
-        run.seek(start)?;
+        start.map_or(Ok(()), |start| run.seek(start))?;
         run.remaining = limit;
         Ok(run)
     }
@@ -152,16 +151,65 @@ impl<'a, 'q> Run<'a, 'q> {
     }
 
     /// All the results that remain.
-    pub(crate) async fn collect(&mut self, entities: bool) -> Result<Vec<Found>> {
+    pub(crate) async fn collect(&mut self, entities: bool) -> Result<Vec<Held>> {
         let mut all = self.batch(entities).await?;
-        while let more @ [_, ..] = &mut self.batch(entities).await?[..] {
-            all.extend_from_slice(more);
+        while self.remaining > 0 {
+            all.append(&mut self.batch(entities).await?);
         }
         Ok(all)
     }
 
-    /// The next results, with their entities if those are wanted. None means the end.
-    pub(crate) async fn batch(&mut self, entities: bool) -> Result<Vec<Found>> {
+    /// Visits all the results that remain.
+    pub(crate) async fn visit_all(
+        &mut self,
+        entities: bool,
+        mut visit: impl FnMut(Found<'_>) -> Result<()>,
+    ) -> Result<()> {
+        while self.visit(entities, &mut visit).await? {}
+        Ok(())
+    }
+
+    /// Visits the next few results, with their entities if those are wanted, and says whether
+    /// there may be more.
+    pub(crate) async fn visit(
+        &mut self,
+        entities: bool,
+        mut visit: impl FnMut(Found<'_>) -> Result<()>,
+    ) -> Result<bool> {
+        let (plan, remaining) = (self.plan, self.remaining);
+        if remaining > 0 && self.is_one_range() {
+            // With nothing to merge or check, rows are results where they lie.
+            let (branch, scanner) = (self.joins[0].branch, &mut self.joins[0].scanners[0]);
+            if scanner.head() == Head::Hungry {
+                scanner.fill(self.context, remaining.min(MAX_BATCH), entities).await?;
+            }
+            while self.remaining > 0
+                && let Some(Row { entry: position, stored }) =
+                    scanner.take_if(|row| !entities || row.stored.is_some())
+            {
+                visit(Found { position, key_at: plan.key_at(branch, position)?, branch, stored })?;
+                self.remaining -= 1;
+            }
+            if !matches!(scanner.head(), Head::Ready(_)) || self.remaining == 0 {
+                return Ok(self.remaining > 0 && scanner.head() != Head::Done);
+            }
+        }
+        for held in Box::pin(self.batch(entities)).await? {
+            visit(held.found())?;
+        }
+        Ok(self.remaining > 0)
+    }
+
+    fn is_one_range(&self) -> bool {
+        let Context { expiry, pending, spec, .. } = self.context;
+        matches!(&*self.joins, [join] if join.scanners.len() == 1 && join.next.is_none() && self.plan.is_plain(join.branch))
+            && self.plan.branches.len() == 1
+            && (self.known.is_empty() && pending.is_empty() && spec.distinct.is_empty())
+            && !(self.checks || expiry.is_some() || self.end.is_some())
+    }
+
+    /// The next results. None means the end.
+    async fn batch(&mut self, entities: bool) -> Result<Vec<Held>> {
         let (distinct, expiry) = (!self.plan.spec.distinct.is_empty(), &self.context.expiry);
         let entities = entities || self.checks || expiry.is_some();
         while self.remaining > 0 {
@@ -174,7 +222,7 @@ impl<'a, 'q> Run<'a, 'q> {
                 self.fetch_entities(&mut batch).await?;
             }
             let size =
-                |found: &Found| found.stored.as_ref().map_or(0, |it: &Stored| it.as_bytes().len());
+                |found: &Held| found.stored.as_ref().map_or(0, |it: &Stored| it.as_bytes().len());
             let average = batch.iter().map(size).sum::<usize>() / batch.len();
             self.batch_size = (BATCH_BYTES / (average + 1)).clamp(1, MAX_BATCH);
             if self.checks {
@@ -182,14 +230,16 @@ impl<'a, 'q> Run<'a, 'q> {
             }
             if let Some(expiry) = expiry {
                 batch.retain(|it| {
-                    it.stored.as_ref().is_none_or(|stored| !expiry.has_passed(&it.key(), stored))
+                    it.stored
+                        .as_ref()
+                        .is_none_or(|stored| !expiry.has_passed(&it.found().key(), stored))
                 });
             }
             if let Some(last) = batch.last() {
                 if distinct {
                     let side =
                         if self.plan.walk == Walk::Forward { Side::After } else { Side::Before };
-                    self.seek(&self.plan.cut(last, side)?)?;
+                    self.seek(&self.plan.cut(last.found(), side)?)?;
                 }
                 self.remaining -= batch.len();
                 return Ok(batch);
@@ -200,7 +250,7 @@ impl<'a, 'q> Run<'a, 'q> {
     }
 
     /// The next positions of the merge, each once.
-    async fn candidates(&mut self, want: usize, entities: bool) -> Result<Vec<Found>> {
+    async fn candidates(&mut self, want: usize, entities: bool) -> Result<Vec<Held>> {
         let mut batch = Vec::with_capacity(want);
         while batch.len() < want {
             let mut hungry = false;
@@ -217,23 +267,24 @@ impl<'a, 'q> Run<'a, 'q> {
                 self.known.clear();
                 break;
             }
-            let last = batch.last().map(|last: &Found| &last.position).or(self.last.as_ref());
-            let repeated = last == Some(&found.position) || self.placed.contains(found.key_bytes());
-            if !(repeated || indexed && self.is_pending(found.key_bytes())) {
+            let last = batch.last().map(|last: &Held| &last.position).or(self.last.as_ref());
+            let repeated = last == Some(&found.position)
+                || (self.checks && self.placed.contains(found.found().key_bytes()));
+            if !(repeated || indexed && self.is_pending(found.found().key_bytes())) {
                 batch.push(found);
             }
         }
         if let Some(last) = batch.last() {
-            self.last = Some(last.position.clone());
+            self.last = Some(Position::from_slice(&last.position));
         }
         Ok(batch)
     }
 
     /// Takes the result that comes first, and says whether an index gave it.
     #[inline]
-    fn take_first(&mut self) -> Option<(Found, bool)> {
+    fn take_first(&mut self) -> Option<(Held, bool)> {
         let walk = self.plan.walk;
-        let order = |a: &Found, b: &Found| match walk {
+        let order = |a: &Held, b: &Held| match walk {
             Walk::Forward => a.position.cmp(&b.position),
             Walk::Backward => b.position.cmp(&a.position),
         };
@@ -257,23 +308,30 @@ impl<'a, 'q> Run<'a, 'q> {
             if join.scanners.iter().all(|scanner| scanner.head() != Head::Done) {
                 // A scanner that leaps would throw most of a full batch away.
                 let leaps = distinct || join.scanners.len() > 1;
-                let want = if leaps { context.view.read_ahead() } else { want };
+                let want = |scanner: &Scanner| {
+                    if leaps {
+                        scanner.stride(context.view.read_ahead())
+                    } else {
+                        scanner.pace(want)
+                    }
+                };
                 let scanners = join.scanners.iter_mut().filter(|it| it.head() == Head::Hungry);
-                hungry.extend(scanners.map(|scanner| (scanner, want)));
+                hungry.extend(scanners.map(|scanner| (want(scanner), scanner)));
             }
         }
-        if let [(scanner, want)] = &mut *hungry {
+        if let [(want, scanner)] = &mut *hungry {
             return scanner.fill(context, *want, entities).await;
         }
         let mut fills = Vec::with_capacity(hungry.len());
-        for (scanner, want) in hungry {
+        for (want, scanner) in hungry {
             fills.push(scanner.fill(context, want, entities));
         }
         try_join_all(fills).await.map(drop)
     }
 
-    async fn fetch_entities(&self, batch: &mut [Found]) -> Result<()> {
-        let keys: Vec<_> = batch.iter().filter(|it| it.stored.is_none()).map(Found::key).collect();
+    async fn fetch_entities(&self, batch: &mut [Held]) -> Result<()> {
+        let keys: Vec<_> =
+            batch.iter().filter(|it| it.stored.is_none()).map(|it| it.found().key()).collect();
         if !keys.is_empty() {
             let fetched = self.context.view.get_many(&keys).await?;
             let lacking = batch.iter_mut().filter(|found| found.stored.is_none());
@@ -283,19 +341,21 @@ impl<'a, 'q> Run<'a, 'q> {
     }
 
     /// Drops the duplicates and the strays.
-    fn first_places(&mut self, batch: Vec<Found>) -> Result<Vec<Found>> {
+    fn first_places(&mut self, batch: Vec<Held>) -> Result<Vec<Held>> {
         let (spec, exact) = (self.plan.spec, self.context.view.is_exact());
         if self.placed.len() > MAX_BATCH {
             self.placed.clear();
         }
         let mut kept = Vec::with_capacity(batch.len());
         for found in batch {
-            if (found.stored.is_none() && !exact) || self.placed.contains(found.key_bytes()) {
+            if (found.stored.is_none() && !exact) || self.placed.contains(found.found().key_bytes())
+            {
                 continue;
             }
-            let key = found.key();
-            let is_first = Candidate::new(self.context, &key, found.stored()?)?
-                .is_first_at(self.plan, &found)?;
+            let key = found.found().key();
+            let stored = found.stored.as_ref().ok_or_else(|| found.found().dangling())?;
+            let is_first = Candidate::new(self.context, &key, stored)?
+                .is_first_at(self.plan, found.found())?;
             // Going forward through true entries, an entity's first place is here or behind.
             if spec.projection.is_empty()
                 && (is_first || (exact && self.plan.walk == Walk::Forward))

@@ -1,12 +1,12 @@
 //! A buffered, seekable reader of the entries of one index that share a prefix.
 
-use std::sync::Arc;
+use std::cmp::Ordering;
 
 use super::Context;
 use super::intervals::Intervals;
 use crate::backend::{IndexRef, Row, Rows, Scan};
 use crate::codec::Buffer;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::manifest::Direction;
 
 /// The most entries that one scan asks for.
@@ -30,10 +30,12 @@ pub(super) struct Scanner {
     intervals: Intervals,
     /// The least suffix that has been neither buffered nor skipped.
     from: Buffer,
-    buffer: Option<Arc<Rows>>,
+    buffer: Rows,
+    /// Where in the buffer its row starts.
     at: usize,
-    /// Grows while buffers are used up, and falls back when a seek wastes one.
-    stride: usize,
+    /// How often the buffer has had what was wanted next.
+    uses: usize,
+    fills: u32,
 }
 
 impl Scanner {
@@ -49,48 +51,68 @@ impl Scanner {
             prefix,
             intervals,
             from: Buffer::new(),
-            buffer: None,
-            at: 0,
-            stride: 1,
+            buffer: Rows::default(),
+            at: Rows::FIRST,
+            uses: 0,
+            fills: 0,
         }
     }
 
-    fn buffered(&self) -> &[Row] {
-        self.buffer.as_ref().map_or(&[], |buffer| &buffer.rows[self.at..])
-    }
-
     #[inline]
-    pub(super) fn row(&self) -> Option<&Row> {
-        self.buffered().first()
-    }
-
-    pub(super) fn prefix_length(&self) -> usize {
-        self.prefix.len()
+    pub(super) fn row(&self) -> Option<Row<'_>> {
+        Some(self.buffer.at(self.at)?.0)
     }
 
     #[inline]
     pub(super) fn head(&self) -> Head<&[u8]> {
-        match self.row() {
-            Some(row) => Head::Ready(&row.entry[self.prefix.len()..]),
-            None if self.intervals.first_ending_after(&self.from).is_some() => Head::Hungry,
-            None => Head::Done,
+        self.row().map_or_else(|| self.past_buffer(), |row| Head::Ready(row.entry))
+    }
+
+    fn past_buffer<T>(&self) -> Head<T> {
+        if self.intervals.first_ending_after(&self.from).is_some() {
+            Head::Hungry
+        } else {
+            Head::Done
         }
     }
 
+    /// Gives its row, and moves past it.
     #[inline]
-    pub(super) fn advance(&mut self) {
-        self.at += usize::from(self.row().is_some());
+    pub(super) fn take_if(&mut self, is_wanted: impl FnOnce(&Row<'_>) -> bool) -> Option<Row<'_>> {
+        let row;
+        (row, self.at) = self.buffer.at(self.at).filter(|(row, _)| is_wanted(row))?;
+        Some(row)
     }
 
-    /// Moves to the first suffix that is at least `target`, and never back.
-    pub(super) fn seek(&mut self, target: &[u8]) {
-        let prefix = self.prefix.len();
-        let skipped = self.buffered().partition_point(|row| row.entry[prefix..] < *target);
-        self.at += skipped;
+    /// Moves to the first suffix that is at least `target`, and never back, and compares the two.
+    #[inline]
+    pub(super) fn seek(&mut self, target: &[u8]) -> Head<Ordering> {
+        while let Some((row, next)) = self.buffer.at(self.at) {
+            match row.entry.cmp(target) {
+                Ordering::Less => self.at = next,
+                order => {
+                    self.uses += 1;
+                    return Head::Ready(order);
+                }
+            }
+        }
         if *self.from < *target {
             self.from = Buffer::from_slice(target);
-            self.stride = if skipped > 0 { 1 } else { self.stride.div_ceil(2) };
         }
+        self.past_buffer()
+    }
+
+    /// How many entries to read next if it does not leap. That doubles, so that rows which turn out
+    /// to be duplicates or strays are not made up for one at a time.
+    pub(super) fn pace(&self, least: usize) -> usize {
+        least.max(1 << self.fills.min(10))
+    }
+
+    /// How many entries are worth reading next if it leaps. That grows while its leaps land inside
+    /// its buffers, and otherwise is the `least`.
+    pub(super) fn stride(&self, least: usize) -> usize {
+        let buffered = self.buffer.len();
+        if self.uses > 1 + buffered / 32 { least.max(buffered * 4) } else { least }
     }
 
     /// Reads at least `want` more entries, if the current interval has them.
@@ -105,24 +127,30 @@ impl Scanner {
             [&*self.prefix, (&self.from).max(&interval.start), &self.prefix, &interval.end];
         let bounds = bounds.concat();
         let (start, end) = bounds.split_at(bounds.len() - self.prefix.len() - interval.end.len());
-        let limit = want.max(self.stride).min(MAX_BATCH);
+        let limit = want.min(MAX_BATCH);
         let (index, direction, ancestor) =
             (self.index, self.direction, context.spec.ancestor.as_ref());
-        let scan = Scan { index, direction, start, end, limit, ancestor, entities };
+        let scan = Scan {
+            index,
+            direction,
+            start,
+            end,
+            shared: self.prefix.len(),
+            limit,
+            ancestor,
+            entities,
+        };
         let buffer = context.view.scan(scan).await?;
-        if !buffer.rows.iter().all(|row| row.entry.len() > self.prefix.len()) {
-            return Err(Error::corrupt("an index entry"));
-        }
-        self.from = match buffer.rows.last() {
-            Some(last) if buffer.more => {
-                let mut from = Buffer::from_slice(&last.entry[self.prefix.len()..]);
+        self.from = match buffer.last_before_more() {
+            Some(last) => {
+                let mut from = Buffer::from_slice(last.entry);
                 from.push(0);
                 from
             }
-            _ => Buffer::from_slice(&interval.end),
+            None => Buffer::from_slice(&interval.end),
         };
-        (self.buffer, self.at) = (Some(buffer), 0);
-        self.stride = (self.stride * 2).min(MAX_BATCH);
+        (self.buffer, self.at, self.uses) = (buffer, Rows::FIRST, 0);
+        self.fills = self.fills.saturating_add(1);
         Ok(())
     }
 }

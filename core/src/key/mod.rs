@@ -60,12 +60,15 @@ impl AnyKey {
 
     /// The kind of the entity: that of the path's last element.
     pub fn kind(&self) -> Cow<'_, str> {
-        self.elements().last().map(|element| text(element.kind)).unwrap_or_default()
+        self.elements()
+            .find(|it| it.left == 0)
+            .map(|element| text(element.kind))
+            .unwrap_or_default()
     }
 
     /// The id or name of the path's last element.
     pub fn id(&self) -> Id<'_> {
-        self.elements().last().map_or(Id::Number(0), |element| element.id())
+        self.elements().find(|it| it.left == 0).map_or(Id::Number(0), |element| element.id())
     }
 
     /// Each element's kind and id, from the root down.
@@ -180,11 +183,13 @@ impl AnyKey {
     }
 
     /// The escaped namespace, and the path.
+    #[inline]
     fn split(&self) -> (&[u8], &[u8]) {
         let mut path = self.0.as_slice();
         (take_text(&mut path).unwrap_or_default(), path)
     }
 
+    #[inline]
     fn elements(&self) -> impl Iterator<Item = Element<'_>> {
         let mut rest = self.split().1;
         std::iter::from_fn(move || {
@@ -260,7 +265,10 @@ fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
 
 fn text(escaped: &[u8]) -> Cow<'_, str> {
     match unescape(escaped) {
-        Cow::Borrowed(bytes) => String::from_utf8_lossy(bytes),
+        // The lossy form takes several times as long over text that is sound.
+        Cow::Borrowed(bytes) => {
+            str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+        }
         Cow::Owned(bytes) => String::from_utf8_lossy(&bytes).into_owned().into(),
     }
 }

@@ -49,7 +49,7 @@ impl<M> Entity<M> {
 
 impl<M: Contents> Entity<M> {
     #[inline]
-    pub(crate) fn decode(key: AnyKey, stored: &Stored) -> Result<Self> {
+    pub(crate) fn decode(key: AnyKey, stored: &Stored<impl AsRef<[u8]>>) -> Result<Self> {
         match M::read(stored.record()) {
             Ok(model) => Ok(Self { key: Key::trusted(key), version: stored.version(), model }),
             Err(error) => Err(error.with_key(&key)),

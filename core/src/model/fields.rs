@@ -141,9 +141,22 @@ impl<'a> FieldReader<'a> {
         Self { whole: record.clone(), unread: record }
     }
 
-    /// Reads a property as a field.
-    #[inline]
+    /// Reads a property as a field. Inlined, it compares the name as a constant.
+    #[inline(always)]
     pub fn field<C: Codec>(
+        &mut self,
+        name: &str,
+        default: Option<fn() -> C::Field>,
+    ) -> Result<C::Field> {
+        match self.unread.next_if_named(name) {
+            Some(value) => C::decode(value),
+            None => self.field_elsewhere::<C>(name, default),
+        }
+        .map_err(|error| error.in_property(name))
+    }
+
+    #[cold]
+    fn field_elsewhere<C: Codec>(
         &mut self,
         name: &str,
         default: Option<fn() -> C::Field>,
@@ -152,7 +165,6 @@ impl<'a> FieldReader<'a> {
             Some(value) => C::decode(value),
             None => default.map(|default| default()).or_else(C::absent).ok_or_else(not_stored),
         }
-        .map_err(|error| error.in_property(name))
     }
 
     /// Reads which variant an enum is.

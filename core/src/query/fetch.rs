@@ -1,14 +1,16 @@
 //! The ways to run a query. Each takes the store or a transaction, and its future borrows only that.
 
+use std::task::{Poll, ready};
+
 use async_stream::try_stream;
-use futures_util::stream::{BoxStream, StreamExt};
+use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use tracing::{Instrument, Span, debug_span};
 
 use super::select::Total;
 use super::{Number, Output, Property, PropertyOf, Query, Request};
 use crate::backend::{Leaves, Reading};
 use crate::error::Result;
-use crate::exec::{Explanation, Run};
+use crate::exec::{Explanation, Found, Run};
 use crate::plan::Walk;
 use crate::store::Handle;
 
@@ -35,21 +37,20 @@ impl<M, T: Send + 'static> Query<M, T> {
     pub fn stream(&self, db: &Handle) -> BoxStream<'static, Result<T>> {
         let (request, output, db) = (self.request.clone(), self.output, db.share());
         let span = request.span("stream");
-        let results = try_stream! {
+        let batches = try_stream! {
             let context = db.prepare(&request, Walk::Forward).instrument(span.clone()).await?;
             let plan = context.plan(Walk::Forward)?;
             let mut run = Run::over(&context, &plan, &request.window).instrument(span.clone()).await?;
-            loop {
-                let batch = run.batch(output.needs_entity).instrument(span.clone()).await?;
-                if batch.is_empty() {
-                    break;
-                }
-                for found in batch {
-                    yield (output.decode)(&plan, &found)?;
-                }
+            let mut more = true;
+            while more {
+                let mut batch = Vec::new();
+                let decode = |found: Found<'_>| (output.decode)(&plan, found).map(|result| batch.push(result));
+                let outcome = run.visit(output.needs_entity, decode).instrument(span.clone()).await;
+                yield batch;
+                more = outcome?;
             }
         };
-        results.boxed()
+        flatten(batches)
     }
 
     /// How many results there are. It reads an index entry for each; a limit bounds that.
@@ -109,21 +110,35 @@ impl<M> Query<M> {
     }
 }
 
+/// Hands out each batch's results without waking the task that makes them.
+fn flatten<T: Send + 'static>(
+    batches: impl Stream<Item = Result<Vec<T>>> + Send + 'static,
+) -> BoxStream<'static, Result<T>> {
+    let (mut batches, mut batch) = (Box::pin(batches), Vec::new().into_iter());
+    let results = stream::poll_fn(move |context| {
+        loop {
+            if let Some(result) = batch.next() {
+                return Poll::Ready(Some(Ok(result)));
+            }
+            match ready!(batches.poll_next_unpin(context)) {
+                Some(Ok(next)) => batch = next.into_iter(),
+                Some(Err(error)) => return Poll::Ready(Some(Err(error))),
+                None => return Poll::Ready(None),
+            }
+        }
+    });
+    results.boxed()
+}
+
 async fn fetch<T>(request: Request, output: Output<T>, db: &Handle) -> Result<Vec<T>> {
     let context = db.prepare(&request, Walk::Forward).await?;
     let plan = context.plan(Walk::Forward)?;
     let mut run = Run::over(&context, &plan, &request.window).await?;
-    let mut results = Vec::new();
-    loop {
-        let batch = run.batch(output.needs_entity).await?;
-        if batch.is_empty() {
-            return Ok(results);
-        }
-        results.reserve(batch.len());
-        for found in &batch {
-            results.push((output.decode)(&plan, found)?);
-        }
-    }
+    let mut results = Vec::with_capacity(request.window.limit.unwrap_or(0).min(128));
+    let decode =
+        |found: Found<'_>| (output.decode)(&plan, found).map(|result| results.push(result));
+    run.visit_all(output.needs_entity, decode).await?;
+    Ok(results)
 }
 
 impl Request {
@@ -151,24 +166,21 @@ impl Request {
             let (mut count, mut totals) = (0, vec![Total::default(); names.len()]);
             // A projected list has a result for each element, and each would read the whole list.
             let needs_entity = names.iter().any(|name| !plan.spec.projects(name));
-            loop {
-                let batch = run.batch(needs_entity).await?;
-                if batch.is_empty() {
-                    return Ok((count, totals));
-                }
-                count += batch.len() as u64;
-                for found in &batch {
-                    let leaves =
-                        needs_entity.then(|| Leaves::of(found.stored()?.record())).transpose()?;
-                    for ((name, reading), total) in names.iter().zip(&readings).zip(&mut totals) {
-                        if plan.spec.projects(name) {
-                            total.add(plan.projected(found, name)?.get())?;
-                        } else if let Some(leaves) = &leaves {
-                            leaves.values(name, reading).try_for_each(|value| total.add(value?))?;
-                        }
+            let add = |found: Found<'_>| {
+                count += 1;
+                let leaves =
+                    needs_entity.then(|| Leaves::of(found.stored()?.into_record())).transpose()?;
+                for ((name, reading), total) in names.iter().zip(&readings).zip(&mut totals) {
+                    if plan.spec.projects(name) {
+                        total.add(plan.projected(found, name)?.get())?;
+                    } else if let Some(leaves) = &leaves {
+                        leaves.values(name, reading).try_for_each(|value| total.add(value?))?;
                     }
                 }
-            }
+                Ok(())
+            };
+            run.visit_all(needs_entity, add).await?;
+            Ok((count, totals))
         };
         pass.instrument(self.span("aggregate")).await
     }

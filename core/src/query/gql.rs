@@ -43,7 +43,7 @@ impl Gql {
             });
         }
         let mut whole = query.returning(|_, found| {
-            crate::Entity::decode(found.key(), found.stored()?).map(crate::Entity::into_parts)
+            crate::Entity::decode(found.key(), &found.stored()?).map(crate::Entity::into_parts)
         });
         whole.output.needs_entity = true;
         whole

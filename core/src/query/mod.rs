@@ -49,7 +49,7 @@ pub(crate) struct Request {
 
 /// How to make a `T` of a result.
 struct Output<T> {
-    decode: fn(&Plan<'_>, &Found) -> Result<T>,
+    decode: fn(&Plan<'_>, Found<'_>) -> Result<T>,
     needs_entity: bool,
 }
 
@@ -60,7 +60,7 @@ impl<M: Contents> Query<M> {
     }
 
     fn of(request: Request) -> Self {
-        let decode = |_: &Plan<'_>, found: &Found| Entity::decode(found.key(), found.stored()?);
+        let decode = |_: &Plan<'_>, found: Found<'_>| Entity::decode(found.key(), &found.stored()?);
         Self { request, output: Output { decode, needs_entity: true }, model: PhantomData }
     }
 }
@@ -136,7 +136,7 @@ impl<M, T> Query<M, T> {
         self
     }
 
-    fn returning<U>(self, decode: fn(&Plan<'_>, &Found) -> Result<U>) -> Query<M, U> {
+    fn returning<U>(self, decode: fn(&Plan<'_>, Found<'_>) -> Result<U>) -> Query<M, U> {
         let output = Output { decode, needs_entity: false };
         Query { request: self.request, output, model: PhantomData }
     }

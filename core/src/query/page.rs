@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 use tracing::Instrument;
 
-use super::{Output, Query, Request};
+use super::{Query, Request};
 use crate::cursor::{Cursor, Window};
 use crate::error::{Error, Result};
-use crate::exec::{Context, Cut, Found, Run, Side};
+use crate::exec::{Context, Cut, Found, Held, Run, Side};
 use crate::plan::{Plan, Walk};
 use crate::store::Handle;
 
@@ -43,17 +43,29 @@ impl<M, T: Send + 'static> Query<M, T> {
             check(&request, size)?;
             let context = db.prepare(&request, Walk::Forward).await?;
             let plan = context.plan(Walk::Forward)?;
-            let window =
-                Window { start: after, limit: Some(size.saturating_add(1)), ..Window::default() };
-            let mut found =
-                Run::over(&context, &plan, &window).await?.collect(output.needs_entity).await?;
-            let more = found.len() > size;
-            found.truncate(size);
-            let edge = |found, side| edge(&context, &plan, found, side, window.start.as_ref());
-            let next = if more { edge(found.last(), Side::After)? } else { None };
-            let previous =
-                if window.start.is_some() { edge(found.first(), Side::Before)? } else { None };
-            Ok(Page { items: decode(&plan, output, &found)?, next, previous })
+            let cursors = plan.cursors(&context);
+            let start = after.as_ref().map(|cursor| cursors.cut_of(cursor)).transpose()?;
+            let (mut items, mut last) = (Vec::with_capacity(size.min(128)), None);
+            let (mut next, mut previous) = (None, None);
+            let add = |found: Found<'_>| {
+                if items.len() == size {
+                    next = last.take().map(|cut| cursors.at(&cut));
+                    return Ok(());
+                }
+                if items.is_empty() && start.is_some() {
+                    previous = Some(cursors.at(&plan.cut(found, Side::Before)?));
+                }
+                if items.len() + 1 == size {
+                    last = Some(plan.cut(found, Side::After)?);
+                }
+                (output.decode)(&plan, found).map(|item| items.push(item))
+            };
+            Run::from(&context, &plan, start.as_ref(), size.saturating_add(1))
+                .await?
+                .visit_all(output.needs_entity, add)
+                .await?;
+            // An empty page has the cursor that led to it.
+            Ok(Page { items, next, previous: previous.or(after) })
         };
         page.instrument(self.request.span("page"))
     }
@@ -71,22 +83,33 @@ impl<M, T: Send + 'static> Query<M, T> {
             check(&request, size)?;
             let context = db.prepare(&request, Walk::Backward).await?;
             let (plan, backward) = (context.plan(Walk::Forward)?, context.plan(Walk::Backward)?);
-            let cut = plan.cut_of(&context, &before)?;
-            let mut run = Run::from(&context, &backward, &cut, size.saturating_add(1)).await?;
+            let cursors = plan.cursors(&context);
+            let cut = cursors.cut_of(&before)?;
+            let mut run =
+                Run::from(&context, &backward, Some(&cut), size.saturating_add(1)).await?;
             let mut found = run.collect(output.needs_entity).await?;
             let earlier = found.len() > size;
             found.truncate(size);
             found.reverse();
             if let Some(first) = found.first().filter(|_| !plan.spec.distinct.is_empty()) {
                 // Going back met the last result of each combination, and the first is wanted.
-                found = following(&context, &plan, &plan.cut(first, Side::Before)?, found.len())
-                    .await?;
+                found = following(
+                    &context,
+                    &plan,
+                    &plan.cut(first.found(), Side::Before)?,
+                    found.len(),
+                )
+                .await?;
             }
             let more = !following(&context, &plan, &cut, 1).await?.is_empty();
-            let edge = |found, side| edge(&context, &plan, found, side, Some(&before));
-            let next = if more { edge(found.last(), Side::After)? } else { None };
-            let previous = if earlier { edge(found.first(), Side::Before)? } else { None };
-            Ok(Page { items: decode(&plan, output, &found)?, next, previous })
+            let edge = |held: Option<&Held>, side| match held {
+                Some(held) => plan.cut(held.found(), side).map(|cut| cursors.at(&cut)),
+                None => Ok(before.clone()),
+            };
+            let next = more.then(|| edge(found.last(), Side::After)).transpose()?;
+            let previous = earlier.then(|| edge(found.first(), Side::Before)).transpose()?;
+            let items = found.iter().map(|held| (output.decode)(&plan, held.found()));
+            Ok(Page { items: items.collect::<Result<_>>()?, next, previous })
         };
         page.instrument(self.request.span("page_before"))
     }
@@ -107,22 +130,6 @@ async fn following(
     plan: &Plan<'_>,
     cut: &Cut,
     limit: usize,
-) -> Result<Vec<Found>> {
-    Run::from(context, plan, cut, limit).await?.collect(false).await
-}
-
-/// The cursor beside a result. An empty page has the cursor that led to it.
-fn edge(
-    context: &Context,
-    plan: &Plan<'_>,
-    found: Option<&Found>,
-    side: Side,
-    given: Option<&Cursor>,
-) -> Result<Option<Cursor>> {
-    let Some(found) = found else { return Ok(given.cloned()) };
-    Ok(Some(plan.cursor(context, &plan.cut(found, side)?)))
-}
-
-fn decode<T>(plan: &Plan<'_>, output: Output<T>, found: &[Found]) -> Result<Vec<T>> {
-    found.iter().map(|found| (output.decode)(plan, found)).collect()
+) -> Result<Vec<Held>> {
+    Run::from(context, plan, Some(cut), limit).await?.collect(false).await
 }

@@ -1,7 +1,8 @@
 //! Queries that return less than whole entities: keys, projections and sums.
 
 use super::{IsIndexed, Property, PropertyOf, Query};
-use crate::codec::record::{Encoded, Literal, Type};
+use crate::codec::ordered::Decoded;
+use crate::codec::record::{Encoded, Type};
 use crate::error::{Error, Result};
 use crate::key::Key;
 use crate::model::PropertyType;
@@ -52,7 +53,7 @@ pub trait Projection<M> {
     #[doc(hidden)]
     fn names(&self) -> Vec<&'static str>;
     #[doc(hidden)]
-    fn decode(next: &mut dyn FnMut() -> Result<Literal>) -> Result<Self::Values>;
+    fn decode(next: &mut dyn FnMut() -> Result<Decoded>) -> Result<Self::Values>;
 }
 
 /// What a projection of a field of this type returns.
@@ -85,7 +86,7 @@ impl<M, P: PropertyOf<M>, T: Projectable, I: IsIndexed> Projection<M> for Proper
         vec![self.name]
     }
 
-    fn decode(next: &mut dyn FnMut() -> Result<Literal>) -> Result<Self::Values> {
+    fn decode(next: &mut dyn FnMut() -> Result<Decoded>) -> Result<Self::Values> {
         T::decode(next()?.get())
     }
 }
@@ -102,7 +103,7 @@ macro_rules! tuples {
                 [$first.names(), $($rest.names()),*].concat()
             }
 
-            fn decode(next: &mut dyn FnMut() -> Result<Literal>) -> Result<Self::Values> {
+            fn decode(next: &mut dyn FnMut() -> Result<Decoded>) -> Result<Self::Values> {
                 Ok(($first::decode(next)?, $($rest::decode(next)?),*))
             }
         }

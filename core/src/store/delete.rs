@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::{Stream, TryStreamExt};
 use tracing::{Instrument, debug_span};
 
+use super::scan::IndexScan;
 use super::{Datastore, Handle};
 use crate::backend::{Action, Declarations, EntryParts, Expect, Expiry, Mutation, Scan, after};
 use crate::codec::ordered;
@@ -71,38 +72,51 @@ impl Datastore {
         let expiry = Expiry { kinds, now: micros(self.store.settings.clock.now()) };
         let direction = Direction::Ascending;
         let now = ordered::encode(Value::Timestamp(expiry.now).to_literal()?.get(), direction)?;
+        let view = || self.store.backend.view();
         let (mut from, mut deleted) = (Vec::new(), 0);
-        let scan = async |start: &[u8], end: &[u8], limit| {
-            let view = self.store.backend.view().await?;
-            view.scan(Scan { index, direction, start, end, limit, ancestor: None, entities: false })
-                .await
-        };
-        // The first entry from here on says which namespace is next.
-        while let Some(first) = scan(&from, &after(&[]), 1).await?.rows.first() {
-            let namespace = EntryParts::new(&first.entry, direction).scope;
-            let (mut start, end) =
-                ([namespace, &now[..1]].concat(), after(&[namespace, &now].concat()));
-            while let rows @ [.., last] = &scan(&start, &end, BATCH).await?.rows[..] {
-                let key = |row: &crate::backend::Row| {
+        loop {
+            // The first entry from here on says which namespace is next.
+            let (start, end) = (&from, &after(&[]));
+            let first = Scan {
+                index,
+                direction,
+                start,
+                end,
+                shared: 0,
+                limit: 1,
+                ancestor: None,
+                entities: false,
+            };
+            let first = view().await?.scan(first).await?;
+            let Some(first) = first.iter().next() else { return Ok(deleted) };
+            let namespace = EntryParts::new(first.entry, direction).scope;
+            let passed = [namespace, &now[..1]].concat()..after(&[namespace, &now].concat());
+            let mut scan = IndexScan::new(index, direction, false).within(passed);
+            while let Some(rows) = scan.next(&*view().await?).await? {
+                let keys = rows.iter().map(|row| {
                     AnyKey::from_bytes(
-                        EntryParts::new(&row.entry, direction).key.unwrap_or_default(),
+                        EntryParts::new(row.entry, direction).key.unwrap_or_default(),
                     )
-                };
-                let keys: BTreeSet<_> = rows.iter().map(key).collect::<Result<_>>()?;
-                let keys = Vec::from_iter(keys);
-                let stored = self.get_stored(&keys).await?;
-                let entities =
-                    keys.into_iter().zip(stored).filter_map(|(key, stored)| Some((key, stored?)));
-                let expired = entities
-                    .filter(|(key, it)| expiry.has_passed(key, it))
-                    .map(|(key, it)| Ok((key, it.version())));
-                deleted += self
-                    .delete_unchanged(futures_util::stream::iter(Vec::from_iter(expired)))
-                    .await?;
-                start = [&last.entry, &[0][..]].concat();
+                });
+                deleted += self.delete_expired(keys.collect::<Result<_>>()?, &expiry).await?;
             }
             from = after(namespace);
         }
-        Ok(deleted)
+    }
+
+    async fn delete_expired(&self, keys: BTreeSet<AnyKey>, expiry: &Expiry) -> Result<u64> {
+        let mut expired = Vec::new();
+        for keys in Vec::from_iter(keys).chunks(128) {
+            let entities = keys
+                .iter()
+                .zip(self.get_stored(keys).await?)
+                .filter_map(|(key, it)| Some((key, it?)));
+            expired.extend(
+                entities
+                    .filter(|(key, it)| expiry.has_passed(key, it))
+                    .map(|(key, it)| Ok((key.clone(), it.version()))),
+            );
+        }
+        self.delete_unchanged(futures_util::stream::iter(expired)).await
     }
 }

@@ -1,8 +1,9 @@
 //! Reading a whole index or a whole kind, across namespaces, a batch at a time.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use crate::backend::{IndexRef, Row, Scan, Stored, View};
+use crate::backend::{IndexRef, Rows, Scan, Stored, View};
 use crate::error::Result;
 use crate::key::AnyKey;
 use crate::manifest::Direction;
@@ -13,29 +14,35 @@ pub(super) struct IndexScan {
     entities: bool,
     /// The least entry that has not been read, until the end.
     pub(super) from: Option<Vec<u8>>,
+    end: Vec<u8>,
 }
 
 impl IndexScan {
     pub(super) fn new(index: IndexRef, direction: Direction, entities: bool) -> Self {
-        Self { index, direction, entities, from: Some(Vec::new()) }
+        Self { index, direction, entities, from: Some(Vec::new()), end: vec![0xff] }
     }
 
-    pub(super) async fn next(&mut self, view: &dyn View) -> Result<Option<Vec<Row>>> {
+    /// Keeps to a range of entries.
+    pub(super) fn within(self, Range { start, end }: Range<Vec<u8>>) -> Self {
+        Self { from: Some(start), end, ..self }
+    }
+
+    pub(super) async fn next(&mut self, view: &dyn View) -> Result<Option<Rows>> {
         let Some(start) = self.from.take() else { return Ok(None) };
         let Self { index, direction, entities, .. } = *self;
         let scan = Scan {
             index,
             direction,
             start: &start,
-            end: &[0xff],
+            end: &self.end,
+            shared: 0,
             limit: if entities { 128 } else { 1_000 },
             ancestor: None,
             entities,
         };
         let found = view.scan(scan).await?;
-        self.from =
-            found.rows.last().filter(|_| found.more).map(|last| [&*last.entry, &[0]].concat());
-        Ok(Some(Arc::unwrap_or_clone(found).rows))
+        self.from = found.last_before_more().map(|last| [last.entry, &[0]].concat());
+        Ok(Some(found))
     }
 }
 
@@ -59,14 +66,16 @@ impl EntityScan {
     }
 
     pub(super) async fn next(&mut self) -> Result<Option<Vec<(AnyKey, Stored)>>> {
-        let Some(mut rows) = self.keys.next(&*self.view).await? else { return Ok(None) };
+        let Some(rows) = self.keys.next(&*self.view).await? else { return Ok(None) };
+        let mut rows = Vec::from_iter(rows.iter());
         rows.dedup_by(|a, b| a.entry == b.entry);
         let keys =
-            rows.iter().map(|row| AnyKey::from_bytes(&row.entry)).collect::<Result<Vec<_>>>()?;
-        let stored = match rows.into_iter().map(|row| row.stored.map(Some)).collect() {
-            Some(carried) => carried,
-            None => self.view.get_many(&keys).await?,
-        };
+            rows.iter().map(|row| AnyKey::from_bytes(row.entry)).collect::<Result<Vec<_>>>()?;
+        let stored =
+            match rows.into_iter().map(|row| row.stored.map(|it| Some(it.to_shared()))).collect() {
+                Some(carried) => carried,
+                None => self.view.get_many(&keys).await?,
+            };
         Ok(Some(
             keys.into_iter().zip(stored).filter_map(|(key, stored)| Some((key, stored?))).collect(),
         ))

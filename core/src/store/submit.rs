@@ -1,6 +1,7 @@
 //! The path of every write: encode it, check it, and hand it to the backend or the transaction.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
@@ -159,27 +160,25 @@ impl Handle {
             return pending.write(store, &mutations).await;
         }
         if mutations.iter().any(|mutation| !catalogue.uniques(&mutation.key).is_empty()) {
-            return Box::pin(self.submit_in_transactions(mutations)).await;
+            return Box::pin(self.submit_in_transactions(&mutations)).await;
         }
         additions.register(store).await?;
 
-        let sent: Vec<_> =
-            mutations.iter().map(|it| (it.key.clone(), it.expect, it.action.clone())).collect();
         let sizes: Vec<_> = chunks(&mutations, CHUNK_ENTITIES).map(<[_]>::len).collect();
-        let (mut outcomes, mut rest) = (Vec::with_capacity(sent.len()), mutations.into_iter());
+        let (mut outcomes, mut rest) = (Vec::with_capacity(mutations.len()), mutations.into_iter());
         for size in sizes {
-            outcomes.extend(store.backend.write(rest.by_ref().take(size).collect()).await?);
-        }
-        for ((key, expect, action), outcome) in sent.into_iter().zip(&mut outcomes) {
-            // The kind may have been given a unique constraint meanwhile.
-            if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict)
-                && !store.backend.catalogue()?.uniques(&key).is_empty()
-            {
-                let again = self.submit_in_transactions(vec![Mutation {
-                    expiry: store.expiry(None),
-                    ..store.mutation(key, expect, action)
-                }]);
-                *outcome = Box::pin(again).await.and_then(|mut outcomes| outcomes.remove(0));
+            let chunk: Arc<[_]> = rest.by_ref().take(size).collect();
+            for (mutation, outcome) in chunk.iter().zip(store.backend.write(chunk.clone()).await?) {
+                // The kind may have been given a unique constraint meanwhile.
+                let is_outrun =
+                    outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict)
+                        && !store.backend.catalogue()?.uniques(&mutation.key).is_empty();
+                outcomes.push(match is_outrun {
+                    true => Box::pin(self.submit_in_transactions(std::slice::from_ref(mutation)))
+                        .await
+                        .and_then(|mut it| it.remove(0)),
+                    false => outcome,
+                });
             }
         }
         Ok(outcomes)

@@ -16,7 +16,7 @@ impl Handle {
     /// Writes entities that have unique values, in as many transactions as that takes.
     pub(super) async fn submit_in_transactions(
         &self,
-        mutations: Vec<Mutation>,
+        mutations: &[Mutation],
     ) -> Result<Vec<Outcome>> {
         let store = &*self.store;
         // Only an automatic id that is taken is no reason to refuse the others.
@@ -31,14 +31,14 @@ impl Handle {
             let refusal = errors.into_iter().find(is_refusal).map(|(_, error)| error.clone());
             refusal.map_or(Ok(outcomes), Err)
         };
-        if chunks(&mutations, CHUNK).count() > 1 {
+        if chunks(mutations, CHUNK).count() > 1 {
             check(
-                &mutations,
-                Pending::rehearsal(store.backend.begin().await?).write(store, &mutations).await?,
+                mutations,
+                Pending::rehearsal(store.backend.begin().await?).write(store, mutations).await?,
             )?;
         }
         let mut outcomes = Vec::with_capacity(mutations.len());
-        for chunk in Vec::from_iter(chunks(&mutations, CHUNK)) {
+        for chunk in Vec::from_iter(chunks(mutations, CHUNK)) {
             outcomes
                 .extend(self.retry(async |tx| check(chunk, tx.write_pending(chunk).await?)).await?);
         }

@@ -1,6 +1,5 @@
-//! redb, in a file or in memory: one table.
+//! redb, in a file or in memory: one table, for both parts.
 
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
@@ -12,14 +11,16 @@ use redb::{
 };
 
 use super::{
-    Batch, Engine, Snapshot, Visitor, Way, corrupt, folder_beside, locked, sync_folder_of,
-    unavailable,
+    Batch, Costs, Engine, Part, Range, Snapshot, Visitor, Way, corrupt, folder_beside, locked,
+    sync_folder_of, unavailable,
 };
 use crate::{LocalOptions, rows};
 
 const ROWS: TableDefinition<'_, &[u8], &[u8]> = TableDefinition::new("kinstore");
 /// How much of a backup is held in memory between its commits.
 const COPY_BYTES: usize = 16 << 20;
+/// Its writes, too, go through its cache. A get is cheap, and each page that a commit touches is dear.
+const COSTS: Costs = Costs { cache_share: 2, carried_bytes: 0 };
 
 pub(crate) struct Redb(Database);
 
@@ -50,7 +51,7 @@ impl Redb {
         // redb checks no page as it reads, and a damaged one can hide rows.
         let mut builder = Builder::new();
         builder
-            .set_cache_size(options.engine_cache())
+            .set_cache_size(options.cache_bytes / COSTS.cache_share)
             .set_check_integrity_on_open(options.check_file);
         let database = guarded(|| builder.create(path).map_err(failure));
         database.map(Self).map_err(|error| name_damaged_row(path, error))
@@ -73,7 +74,7 @@ fn name_damaged_row(path: &Path, error: Error) -> Error {
     let search = || {
         let database = Builder::new().open_read_only(path).map_err(failure)?;
         let mut check = |key: &[u8], value: &[u8]| rows::unseal(key, value).map(|_| true);
-        snapshot(&database)?.scan(&[][..]..&[0xff][..], Way::Up, &mut check)
+        snapshot(&database)?.scan(Range::whole(Part::Entities), &mut check)
     };
     if error.kind() != kinstore_core::ErrorKind::Corrupt {
         return error;
@@ -82,6 +83,10 @@ fn name_damaged_row(path: &Path, error: Error) -> Error {
 }
 
 impl Engine for Redb {
+    fn costs(&self) -> Costs {
+        COSTS
+    }
+
     fn snapshot(&self) -> Result<Box<dyn Snapshot>> {
         guarded(|| snapshot(&self.0))
     }
@@ -90,7 +95,7 @@ impl Engine for Redb {
         let write = || -> Result<(), redb::Error> {
             let transaction = self.0.begin_write()?;
             let mut table = transaction.open_table(ROWS)?;
-            for (key, value) in batch.iter() {
+            for (_, key, value) in batch.iter() {
                 match value {
                     Some(value) => table.insert(key, value)?,
                     None => table.remove(key)?,
@@ -108,9 +113,9 @@ impl Engine for Redb {
     fn copy_to(&self, path: &Path) -> Result<()> {
         let copy = Self(Builder::new().set_cache_size(COPY_BYTES).create(path).map_err(failure)?);
         let mut batch = Batch::default();
-        self.snapshot()?.scan(&[][..]..&[0xff][..], Way::Up, &mut |key, value| {
+        self.snapshot()?.scan(Range::whole(Part::Entities), &mut |key, value| {
             rows::unseal(key, value)?;
-            batch.put(&[key], &[value]);
+            batch.put(Part::Entities, &[key], &[value]);
             if batch.size() > COPY_BYTES {
                 copy.commit(&std::mem::take(&mut batch))?;
             }
@@ -146,10 +151,14 @@ impl Snapshot for Table {
         })
     }
 
-    fn scan(&self, range: Range<&[u8]>, way: Way, visit: &mut Visitor<'_>) -> Result<()> {
+    fn scan(
+        &self,
+        Range { start, end, way, .. }: Range<'_>,
+        visit: &mut Visitor<'_>,
+    ) -> Result<()> {
         let Some(table) = &self.0 else { return Ok(()) };
         guarded(|| {
-            let mut rows = table.range(range).map_err(failure)?;
+            let mut rows = table.range(start..end).map_err(failure)?;
             while let Some(row) = if way == Way::Up { rows.next() } else { rows.next_back() } {
                 let (key, value) = row.map_err(failure)?;
                 if !visit(key.value(), value.value())? {

@@ -1,25 +1,34 @@
-//! RocksDB: one column family, in a folder that a marker file claims.
+//! RocksDB: a column family for each part, in a folder that a marker file claims.
 //!
 //! RocksDB writes to a folder before it finds it locked, and adopts any database. The marker is
 //! what is locked and what gives the format, so that a folder that is refused stays untouched.
 
 use std::fs::{File, TryLockError};
 use std::io::{Read, Write};
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use kinstore_core::{Error, Result};
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, DBRecoveryMode, LogLevel, Options,
-    ReadOptions, WriteBatch, WriteOptions,
+    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType,
+    DBRecoveryMode, LogLevel, Options, ReadOptions, WriteBatch, WriteOptions,
 };
 
-use super::{Batch, Engine, Snapshot, Visitor, Way, corrupt, locked, sync_folder_of, unavailable};
+use super::{
+    Batch, Costs, Engine, Part, Range, Snapshot, Visitor, Way, corrupt, locked, sync_folder_of,
+    unavailable,
+};
 use crate::{LocalOptions, rows};
 
 const MARKER: &str = "KINSTORE";
+/// By [`Part`]. Apart, only the entities need filters, and a read has fewer files to look in.
+const FAMILIES: [&str; 2] = ["default", "entries"];
+/// The system caches its files too, and a block is dearer to search than a cached answer. A get
+/// costs as much as a whole short scan.
+const COSTS: Costs = Costs { cache_share: 16, carried_bytes: 1_024 };
+/// Its cache has this much more, for its files' indexes and filters, without which every read is slow.
+const FILE_CACHE: usize = 16 << 20;
 
 pub(crate) struct RocksDb(Arc<Folder>);
 
@@ -44,10 +53,14 @@ impl RocksDb {
             return Err(rows::foreign());
         }
         let (marker, is_unfinished) = lock_marker(path)?;
-        let mut tuning = tuning(options);
+        let mut tuning = database_options();
         // A finished store that has lost its files must not start again as an empty one.
         tuning.create_if_missing(is_unfinished);
-        let db = DB::open(&tuning, path).map_err(failure)?;
+        tuning.create_missing_column_families(is_unfinished);
+        let cache =
+            Cache::new_hyper_clock_cache(options.cache_bytes / COSTS.cache_share + FILE_CACHE, 0);
+        let families = [Part::Entities, Part::Entries].map(|part| family(part, &cache));
+        let db = DB::open_cf_descriptors(&tuning, path, families).map_err(failure)?;
         if is_unfinished {
             finish_marker(&marker, path)?;
         }
@@ -81,56 +94,81 @@ fn finish_marker(mut marker: &File, folder: &Path) -> Result<()> {
     written.and_then(|()| sync_folder_of(&folder.join(MARKER))).map_err(unavailable)
 }
 
-fn tuning(local: &LocalOptions) -> Options {
-    let mut table = BlockBasedOptions::default();
-    table.set_block_cache(&Cache::new_hyper_clock_cache(local.engine_cache(), 0));
-    table.set_bloom_filter(10.0, false);
-    table.set_cache_index_and_filter_blocks(true);
-    table.set_pin_l0_filter_and_index_blocks_in_cache(true);
-
+fn database_options() -> Options {
     let mut options = Options::default();
-    options.set_block_based_table_factory(&table);
-    options.set_compression_type(DBCompressionType::Lz4);
-    options.set_write_buffer_size(32 << 20);
-    options.set_max_write_buffer_number(3);
-    options.set_memtable_prefix_bloom_ratio(0.05);
-    options.set_memtable_whole_key_filtering(true);
     // There is one writer.
     options.set_allow_concurrent_memtable_write(false);
-    // Deleted rows that a scan steps over would make it cost more than it returns.
-    options.add_compact_on_deletion_collector_factory(1_024, 256, 0.25);
     // The default drops, without a word, every commit after a damaged record of the log.
     options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+    options.set_max_total_wal_size(128 << 20);
     options.set_max_open_files(512);
     options.set_log_level(LogLevel::Warn);
     options.set_keep_log_file_num(2);
     options
 }
 
+fn family(part: Part, cache: &Cache) -> ColumnFamilyDescriptor {
+    let (mut options, mut table) = (Options::default(), BlockBasedOptions::default());
+    table.set_block_cache(cache);
+    table.set_cache_index_and_filter_blocks(true);
+    table.set_pin_l0_filter_and_index_blocks_in_cache(true);
+    if part == Part::Entities {
+        table.set_bloom_filter(10.0, false);
+        options.set_memtable_prefix_bloom_ratio(0.05);
+        options.set_memtable_whole_key_filtering(true);
+    }
+    // A small table in memory is quicker to insert into and to search.
+    options.set_write_buffer_size(if part == Part::Entities { 8 << 20 } else { 16 << 20 });
+    options.set_max_write_buffer_number(3);
+    options.set_level_zero_file_num_compaction_trigger(3);
+    options.set_block_based_table_factory(&table);
+    options.set_compression_type(DBCompressionType::Lz4);
+    // Deleted rows that a scan steps over would make it cost more than it returns.
+    options.add_compact_on_deletion_collector_factory(1_024, 256, 0.25);
+    ColumnFamilyDescriptor::new(FAMILIES[part as usize], options)
+}
+
+impl Folder {
+    fn families(&self) -> Result<[&ColumnFamily; 2]> {
+        match FAMILIES.map(|name| self.db.cf_handle(name)) {
+            [Some(entities), Some(entries)] => Ok([entities, entries]),
+            _ => Err(rows::foreign()),
+        }
+    }
+}
+
 impl Drop for Folder {
     fn drop(&mut self) {
         // This only spares the next open a replay of the log, which has everything.
-        self.db.flush().ok();
+        self.families().map(|all| self.db.flush_cfs_opt(&all, &Default::default())).ok();
     }
 }
 
 impl Engine for RocksDb {
+    fn costs(&self) -> Costs {
+        COSTS
+    }
+
     fn snapshot(&self) -> Result<Box<dyn Snapshot>> {
-        Ok(Box::new(Pinned::new(self.0.clone(), |folder| {
-            let snapshot = folder.db.snapshot();
-            let mut options = ReadOptions::default();
+        let pinned = Pinned::try_new(self.0.clone(), |folder| {
+            let (snapshot, mut options) = (folder.db.snapshot(), ReadOptions::default());
             options.set_snapshot(&snapshot);
-            Reader { options, snapshot }
-        })))
+            folder.families().map(|families| Reader { options, snapshot, families })
+        });
+        Ok(Box::new(pinned?))
     }
 
     fn commit(&self, batch: &Batch) -> Result<()> {
         let mut writes = WriteBatch::with_capacity_bytes(batch.size() + batch.size() / 8 + 64);
-        batch.iter().for_each(|(key, value)| match value {
-            Some(value) => writes.put(key, value),
-            None => writes.delete(key),
+        let families @ [_, entries] = self.0.families()?;
+        batch.iter().for_each(|(part, key, value)| match value {
+            Some(value) => writes.put_cf(families[part as usize], key, value),
+            None => writes.delete_cf(families[part as usize], key),
         });
-        batch.cleared.iter().for_each(|range| writes.delete_range(&range.start, &range.end));
+        batch
+            .cleared
+            .iter()
+            .for_each(|range| writes.delete_range_cf(entries, &range.start, &range.end));
         let mut options = WriteOptions::default();
         options.set_sync(true);
         self.0.db.write_opt(writes, &options).map_err(failure)
@@ -146,6 +184,7 @@ struct Reader<'a> {
     /// For gets, which would otherwise each make their own.
     options: ReadOptions,
     snapshot: rocksdb::Snapshot<'a>,
+    families: [&'a ColumnFamily; 2],
 }
 
 self_cell::self_cell! {
@@ -166,12 +205,21 @@ impl Snapshot for Pinned {
         }
     }
 
-    fn scan(&self, range: Range<&[u8]>, way: Way, visit: &mut Visitor<'_>) -> Result<()> {
-        let mut options = ReadOptions::default();
-        options.set_iterate_range(range.clone());
-        let mut rows = self.borrow_dependent().snapshot.raw_iterator_opt(options);
+    fn scan(
+        &self,
+        Range { part, start, end, way, is_walk }: Range<'_>,
+        visit: &mut Visitor<'_>,
+    ) -> Result<()> {
+        let (mut options, Reader { snapshot, families, .. }) =
+            (ReadOptions::default(), self.borrow_dependent());
+        options.set_iterate_upper_bound(end);
+        if way == Way::Down {
+            options.set_iterate_lower_bound(start);
+        }
+        options.fill_cache(!is_walk);
+        let mut rows = snapshot.raw_iterator_cf_opt(families[part as usize], options);
         match way {
-            Way::Up => rows.seek(range.start),
+            Way::Up => rows.seek(start),
             Way::Down => rows.seek_to_last(),
         }
         while let Some((key, value)) = rows.item() {

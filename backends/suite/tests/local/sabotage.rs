@@ -53,7 +53,7 @@ impl Backend for Lax<Arc<dyn Backend>> {
         self.0.view().await
     }
 
-    async fn write(&self, mutations: Vec<Mutation>) -> Result<Vec<Result<Option<Stored>>>> {
+    async fn write(&self, mutations: Arc<[Mutation]>) -> Result<Vec<Result<Option<Stored>>>> {
         self.0.write(mutations).await
     }
 
@@ -88,7 +88,7 @@ impl View for LaxAttempt {
         self.view.get_many(keys).await
     }
 
-    async fn scan(&self, scan: Scan<'_>) -> Result<Arc<Rows>> {
+    async fn scan(&self, scan: Scan<'_>) -> Result<Rows> {
         self.view.scan(scan).await
     }
 }

@@ -37,9 +37,9 @@ impl View for Ranges {
         Ok(vec![None; keys.len()])
     }
 
-    async fn scan(&self, scan: Scan<'_>) -> Result<Arc<Rows>> {
+    async fn scan(&self, scan: Scan<'_>) -> Result<Rows> {
         self.0.lock().push((scan.index.id, scan.start.to_vec(), scan.end.to_vec()));
-        Ok(Arc::default())
+        Ok(Rows::default())
     }
 }
 
@@ -79,9 +79,10 @@ fn no_position_makes_a_query_read_outside_its_ranges() {
         let plan = context.plan(walk).unwrap();
         let read_from = |bytes: Vec<u8>, side| {
             let cursor =
-                plan.cursor(&context, &Cut { bytes: bytes.into(), side, is_prefix: false });
-            let cut = plan.cut_of(&context, &cursor).unwrap();
-            let run = async { Run::from(&context, &plan, &cut, 10).await?.collect(false).await };
+                plan.cursors(&context).at(&Cut { bytes: bytes.into(), side, is_prefix: false });
+            let cut = plan.cursors(&context).cut_of(&cursor).unwrap();
+            let run =
+                async { Run::from(&context, &plan, Some(&cut), 10).await?.collect(false).await };
             let outcome = run.now_or_never().unwrap();
             assert!(
                 outcome.is_ok() || outcome.is_err_and(|it| it.kind() == crate::ErrorKind::Invalid)

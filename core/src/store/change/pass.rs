@@ -108,7 +108,7 @@ impl<'a> Pass<'a> {
         // A view for each batch, so that no snapshot is held for the whole pass.
         let view = self.store.backend.view().await?;
         let rows = self.scan.next(&*view).await?;
-        self.handed = rows.as_ref().map_or(0, Vec::len) as u64;
+        self.handed = rows.as_ref().map_or(0, |rows| rows.len()) as u64;
         let Checkpoint { done, total, .. } = &mut self.checkpoint;
         *total = match self.scan.from {
             Some(_) if *total == 0 => count(&*view, self.keys).await?,
@@ -116,7 +116,7 @@ impl<'a> Pass<'a> {
             None => *done + self.handed,
         };
         self.store.report(self.work, self.kind, *done, *total);
-        Ok(rows.map(|rows| rows.iter().map(|row| AnyKey::from_stored(&row.entry)).collect()))
+        Ok(rows.map(|rows| rows.iter().map(|row| AnyKey::from_stored(row.entry)).collect()))
     }
 
     async fn save(&mut self, action: Action) -> Result<()> {
@@ -136,6 +136,10 @@ impl<'a> Pass<'a> {
 impl Store {
     /// Hands the store's own writes straight to the backend.
     pub(in crate::store) async fn write_all(&self, mutations: Vec<Mutation>) -> Result<()> {
-        self.backend.write(mutations).await?.into_iter().try_for_each(|outcome| outcome.map(drop))
+        self.backend
+            .write(mutations.into())
+            .await?
+            .into_iter()
+            .try_for_each(|outcome| outcome.map(drop))
     }
 }

@@ -98,7 +98,7 @@ impl Store {
         };
         let mut scan = IndexScan::new(markers, Direction::Ascending, false);
         while let Some(rows) = scan.next(&*self.backend.view().await?).await? {
-            let keys = rows.iter().map(|row| AnyKey::from_stored(&row.entry));
+            let keys = rows.iter().map(|row| AnyKey::from_stored(row.entry));
             let theirs = keys.filter(|key| removed.iter().any(|unique| unique.has_marker(key)));
             self.write_all(
                 theirs.map(|key| Mutation::new(key, Expect::Anything, Action::Delete)).collect(),

@@ -161,19 +161,20 @@ impl Verifier<'_> {
     async fn count_right_entries(&mut self, index: &Index, direction: Direction) -> Result<u64> {
         let (mut scan, mut right) = (IndexScan::new(index.at, direction, true), 0);
         let mut long_lists = LongLists::default();
-        while let Some(mut rows) = scan.next(&*self.view).await? {
+        while let Some(rows) = scan.next(&*self.view).await? {
+            let mut rows = Vec::from_iter(rows.iter());
             rows.dedup_by(|a, b| a.entry == b.entry);
-            let keys = rows.iter().map(|row| index.key_of(&row.entry, direction));
+            let keys = rows.iter().map(|row| index.key_of(row.entry, direction));
             let keys = keys.collect::<Result<Vec<_>>>()?;
             let entities = self.view.get_many(&keys).await?;
             for ((row, key), stored) in rows.iter().zip(&keys).zip(entities) {
                 let entry =
-                    Entry { index: index.at, bytes: &oriented(&row.entry, direction, direction) };
+                    Entry { index: index.at, bytes: &oriented(row.entry, direction, direction) };
                 let is_listed =
                     stored.as_ref().is_some_and(|it| long_lists.has(index, key, it, entry));
                 right += u64::from(is_listed);
                 // Where a view is not exact, strays are part of the design.
-                let problem = if is_listed { outdated(row, stored.as_ref()) } else { Some(STRAY) };
+                let problem = if is_listed { outdated(*row, stored.as_ref()) } else { Some(STRAY) };
                 problem
                     .filter(|_| self.view.is_exact())
                     .inspect(|it| self.report.disagreement(key, index, it));
@@ -225,8 +226,8 @@ impl LongLists {
 const STRAY: &str = "has an entry that the entity does not";
 const MISSING: &str = "lacks an entry of this entity";
 
-fn outdated(row: &Row, stored: Option<&Stored>) -> Option<&'static str> {
-    (row.stored.is_some() && row.stored.as_ref() != stored)
+fn outdated(row: Row<'_>, stored: Option<&Stored>) -> Option<&'static str> {
+    (row.stored.is_some() && row.stored != stored.map(Stored::borrowed))
         .then_some("carries an outdated copy of the entity")
 }
 
@@ -244,10 +245,19 @@ async fn look_up(
         let (end, ancestor) = (&[start.as_slice(), &[0]].concat(), Some(&root));
         let entities = !view.is_exact();
         let found = view
-            .scan(Scan { index: index.at, direction, start, end, limit: 1, ancestor, entities })
+            .scan(Scan {
+                index: index.at,
+                direction,
+                start,
+                end,
+                shared: 0,
+                limit: 1,
+                ancestor,
+                entities,
+            })
             .await?;
         if let Some(problem) =
-            found.rows.first().map_or(Some(MISSING), |row| outdated(row, Some(stored)))
+            found.iter().next().map_or(Some(MISSING), |row| outdated(row, Some(stored)))
         {
             // The entity may have been written since it was read.
             let now = view.get_many(std::slice::from_ref(key)).await?;

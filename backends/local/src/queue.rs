@@ -1,0 +1,133 @@
+//! How a job reaches the [committer](crate::commit), and on which thread that runs.
+//!
+//! Jobs wait in a queue, and a thread commits all that are waiting together. A job is whole once it
+//! is queued, so a caller that goes away cannot leave half of it.
+//!
+//! On a disk that syncs in a fraction of a millisecond, waking that thread and then the caller adds
+//! half as much again. So while small writes come one at a time, and each has been that quick, the
+//! caller commits its own. The first that is slow, or that has company, ends this.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use kinstore_core::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::commit::{Committer, Job, Outcomes, unknown};
+use crate::state::{Shared, closed};
+
+/// How many jobs may wait. Further callers wait for room, holding their own data.
+const QUEUE: usize = 256;
+/// A commit that takes longer than this is no work for an async task.
+const QUICK: Duration = Duration::from_micros(750);
+/// After this many quick commits of one job each, callers commit their own.
+const STREAK: u32 = 8;
+/// The most mutations that a caller commits itself.
+const SMALL: usize = 8;
+
+/// A job, where its outcome goes, and its [ticket](Queue::tickets).
+type Waiting = (Job, oneshot::Sender<Result<Outcomes>>, Arc<()>);
+
+/// The callers' end.
+#[derive(Clone)]
+pub(crate) struct Queue(Arc<Inner>);
+
+struct Inner {
+    jobs: mpsc::Sender<Waiting>,
+    /// There is none once the store is closed.
+    committer: Mutex<Option<Committer>>,
+    /// Each job holds a clone until it is committed, so that none is overtaken.
+    tickets: Arc<()>,
+    streak: AtomicU32,
+    shared: Arc<Shared>,
+}
+
+impl Queue {
+    /// Also gives the work of the thread, which ends once the queue is [stopped](Self::stop).
+    pub(crate) fn new(committer: Committer, shared: Arc<Shared>) -> (Self, impl FnOnce() + Send) {
+        let (jobs, waiting) = mpsc::channel(QUEUE);
+        let (committer, tickets, streak) = (Some(committer).into(), Arc::default(), 0.into());
+        let queue = Self(Arc::new(Inner { jobs, committer, tickets, streak, shared }));
+        (queue.clone(), move || queue.serve(waiting))
+    }
+
+    /// Refuses new jobs, and has the thread finish those that are waiting and close the engine.
+    pub(crate) fn stop(&self) {
+        self.0.shared.stopping.store(true, Ordering::SeqCst);
+        // This only wakes it. If the queue is full, it is awake.
+        self.0.jobs.try_send((Job::Stop, oneshot::channel().0, Arc::default())).ok();
+    }
+
+    pub(crate) async fn submit(&self, job: Job) -> Result<Outcomes> {
+        let ticket = self.0.tickets.clone();
+        let is_small = matches!(&job, Job::Write(mutations, _) if mutations.len() <= SMALL);
+        if is_small && self.is_alone() {
+            // Other tasks of this thread may have writes that could share the sync.
+            tokio::task::yield_now().await;
+            if self.is_alone()
+                && let Some(mut committer) = self.0.committer.try_lock()
+            {
+                return self
+                    .commit(&mut committer, [job].into_iter())
+                    .pop()
+                    .unwrap_or_else(|| Err(closed()));
+            }
+        }
+        let (reply, replied) = oneshot::channel();
+        self.0.jobs.send((job, reply, ticket)).await.map_err(|_| closed())?;
+        replied.await.map_err(|cause| {
+            unknown(Error::new(ErrorKind::Unavailable, "the committer ended").with_source(cause))
+        })?
+    }
+
+    /// Whether the caller's is the only job, and the last ones were alone and quick too.
+    fn is_alone(&self) -> bool {
+        self.0.streak.load(Ordering::Relaxed) == STREAK
+            && Arc::strong_count(&self.0.tickets) == 2
+            && !self.0.shared.stopping.load(Ordering::SeqCst)
+    }
+
+    fn serve(&self, mut waiting: mpsc::Receiver<Waiting>) {
+        while let Some(first) = waiting.blocking_recv() {
+            let (mut replies, mut tickets) = (Vec::new(), Vec::new());
+            let group =
+                std::iter::once(first).chain(std::iter::from_fn(|| waiting.try_recv().ok()));
+            let jobs = group.take(4 * QUEUE).map(|(job, reply, ticket)| {
+                replies.push(reply);
+                tickets.push(ticket);
+                job
+            });
+            let outcomes = self.commit(&mut self.0.committer.lock(), jobs);
+            drop(tickets);
+            replies
+                .into_iter()
+                .zip(outcomes)
+                .for_each(|(reply, outcome)| drop(reply.send(outcome)));
+            if self.0.shared.stopping.load(Ordering::SeqCst) {
+                waiting.close();
+            }
+        }
+        self.0.committer.lock().take();
+    }
+
+    /// A panic drops the committer, and so closes the store.
+    fn commit(
+        &self,
+        place: &mut Option<Committer>,
+        jobs: impl Iterator<Item = Job>,
+    ) -> Vec<Result<Outcomes>> {
+        let (started, Some(mut committer)) = (Instant::now(), place.take()) else {
+            return jobs.map(|_| Err(closed())).collect();
+        };
+        let outcomes = committer.commit(jobs);
+        *place = Some(committer);
+        let was_alone = outcomes.len() == 1 && Arc::strong_count(&self.0.tickets) == 2;
+        let next = |streak| {
+            if was_alone && started.elapsed() < QUICK { STREAK.min(streak + 1) } else { 0 }
+        };
+        self.0.streak.update(Ordering::Relaxed, Ordering::Relaxed, next);
+        outcomes
+    }
+}

@@ -1,0 +1,41 @@
+//! How much memory kinstore takes on RocksDB, in a process that does nothing else.
+
+use std::path::Path;
+
+use crate::compare::CACHE_BYTES;
+use crate::data::Data;
+use crate::side::{Op, Result, Sink};
+use crate::sides::ALL;
+use crate::work::{BATCH, READS};
+
+/// The most that this process has had resident. Only Linux says.
+pub fn peak_megabytes() -> Result<u64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).ok_or("no VmHWM")?;
+    Ok(line.trim_end_matches("kB").trim().parse::<u64>()? * 1_024 / 1_000_000)
+}
+
+pub fn measure(data: Data, folder: &Path) -> Result<()> {
+    drop((data.products(), READS.map(|(_, reads)| reads(data, 0).len())));
+    println!("this program, with its data and no store: {} MB", peak_megabytes()?);
+    for side in &ALL[..1] {
+        let store = (side.open)(&folder.join(side.name), CACHE_BYTES)?;
+        store.stock(&data.products())?;
+        for revision in 0..2 {
+            for first in (1..=data.entities).step_by(BATCH) {
+                let rows = (first..=data.entities).take(BATCH).map(|id| data.row(id, revision));
+                store.run(vec![vec![Op::PutMany(rows.collect())]], Sink::default)?;
+            }
+            println!("after writing every greeting: {} MB", peak_megabytes()?);
+            for (round, (_, reads)) in (0..10).flat_map(|round| READS.map(|row| (round, row))) {
+                let ops = reads(data, round);
+                if !matches!(ops[0], Op::NextPage(..)) {
+                    store.run(vec![ops], Sink::default)?;
+                }
+            }
+            println!("after ten rounds of every read: {} MB", peak_megabytes()?);
+        }
+    }
+    println!("the cache is {} MB", CACHE_BYTES / 1_000_000);
+    Ok(())
+}

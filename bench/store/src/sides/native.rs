@@ -1,0 +1,211 @@
+//! native_db. It has no composite or list keys, so those are keys made by methods and a model of tags.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use native_db::transaction::{RTransaction, RwTransaction};
+use native_db::{Builder, Database, Models, ToKey, native_db};
+use native_model::{Model, native_model};
+use serde::{Deserialize, Serialize};
+
+use crate::data::{self, Row};
+use crate::side::{Blocking, Op, Result, Sink};
+
+type Latest = (String, u64);
+
+#[derive(Serialize, Deserialize)]
+#[native_model(id = 1, version = 1)]
+#[native_db(secondary_key(in_book -> Latest), secondary_key(by_author -> Latest))]
+struct Greeting {
+    #[primary_key]
+    id: i64,
+    book: String,
+    #[secondary_key(optional)]
+    author: Option<String>,
+    content: String,
+    #[secondary_key]
+    date: i64,
+}
+
+/// Sorts the newest first. The parts of a key are not kept apart, so the name is given an end.
+fn latest(name: &str, date: i64) -> Latest {
+    (format!("{name}\0"), !(date as u64))
+}
+
+impl Greeting {
+    fn in_book(&self) -> Latest {
+        latest(&self.book, self.date)
+    }
+
+    fn by_author(&self) -> Latest {
+        latest(self.author.as_deref().unwrap_or_default(), self.date)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[native_model(id = 2, version = 1)]
+#[native_db]
+struct Product {
+    #[primary_key]
+    id: i64,
+    #[secondary_key]
+    colour: i64,
+    #[secondary_key]
+    size: i64,
+    name: String,
+    tags: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[native_model(id = 3, version = 1)]
+#[native_db(primary_key(key -> Latest))]
+struct Tag {
+    tag: String,
+    product: i64,
+}
+
+impl Tag {
+    fn key(&self) -> Latest {
+        latest(&self.tag, !self.product)
+    }
+}
+
+static MODELS: LazyLock<Models> = LazyLock::new(|| {
+    let mut models = Models::new();
+    let defined = [models.define::<Greeting>(), models.define::<Product>(), models.define::<Tag>()];
+    assert!(defined.iter().all(|it| it.is_ok()));
+    models
+});
+
+pub struct Native(Database<'static>);
+
+/// Up to `limit` greetings of a name in one of the two sorted keys, from before a date.
+fn newest(
+    read: &RTransaction<'_>,
+    key: GreetingKey,
+    name: &str,
+    before: i64,
+    limit: usize,
+) -> Result<Vec<Greeting>> {
+    let index = read.scan().secondary(key)?;
+    Ok(index
+        .range(latest(name, before - 1)..latest(name, 0))?
+        .take(limit)
+        .collect::<std::result::Result<_, _>>()?)
+}
+
+fn put(write: &RwTransaction<'_>, Row { id, book, author, content, date }: Row) -> Result<()> {
+    Ok(write.upsert(Greeting { id, book, author, content, date }).map(drop)?)
+}
+
+fn delete(write: &RwTransaction<'_>, id: i64) -> Result<()> {
+    Ok(write
+        .get()
+        .primary::<Greeting>(id)?
+        .map(|found| write.remove(found))
+        .transpose()
+        .map(drop)?)
+}
+
+impl Native {
+    fn write(&self, op: Op) -> Result<()> {
+        let write = self.0.rw_transaction()?;
+        match op {
+            Op::Put(row) => put(&write, row)?,
+            Op::Update(row) if write.get().primary::<Greeting>(row.id)?.is_some() => {
+                put(&write, row)?
+            }
+            Op::Delete(_, id) => delete(&write, id)?,
+            Op::PutMany(rows) => rows.into_iter().try_for_each(|row| put(&write, row))?,
+            Op::DeleteMany(keys) => keys.into_iter().try_for_each(|(_, id)| delete(&write, id))?,
+            _ => {}
+        }
+        Ok(write.commit()?)
+    }
+}
+
+impl Blocking for Native {
+    type Session = ();
+
+    fn open(path: &Path, cache_bytes: usize) -> Result<Self> {
+        Ok(Self(Builder::new().set_cache_size(cache_bytes).create(&MODELS, path)?))
+    }
+
+    fn stock(&self, products: &[data::Product]) -> Result<()> {
+        let write = self.0.rw_transaction()?;
+        for it in products {
+            write.insert(Product {
+                id: it.id,
+                colour: it.colour,
+                size: it.size,
+                name: it.name.clone(),
+                tags: it.tags.clone(),
+            })?;
+            it.tags
+                .iter()
+                .try_for_each(|tag| write.insert(Tag { tag: tag.clone(), product: it.id }))?;
+        }
+        Ok(write.commit()?)
+    }
+
+    fn session(&self, _: bool) -> Result<()> {
+        Ok(())
+    }
+
+    fn run(&self, (): &mut (), op: Op, sink: &mut Sink) -> Result<()> {
+        if op.is_write() {
+            return self.write(op);
+        }
+        let (read, mut greetings, mut products) =
+            (self.0.r_transaction()?, Vec::new(), Vec::<Product>::new());
+        let by_author =
+            |name: &str, limit| newest(&read, GreetingKey::by_author, name, i64::MAX, limit);
+        let in_book =
+            |name: &str, before, limit| newest(&read, GreetingKey::in_book, name, before, limit);
+        match op {
+            Op::Get(_, id) => greetings.extend(read.get().primary::<Greeting>(id)?),
+            Op::Latest(book) => greetings = in_book(&book, i64::MAX, 10)?,
+            Op::NextPage(book, date) => greetings = in_book(&book, date, 10)?,
+            Op::ByAuthor(author) => greetings = by_author(&author, 10)?,
+            Op::ByAuthors(authors) => {
+                authors.iter().try_for_each(|author| {
+                    by_author(author, 10).map(|found| greetings.extend(found))
+                })?;
+                greetings.sort_by_key(|it| -it.date);
+                greetings.truncate(10);
+            }
+            Op::Count(author) => sink.value(by_author(&author, usize::MAX)?.len() as i64),
+            Op::Dates(book) => {
+                in_book(&book, i64::MAX, 100)?.iter().for_each(|it| sink.value((it.id, it.date)))
+            }
+            Op::Stream => {
+                for greeting in read.scan().primary::<Greeting>()?.all()? {
+                    sink.unordered(greeting.map(|it| (it.id, it.author, it.content, it.date))?);
+                }
+            }
+            // A secondary range is read whole before its first result, so the primary key is quicker.
+            Op::Both(colour, size) => {
+                let all = read.scan().primary::<Product>()?;
+                products.extend(
+                    all.all()?
+                        .flatten()
+                        .filter(|it| (it.colour, it.size) == (colour, size))
+                        .take(10),
+                );
+            }
+            Op::Tagged(tag) => {
+                for found in
+                    read.scan().primary::<Tag>()?.range(latest(&tag, -1)..latest(&tag, 0))?.take(10)
+                {
+                    products.extend(read.get().primary::<Product>(found?.product)?);
+                }
+            }
+            _ => {}
+        }
+        greetings
+            .iter()
+            .for_each(|it| sink.greeting(it.id, it.author.as_deref(), &it.content, it.date));
+        products.iter().for_each(|it| sink.product(it.id, it.colour, it.size, &it.name, &it.tags));
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+//! toasty on SQLite, with one connection: more would only contend for the file.
+
+use std::path::{Path, PathBuf};
+
+use toasty::{Db, Executor};
+
+use super::sqlite;
+use crate::data::{self, Row};
+use crate::side::{Async, Op, Result, Sink};
+
+#[derive(toasty::Model)]
+#[table = "greetings"]
+struct Greeting {
+    #[key]
+    id: i64,
+    book: String,
+    author: Option<String>,
+    content: String,
+    date: i64,
+}
+
+#[derive(toasty::Model)]
+#[table = "products"]
+struct Product {
+    #[key]
+    id: i64,
+    colour: i64,
+    size: i64,
+    name: String,
+    tags: String,
+}
+
+#[derive(toasty::Model)]
+#[table = "tags"]
+#[key(tag, product)]
+struct Tag {
+    tag: String,
+    product: i64,
+}
+
+pub struct Toasty(Db, PathBuf);
+
+async fn put(db: &mut dyn Executor, Row { id, book, author, content, date }: Row) -> Result<()> {
+    Greeting::upsert_by_id(id)
+        .book(book)
+        .author(author)
+        .content(content)
+        .date(date)
+        .exec(db)
+        .await?;
+    Ok(())
+}
+
+impl Async for Toasty {
+    async fn open(path: &Path, cache_bytes: usize) -> Result<Self> {
+        sqlite::create(path)?;
+        let (mut builder, url) = (Db::builder(), format!("sqlite:{}", path.display()));
+        let mut db = builder
+            .models(toasty::models!(Greeting, Product, Tag))
+            .max_pool_size(1)
+            .connect(&url)
+            .await?;
+        for pragma in sqlite::pragmas(cache_bytes) {
+            toasty::sql::statement(pragma).exec(&mut db).await?;
+        }
+        Ok(Self(db, path.to_owned()))
+    }
+
+    async fn stock(&self, products: &[data::Product]) -> Result<()> {
+        sqlite::stock(&self.1, products)
+    }
+
+    async fn run(&self, op: Op, sink: &mut Sink) -> Result<()> {
+        let (db, of) = (&mut self.0.clone(), Greeting::fields);
+        let latest = |filter| Greeting::filter(filter).order_by(of().date().desc()).limit(10);
+        let mut products = |found: Vec<Product>| {
+            sink.rows(found.into_iter().map(|it| (it.id, it.colour, it.size, it.name, it.tags)))
+        };
+        let first =
+            |filter| Product::filter(filter).order_by(Product::fields().id().asc()).limit(10);
+        let query = match op {
+            Op::Get(_, id) => Greeting::filter_by_id(id),
+            Op::Latest(book) | Op::Parsed(book) => latest(of().book().eq(book)),
+            Op::NextPage(book, date) => latest(of().book().eq(book).and(of().date().lt(date))),
+            Op::ByAuthor(author) => latest(of().author().eq(author)),
+            Op::ByAuthors(authors) => latest(of().author().in_list(Vec::from(authors.map(Some)))),
+            Op::Count(author) => {
+                sink.value(
+                    Greeting::filter(of().author().eq(author)).count().exec(db).await? as i64,
+                );
+                return Ok(());
+            }
+            Op::Dates(book) => {
+                let dates =
+                    latest(of().book().eq(book)).limit(100).select((of().id(), of().date()));
+                dates.exec(db).await?.iter().for_each(|it| sink.value(it));
+                return Ok(());
+            }
+            // It has no streams.
+            Op::Stream => {
+                let all = Greeting::all().exec(db).await?;
+                all.into_iter()
+                    .for_each(|it| sink.unordered((it.id, it.author, it.content, it.date)));
+                return Ok(());
+            }
+            Op::Both(colour, size) => {
+                let of = Product::fields;
+                products(first(of().colour().eq(colour).and(of().size().eq(size))).exec(db).await?);
+                return Ok(());
+            }
+            Op::Tagged(tag) => {
+                let tagged = Tag::filter(Tag::fields().tag().eq(tag))
+                    .order_by(Tag::fields().product().asc())
+                    .limit(10);
+                let ids: Vec<_> = tagged.exec(db).await?.iter().map(|it| it.product).collect();
+                products(first(Product::fields().id().in_list(ids)).exec(db).await?);
+                return Ok(());
+            }
+            Op::Put(row) => return put(db, row).await,
+            Op::PutMany(rows) => {
+                let mut transaction = db.transaction().await?;
+                for row in rows {
+                    put(&mut transaction, row).await?;
+                }
+                return Ok(transaction.commit().await?);
+            }
+            Op::Update(row) => {
+                let mut transaction = db.transaction().await?;
+                if let Some(mut found) =
+                    Greeting::filter_by_id(row.id).first().exec(&mut transaction).await?
+                {
+                    found
+                        .update()
+                        .author(row.author)
+                        .content(row.content)
+                        .exec(&mut transaction)
+                        .await?;
+                }
+                return Ok(transaction.commit().await?);
+            }
+            Op::Delete(_, id) => return Ok(Greeting::delete_by_id(db, id).await?),
+            Op::DeleteMany(keys) => {
+                let ids: Vec<_> = keys.into_iter().map(|(_, id)| id).collect();
+                return Ok(Greeting::filter(of().id().in_list(ids)).delete().exec(db).await?);
+            }
+        };
+        query
+            .exec(db)
+            .await?
+            .iter()
+            .for_each(|it| sink.greeting(it.id, it.author.as_deref(), &it.content, it.date));
+        Ok(())
+    }
+}

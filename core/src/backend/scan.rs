@@ -1,0 +1,138 @@
+//! Reading a range of an index.
+
+use super::{IndexRef, Stored};
+use crate::key::AnyKey;
+use crate::manifest::Direction;
+
+/// A range of one index.
+#[derive(Clone, Copy, Debug)]
+pub struct Scan<'a> {
+    /// The index. Each entry of a kind's [key index](super::IndexClass::Keys) is just a key.
+    pub index: IndexRef,
+    /// Descending only for a [built-in index](super::IndexClass::BuiltIn). The bounds and the rows
+    /// are then [mirrored](super::EntryParts::mirrored) entries, and in an exact view of one namespace.
+    pub direction: Direction,
+    /// The least entry wanted.
+    pub start: &'a [u8],
+    /// The least entry past the range.
+    pub end: &'a [u8],
+    /// How many bytes both bounds start with that the rows are to leave out.
+    pub shared: usize,
+    /// The most rows to return; at least 1.
+    pub limit: usize,
+    /// A key that every entity of the range is under, if there is one. A view that is not exact
+    /// always gets one for an ancestor index.
+    pub ancestor: Option<&'a AnyKey>,
+    /// Whether the entities are wanted, where they come at little extra cost.
+    pub entities: bool,
+}
+
+/// What a [`Scan`] found, in order, packed so that a row costs no allocation.
+///
+/// The bytes are three numbers: how many rows there are, where the last starts, and whether there
+/// may be more. Each row is then the lengths of its entry and its entity, and those.
+#[derive(Clone, Debug, Default)]
+pub struct Rows(Vec<u8>);
+
+const COUNT: usize = 0;
+const LAST: usize = 4;
+const MORE: usize = 8;
+
+/// An index entry, perhaps with its entity.
+#[derive(Clone, Copy, Debug)]
+pub struct Row<'a> {
+    /// The bytes of the entry, less those that the scan [leaves out](Scan::shared).
+    pub entry: &'a [u8],
+    /// The entity, as a get would give it, if the backend has it at hand.
+    pub stored: Option<Stored<&'a [u8]>>,
+}
+
+impl Rows {
+    /// Where the first row starts.
+    pub(crate) const FIRST: usize = 12;
+
+    /// Makes room for this many more rows, of about this size each.
+    pub fn reserve(&mut self, rows: usize, size: usize) {
+        self.0.reserve(Self::FIRST + rows * (8 + size));
+    }
+
+    /// Adds a row. They hold less than 4 GiB together.
+    #[inline]
+    pub fn push(&mut self, Row { entry, stored }: Row<'_>) {
+        let entity = stored.as_ref().map_or(&[][..], Stored::as_bytes);
+        self.set(COUNT, self.len() + 1);
+        self.set(LAST, self.0.len());
+        self.0.extend_from_slice(
+            [entry.len() as u32, entity.len() as u32].map(u32::to_le_bytes).as_flattened(),
+        );
+        self.0.extend_from_slice(entry);
+        self.0.extend_from_slice(entity);
+    }
+
+    /// Says that the range may have more rows than these, of which there must then be at least one.
+    pub fn set_more(&mut self, more: bool) {
+        self.set(MORE, more.into());
+    }
+
+    /// Whether the range may have more.
+    #[inline]
+    pub fn has_more(&self) -> bool {
+        self.number(MORE) == Some(1)
+    }
+
+    /// How many rows there are.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.number(COUNT).unwrap_or(0)
+    }
+
+    /// Whether there are none.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Every row.
+    pub fn iter(&self) -> impl Iterator<Item = Row<'_>> {
+        std::iter::successors(self.at(Self::FIRST), |(_, next)| self.at(*next)).map(|(row, _)| row)
+    }
+
+    /// Their packed form, for a cache in memory.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Takes back what [`as_bytes`](Self::as_bytes) gave.
+    #[inline]
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self(bytes.to_vec())
+    }
+
+    /// The last row, if the range may go on after it.
+    pub(crate) fn last_before_more(&self) -> Option<Row<'_>> {
+        Some(self.at(self.number(LAST).filter(|_| self.has_more())?)?.0)
+    }
+
+    /// The row that starts here, and where the next one does.
+    #[inline]
+    pub(crate) fn at(&self, start: usize) -> Option<(Row<'_>, usize)> {
+        let (entry, entity) = (self.number(start)?, self.number(start + 4)?);
+        let next = start + 8 + entry + entity;
+        let (entry, entity) = self.0.get(start + 8..next)?.split_at(entry);
+        Some((Row { entry, stored: Stored::nonempty(entity) }, next))
+    }
+
+    #[inline]
+    fn number(&self, at: usize) -> Option<usize> {
+        Some(u32::from_le_bytes(*self.0.get(at..)?.first_chunk()?) as usize)
+    }
+
+    #[inline]
+    fn set(&mut self, at: usize, number: usize) {
+        if self.0.len() < Self::FIRST {
+            self.0.resize(Self::FIRST, 0);
+        }
+        self.0[at..at + 4].copy_from_slice(&(number as u32).to_le_bytes());
+    }
+}
