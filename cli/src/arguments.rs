@@ -2,15 +2,18 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Parser, Subcommand};
 
 use crate::consent::Consent;
+use crate::output::Format;
+use crate::store::Store;
 
 const AFTER_HELP: &str = "\
 Examples:
   kinstore --store redb:app.redb import entities.jsonl
   kinstore --store redb:app.redb indexes apply index.yaml
   kinstore --store redb:app.redb query \"SELECT * FROM Greeting ORDER BY date DESC LIMIT 5\"
+  kinstore --store redb:app.redb console
 
 Exit status: 0 done, 1 failed, 2 bad usage or input, 3 an index is missing.";
 
@@ -27,44 +30,32 @@ pub(crate) struct Arguments {
     pub(crate) format: Format,
 }
 
-#[derive(Args)]
-pub(crate) struct Store {
-    /// The store: redb:FILE, rocksdb:DIR or azure:TABLE
-    #[arg(
-        long = "store",
-        global = true,
-        env = "KINSTORE_URL",
-        hide_env_values = true,
-        value_name = "URL"
-    )]
-    pub(crate) url: Option<String>,
-    /// For an Azure store that this creates: over how many partitions to spread each kind's indexes
-    #[arg(long, global = true, default_value_t = 1, hide_short_help = true)]
-    pub(crate) shards: u8,
-    /// Keep to one namespace
-    #[arg(long, global = true)]
-    pub(crate) namespace: Option<String>,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Format {
-    /// For people
-    #[default]
-    Text,
-    /// JSON lines, with entities as Cloud Datastore writes them
-    Json,
-}
-
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Put the entities of a file of JSON lines, creating the store if need be
-    Import {
-        /// The file, or - for standard input
-        file: PathBuf,
+    /// List the namespaces and their kinds, with how many entities each has
+    Kinds,
+    /// Show entities by key
+    #[command(
+        after_help = "Example:\n  kinstore get \"KEY('Guestbook', 'default', 'Greeting', 7)\""
+    )]
+    Get {
+        /// Each as in GQL, or as its URL-safe text
+        #[arg(required = true)]
+        keys: Vec<String>,
     },
-    /// Write every entity as JSON lines
-    Export,
+    /// Delete entities by key, and not their descendants
+    #[command(
+        after_help = "Example:\n  kinstore delete \"KEY('Guestbook', 'default', 'Greeting', 7)\""
+    )]
+    Delete {
+        /// Each as in GQL, or as its URL-safe text
+        #[arg(required = true)]
+        keys: Vec<String>,
+    },
     /// Run a GQL statement
+    #[command(after_help = "Examples:
+  kinstore query \"SELECT * FROM Greeting ORDER BY date DESC LIMIT 5\"
+  kinstore query \"SELECT COUNT(*) FROM Greeting WHERE author = 'ann'\" --format json")]
     Query {
         /// The statement, or - for standard input
         gql: String,
@@ -74,8 +65,49 @@ pub(crate) enum Command {
         /// The statement, or - for standard input
         gql: String,
     },
+    /// Serve a data console to this machine's browser
+    #[command(after_help = "Example:\n  kinstore --store redb:app.redb console --write")]
+    Console {
+        /// The port to listen on; by default a free one
+        #[arg(long, default_value_t = 0, hide_default_value = true)]
+        port: u16,
+        /// Let it edit and delete entities
+        #[arg(long)]
+        write: bool,
+    },
+    /// Put the entities of a file of JSON lines or of a plain Azure table, creating the store if need be
+    #[command(after_help = "Examples:
+  kinstore import entities.jsonl
+  kinstore import --table Customers --kind Customer")]
+    Import {
+        /// The file, or - for standard input
+        #[arg(required_unless_present = "table", conflicts_with_all = ["table", "kind"])]
+        file: Option<PathBuf>,
+        /// A table in the account of AZURE_STORAGE_CONNECTION_STRING
+        #[arg(long)]
+        table: Option<String>,
+        /// The kind of the table's rows; by default the table's name
+        #[arg(long, requires = "table")]
+        kind: Option<String>,
+    },
+    /// Write every entity as JSON lines
+    #[command(after_help = "Example:\n  kinstore export > entities.jsonl")]
+    Export,
+    /// Copy the store, with its indexes, to a new one on any backend; run it again to resume
+    #[command(after_help = "Example:\n  kinstore --store rocksdb:data copy azure:guestbook")]
+    Copy {
+        /// The new store
+        #[arg(value_name = "URL")]
+        target: String,
+    },
+    /// Copy a local store's files to a path that does not exist yet
+    #[command(after_help = "Example:\n  kinstore --store redb:app.redb backup monday.redb")]
+    Backup { path: PathBuf },
     /// Work with a store's indexes and with index.yaml files
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  kinstore indexes plan index.yaml\n  kinstore indexes apply index.yaml"
+    )]
     Indexes(Indexes),
     /// Remove a property from every entity of a kind, with its indexes
     RemoveProperty {
@@ -94,8 +126,14 @@ pub(crate) enum Command {
     /// Remove the stray rows and old tombstones of an Azure store
     Vacuum,
     /// Work with plain Azure tables, in the account of AZURE_STORAGE_CONNECTION_STRING
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Example:\n  kinstore tables query Customers --filter \"PartitionKey eq 'eu'\""
+    )]
     Tables(Tables),
+    /// Write a script that completes these commands in a shell
+    #[command(after_help = "Example:\n  source <(kinstore completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]

@@ -69,9 +69,9 @@ impl From<kinstore::Error> for Failure {
     }
 }
 
-impl From<kinstore_azure_tables::Error> for Failure {
-    fn from(error: kinstore_azure_tables::Error) -> Self {
-        let is_input = error.kind() == kinstore_azure_tables::ErrorKind::InvalidInput;
+impl From<kinstore::azure_tables::Error> for Failure {
+    fn from(error: kinstore::azure_tables::Error) -> Self {
+        let is_input = error.kind() == kinstore::azure_tables::ErrorKind::InvalidInput;
         Self::of(if is_input { Status::Usage } else { Status::Failed }, &error)
     }
 }

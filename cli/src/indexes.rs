@@ -5,16 +5,18 @@ use std::path::Path;
 use kinstore::manifest::{IndexDefinition, IndexFile};
 use kinstore::{Datastore, IndexPlan, IndexState, IndexStatus, limits};
 
-use crate::arguments::{Indexes, Store};
+use crate::arguments::Indexes;
 use crate::consent::Consent;
 use crate::failure::{Failure, Result};
-use crate::input;
 use crate::output::Output;
+use crate::store::Store;
+use crate::table::Table;
+use crate::{input, progress};
 
 pub(crate) async fn run(command: Indexes, store: &Store, output: &mut Output) -> Result<()> {
     match command {
         Indexes::Status => {
-            let (indexes, mut table) = (store.open().await?.indexes().await?, output.table());
+            let (indexes, mut table) = (store.open().await?.indexes().await?, Table::new(output));
             indexes.iter().try_for_each(|it| {
                 table.row(it, || ["index", "type", "state"].into_iter().zip(describe(it)))
             })?;
@@ -103,6 +105,7 @@ async fn prune(db: &Datastore, wanted: &[IndexDefinition], consent: &Consent) ->
         let listed: String =
             unused.iter().map(|it| format!("  {}\n", it.definition.summary())).collect();
         consent.ask(format_args!("{listed}A program that still uses one of these will have its queries refused. Drop them?"))?;
+        let _spinner = progress::spinner("Dropping");
         db.drop_indexes(&unused).await?;
     }
     eprintln!("indexes dropped: {}", unused.len());

@@ -2,6 +2,8 @@
 
 mod arguments;
 mod consent;
+mod console;
+mod entities;
 mod failure;
 mod import;
 mod indexes;
@@ -9,18 +11,19 @@ mod input;
 mod output;
 mod progress;
 mod query;
+mod store;
 mod table;
 mod tables;
 mod verify;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-use kinstore::{Datastore, Manifest, Options};
+use clap::{CommandFactory, Parser};
 
-use crate::arguments::{Arguments, Command, Store};
+use crate::arguments::{Arguments, Command};
 use crate::failure::{Failure, Result};
 use crate::output::Output;
+use crate::store::Store;
 
 fn main() -> ExitCode {
     let Arguments { command, store, format } = Arguments::parse();
@@ -29,15 +32,31 @@ fn main() -> ExitCode {
     let outcome = runtime
         .map_err(Failure::from)
         .and_then(|it| it.block_on(run(command, &store, &mut output)));
-    outcome.and(output.finish()).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    outcome.and(output.flush()).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 
 async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()> {
     match command {
-        Command::Import { file } => import::import(store, &file).await,
-        Command::Export => query::export(&store.open().await?, output).await,
+        Command::Kinds => entities::kinds(&store.open().await?, output).await,
+        Command::Get { keys } => entities::get(store, &keys, output).await,
+        Command::Delete { keys } => entities::delete(store, &keys).await,
         Command::Query { gql } => query::query(store, &gql, output).await,
         Command::Explain { gql } => query::explain(store, &gql, output).await,
+        Command::Console { port, write } => console::serve(store, port, write, output).await,
+        Command::Import { table: Some(table), kind, .. } => {
+            import::table(store, &table, kind).await
+        }
+        Command::Import { file, .. } => import::file(store, &file.unwrap_or_default()).await,
+        Command::Export => entities::export(&store.open().await?, output).await,
+        Command::Copy { target } => {
+            let copied = store.options().copy(&store.open().await?, target).await?;
+            eprintln!("entities copied: {copied}");
+            Ok(())
+        }
+        Command::Backup { path } => {
+            let (db, _spinner) = (store.open().await?, progress::spinner("Backing up"));
+            Ok(db.backup(path).await?)
+        }
         Command::Indexes(command) => indexes::run(command, store, output).await,
         Command::RemoveProperty { kind, property, consent } => {
             let db = store.open().await?;
@@ -46,32 +65,18 @@ async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()>
         }
         Command::Verify { repair } => verify::verify(&store.open().await?, repair, output).await,
         Command::Vacuum => {
-            let removed = store.open().await?.vacuum().await?;
+            let (db, bar) = (store.open().await?, progress::spinner("Vacuuming"));
+            let removed = db.vacuum().await?;
+            drop(bar);
             output.result(&serde_json::json!({ "removed": removed }), || {
                 format!("rows removed: {removed}")
             })
         }
         Command::Tables(command) => tables::run(command, output).await,
-    }
-}
-
-impl Store {
-    async fn open(&self) -> Result<Datastore> {
-        self.open_with(Options::new().create(false)).await
-    }
-
-    async fn open_or_create(&self) -> Result<Datastore> {
-        self.open_with(Options::new().azure_shards(self.shards)).await
-    }
-
-    async fn open_with(&self, options: Options) -> Result<Datastore> {
-        let url = self
-            .url
-            .as_ref()
-            .ok_or_else(|| Failure::usage("name a store with --store or KINSTORE_URL"))?;
-        // A query must never build an index on a store that the command line is only looking at.
-        let db =
-            progress::watch(options.development(false)).open(url, Manifest::of_store()).await?;
-        Ok(self.namespace.as_ref().map_or(Ok(db.clone()), |namespace| db.namespace(namespace))?)
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "kinstore", &mut script);
+            output.verbatim(&script)
+        }
     }
 }

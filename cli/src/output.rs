@@ -4,12 +4,20 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
 
+use clap::ValueEnum;
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 
-use crate::arguments::Format;
 use crate::failure::Result;
-use crate::table::Table;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    /// For people
+    #[default]
+    Text,
+    /// JSON lines, with entities as Cloud Datastore writes them
+    Json,
+}
 
 pub(crate) struct Output {
     format: Format,
@@ -33,11 +41,6 @@ impl Output {
         }
     }
 
-    /// Starts results that are alike.
-    pub(crate) fn table(&mut self) -> Table<'_> {
-        Table::new(self)
-    }
-
     pub(crate) fn is_json(&self) -> bool {
         self.format == Format::Json
     }
@@ -53,7 +56,12 @@ impl Output {
         text.to_string().lines().try_for_each(|line| Ok(writeln!(self.out, "{}", printable(line))?))
     }
 
-    pub(crate) fn finish(mut self) -> Result<()> {
+    /// Writes bytes that hold nobody's data.
+    pub(crate) fn verbatim(&mut self, bytes: &[u8]) -> Result<()> {
+        Ok(self.out.write_all(bytes)?)
+    }
+
+    pub(crate) fn flush(&mut self) -> Result<()> {
         Ok(self.out.flush()?)
     }
 }

@@ -1,6 +1,7 @@
 //! Progress bars. They are drawn on standard error, and only if that is a terminal.
 
 use std::io::{self, IsTerminal};
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kinstore::{Options, Progress};
@@ -19,12 +20,20 @@ pub(crate) fn bar(total: Option<u64>, counts: &str) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
+/// Shows that work whose size is unknown is going on.
+pub(crate) fn spinner(message: &'static str) -> ProgressBar {
+    let bar = bar(None, "{elapsed}").with_message(message);
+    bar.enable_steady_tick(Duration::from_millis(200));
+    bar
+}
+
 /// Has a store show its long work.
 pub(crate) fn watch(options: Options) -> Options {
     if !io::stderr().is_terminal() {
         return options;
     }
     let bar = bar(Some(0), "{human_pos}/{human_len}, {eta} left");
+    bar.finish_and_clear();
     options.on_progress(move |Progress { work, kind, done, total, .. }| {
         if done == total {
             return bar.finish_and_clear();

@@ -3,11 +3,12 @@
 use std::pin::pin;
 
 use futures_util::TryStreamExt;
-use kinstore_azure_tables::{Client, Filter, Row};
+use kinstore::azure_tables::{Client, Filter, Row};
 
 use crate::arguments::Tables;
 use crate::failure::Result;
 use crate::output::Output;
+use crate::table::Table;
 
 pub(crate) async fn run(command: Tables, output: &mut Output) -> Result<()> {
     let client = Client::from_env()?;
@@ -35,18 +36,21 @@ pub(crate) async fn run(command: Tables, output: &mut Output) -> Result<()> {
                 query = query.limit(limit);
             }
             let mut rows = pin!(query.stream());
+            let mut table = Table::new(output);
             while let Some(row) = rows.try_next().await? {
-                output.result(&row, || readable(&row))?;
+                table.row(&row, || cells(&row))?;
             }
+            table.finish()?;
         }
     }
     Ok(())
 }
 
-fn readable(row: &Row) -> String {
-    let columns = row.columns().map(|(name, value)| format!("  {name}: {value:?}\n"));
-    [format!("{:?}, {:?}\n", row.partition_key(), row.row_key())]
-        .into_iter()
-        .chain(columns)
-        .collect()
+fn cells(row: &Row) -> impl Iterator<Item = (&str, String)> {
+    let keys = [("PartitionKey", row.partition_key()), ("RowKey", row.row_key())];
+    let keys = keys.into_iter().map(|(name, key)| (name, key.to_owned()));
+    keys.chain(
+        row.columns()
+            .map(|(name, value)| (name, format!("{:#}", kinstore::from_column(value.clone())))),
+    )
 }

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::key::{AnyKey, check_name};
 use crate::limits;
 
-/// The value of a property. `Display` writes it as GQL.
+/// The value of a property. `Display` writes it as GQL, and with `{:#}` leaves a time or plain text bare.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     /// No value. Unlike a missing property it is indexed, and sorts first.
@@ -218,6 +218,8 @@ impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let comma = |at: usize| if at == 0 { "" } else { ", " };
         match self {
+            Self::Timestamp(micros) if f.alternate() => Rfc3339(*micros).fmt(f),
+            Self::String(text) if f.alternate() && is_plain(text) => f.write_str(text),
             Self::Null => f.write_str("NULL"),
             Self::Bool(value) => f.write_str(if *value { "TRUE" } else { "FALSE" }),
             Self::Integer(value) => write!(f, "{value}"),
@@ -245,6 +247,11 @@ impl fmt::Display for Value {
             }
         }
     }
+}
+
+/// Whether all of it can be seen without quotes.
+fn is_plain(text: &str) -> bool {
+    !text.is_empty() && text.trim() == text && !text.contains(char::is_control)
 }
 
 /// Text as a GQL string, with no control character left raw.

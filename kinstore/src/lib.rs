@@ -23,6 +23,8 @@
 //! # }
 //! ```
 
+#[cfg(feature = "azure")]
+mod column;
 mod open;
 
 /// The client of Azure Table Storage, for credentials and for plain tables.
@@ -40,6 +42,8 @@ pub use kinstore_core::{
 };
 pub use kinstore_derive::{Model, PropertyType};
 
+#[cfg(feature = "azure")]
+pub use crate::column::from_column;
 pub use crate::open::{Options, open};
 
 /// The entries of an `index.yaml`, for tools.

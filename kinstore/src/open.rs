@@ -118,6 +118,14 @@ impl Options {
         Datastore::open(backend, manifest, self.settings).await
     }
 
+    /// Copies a store, with its catalogue and its entities' versions, to a new one at a URL, and
+    /// returns how many entities it has. See [`Datastore::copy_to`].
+    pub async fn copy(self, from: &Datastore, url: impl AsRef<str>) -> Result<u64> {
+        let target = self.backend(url.as_ref()).await?;
+        let copied = from.copy_to(&*target).await;
+        target.close().await.and(copied)
+    }
+
     async fn backend(&self, url: &str) -> Result<Arc<dyn Backend>> {
         let invalid = |message: &str| Err(Error::new(ErrorKind::Invalid, message));
         let (scheme, place) = url.split_once(':').unwrap_or_default();

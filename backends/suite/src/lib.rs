@@ -117,6 +117,9 @@ suite! {
         a_build_that_is_cut_short_resumes_and_serves_nothing_meanwhile
         a_build_runs_beside_writes
         an_abandoned_build_that_cannot_succeed_does_not_stop_the_old_version;
+    copies:
+        kinds_and_namespaces_are_listed
+        a_copy_that_is_cut_short_resumes_and_ends_whole;
     limits:
         the_largest_values_are_stored
         every_limit_is_refused_by_name;

@@ -168,9 +168,15 @@ pub async fn enums_newtypes_times_and_own_types_are_properties(site: &dyn Site) 
 
     let unreadable = Resident { scores: [(String::new(), f64::NAN)].into(), ..Resident::default() };
     assert_fails(db.insert(unreadable).await, Invalid, &["`scores`", "JSON"]);
+    let key = Dynamic::key("Resident", 1);
+    assert_fails(db.modify(&key, |stored| { stored.set("level", "Owner"); }).await, Invalid, &["no variant"]);
+    drop(db);
+    // A tool has no model to hold it to.
+    let fleet = crate::fleet::Fleet::new(site).await?;
+    let (db, tool) = (fleet.open(kinstore::manifest!(Resident, Author, Pet)).await?, fleet.open(Manifest::of_store()).await?);
     for (name, value, problem) in [("level", Value::from("Owner"), "no variant \"Owner\""), ("savings", (-1).into(), "does not fit")] {
         let key = db.put(&Resident::key(2), Resident::default()).await.map(|_| Dynamic::key("Resident", 2))?;
-        db.modify(&key, |stored| { stored.set(name, value.clone()); }).await?;
+        tool.modify(&key, |stored| { stored.set(name, value.clone()); }).await?;
         assert_fails(db.get(&Resident::key(2)).await, Incompatible, &["KEY('Resident', 2)", name, problem]);
     }
     Ok(())

@@ -38,7 +38,10 @@ fn a_query_runs_once_its_index_is_applied() {
     shell.run(&["query", GQL]).fails(3, &[&YAML[9..]]);
     shell.run(&["explain", GQL]).fails(3, &[]);
     shell.pipe(YAML, &["indexes", "apply", "-"]).ok();
-    assert_eq!(shell.run(&["query", GQL]).ok(), "KEY('A', 1)\n  a: 1\n  b: NULL\n");
+    assert_eq!(
+        shell.run(&["query", GQL]).ok(),
+        "__key__      a  b\n-----------  -  ----\nKEY('A', 1)  1  NULL\n"
+    );
     assert_eq!(shell.run(&["explain", GQL]).ok(), "IndexScan A(a, b desc): a = 1\n");
 }
 

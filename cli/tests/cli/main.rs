@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
 mod conformance;
+mod console;
+mod entities;
 mod import;
 mod indexes;
 mod query;

@@ -8,10 +8,18 @@ fn reading_never_creates_a_store() {
         &["explain", "SELECT * FROM A"],
         &["export"],
         &["verify"],
+        &["verify", "--repair"],
+        &["kinds"],
+        &["get", "KEY(A, 1)"],
+        &["delete", "KEY(A, 1)"],
+        &["indexes", "status"],
+        &["backup", "copy"],
+        &["copy", "redb:copy"],
+        &["console"],
     ] {
         shell.run(arguments).fails(1, &["redb:store", "no store"]);
     }
-    assert!(!shell.has_store());
+    assert_eq!(shell.folder.path().read_dir().unwrap().count(), 0);
     Shell { environment: Vec::new(), ..shell }.run(&["export"]).fails(2, &["--store"]);
 }
 
@@ -47,18 +55,44 @@ fn an_aggregate_over_a_projection_takes_each_of_its_rows() {
     shell.pipe(line(1, &format!(r#"{list},"y":{{"integerValue":10}}"#)), &["import", "-"]).ok();
     let over =
         |sums| shell.run(&["query", &format!("AGGREGATE {sums} OVER (SELECT x FROM A)")]).ok();
-    assert_eq!(over("SUM(x) AS x"), "x: 3\n");
-    assert_eq!(over("SUM(x) AS x, SUM(y) AS y"), "x: 3\ny: 20\n");
+    assert_eq!(over("SUM(x) AS x"), "x\n-\n3\n");
+    assert_eq!(over("SUM(x) AS x, SUM(y) AS y"), "x  y\n-  --\n3  20\n");
 }
 
 #[test]
-fn control_characters_are_escaped_in_text() {
-    let shell = Shell::new();
-    shell.pipe(line(1, r#""\u001b":{"stringValue":"\u001b[2J\n"}"#), &["import", "-"]).ok();
-    assert_eq!(
-        shell.run(&["query", "SELECT * FROM A"]).ok(),
-        "KEY('A', 1)\n  \\u{1b}: \"\\u001b[2J\\n\"\n"
+fn results_are_a_table_of_all_their_properties() {
+    let long = format!(r#""b":{{"stringValue":"{}"}},"a":{{"stringValue":""}}"#, "语".repeat(40));
+    let (shell, time) = (Shell::new(), r#""b":{"timestampValue":"2020-01-01T00:00:00Z"}"#);
+    shell.pipe(line(1, time) + &line(2, &long), &["import", "-"]).ok();
+    let table = "\
+__key__      b                                                a
+-----------  -----------------------------------------------  --
+KEY('A', 1)  2020-01-01T00:00:00.000000Z
+KEY('A', 2)  语语语语语语语语语语语语语语语语语语语语语语语…  ''
+";
+    assert_eq!(shell.run(&["query", "SELECT * FROM A"]).ok(), table);
+}
+
+#[test]
+fn no_command_writes_a_control_character_raw() {
+    let (shell, hostile) = (Shell::new(), r"\u001b[2J\u009b\u007f\u202e\r");
+    let entity = format!(
+        r#"{{"key":{{"path":[{{"kind":"{hostile}","name":"{hostile}"}}]}},"properties":{{"{hostile}":{{"stringValue":"{hostile}"}}}}}}"#
     );
+    shell.pipe(&entity, &["import", "-"]).ok();
+    assert_eq!(shell.run(&["export"]).ok().trim_end(), entity);
+    let key = format!(r#"KEY("{hostile}", "{hostile}")"#);
+    for command in [&["query", "SELECT *"][..], &["kinds"], &["get", &key], &["indexes", "status"]]
+    {
+        for format in ["text", "json"] {
+            let out = shell.run(&[command, &["--format", format]].concat()).ok();
+            assert!(
+                out.contains("[2J")
+                    && out.bytes().all(|it| matches!(it, b' '..=b'~' | b'\n' | 0xe2 | 0x80 | 0xa6)),
+                "{out:?}"
+            );
+        }
+    }
 }
 
 #[test]

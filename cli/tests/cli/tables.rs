@@ -1,7 +1,8 @@
-use kinstore_azure_tables::{Client, Row};
+use kinstore::azure_tables::{Client, Row};
 use kinstore_azure_testkit::{KEY, Paging, Proxy, fresh_table_name};
 
-use crate::Shell;
+use crate::console::Served;
+use crate::{Shell, line};
 
 #[test]
 fn a_table_is_created_listed_queried_and_deleted() {
@@ -34,7 +35,7 @@ fn a_table_is_created_listed_queried_and_deleted() {
     );
     assert_eq!(
         shell.run(&["tables", "query", &name, "--limit", "1"]).ok(),
-        "\"p\", \"a\"\n  Count: Int64(1)\n"
+        "PartitionKey  RowKey  Count\n------------  ------  -----\np             a       1\n"
     );
 
     shell.run(&["tables", "delete", &name]).fails(1, &["--yes"]);
@@ -52,4 +53,72 @@ fn bad_settings_are_named_without_the_key() {
     let ran = shell.run(&["tables", "list"]);
     ran.fails(2, &["AccountName"]);
     assert!(!ran.err.contains(KEY));
+}
+
+fn on_azurite(proxy: &Proxy) -> Shell {
+    let mut shell = Shell::new();
+    shell.environment.push(("AZURE_STORAGE_CONNECTION_STRING", proxy.connection_string()));
+    shell
+}
+
+/// A table with a row whose keys a store would refuse as they are, and one with a long value.
+fn awkward_table(proxy: &Proxy) -> String {
+    let (client, name) = (
+        Client::from_connection_string(&proxy.connection_string()).unwrap(),
+        fresh_table_name("Cli"),
+    );
+    let rows = [
+        Row::new("", "__x__").with("Count", 1),
+        Row::new("p", "<r>").with("Text", "x".repeat(2_000)),
+    ];
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let table = client.create_table(&name).await.unwrap();
+        for row in rows {
+            table.insert(&row).await.unwrap();
+        }
+    });
+    name
+}
+
+#[test]
+fn a_plain_table_is_imported() {
+    let proxy = Proxy::start().unwrap();
+    let (shell, name) = (on_azurite(&proxy), awkward_table(&proxy));
+    shell.run(&["import", "--table", "Absent"]).fails(1, &["TableNotFound", "before that: 0"]);
+    assert!(!shell.has_store());
+    proxy.set_paging(Paging::WORST);
+    for _ in 0..2 {
+        shell
+            .run(&["import", "--table", &name, "--kind", "Row"])
+            .fails(0, &["imported: 2", "\"Text\""]);
+    }
+    let counted = shell.run(&["query", "SELECT __key__ FROM Row WHERE Count = 1"]).ok();
+    assert!(counted.ends_with("KEY('Partition', '\\', 'Row', '\\__x__')\n"), "{counted}");
+    assert!(
+        shell.run(&["get", "KEY(Partition, 'p', Row, '<r>')"]).ok().contains(&"x".repeat(2_000))
+    );
+}
+
+#[test]
+fn a_store_is_copied_to_azure_and_back() {
+    let proxy = Proxy::start().unwrap();
+    let (shell, azure) = (on_azurite(&proxy), format!("azure:{}", fresh_table_name("Cli")));
+    let file = line(1, r#""a":{"integerValue":"1"}"#) + &line(2, "");
+    shell.pipe(&file, &["import", "-"]).ok();
+    shell.run(&["copy", &azure, "--shards", "2"]).ok();
+    shell.run(&["--store", &azure, "verify"]).ok();
+    shell.run(&["--store", &azure, "copy", "redb:back"]).ok();
+    assert_eq!(shell.run(&["--store", "redb:back", "export"]).ok(), file);
+}
+
+#[test]
+fn the_console_shows_plain_tables() {
+    let proxy = Proxy::start().unwrap();
+    let (shell, name) = (on_azurite(&proxy), awkward_table(&proxy));
+    shell.pipe("", &["import", "-"]).ok();
+    let console = Served::start(&shell);
+    assert!(console.get("/tables").contains(&name));
+    let filtered = console.get(&format!("/tables?table={name}&filter=PartitionKey+eq+%27p%27"));
+    assert!(filtered.contains("&#60;r&#62;") && !filtered.contains("__x__"), "{filtered}");
+    assert!(console.get("/tables?table=Absent").contains("TableNotFound"));
 }

@@ -23,6 +23,8 @@ pub struct Catalogue {
     /// Kinds, indexes, unique constraints and narrowings are numbered in one sequence.
     pub(crate) last_id: u32,
     pub(crate) kinds: BTreeMap<String, Kind>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_unfinished_copy: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

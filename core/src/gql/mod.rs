@@ -51,6 +51,11 @@ impl Gql {
         Ok(Self { source: text.into(), statement, bindings: BTreeMap::new() })
     }
 
+    /// Reads a key that is written as in GQL, `KEY('Book', 7)`, or as its URL-safe text.
+    pub fn key(text: &str) -> Result<AnyKey> {
+        if text.contains('(') { parser::parse_key(text) } else { text.trim().parse() }
+    }
+
     /// Gives `:name` or `@name` a value. The name may be a position, counted from 1. A bound
     /// value is never read as GQL, so this is the way to query by users' text.
     #[must_use]
@@ -76,6 +81,11 @@ impl Gql {
     /// Whether the statement counts, sums or averages, instead of returning entities.
     pub fn is_aggregate(&self) -> bool {
         !self.statement.aggregates.is_empty()
+    }
+
+    /// Whether the statement has a `LIMIT` or an `OFFSET`, and so cannot be paged.
+    pub fn is_bounded(&self) -> bool {
+        !(self.statement.limit.is_empty() && self.statement.offset.is_empty())
     }
 
     /// Says, with no store, whether the statement is valid and these composite indexes serve it.

@@ -4,6 +4,7 @@
 use super::lexer::{Kind, Token, error_at, tokenize};
 use super::syntax::{Aggregate, Expression, Operand, Operator, Statement, Term};
 use crate::error::{Error, Result};
+use crate::key::AnyKey;
 use crate::limits;
 use crate::manifest::{Column, Direction, KEY};
 use crate::plan::Comparison;
@@ -20,20 +21,34 @@ pub(super) struct Parser<'a> {
 }
 
 pub(super) fn parse(source: &str) -> Result<Statement> {
-    if source.len() > limits::GQL_BYTES {
-        let limit = limits::GQL_BYTES;
-        return Err(Error::invalid(format!("a GQL statement has at most {limit} bytes")));
-    }
-    let mut parser = Parser { source, tokens: tokenize(source)?, at: 0, depth: 0 };
+    let mut parser = Parser::new(source)?;
     let statement = parser.statement()?;
     parser.eat(";");
-    match parser.peek().kind {
-        Kind::End => Ok(statement),
-        _ => Err(parser.expected("the end; clauses go FROM, WHERE, ORDER BY, LIMIT, OFFSET")),
+    parser.end("the end; clauses go FROM, WHERE, ORDER BY, LIMIT, OFFSET").map(|()| statement)
+}
+
+pub(super) fn parse_key(source: &str) -> Result<AnyKey> {
+    let mut parser = Parser::new(source)?;
+    let start = parser.peek();
+    match parser.operand()?.term {
+        Term::Value(Value::Key(key)) => parser.end("the end of the key").map(|()| key),
+        _ => Err(parser.error(start, "expected a key, such as KEY('Book', 7)")),
     }
 }
 
 impl<'a> Parser<'a> {
+    fn new(source: &'a str) -> Result<Self> {
+        if source.len() > limits::GQL_BYTES {
+            let limit = limits::GQL_BYTES;
+            return Err(Error::invalid(format!("a GQL statement has at most {limit} bytes")));
+        }
+        Ok(Self { source, tokens: tokenize(source)?, at: 0, depth: 0 })
+    }
+
+    fn end(&self, expected: &str) -> Result<()> {
+        if self.peek().kind == Kind::End { Ok(()) } else { Err(self.expected(expected)) }
+    }
+
     fn statement(&mut self) -> Result<Statement> {
         if !self.eat("AGGREGATE") {
             return self.select();

@@ -2,6 +2,8 @@
 
 mod additions;
 mod change;
+mod contents;
+mod copy;
 mod delete;
 mod manifest;
 mod open;

@@ -34,6 +34,10 @@ impl Datastore {
         let indexes: HashMap<_, _> =
             indexes.into_iter().map(|(kind, all)| (kind, all.into())).collect();
         let catalogue = backend.catalogue()?;
+        if catalogue.is_unfinished_copy {
+            let message = "this store is a copy that has not been finished; run the copy again";
+            return Err(Error::new(ErrorKind::Incompatible, message));
+        }
         let declared = resolved
             .schemas
             .values()

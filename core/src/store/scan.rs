@@ -65,6 +65,21 @@ impl EntityScan {
         Self { view, keys: IndexScan::new(keys, Direction::Ascending, true) }
     }
 
+    /// Several batches, as many as are worth a commit.
+    pub(super) async fn many(&mut self) -> Result<Option<Vec<(AnyKey, Stored)>>> {
+        let Some(mut all) = self.next().await? else { return Ok(None) };
+        let is_small = |all: &[(_, Stored)]| {
+            all.len() < 1_000
+                && all.iter().map(|(_, it)| it.as_bytes().len()).sum::<usize>() < 1 << 20
+        };
+        while is_small(&all)
+            && let Some(more) = self.next().await?
+        {
+            all.extend(more);
+        }
+        Ok(Some(all))
+    }
+
     pub(super) async fn next(&mut self) -> Result<Option<Vec<(AnyKey, Stored)>>> {
         let Some(rows) = self.keys.next(&*self.view).await? else { return Ok(None) };
         let mut rows = Vec::from_iter(rows.iter());

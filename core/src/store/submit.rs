@@ -214,7 +214,7 @@ fn may_be_refused(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
 }
 
 impl Store {
-    /// A put by this program. A dynamic one must have the values that its model of the kind computes.
+    /// A put by this program. A dynamic one must suit its model of the kind, computed values and all.
     pub(super) fn put(
         &self,
         key: AnyKey,
@@ -225,9 +225,11 @@ impl Store {
         let mutation = self.mutation(key, expect, Action::Put(stored, keep));
         if let (Action::Put(stored, Keep::Nothing), Some(Writer { schema: Some(schema), .. })) =
             (&mutation.action, mutation.writer)
-            && schema.properties.iter().any(|(_, declared)| declared.computed)
         {
-            schema.check_whole(&mutation.key, stored).map_err(|it| it.with_key(&mutation.key))?;
+            let declared =
+                schema.properties.iter().try_for_each(|(name, it)| it.check(name, stored.record()));
+            let whole = declared.and_then(|()| schema.check_whole(&mutation.key, stored));
+            whole.map_err(|error| error.with_kind(ErrorKind::Invalid).with_key(&mutation.key))?;
         }
         Ok(mutation)
     }

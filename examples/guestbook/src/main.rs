@@ -3,9 +3,10 @@
 mod models;
 mod routes;
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use clap::Parser;
+use kinstore_console::Console;
 use tokio::net::TcpListener;
 
 /// A guestbook on kinstore
@@ -20,18 +21,31 @@ struct Arguments {
     /// The port to listen on; 0 picks a free one
     #[arg(long, default_value_t = 8080)]
     port: u16,
+    /// Serve kinstore's data console too, to this machine only
+    #[arg(long)]
+    console: bool,
+    /// Let the console edit and delete
+    #[arg(long, requires = "console")]
+    write: bool,
 }
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let Arguments { store, host, port } = Arguments::parse();
+    let Arguments { store, host, port, console, write } = Arguments::parse();
     let db = kinstore::open(store, kinstore::manifest!()).await?;
     let listener = TcpListener::bind((host, port))
         .await
         .map_err(|it| format!("cannot listen on port {port}: {it}"))?;
     let stop = stop_signal()?;
-    println!("The guestbook is at http://{}/", listener.local_addr()?);
-    axum::serve(listener, routes::router(db.clone())).with_graceful_shutdown(stop).await?;
+    let (address, mut router) = (listener.local_addr()?, routes::router(db.clone()));
+    if console {
+        let console = Console::new(db.clone())?.writable(write);
+        println!("The console is at {}", console.url(address));
+        router = router.merge(console.router());
+    }
+    println!("The guestbook is at http://{address}/");
+    let service = router.into_make_service_with_connect_info::<SocketAddr>();
+    axum::serve(listener, service).with_graceful_shutdown(stop).await?;
     Ok(db.close().await?)
 }
 

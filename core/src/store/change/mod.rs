@@ -15,7 +15,7 @@ mod unique;
 
 use std::sync::Arc;
 
-pub(super) use self::pass::Pass;
+pub(super) use self::pass::{CHECKPOINTS, Pass};
 pub(super) use self::rewrite::Rewrite;
 pub use self::rewrite::Rewritten;
 pub use self::status::{IndexPlan, IndexStatus};

@@ -13,7 +13,7 @@ use crate::model::{AsIs, FieldReader};
 use crate::store::scan::{IndexScan, count};
 use crate::store::{Store, Work};
 
-const CHECKPOINTS: &str = "__checkpoint__";
+pub(in crate::store) const CHECKPOINTS: &str = "__checkpoint__";
 
 #[derive(Default)]
 pub(super) struct Checkpoint {

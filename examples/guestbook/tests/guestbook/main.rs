@@ -4,7 +4,11 @@
 
 #[cfg(feature = "browser")]
 mod browser;
+#[cfg(feature = "browser")]
+mod console;
 mod http;
+#[cfg(feature = "browser")]
+mod signing;
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};

@@ -1,0 +1,53 @@
+//! Which store a command is for, and opening it.
+
+use clap::Args;
+use kinstore::{Datastore, Manifest, Options};
+
+use crate::failure::{Failure, Result};
+use crate::progress;
+
+/// A command reads most things once, so a larger cache would only be memory.
+const CACHE_BYTES: usize = 48 << 20;
+
+#[derive(Args)]
+pub(crate) struct Store {
+    /// The store: redb:FILE, rocksdb:DIR or azure:TABLE
+    #[arg(
+        long = "store",
+        global = true,
+        env = "KINSTORE_URL",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    pub(crate) url: Option<String>,
+    /// For an Azure store that this creates: over how many partitions to spread each kind's indexes
+    #[arg(long, global = true, default_value_t = 1, hide_short_help = true)]
+    shards: u8,
+    /// Keep to one namespace
+    #[arg(long, global = true)]
+    pub(crate) namespace: Option<String>,
+}
+
+impl Store {
+    pub(crate) async fn open(&self) -> Result<Datastore> {
+        self.open_with(self.options().create(false)).await
+    }
+
+    pub(crate) async fn open_or_create(&self) -> Result<Datastore> {
+        self.open_with(self.options()).await
+    }
+
+    /// A query must never build an index on a store that the command line is only looking at.
+    pub(crate) fn options(&self) -> Options {
+        Options::new().cache_bytes(CACHE_BYTES).azure_shards(self.shards).development(false)
+    }
+
+    async fn open_with(&self, options: Options) -> Result<Datastore> {
+        let url = self
+            .url
+            .as_ref()
+            .ok_or_else(|| Failure::usage("name a store with --store or KINSTORE_URL"))?;
+        let db = progress::watch(options).open(url, Manifest::of_store()).await?;
+        Ok(self.namespace.as_ref().map_or(Ok(db.clone()), |namespace| db.namespace(namespace))?)
+    }
+}

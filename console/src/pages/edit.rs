@@ -1,0 +1,100 @@
+//! Editing and deleting an entity, each only if it still has the version that was shown.
+//!
+//! An entity is edited as its JSON, which unlike a form's fields keeps every value exactly.
+
+use askama::Template;
+use axum::extract::{Form, Query, State};
+use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use kinstore::{AnyKey, Dynamic, Entity, Error, ErrorKind, Key, Version, json};
+use serde::Deserialize;
+
+use super::{App, Place, Problem};
+use crate::grid::Cell;
+use crate::link;
+
+#[derive(Deserialize)]
+pub(super) struct Parameters {
+    key: AnyKey,
+}
+
+/// The entity as it was shown, and for an edit what it is to be.
+#[derive(Deserialize)]
+pub(super) struct Change {
+    key: AnyKey,
+    version: Version,
+    #[serde(default)]
+    json: String,
+}
+
+#[derive(Template)]
+#[template(path = "edit.html")]
+struct View<'a> {
+    change: &'a Change,
+    title: &'a str,
+    problem: Option<String>,
+}
+
+impl App {
+    fn check_writable(&self) -> Result<(), Problem> {
+        let refusal = || Problem {
+            status: StatusCode::FORBIDDEN,
+            message: "This console was started without write access.".into(),
+        };
+        self.is_writable.then_some(()).ok_or_else(refusal)
+    }
+
+    async fn editor(
+        &self,
+        change: &Change,
+        problem: Option<String>,
+    ) -> Result<Html<String>, Problem> {
+        let Change { key, .. } = change;
+        let (kind, namespace, title) =
+            (key.kind(), key.namespace(), Cell::key(key, key.path().count() - 1).text);
+        let place = Place { title: &title, namespace: &namespace, kind: &kind, ..Place::default() };
+        self.render(place, View { change, title: &title, problem }).await
+    }
+}
+
+pub(super) async fn show(
+    State(app): State<App>,
+    Query(Parameters { key }): Query<Parameters>,
+) -> Result<Html<String>, Problem> {
+    app.check_writable()?;
+    let absent = || Error::new(ErrorKind::NotFound, "there is no such entity").with_key(&key);
+    let entity = app.db.get(&Key::<Dynamic>::from(key.clone())).await?.ok_or_else(absent)?;
+    let json = serde_json::to_string_pretty(&json::entity(&key, &entity));
+    let json = json.map_err(|error| Problem::of(StatusCode::INTERNAL_SERVER_ERROR, &error))?;
+    app.editor(&Change { key, version: entity.version(), json }, None).await
+}
+
+/// A refused edit comes back as it was typed.
+pub(super) async fn save(
+    State(app): State<App>,
+    Form(change): Form<Change>,
+) -> Result<Response, Problem> {
+    app.check_writable()?;
+    let update = async {
+        let (key, properties) = json::from_str(&change.json)?;
+        if key != change.key {
+            return Err(Error::new(ErrorKind::Invalid, "an entity's key cannot be changed"));
+        }
+        app.db.update(Entity::new(key.into(), change.version, properties)).await
+    };
+    match update.await.map_err(Problem::from) {
+        Ok(_) => Ok(Redirect::to(&link::entity(&change.key)).into_response()),
+        Err(Problem { status, message }) => {
+            Ok((status, app.editor(&change, Some(message)).await?).into_response())
+        }
+    }
+}
+
+pub(super) async fn delete(
+    State(app): State<App>,
+    Form(Change { key, version, .. }): Form<Change>,
+) -> Result<Redirect, Problem> {
+    app.check_writable()?;
+    app.db.delete((&Key::<Dynamic>::from(key.clone()), version)).await?;
+    Ok(Redirect::to(&link::kind(&key.namespace(), &key.kind())))
+}

@@ -1,0 +1,111 @@
+//! One entity, with its ancestors, its properties and what is under it.
+
+use askama::Template;
+use axum::extract::{Query, State};
+use axum::response::Html;
+use kinstore::{AnyKey, Cursor, Dynamic, Key, Value};
+use serde::Deserialize;
+
+use super::{App, PAGE, Place, Problem};
+use crate::grid::{Cell, Grid};
+use crate::link;
+
+/// Past this many values, a list or a nested entity is shown on one line.
+const LINES: usize = 2_000;
+
+#[derive(Deserialize)]
+pub(super) struct Parameters {
+    key: AnyKey,
+    after: Option<Cursor>,
+}
+
+#[derive(Template)]
+#[template(path = "entity.html")]
+struct View<'a> {
+    key: &'a AnyKey,
+    title: &'a str,
+    ancestors: Vec<Cell>,
+    /// There is none if nothing is stored at the key.
+    version: Option<String>,
+    lines: Vec<Line>,
+    is_writable: bool,
+    descendants: Grid,
+}
+
+/// One value, under the path that leads to it.
+struct Line {
+    name: String,
+    cell: Cell,
+    is_indexed: bool,
+}
+
+pub(super) async fn show(
+    State(app): State<App>,
+    Query(Parameters { key, after }): Query<Parameters>,
+) -> Result<Html<String>, Problem> {
+    let (typed, depth) = (Key::<Dynamic>::from(key.clone()), key.path().count());
+    let (entity, mut lines) = (app.db.get(&typed).await?, Vec::new());
+    for (name, value, is_indexed) in entity.iter().flat_map(|entity| entity.iter()) {
+        add_lines(name.to_owned(), value, is_indexed, &mut lines);
+    }
+    let under = Dynamic::kindless().ancestor(&typed).filter(Dynamic::KEY.gt(&key));
+    let (page, mut descendants) =
+        (under.page(&app.db, PAGE, after.as_ref()).await?, Grid::new(&["Key"]));
+    page.items
+        .iter()
+        .for_each(|it| descendants.push_entity(vec![Cell::key(it.key().as_any(), depth)], it));
+    descendants.first = after.map(|_| link::entity(&key));
+    descendants.next = page.next.map(|next| {
+        link::to("/entity", &[("key", &key.to_string()), ("after", &next.to_string())])
+    });
+
+    let (kind, namespace, title) = (key.kind(), key.namespace(), Cell::key(&key, depth - 1).text);
+    let mut ancestors = Vec::from_iter(std::iter::successors(key.parent(), AnyKey::parent));
+    ancestors.reverse();
+    let ancestors =
+        ancestors.iter().enumerate().map(|(depth, key)| Cell::key(key, depth)).collect();
+    let version = entity.map(|entity| entity.version().to_string());
+    let view = View {
+        key: &key,
+        title: &title,
+        ancestors,
+        version,
+        lines,
+        is_writable: app.is_writable,
+        descendants,
+    };
+    app.render(
+        Place { title: &title, namespace: &namespace, kind: &kind, ..Place::default() },
+        view,
+    )
+    .await
+}
+
+/// Lists and nested entities are taken apart, so that each key in them is a link.
+fn add_lines(name: String, value: &Value, is_indexed: bool, lines: &mut Vec<Line>) {
+    match value {
+        Value::List(items) if !items.is_empty() && lines.len() + items.len() < LINES => {
+            items
+                .iter()
+                .enumerate()
+                .for_each(|(at, item)| add_lines(format!("{name}[{at}]"), item, is_indexed, lines));
+        }
+        Value::Entity(nested) if nested.iter().len() > 0 && lines.len() < LINES => {
+            nested.iter().for_each(|(inner, value, own)| {
+                add_lines(format!("{name}.{inner}"), value, is_indexed && own, lines)
+            });
+        }
+        // Here there is room for its lines.
+        Value::String(text)
+            if !text.is_empty()
+                && !text.contains(|c: char| c.is_control() && !c.is_whitespace()) =>
+        {
+            lines.push(Line {
+                name,
+                cell: Cell { text: text.clone(), ..Cell::of(value) },
+                is_indexed,
+            });
+        }
+        _ => lines.push(Line { name, cell: Cell::of(value), is_indexed }),
+    }
+}

@@ -1,0 +1,38 @@
+//! The store's indexes, with their states.
+
+use askama::Template;
+use axum::extract::{Query, State};
+use axum::response::Html;
+use kinstore::{IndexState, IndexStatus};
+use serde::Deserialize;
+
+use super::{App, Place, Problem};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Parameters {
+    namespace: String,
+}
+
+#[derive(Template)]
+#[template(path = "indexes.html")]
+struct View {
+    indexes: Vec<IndexStatus>,
+}
+
+pub(super) async fn show(
+    State(app): State<App>,
+    Query(Parameters { namespace }): Query<Parameters>,
+) -> Result<Html<String>, Problem> {
+    let mut indexes = app.db.indexes().await?;
+    indexes.sort_by_key(|index| (index.state == IndexState::Ready, index.built_in));
+    let is_live = indexes.iter().any(|index| index.state != IndexState::Ready);
+    let place = Place {
+        title: "Indexes",
+        namespace: &namespace,
+        path: "/indexes",
+        is_live,
+        ..Place::default()
+    };
+    app.render(place, View { indexes }).await
+}

@@ -1,0 +1,145 @@
+//! The routes, and the frame that every page is drawn in.
+
+mod edit;
+mod entity;
+mod indexes;
+mod kind;
+mod query;
+#[cfg(feature = "azure")]
+mod tables;
+
+use askama::Template;
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::http::{StatusCode, header};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::{get, post};
+use kinstore::{Datastore, ErrorKind};
+
+use crate::link::{self, ROOT};
+
+/// How many entities a page has.
+const PAGE: usize = 50;
+/// How many namespaces are offered. Any other can be typed.
+const NAMESPACES: usize = 50;
+
+#[derive(Clone)]
+pub(crate) struct App {
+    db: Datastore,
+    pub(crate) is_writable: bool,
+    #[cfg(feature = "azure")]
+    pub(crate) tables: Option<kinstore::azure_tables::Client>,
+}
+
+pub(crate) fn router<S: Clone + Send + Sync + 'static>(app: App) -> Router<S> {
+    let at = |page| link::to(page, &[]);
+    let style = ([(header::CONTENT_TYPE, "text/css")], include_str!("../../templates/style.css"));
+    let routes = Router::new()
+        .route(ROOT, get(kind::show))
+        .route(&at("/style.css"), get(style))
+        .route(&at("/entity"), get(entity::show))
+        .route(&at("/edit"), get(edit::show).post(edit::save))
+        .route(&at("/delete"), post(edit::delete))
+        .route(&at("/query"), get(query::show))
+        .route(&at("/indexes"), get(indexes::show));
+    #[cfg(feature = "azure")]
+    let routes = routes.route(&at("/tables"), get(tables::show));
+    // Room for the largest entity, as JSON in a form.
+    routes.layer(DefaultBodyLimit::max(32 << 20)).with_state(app)
+}
+
+/// What surrounds a page.
+#[derive(Template)]
+#[template(path = "frame.html")]
+struct Frame<'a> {
+    place: Place<'a>,
+    namespaces: Vec<String>,
+    kinds: Vec<String>,
+    is_writable: bool,
+    has_tables: bool,
+    content: String,
+}
+
+/// Where in the console a page is.
+#[derive(Clone, Copy, Default)]
+struct Place<'a> {
+    title: &'a str,
+    namespace: &'a str,
+    /// What the side bar marks: a kind, or else a page's own path.
+    kind: &'a str,
+    path: &'a str,
+    /// Whether it shows work that is going on, and so loads itself again.
+    is_live: bool,
+}
+
+impl App {
+    pub(crate) fn new(db: Datastore) -> Self {
+        Self {
+            db,
+            is_writable: false,
+            #[cfg(feature = "azure")]
+            tables: None,
+        }
+    }
+
+    async fn render(
+        &self,
+        place: Place<'_>,
+        content: impl Template,
+    ) -> Result<Html<String>, Problem> {
+        let content = content.render()?;
+        let (namespaces, kinds) = (
+            self.db.namespaces(NAMESPACES).await?,
+            self.db.namespace(place.namespace)?.kinds().await?,
+        );
+        #[cfg(feature = "azure")]
+        let has_tables = self.tables.is_some();
+        #[cfg(not(feature = "azure"))]
+        let has_tables = false;
+        Ok(Html(
+            Frame { place, namespaces, kinds, is_writable: self.is_writable, has_tables, content }
+                .render()?,
+        ))
+    }
+}
+
+/// Why a request was not served.
+#[derive(Template)]
+#[template(path = "problem.html")]
+struct Problem {
+    status: StatusCode,
+    message: String,
+}
+
+impl Problem {
+    fn of(status: StatusCode, error: &dyn std::error::Error) -> Self {
+        let causes = std::iter::successors(Some(error), |error| error.source());
+        Self { status, message: causes.map(ToString::to_string).collect::<Vec<_>>().join(": ") }
+    }
+}
+
+impl From<kinstore::Error> for Problem {
+    fn from(error: kinstore::Error) -> Self {
+        let status = match error.kind() {
+            ErrorKind::Invalid | ErrorKind::MissingIndex => StatusCode::BAD_REQUEST,
+            ErrorKind::NotFound => StatusCode::NOT_FOUND,
+            ErrorKind::Conflict | ErrorKind::Duplicate | ErrorKind::Incompatible => {
+                StatusCode::CONFLICT
+            }
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::of(status, &error)
+    }
+}
+
+impl From<askama::Error> for Problem {
+    fn from(error: askama::Error) -> Self {
+        Self::of(StatusCode::INTERNAL_SERVER_ERROR, &error)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        (self.status, Html(self.render().unwrap_or_default())).into_response()
+    }
+}

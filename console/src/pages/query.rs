@@ -1,0 +1,81 @@
+//! The GQL box: a statement's plan and results, or the index that it lacks.
+
+use askama::Template;
+use axum::extract::{Query, State};
+use axum::response::Html;
+use futures_util::{StreamExt, TryStreamExt};
+use kinstore::{Cursor, Datastore, Gql};
+use serde::Deserialize;
+
+use super::{App, PAGE, Place, Problem};
+use crate::grid::{Cell, Grid};
+use crate::link;
+
+/// How many results are shown of a statement that has its own limit, and so cannot be paged.
+const MOST: usize = 500;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Parameters {
+    namespace: String,
+    gql: String,
+    after: Option<Cursor>,
+}
+
+#[derive(Default, Template)]
+#[template(path = "query.html")]
+struct View<'a> {
+    namespace: &'a str,
+    gql: &'a str,
+    plan: Option<String>,
+    grid: Option<Grid>,
+    is_cut_short: bool,
+    missing_index: Option<String>,
+    problem: Option<String>,
+}
+
+pub(super) async fn show(
+    State(app): State<App>,
+    Query(given): Query<Parameters>,
+) -> Result<Html<String>, Problem> {
+    let Parameters { namespace, gql, after } = &given;
+    let mut view = View { namespace, gql, ..View::default() };
+    if !gql.trim().is_empty()
+        && let Err(error) = view.run(&app.db.namespace(namespace)?, after.as_ref()).await
+    {
+        match error.missing_index() {
+            Some(index) => view.missing_index = Some(index.to_string()),
+            None => view.problem = Some(Problem::from(error).message),
+        }
+    }
+    app.render(Place { title: "GQL", namespace, path: "/query", ..Place::default() }, view).await
+}
+
+impl View<'_> {
+    async fn run(&mut self, db: &Datastore, after: Option<&Cursor>) -> kinstore::Result<()> {
+        let gql = Gql::parse(self.gql)?.dynamic();
+        self.plan = Some(gql.rows().explain(db).await?.to_string());
+        if gql.is_aggregate() {
+            let totals = gql.aggregate(db).await?;
+            self.grid.insert(Grid::new(&[])).push_entity(Vec::new(), &totals);
+            return Ok(());
+        }
+        let mut grid = Grid::new(&["Key"]);
+        let rows = if gql.is_bounded() {
+            gql.rows().stream(db).take(MOST + 1).try_collect().await?
+        } else {
+            let page = gql.rows().page(db, PAGE, after).await?;
+            let parameters = [("namespace", self.namespace), ("gql", self.gql)];
+            grid.first = after.map(|_| link::query(self.namespace, self.gql));
+            grid.next = page.next.map(|next| {
+                link::to("/query", &[&parameters[..], &[("after", &next.to_string())]].concat())
+            });
+            page.items
+        };
+        rows.iter().take(MOST).for_each(|(key, properties)| {
+            grid.push_entity(vec![Cell::key(key.as_any(), 0)], properties)
+        });
+        (self.grid, self.is_cut_short) = (Some(grid), rows.len() > MOST);
+        Ok(())
+    }
+}

@@ -1,0 +1,37 @@
+use kinstore::{Dynamic, Result, json};
+
+use crate::Site;
+
+fn note(text: &str) -> Dynamic {
+    Dynamic::new().set_unindexed("text", text).set("large", i64::MAX).clone()
+}
+
+#[tokio::test]
+async fn an_edit_or_a_delete_needs_write_access_and_the_current_version() -> Result<()> {
+    let (site, key) = (Site::new(true).await, Dynamic::key("A", 1));
+    let stale = site.db.put(&key, note("first")).await?.version().to_string();
+    let current = site.db.put(&key, note("second")).await?;
+    let (text, version) = (key.to_string(), current.version().to_string());
+    let edited = serde_json::to_string(&json::entity(key.as_any(), &note("typed\r\n"))).unwrap();
+    let form = |version, json| [("key", &*text), ("version", version), ("json", json)];
+
+    let reader = Site::of(site.db.clone(), false);
+    reader.get("/edit", &[("key", &text)]).await.has(403, &["write access"]);
+    for page in ["/edit", "/delete"] {
+        reader.post(page, &form(&version, &edited)).await.has(403, &["write access"]);
+        site.post(page, &form(&stale, &edited)).await.has(409, &["has been written since"]);
+    }
+    site.post("/edit", &form(&stale, &edited)).await.has(409, &["typed"]);
+    site.post("/edit", &form(&version, "{\n  typo")).await.has(400, &["line 2", "typo"]);
+    let moved = edited.replace("\"1\"", "\"2\"");
+    site.post("/edit", &form(&version, &moved)).await.has(400, &["key cannot be changed"]);
+    assert_eq!(site.db.get(&key).await?, Some(current));
+
+    site.post("/edit", &form(&version, &edited)).await.has(303, &[]);
+    let saved = site.db.get(&key).await?.unwrap();
+    assert_eq!(*saved, note("typed\r\n"));
+    let version = saved.version().to_string();
+    site.post("/delete", &form(&version, "")).await.has(303, &[]);
+    assert_eq!(site.db.get(&key).await?, None);
+    Ok(())
+}

@@ -1,0 +1,124 @@
+use kinstore::{AnyKey, Dynamic, Manifest, Options, Result, Value};
+
+use crate::Site;
+
+#[tokio::test]
+async fn a_kind_is_paged_to_its_end() -> Result<()> {
+    let site = Site::new(false).await;
+    site.get("", &[]).await.has(200, &["No entities"]);
+    let numbered =
+        |id| (Dynamic::key("A", id).in_namespace("n"), Dynamic::new().set("number", id).clone());
+    site.db.put_many((1..=120).map(numbered)).await?;
+    for start in ["/_kinstore", "/_kinstore/query?namespace=n&gql=SELECT+*+FROM+A+ORDER+BY+number"]
+    {
+        let (mut next, mut rows) = (Some(start.to_owned()), Vec::new());
+        while let Some(uri) = next {
+            let page = site.send(site.request("GET", &uri), String::new()).await.body;
+            rows.push(page.matches("class=\"integer\"").count());
+            next = page
+                .split_once("rel=\"next\" href=\"")
+                .map(|(_, it)| it.split_once('"').unwrap().0.replace("&#38;", "&"));
+        }
+        assert_eq!(rows, [50, 50, 20]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_entity_links_to_its_ancestors_descendants_and_keys() -> Result<()> {
+    let (site, root, other) =
+        (Site::new(false).await, AnyKey::new("Root", 1), AnyKey::new("Other", "o"));
+    let (key, child) = (root.child("A", 2), root.child("A", 2).child("B", 3));
+    let nested = Dynamic::new().set("to", other.clone()).clone();
+    let entity = Dynamic::new().set_unindexed("links", Value::List(vec![nested.into()])).clone();
+    site.db
+        .put_many([(key.clone().into(), entity), (child.clone().into(), Dynamic::new())])
+        .await?;
+    let page = site.get("/entity", &[("key", &key.to_string())]).await;
+    page.has(200, &["links[0].to", "unindexed", "B 3"]);
+    for linked in [&root, &child, &other] {
+        page.has(200, &[&format!("/_kinstore/entity?key={linked}\"")]);
+    }
+    assert!(!page.body.contains("Edit"));
+    site.get("/entity", &[("key", &root.to_string())])
+        .await
+        .has(200, &["No entity is stored", "A 2 › B 3"]);
+    site.get("/entity", &[("key", "!")]).await.has(400, &["not a key"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_statement_shows_its_plan_its_error_or_its_missing_index() -> Result<()> {
+    let site = Site::new(false).await;
+    site.db
+        .put_many((1..=600).map(|id| (Dynamic::key("A", id), Dynamic::new().set("a", id).clone())))
+        .await?;
+    for (gql, words) in [
+        ("SELECT * FROM A WHERE a = 7", &["IndexScan A(a)", "A 7"][..]),
+        ("SELECT COUNT(*) AS total FROM A", &["total", ">600<"]),
+        ("SELECT __key__ FROM A LIMIT 550", &["A 500", "the first 500"]),
+        ("SELECT * FROM A ORDER BY a, b", &["- kind: A\n  properties:\n  - name: a\n  - name: b"]),
+        ("SELECT * FORM A", &["line 1, column 10"]),
+    ] {
+        site.get("/query", &[("gql", gql)]).await.has(200, words);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_unfinished_index_shows_its_progress() -> Result<()> {
+    let stopping =
+        Options::new().on_progress(|it| assert_eq!(it.done, 0, "the build is cut short here"));
+    let site = Site::of(stopping.open("memory:", Manifest::of_store()).await?, false);
+    site.db
+        .put_many(
+            (1..=1_500).map(|id| (Dynamic::key("A", id), Dynamic::new().set("a", id).clone())),
+        )
+        .await?;
+    let (db, file) = (site.db.clone(), "indexes: [{kind: A, properties: [{name: a}, {name: b}]}]");
+    let indexes = kinstore::manifest::IndexFile::parse(file)?.indexes();
+    assert!(tokio::spawn(async move { db.add_indexes(&indexes).await }).await.is_err());
+    site.get("/indexes", &[])
+        .await
+        .has(200, &["A(a, b)", "building", "1000 of 1500", "refresh", "built-in"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn no_data_becomes_markup() -> Result<()> {
+    let (site, hostile) = (Site::new(true).await, "</textarea>\"'><x-tag>");
+    let key = AnyKey::new(hostile, hostile).child(hostile, hostile);
+    let entity = Dynamic::new()
+        .set(hostile, hostile)
+        .set("list", vec![Value::from(hostile), key.clone().into()])
+        .clone();
+    site.db.put(&key.clone().into(), entity).await?;
+    let (text, parent) = (key.to_string(), key.root().to_string());
+    let pages = [
+        site.get("", &[]).await,
+        site.get("", &[("kind", &hostile.repeat(2))]).await,
+        site.get("/entity", &[("key", &text)]).await,
+        site.get("/entity", &[("key", &parent)]).await,
+        site.get("/edit", &[("key", &text)]).await,
+        site.get("/query", &[("gql", hostile)]).await,
+        site.get(
+            "/query",
+            &[("gql", &format!("SELECT * FROM `{hostile}` ORDER BY `{hostile}`, list"))],
+        )
+        .await,
+        site.get("/indexes", &[]).await,
+        site.post("/edit", &[("key", &text), ("version", "0000000000000000"), ("json", hostile)])
+            .await,
+        site.post("/delete", &[("key", &text), ("version", "0000000000000000")]).await,
+    ];
+    for page in pages {
+        assert!(
+            page.body.contains("x-tag")
+                && !page.body.contains("<x-tag")
+                && !page.body.contains("\"'"),
+            "{}",
+            page.body
+        );
+    }
+    Ok(())
+}
