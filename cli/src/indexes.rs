@@ -37,8 +37,13 @@ pub(crate) async fn run(command: Indexes, store: &Store, output: &mut Output) ->
         Indexes::Apply { file } => {
             let indexes = read(&file)?;
             let db = store.open_or_create().await?;
-            db.add_indexes(&indexes).await?;
+            let plan = db.plan_indexes(&indexes).await?;
+            db.add_indexes(&plan.missing).await?;
             db.build_indexes().await?;
+            let others = "the file's other indexes are ready";
+            db.add_indexes(&plan.blocked)
+                .await
+                .map_err(|error| Failure::from(error).noting(others))?;
             eprintln!("indexes ready: {}", indexes.len());
             Ok(())
         }
@@ -91,10 +96,15 @@ fn describe(index: &IndexStatus) -> [String; 3] {
 fn steps(plan: &IndexPlan) -> String {
     let build = plan.missing.iter().map(|index| ("build", index));
     let finish = plan.building.iter().map(|index| ("finish", &index.definition));
+    let blocked = plan
+        .blocked
+        .iter()
+        .map(|index| ("cannot build, until a model indexes its properties:", index));
     let drop = plan.unused.iter().map(|index| ("drop", &index.definition));
     build
         .chain(finish)
         .chain(drop)
+        .chain(blocked)
         .map(|(step, index)| format!("{step:6}  {}\n", index.summary()))
         .collect()
 }

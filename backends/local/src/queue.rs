@@ -27,7 +27,7 @@ const STREAK: u32 = 8;
 /// The most mutations that a caller commits itself.
 const SMALL: usize = 8;
 
-/// A job, where its outcome goes, and its [ticket](Queue::tickets).
+/// A job, where its outcome goes, and its [ticket](Inner::tickets).
 type Waiting = (Job, oneshot::Sender<Result<Outcomes>>, Arc<()>);
 
 /// The callers' end.
@@ -38,7 +38,9 @@ struct Inner {
     jobs: mpsc::Sender<Waiting>,
     /// There is none once the store is closed.
     committer: Mutex<Option<Committer>>,
-    /// Each job holds a clone until it is committed, so that none is overtaken.
+    /// A job that its caller means to commit. Any later one queues it first, and so never overtakes it.
+    parked: Mutex<Option<(Waiting, mpsc::OwnedPermit<Waiting>)>>,
+    /// Each job holds a clone until it is committed, which counts them.
     tickets: Arc<()>,
     streak: AtomicU32,
     shared: Arc<Shared>,
@@ -49,34 +51,45 @@ impl Queue {
     pub(crate) fn new(committer: Committer, shared: Arc<Shared>) -> (Self, impl FnOnce() + Send) {
         let (jobs, waiting) = mpsc::channel(QUEUE);
         let (committer, tickets, streak) = (Some(committer).into(), Arc::default(), 0.into());
-        let queue = Self(Arc::new(Inner { jobs, committer, tickets, streak, shared }));
+        let queue = Self(Arc::new(Inner {
+            jobs,
+            committer,
+            parked: Mutex::default(),
+            tickets,
+            streak,
+            shared,
+        }));
         (queue.clone(), move || queue.serve(waiting))
     }
 
     /// Refuses new jobs, and has the thread finish those that are waiting and close the engine.
     pub(crate) fn stop(&self) {
         self.0.shared.stopping.store(true, Ordering::SeqCst);
+        drop(Unpark(self));
         // This only wakes it. If the queue is full, it is awake.
         self.0.jobs.try_send((Job::Stop, oneshot::channel().0, Arc::default())).ok();
     }
 
     pub(crate) async fn submit(&self, job: Job) -> Result<Outcomes> {
-        let ticket = self.0.tickets.clone();
         let is_small = matches!(&job, Job::Write(mutations, _) if mutations.len() <= SMALL);
-        if is_small && self.is_alone() {
+        let (reply, replied) = oneshot::channel();
+        let waiting = (job, reply, self.0.tickets.clone());
+        if is_small
+            && self.is_alone()
+            && let Ok(room) = self.0.jobs.clone().try_reserve_owned()
+        {
+            *self.0.parked.lock() = Some((waiting, room));
+            let _unpark = Unpark(self);
             // Other tasks of this thread may have writes that could share the sync.
             tokio::task::yield_now().await;
-            if self.is_alone()
-                && let Some(mut committer) = self.0.committer.try_lock()
-            {
-                return self
-                    .commit(&mut committer, [job].into_iter())
-                    .pop()
-                    .unwrap_or_else(|| Err(closed()));
+            if let Some(mut committer) = self.0.committer.try_lock() {
+                let parked = self.0.parked.lock().take();
+                self.commit(&mut committer, parked.into_iter().map(|(waiting, _)| waiting));
             }
+        } else {
+            drop(Unpark(self));
+            self.0.jobs.send(waiting).await.map_err(|_| closed())?;
         }
-        let (reply, replied) = oneshot::channel();
-        self.0.jobs.send((job, reply, ticket)).await.map_err(|_| closed())?;
         replied.await.map_err(|cause| {
             unknown(Error::new(ErrorKind::Unavailable, "the committer ended").with_source(cause))
         })?
@@ -91,20 +104,9 @@ impl Queue {
 
     fn serve(&self, mut waiting: mpsc::Receiver<Waiting>) {
         while let Some(first) = waiting.blocking_recv() {
-            let (mut replies, mut tickets) = (Vec::new(), Vec::new());
             let group =
                 std::iter::once(first).chain(std::iter::from_fn(|| waiting.try_recv().ok()));
-            let jobs = group.take(4 * QUEUE).map(|(job, reply, ticket)| {
-                replies.push(reply);
-                tickets.push(ticket);
-                job
-            });
-            let outcomes = self.commit(&mut self.0.committer.lock(), jobs);
-            drop(tickets);
-            replies
-                .into_iter()
-                .zip(outcomes)
-                .for_each(|(reply, outcome)| drop(reply.send(outcome)));
+            self.commit(&mut self.0.committer.lock(), group.take(4 * QUEUE));
             if self.0.shared.stopping.load(Ordering::SeqCst) {
                 waiting.close();
             }
@@ -112,22 +114,35 @@ impl Queue {
         self.0.committer.lock().take();
     }
 
-    /// A panic drops the committer, and so closes the store.
-    fn commit(
-        &self,
-        place: &mut Option<Committer>,
-        jobs: impl Iterator<Item = Job>,
-    ) -> Vec<Result<Outcomes>> {
+    /// Commits a group and replies. A panic drops the committer, and so closes the store.
+    fn commit(&self, place: &mut Option<Committer>, group: impl Iterator<Item = Waiting>) {
         let (started, Some(mut committer)) = (Instant::now(), place.take()) else {
-            return jobs.map(|_| Err(closed())).collect();
+            return group.for_each(|(_, reply, _)| drop(reply.send(Err(closed()))));
         };
-        let outcomes = committer.commit(jobs);
+        let (mut replies, mut tickets) = (Vec::new(), Vec::new());
+        let outcomes = committer.commit(group.map(|(job, reply, ticket)| {
+            replies.push(reply);
+            tickets.push(ticket);
+            job
+        }));
         *place = Some(committer);
-        let was_alone = outcomes.len() == 1 && Arc::strong_count(&self.0.tickets) == 2;
+        let was_alone = tickets.len() == 1 && Arc::strong_count(&self.0.tickets) == 2;
         let next = |streak| {
             if was_alone && started.elapsed() < QUICK { STREAK.min(streak + 1) } else { 0 }
         };
         self.0.streak.update(Ordering::Relaxed, Ordering::Relaxed, next);
-        outcomes
+        drop(tickets);
+        replies.into_iter().zip(outcomes).for_each(|(reply, outcome)| drop(reply.send(outcome)));
+    }
+}
+
+/// Dropping it queues the job that is parked, if there is one.
+struct Unpark<'a>(&'a Queue);
+
+impl Drop for Unpark<'_> {
+    fn drop(&mut self) {
+        if let Some((waiting, room)) = self.0.0.parked.lock().take() {
+            room.send(waiting);
+        }
     }
 }

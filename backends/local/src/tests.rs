@@ -258,3 +258,25 @@ async fn a_missing_entry_and_a_stray_one_are_found_and_repaired() {
     assert_eq!(by_value.fetch(&db).await.unwrap(), [key(2), key(3)]);
     assert_eq!(db.indexes().await.unwrap().len(), 1);
 }
+
+#[tokio::test]
+async fn a_lone_writer_that_gets_company_keeps_its_order() {
+    let (db, _) = open("", 0).await;
+    for round in 0..50 {
+        for _ in 0..12 {
+            db.delete(key(2)).await.unwrap();
+        }
+        let key = key(1);
+        let (first, second) =
+            tokio::join!(biased; db.put(&key, valued(-1)), db.put(&key, valued(round)));
+        assert!(first.is_ok() && second.is_ok());
+        assert_eq!(value(&db, 1).await, Some(round.into()));
+        for _ in 0..12 {
+            db.delete(self::key(2)).await.unwrap();
+        }
+        // Cancelled at its first pause, it must not land after the next.
+        drop(db.put(&key, valued(-1)).now_or_never());
+        db.put(&key, valued(round)).await.unwrap();
+        assert_eq!(value(&db, 1).await, Some(round.into()));
+    }
+}

@@ -112,6 +112,9 @@ suite! {
         a_rewrite_that_fails_on_any_entity_changes_none
         a_rewrite_that_is_cut_short_changes_each_entity_once
         a_rewrite_moves_entities_with_their_descendants
+        a_rewrite_passes_over_the_expired
+        whatever_would_stop_a_rewrite_is_found_before_any_entity_changes
+        a_failed_open_leaves_no_index_or_declaration_behind
         an_old_version_that_keeps_writing_leaves_no_misfit;
     builds:
         a_build_that_is_cut_short_resumes_and_serves_nothing_meanwhile

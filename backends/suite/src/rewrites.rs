@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use kinstore::ErrorKind::Incompatible;
+use kinstore::ErrorKind::{AlreadyExists, Duplicate, Incompatible, Invalid};
 use kinstore::prelude::*;
 use kinstore::{Dynamic, Manifest, Result, Work};
 
@@ -169,5 +169,66 @@ pub async fn an_old_version_that_keeps_writing_leaves_no_misfit(site: &dyn Site)
     let (db, all) = (db?, New::query().filter(New::COUNT.eq(2)));
     let expected = std::collections::BTreeSet::from_iter((1..=20).chain(odd).chain(even));
     assert_eq!(ids(&all.fetch(&db).await?), Vec::from_iter(expected));
+    assert_clean(&db).await
+}
+
+pub async fn a_rewrite_passes_over_the_expired(site: &dyn Site) -> Outcome {
+    #[derive(Model)]
+    #[model(kind = "Offer")]
+    struct Timed {
+        price: i64,
+        #[model(expires)]
+        edited: Timestamp,
+    }
+
+    let fleet = Fleet::new(site).await?;
+    stock(&fleet, [old(1, 1)]).await?;
+    let manifest = only::<Timed>("").rewrite(|old: Entity<Old>| Ok(Timed { price: 0, edited: old.edited }));
+    let db = fleet.open(manifest).await?;
+    assert_eq!((Timed::query().count(&db).await?, db.sweep().await?), (0, 1));
+    Ok(())
+}
+
+pub async fn whatever_would_stop_a_rewrite_is_found_before_any_entity_changes(site: &dyn Site) -> Outcome {
+    #[derive(Model)]
+    #[model(kind = "Offer")]
+    struct Titled {
+        price: Vec<u8>,
+        #[model(unique)]
+        count: i64,
+    }
+
+    let (fleet, shelf) = (Fleet::new(site).await?, Book::key(1));
+    let running = stock(&fleet, (1..=140).map(|count| old(count, count))).await?;
+    running.put(&Dynamic::key("Offer", 1).as_any().child("Remark", 1).into(), Dynamic::new()).await?;
+    let before = Dynamic::kindless().fetch(&running).await?;
+    let titled = |length: fn(i64) -> usize, count: fn(i64) -> i64| {
+        only::<Titled>("").rewrite(move |old: Entity<Old>| Ok(Titled { price: vec![0; length(old.count)], count: count(old.count) }))
+    };
+    assert_fails(fleet.open(titled(|it| it as usize * 11, |it| it)).await, Invalid, &["KEY('Offer', 137)", "1500"]);
+    assert_fails(fleet.open(titled(|_| 1, |it| it % 139)).await, Duplicate, &["KEY('Offer', 140)", "`count`"]);
+    let colliding = only::<Shelved>("").rewrite(move |old: Entity<Old>| Ok((shelf.child(1 + old.count % 139), Shelved { count: old.count })));
+    assert_fails(fleet.open(colliding).await, AlreadyExists, &["KEY('Offer', 140)", "KEY('Book', 1, 'Offer', 2)"]);
+    assert_eq!(Dynamic::kindless().fetch(&*fleet.open(only::<Old>("")).await?).await?, before);
+    Ok(())
+}
+
+pub async fn a_failed_open_leaves_no_index_or_declaration_behind(site: &dyn Site) -> Outcome {
+    #[derive(Model)]
+    struct Scrap {
+        #[model(unique)]
+        number: i64,
+        text: String,
+    }
+
+    let fleet = Fleet::new(site).await?;
+    let db = fleet.open(Manifest::of_store()).await?;
+    let scrap = |text: &str| Dynamic::new().set("number", 1).set_unindexed("text", text).clone();
+    db.put_many([1, 2].map(|id| (Dynamic::key("Scrap", id), scrap("")))).await?;
+    let indexes = db.indexes().await?;
+    assert_fails(fleet.open(only::<Scrap>("")).await, Duplicate, &["`number`"]);
+    assert_eq!(db.indexes().await?, indexes);
+    db.put(&Dynamic::key("Scrap", 3), scrap(&"x".repeat(2_000))).await?;
+    assert_eq!(Dynamic::query("Scrap").filter(Dynamic::property("number").eq(1)).count(&db).await?, 3);
     assert_clean(&db).await
 }

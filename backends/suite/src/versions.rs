@@ -130,6 +130,11 @@ pub async fn a_removed_property_is_gone_from_entities_and_indexes(site: &dyn Sit
 
     let db = fleet.open(only::<Old>("")).await?;
     assert_fails(db.remove_property("Pots", "stars").await, NotFound, &["did you mean `Post`"]);
+    assert_fails(db.remove_property("Post", "stras").await, NotFound, &["did you mean `stars`"]);
+    assert_fails(db.remove_unique("Post", &["topic"]).await, NotFound, &["`topic`"]);
+    db.modify(&Dynamic::key("Post", 1), |post| { post.set_unindexed("secret", 1); }).await?;
+    db.remove_property("Post", "secret").await?;
+    assert_fails(db.remove_property("Post", "secret").await, NotFound, &["`secret`"]);
     db.remove_property("Post", "stars").await?;
     db.remove_property("Post", "places.floor").await?;
     let stored = db.get(&Dynamic::key("Post", 1)).await?.unwrap();

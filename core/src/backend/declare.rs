@@ -140,8 +140,10 @@ impl Kind {
     }
 
     /// Takes back the declarations of a model that could not open the store, so that the programs
-    /// that were using it go on. Some entities may have been rewritten for that model by now.
-    pub(crate) fn revert_to(&mut self, before: &Self) {
+    /// that were using it go on. If it `has_rewritten` entities, they may have its new properties.
+    pub(crate) fn revert_to(&mut self, before: &Self, has_rewritten: bool) {
+        self.properties.retain(|name, _| has_rewritten || before.properties.contains_key(name));
+        self.unchecked.retain(|name| self.properties.contains_key(name));
         for (name, declared) in &mut self.properties {
             let lapsed = || Declaration {
                 indexed: false,

@@ -11,7 +11,7 @@ impl Stored {
     /// The entity without the properties of these dotted names. It keeps its version: to a model
     /// that lacks them nothing has changed.
     #[inline]
-    pub(super) fn without(self, key: &AnyKey, names: &BTreeSet<String>) -> Result<Self> {
+    pub(crate) fn without(self, key: &AnyKey, names: &BTreeSet<String>) -> Result<Self> {
         if names.is_empty() {
             return Ok(self);
         }

@@ -1,6 +1,6 @@
 //! What `open` does: making the store suit a program's models and indexes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
 
 use crate::backend::{Catalogue, Doubts, IndexState};
@@ -14,27 +14,33 @@ impl Datastore {
         let (store, before) = (&*self.store, self.store.backend.catalogue()?);
         let mut schemas: Vec<_> = store.schemas.values().copied().collect();
         schemas.sort_unstable_by_key(|schema| schema.kind);
-        let mut with_misfits = BTreeSet::new();
+        let mut with_misfits = BTreeMap::new();
         for schema in &schemas {
-            if self.survey(schema, &before).await? {
-                with_misfits.insert(schema.kind);
-            }
+            with_misfits
+                .extend(self.survey(schema, &before).await?.map(|doubts| (schema.kind, doubts)));
         }
         let declare = |catalogue: &mut Catalogue| {
             let state = catalogue.state_of_new();
             schemas.iter().for_each(|it| {
-                catalogue.declare(it, state(it.kind), with_misfits.contains(it.kind))
+                catalogue.declare(it, state(it.kind), with_misfits.contains_key(it.kind))
             });
             catalogue.add_composites(&state, indexes)
         };
+        let kinds = store.schemas.keys().copied().chain(indexes.iter().map(|index| &*index.kind));
+        let (kinds, rewrites): (BTreeSet<_>, _) = (kinds.collect(), !with_misfits.is_empty());
+        if rewrites {
+            let mut preview = (*before).clone();
+            declare(&mut preview)?;
+            for name in kinds.iter().filter(|name| before.kinds.contains_key(**name)) {
+                self.rehearse_kind(name, &preview, with_misfits.get(name)).await?;
+            }
+        }
+
         let declared = store.change_catalogue(declare).await?;
         store.declared_at.store(declared.last_id, Ordering::Relaxed);
-
-        let kinds = store.schemas.keys().copied().chain(indexes.iter().map(|index| &*index.kind));
-        let kinds: BTreeSet<_> = kinds.collect();
         for name in &kinds {
             let Err(error) =
-                self.settle(name, &before, &declared, with_misfits.contains(name)).await
+                self.settle(name, &before, &declared, with_misfits.contains_key(name)).await
             else {
                 continue;
             };
@@ -43,17 +49,25 @@ impl Datastore {
                 error.kind(),
                 ErrorKind::Unavailable | ErrorKind::OutcomeUnknown | ErrorKind::Conflict
             ) {
-                self.withdraw(&kinds, &before, &declared).await?;
+                self.withdraw(&kinds, &before, &declared, rewrites).await?;
             }
-            return Err(error);
+            return Err(if rewrites {
+                error.within("after some entities may have been rewritten")
+            } else {
+                error
+            });
         }
         Ok(())
     }
 
     /// Reads a kind's entities, if its model asks more of them than the catalogue vouches for, and
-    /// says whether some have to be rewritten.
-    async fn survey(&self, schema: &'static Schema, catalogue: &Catalogue) -> Result<bool> {
-        let Some(kind) = catalogue.kinds.get(schema.kind) else { return Ok(false) };
+    /// gives its doubts if some have to be rewritten.
+    async fn survey(
+        &self,
+        schema: &'static Schema,
+        catalogue: &Catalogue,
+    ) -> Result<Option<Doubts>> {
+        let Some(kind) = catalogue.kinds.get(schema.kind) else { return Ok(None) };
         let doubts = Doubts::of(schema, kind);
         // What has expired must neither come back under a new rule, nor stand in the model's way.
         if let Some(property) = &kind.expires
@@ -61,10 +75,8 @@ impl Datastore {
         {
             self.sweep_kind(schema.kind, property).await?;
         }
-        match doubts {
-            Some(doubts) => self.has_misfits(&doubts, kind.keys()).await,
-            None => Ok(false),
-        }
+        let Some(doubts) = doubts else { return Ok(None) };
+        Ok(self.has_misfits(&doubts, kind.keys()).await?.then_some(doubts))
     }
 
     /// Does what is left to do, of the changes to one kind that this program relies on.
@@ -126,21 +138,25 @@ impl Datastore {
         kinds: &BTreeSet<&str>,
         before: &Catalogue,
         declared: &Catalogue,
+        has_rewritten: bool,
     ) -> Result<()> {
-        let is_unfinished = |id, state| {
-            state == IndexState::Building && (before.last_id + 1..=declared.last_id).contains(&id)
-        };
+        let is_new = |id| (before.last_id + 1..=declared.last_id).contains(&id);
+        let earlier = || before.kinds.iter().filter(|(name, _)| kinds.contains(name.as_str()));
         let revert = |catalogue: &mut Catalogue| {
-            for (name, earlier) in
-                before.kinds.iter().filter(|(name, _)| kinds.contains(name.as_str()))
-            {
-                let kind = catalogue.add_kind(name);
-                kind.indexes.retain(|index| !is_unfinished(index.at.id, index.state));
-                kind.uniques.retain(|unique| !is_unfinished(unique.id, unique.state));
-                kind.revert_to(earlier);
-            }
+            earlier().for_each(|(name, earlier)| {
+                catalogue.add_kind(name).revert_to(earlier, has_rewritten)
+            });
             Ok(())
         };
-        self.store.change_catalogue(revert).await.map(drop)
+        self.store.change_catalogue(revert).await?;
+        for (name, _) in earlier() {
+            self.store.remove_uniques(name, |unique| is_new(unique.id)).await?;
+        }
+        let indexes = earlier()
+            .filter_map(|(name, _)| declared.kinds.get(name))
+            .flat_map(|kind| &kind.indexes);
+        self.store
+            .drop_indexes(&indexes.map(|index| index.at).filter(|at| is_new(at.id)).collect())
+            .await
     }
 }

@@ -8,6 +8,7 @@
 mod adopt;
 mod build;
 mod pass;
+mod rehearse;
 mod remove;
 mod rewrite;
 mod status;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::IndexStatus;
 use crate::backend::{Catalogue, Index, IndexRef, IndexState, Kind, is_within};
 use crate::error::{Error, ErrorKind, Result, did_you_mean};
+use crate::store::scan::EntityScan;
 use crate::store::{Datastore, Store, Work};
 
 impl Datastore {
@@ -47,6 +48,13 @@ impl Datastore {
                 format!("the store has no kind `{kind}`{hint}"),
             ));
         };
+        if !store.has_property(known, property).await? {
+            let hint = did_you_mean(property, known.properties.keys().map(String::as_str));
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                format!("`{kind}` has no property `{property}`{hint}"),
+            ));
+        }
         // What has expired must not come back.
         if known.expires.as_deref() == Some(property) {
             self.sweep_kind(kind, property).await?;
@@ -76,6 +84,28 @@ impl Datastore {
 }
 
 impl Store {
+    /// The catalogue knows nothing of one that is only ever stored dynamically and unindexed.
+    async fn has_property(&self, kind: &Kind, property: &str) -> Result<bool> {
+        if kind.properties.contains_key(property)
+            || kind.removing.contains(property)
+            || kind.indexes.iter().any(|it| it.reads(property))
+        {
+            return Ok(true);
+        }
+        let (mut scan, names) = (
+            EntityScan::new(self.backend.view().await?, kind.keys()),
+            [property.to_owned()].into(),
+        );
+        while let Some(entities) = scan.next().await? {
+            for (key, stored) in entities {
+                if stored.clone().without(&key, &names)? != stored {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
     pub(super) async fn drop_indexes(&self, indexes: &BTreeSet<IndexRef>) -> Result<()> {
         let begin = |catalogue: &mut Catalogue| {
             for kind in catalogue.kinds.values_mut() {

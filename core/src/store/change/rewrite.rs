@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::backend::{Action, Doubts, Expect, IndexRef, Keep, Mutation, Stored};
+use super::rehearse::taken;
+use crate::backend::{Action, Doubts, Expect, IndexRef, Keep, Mutation, Stored, live};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::{AnyKey, Key};
 use crate::model::{Cause, Contents, Entity, Model, Schema, Stamps, Version};
@@ -16,6 +17,9 @@ use crate::store::submit::chunks;
 use crate::store::unique::CHUNK;
 use crate::store::{Datastore, Store, Transaction, Work};
 use crate::value::Dynamic;
+
+/// How often a kind is scanned before its misfits are given up on.
+const SCANS: usize = 20;
 
 /// What the function of a [rewrite](crate::Manifest::rewrite) returns: a model, or a new key and a
 /// model as a pair.
@@ -54,11 +58,11 @@ pub(in crate::store) struct Rewrite {
 type Function = dyn Fn(&Store, &AnyKey, &Stored) -> Option<Result<(AnyKey, Stored)>> + Send + Sync;
 
 /// One entity's rewrite, worked out.
-struct Draft {
+pub(super) struct Draft {
     key: AnyKey,
     version: Version,
-    new_key: AnyKey,
-    stored: Stored,
+    pub(super) new_key: AnyKey,
+    pub(super) stored: Stored,
 }
 
 impl Rewrite {
@@ -112,7 +116,19 @@ impl fmt::Debug for Rewrite {
 
 impl Store {
     /// What a misfit is to become. It is an error if no rewrite makes it suit the model.
-    fn draft(&self, doubts: &Doubts, key: &AnyKey, old: &Stored) -> Result<Option<Draft>> {
+    /// One that has expired is absent, and so no misfit.
+    pub(super) fn draft(
+        &self,
+        doubts: &Doubts,
+        key: &AnyKey,
+        old: &Stored,
+    ) -> Result<Option<Draft>> {
+        let old = live(self.expiry(Some(doubts.schema.kind)).as_ref(), key, Some(old));
+        old.map_or(Ok(None), |old| self.draft_live(doubts, key, old))
+            .map_err(|error| error.with_key(key))
+    }
+
+    fn draft_live(&self, doubts: &Doubts, key: &AnyKey, old: &Stored) -> Result<Option<Draft>> {
         let (schema, Err(problem)) = (doubts.schema, doubts.check(key, old)) else {
             return Ok(None);
         };
@@ -153,7 +169,7 @@ impl Store {
 }
 
 impl Datastore {
-    /// Whether there are misfits. It changes nothing, and fails if one could not be rewritten.
+    /// Whether there are misfits. It fails on the first, unless that can be rewritten.
     pub(super) async fn has_misfits(&self, doubts: &Doubts, keys: IndexRef) -> Result<bool> {
         self.visit_misfits(doubts, keys, Work::Checking).await
     }
@@ -162,11 +178,23 @@ impl Datastore {
     pub(super) async fn rewrite_misfits(&self, doubts: &Doubts, keys: IndexRef) -> Result<()> {
         let can_rewrite =
             self.store.manifest.rewrites.iter().any(|it| it.new.kind == doubts.schema.kind);
-        while self
-            .visit_misfits(doubts, keys, if can_rewrite { Work::Rewriting } else { Work::Checking })
-            .await?
-        {}
-        Ok(())
+        for _ in 0..SCANS {
+            if !self
+                .visit_misfits(
+                    doubts,
+                    keys,
+                    if can_rewrite { Work::Rewriting } else { Work::Checking },
+                )
+                .await?
+            {
+                return Ok(());
+            }
+        }
+        let message = format!(
+            "another program keeps writing `{}` in its old form; stop that one",
+            doubts.schema.kind
+        );
+        Err(Error::new(ErrorKind::Conflict, message))
     }
 
     /// Says whether any misfit may be left.
@@ -175,16 +203,28 @@ impl Datastore {
         let total = if store.is_watched() { count(&*view, keys).await? } else { 0 };
         let (mut scan, mut done, mut is_left) = (EntityScan::new(view, keys), 0, false);
         while let Some(entities) = scan.next().await? {
-            let draft = |(key, stored): &(AnyKey, Stored)| {
-                store.draft(doubts, key, stored).map_err(|it| it.with_key(key)).transpose()
-            };
-            let drafts = entities.iter().filter_map(draft).collect::<Result<Vec<_>>>()?;
-            is_left |= !drafts.is_empty()
-                && (work == Work::Checking || !self.store_drafts(drafts).await?);
+            let drafts = entities
+                .iter()
+                .filter_map(|(key, stored)| store.draft(doubts, key, stored).transpose());
+            match drafts.collect::<Result<Vec<_>>>()? {
+                drafts if drafts.is_empty() => {}
+                _ if work == Work::Checking => return Ok(true),
+                drafts => is_left |= !self.store_drafts(drafts).await?,
+            }
             done += entities.len() as u64;
             store.report(work, doubts.schema.kind, done, total);
         }
         Ok(is_left)
+    }
+
+    pub(super) async fn check_destinations(&self, moves: &[Draft]) -> Result<()> {
+        let found =
+            self.get_stored(&Vec::from_iter(moves.iter().map(|it| it.new_key.clone()))).await?;
+        moves
+            .iter()
+            .zip(found)
+            .find(|(_, found)| found.is_some())
+            .map_or(Ok(()), |(it, _)| Err(taken(&it.key, &it.new_key)))
     }
 
     /// Says whether that has settled them. It has not if one was written since its draft was made,
@@ -204,6 +244,7 @@ impl Datastore {
             was_current(outcomes.and_then(|all| all.into_iter().try_for_each(|it| it.map(drop))))?
                 && moves.is_empty();
         // Descendants go first: while the entity itself has not moved, it is a misfit that leads to them.
+        self.check_destinations(&moves).await?;
         for draft in &moves {
             self.move_descendants(&draft.key, &draft.new_key).await?;
         }

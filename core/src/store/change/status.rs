@@ -37,6 +37,9 @@ pub struct IndexStatus {
 pub struct IndexPlan {
     /// Wanted, and not in the store.
     pub missing: Vec<IndexDefinition>,
+    /// Missing too, but of a property that the last model to open the store leaves unindexed. Only
+    /// a model that indexes it can add these.
+    pub blocked: Vec<IndexDefinition>,
     /// Wanted, and still being built.
     pub building: Vec<IndexStatus>,
     /// In the store, and costing each write in vain. Besides composite indexes that are not wanted,
@@ -62,9 +65,10 @@ impl Datastore {
                 .composite(index)
             {
                 Some(found) => used.extend([found.at]),
-                None => {
-                    catalogue.check_indexable(index).map(|()| plan.missing.push(index.clone()))?
+                None if catalogue.check_indexable(index).is_err() => {
+                    plan.blocked.push(index.clone())
                 }
+                None => plan.missing.push(index.clone()),
             }
         }
         for (name, kind) in &catalogue.kinds {

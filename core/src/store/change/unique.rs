@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Pass;
 use crate::backend::{Action, Catalogue, Expect, IndexState, Kind, MARKERS, Mutation, Unique};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::key::AnyKey;
 use crate::manifest::Direction;
 use crate::store::scan::IndexScan;
@@ -20,9 +20,22 @@ impl Datastore {
     pub async fn remove_unique(&self, kind: &str, properties: &[&str]) -> Result<()> {
         self.whole_store()?;
         let wanted: BTreeSet<_> = properties.iter().copied().collect();
-        self.store
-            .remove_uniques(kind, |unique| unique.names().collect::<BTreeSet<_>>() == wanted)
-            .await
+        let is_meant = |unique: &Unique| unique.names().collect::<BTreeSet<_>>() == wanted;
+        if !self
+            .store
+            .latest_catalogue()
+            .await?
+            .kinds
+            .get(kind)
+            .is_some_and(|it| it.uniques.iter().any(is_meant))
+        {
+            let message = format!(
+                "`{kind}` has no unique constraint on just `{}`",
+                properties.join("` and `")
+            );
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        self.store.remove_uniques(kind, is_meant).await
     }
 
     /// Gives a kind's entities the markers of new constraints, which every writer keeps by now. If
