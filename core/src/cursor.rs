@@ -6,9 +6,9 @@ use std::str::FromStr;
 use base64::Engine;
 use base64::display::Base64Display;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::error::{Error, Result};
+use crate::text::serde_as_text;
 
 /// A place between two results of one query.
 ///
@@ -45,17 +45,7 @@ impl FromStr for Cursor {
     }
 }
 
-impl Serialize for Cursor {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-impl<'de> Deserialize<'de> for Cursor {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
-    }
-}
+serde_as_text!(Cursor);
 
 /// Which results to return: those between the cursors, less the offset, up to the limit.
 #[derive(Clone, Debug, Default)]

@@ -21,6 +21,7 @@ pub mod limits;
 pub mod manifest;
 #[doc(hidden)]
 pub mod plan;
+mod text;
 mod value;
 
 #[cfg(feature = "store")]

@@ -38,10 +38,13 @@ macro_rules! pages {
 
 pages! {
     Readme "README.md"
+    GettingStarted "docs/getting-started.md"
     Models "docs/models.md"
     Modelling "docs/modelling.md"
     Queries "docs/queries.md"
     Gql "docs/gql.md"
     Deploying "docs/deploying.md"
     Transactions "docs/transactions.md"
+    Console "docs/console.md"
+    WritingABackend "docs/writing-a-backend.md"
 }

@@ -13,7 +13,7 @@ pub const MAX_NAME_UNITS: usize = 255;
 pub const MAX_COLUMNS: usize = 252;
 /// Bytes in a binary value, or in a string as UTF-16.
 pub const MAX_VALUE_BYTES: usize = 64 * 1024;
-/// Bytes in a row, as [`row_size`] counts them.
+/// Bytes in a row, as the service counts them.
 pub const MAX_ROW_BYTES: usize = 1024 * 1024;
 /// Operations in a batch.
 pub const MAX_BATCH_OPERATIONS: usize = 100;
@@ -28,7 +28,7 @@ pub const MAX_COMPARISONS: usize = 15;
 pub const MAX_SELECTED: usize = 255;
 
 /// A row's size in bytes, by the formula that Azure bills with.
-pub fn row_size(row: &Row) -> usize {
+fn row_size(row: &Row) -> usize {
     let column = |(name, value): (&str, &Value)| {
         let size = match value {
             Value::String(text) => 4 + 2 * units(text),

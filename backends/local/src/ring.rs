@@ -56,7 +56,7 @@ impl Ring {
     #[inline]
     fn shard(&self, key: &[u8]) -> (&RwLock<Shard>, u32) {
         let hash = self.hasher.hash_one(key);
-        (&self.shards[((hash >> 32) * self.shards.len() as u64 >> 32) as usize], hash as u32)
+        (&self.shards[(((hash >> 32) * self.shards.len() as u64) >> 32) as usize], hash as u32)
     }
 
     /// Shows `read` the key's value and tag.

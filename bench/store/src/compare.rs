@@ -242,7 +242,8 @@ impl Bench<'_> {
                         self.inserted += 1;
                         self.inserted
                     }
-                    // Not one of those that are deleted in bulk, nor one that this deletes and others update.
+                    // Not one of those that are deleted in bulk, nor one that this deletes and
+                    // others update.
                     false => {
                         self.picked += 1;
                         let fifths = data.entities / 5;

@@ -122,3 +122,20 @@ fn the_console_shows_plain_tables() {
     assert!(filtered.contains("&#60;r&#62;") && !filtered.contains("__x__"), "{filtered}");
     assert!(console.get("/tables?table=Absent").contains("TableNotFound"));
 }
+
+#[tokio::test]
+async fn a_store_made_with_a_program_s_own_client_is_read() -> kinstore::Result<()> {
+    let (proxy, name) = (Proxy::start().unwrap(), fresh_table_name("Own"));
+    let client = Client::from_connection_string(&proxy.connection_string()).unwrap();
+    let (options, url) = (kinstore::Options::new().azure_client(client), format!("azure:{name}"));
+    let db = options.azure_shards(3).open(&url, kinstore::Manifest::from_yaml("")).await?;
+    db.put(&kinstore::Dynamic::key("Note", 7), kinstore::Dynamic::new()).await?;
+
+    let shell = Shell {
+        environment: vec![("AZURE_STORAGE_CONNECTION_STRING", proxy.connection_string())],
+        ..Shell::new()
+    };
+    let kinds = shell.run(&["--store", &url, "kinds", "--format", "json"]).ok();
+    assert_eq!(kinds, "{\"entities\":1,\"kind\":\"Note\",\"namespace\":\"\"}\n");
+    Ok(())
+}

@@ -56,12 +56,13 @@ pub trait Backend: Debug + Send + Sync + 'static {
     fn catalogue(&self) -> Result<Arc<Catalogue>>;
 
     /// Stores a catalogue whose epoch is one more than the stored one's, and removes the entries
-    /// of the indexes that it no longer has, or leaves that to [`vacuum`](Self::vacuum). If another was stored first, it loads that one and
-    /// fails with [`Conflict`](crate::ErrorKind::Conflict).
+    /// of the indexes that it no longer has, or leaves that to [`vacuum`](Self::vacuum). If another
+    /// was stored first, it loads that one and fails with [`Conflict`](crate::ErrorKind::Conflict).
     async fn replace_catalogue(&self, next: Catalogue) -> Result<()>;
 
-    /// Called before a kind's entities are all [reindexed](Mutation::is_reindex). From its return on, any process that creates an
-    /// entity of the kind either follows this catalogue or has listed its key already.
+    /// Called before a kind's entities are all [reindexed](Mutation::is_reindex). From its return
+    /// on, any process that creates an entity of the kind either follows this catalogue or has
+    /// listed its key already.
     async fn begin_build(&self, _kind: &str) -> Result<()> {
         Ok(())
     }

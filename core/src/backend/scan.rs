@@ -27,6 +27,14 @@ pub struct Scan<'a> {
     pub entities: bool,
 }
 
+impl<'a> Scan<'a> {
+    /// Of the first entry from `start` on, in any namespace.
+    pub(crate) fn first(index: IndexRef, start: &'a [u8]) -> Self {
+        let (direction, end) = (Direction::Ascending, &[0xff]);
+        Self { index, direction, start, end, shared: 0, limit: 1, ancestor: None, entities: false }
+    }
+}
+
 /// What a [`Scan`] found, in order, packed so that a row costs no allocation.
 ///
 /// The bytes are three numbers: how many rows there are, where the last starts, and whether there

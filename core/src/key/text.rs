@@ -6,11 +6,11 @@ use std::str::FromStr;
 use base64::Engine;
 use base64::display::Base64Display;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{AnyKey, Id};
 use crate::error::{Error, Result};
 use crate::limits;
+use crate::text::serde_as_text;
 use crate::value::Quoted;
 
 impl fmt::Display for Id<'_> {
@@ -62,14 +62,4 @@ impl FromStr for AnyKey {
     }
 }
 
-impl Serialize for AnyKey {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-impl<'de> Deserialize<'de> for AnyKey {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
-    }
-}
+serde_as_text!(AnyKey);

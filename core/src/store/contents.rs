@@ -6,7 +6,6 @@ use super::Datastore;
 use crate::backend::{Scan, after};
 use crate::error::Result;
 use crate::key::AnyKey;
-use crate::manifest::Direction;
 use crate::value::Dynamic;
 
 impl Datastore {
@@ -31,20 +30,9 @@ impl Datastore {
             (self.store.latest_catalogue().await?, self.store.backend.view().await?);
         let mut namespaces = BTreeSet::new();
         for (_, kind) in catalogue.user_kinds() {
-            let (index, direction, mut from) = (kind.keys(), Direction::Ascending, Vec::new());
+            let mut from = Vec::new();
             for _ in 0..limit {
-                let (start, end) = (&from, &after(&[]));
-                let next = Scan {
-                    index,
-                    direction,
-                    start,
-                    end,
-                    shared: 0,
-                    limit: 1,
-                    ancestor: None,
-                    entities: false,
-                };
-                let next = view.scan(next).await?;
+                let next = view.scan(Scan::first(kind.keys(), &from)).await?;
                 let Some(key) = next.iter().next().map(|row| AnyKey::from_stored(row.entry)) else {
                     break;
                 };

@@ -76,18 +76,7 @@ impl Datastore {
         let (mut from, mut deleted) = (Vec::new(), 0);
         loop {
             // The first entry from here on says which namespace is next.
-            let (start, end) = (&from, &after(&[]));
-            let first = Scan {
-                index,
-                direction,
-                start,
-                end,
-                shared: 0,
-                limit: 1,
-                ancestor: None,
-                entities: false,
-            };
-            let first = view().await?.scan(first).await?;
+            let first = view().await?.scan(Scan::first(index, &from)).await?;
             let Some(first) = first.iter().next() else { return Ok(deleted) };
             let namespace = EntryParts::new(first.entry, direction).scope;
             let passed = [namespace, &now[..1]].concat()..after(&[namespace, &now].concat());

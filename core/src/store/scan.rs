@@ -30,16 +30,8 @@ impl IndexScan {
     pub(super) async fn next(&mut self, view: &dyn View) -> Result<Option<Rows>> {
         let Some(start) = self.from.take() else { return Ok(None) };
         let Self { index, direction, entities, .. } = *self;
-        let scan = Scan {
-            index,
-            direction,
-            start: &start,
-            end: &self.end,
-            shared: 0,
-            limit: if entities { 128 } else { 1_000 },
-            ancestor: None,
-            entities,
-        };
+        let (end, limit) = (&self.end, if entities { 128 } else { 1_000 });
+        let scan = Scan { direction, end, limit, entities, ..Scan::first(index, &start) };
         let found = view.scan(scan).await?;
         self.from = found.last_before_more().map(|last| [last.entry, &[0]].concat());
         Ok(Some(found))

@@ -60,7 +60,12 @@ async fn no_damaged_byte_gives_a_wrong_answer() {
             }
             let read = async {
                 let db = open(&place.url()).await?;
-                Ok::<_, kinstore::Error>((audit(&db, 1).await?, db.verify().await?.is_clean()))
+                let (answer, report) = (audit(&db, 1).await?, db.verify().await?);
+                // An index that cannot be read is a fault of the report, and an error to a query.
+                // Any other fault is damage that a query would not have noticed.
+                let is_unreadable =
+                    |it: &kinstore::Error| it.to_string().ends_with("files are damaged");
+                Ok::<_, kinstore::Error>((answer, report.examples.iter().all(is_unreadable)))
             };
             match read.await {
                 Ok(found) => assert_eq!(found, (Some(6), true), "{}, byte {at}", damaged.display()),

@@ -1,18 +1,4 @@
-use kinstore::prelude::*;
-
-#[derive(Model)]
-struct Guestbook {
-    title: String,
-}
-
-#[derive(Model)]
-#[model(parent = Guestbook)]
-struct Greeting {
-    author: Option<String>,
-    #[model(indexed = false)]
-    content: String,
-    stars: i64,
-}
+include!("shared/models.rs");
 
 fn main() {
     let _ = Greeting::query().filter(Greeting::CONTENT.eq("hi"));

@@ -1,5 +1,5 @@
-//! Writers, readers, a vacuum, an index build and the dropping of indexes, all at once. Afterwards every outcome and every
-//! answer is held against the table's own history.
+//! Writers, readers, a vacuum, an index build and the dropping of indexes, all at once.
+//! Afterwards every outcome and every answer is held against the table's own history.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

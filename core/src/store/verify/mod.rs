@@ -244,18 +244,8 @@ async fn look_up(
         let start = &oriented(entry.bytes, Direction::Ascending, direction);
         let (end, ancestor) = (&[start.as_slice(), &[0]].concat(), Some(&root));
         let entities = !view.is_exact();
-        let found = view
-            .scan(Scan {
-                index: index.at,
-                direction,
-                start,
-                end,
-                shared: 0,
-                limit: 1,
-                ancestor,
-                entities,
-            })
-            .await?;
+        let scan = Scan { direction, end, ancestor, entities, ..Scan::first(index.at, start) };
+        let found = view.scan(scan).await?;
         if let Some(problem) =
             found.iter().next().map_or(Some(MISSING), |row| outdated(row, Some(stored)))
         {
