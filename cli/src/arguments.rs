@@ -75,7 +75,7 @@ pub(crate) enum Command {
         #[arg(long)]
         write: bool,
     },
-    /// Put the entities of a file of JSON lines or of a plain Azure table, creating the store if need be
+    /// Put the entities of a file of JSON lines or a plain Azure table, creating the store if need be
     #[command(after_help = "Examples:
   kinstore import entities.jsonl
   kinstore import --table Customers --kind Customer")]
@@ -134,6 +134,22 @@ pub(crate) enum Command {
     /// Write a script that completes these commands in a shell
     #[command(after_help = "Example:\n  source <(kinstore completions bash)")]
     Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    pub(crate) fn is_for_whole_store(&self) -> bool {
+        use Command::*;
+        matches!(
+            self,
+            Copy { .. }
+                | Backup { .. }
+                | Indexes(_)
+                | RemoveProperty { .. }
+                | Verify { .. }
+                | Vacuum
+                | Tables(_)
+        )
+    }
 }
 
 #[derive(Subcommand)]

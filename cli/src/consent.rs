@@ -1,7 +1,7 @@
 //! Asking before something that cannot be undone.
 
 use std::fmt::Display;
-use std::io;
+use std::io::{self, Write};
 
 use clap::Args;
 
@@ -21,7 +21,7 @@ impl Consent {
         if self.yes {
             return Ok(());
         }
-        eprint!("{} [y/N] ", printable(&question.to_string()));
+        write!(io::stderr(), "{} [y/N] ", printable(&question.to_string())).ok();
         let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
         match answer.trim().to_lowercase().as_str() {
             "y" | "yes" => Ok(()),

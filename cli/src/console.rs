@@ -9,7 +9,7 @@ use kinstore_console::Console;
 use tokio::net::TcpListener;
 
 use crate::failure::{Failure, Result};
-use crate::output::Output;
+use crate::output::{Output, say};
 use crate::store::Store;
 
 pub(crate) async fn serve(
@@ -26,7 +26,7 @@ pub(crate) async fn serve(
     let listener = listener.map_err(|error| {
         Failure::from(error).within(format_args!("cannot listen on port {port}"))
     })?;
-    eprintln!("The console is at this address, which lets in whoever has it. Ctrl-C stops it.");
+    say("The console is at this address, which lets in whoever has it. Ctrl-C stops it.");
     output.text(console.url(listener.local_addr()?))?;
     output.flush()?;
     let router = console.router().route("/", get(Redirect::to(Console::PATH)));

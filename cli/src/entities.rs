@@ -7,7 +7,7 @@ use kinstore::{Datastore, Dynamic, Gql, Key, json};
 use serde_json::json;
 
 use crate::failure::{Failure, Result};
-use crate::output::Output;
+use crate::output::{Output, say};
 use crate::progress;
 use crate::store::Store;
 use crate::table::Table;
@@ -57,17 +57,15 @@ pub(crate) async fn delete(store: &Store, keys: &[String]) -> Result<()> {
     let (keys, db) = (parse(store, keys)?, store.open().await?);
     let found = db.get_map(&keys).await?.len();
     db.delete_many(&keys).await?;
-    eprintln!("entities deleted: {found}");
+    say(format_args!("entities deleted: {found}"));
     Ok(())
 }
 
-/// A key that names no namespace is in the command's.
 fn parse(store: &Store, keys: &[String]) -> Result<Vec<Key<Dynamic>>> {
     let parse = |text: &String| {
-        let key = Gql::key(text)
+        let key = Gql::key(text, store.namespace.as_deref().unwrap_or_default())
             .map_err(|error| Failure::from(error).noting("a key is like \"KEY('Book', 7)\""))?;
-        let namespace = store.namespace.as_ref().filter(|_| key.namespace().is_empty());
-        Ok(namespace.map(|it| key.in_namespace(it)).unwrap_or(key).into())
+        store.admit(&key).map(|()| key.into())
     };
     keys.iter().map(parse).collect()
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io;
 use std::process::ExitCode;
 
-use crate::output::printable;
+use crate::output::say;
 
 pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
@@ -52,7 +52,7 @@ impl Failure {
 
     pub(crate) fn report(self) -> ExitCode {
         if self.status != Status::Done {
-            eprintln!("error: {}", printable(self.message.trim_end()));
+            say(format_args!("error: {}", self.message.trim_end()));
         }
         ExitCode::from(self.status as u8)
     }

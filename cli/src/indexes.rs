@@ -8,7 +8,7 @@ use kinstore::{Datastore, IndexPlan, IndexState, IndexStatus, limits};
 use crate::arguments::Indexes;
 use crate::consent::Consent;
 use crate::failure::{Failure, Result};
-use crate::output::Output;
+use crate::output::{Output, say};
 use crate::store::Store;
 use crate::table::Table;
 use crate::{input, progress};
@@ -26,7 +26,7 @@ pub(crate) async fn run(command: Indexes, store: &Store, output: &mut Output) ->
             let (wanted, db) = (read(&file)?, store.open().await?);
             let plan = db.plan_indexes(&wanted).await?;
             if plan == IndexPlan::default() {
-                eprintln!("the store has just the file's indexes");
+                say("the store has just the file's indexes");
             }
             output.result(&plan, || steps(&plan))
         }
@@ -44,7 +44,7 @@ pub(crate) async fn run(command: Indexes, store: &Store, output: &mut Output) ->
             db.add_indexes(&plan.blocked)
                 .await
                 .map_err(|error| Failure::from(error).noting(others))?;
-            eprintln!("indexes ready: {}", indexes.len());
+            say(format_args!("indexes ready: {}", indexes.len()));
             Ok(())
         }
         Indexes::Check { manifest, gql } => check(read(&manifest)?, &gql, output),
@@ -70,7 +70,7 @@ fn check(mut indexes: Vec<IndexDefinition>, gql: &str, output: &mut Output) -> R
         indexes.push(missing.cloned().ok_or(error)?);
     }
     if indexes.len() == given {
-        eprintln!("the indexes serve this query");
+        say("the indexes serve this query");
         return Ok(());
     }
     output.text(
@@ -118,6 +118,6 @@ async fn prune(db: &Datastore, wanted: &[IndexDefinition], consent: &Consent) ->
         let _spinner = progress::spinner("Dropping");
         db.drop_indexes(&unused).await?;
     }
-    eprintln!("indexes dropped: {}", unused.len());
+    say(format_args!("indexes dropped: {}", unused.len()));
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! The `kinstore` command. Data goes to standard output, and messages to standard error.
 
+#![deny(clippy::print_stderr, clippy::print_stdout, reason = "those panic on a closed pipe")]
+
 mod arguments;
 mod consent;
 mod console;
@@ -22,7 +24,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::arguments::{Arguments, Command};
 use crate::failure::{Failure, Result};
-use crate::output::Output;
+use crate::output::{Output, say};
 use crate::store::Store;
 
 fn main() -> ExitCode {
@@ -36,6 +38,11 @@ fn main() -> ExitCode {
 }
 
 async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()> {
+    if store.namespace.is_some() && command.is_for_whole_store() {
+        return Err(Failure::usage(
+            "this command cannot keep to one namespace; leave out --namespace",
+        ));
+    }
     match command {
         Command::Kinds => entities::kinds(&store.open().await?, output).await,
         Command::Get { keys } => entities::get(store, &keys, output).await,
@@ -50,7 +57,7 @@ async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()>
         Command::Export => entities::export(&store.open().await?, output).await,
         Command::Copy { target } => {
             let copied = store.options().copy(&store.open().await?, target).await?;
-            eprintln!("entities copied: {copied}");
+            say(format_args!("entities copied: {copied}"));
             Ok(())
         }
         Command::Backup { path } => {

@@ -1,4 +1,4 @@
-//! Standard output, in the chosen format.
+//! Results in the chosen format, and messages.
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -64,6 +64,11 @@ impl Output {
     pub(crate) fn flush(&mut self) -> Result<()> {
         Ok(self.out.flush()?)
     }
+}
+
+/// Writes a message to standard error, if anything is still reading that.
+pub(crate) fn say(message: impl Display) {
+    writeln!(io::stderr(), "{}", printable(&message.to_string())).ok();
 }
 
 /// Escapes the control characters that JSON allows raw too.

@@ -1,7 +1,7 @@
 //! Which store a command is for, and opening it.
 
 use clap::Args;
-use kinstore::{Datastore, Manifest, Options};
+use kinstore::{AnyKey, Datastore, Manifest, Options};
 
 use crate::failure::{Failure, Result};
 use crate::progress;
@@ -35,6 +35,14 @@ impl Store {
 
     pub(crate) async fn open_or_create(&self) -> Result<Datastore> {
         self.open_with(self.options()).await
+    }
+
+    /// Refuses a key that is outside of `--namespace`.
+    pub(crate) fn admit(&self, key: &AnyKey) -> Result<()> {
+        match self.namespace.as_ref().filter(|own| **own != key.namespace()) {
+            Some(own) => Err(Failure::usage(format_args!("{key:?} is not in --namespace {own:?}"))),
+            None => Ok(()),
+        }
     }
 
     /// A query must never build an index on a store that the command line is only looking at.

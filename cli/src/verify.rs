@@ -4,12 +4,12 @@ use kinstore::Datastore;
 use serde_json::json;
 
 use crate::failure::{Failure, Result};
-use crate::output::Output;
+use crate::output::{Output, say};
 
 pub(crate) async fn verify(db: &Datastore, repair: bool, output: &mut Output) -> Result<()> {
     let mut report = if repair { db.repair().await? } else { db.verify().await? };
     if repair && !report.is_clean() {
-        eprintln!("faults before the repair: {}", report.faults);
+        say(format_args!("faults before the repair: {}", report.faults));
         report = db.verify().await?;
     }
     let (entities, entries, faults) = (report.entities, report.entries, report.faults);

@@ -249,9 +249,14 @@ impl fmt::Display for Value {
     }
 }
 
+/// Whether it is a control character, or reorders the text around it.
+fn is_control(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Whether all of it can be seen without quotes.
 fn is_plain(text: &str) -> bool {
-    !text.is_empty() && text.trim() == text && !text.contains(char::is_control)
+    !text.is_empty() && text.trim() == text && !text.contains(is_control)
 }
 
 /// Text as a GQL string, with no control character left raw.
@@ -259,13 +264,13 @@ pub(crate) struct Quoted<'a>(pub(crate) &'a str);
 
 impl fmt::Display for Quoted<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.0.contains(char::is_control) {
+        if !self.0.contains(is_control) {
             return write!(f, "'{}'", self.0.replace('\'', "''"));
         }
         f.write_char('"')?;
         self.0.chars().try_for_each(|c| match c {
             '"' | '\\' | '\n' | '\r' | '\t' => write!(f, "{}", c.escape_default()),
-            _ if c.is_control() => write!(f, "\\u{:04x}", u32::from(c)),
+            _ if is_control(c) => write!(f, "\\u{:04x}", u32::from(c)),
             _ => f.write_char(c),
         })?;
         f.write_char('"')

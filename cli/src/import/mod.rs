@@ -13,6 +13,7 @@ use kinstore::{Datastore, Dynamic, ErrorKind, Key};
 use tokio::sync::mpsc;
 
 use crate::failure::{Failure, Result};
+use crate::output::say;
 use crate::store::Store;
 use crate::{input, progress};
 
@@ -49,9 +50,9 @@ pub(crate) async fn table(store: &Store, name: &str, kind: Option<String>) -> Re
     let outcome = store_all(store, batches, "row", |stored| bar.set_position(stored)).await;
     bar.finish_and_clear();
     for column in reader.await.map_err(Failure::failed)? {
-        eprintln!(
+        say(format_args!(
             "values of {column:?} that are too long for an index were stored unindexed, so no filter finds them"
-        );
+        ));
     }
     report(outcome, &format!("the table {name}"))
 }
@@ -62,7 +63,7 @@ fn report((stored, outcome): (u64, Result<()>), source: &str) -> Result<()> {
             format!("entities imported before that: {stored}. It is safe to import it all again.");
         failure.within(format_args!("cannot import {source}")).noting(note)
     })?;
-    eprintln!("entities imported: {stored}");
+    say(format_args!("entities imported: {stored}"));
     Ok(())
 }
 
@@ -76,13 +77,26 @@ async fn store_all(
     let (mut db, mut stored) = (None, 0);
     let put_all = async {
         while let Some(batch) = batches.recv().await {
+            let mut batch = batch?;
+            let outsider = (0..).zip(&batch).find_map(|(at, item)| {
+                let refusal = store.admit(item.key.as_any()).err()?;
+                Some((at, refusal.within(format_args!("{unit} {}", item.number))))
+            });
+            let refusal = match outsider {
+                Some((0, refusal)) => return Err(refusal),
+                Some((at, refusal)) => {
+                    batch.truncate(at);
+                    Err(refusal)
+                }
+                None => Ok(()),
+            };
             // Opened only now, so that a file of something else creates no store.
-            let batch = batch?;
             let db = match &db {
                 Some(db) => db,
                 None => db.insert(store.open_or_create().await?),
             };
             put(db, &batch, unit, &mut stored).await?;
+            refusal?;
             show(stored);
         }
         Ok(())

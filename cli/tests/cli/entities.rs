@@ -65,3 +65,53 @@ fn completions_name_the_commands() {
     let script = Shell::new().run(&["completions", "bash"]).ok();
     assert!(script.contains("remove-property") && script.contains("--store"));
 }
+
+#[test]
+fn a_key_of_another_namespace_is_refused_and_never_moved() {
+    let (shell, file) = stocked();
+    let text = kinstore::AnyKey::new("B", "b").to_string();
+    for key in [&text, &format!("KEY('{text}')"), "KEY(NAMESPACE(''), B, 'b')"] {
+        shell.run(&["delete", key, "--namespace", "n"]).fails(2, &["is not in --namespace"]);
+    }
+    shell
+        .pipe(format!("{ELSEWHERE}{}", line(3, "")), &["import", "-", "--namespace", "n"])
+        .fails(2, &["line 2: KEY('A', 3) is not in --namespace", "before that: 1"]);
+    shell.run(&["verify", "--namespace", "n"]).fails(2, &["leave out --namespace"]);
+    assert_eq!(shell.run(&["export"]).ok(), file);
+
+    let empty = Shell::new();
+    empty.pipe(&file, &["import", "-", "--namespace", "n"]).fails(2, &["line 1"]);
+    assert!(!empty.has_store());
+}
+
+#[test]
+fn a_statement_moves_only_the_keys_that_name_no_namespace() {
+    let linked = |id, partition: &str| {
+        let to = format!(r#""to":{{"keyValue":{{{partition}"path":[{{"kind":"B","id":"1"}}]}}}}"#);
+        line(id, &to).replacen(r#""path""#, r#""partitionId":{"namespaceId":"n"},"path""#, 1)
+    };
+    let (shell, own) = (Shell::new(), r#""partitionId":{"namespaceId":"n"},"#);
+    shell.pipe(linked(1, own) + &linked(2, ""), &["import", "-"]).ok();
+    for (key, found) in [("KEY(B, 1)", linked(1, own)), ("KEY(NAMESPACE(''), B, 1)", linked(2, ""))]
+    {
+        let gql = format!("SELECT * FROM A WHERE to = {key}");
+        assert_eq!(shell.run(&["query", &gql, "--namespace", "n", "--format", "json"]).ok(), found);
+    }
+}
+
+#[test]
+fn a_key_that_is_shown_can_be_typed_back() {
+    let (shell, key) = (Shell::new(), r#"KEY('A', "a\u202eb\u001b")"#);
+    shell.pipe(r#"{"key":{"path":[{"kind":"A","name":"a\u202eb\u001b"}]}}"#, &["import", "-"]).ok();
+    assert_eq!(shell.run(&["get", key]).ok(), format!("{key}\n"));
+}
+
+#[test]
+fn messages_that_nothing_reads_change_no_status() {
+    let (shell, _) = stocked();
+    for (command, status) in [("delete", 0), ("get", 1)] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let ended = shell.command(&[command, "KEY('A', 9)"]).stderr(closed).status().unwrap();
+        assert_eq!(ended.code(), Some(status));
+    }
+}

@@ -3,7 +3,7 @@
 use askama::Template;
 use axum::extract::{Query, State};
 use axum::response::Html;
-use kinstore::{Cursor, Dynamic};
+use kinstore::{Cursor, Dynamic, Value};
 use serde::Deserialize;
 
 use super::{App, PAGE, Place, Problem};
@@ -48,10 +48,11 @@ pub(super) async fn show(
         .for_each(|entity| grid.push_entity(vec![Cell::key(entity.key().as_any(), 0)], entity));
     let select = quoted(&kind).map(|kind| format!("SELECT * FROM {kind}"));
     for header in &mut grid.headers[1..] {
-        let is_indexed =
-            page.items.iter().flat_map(|it| it.iter()).any(|(name, value, indexed)| {
-                name == header.text && indexed && !matches!(value, kinstore::Value::Entity(_))
-            });
+        let is_indexed = page
+            .items
+            .iter()
+            .flat_map(|it| it.iter())
+            .any(|(name, value, indexed)| name == header.text && indexed && is_sortable(value));
         let sorted = select.as_ref().zip(quoted(&header.text)).filter(|_| is_indexed);
         header.link = sorted.map(|(select, name)| {
             link::query(&namespace, &format!("{select} ORDER BY {name} DESC"))
@@ -64,6 +65,14 @@ pub(super) async fn show(
     let view = View { kind: &kind, query: select.map(|it| link::query(&namespace, &it)), grid };
     let title = if kind.is_empty() { "No entities" } else { &kind };
     app.render(Place { title, namespace: &namespace, kind: &kind, ..Place::default() }, view).await
+}
+
+/// Whether it has an index entry under its own name.
+fn is_sortable(value: &Value) -> bool {
+    match value {
+        Value::List(items) => items.iter().any(is_sortable),
+        value => !matches!(value, Value::Entity(_)),
+    }
 }
 
 /// A name as GQL has it, unless it would need escapes.

@@ -122,3 +122,16 @@ async fn no_data_becomes_markup() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn only_headings_that_can_sort_are_links() -> Result<()> {
+    let (site, mut entity) = (Site::new(false).await, Dynamic::new());
+    let nested = Value::from(Dynamic::new().set("x", 1).clone());
+    entity.set("empty", Value::List(Vec::new())).set("nested", Value::List(vec![nested]));
+    entity.set("numbers", Value::List(vec![1.into()])).set_unindexed("text", "a");
+    site.db.put(&Dynamic::key("A", 1), entity).await?;
+    let page = site.get("", &[]).await.body;
+    let sorts = Vec::from_iter(page.split("ORDER+BY+%60").skip(1).map(|it| it.split('%').next()));
+    assert_eq!(sorts, [Some("numbers")]);
+    Ok(())
+}

@@ -108,18 +108,21 @@ impl Parser<'_> {
             };
             Ok((kind, id))
         })?;
-        AnyKey::from_path(&namespace, path.iter().map(|(kind, id)| (kind.as_str(), id.clone())))
-            .ok_or_else(|| self.expected("a kind"))
+        let path = path.iter().map(|(kind, id)| (kind.as_str(), id.clone()));
+        let key = AnyKey::from_path(namespace.as_deref().unwrap_or_default(), path)
+            .ok_or_else(|| self.expected("a kind"))?;
+        self.bare_keys.extend(namespace.is_none().then(|| key.clone()));
+        Ok(key)
     }
 
-    fn qualifier(&mut self, function: &str) -> Result<String> {
+    fn qualifier(&mut self, function: &str) -> Result<Option<String>> {
         if !self.eat_call(function) {
-            return Ok(String::new());
+            return Ok(None);
         }
         let text = self.string()?;
         self.expect(")")?;
         self.expect(",")?;
-        Ok(text)
+        Ok(Some(text))
     }
 
     fn time(&mut self, function: Token<'_>) -> Result<i64> {

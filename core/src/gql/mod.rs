@@ -51,9 +51,10 @@ impl Gql {
         Ok(Self { source: text.into(), statement, bindings: BTreeMap::new() })
     }
 
-    /// Reads a key that is written as in GQL, `KEY('Book', 7)`, or as its URL-safe text.
-    pub fn key(text: &str) -> Result<AnyKey> {
-        if text.contains('(') { parser::parse_key(text) } else { text.trim().parse() }
+    /// Reads a key that is written as in GQL, `KEY('Book', 7)`, or as its URL-safe text. One
+    /// in GQL that has no `NAMESPACE(..)` is in the given namespace.
+    pub fn key(text: &str, namespace: &str) -> Result<AnyKey> {
+        if text.contains('(') { parser::parse_key(text, namespace) } else { text.trim().parse() }
     }
 
     /// Gives `:name` or `@name` a value. The name may be a position, counted from 1. A bound
@@ -102,6 +103,10 @@ impl Gql {
 
     pub(crate) fn resolve(&self) -> Result<(Spec, Window)> {
         Resolver { gql: self, placeholders: false }.query()
+    }
+
+    pub(crate) fn bare_keys(&self) -> &[AnyKey] {
+        &self.statement.bare_keys
     }
 
     pub(crate) fn is_keys_only(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::key::AnyKey;
 use crate::manifest::Column;
 use crate::plan::Comparison;
 use crate::value::Value;
@@ -18,6 +19,8 @@ pub(super) struct Statement {
     /// Counts, or bindings that may turn out to be counts or cursors.
     pub(super) limit: Vec<Operand>,
     pub(super) offset: Vec<Operand>,
+    /// The keys that are written without a namespace, and so are in the one that it runs in.
+    pub(super) bare_keys: Vec<AnyKey>,
 }
 
 #[derive(Clone, Debug)]

@@ -7,7 +7,7 @@ use crate::backend::Declarations;
 use crate::codec::record::{Literal, Type};
 use crate::error::{Error, Result};
 use crate::gql::{Aggregate, Gql};
-use crate::key::Key;
+use crate::key::{AnyKey, Key};
 use crate::model::{Contents, Declaration, Form};
 use crate::plan::{Condition, Spec};
 use crate::store::Handle;
@@ -83,7 +83,8 @@ impl Gql {
     fn request(&self) -> Request {
         match self.resolve() {
             Ok((spec, window)) => {
-                Request { spec: Arc::new(spec), window, untyped: true, ..Request::default() }
+                let (spec, bare_keys) = (Arc::new(spec), self.bare_keys().to_vec());
+                Request { spec, window, untyped: true, bare_keys, ..Request::default() }
             }
             Err(error) => Request { mistake: Some(error), ..Request::default() },
         }
@@ -91,23 +92,26 @@ impl Gql {
 }
 
 impl Spec {
-    /// Converts each operand to its property's declared type, or refuses it, and puts keys that
-    /// name no namespace into the handle's.
+    /// Converts each operand to its property's declared type, or refuses it, and puts each
+    /// key where `place` says, if anywhere.
     pub(crate) fn convert(
         &mut self,
         declarations: Declarations<'_>,
-        namespace: &str,
+        place: impl Fn(&AnyKey) -> Option<AnyKey>,
     ) -> Result<()> {
-        if let Some(ancestor) = self.ancestor.as_mut().filter(|key| key.namespace().is_empty()) {
-            *ancestor = ancestor.in_namespace(namespace);
-        }
+        self.ancestor = self.ancestor.take().map(|key| place(&key).unwrap_or(key));
         let mut conditions: Vec<_> = self.conditions.iter_mut().collect();
         while let Some(condition) = conditions.pop() {
             match condition {
                 Condition::All(parts) | Condition::Any(parts) => conditions.extend(parts),
                 Condition::Test(name, test) => {
                     for operand in test.operands_mut() {
-                        convert(operand, declarations.get(name), namespace)
+                        if operand.get().ty() == Type::Key
+                            && let Some(key) = place(&operand.get().key()?)
+                        {
+                            *operand = Value::Key(key).to_literal()?;
+                        }
+                        convert(operand, declarations.get(name))
                             .map_err(|it| it.in_property(name))?;
                     }
                 }
@@ -117,14 +121,8 @@ impl Spec {
     }
 }
 
-fn convert(operand: &mut Literal, declared: Option<&Declaration>, namespace: &str) -> Result<()> {
+fn convert(operand: &mut Literal, declared: Option<&Declaration>) -> Result<()> {
     let ty = operand.get().ty();
-    if ty == Type::Key && !namespace.is_empty() {
-        let key = operand.get().key()?;
-        if key.namespace().is_empty() {
-            *operand = Value::Key(key.in_namespace(namespace)).to_literal()?;
-        }
-    }
     let Some(declared) = declared.filter(|declared| declared.ty != ty) else { return Ok(()) };
     // Beyond this, a float and an integer that look alike may differ.
     let exact = |number: f64| number.abs() <= 2f64.powi(53) && number.fract() == 0.0;

@@ -43,6 +43,8 @@ pub(crate) struct Request {
     pub(crate) schema: Option<&'static Schema>,
     /// Whether the operands have yet to be converted to their properties' declared types.
     pub(crate) untyped: bool,
+    /// The keys that its GQL has without a namespace.
+    pub(crate) bare_keys: Vec<AnyKey>,
     /// The first mistake in building it, which running it reports.
     pub(crate) mistake: Option<Error>,
 }

@@ -45,8 +45,9 @@ impl Handle {
         if request.schema.is_none() || request.untyped {
             let declarations = Declarations { schema, kind: catalogue.kinds.get(kind) };
             check_names(&spec, declarations)?;
-            let namespace = if request.untyped { self.namespace_name() } else { "" };
-            Arc::make_mut(&mut spec).convert(declarations, namespace)?;
+            Arc::make_mut(&mut spec).convert(declarations, |key| {
+                request.bare_keys.contains(key).then(|| key.in_namespace(self.namespace_name()))
+            })?;
         }
         let namespace = self.namespace_of(&spec)?;
         let pending = match &self.pending {
