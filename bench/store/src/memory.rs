@@ -18,23 +18,22 @@ pub fn peak_megabytes() -> Result<u64> {
 pub fn measure(data: Data, folder: &Path) -> Result<()> {
     drop((data.products(), READS.map(|(_, reads)| reads(data, 0).len())));
     println!("this program, with its data and no store: {} MB", peak_megabytes()?);
-    for side in &ALL[..1] {
-        let store = (side.open)(&folder.join(side.name), CACHE_BYTES)?;
-        store.stock(&data.products())?;
-        for revision in 0..2 {
-            for first in (1..=data.entities).step_by(BATCH) {
-                let rows = (first..=data.entities).take(BATCH).map(|id| data.row(id, revision));
-                store.run(vec![vec![Op::PutMany(rows.collect())]], Sink::default)?;
-            }
-            println!("after writing every greeting: {} MB", peak_megabytes()?);
-            for (round, (_, reads)) in (0..10).flat_map(|round| READS.map(|row| (round, row))) {
-                let ops = reads(data, round);
-                if !matches!(ops[0], Op::NextPage(..)) {
-                    store.run(vec![ops], Sink::default)?;
-                }
-            }
-            println!("after ten rounds of every read: {} MB", peak_megabytes()?);
+    let [rocksdb, ..] = ALL;
+    let store = (rocksdb.open)(&folder.join(rocksdb.name), CACHE_BYTES)?;
+    store.stock(&data.products())?;
+    for revision in 0..2 {
+        for first in (1..=data.entities).step_by(BATCH) {
+            let rows = (first..=data.entities).take(BATCH).map(|id| data.row(id, revision));
+            store.run(vec![vec![Op::PutMany(rows.collect())]], Sink::default)?;
         }
+        println!("after writing every greeting: {} MB", peak_megabytes()?);
+        for (round, (_, reads)) in (0..10).flat_map(|round| READS.map(|row| (round, row))) {
+            let ops = reads(data, round);
+            if !matches!(ops[0], Op::NextPage(..)) {
+                store.run(vec![ops], Sink::default)?;
+            }
+        }
+        println!("after ten rounds of every read: {} MB", peak_megabytes()?);
     }
     println!("the cache is {} MB", CACHE_BYTES / 1_000_000);
     Ok(())
