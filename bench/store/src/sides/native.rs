@@ -99,12 +99,10 @@ fn put(write: &RwTransaction<'_>, Row { id, book, author, content, date }: Row) 
 }
 
 fn delete(write: &RwTransaction<'_>, id: i64) -> Result<()> {
-    Ok(write
-        .get()
-        .primary::<Greeting>(id)?
-        .map(|found| write.remove(found))
-        .transpose()
-        .map(drop)?)
+    if let Some(found) = write.get().primary::<Greeting>(id)? {
+        write.remove(found)?;
+    }
+    Ok(())
 }
 
 impl Native {
@@ -141,9 +139,9 @@ impl Blocking for Native {
                 name: it.name.clone(),
                 tags: it.tags.clone(),
             })?;
-            it.tags
-                .iter()
-                .try_for_each(|tag| write.insert(Tag { tag: tag.clone(), product: it.id }))?;
+            for tag in &it.tags {
+                write.insert(Tag { tag: tag.clone(), product: it.id })?;
+            }
         }
         Ok(write.commit()?)
     }
