@@ -76,6 +76,18 @@ async fn no_damaged_byte_gives_a_wrong_answer() {
     }
 }
 
+#[cfg(feature = "rocksdb")]
+#[tokio::test]
+async fn a_manifest_record_of_a_recycled_type_is_an_error_and_no_endless_loop() {
+    let place = Place::new("rocksdb").with_entries(1).await;
+    let mut files = place.files().into_iter();
+    let (path, mut bytes) = files.find(|it| it.0.to_string_lossy().contains("MANIFEST")).unwrap();
+    let second = 7 + usize::from(u16::from_le_bytes([bytes[4], bytes[5]]));
+    bytes[second + 6] ^= 4;
+    std::fs::write(path, bytes).unwrap();
+    assert_eq!(open(&place.url()).await.unwrap_err().kind(), ErrorKind::Corrupt);
+}
+
 #[tokio::test]
 async fn lost_and_orphaned_unique_values_are_repaired() -> kinstore::Result<()> {
     #[derive(Model)]

@@ -3,6 +3,8 @@
 pub(crate) mod redb;
 #[cfg(feature = "rocksdb")]
 pub(crate) mod rocksdb;
+#[cfg(feature = "rocksdb")]
+mod rocksdb_logs;
 
 use std::fs::File;
 use std::io;

@@ -53,6 +53,7 @@ impl RocksDb {
             return Err(rows::foreign());
         }
         let (marker, is_unfinished) = lock_marker(path)?;
+        super::rocksdb_logs::check(path)?;
         let mut tuning = database_options();
         // A finished store that has lost its files must not start again as an empty one.
         tuning.create_if_missing(is_unfinished);
