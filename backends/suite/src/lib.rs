@@ -92,6 +92,7 @@ suite! {
         a_list_entity_appears_once_over_all_pages
         a_cursor_survives_writes
         cursors_bound_a_fetch
+        a_cursor_is_the_same_in_every_build
         a_foreign_or_damaged_cursor_is_refused;
     indexes:
         a_query_without_its_index_is_refused

@@ -84,3 +84,23 @@ pub async fn a_foreign_or_damaged_cursor_is_refused(site: &dyn Site) -> Outcome 
     }
     Ok(())
 }
+
+/// These were given out by 0.1. Links hold cursors, so no compiler, platform or release may change them.
+pub async fn a_cursor_is_the_same_in_every_build(site: &dyn Site) -> Outcome {
+    let db = open(site).await?;
+    stock(&db, [1, 2, 3].map(priced)).await?;
+    let statements = [
+        ("SELECT * FROM Product", "ZgZ9vr7BWCcBAFByb2R1Y3QAAgE"),
+        ("SELECT DISTINCT cost FROM Product WHERE cost >= 1 AND cost != 7 ORDER BY cost DESC", "kw0LKy4G8hIB33_________8_w"),
+        ("SELECT * FROM Product WHERE cost IN (1, 2) OR cost > 2 ORDER BY cost", "n1VBYaPSZLIBIIAAAAAAAAABAABQcm9kdWN0AAIB"),
+        ("SELECT * WHERE ANCESTOR IS KEY('Book', 'a')", "BE7QSPvWYFUBAEJvb2sAEGEARm9sZGVyAAIB"),
+    ];
+    db.put_many([1, 2].map(|id| (Book::key("a").child(id), Folder { size: id }))).await?;
+    for (statement, expected) in statements {
+        let page = kinstore::Gql::parse(statement)?.dynamic().rows().page(&db, 1, None).await?;
+        assert_eq!(page.next.unwrap().to_string(), expected, "{statement}");
+    }
+    let named = Item::query().filter(Item::NAME.starts_with("")).page(&db, 1, None).await?;
+    assert_eq!(named.next.unwrap().to_string(), "X5FDW_PGlEkBQAAAAFByb2R1Y3QAAgE");
+    Ok(())
+}

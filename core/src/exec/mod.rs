@@ -6,6 +6,7 @@
 //! before: an entity belongs at its *first* position, which [`evaluate`] works out from the entity
 //! alone. So memory is constant, and a cursor is all that the next page needs.
 
+mod cursors;
 mod evaluate;
 mod explain;
 mod intervals;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+pub(crate) use self::cursors::Cursors;
 pub use self::explain::Explanation;
 pub(crate) use self::position::{Cut, Side};
 pub(crate) use self::run::Run;

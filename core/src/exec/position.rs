@@ -5,11 +5,7 @@
 //! index of a backward walk has every column flipped and, unless the query sorts by key, one more
 //! column of descending keys.
 
-use std::hash::{Hash, Hasher};
-
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
-
-use super::{Context, Found, Position};
+use super::{Found, Position};
 use crate::codec::ordered::Decoded;
 use crate::codec::{Buffer, ordered};
 use crate::cursor::Cursor;
@@ -27,9 +23,9 @@ pub(crate) enum Side {
 /// that start with some values.
 #[derive(Clone, Debug)]
 pub(crate) struct Cut {
-    bytes: Position,
-    pub(crate) side: Side,
-    is_prefix: bool,
+    pub(super) bytes: Position,
+    pub(super) side: Side,
+    pub(super) is_prefix: bool,
 }
 
 impl Cut {
@@ -185,60 +181,6 @@ impl<'q> Plan<'q> {
             }
         }
         Ok(Cut { bytes: Position::from_slice(&found.position[..length]), side, is_prefix: true })
-    }
-
-    /// What makes and reads the cursors of this query.
-    pub(crate) fn cursors(&self, context: &Context) -> Cursors {
-        // `Hash` may change with the compiler. That only retires the cursors in users' hands.
-        let mut hasher = Gathered(Vec::with_capacity(256));
-        (self.spec, &context.namespace).hash(&mut hasher);
-        self.branches.iter().for_each(|branch| branch.slots.hash(&mut hasher));
-        Cursors { query: hasher.finish(), is_prefix: !self.spec.distinct.is_empty() }
-    }
-}
-
-/// A cursor is a checksum, a side and a position. The checksum covers the query too. It has no
-/// secret, and needs none: a scanner stays within its ranges whatever the position.
-#[derive(Clone, Copy)]
-pub(crate) struct Cursors {
-    query: u64,
-    is_prefix: bool,
-}
-
-impl Cursors {
-    pub(crate) fn at(self, cut: &Cut) -> Cursor {
-        let mut bytes = [&[0; 8][..], &[cut.side as u8], &cut.bytes].concat();
-        let checksum = self.checksum(&bytes[8..]);
-        bytes[..8].copy_from_slice(&checksum);
-        Cursor(bytes)
-    }
-
-    pub(crate) fn cut_of(self, cursor: &Cursor) -> Result<Cut> {
-        match cursor.0.split_first_chunk() {
-            Some((checksum, body @ [side, bytes @ ..])) if *checksum == self.checksum(body) => {
-                let side = if *side == Side::Before as u8 { Side::Before } else { Side::After };
-                Ok(Cut { bytes: Position::from_slice(bytes), side, is_prefix: self.is_prefix })
-            }
-            _ => Err(Cursor::refused()),
-        }
-    }
-
-    fn checksum(self, body: &[u8]) -> [u8; 8] {
-        xxh3_64_with_seed(body, self.query).to_le_bytes()
-    }
-}
-
-/// Hashes in one go what is written in many small pieces, which is several times as quick.
-struct Gathered(Vec<u8>);
-
-impl Hasher for Gathered {
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(bytes);
-    }
-
-    fn finish(&self) -> u64 {
-        xxh3_64(&self.0)
     }
 }
 

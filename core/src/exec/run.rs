@@ -10,7 +10,7 @@ use super::evaluate::Candidate;
 use super::join::Join;
 use super::position::{Cut, Side};
 use super::scanner::{Head, MAX_BATCH, Scanner};
-use super::{Context, Found, Held, Position};
+use super::{Context, Cursors, Found, Held, Position};
 use crate::backend::{Declarations, Row, Stored};
 use crate::cursor::Window;
 use crate::error::Result;
@@ -49,9 +49,10 @@ impl<'a, 'q> Run<'a, 'q> {
     ) -> Result<Self> {
         let mut run = Self::new(context, plan).await?;
         if let Some(start) = &window.start {
-            run.seek(&plan.cursors(context).cut_of(start)?)?;
+            run.seek(&Cursors::new(context, plan).cut_of(start)?)?;
         }
-        run.end = window.end.as_ref().map(|end| plan.cursors(context).cut_of(end)).transpose()?;
+        run.end =
+            window.end.as_ref().map(|end| Cursors::new(context, plan).cut_of(end)).transpose()?;
         if window.offset > 0 {
             run.remaining = window.offset;
             Box::pin(run.visit_all(false, |_| Ok(()))).await?;

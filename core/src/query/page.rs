@@ -6,7 +6,7 @@ use tracing::Instrument;
 use super::{Query, Request};
 use crate::cursor::{Cursor, Window};
 use crate::error::{Error, Result};
-use crate::exec::{Context, Cut, Found, Held, Run, Side};
+use crate::exec::{Context, Cursors, Cut, Found, Held, Run, Side};
 use crate::plan::{Plan, Walk};
 use crate::store::Handle;
 
@@ -43,7 +43,7 @@ impl<M, T: Send + 'static> Query<M, T> {
             check(&request, size)?;
             let context = db.prepare(&request, Walk::Forward).await?;
             let plan = context.plan(Walk::Forward)?;
-            let cursors = plan.cursors(&context);
+            let cursors = Cursors::new(&context, &plan);
             let start = after.as_ref().map(|cursor| cursors.cut_of(cursor)).transpose()?;
             let (mut items, mut last) = (Vec::with_capacity(size.min(128)), None);
             let (mut next, mut previous) = (None, None);
@@ -83,7 +83,7 @@ impl<M, T: Send + 'static> Query<M, T> {
             check(&request, size)?;
             let context = db.prepare(&request, Walk::Backward).await?;
             let (plan, backward) = (context.plan(Walk::Forward)?, context.plan(Walk::Backward)?);
-            let cursors = plan.cursors(&context);
+            let cursors = Cursors::new(&context, &plan);
             let cut = cursors.cut_of(&before)?;
             let mut run =
                 Run::from(&context, &backward, Some(&cut), size.saturating_add(1)).await?;

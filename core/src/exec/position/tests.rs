@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::*;
 use crate::backend::{Catalogue, IndexState, Rows, Scan, Stored, View};
-use crate::exec::Run;
+use crate::exec::{Context, Cursors, Run};
 use crate::manifest::{Column, IndexFile};
 use crate::{AnyKey, Gql};
 
@@ -78,9 +78,12 @@ fn no_position_makes_a_query_read_outside_its_ranges() {
         };
         let plan = context.plan(walk).unwrap();
         let read_from = |bytes: Vec<u8>, side| {
-            let cursor =
-                plan.cursors(&context).at(&Cut { bytes: bytes.into(), side, is_prefix: false });
-            let cut = plan.cursors(&context).cut_of(&cursor).unwrap();
+            let cursor = Cursors::new(&context, &plan).at(&Cut {
+                bytes: bytes.into(),
+                side,
+                is_prefix: false,
+            });
+            let cut = Cursors::new(&context, &plan).cut_of(&cursor).unwrap();
             let run =
                 async { Run::from(&context, &plan, Some(&cut), 10).await?.collect(false).await };
             let outcome = run.now_or_never().unwrap();
