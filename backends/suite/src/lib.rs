@@ -85,6 +85,7 @@ suite! {
         explain_names_indexes_and_ranges
         gql_converts_literals_to_declared_types
         gql_takes_bindings_and_cloud_spellings
+        only_a_bare_gql_key_is_in_the_handles_namespace
         nested_entities_are_queried_by_dotted_name;
     paging:
         ties_page_without_loss

@@ -258,3 +258,24 @@ pub async fn nested_entities_are_queried_by_dotted_name(site: &dyn Site) -> Outc
     assert_eq!(Dynamic::query("Person").filter(Dynamic::property("age").eq(Value::Null)).count(&db).await?, 0);
     assert_clean(&db).await
 }
+
+pub async fn only_a_bare_gql_key_is_in_the_handles_namespace(site: &dyn Site) -> Outcome {
+    let db = open(site).await?.namespace("n")?;
+    let targets = ["n", "", "other"].map(|namespace| Book::key(1).in_namespace(namespace));
+    for (id, target) in (1..).zip(&targets) {
+        let link = Dynamic::new().set("to", target).clone();
+        db.put(&Dynamic::key("Link", id).in_namespace("n"), link).await?;
+    }
+    let cases = [
+        ("to = KEY(Book, 1)", vec![1]),
+        ("to IN (KEY(Book, 1), KEY(NAMESPACE(''), Book, 1))", vec![1, 2]),
+        ("to = KEY(Book, 1) OR to = :bound", vec![1, 2]),
+        ("to = KEY(NAMESPACE('other'), Book, 1)", vec![3]),
+    ];
+    for (condition, expected) in cases {
+        let gql = Gql::parse(&format!("SELECT * FROM Link WHERE {condition}"))?.dynamic();
+        let links = gql.bind("bound", &targets[1]).entities::<Dynamic>().fetch(&db).await?;
+        assert_eq!(ids(&links), expected, "{condition}");
+    }
+    Ok(())
+}

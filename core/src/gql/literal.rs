@@ -39,6 +39,9 @@ impl Parser<'_> {
                 true => Ok(Vec::new()),
                 false => parser.separated(",", Self::operand),
             })?)
+        } else if token.kind == Kind::Word && self.ahead(1).is("(") {
+            self.advance();
+            self.parenthesized(|parser| parser.call(token))?
         } else {
             Term::Value(self.value()?)
         };
@@ -51,10 +54,7 @@ impl Parser<'_> {
             Kind::Single | Kind::Double => Value::String(self.string()?),
             Kind::Number if token.text.contains(['.', 'e', 'E']) => Value::Float(self.float()?),
             Kind::Number => Value::Integer(self.number("an integer of at most 64 bits")?),
-            Kind::Word if self.ahead(1).is("(") => {
-                self.advance();
-                self.parenthesized(|parser| parser.call(token))?
-            }
+
             _ if self.eat("TRUE") => Value::Bool(true),
             _ if self.eat("FALSE") => Value::Bool(false),
             _ if self.eat("NULL") => Value::Null,
@@ -62,10 +62,10 @@ impl Parser<'_> {
         })
     }
 
-    fn call(&mut self, function: Token<'_>) -> Result<Value> {
+    fn call(&mut self, function: Token<'_>) -> Result<Term> {
         let first = self.peek();
         let value = match function.text.to_ascii_uppercase().as_str() {
-            "KEY" => Value::Key(self.key()?),
+            "KEY" => return self.key(),
             "DATETIME" | "DATE" | "TIME" => Value::Timestamp(self.time(function)?),
             "BLOB" => decode_base64(&self.string()?)
                 .map(Value::Bytes)
@@ -82,14 +82,15 @@ impl Parser<'_> {
             }
         };
         value.to_literal().map_err(|error| self.error(first, &error.to_string()))?;
-        Ok(value)
+        Ok(Term::Value(value))
     }
 
-    fn key(&mut self) -> Result<AnyKey> {
+    fn key(&mut self) -> Result<Term> {
         let first = self.peek();
         if first.kind == Kind::Single && self.ahead(1).is(")") {
             let message = "expected a kind and an id, or the text form of a key";
-            return self.string()?.parse().map_err(|_| self.error(first, message));
+            let key = self.string()?.parse().map_err(|_| self.error(first, message))?;
+            return Ok(Term::Value(Value::Key(key)));
         }
         // A store is one project, so its name says nothing.
         self.qualifier("PROJECT")?;
@@ -111,8 +112,8 @@ impl Parser<'_> {
         let path = path.iter().map(|(kind, id)| (kind.as_str(), id.clone()));
         let key = AnyKey::from_path(namespace.as_deref().unwrap_or_default(), path)
             .ok_or_else(|| self.expected("a kind"))?;
-        self.bare_keys.extend(namespace.is_none().then(|| key.clone()));
-        Ok(key)
+        key.check().map_err(|error| self.error(first, &error.to_string()))?;
+        Ok(if namespace.is_some() { Term::Value(Value::Key(key)) } else { Term::BareKey(key) })
     }
 
     fn qualifier(&mut self, function: &str) -> Result<Option<String>> {

@@ -98,15 +98,12 @@ impl Gql {
     /// The query, with a placeholder for each binding that has no value.
     #[doc(hidden)]
     pub fn outline(&self) -> Result<Spec> {
-        Resolver { gql: self, placeholders: true }.query().map(|(spec, _)| spec)
+        Resolver { gql: self, namespace: "", placeholders: true }.query().map(|(spec, _)| spec)
     }
 
-    pub(crate) fn resolve(&self) -> Result<(Spec, Window)> {
-        Resolver { gql: self, placeholders: false }.query()
-    }
-
-    pub(crate) fn bare_keys(&self) -> &[AnyKey] {
-        &self.statement.bare_keys
+    /// The query with its bindings' values, and with each bare key in `namespace`.
+    pub(crate) fn resolve(&self, namespace: &str) -> Result<(Spec, Window)> {
+        Resolver { gql: self, namespace, placeholders: false }.query()
     }
 
     pub(crate) fn is_keys_only(&self) -> bool {
@@ -121,6 +118,7 @@ impl Gql {
 /// Puts a statement and its bindings together.
 struct Resolver<'a> {
     gql: &'a Gql,
+    namespace: &'a str,
     placeholders: bool,
 }
 
@@ -203,6 +201,7 @@ impl Resolver<'_> {
     fn value(&self, operand: &Operand) -> Result<Value> {
         match &operand.term {
             Term::Value(value) => Ok(value.clone()),
+            Term::BareKey(key) => Ok(Value::Key(key.in_namespace(self.namespace))),
             Term::List(items) => {
                 items.iter().map(|item| self.value(item)).collect::<Result<_>>().map(Value::List)
             }

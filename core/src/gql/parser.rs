@@ -18,7 +18,6 @@ pub(super) struct Parser<'a> {
     tokens: Vec<Token<'a>>,
     at: usize,
     depth: usize,
-    pub(super) bare_keys: Vec<AnyKey>,
 }
 
 pub(super) fn parse(source: &str) -> Result<Statement> {
@@ -26,19 +25,19 @@ pub(super) fn parse(source: &str) -> Result<Statement> {
     let statement = parser.statement()?;
     parser.eat(";");
     parser.end("the end; clauses go FROM, WHERE, ORDER BY, LIMIT, OFFSET")?;
-    Ok(Statement { bare_keys: parser.bare_keys, ..statement })
+    Ok(statement)
 }
 
 pub(super) fn parse_key(source: &str, namespace: &str) -> Result<AnyKey> {
     let mut parser = Parser::new(source)?;
     let start = parser.peek();
-    match parser.operand()?.term {
-        Term::Value(Value::Key(key)) => {
-            parser.end("the end of the key")?;
-            Ok(if parser.bare_keys.is_empty() { key } else { key.in_namespace(namespace) })
-        }
-        _ => Err(parser.error(start, "expected a key, such as KEY('Book', 7)")),
-    }
+    let key = match parser.operand()?.term {
+        Term::Value(Value::Key(key)) => key,
+        Term::BareKey(key) => key.in_namespace(namespace),
+        _ => return Err(parser.error(start, "expected a key, such as KEY('Book', 7)")),
+    };
+    parser.end("the end of the key")?;
+    Ok(key)
 }
 
 impl<'a> Parser<'a> {
@@ -47,7 +46,7 @@ impl<'a> Parser<'a> {
             let limit = limits::GQL_BYTES;
             return Err(Error::invalid(format!("a GQL statement has at most {limit} bytes")));
         }
-        Ok(Self { source, tokens: tokenize(source)?, at: 0, depth: 0, bare_keys: Vec::new() })
+        Ok(Self { source, tokens: tokenize(source)?, at: 0, depth: 0 })
     }
 
     fn end(&self, expected: &str) -> Result<()> {

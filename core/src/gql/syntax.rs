@@ -19,8 +19,6 @@ pub(super) struct Statement {
     /// Counts, or bindings that may turn out to be counts or cursors.
     pub(super) limit: Vec<Operand>,
     pub(super) offset: Vec<Operand>,
-    /// The keys that are written without a namespace, and so are in the one that it runs in.
-    pub(super) bare_keys: Vec<AnyKey>,
 }
 
 #[derive(Clone, Debug)]
@@ -56,6 +54,8 @@ pub(super) struct Operand {
 #[derive(Debug)]
 pub(super) enum Term {
     Value(Value),
+    /// A key that names no namespace, and so is in the one that the statement runs in.
+    BareKey(AnyKey),
     /// A name, or a position in digits.
     Binding(String),
     List(Vec<Operand>),

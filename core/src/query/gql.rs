@@ -7,7 +7,7 @@ use crate::backend::Declarations;
 use crate::codec::record::{Literal, Type};
 use crate::error::{Error, Result};
 use crate::gql::{Aggregate, Gql};
-use crate::key::{AnyKey, Key};
+use crate::key::Key;
 use crate::model::{Contents, Declaration, Form};
 use crate::plan::{Condition, Spec};
 use crate::store::Handle;
@@ -81,10 +81,10 @@ impl Gql {
     }
 
     fn request(&self) -> Request {
-        match self.resolve() {
+        match self.resolve("") {
             Ok((spec, window)) => {
-                let (spec, bare_keys) = (Arc::new(spec), self.bare_keys().to_vec());
-                Request { spec, window, untyped: true, bare_keys, ..Request::default() }
+                let statement = Some(Arc::new(self.clone()));
+                Request { spec: Arc::new(spec), window, statement, ..Request::default() }
             }
             Err(error) => Request { mistake: Some(error), ..Request::default() },
         }
@@ -92,27 +92,28 @@ impl Gql {
 }
 
 impl Spec {
-    /// Converts each operand to its property's declared type, or refuses it, and puts each
-    /// key where `place` says, if anywhere.
-    pub(crate) fn convert(
-        &mut self,
-        declarations: Declarations<'_>,
-        place: impl Fn(&AnyKey) -> Option<AnyKey>,
-    ) -> Result<()> {
-        self.ancestor = self.ancestor.take().map(|key| place(&key).unwrap_or(key));
+    /// Puts the bare keys of the statement that it began as in `namespace`.
+    pub(crate) fn place_bare_keys(&mut self, statement: &Gql, namespace: &str) -> Result<()> {
+        let (placed, _) = statement.resolve(namespace)?;
+        if placed.ancestor.is_some() {
+            self.ancestor = placed.ancestor;
+        }
+        for (condition, placed) in self.conditions.iter_mut().zip(placed.conditions) {
+            *condition = placed;
+        }
+        Ok(())
+    }
+
+    /// Converts each operand to its property's declared type, or refuses it.
+    pub(crate) fn convert(&mut self, declarations: Declarations<'_>) -> Result<()> {
         let mut conditions: Vec<_> = self.conditions.iter_mut().collect();
         while let Some(condition) = conditions.pop() {
             match condition {
                 Condition::All(parts) | Condition::Any(parts) => conditions.extend(parts),
                 Condition::Test(name, test) => {
+                    let Some(declared) = declarations.get(name) else { continue };
                     for operand in test.operands_mut() {
-                        if operand.get().ty() == Type::Key
-                            && let Some(key) = place(&operand.get().key()?)
-                        {
-                            *operand = Value::Key(key).to_literal()?;
-                        }
-                        convert(operand, declarations.get(name))
-                            .map_err(|it| it.in_property(name))?;
+                        convert(operand, declared).map_err(|error| error.in_property(name))?;
                     }
                 }
             }
@@ -121,9 +122,10 @@ impl Spec {
     }
 }
 
-fn convert(operand: &mut Literal, declared: Option<&Declaration>) -> Result<()> {
-    let ty = operand.get().ty();
-    let Some(declared) = declared.filter(|declared| declared.ty != ty) else { return Ok(()) };
+fn convert(operand: &mut Literal, declared: &Declaration) -> Result<()> {
+    if operand.get().ty() == declared.ty {
+        return Ok(());
+    }
     // Beyond this, a float and an integer that look alike may differ.
     let exact = |number: f64| number.abs() <= 2f64.powi(53) && number.fract() == 0.0;
     let converted = match (Value::decode(operand.get())?, declared.ty) {

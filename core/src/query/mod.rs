@@ -19,6 +19,7 @@ pub use self::select::{Number, Projection};
 use crate::cursor::{Cursor, Window};
 use crate::error::{Error, Result};
 use crate::exec::Found;
+use crate::gql::Gql;
 use crate::key::{AnyKey, Key, ToId};
 use crate::manifest::KEY;
 use crate::model::{Contents, Entity, Schema, Under};
@@ -41,10 +42,8 @@ pub(crate) struct Request {
     pub(crate) spec: Arc<Spec>,
     pub(crate) window: Window,
     pub(crate) schema: Option<&'static Schema>,
-    /// Whether the operands have yet to be converted to their properties' declared types.
-    pub(crate) untyped: bool,
-    /// The keys that its GQL has without a namespace.
-    pub(crate) bare_keys: Vec<AnyKey>,
+    /// The statement that it began as, which gave the spec its first conditions.
+    pub(crate) statement: Option<Arc<Gql>>,
     /// The first mistake in building it, which running it reports.
     pub(crate) mistake: Option<Error>,
 }

@@ -42,12 +42,15 @@ impl Handle {
             pending.require_epoch(store.backend.catalogue()?.epoch)?;
         }
         let mut spec = request.spec.clone();
-        if request.schema.is_none() || request.untyped {
+        if let Some(statement) = &request.statement
+            && let Some(namespace) = &self.namespace
+        {
+            Arc::make_mut(&mut spec).place_bare_keys(statement, namespace)?;
+        }
+        if request.schema.is_none() || request.statement.is_some() {
             let declarations = Declarations { schema, kind: catalogue.kinds.get(kind) };
             check_names(&spec, declarations)?;
-            Arc::make_mut(&mut spec).convert(declarations, |key| {
-                request.bare_keys.contains(key).then(|| key.in_namespace(self.namespace_name()))
-            })?;
+            Arc::make_mut(&mut spec).convert(declarations)?;
         }
         let namespace = self.namespace_of(&spec)?;
         let pending = match &self.pending {
