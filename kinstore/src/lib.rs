@@ -70,7 +70,7 @@ macro_rules! manifest {
     (@generated $is_partial:literal) => {
         $crate::Manifest::__generated(
             ::core::include_str!(::core::concat!($crate::manifest!(@folder), "/index.yaml")),
-            ::core::include_str!(::core::concat!($crate::manifest!(@folder), "/index.test.yaml")),
+            ::core::concat!($crate::manifest!(@folder), "/index.test.yaml"),
             ::core::option_env!("KINSTORE_INDEX_FILE"),
             $is_partial,
         )

@@ -1,7 +1,7 @@
 //! The models and indexes that a program opens a store with.
 
 use std::borrow::Cow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 
@@ -24,8 +24,8 @@ pub struct Manifest {
 
 #[derive(Clone, Debug)]
 struct Generated {
-    /// Indexes that only tests need. Each is built when a query first asks for it.
-    test_yaml: &'static str,
+    /// The file, in the build's folder, of the indexes that only tests need.
+    test_file: &'static str,
     /// The `index.yaml` in which development mode records indexes, if the build may write it.
     path: Option<PathBuf>,
     /// Whether the models are only some of the program's, so that it has entries for others.
@@ -86,11 +86,11 @@ impl Manifest {
     #[doc(hidden)]
     pub fn __generated(
         yaml: &'static str,
-        test_yaml: &'static str,
+        test_file: &'static str,
         path: Option<&str>,
         is_partial: bool,
     ) -> Self {
-        let generated = Some(Generated { test_yaml, path: path.map(PathBuf::from), is_partial });
+        let generated = Some(Generated { test_file, path: path.map(PathBuf::from), is_partial });
         Self { generated, ..Self::from_yaml(yaml) }
     }
 
@@ -113,8 +113,18 @@ impl Manifest {
         }
         self.rewrites.iter().try_for_each(|rewrite| rewrite.check(&schemas))?;
         indexes.extend(self.indexes_of(&self.yaml, &schemas)?);
-        let test_yaml = self.generated.as_ref().map_or("", |generated| generated.test_yaml);
-        Ok(Resolved { test_indexes: self.indexes_of(test_yaml, &schemas)?, indexes, schemas })
+        let test_indexes = self.indexes_of(&self.test_yaml(), &schemas)?;
+        Ok(Resolved { schemas, indexes, test_indexes })
+    }
+
+    /// The indexes that only tests need, if this process is a test. They are not compiled in, so a
+    /// program that is shipped never has them, whichever of its crates called `manifest!`.
+    fn test_yaml(&self) -> String {
+        let Some(generated) = &self.generated else { return String::new() };
+        if !std::env::current_exe().is_ok_and(|program| is_test_program(&program)) {
+            return String::new();
+        }
+        std::fs::read_to_string(generated.test_file).unwrap_or_default()
     }
 
     fn indexes_of(
@@ -169,4 +179,13 @@ impl Manifest {
         generated.insert(index.clone(), Origin::Development);
         replace_file(path, &file.with_generated(&generated)?).map_err(unusable)
     }
+}
+
+/// Whether cargo built this as a test, a benchmark or an example. It ends the name of a test or a
+/// benchmark with a hash, and keeps examples in a folder of their own.
+fn is_test_program(program: &Path) -> bool {
+    let name = program.file_stem().unwrap_or_default().to_string_lossy();
+    let ending = name.rsplit_once('-').map_or("", |(_, ending)| ending);
+    let has_hash = ending.len() == 16 && ending.bytes().all(|byte| byte.is_ascii_hexdigit());
+    has_hash || program.parent().is_some_and(|folder| folder.ends_with("examples"))
 }

@@ -2,12 +2,16 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::Mutex;
 
 use tempfile::TempDir;
 
 const GREETING: &str =
     "- kind: Greeting\n  ancestor: yes\n  properties:\n  - name: date\n    direction: desc\n";
 const BY_AUTHOR: &str = "- kind: Greeting\n  properties:\n  - name: author\n  - name: date\n";
+
+/// The crates share their name and their build folder, so that their dependencies are built once.
+static BUILD_FOLDER: Mutex<()> = Mutex::new(());
 
 struct Crate(TempDir);
 
@@ -40,9 +44,13 @@ impl Crate {
 
     /// All that `cargo run` printed, as an error if it failed.
     fn run(&self, variables: &[&str]) -> Result<String, String> {
+        self.cargo("run", variables)
+    }
+
+    fn cargo(&self, command: &str, variables: &[&str]) -> Result<String, String> {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args([
-            "run",
+            command,
             "--offline",
             "--color=never",
             "--target-dir",
@@ -61,6 +69,7 @@ fn the_readme_example_runs_and_its_manifest_follows_it() {
         .split("```")
         .find_map(|it| it.strip_prefix("rust,no_run\n"))
         .unwrap();
+    let _alone = BUILD_FOLDER.lock();
     let newcomer = Crate::new();
     newcomer.write("src/main.rs", example);
     let locked = newcomer.run(&["KINSTORE_LOCKED"]).unwrap_err();
@@ -86,4 +95,29 @@ fn the_readme_example_runs_and_its_manifest_follows_it() {
     newcomer.write("src/main.rs", &edited.replace("redb:greetings.redb", "rocksdb:data"));
     assert!(newcomer.run(&[]).unwrap_err().contains("turn on the feature `rocksdb`"));
     assert!(!newcomer.0.path().join("data").exists());
+}
+
+#[test]
+fn an_index_that_only_a_test_needs_is_in_no_program() {
+    let library = "use kinstore::prelude::*;
+        #[derive(Model)] pub struct Note { pub author: String, pub date: i64 }
+        pub async fn open() -> Datastore { kinstore::open(\"memory:\", kinstore::manifest!()).await.unwrap() }";
+    let test = "use kinstore::prelude::*; use newcomer::Note;
+        #[tokio::test] async fn by_author() {
+            let query = Note::query().filter(Note::AUTHOR.eq(\"a\")).order(Note::DATE.asc());
+            query.fetch(&*newcomer::open().await).await.unwrap();
+        }";
+    let program = "#[tokio::main] async fn main() -> kinstore::Result<()> {
+            let typed = String::from(\"SELECT * FROM Note WHERE author = 'a' ORDER BY date\");
+            kinstore::Gql::parse(&typed)?.dynamic().rows().fetch(&*newcomer::open().await).await.map(drop)
+        }";
+    let _alone = BUILD_FOLDER.lock();
+    let newcomer = Crate::new();
+    std::fs::create_dir(newcomer.0.path().join("tests")).unwrap();
+    newcomer.write("src/lib.rs", library);
+    newcomer.write("tests/notes.rs", test);
+    newcomer.write("src/main.rs", program);
+    assert!(newcomer.cargo("test", &[]).unwrap().contains("by_author ... ok"));
+    assert!(newcomer.run(&[]).unwrap_err().contains("MissingIndex"));
+    assert!(!newcomer.index_file().contains("Note"));
 }
