@@ -27,6 +27,8 @@ pub enum ErrorKind {
     Conflict,
     /// The store cannot serve now, and this changed nothing. Try again later.
     Unavailable,
+    /// The store has been closed, or has failed for good, and this changed nothing. Open it again.
+    Closed,
     /// The write may or may not have happened. Read before repeating it.
     OutcomeUnknown,
     /// The store's format or contents do not suit this program. Change one of them.

@@ -139,7 +139,7 @@ impl Store {
 }
 
 fn closed<T>(_: T) -> Error {
-    Error::new(ErrorKind::Unavailable, "the store has been closed")
+    Error::new(ErrorKind::Closed, "the store has been closed")
 }
 
 /// For a step that comes before the one that decides: whatever became of it, no entity changed.

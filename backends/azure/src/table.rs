@@ -129,9 +129,13 @@ pub(crate) fn failure(error: tables::Error) -> Error {
     let (kind, message) = match error.kind() {
         tables::ErrorKind::InvalidInput => (ErrorKind::Invalid, "Azure cannot be asked this"),
         // Without a status, the request was never sent.
- tables::ErrorKind::Unauthorized if error.status().is_none() => (ErrorKind::Unavailable, "no token for Azure could be obtained"),
- tables::ErrorKind::Unexpected => (ErrorKind::Incompatible, "the endpoint does not answer as Azure Table Storage does"),
- tables::ErrorKind::Unauthorized => {
+        tables::ErrorKind::Unauthorized if error.status().is_none() => {
+            (ErrorKind::Unavailable, "no token for Azure could be obtained")
+        }
+        tables::ErrorKind::Unexpected => {
+            (ErrorKind::Incompatible, "the endpoint does not answer as Azure Table Storage does")
+        }
+        tables::ErrorKind::Unauthorized => {
             (ErrorKind::Incompatible, "Azure refuses the credentials")
         }
         tables::ErrorKind::TableNotFound => {

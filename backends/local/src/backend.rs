@@ -2,8 +2,8 @@
 
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 
 use async_trait::async_trait;
@@ -55,9 +55,13 @@ pub struct LocalBackend {
     name: String,
     shared: Arc<Shared>,
     queue: Queue,
-    /// The committer owns it, so that it closes when that ends.
-    engine: Weak<dyn Engine>,
-    committer: Mutex<Option<JoinHandle<()>>>,
+    resources: Arc<Mutex<Option<Resources>>>,
+}
+
+/// What an open store holds. A backup and a close each keep the lock on it until they end.
+struct Resources {
+    engine: Arc<dyn Engine>,
+    committer: JoinHandle<()>,
 }
 
 impl LocalBackend {
@@ -113,22 +117,25 @@ impl LocalBackend {
         let state =
             State::new(shared.clone(), 0, catalogue.unwrap_or_default().into(), engine.snapshot()?);
         *shared.published.write() = Some(state.clone().into());
-        let weak_engine = Arc::downgrade(&engine);
+
         let (queue, serve) =
-            Queue::new(Committer::new(engine, shared.clone(), state), shared.clone());
+            Queue::new(Committer::new(engine.clone(), shared.clone(), state), shared.clone());
         let thread = std::thread::Builder::new().name("kinstore-commit".to_owned());
-        let committer = Some(thread.spawn(serve).map_err(unavailable)?).into();
-        Ok(Self { name, shared, queue, engine: weak_engine, committer })
+        let committer = thread.spawn(serve).map_err(unavailable)?;
+        let resources = Arc::new(Mutex::new(Some(Resources { engine, committer })));
+        Ok(Self { name, shared, queue, resources })
     }
 
-    /// Returns the wait for the committer's end.
+    /// Refuses new writes. The function that it returns waits until the engine is closed.
     fn stop(&self) -> impl FnOnce() -> Result<()> + use<> {
         self.queue.stop();
-        let committer = self.committer.lock().take();
-        || {
-            committer
-                .map_or(Ok(()), JoinHandle::join)
-                .map_err(|_| unavailable("the committer panicked"))
+        let resources = self.resources.clone();
+        move || {
+            let mut resources = resources.lock();
+            let Some(Resources { engine, committer }) = resources.take() else { return Ok(()) };
+            let ended = committer.join();
+            drop(engine);
+            ended.map_err(|_| Error::new(ErrorKind::Closed, "the committer panicked"))
         }
     }
 }
@@ -185,8 +192,13 @@ impl Backend for LocalBackend {
     }
 
     async fn backup(&self, to: &Path) -> Result<()> {
-        let (engine, path) = (self.engine.upgrade().ok_or_else(closed)?, to.to_owned());
-        let copied = blocking(move || copy(&*engine, &path)).await;
+        let resources = self.resources.clone();
+        let path = to.to_owned();
+        let copied = blocking(move || match &*resources.lock() {
+            Some(open) => copy(&*open.engine, &path),
+            None => Err(closed()),
+        })
+        .await;
         copied.map_err(|error| error.within(format_args!("cannot back up to {}", to.display())))
     }
 

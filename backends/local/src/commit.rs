@@ -46,6 +46,8 @@ pub(crate) struct Committer {
     engine: Arc<dyn Engine>,
     shared: Arc<Shared>,
     state: Arc<State>,
+    /// The states before that one which a reader may still hold.
+    earlier_states: Vec<Weak<State>>,
     /// The keys of each recent commit, oldest first, for as long as a transaction began before it.
     history: VecDeque<Commit>,
     /// After a failed sync the disk may or may not have the group, so nothing can follow it.
@@ -69,7 +71,14 @@ struct Group {
 
 impl Committer {
     pub(crate) fn new(engine: Arc<dyn Engine>, shared: Arc<Shared>, state: Arc<State>) -> Self {
-        Self { engine, shared, state, history: VecDeque::new(), failure: None }
+        Self {
+            engine,
+            shared,
+            state,
+            earlier_states: Vec::new(),
+            history: VecDeque::new(),
+            failure: None,
+        }
     }
 
     /// Takes jobs until there are no more or the group is full, and gives each one's outcome.
@@ -97,7 +106,7 @@ impl Committer {
         if let Some(failure) = &self.failure {
             let message =
                 "the store takes no writes since one failed; mend the cause and open it again";
-            return Err(Error::new(ErrorKind::Unavailable, message).with_source(failure.clone()));
+            return Err(Error::new(ErrorKind::Closed, message).with_source(failure.clone()));
         }
         match job {
             Job::Write(mutations, None) => {
@@ -200,15 +209,21 @@ impl Committer {
 
         let readers = before.map_or_else(Weak::new, |before| Arc::downgrade(&before.transactions));
         self.history.push_back(Commit { sequence: next.sequence, keys, readers });
-        self.state = next;
+        let earlier = std::mem::replace(&mut self.state, next);
+        self.earlier_states.retain(|state| state.strong_count() > 0);
+        self.earlier_states.push(Arc::downgrade(&earlier));
         while self.history.pop_front_if(|commit| commit.readers.strong_count() == 0).is_some() {}
     }
 }
 
 impl Drop for Committer {
     fn drop(&mut self) {
-        // The state refers back to what is shared, so this is what lets the engine close.
         *self.shared.published.write() = None;
+        // A stream or a transaction that nobody has dropped must not keep the engine open.
+        self.state.close();
+        for state in self.earlier_states.iter().filter_map(Weak::upgrade) {
+            state.close();
+        }
     }
 }
 

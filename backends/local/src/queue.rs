@@ -91,7 +91,7 @@ impl Queue {
             self.0.jobs.send(waiting).await.map_err(|_| closed())?;
         }
         replied.await.map_err(|cause| {
-            unknown(Error::new(ErrorKind::Unavailable, "the committer ended").with_source(cause))
+            unknown(Error::new(ErrorKind::Closed, "the committer ended").with_source(cause))
         })?
     }
 

@@ -47,13 +47,14 @@ impl Shared {
 }
 
 pub(crate) fn closed() -> Error {
-    Error::new(ErrorKind::Unavailable, "the store has been closed")
+    Error::new(ErrorKind::Closed, "the store has been closed")
 }
 
 pub(crate) struct State {
     pub(crate) sequence: u64,
     pub(crate) catalogue: Arc<Catalogue>,
-    snapshot: Box<dyn Snapshot>,
+    /// Closing the store takes it away, since it would keep the engine open.
+    snapshot: RwLock<Option<Box<dyn Snapshot>>>,
     shared: Arc<Shared>,
     this: Weak<Self>,
 }
@@ -65,14 +66,28 @@ impl State {
         catalogue: Arc<Catalogue>,
         snapshot: Box<dyn Snapshot>,
     ) -> Arc<Self> {
+        let snapshot = RwLock::new(Some(snapshot));
         Arc::new_cyclic(|this| Self { sequence, catalogue, snapshot, shared, this: this.clone() })
+    }
+
+    /// Waits for the reads under way, and fails all later ones.
+    pub(crate) fn close(&self) {
+        *self.snapshot.write() = None;
+    }
+
+    fn read<T>(&self, read: impl FnOnce(&dyn Snapshot) -> Result<T>) -> Result<T> {
+        read(self.snapshot.read().as_deref().ok_or_else(closed)?)
+    }
+
+    fn read_entity(&self, key: &AnyKey) -> Result<Option<Stored>> {
+        self.read(|snapshot| rows::read_entity(snapshot, &self.catalogue, key))
     }
 
     /// Reads an entity on this thread, without filling the cache.
     pub(crate) fn peek(&self, key: &AnyKey) -> Result<Option<Stored>> {
         match self.shared.caches.entity(key, self.sequence) {
             Some(stored) => Ok(Some(stored)),
-            None => rows::read_entity(&*self.snapshot, &self.catalogue, key),
+            None => self.read_entity(key),
         }
     }
 
@@ -86,10 +101,7 @@ impl State {
     }
 
     fn load_here(&self, key: &AnyKey) -> Result<Option<Stored>> {
-        let stored = self
-            .shared
-            .pace
-            .time(1, || rows::read_entity(&*self.snapshot, &self.catalogue, key))?;
+        let stored = self.shared.pace.time(1, || self.read_entity(key))?;
         // Were a later state published, its commit may have evicted a newer entity than this.
         if let Some(stored) = &stored
             && let Some(published) = self.shared.published.try_read()
@@ -101,10 +113,11 @@ impl State {
     }
 
     fn scan_here(&self, scan: &Scan<'_>) -> Result<Rows> {
-        self.shared.pace.time(scan.limit, || match scan.direction {
-            Direction::Ascending => rows::read(&*self.snapshot, scan, Way::Up),
-            Direction::Descending => descending::scan(&*self.snapshot, scan),
-        })
+        let read = |snapshot: &dyn Snapshot| match scan.direction {
+            Direction::Ascending => rows::read(snapshot, scan, Way::Up),
+            Direction::Descending => descending::scan(snapshot, scan),
+        };
+        self.shared.pace.time(scan.limit, || self.read(read))
     }
 
     async fn on_pool<T: Send + 'static>(

@@ -189,7 +189,7 @@ async fn a_failed_sync_has_an_unknown_outcome_and_stops_writes() {
     probe.fails.store(true, SeqCst);
     assert_eq!(db.put(&key(1), valued(2)).await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
     probe.fails.store(false, SeqCst);
-    assert_eq!(db.put(&key(2), valued(2)).await.unwrap_err().kind(), ErrorKind::Unavailable);
+    assert_eq!(db.put(&key(2), valued(2)).await.unwrap_err().kind(), ErrorKind::Closed);
     assert_eq!((value(&db, 1).await, value(&db, 2).await), (Some(1.into()), None));
 }
 

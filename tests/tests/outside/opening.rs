@@ -1,5 +1,6 @@
-use kinstore::{ErrorKind, Manifest, Options};
-use kinstore_tests::{append, audit, open};
+use futures_util::TryStreamExt;
+use kinstore::{ErrorKind, Manifest, Model, Options};
+use kinstore_tests::{Tally, append, audit, open};
 use redb::TableDefinition;
 
 use crate::Place;
@@ -29,9 +30,36 @@ async fn a_store_in_use_is_refused_until_it_is_closed() {
         assert_refused_untouched(&place, ErrorKind::Unavailable, "open already").await;
         append(&db, 1).await.unwrap();
         db.clone().close().await.unwrap();
-        assert_eq!(append(&db, 1).await.unwrap_err().kind(), ErrorKind::Unavailable);
+        assert_eq!(append(&db, 1).await.unwrap_err().kind(), ErrorKind::Closed);
         assert_eq!(audit(&open(&place.url()).await.unwrap(), 1).await.unwrap(), Some(1));
     }
+}
+
+#[tokio::test]
+async fn a_closed_store_opens_again_whatever_still_reads_it() -> kinstore::Result<()> {
+    for place in Place::for_each_engine() {
+        let db = open(&place.url()).await?;
+        db.insert_many((0..5_000).map(|last| Tally { last })).await?;
+        let mut old_stream = Tally::query().stream(&db);
+        let mut export = db.export();
+        old_stream.try_next().await?;
+        export.try_next().await?;
+        append(&db, 1).await?;
+        let mut new_stream = Tally::query().stream(&db);
+        new_stream.try_next().await?;
+
+        let reopened = db.transaction(async |tx| {
+            tx.get(&Tally::key(1)).await?;
+            tokio::try_join!(db.clone().close(), db.clone().close())?;
+            open(&place.url()).await
+        });
+        assert_eq!(audit(&reopened.await?, 1).await?, Some(1));
+        for stream in [old_stream, new_stream] {
+            let rest = stream.try_collect::<Vec<_>>().await;
+            assert_eq!(rest.err().map(|error| error.kind()), Some(ErrorKind::Closed));
+        }
+    }
+    Ok(())
 }
 
 #[tokio::test]
