@@ -31,6 +31,9 @@ pub enum ErrorKind {
     Closed,
     /// The write may or may not have happened. Read before repeating it.
     OutcomeUnknown,
+    /// A call that writes many entities stopped part-way. [`Error::written`] says which it wrote,
+    /// and the error's source says why it stopped.
+    Incomplete,
     /// The store's format or contents do not suit this program. Change one of them.
     Incompatible,
     /// Stored bytes are damaged. Restore a backup.
@@ -48,6 +51,11 @@ struct Details {
     key: Option<AnyKey>,
     index: Option<IndexDefinition>,
     properties: Vec<String>,
+    /// Positions in a batch, with their keys.
+    written: Vec<(usize, AnyKey)>,
+    in_doubt: Vec<(usize, AnyKey)>,
+    /// Whether the work was prepared under a catalogue that has changed since, and should be done anew.
+    is_stale: bool,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -62,6 +70,9 @@ impl Error {
             key: None,
             index: None,
             properties: Vec::new(),
+            written: Vec::new(),
+            in_doubt: Vec::new(),
+            is_stale: false,
             source: None,
         }))
     }
@@ -102,6 +113,55 @@ impl Error {
     /// one that a validator refused.
     pub fn properties(&self) -> impl Iterator<Item = &str> {
         self.0.properties.iter().map(String::as_str)
+    }
+
+    /// The entities that a call such as `put_many` or `delete_many` wrote before it stopped, each
+    /// with its position in the call. Those that are neither here nor [in doubt](Self::in_doubt)
+    /// were not written.
+    pub fn written(&self) -> &[(usize, AnyKey)] {
+        &self.0.written
+    }
+
+    /// The entities that such a call may or may not have written. Read them before writing them again.
+    pub fn in_doubt(&self) -> &[(usize, AnyKey)] {
+        &self.0.in_doubt
+    }
+
+    pub(crate) fn with_batch(
+        mut self,
+        written: Vec<(usize, AnyKey)>,
+        in_doubt: Vec<(usize, AnyKey)>,
+    ) -> Self {
+        self.0.written = written;
+        self.0.in_doubt = in_doubt;
+        self
+    }
+
+    /// Says that work stopped on this error after it had changed something.
+    pub(crate) fn after(self, progress: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Incomplete, format!("it stopped after {progress}")).with_source(self)
+    }
+
+    pub(crate) fn stale() -> Self {
+        let mut error = Self::new(ErrorKind::Conflict, "the store's catalogue changed meanwhile");
+        error.0.is_stale = true;
+        error
+    }
+
+    pub(crate) fn is_stale(&self) -> bool {
+        self.0.is_stale
+    }
+
+    /// Whether the same call may succeed later, with nothing changed in the program or the data.
+    pub(crate) fn is_passing(&self) -> bool {
+        use ErrorKind::*;
+        matches!(self.kind(), Conflict | Unavailable | Closed | OutcomeUnknown | Incomplete)
+    }
+
+    /// Names the entity concerned, in place of any other.
+    pub(crate) fn for_key(mut self, key: &AnyKey) -> Self {
+        self.0.key = Some(key.clone());
+        self
     }
 
     pub(crate) fn with_properties<'a>(mut self, names: impl IntoIterator<Item = &'a str>) -> Self {

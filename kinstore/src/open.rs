@@ -30,6 +30,7 @@ pub async fn open(url: impl AsRef<str>, manifest: Manifest) -> Result<Datastore>
 pub struct Options {
     settings: Settings,
     local: LocalOptions,
+    transaction_deadline: Option<Duration>,
     #[cfg(feature = "azure")]
     azure: kinstore_azure::AzureOptions,
 }
@@ -92,9 +93,20 @@ impl Options {
         self
     }
 
-    /// How long a transaction may take, retries included: 60 seconds by default.
+    /// How long any one operation may take, retries included: 30 seconds by default. One on over a
+    /// thousand entities has that long for each batch of them, and so has a stream.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.settings.deadline = deadline;
+        #[cfg(feature = "azure")]
+        {
+            self.azure.deadline = deadline;
+        }
+        self
+    }
+
+    /// How long a transaction may take, retries included, if not as long as [any operation](Self::deadline).
     pub fn transaction_deadline(mut self, deadline: Duration) -> Self {
-        self.settings.transaction_deadline = deadline;
+        self.transaction_deadline = Some(deadline);
         self
     }
 
@@ -113,7 +125,9 @@ impl Options {
     }
 
     /// As [`open`].
-    pub async fn open(self, url: impl AsRef<str>, manifest: Manifest) -> Result<Datastore> {
+    pub async fn open(mut self, url: impl AsRef<str>, manifest: Manifest) -> Result<Datastore> {
+        self.settings.transaction_deadline =
+            self.transaction_deadline.unwrap_or(self.settings.deadline);
         let backend = self.backend(url.as_ref()).await?;
         Datastore::open(backend, manifest, self.settings).await
     }

@@ -1,25 +1,35 @@
 //! A transaction's view. It reads a group's head before anything else in the group, and commits
 //! only if no such head has changed.
+//!
+//! Two things keep a slow transaction from losing for ever to another process's quick writes:
+//!
+//! - If a head has changed but the entities that it read have not, it commits on the new heads.
+//! - After several losses it *reserves* those entities: it marks them as a commit would, so that
+//!   writers wait. Nothing rests on that, and a writer ends it after [`LEASE`](crate::entity::LEASE).
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
-use kinstore_core::backend::{Attempt, Catalogue, Mutation, Rows, Scan, Stored, View};
+use kinstore_core::backend::{Attempt, Catalogue, Deadline, Mutation, Rows, Scan, Stored, View};
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use parking_lot::Mutex;
 
-use crate::backend::Reader;
 use crate::change::Change;
 use crate::commit::Heads;
-use crate::entity::{EntityRow, Undecided};
-use crate::names::{self, HEAD};
-use crate::service::{Verb, fits};
-use crate::store::Store;
+use crate::entity::{EntityRow, Mark, Undecided};
+use crate::names::{self, HEAD, RECORD};
+use crate::service::{Verb, Write, fits};
+use crate::store::{Store, undecided};
+
+/// How often a commit is tried again on new heads.
+const REREADS: usize = 4;
+/// The most entities that a transaction reserves. Each takes two requests, one after the other.
+const RESERVED: usize = 16;
 
 pub(crate) struct AzureAttempt {
-    reader: Reader,
+    store: Store,
     reads: Mutex<Reads>,
 }
 
@@ -32,17 +42,30 @@ struct Reads {
 }
 
 impl AzureAttempt {
-    pub(crate) fn new(store: Arc<Store>) -> Self {
-        Self { reader: Reader(store), reads: Mutex::default() }
+    /// Reserves the `contended` entities, in their order, so that two transactions never each wait
+    /// for the other.
+    pub(crate) async fn begin(store: &Store, contended: &[AnyKey]) -> Result<Self> {
+        store.renew_lease().await?;
+        let mut attempt = Self { store: store.clone(), reads: Mutex::default() };
+        if contended.is_empty() {
+            return Ok(attempt);
+        }
+        let id = store.create_record(&[Write::bare(RECORD, Verb::Insert)]).await?;
+        attempt.store.reservation = Some(id);
+        for key in contended.iter().take(RESERVED) {
+            let row = store.load(key, Undecided::Await).await?;
+            let mark = row.with_mark(Mark { commit: id, stage: 0 })?;
+            store.send(&row.partition(), &[mark]).await.map_err(undecided)?;
+        }
+        Ok(attempt)
     }
 
     /// If two reads of one head race, each came before whatever its caller reads next, and the one
     /// that is kept was recorded before either caller went on.
-    async fn read_heads(&self, keys: &[AnyKey]) -> Result<()> {
+    async fn read_heads(&self, store: &Store, keys: &[AnyKey]) -> Result<()> {
         let mut unread: BTreeMap<_, _> = keys.iter().map(|key| (names::group(key), key)).collect();
         unread.retain(|partition, _| !self.reads.lock().heads.contains_key(partition));
-        let heads =
-            try_join_all(unread.keys().map(|partition| self.reader.0.get(partition, HEAD))).await?;
+        let heads = try_join_all(unread.keys().map(|partition| store.get(partition, HEAD))).await?;
         let mut reads = self.reads.lock();
         for ((partition, key), head) in unread.into_iter().zip(heads) {
             reads.heads.entry(partition).or_insert((key.clone(), head.map(|head| head.etag)));
@@ -50,64 +73,96 @@ impl AzureAttempt {
         Ok(())
     }
 
-    async fn rows(&self, keys: &[AnyKey]) -> Result<Vec<EntityRow>> {
-        self.read_heads(keys).await?;
-        let mut reading = Vec::new();
-        for key in keys {
-            reading.push(async move {
-                let known = self.reads.lock().rows.get(key).cloned();
-                let row = if let Some(row) = known {
-                    row
-                } else {
-                    self.reader.0.load(key, Undecided::Await).await?
-                };
-                Ok::<_, Error>(self.reads.lock().rows.entry(key.clone()).or_insert(row).clone())
-            });
+    async fn rows(&self, store: &Store, keys: &[AnyKey]) -> Result<Vec<EntityRow>> {
+        self.read_heads(store, keys).await?;
+        try_join_all(keys.iter().map(|key| self.row(store, key))).await
+    }
+
+    async fn row(&self, store: &Store, key: &AnyKey) -> Result<EntityRow> {
+        if let Some(row) = self.reads.lock().rows.get(key) {
+            return Ok(row.clone());
         }
-        try_join_all(reading).await
+        let row = store.load(key, Undecided::Await).await?;
+        Ok(self.reads.lock().rows.entry(key.clone()).or_insert(row).clone())
     }
 
     /// The changes, with their index rows written ahead.
-    async fn prepare(&self, mutations: &[Mutation]) -> Result<Vec<Change>> {
-        let store = &self.reader.0;
-        let rows =
-            self.rows(&mutations.iter().map(|it| it.key().clone()).collect::<Vec<_>>()).await?;
+    async fn prepare(&self, store: &Store, mutations: &[Mutation]) -> Result<Vec<Change>> {
+        let keys: Vec<_> = mutations.iter().map(|mutation| mutation.key().clone()).collect();
+        let rows = self.rows(store, &keys).await?;
         loop {
-            let (catalogue, mut changes) = (store.catalogue_for(&rows).await?, Vec::new());
+            let catalogue = store.catalogue_for(&rows).await?;
+            let mut changes = Vec::new();
             for (mutation, row) in mutations.iter().zip(&rows) {
                 changes.extend(store.prepare(mutation, row.clone(), &catalogue)?);
             }
-            if store.write_ahead(&changes.iter().collect::<Vec<_>>()).await? {
+            if store.write_ahead(&Vec::from_iter(&changes)).await? {
                 return Ok(changes);
             }
         }
+    }
+
+    /// Returns a key of the group over which it conflicted, if it did not commit.
+    async fn try_commit(&self, store: &Store, mutations: &[Mutation]) -> Result<Option<AnyKey>> {
+        let changes = self.prepare(store, mutations).await?;
+        let changes = Vec::from_iter(&changes);
+        let (heads, is_one_get) = {
+            let reads = self.reads.lock();
+            (reads.heads.clone(), reads.rows.len() <= 1 && !reads.has_queried)
+        };
+        // One get is consistent with itself.
+        if changes.is_empty() && is_one_get {
+            return Ok(None);
+        }
+        let is_one_batch = heads.len() == 1
+            && !changes.is_empty()
+            && fits(changes.iter().flat_map(|change| &change.writes));
+        let conflict = match heads.values().next() {
+            Some((key, head)) if is_one_batch => {
+                let has_landed = store.land(&changes, Verb::over(head.as_ref())).await?;
+                (!has_landed).then(|| key.clone())
+            }
+            _ => store.commit_in_steps(&changes, &heads).await?,
+        };
+        store.tidy(&changes, conflict.is_none()).await;
+        Ok(conflict)
+    }
+
+    /// Makes every read again, and says whether each gave the same. The transaction would then have
+    /// done the same, had it begun now.
+    async fn reads_the_same_again(&self, store: &Store) -> Result<bool> {
+        let earlier = std::mem::take(&mut *self.reads.lock());
+        if earlier.has_queried {
+            return Ok(false);
+        }
+        let keys: Vec<_> = earlier.rows.keys().cloned().collect();
+        let rows = self.rows(store, &keys).await?;
+        Ok(earlier.rows.values().zip(rows).all(|(before, now)| before.stored == now.stored))
     }
 }
 
 #[async_trait]
 impl View for AzureAttempt {
     fn catalogue(&self) -> Arc<Catalogue> {
-        self.reader.catalogue()
-    }
-
-    async fn newer_catalogue(&self) -> Result<Option<Arc<Catalogue>>> {
-        self.reader.newer_catalogue().await
+        self.store.catalogue()
     }
 
     fn is_exact(&self) -> bool {
-        self.reader.is_exact()
+        self.store.is_exact()
     }
 
     fn read_ahead(&self) -> usize {
-        self.reader.read_ahead()
+        self.store.read_ahead()
     }
 
     async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
-        Ok(self.rows(keys).await?.into_iter().map(|row| row.stored).collect())
+        let rows = self.rows(&self.store, keys).await?;
+        self.store.catalogue_for(&rows).await?;
+        Ok(rows.into_iter().map(|row| row.stored).collect())
     }
 
     async fn scan(&self, scan: Scan<'_>) -> Result<Rows> {
-        self.reader.0.scan(scan, Undecided::Await).await
+        self.store.scan_index(scan, Undecided::Await).await
     }
 }
 
@@ -115,32 +170,31 @@ impl View for AzureAttempt {
 impl Attempt for AzureAttempt {
     async fn observe(&self, ancestor: &AnyKey) -> Result<()> {
         self.reads.lock().has_queried = true;
-        self.read_heads(std::slice::from_ref(ancestor)).await
+        self.read_heads(&self.store, std::slice::from_ref(ancestor)).await
     }
 
-    async fn commit(&self, mutations: Vec<Mutation>) -> Result<()> {
-        let (store, changes) = (&self.reader.0, self.prepare(&mutations).await?);
-        let changes: Vec<_> = changes.iter().collect();
-        let Reads { heads, rows, has_queried } = std::mem::take(&mut *self.reads.lock());
-        let conflict = match heads.first_key_value() {
-            // One get is consistent with itself.
-            _ if changes.is_empty() && rows.len() <= 1 && !has_queried => None,
-            Some((_, (key, head)))
-                if heads.len() == 1
-                    && !changes.is_empty()
-                    && fits(changes.iter().flat_map(|it| &it.writes)) =>
-            {
-                (!store.land(&changes, Verb::over(head.as_ref())).await?).then(|| key.clone())
+    async fn commit(&self, mutations: Vec<Mutation>, deadline: &Deadline) -> Result<()> {
+        let store = self.store.until(deadline.end());
+        let mut rereads = 0;
+        while let Some(key) = self.try_commit(&store, &mutations).await? {
+            if rereads == REREADS || !self.reads_the_same_again(&store).await? {
+                let message = "its entity group was written during the transaction";
+                return Err(Error::new(ErrorKind::Conflict, message).with_key(&key));
             }
-            _ => store.commit_in_steps(&changes, &heads).await?,
-        };
-        store.tidy(&changes, conflict.is_none()).await;
-        conflict.map_or(Ok(()), |key| {
-            Err(Error::new(
-                ErrorKind::Conflict,
-                "its entity group was written during the transaction",
-            )
-            .with_key(&key))
-        })
+            rereads += 1;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for AzureAttempt {
+    /// Ends the reservation. Whoever then meets one of its marks takes that off.
+    fn drop(&mut self) {
+        if let Some(id) = self.store.reservation {
+            let end = move |store: Store| async move {
+                store.delete_all(&names::commit(id), vec![RECORD.to_owned()]).await
+            };
+            self.store.start_chore(end).ok();
+        }
     }
 }

@@ -5,16 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::future::try_join_all;
+
 use kinstore_azure_tables::Client;
-use kinstore_core::backend::{Attempt, Backend, Catalogue, Mutation, Rows, Scan, Stored, View};
+use kinstore_core::backend::{
+    Attempt, Backend, Catalogue, Deadline, Mutation, Rows, Scan, Stored, View,
+};
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 
 use crate::attempt::AzureAttempt;
-use crate::catalogue::{Layout, MAX_SHARDS};
+use crate::catalogue::no_store;
 use crate::entity::Undecided;
+use crate::root::{Layout, MAX_SHARDS};
 use crate::rules::Rule;
-use crate::store::Store;
+use crate::store::{Store, too_late};
 use crate::table::{AzureTable, failure, is_missing_table};
 
 /// How an Azure store is opened.
@@ -30,18 +33,26 @@ pub struct AzureOptions {
     /// For a new store: how long a process answers queries by the catalogue that it has, before it
     /// reads that again. Dropping an index waits this out. It is 15 seconds by default.
     pub lease: Duration,
+    /// How long opening may take, and each request of long work such as a vacuum: 30 seconds by default.
+    pub deadline: Duration,
 }
 
 impl Default for AzureOptions {
     fn default() -> Self {
-        Self { client: None, create: true, shards: 1, lease: Duration::from_secs(15) }
+        Self {
+            client: None,
+            create: true,
+            shards: 1,
+            lease: Duration::from_secs(15),
+            deadline: Duration::from_secs(30),
+        }
     }
 }
 
 /// A store in one Azure table, which any number of processes may share.
 pub struct AzureBackend {
     pub(crate) table: String,
-    pub(crate) store: Arc<Store>,
+    pub(crate) store: Store,
 }
 
 impl AzureBackend {
@@ -53,14 +64,15 @@ impl AzureBackend {
                            from AZURE_STORAGE_CONNECTION_STRING";
             return Err(Error::new(ErrorKind::Invalid, message));
         }
-        let store = connect(table, options)
-            .await
-            .map_err(|it| it.within(format_args!("cannot open azure:{table}")))?;
+        let connected = tokio::time::timeout(options.deadline, connect(table, options)).await;
+        let store = connected
+            .unwrap_or_else(|_| Err(too_late()))
+            .map_err(|error| error.within(format_args!("cannot open azure:{table}")))?;
         Ok(Self { table: table.to_owned(), store })
     }
 }
 
-async fn connect(table: &str, options: &AzureOptions) -> Result<Arc<Store>> {
+async fn connect(table: &str, options: &AzureOptions) -> Result<Store> {
     if !(1..=MAX_SHARDS).contains(&options.shards) {
         return Err(Error::new(
             ErrorKind::Invalid,
@@ -75,7 +87,7 @@ async fn connect(table: &str, options: &AzureOptions) -> Result<Arc<Store>> {
     let open = async || {
         let seed =
             getrandom::u64().map_err(|it| Error::new(ErrorKind::Unavailable, it.to_string()))?;
-        Store::new(AzureTable::new(&client, table)?, seed)
+        Store::new(AzureTable::new(&client, table)?, seed, options.deadline)
             .open(options.create.then_some(Layout::new(options.shards, options.lease)))
             .await
     };
@@ -85,9 +97,7 @@ async fn connect(table: &str, options: &AzureOptions) -> Result<Arc<Store>> {
             client.create_table_if_missing(table).await.map_err(failure)?;
             open().await
         }
-        Err(error) if is_missing_table(&error) => {
-            Err(Error::new(ErrorKind::NotFound, "there is no store there"))
-        }
+        Err(error) if is_missing_table(&error) => Err(no_store()),
         opened => opened,
     }
 }
@@ -104,6 +114,10 @@ impl Backend for AzureBackend {
         Ok(self.store.catalogue())
     }
 
+    async fn latest_catalogue(&self) -> Result<Arc<Catalogue>> {
+        self.store.reload_catalogue().await
+    }
+
     async fn replace_catalogue(&self, next: Catalogue) -> Result<()> {
         self.store.replace_catalogue(&next).await
     }
@@ -112,25 +126,39 @@ impl Backend for AzureBackend {
         self.store.raise_fences(kind).await
     }
 
+    fn is_shared(&self) -> bool {
+        true
+    }
+
     /// With a margin, since no two clocks run at quite the same rate.
     fn lease(&self) -> Duration {
         self.store.layout.lease().saturating_add(self.store.layout.lease() / 8)
     }
 
     async fn get(&self, key: &AnyKey) -> Result<Option<Stored>> {
-        Ok(self.store.load(key, Undecided::Ignore).await?.stored)
+        self.store.renew_lease().await?;
+        Ok(self.store.entities(std::slice::from_ref(key)).await?.pop().flatten())
     }
 
     async fn view(&self) -> Result<Arc<dyn View>> {
-        Ok(Arc::new(Reader(self.store.clone())))
+        self.store.renew_lease().await?;
+        Ok(Arc::new(self.store.clone()))
     }
 
-    async fn write(&self, mutations: Arc<[Mutation]>) -> Result<Vec<Result<Option<Stored>>>> {
-        Ok(self.store.write(&mutations).await)
+    async fn write(
+        &self,
+        mutations: Arc<[Mutation]>,
+        deadline: &Deadline,
+    ) -> Vec<Result<Option<Stored>>> {
+        self.store.until(deadline.end()).write(&mutations).await
     }
 
-    async fn begin(&self) -> Result<Arc<dyn Attempt>> {
-        Ok(Arc::new(AzureAttempt::new(self.store.clone())))
+    async fn begin(&self, contended: &[AnyKey]) -> Result<Arc<dyn Attempt>> {
+        Ok(Arc::new(AzureAttempt::begin(&self.store, contended).await?))
+    }
+
+    async fn digest(&self) -> Result<Option<[u8; 32]>> {
+        self.store.digest().await.map(Some)
     }
 
     async fn vacuum(&self) -> Result<u64> {
@@ -144,16 +172,10 @@ impl Backend for AzureBackend {
 }
 
 /// The store as it is from one request to the next.
-pub(crate) struct Reader(pub(crate) Arc<Store>);
-
 #[async_trait]
-impl View for Reader {
+impl View for Store {
     fn catalogue(&self) -> Arc<Catalogue> {
-        self.0.catalogue()
-    }
-
-    async fn newer_catalogue(&self) -> Result<Option<Arc<Catalogue>>> {
-        self.0.reload_catalogue().await.map(Some)
+        self.catalogue()
     }
 
     fn is_exact(&self) -> bool {
@@ -165,11 +187,10 @@ impl View for Reader {
     }
 
     async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
-        let rows = try_join_all(keys.iter().map(|key| self.0.load(key, Undecided::Ignore))).await?;
-        Ok(rows.into_iter().map(|row| row.stored).collect())
+        self.entities(keys).await
     }
 
     async fn scan(&self, scan: Scan<'_>) -> Result<Rows> {
-        self.0.scan(scan, Undecided::Ignore).await
+        self.scan_index(scan, Undecided::Ignore).await
     }
 }

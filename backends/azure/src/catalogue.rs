@@ -1,4 +1,4 @@
-//! The store's own row, and the fence that keeps writers with an old catalogue out.
+//! The catalogue that a process works by, and the fence that keeps writers with an old one out.
 //!
 //! Every index batch merges into the row named after its kind's generation. Before a build that
 //! row is replaced, so a stale writer's batch fails, and it reloads the catalogue.
@@ -7,83 +7,50 @@
 //! store's *lease* after reading it, and an index is kept up for longer than that after it last served.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use kinstore_core::backend::{Catalogue, IndexClass, IndexRef, IndexState};
 use kinstore_core::{Error, ErrorKind, Result};
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::names::{self, FENCE, STORE, STORE_PARTITION};
+use crate::root::{Layout, Root, RootMeta};
 use crate::rules::Rule;
-use crate::service::{Cells, Row, Verb, Write};
+use crate::service::{Cells, Verb, Write};
 use crate::store::{Store, damaged, from_json, to_json, undecided};
-
-const FORMAT: u32 = 1;
-pub(crate) const MAX_SHARDS: u8 = 64;
-
-/// What is fixed when a store is created.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Layout {
-    format: u32,
-    pub(crate) shards: u8,
-    lease_ms: u64,
-}
-
-impl Layout {
-    pub(crate) fn new(shards: u8, lease: Duration) -> Self {
-        Self { format: FORMAT, shards, lease_ms: lease.as_millis().try_into().unwrap_or(u64::MAX) }
-    }
-
-    pub(crate) fn lease(self) -> Duration {
-        Duration::from_millis(self.lease_ms)
-    }
-}
 
 /// The latest catalogue seen.
 #[derive(Clone, Default)]
 pub(crate) struct Latest {
-    catalogue: Arc<Catalogue>,
-    etag: String,
+    root: Arc<Root>,
     /// When it was asked for. It was the stored one at some time after that.
     asked_at: Option<Instant>,
 }
 
 impl Store {
     /// Reads the store's row. If the table is empty and a layout is given, it creates that first.
-    pub(crate) async fn open(mut self, layout: Option<Layout>) -> Result<Arc<Self>> {
+    pub(crate) async fn open(mut self, layout: Option<Layout>) -> Result<Self> {
         let asked_at = Instant::now();
         let mut row = self.get(STORE_PARTITION, STORE).await?;
         if row.is_none() {
             if self.is_empty().await? {
-                self.layout = layout
-                    .ok_or_else(|| Error::new(ErrorKind::NotFound, "there is no store there"))?;
+                let layout = layout.ok_or_else(no_store)?;
                 // If another process is first, its row serves as well.
-                self.put_catalogue(&Catalogue::default(), Verb::Insert).await?;
+                self.write_root(&RootMeta::new(layout), &Catalogue::default(), Verb::Insert)
+                    .await?;
             }
             row = self.get(STORE_PARTITION, STORE).await?;
         }
-        let foreign = || {
+        let row = row.filter(RootMeta::is_in).ok_or_else(|| {
             Error::new(
                 ErrorKind::Incompatible,
                 "the table holds something other than a kinstore store",
             )
-        };
-        let row = row.ok_or_else(foreign)?;
-        match from_json(row.cells.meta.as_ref()).map_err(|_| foreign())? {
-            layout @ Layout { format: FORMAT, shards: 1..=MAX_SHARDS, .. } => self.layout = layout,
-            Layout { format: FORMAT, .. } => return Err(damaged()),
-            Layout { format, .. } => {
-                let message = format!(
-                    "it has format {format}, and this kinstore reads only format {FORMAT}; upgrade kinstore"
-                );
-                return Err(Error::new(ErrorKind::Incompatible, message));
-            }
-        }
-        self.adopt(row, asked_at)?;
-        Ok(Arc::new(self))
+        })?;
+        let root = self.read_root(row).await?;
+        self.layout = root.meta.layout;
+        self.keep(root.into(), asked_at);
+        Ok(self)
     }
 
     async fn is_empty(&self) -> Result<bool> {
@@ -95,52 +62,61 @@ impl Store {
     }
 
     pub(crate) fn catalogue(&self) -> Arc<Catalogue> {
-        self.latest.lock().catalogue.clone()
+        self.latest.lock().root.catalogue.clone()
     }
 
     pub(crate) async fn reload_catalogue(&self) -> Result<Arc<Catalogue>> {
         let asked_at = Instant::now();
-        self.adopt(self.get(STORE_PARTITION, STORE).await?.ok_or_else(damaged)?, asked_at)
+        let row = self.get(STORE_PARTITION, STORE).await?.ok_or_else(damaged)?;
+        let mut root = self.latest.lock().root.clone();
+        if root.etag != row.etag {
+            root = self.read_root(row).await?.into();
+        }
+        Ok(self.keep(root, asked_at))
+    }
+
+    /// Replies may arrive out of order, so an older catalogue never replaces a newer.
+    fn keep(&self, root: Arc<Root>, asked_at: Instant) -> Arc<Catalogue> {
+        let mut latest = self.latest.lock();
+        if root.catalogue.epoch() >= latest.root.catalogue.epoch() {
+            *latest = Latest { root, asked_at: Some(asked_at) };
+        }
+        latest.root.catalogue.clone()
+    }
+
+    fn is_leased(&self) -> bool {
+        let asked_at = self.latest.lock().asked_at;
+        asked_at.is_some_and(|it| it.elapsed() < self.layout.lease()) || !Rule::Lease.holds()
+    }
+
+    /// Reads the catalogue again if its lease has run out.
+    pub(crate) async fn renew_lease(&self) -> Result<()> {
+        if !self.is_leased() {
+            self.reload_catalogue().await?;
+        }
+        Ok(())
     }
 
     /// Called after reading an index, to be sure that every writer was still keeping it up.
     pub(crate) async fn confirm(&self, index: IndexRef) -> Result<()> {
-        let Latest { catalogue, asked_at, .. } = self.latest.lock().clone();
-        let is_leased =
-            asked_at.is_some_and(|it| it.elapsed() < self.layout.lease()) || !Rule::Lease.holds();
-        // A key index is never dropped.
-        if index.class == IndexClass::Keys
-            || is_leased && catalogue.state(index) == Some(IndexState::Ready)
-        {
+        // A key index goes only with its kind, once that has no entities.
+        if index.class == IndexClass::Keys {
             return Ok(());
         }
-        self.reload_catalogue().await?.state(index).map(drop).ok_or_else(dropped)
-    }
-
-    /// Replies may arrive out of order, so an older catalogue never replaces a newer.
-    fn adopt(&self, row: Row, asked_at: Instant) -> Result<Arc<Catalogue>> {
-        let catalogue = Catalogue::from_bytes(&row.cells.data.unwrap_or_default())?;
-        let mut latest = self.latest.lock();
-        if catalogue.epoch() >= latest.catalogue.epoch() {
-            *latest =
-                Latest { catalogue: catalogue.into(), etag: row.etag, asked_at: Some(asked_at) };
+        if self.is_leased() && self.catalogue().state(index) == Some(IndexState::Ready) {
+            return Ok(());
         }
-        Ok(latest.catalogue.clone())
-    }
-
-    async fn put_catalogue(&self, catalogue: &Catalogue, verb: Verb) -> Result<bool> {
-        let meta = Some(to_json(&self.layout)?);
-        let cells = Cells { meta, data: Some(catalogue.to_bytes()?.into()), ..Cells::default() };
-        let sent =
-            self.send(STORE_PARTITION, &[Write { key: STORE.to_owned(), verb, cells }]).await;
-        Ok(sent.map_err(undecided)?.is_applied())
+        match self.reload_catalogue().await?.state(index) {
+            Some(_) => Ok(()),
+            None => Err(dropped()),
+        }
     }
 
     /// A conflict with its own lost reply is harmless: the caller finds its change made.
     pub(crate) async fn replace_catalogue(&self, next: &Catalogue) -> Result<()> {
-        let Latest { catalogue: before, etag, .. } = self.latest.lock().clone();
-        let is_stored = next.epoch() == before.epoch() + 1
-            && self.put_catalogue(next, Verb::Replace(etag)).await?;
+        let before = self.latest.lock().root.clone();
+        let is_stored = next.epoch() == before.catalogue.epoch() + 1
+            && self.write_root(&before.meta, next, Verb::Replace(before.etag.clone())).await?;
         self.reload_catalogue().await?;
         if !is_stored {
             return Err(Error::new(ErrorKind::Conflict, "the catalogue has changed"));
@@ -148,8 +124,11 @@ impl Store {
         // The first write would do this otherwise.
         let mut changed: Vec<_> = next.indexes().map(|(kind, _)| kind).collect();
         changed.dedup();
-        changed.retain(|kind| next.generation(kind) != before.generation(kind));
-        try_join_all(changed.into_iter().map(|kind| self.raise_fences(kind))).await.map(drop)
+        changed.retain(|kind| next.generation(kind) != before.catalogue.generation(kind));
+        for kinds in changed.chunks(32) {
+            try_join_all(kinds.iter().map(|kind| self.raise_fences(kind))).await?;
+        }
+        Ok(())
     }
 
     /// Brings each shard's fence up to the kind's generation in the latest catalogue seen.
@@ -188,4 +167,8 @@ impl Store {
 
 pub(crate) fn dropped() -> Error {
     Error::new(ErrorKind::Unavailable, "an index that this query reads has just been dropped")
+}
+
+pub(crate) fn no_store() -> Error {
+    Error::new(ErrorKind::NotFound, "there is no store there")
 }

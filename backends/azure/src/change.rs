@@ -48,8 +48,7 @@ impl Store {
         rows: impl IntoIterator<Item = &'a EntityRow>,
     ) -> Result<Arc<Catalogue>> {
         let catalogue = self.catalogue();
-        let is_ahead =
-            rows.into_iter().any(|row| row.meta.generation > catalogue.generation(&row.key.kind()));
+        let is_ahead = rows.into_iter().any(|row| row.is_ahead_of(&catalogue));
         if is_ahead && Rule::Generation.holds() {
             self.reload_catalogue().await
         } else {

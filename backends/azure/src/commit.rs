@@ -12,19 +12,19 @@
 //! Whoever meets a mark can do step 5 for that row, or undo the mark if the record is gone.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{join_all, try_join_all};
-use kinstore_core::{AnyKey, ErrorKind, Result};
+use kinstore_core::{AnyKey, Result};
 use tokio::time::sleep;
 
 use crate::change::Change;
 use crate::entity::{COMMITTED, EntityRow, LEASE, Mark, Undecided};
 use crate::names::{self, HEAD, RECORD};
 use crate::rules::Rule;
-use crate::service::{Cells, Reply, Verb, Write, pack, pack_each};
-use crate::store::{Store, to_json};
+use crate::service::{Cells, Reply, Row, Verb, Write, pack, pack_each};
+use crate::store::{Store, undecided};
 
 /// By partition: a key of each group that a transaction read, and its head's ETag if it had a head.
 pub(crate) type Heads = BTreeMap<String, (AnyKey, Option<String>)>;
@@ -36,75 +36,117 @@ struct Part<'a> {
     changes: Vec<(u32, &'a Change)>,
     /// The ETag of each row that is known to be marked, in the same order.
     marked: Vec<String>,
-    /// The head as this commit last left it, unless it is no transaction and does not care.
-    head: Option<Option<String>>,
+    /// How the group's head is written next: only as this commit read or left it or, outside a
+    /// transaction, whatever it is.
+    head: Verb,
+}
+
+impl<'a> Part<'a> {
+    fn split(changes: &[&'a Change], heads: &Heads) -> Vec<Self> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (stage, change) in (0..).zip(changes) {
+            groups.entry(change.old.partition()).or_default().push((stage, *change));
+        }
+        let part = |(partition, changes)| {
+            let head = match heads.get(&partition) {
+                Some((_, etag)) => Verb::over(etag.as_ref()),
+                None => Verb::Upsert,
+            };
+            Part { partition, changes, marked: Vec::new(), head }
+        };
+        groups.into_iter().map(part).collect()
+    }
+}
+
+/// The ETags that a batch of step 2 left.
+struct MarkEtags {
+    marks: Vec<String>,
+    head: String,
+}
+
+/// The record of a commit, and then each entity as it is to be.
+fn record_rows(changes: &[&Change]) -> Vec<Write> {
+    let mut rows = vec![Write::bare(RECORD, Verb::Insert)];
+    for (number, change) in (0..).zip(changes) {
+        let name = Some(Bytes::copy_from_slice(change.old.key.as_bytes()));
+        let cells = Cells { name, ..change.writes[0].cells.clone() };
+        rows.push(Write { key: names::stage(number), verb: Verb::Upsert, cells });
+    }
+    rows
 }
 
 impl Store {
     /// Returns a key of the group over which it conflicted, if it did not commit.
     pub(crate) async fn commit_in_steps(
-        self: &Arc<Self>,
+        &self,
         changes: &[&Change],
         heads: &Heads,
     ) -> Result<Option<AnyKey>> {
         let Some(first) = changes.first() else { return self.changed_head(heads).await };
-        let (id, mut groups) = (self.new_id(), BTreeMap::<_, Vec<_>>::new());
-        (0..).zip(changes).for_each(|(stage, it)| {
-            groups.entry(it.old.partition()).or_default().push((stage, *it))
-        });
-        let part = |(partition, changes)| {
-            let head = heads.get(&partition).map(|(_, etag)| etag.clone());
-            Part { partition, changes, marked: Vec::new(), head }
-        };
-        let mut parts: Vec<_> = groups.into_iter().map(part).collect();
+        let mut parts = Part::split(changes, heads);
+        let mut batches = pack_each(record_rows(changes)).into_iter();
+        let id = self.create_record(&batches.next().unwrap_or_default()).await?;
 
         let prepared = tokio::select! {
             biased;
-            prepared = self.prepare_commit(id, changes, &mut parts, heads) => prepared,
+            prepared = self.prepare_commit(id, batches, &mut parts, heads) => prepared,
             never = self.show_life(id) => never,
         };
         let conflict = match prepared {
             Ok(None) if self.decide(id, first).await? => Ok(None),
+            // Another process took it for dead, and aborted it.
             Ok(None) => Ok(Some(first.old.key.clone())),
-            // A lost reply to any step so far is as good as a conflict: the next try has a new id.
-            Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {
-                Ok(Some(first.old.key.clone()))
-            }
-            other => other,
+            Ok(Some(key)) => Ok(Some(key)),
+            Err(error) => Err(undecided(error)),
         };
 
         // From here on the outcome stands whatever fails, and others can finish what is left.
-        let (store, mut rows) = (self.clone(), vec![RECORD.to_owned()]);
+        let mut rows = vec![RECORD.to_owned()];
         rows.extend((0..changes.len() as u32).map(names::stage));
-        if !matches!(conflict, Ok(None)) {
-            if self.delete_all(&names::commit(id), rows).await.is_ok() {
-                join_all(parts.iter().map(|part| self.unmark(part))).await;
+        let remove_record =
+            move |store: Self| async move { store.delete_all(&names::commit(id), rows).await };
+        match conflict {
+            Ok(None) => {
+                if try_join_all(parts.iter().map(|part| self.finish(id, part))).await.is_ok() {
+                    self.chore(remove_record).await;
+                }
             }
-        } else if try_join_all(parts.iter().map(|part| self.finish(id, part))).await.is_ok() {
-            self.chore(async move { store.delete_all(&names::commit(id), rows).await }).await;
+            Ok(Some(_)) => {
+                if remove_record(self.clone()).await.is_ok() {
+                    join_all(parts.iter().map(|part| self.unmark(part))).await;
+                }
+            }
+            Err(_) => self.chore(remove_record).await,
         }
         conflict
     }
 
-    /// Steps 1 to 3.
+    /// Sends a batch that inserts a record, and returns the commit's id. Each try has a new id,
+    /// since a late copy of one that was sent twice could bring back a record that has been aborted.
+    pub(crate) async fn create_record(&self, batch: &[Write]) -> Result<u64> {
+        let store = self.until(self.deadline());
+        let mut pauses = self.pauses(Duration::from_secs(3));
+        loop {
+            let id = self.new_id();
+            match store.send_once(&names::commit(id), batch).await {
+                Ok(Reply::Applied(_)) => return Ok(id),
+                Ok(_) => {}
+                Err(error) if store.pause_before_retry(&error, &mut pauses).await => {}
+                Err(error) => return Err(undecided(error)),
+            }
+        }
+    }
+
+    /// The rest of step 1, and steps 2 and 3.
     async fn prepare_commit(
         &self,
         id: u64,
-        changes: &[&Change],
+        stages: impl Iterator<Item = Vec<Write>>,
         parts: &mut [Part<'_>],
         heads: &Heads,
     ) -> Result<Option<AnyKey>> {
-        let mut rows = vec![Write::bare(RECORD, Verb::Insert)];
-        for (number, change) in (0..).zip(changes) {
-            let name = Some(Bytes::copy_from_slice(change.old.key.as_bytes()));
-            let cells = Cells { name, ..change.writes[0].cells.clone() };
-            rows.push(Write { key: names::stage(number), verb: Verb::Insert, cells });
-        }
-        // Never sent twice: a late copy could bring back a record that has been aborted.
-        for batch in pack_each(rows) {
-            if let Reply::Refused = self.send_once(&names::commit(id), &batch).await? {
-                return Ok(Some(changes[0].old.key.clone()));
-            }
+        for batch in stages {
+            self.send(&names::commit(id), &batch).await?;
         }
         let marked = join_all(parts.iter_mut().map(|part| self.mark(id, part))).await;
         let mut heads = heads.clone();
@@ -112,11 +154,13 @@ impl Store {
             if !is_marked? {
                 return Ok(Some(part.changes[0].1.old.key.clone()));
             }
-            // A lone group's last batch placed its last mark and checked its head at one instant.
-            match heads.get_mut(&part.partition).zip(part.head.clone()).filter(|_| parts.len() > 1)
+            if parts.len() == 1 {
+                // Its last batch placed its last mark and checked its head at one instant.
+                heads.remove(&part.partition);
+            } else if let Verb::Replace(now) = &part.head
+                && let Some((_, etag)) = heads.get_mut(&part.partition)
             {
-                Some(((_, etag), now)) => *etag = now,
-                None => drop(heads.remove(&part.partition)),
+                *etag = Some(now.clone());
             }
         }
         self.changed_head(&heads).await
@@ -125,30 +169,60 @@ impl Store {
     /// Step 2 for one group. The marks go first, so that no vacuum takes the hints for strays.
     async fn mark(&self, commit: u64, part: &mut Part<'_>) -> Result<bool> {
         let mut writes = Vec::new();
-        for (stage, Change { old, .. }) in &part.changes {
-            let mut write = match &old.etag {
-                Some(etag) => Write::bare(old.name().0, Verb::Merge(Some(etag.clone()))),
-                None => old.replace(&old.meta, None)?,
-            };
-            write.cells.mark = Some(to_json(&Mark { commit, stage: *stage })?);
-            writes.push(write);
+        for &(stage, change) in &part.changes {
+            writes.push(change.old.with_mark(Mark { commit, stage })?);
         }
-        let hints = part.changes.iter().flat_map(|(_, change)| &change.hints);
-        writes.extend(hints.filter(|_| Rule::Hints.holds()).cloned());
+        if Rule::Hints.holds() {
+            writes.extend(part.changes.iter().flat_map(|(_, change)| change.hints.clone()));
+        }
         for mut batch in pack_each(writes) {
-            batch.push(
-                self.head(
-                    part.head.as_ref().map_or(Verb::Upsert, |etag| Verb::over(etag.as_ref())),
-                ),
-            );
-            let Reply::Applied(mut etags) = self.send_once(&part.partition, &batch).await? else {
+            let marks = batch.len().min(part.changes.len() - part.marked.len());
+            batch.push(self.head(part.head.clone()));
+            let Some(etags) = self.send_marks(&part.partition, &batch, marks).await? else {
                 return Ok(false);
             };
-            part.head = part.head.take().and(etags.pop());
-            part.marked
-                .extend(etags.into_iter().flatten().take(part.changes.len() - part.marked.len()));
+            part.marked.extend(etags.marks);
+            if !matches!(part.head, Verb::Upsert) {
+                part.head = Verb::Replace(etags.head);
+            }
         }
-        Ok(part.marked.len() == part.changes.len())
+        Ok(true)
+    }
+
+    /// Sends a batch that starts with this many marks and ends with the head. It returns nothing
+    /// if a rival was first.
+    async fn send_marks(
+        &self,
+        partition: &str,
+        batch: &[Write],
+        marks: usize,
+    ) -> Result<Option<MarkEtags>> {
+        let sent = self.send(partition, batch).await?;
+        let mut etags = match sent.reply {
+            Reply::Applied(etags) => etags,
+            _ if sent.is_repeat => self.own_etags(partition, batch, marks).await?,
+            _ => return Ok(None),
+        };
+        let head = etags.pop().flatten();
+        let marks: Option<Vec<_>> = etags.into_iter().take(marks).collect();
+        Ok(marks.zip(head).map(|(marks, head)| MarkEtags { marks, head }))
+    }
+
+    /// After a lost reply and then a refusal: the ETags of such a batch's marks and of its head,
+    /// for each that still has what the batch wrote there.
+    async fn own_etags(
+        &self,
+        partition: &str,
+        batch: &[Write],
+        marks: usize,
+    ) -> Result<Vec<Option<String>>> {
+        let writes: Vec<_> = batch[..marks].iter().chain(batch.last()).collect();
+        let rows = try_join_all(writes.iter().map(|write| self.get(partition, &write.key))).await?;
+        let own_etag = |(write, row): (&&Write, Option<Row>)| {
+            let row = row.filter(|row| row.cells.mark == write.cells.mark)?;
+            Some(row.etag)
+        };
+        Ok(writes.iter().zip(rows).map(own_etag).collect())
     }
 
     /// A key of a group whose head is no longer as it was read.
@@ -166,7 +240,8 @@ impl Store {
             sleep(LEASE / 3).await;
             let cells = Cells { meta: Some(self.new_id().to_string().into()), ..Cells::default() };
             let sign = Write { key: RECORD.to_owned(), verb: Verb::Merge(None), cells };
-            self.send_once(&names::commit(id), &[sign]).await.ok();
+            // It must not queue behind the commit's own requests.
+            self.send_at_once(&names::commit(id), &[sign]).await.ok();
         }
     }
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use kinstore_core::backend::Stored;
+use futures_util::future::try_join_all;
+use kinstore_core::backend::{Catalogue, Stored};
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
@@ -51,7 +52,7 @@ impl Meta {
 }
 
 /// Says that a commit means to replace the row with one of its stages.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Mark {
     pub(crate) commit: u64,
     pub(crate) stage: u32,
@@ -98,6 +99,11 @@ impl EntityRow {
         Ok(Self { key, etag: Some(etag), meta, stored, mark })
     }
 
+    /// Whether it was written under a later catalogue.
+    pub(crate) fn is_ahead_of(&self, catalogue: &Catalogue) -> bool {
+        self.meta.generation > catalogue.generation(&self.key.kind())
+    }
+
     pub(crate) fn partition(&self) -> String {
         names::group(&self.key)
     }
@@ -116,6 +122,16 @@ impl EntityRow {
         Ok(Write { key, verb: Verb::over(self.etag.as_ref()), cells })
     }
 
+    /// Puts a mark on the row, if it is still as it was read.
+    pub(crate) fn with_mark(&self, mark: Mark) -> Result<Write> {
+        let mut write = match &self.etag {
+            Some(etag) => Write::bare(self.name().0, Verb::Merge(Some(etag.clone()))),
+            None => self.replace(&self.meta, None)?,
+        };
+        write.cells.mark = Some(to_json(&mark)?);
+        Ok(write)
+    }
+
     /// Keeps the entity, drops any mark and raises the sequence to at least `least`. No write that
     /// was prepared on the row as it was can land after this.
     pub(crate) fn raise(&self, least: u64) -> Result<Write> {
@@ -130,6 +146,13 @@ impl EntityRow {
 }
 
 impl Store {
+    /// The entities as they are now, with a catalogue at hand that has their kinds' rules.
+    pub(crate) async fn entities(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
+        let rows = try_join_all(keys.iter().map(|key| self.load(key, Undecided::Ignore))).await?;
+        self.catalogue_for(&rows).await?;
+        Ok(rows.into_iter().map(|row| row.stored).collect())
+    }
+
     pub(crate) async fn load(&self, key: &AnyKey, undecided: Undecided) -> Result<EntityRow> {
         self.settle(self.fetch(key).await?, undecided).await
     }
@@ -150,6 +173,9 @@ impl Store {
         patience: Undecided,
     ) -> Result<EntityRow> {
         while let Some(mark) = row.mark {
+            if self.reservation == Some(mark.commit) {
+                return Ok(row);
+            }
             let write = match self.decision(mark.commit, patience).await? {
                 None => return Ok(row),
                 Some(false) => Some(row.raise(0)?),
@@ -214,11 +240,11 @@ impl Store {
 
     /// The new ETag of the first row, if the batch is applied.
     async fn send_for_etag(&self, partition: &str, batch: &[Write]) -> Result<Option<String>> {
-        match self.send(partition, batch).await.map_err(undecided)?.reply {
+        match self.send_with_deletes(partition, batch).await.map_err(undecided)?.reply {
             Reply::Applied(etags) => {
                 etags.into_iter().next().flatten().map(Some).ok_or_else(damaged)
             }
-            Reply::Refused => Ok(None),
+            Reply::Refused | Reply::RowMissing => Ok(None),
         }
     }
 

@@ -3,6 +3,7 @@
 //! | Partition | Row | Holds |
 //! |---|---|---|
 //! | `kinstore` | `store` | the format, the number of shards and the catalogue |
+//! | | `c` + id + number | a part of a catalogue that is too large for that row |
 //! | `g` + hash of a root key | `h` | the group's head, which every write to the group changes |
 //! | | `e` + hash of the kind + key | an entity, or its tombstone |
 //! | | `x` + index + `a` + entry | an entry of an ancestor index, with the entity if it is small |
@@ -57,6 +58,10 @@ pub(crate) fn shard_of(kind: IndexRef, key: &AnyKey, shards: u8) -> String {
     shard(kind, (u16::from_be_bytes([digest[0], digest[1]]) % u16::from(shards)) as u8)
 }
 
+pub(crate) fn part(id: u64, number: u16) -> String {
+    format!("c{id:016x}{number:04x}")
+}
+
 pub(crate) fn commit(id: u64) -> String {
     format!("t{id:016x}")
 }
@@ -72,6 +77,10 @@ pub(crate) fn fence(generation: u32) -> String {
 /// It names the kind by hash, so that a get needs no catalogue.
 pub(crate) fn entities(kind: &str) -> String {
     format!("e{}-", hash(kind.as_bytes(), 6))
+}
+
+pub(crate) fn is_entity(row_key: &str) -> bool {
+    row_key.starts_with('e')
 }
 
 pub(crate) fn entries(index: IndexRef, direction: Direction) -> String {

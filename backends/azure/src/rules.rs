@@ -27,6 +27,10 @@ pub(crate) enum Rule {
     Hints,
     /// A reader trusts a catalogue only for a while, which the dropping of an index waits out.
     Lease,
+    /// An ancestor row that is to be deleted with its entity may be gone already.
+    MissingRows,
+    /// Vacuum deletes an index row only as it read it, since a key that is used anew repeats its stamps.
+    StraysByEtag,
 }
 
 impl Rule {

@@ -24,7 +24,7 @@ pub(crate) fn bytes_of(row: &Row) -> Result<Bytes> {
 }
 
 impl Store {
-    pub(crate) async fn scan(&self, scan: Scan<'_>, undecided: Undecided) -> Result<Rows> {
+    pub(crate) async fn scan_index(&self, scan: Scan<'_>, undecided: Undecided) -> Result<Rows> {
         let catalogue = self.catalogue();
         let kind =
             catalogue.indexes().find(|(_, index)| *index == scan.index).ok_or_else(dropped)?.0;

@@ -85,6 +85,8 @@ pub(crate) enum Reply {
     Applied(Vec<Option<String>>),
     /// A precondition failed, and so nothing was applied.
     Refused,
+    /// The same, where the precondition was that a row exists.
+    RowMissing,
 }
 
 impl Verb {

@@ -5,30 +5,40 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
+use futures_util::future::try_join_all;
+use kinstore_core::backend::Deadline;
 use kinstore_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::Semaphore;
-use tokio::time::sleep;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::catalogue::{Latest, Layout};
-use crate::service::{Page, Reply, Row, Service, Span, Verb, Write};
+use crate::catalogue::Latest;
+use crate::root::Layout;
+use crate::rules::Rule;
+use crate::service::{Page, Reply, Row, Service, Span, Verb, Write, pack_each};
 
 /// The most requests that one process has under way.
 const REQUESTS: usize = 32;
 /// The most chores that run in the background. A write that finds no room does its own.
 const CHORES: u32 = 256;
-/// How many times a batch is sent. With the pauses between, that takes about half a minute.
-const SENDS: usize = 16;
 
+/// Clones share the connection. Each may work for another operation, with a deadline of its own.
+#[derive(Clone)]
 pub(crate) struct Store {
-    service: Box<dyn Service>,
+    service: Arc<dyn Service>,
     pub(crate) layout: Layout,
-    pub(crate) latest: Mutex<Latest>,
-    random: Mutex<fastrand::Rng>,
-    requests: Semaphore,
+    pub(crate) latest: Arc<Mutex<Latest>>,
+    random: Arc<Mutex<fastrand::Rng>>,
+    requests: Arc<Semaphore>,
     chores: Arc<Semaphore>,
+    /// When the operation must end.
+    deadline: Option<Instant>,
+    /// How long a request may take, with its retries, if there is no such deadline.
+    timeout: Duration,
+    /// The id under which the operation has reserved rows. It does not wait for those.
+    pub(crate) reservation: Option<u64>,
 }
 
 /// The service's last reply to a batch.
@@ -46,15 +56,28 @@ impl Sent {
 
 impl Store {
     /// It has an empty catalogue until it is [opened](Self::open).
-    pub(crate) fn new(service: impl Service, seed: u64) -> Self {
+    pub(crate) fn new(service: impl Service, seed: u64, timeout: Duration) -> Self {
         Self {
-            service: Box::new(service),
-            layout: Layout::new(1, Duration::ZERO),
-            latest: Mutex::default(),
-            random: fastrand::Rng::with_seed(seed).into(),
-            requests: Semaphore::new(REQUESTS),
+            service: Arc::new(service),
+            layout: Layout::default(),
+            latest: Arc::default(),
+            random: Arc::new(fastrand::Rng::with_seed(seed).into()),
+            requests: Semaphore::new(REQUESTS).into(),
             chores: Semaphore::new(CHORES as usize).into(),
+            deadline: None,
+            timeout,
+            reservation: None,
         }
+    }
+
+    /// The same connection, for an operation that must end by then.
+    pub(crate) fn until(&self, deadline: Instant) -> Self {
+        Self { deadline: Some(deadline), ..self.clone() }
+    }
+
+    /// When a request that is made now is given up on.
+    pub(crate) fn deadline(&self) -> Instant {
+        self.deadline.unwrap_or_else(|| Deadline::after(self.timeout).end())
     }
 
     pub(crate) fn new_id(&self) -> u64 {
@@ -63,15 +86,17 @@ impl Store {
 
     /// Growing pauses, without end.
     pub(crate) fn pauses(&self, longest: Duration) -> impl Iterator<Item = Duration> + use<> {
-        let pauses = ExponentialBuilder::new()
+        ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(4))
-            .with_max_delay(longest);
-        pauses.with_jitter().with_jitter_seed(self.new_id()).without_max_times().build()
+            .with_max_delay(longest)
+            .with_jitter()
+            .with_jitter_seed(self.new_id())
+            .without_max_times()
+            .build()
     }
 
     pub(crate) async fn get(&self, partition: &str, key: &str) -> Result<Option<Row>> {
-        let _permit = self.requests.acquire().await.map_err(closed)?;
-        self.service.get(partition, key).await
+        self.read(self.service.get(partition, key)).await
     }
 
     pub(crate) async fn page(
@@ -80,55 +105,148 @@ impl Store {
         limit: usize,
         resume: Option<String>,
     ) -> Result<Page> {
-        let _permit = self.requests.acquire().await.map_err(closed)?;
-        self.service.page(span, limit, resume).await
+        self.read(self.service.page(span, limit, resume)).await
+    }
+
+    async fn read<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+        let deadline = self.deadline();
+        let _permit = self.permit(deadline).await?;
+        timeout_at(deadline, request).await.map_err(|_| too_late())?
+    }
+
+    /// Waits until there is room for one more request.
+    async fn permit(&self, deadline: Instant) -> Result<SemaphorePermit<'_>> {
+        if Instant::now() >= deadline {
+            return Err(too_late());
+        }
+        let permit = timeout_at(deadline, self.requests.acquire()).await.map_err(|_| too_late())?;
+        permit.map_err(|_| Error::new(ErrorKind::Closed, "the store has been closed"))
+    }
+
+    /// Sends a batch once, without waiting for room.
+    pub(crate) async fn send_at_once(&self, partition: &str, writes: &[Write]) -> Result<Reply> {
+        let reply = timeout_at(self.deadline(), self.service.batch(partition, writes)).await;
+        reply.map_err(|_| unknown(too_late()))?
+    }
+
+    /// Sends a batch, unchanged, until the service replies or the deadline passes.
+    pub(crate) async fn send(&self, partition: &str, writes: &[Write]) -> Result<Sent> {
+        let store = self.until(self.deadline());
+        let mut pauses = self.pauses(Duration::from_secs(3));
+        let mut lost_reply = None;
+        loop {
+            let error = match store.send_once(partition, writes).await {
+                Ok(reply) => return Ok(Sent { reply, is_repeat: lost_reply.is_some() }),
+                Err(error) => error,
+            };
+            if error.kind() == ErrorKind::OutcomeUnknown {
+                lost_reply = Some(error.clone());
+            }
+            if !store.pause_before_retry(&error, &mut pauses).await {
+                return Err(lost_reply.unwrap_or(error));
+            }
+        }
     }
 
     pub(crate) async fn send_once(&self, partition: &str, writes: &[Write]) -> Result<Reply> {
-        let _permit = self.requests.acquire().await.map_err(closed)?;
-        self.service.batch(partition, writes).await
+        let _permit = self.permit(self.deadline()).await?;
+        self.send_at_once(partition, writes).await
     }
 
-    /// Sends a batch, unchanged, until the service replies.
-    pub(crate) async fn send(&self, partition: &str, writes: &[Write]) -> Result<Sent> {
-        let (mut pauses, mut doubt) = (self.pauses(Duration::from_secs(3)).take(SENDS - 1), None);
-        loop {
-            let error = match self.send_once(partition, writes).await {
-                Ok(reply) => return Ok(Sent { reply, is_repeat: doubt.is_some() }),
-                Err(error) => error,
-            };
-            let may_pass =
-                matches!(error.kind(), ErrorKind::OutcomeUnknown | ErrorKind::Unavailable);
-            if error.kind() == ErrorKind::OutcomeUnknown {
-                doubt = Some(error.clone());
-            }
-            match pauses.next().filter(|_| may_pass && !self.requests.is_closed()) {
-                Some(pause) => sleep(pause).await,
-                None => return Err(doubt.unwrap_or(error)),
-            }
+    /// Takes the next pause, unless a retry would not help or would be too late.
+    pub(crate) async fn pause_before_retry(
+        &self,
+        error: &Error,
+        pauses: &mut impl Iterator<Item = Duration>,
+    ) -> bool {
+        let may_pass = matches!(error.kind(), ErrorKind::OutcomeUnknown | ErrorKind::Unavailable);
+        let pause = pauses.next().unwrap_or_default();
+        if !may_pass || Instant::now() + pause >= self.deadline() {
+            return false;
         }
+        sleep(pause).await;
+        true
+    }
+
+    /// Like [`send`](Self::send), for a batch whose unconditional deletes are of rows that may be
+    /// gone: a vacuum removes those of a dropped index. One missing row fails a whole batch.
+    pub(crate) async fn send_with_deletes(
+        &self,
+        partition: &str,
+        writes: &[Write],
+    ) -> Result<Sent> {
+        let mut writes = writes.to_vec();
+        let mut sent = self.send(partition, &writes).await?;
+        while matches!(sent.reply, Reply::RowMissing) && Rule::MissingRows.holds() {
+            let is_repeat = sent.is_repeat;
+            let in_doubt = |error| if is_repeat { unknown(error) } else { error };
+            let missing = self.missing_deletes(partition, &writes).await.map_err(in_doubt)?;
+            if missing.is_empty() {
+                break;
+            }
+            // This process probably does not know yet that an index has been dropped.
+            self.reload_catalogue().await.map_err(in_doubt)?;
+            writes.retain(|write| !missing.contains(&write.key));
+            sent = self.send(partition, &writes).await.map_err(in_doubt)?;
+            sent.is_repeat |= is_repeat;
+        }
+        Ok(sent)
+    }
+
+    async fn missing_deletes(&self, partition: &str, writes: &[Write]) -> Result<Vec<String>> {
+        let deletes: Vec<_> =
+            writes.iter().filter(|write| matches!(write.verb, Verb::Delete(None))).collect();
+        let rows =
+            try_join_all(deletes.iter().map(|write| self.get(partition, &write.key))).await?;
+        let missing = deletes.iter().zip(rows).filter(|(_, row)| row.is_none());
+        Ok(missing.map(|(write, _)| write.key.clone()).collect())
     }
 
     /// Deletes rows, any of which may be gone already.
     pub(crate) async fn delete_all(&self, partition: &str, keys: Vec<String>) -> Result<()> {
-        let mut batches = crate::service::pack_each(
-            keys.into_iter().map(|key| Write::bare(key, Verb::Delete(None))),
-        );
+        let deletes = keys.into_iter().map(|key| Write::bare(key, Verb::Delete(None)));
+        self.send_each(partition, deletes.collect()).await.map(drop)
+    }
+
+    /// Applies those of the writes whose preconditions hold, and counts them.
+    pub(crate) async fn send_each(&self, partition: &str, writes: Vec<Write>) -> Result<u64> {
+        let mut batches = pack_each(writes);
+        let mut applied = 0;
         while let Some(mut batch) = batches.pop() {
-            // One missing row fails a whole batch.
-            if !self.send(partition, &batch).await?.is_applied() && batch.len() > 1 {
-                batches.extend([batch.split_off(batch.len() / 2), batch]);
+            if self.send(partition, &batch).await?.is_applied() {
+                applied += batch.len() as u64;
+            } else if batch.len() > 1 {
+                let second_half = batch.split_off(batch.len() / 2);
+                batches.extend([second_half, batch]);
             }
         }
-        Ok(())
+        Ok(applied)
     }
 
     /// Tidies up without holding up the caller. What a chore leaves undone, vacuum does.
-    pub(crate) async fn chore(&self, chore: impl Future<Output = Result<()>> + Send + 'static) {
-        match self.chores.clone().try_acquire_owned() {
-            Ok(permit) => drop(tokio::spawn(async move { drop((chore.await, permit)) })),
-            Err(_) => drop(chore.await),
+    pub(crate) async fn chore<F>(&self, chore: impl FnOnce(Self) -> F)
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        if let Err(chore) = self.start_chore(chore) {
+            chore(self.clone()).await.ok();
         }
+    }
+
+    /// Starts a chore in the background, with a deadline of its own, or gives it back if there is no room.
+    pub(crate) fn start_chore<C, F>(&self, chore: C) -> Result<(), C>
+    where
+        C: FnOnce(Self) -> F,
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return Err(chore) };
+        let Ok(permit) = self.chores.clone().try_acquire_owned() else { return Err(chore) };
+        let work = chore(self.until(Deadline::after(self.timeout).end()));
+        runtime.spawn(async move {
+            work.await.ok();
+            drop(permit);
+        });
+        Ok(())
     }
 
     /// Waits for the chores, and refuses all later requests.
@@ -138,17 +256,18 @@ impl Store {
     }
 }
 
-fn closed<T>(_: T) -> Error {
-    Error::new(ErrorKind::Closed, "the store has been closed")
+pub(crate) fn too_late() -> Error {
+    Error::new(ErrorKind::Unavailable, "Azure did not serve the operation before its deadline")
 }
 
 /// For a step that comes before the one that decides: whatever became of it, no entity changed.
 pub(crate) fn undecided(error: Error) -> Error {
     match error.kind() {
-        ErrorKind::OutcomeUnknown => {
-            Error::new(ErrorKind::Unavailable, "Azure did not reply; nothing was changed")
-                .with_source(error)
-        }
+        ErrorKind::OutcomeUnknown => Error::new(
+            ErrorKind::Unavailable,
+            "Azure was busy or did not reply; nothing was changed",
+        )
+        .with_source(error),
         _ => error,
     }
 }

@@ -57,9 +57,8 @@ impl Service for AzureTable {
             Ok(etags) => {
                 Ok(Reply::Applied(etags.into_iter().map(|etag| Some(etag?.to_string())).collect()))
             }
-            Err(error) if matches!(error.kind(), AlreadyExists | Conflict | RowNotFound) => {
-                Ok(Reply::Refused)
-            }
+            Err(error) if matches!(error.kind(), AlreadyExists | Conflict) => Ok(Reply::Refused),
+            Err(error) if error.kind() == RowNotFound => Ok(Reply::RowMissing),
             Err(error) => {
                 // The caller will send it again, and must not do so sooner than it was asked to.
                 if let Some(wait) = error.retry_after() {

@@ -25,6 +25,8 @@ const PAGE: usize = 256;
 /// An index row, with its entry as the entity would have it.
 struct IndexRow {
     key: String,
+    /// As a vacuum read it. A writer has none for its own rows.
+    etag: Option<String>,
     index: IndexRef,
     entry: Vec<u8>,
 }
@@ -39,6 +41,7 @@ impl IndexRow {
         };
         Ok(catalogue.indexes().find(|(_, index)| index.id == id).map(|(_, index)| Self {
             key,
+            etag: None,
             index,
             entry,
         }))
@@ -87,10 +90,14 @@ impl Store {
         let (mut owned, mut dropped) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
         for row in rows {
             match IndexRow::parse(row.key.clone(), &bytes_of(&row)?, &catalogue)? {
-                Some(entry) => owned
-                    .entry((row.partition, catalogue.owner(entry.entry())?))
-                    .or_default()
-                    .push(entry),
+                Some(parsed) => {
+                    let owner = catalogue.owner(parsed.entry())?;
+                    let etag = Some(row.etag).filter(|_| Rule::StraysByEtag.holds());
+                    owned
+                        .entry((row.partition, owner))
+                        .or_default()
+                        .push(IndexRow { etag, ..parsed });
+                }
                 None => dropped.entry(row.partition).or_default().push(row.key),
             }
         }
@@ -163,8 +170,11 @@ impl Store {
                 && self.send(&entity.partition(), &[entity.raise(latest)?]).await?.is_applied();
             strays.retain(|row| is_raised || row.stamp() <= Some(entity.meta.sequence));
         }
-        self.delete_all(partition, strays.iter().map(|row| row.key.clone()).collect()).await?;
-        Ok(strays.len() as u64)
+        // Meanwhile another vacuum may purge the tombstone, and the entity be created again with
+        // these very rows. Their ETags then differ.
+        let deletes =
+            strays.iter().map(|row| Write::bare(&row.key, Verb::Delete(row.etag.clone())));
+        self.send_each(partition, deletes.collect()).await
     }
 
     async fn vacuum_row(&self, row: Row) -> Result<u64> {
@@ -176,6 +186,7 @@ impl Store {
                 row.age >= TOMBSTONE_LIFE && entity.stored.is_none()
             }
             _ if row.age < TOMBSTONE_LIFE => false,
+            (_, [b'c', ..]) => !self.is_part_in_use(&row.key).await?,
             // Entities' rows come before the head, and so have been dealt with.
             ([b'g', ..], _) if row.key == HEAD => {
                 self.first_rows(&row.partition, "e".."f", 1).await?.is_empty()

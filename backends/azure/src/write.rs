@@ -2,13 +2,12 @@
 //! each group's rows in batches that are conditional on the entities' ETags.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use kinstore_core::backend::{Mutation, Stored};
 use kinstore_core::{Error, ErrorKind, Result};
-use tokio::time::{Instant, sleep};
 
 use crate::change::Change;
 use crate::commit::Heads;
@@ -18,112 +17,119 @@ use crate::rules::Rule;
 use crate::service::{Verb, Write, fits, pack};
 use crate::store::Store;
 
-/// How long a write goes on losing to rivals before it gives up.
-const PATIENCE: Duration = Duration::from_secs(60);
-
 type Outcome = Result<Option<Stored>>;
 
 impl Store {
-    pub(crate) async fn write(self: &Arc<Self>, mutations: &[Mutation]) -> Vec<Outcome> {
-        let mut outcomes: Vec<Option<Outcome>> = mutations.iter().map(|_| None).collect();
-        let (mut last_progress, mut pauses) =
-            (Instant::now(), self.pauses(Duration::from_millis(250)));
-        for round in 0.. {
-            // The mutations of one key take their turns in order.
-            let mut keys = BTreeSet::new();
-            let open = (0..mutations.len()).filter(|at| outcomes[*at].is_none());
-            let wave: Vec<_> = open.filter(|at| keys.insert(mutations[*at].key())).collect();
-            if wave.is_empty() {
-                break;
-            }
-            let settled = match self.write_wave(mutations, &wave, round == 0).await {
-                Ok(settled) if settled.is_empty() && last_progress.elapsed() > PATIENCE => {
-                    Err(Error::new(
-                        ErrorKind::Unavailable,
-                        "other writers kept getting there first; nothing was changed",
-                    ))
-                }
-                settled => settled,
-            };
-            match settled {
-                Ok(settled) if settled.is_empty() => sleep(pauses.next().unwrap_or_default()).await,
-                Ok(settled) => {
-                    last_progress = Instant::now();
-                    settled.into_iter().for_each(|(at, outcome)| outcomes[at] = Some(outcome));
-                }
-                Err(error) => outcomes
-                    .iter_mut()
-                    .filter(|it| it.is_none())
-                    .for_each(|it| *it = Some(Err(error.clone()))),
+    pub(crate) async fn write(&self, mutations: &[Mutation]) -> Vec<Outcome> {
+        let mut outcomes: Vec<Option<Outcome>> = vec![None; mutations.len()];
+        if let Err(error) = self.write_in_waves(mutations, &mut outcomes).await {
+            for outcome in &mut outcomes {
+                outcome.get_or_insert_with(|| Err(error.clone()));
             }
         }
         outcomes.into_iter().flatten().collect()
     }
 
+    /// Fills in each outcome. After an error, the mutations that have none have not been applied.
+    async fn write_in_waves(
+        &self,
+        mutations: &[Mutation],
+        outcomes: &mut [Option<Outcome>],
+    ) -> Result<()> {
+        let mut pauses = self.pauses(Duration::from_millis(250));
+        let mut is_first = true;
+        loop {
+            // The mutations of one key take their turns in order.
+            let mut keys = BTreeSet::new();
+            let open = (0..mutations.len()).filter(|at| outcomes[*at].is_none());
+            let wave: Vec<_> = open.filter(|at| keys.insert(mutations[*at].key())).collect();
+            if wave.is_empty() {
+                return Ok(());
+            }
+            let finished = self.write_wave(mutations, &wave, is_first).await?;
+            is_first = false;
+            if finished.is_empty() {
+                let message = "other writers kept getting there first; nothing was changed";
+                let beaten = Error::new(ErrorKind::Unavailable, message);
+                if !self.pause_before_retry(&beaten, &mut pauses).await {
+                    return Err(beaten);
+                }
+            }
+            for (at, outcome) in finished {
+                outcomes[at] = Some(outcome);
+            }
+        }
+    }
+
     /// Tries mutations of distinct keys, and returns the outcomes of those that need no more tries.
     async fn write_wave(
-        self: &Arc<Self>,
+        &self,
         mutations: &[Mutation],
         wave: &[usize],
         is_first: bool,
     ) -> Result<Vec<(usize, Outcome)>> {
         let mut loading = Vec::new();
-        for mutation in wave.iter().map(|at| &mutations[*at]) {
+        for &at in wave {
+            let mutation = &mutations[at];
             loading.push(async move {
-                match is_first && mutation.has_fresh_key() {
-                    true => Ok(EntityRow::absent(mutation.key().clone())),
-                    false => self.load(mutation.key(), Undecided::Await).await,
+                if is_first && mutation.has_fresh_key() {
+                    Ok(EntityRow::absent(mutation.key().clone()))
+                } else {
+                    self.load(mutation.key(), Undecided::Await).await
                 }
             });
         }
         let rows = try_join_all(loading).await?;
         let catalogue = self.catalogue_for(&rows).await?;
-        let (mut settled, mut changes) = (Vec::new(), Vec::new());
+
+        let mut finished = Vec::new();
+        let mut changes = Vec::new();
         for (&at, row) in wave.iter().zip(rows) {
             let unchanged = row.stored.clone();
             match self.prepare(&mutations[at], row, &catalogue) {
                 Ok(Some(change)) => changes.push((at, change)),
-                outcome => settled.push((at, outcome.map(|_| unchanged))),
+                Ok(None) => finished.push((at, Ok(unchanged))),
+                Err(refusal) => finished.push((at, Err(refusal))),
             }
         }
         let all: Vec<_> = changes.iter().map(|(_, change)| change).collect();
         if Rule::WriteAhead.holds() && !self.write_ahead(&all).await? {
-            return Ok(settled);
+            return Ok(finished);
         }
 
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        changes.iter().for_each(|it| groups.entry(it.1.old.partition()).or_default().push(it));
+        for (at, change) in &changes {
+            groups.entry(change.old.partition()).or_default().push((*at, change));
+        }
         let mut landing = Vec::new();
-        for batch in
-            groups.into_values().flat_map(|group| pack(group, |(_, change)| &change.writes))
-        {
-            landing.push(async move {
-                let changes: Vec<_> = batch.iter().map(|(_, change)| change).collect();
-                let landed = match fits(changes.iter().flat_map(|change| &change.writes)) {
-                    true => self.land(&changes, Verb::Upsert).await,
-                    false => self
-                        .commit_in_steps(&changes, &Heads::new())
-                        .await
-                        .map(|conflict| conflict.is_none()),
-                };
-                self.tidy(&changes, matches!(landed, Ok(true))).await;
-                (batch, landed)
-            });
+        for group in groups.into_values() {
+            for batch in pack(group, |(_, change)| &change.writes) {
+                landing.push(self.write_batch(batch));
+            }
         }
-        for (batch, landed) in join_all(landing).await {
-            let outcome = |change: &Change| {
-                landed
-                    .clone()
-                    .map(|_| change.stored.clone())
-                    .map_err(|it| it.with_key(&change.old.key))
-            };
-            let finished = batch.into_iter().filter(|_| !matches!(landed, Ok(false)));
-            settled.extend(finished.map(|(at, change)| (*at, outcome(change))));
-        }
+        finished.extend(join_all(landing).await.into_iter().flatten());
         if !Rule::WriteAhead.holds() {
             self.write_ahead(&all).await?;
         }
-        Ok(settled)
+        Ok(finished)
+    }
+
+    /// Writes changes of one group. It returns no outcomes if a rival was first.
+    async fn write_batch(&self, batch: Vec<(usize, &Change)>) -> Vec<(usize, Outcome)> {
+        let changes: Vec<_> = batch.iter().map(|(_, change)| *change).collect();
+        let landed = if fits(changes.iter().flat_map(|change| &change.writes)) {
+            self.land(&changes, Verb::Upsert).await
+        } else {
+            let conflict = self.commit_in_steps(&changes, &Heads::new()).await;
+            conflict.map(|key| key.is_none())
+        };
+        self.tidy(&changes, matches!(landed, Ok(true))).await;
+        let outcome = |(at, change): (usize, &Change)| match &landed {
+            Ok(true) => Some((at, Ok(change.stored.clone()))),
+            Ok(false) => None,
+            Err(error) => Some((at, Err(error.clone().with_key(&change.old.key)))),
+        };
+        batch.into_iter().filter_map(outcome).collect()
     }
 
     /// Writes changes of one group in one batch, with its head. It returns false if a rival was
@@ -132,7 +138,7 @@ impl Store {
         let Some(first) = changes.first() else { return Ok(true) };
         let writes = changes.iter().flat_map(|change| &change.writes).cloned();
         let batch: Vec<_> = writes.chain([self.head(head)]).collect();
-        let sent = self.send(&first.old.partition(), &batch).await?;
+        let sent = self.send_with_deletes(&first.old.partition(), &batch).await?;
         Ok(sent.is_applied()
             || sent.is_repeat && self.has_received(&first.old.key, &first.meta).await?)
     }
@@ -143,24 +149,21 @@ impl Store {
     }
 
     /// Removes the index rows that changes made outdated or, if they did not land, wrote in vain.
-    pub(crate) async fn tidy(self: &Arc<Self>, changes: &[&Change], has_landed: bool) {
+    pub(crate) async fn tidy(&self, changes: &[&Change], has_landed: bool) {
         let mut shards = BTreeMap::<_, Vec<_>>::new();
         for change in changes {
             if has_landed {
                 shards.entry(change.shard.clone()).or_default().extend_from_slice(&change.outdated);
             } else if !change.ahead.is_empty() {
-                let (store, shard, key, rows) = (
-                    self.clone(),
-                    change.shard.clone(),
-                    change.old.key.clone(),
-                    change.ahead.clone(),
-                );
-                self.chore(async move { store.remove_abandoned(&shard, &key, rows).await }).await;
+                let shard = change.shard.clone();
+                let key = change.old.key.clone();
+                let rows = change.ahead.clone();
+                self.chore(|store| async move { store.remove_abandoned(&shard, &key, rows).await })
+                    .await;
             }
         }
         for (shard, keys) in shards.into_iter().filter(|(_, keys)| !keys.is_empty()) {
-            let store = self.clone();
-            self.chore(async move { store.delete_all(&shard, keys).await }).await;
+            self.chore(|store| async move { store.delete_all(&shard, keys).await }).await;
         }
     }
 }

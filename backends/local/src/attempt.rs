@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use kinstore_core::backend::{Attempt, Catalogue, Mutation, Rows, Scan, Stored, View};
+use kinstore_core::backend::{Attempt, Catalogue, Deadline, Mutation, Rows, Scan, Stored, View};
 use kinstore_core::{AnyKey, Result};
 use parking_lot::Mutex;
 
@@ -55,12 +55,12 @@ impl Attempt for LocalAttempt {
         Ok(())
     }
 
-    async fn commit(&self, mutations: Vec<Mutation>) -> Result<()> {
+    async fn commit(&self, mutations: Vec<Mutation>, deadline: &Deadline) -> Result<()> {
         // Reads of one state are consistent whatever has happened since.
         if mutations.is_empty() {
             return Ok(());
         }
         let reads = std::mem::take(&mut *self.reads.lock());
-        self.queue.submit(Job::Write(mutations.into(), Some(reads))).await.map(drop)
+        self.queue.submit(Job::Write(mutations.into(), Some(reads)), deadline).await.map(drop)
     }
 }

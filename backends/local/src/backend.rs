@@ -5,9 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use kinstore_core::backend::{Attempt, Backend, Catalogue, Mutation, Stored, View};
+use kinstore_core::backend::{Attempt, Backend, Catalogue, Deadline, Mutation, Stored, View};
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::task::coop::consume_budget;
@@ -108,6 +109,7 @@ impl LocalBackend {
         }
         let shared = Arc::new(Shared {
             published: Default::default(),
+            epoch: catalogue.as_ref().map_or(0, Catalogue::epoch).into(),
             caches: Caches::new(
                 options.cache_bytes - options.cache_bytes / engine.costs().cache_share,
             ),
@@ -163,8 +165,12 @@ impl Backend for LocalBackend {
             .ok_or_else(closed)
     }
 
+    fn epoch(&self) -> u64 {
+        self.shared.epoch.load(Ordering::Acquire)
+    }
+
     async fn replace_catalogue(&self, next: Catalogue) -> Result<()> {
-        self.queue.submit(Job::Catalogue(next)).await.map(drop)
+        self.queue.submit(Job::Catalogue(next), &Deadline::after(Duration::MAX)).await.map(drop)
     }
 
     async fn get(&self, key: &AnyKey) -> Result<Option<Stored>> {
@@ -182,11 +188,17 @@ impl Backend for LocalBackend {
         Ok(self.shared.state()?)
     }
 
-    async fn write(&self, mutations: Arc<[Mutation]>) -> Result<Vec<Result<Option<Stored>>>> {
-        self.queue.submit(Job::Write(mutations, None)).await
+    async fn write(
+        &self,
+        mutations: Arc<[Mutation]>,
+        deadline: &Deadline,
+    ) -> Vec<Result<Option<Stored>>> {
+        let count = mutations.len();
+        let outcomes = self.queue.submit(Job::Write(mutations, None), deadline).await;
+        outcomes.unwrap_or_else(|error| vec![Err(error); count])
     }
 
-    async fn begin(&self) -> Result<Arc<dyn Attempt>> {
+    async fn begin(&self, _contended: &[AnyKey]) -> Result<Arc<dyn Attempt>> {
         let latest = self.shared.published.read().clone().ok_or_else(closed)?;
         Ok(Arc::new(LocalAttempt::new(latest, self.queue.clone())))
     }

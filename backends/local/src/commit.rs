@@ -4,6 +4,7 @@
 //! then does it publish the new state, and only after that does anyone learn an outcome.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use foldhash::{HashMap, HashSet};
@@ -200,6 +201,7 @@ impl Committer {
         let written: Vec<_> =
             written.into_iter().map(|it| (caches.evict_entity(&it.0), it)).collect();
         let before = published.replace(next.clone().into());
+        self.shared.epoch.store(next.catalogue.epoch(), Ordering::Release);
         drop(published);
         let mut keys = Vec::with_capacity(written.len());
         for (was_cached, (key, stored)) in written {

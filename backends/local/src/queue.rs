@@ -7,10 +7,12 @@
 //! half as much again. So while small writes come one at a time, and each has been that quick, the
 //! caller commits its own. The first that is slow, or that has company, ends this.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
+use kinstore_core::backend::Deadline;
 use kinstore_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -70,7 +72,7 @@ impl Queue {
         self.0.jobs.try_send((Job::Stop, oneshot::channel().0, Arc::default())).ok();
     }
 
-    pub(crate) async fn submit(&self, job: Job) -> Result<Outcomes> {
+    pub(crate) async fn submit(&self, job: Job, deadline: &Deadline) -> Result<Outcomes> {
         let is_small = matches!(&job, Job::Write(mutations, _) if mutations.len() <= SMALL);
         let (reply, replied) = oneshot::channel();
         let waiting = (job, reply, self.0.tickets.clone());
@@ -88,11 +90,17 @@ impl Queue {
             }
         } else {
             drop(Unpark(self));
-            self.0.jobs.send(waiting).await.map_err(|_| closed())?;
+            let queued = deadline.wait_for(pin!(self.0.jobs.send(waiting))).await;
+            queued.ok_or_else(|| deadline.missed())?.map_err(|_| closed())?;
         }
-        replied.await.map_err(|cause| {
-            unknown(Error::new(ErrorKind::Closed, "the committer ended").with_source(cause))
-        })?
+        match deadline.wait_for(replied).await {
+            Some(Ok(outcomes)) => outcomes,
+            Some(Err(_)) => Err(unknown(Error::new(ErrorKind::Closed, "the committer ended"))),
+            None => Err(Error::new(
+                ErrorKind::OutcomeUnknown,
+                "the disk did not take the write before its deadline, and may yet do so",
+            )),
+        }
     }
 
     /// Whether the caller's is the only job, and the last ones were alone and quick too.

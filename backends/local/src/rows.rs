@@ -12,7 +12,6 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::engine::{Batch, Part, Range, Snapshot, Way};
 
-const VERSION: u32 = 1;
 const FORMAT_PREFIX: &str = "kinstore format ";
 /// The store's own rows lie among the entities.
 const META: IndexRef = IndexRef { id: 0, class: IndexClass::Keys };
@@ -121,7 +120,7 @@ impl Batch {
 
     /// Stores a catalogue, and empties the indexes that it has lost.
     pub(crate) fn set_catalogue(&mut self, old: &Catalogue, new: &Catalogue) -> Result<()> {
-        self.put_row(META, FORMAT, format().as_bytes());
+        self.put_row(META, FORMAT, format_line(new.format()).as_bytes());
         self.put_row(META, CATALOGUE, &new.to_bytes()?);
         let kept: foldhash::HashSet<_> = new.indexes().map(|(_, index)| index).collect();
         for (_, lost) in old.indexes().filter(|(_, index)| !kept.contains(index)) {
@@ -167,8 +166,8 @@ pub(crate) fn read_catalogue(snapshot: &dyn Snapshot) -> Result<Option<Catalogue
     read_row(snapshot, META, CATALOGUE, Catalogue::from_bytes)?.ok_or_else(lost).map(Some)
 }
 
-pub(crate) fn format() -> String {
-    format!("{FORMAT_PREFIX}{VERSION}\n")
+pub(crate) fn format_line(format: u32) -> String {
+    format!("{FORMAT_PREFIX}{format}\n")
 }
 
 /// Refuses rows of another program or a later format, and says whether there are any rows.
@@ -193,13 +192,8 @@ pub(crate) fn check_version(text: &[u8]) -> Result<()> {
     let line =
         String::from_utf8_lossy(text.split(|byte| *byte == b'\n').next().unwrap_or_default());
     match line.strip_prefix(FORMAT_PREFIX).and_then(|number| number.trim().parse::<u32>().ok()) {
-        Some(VERSION) => Ok(()),
-        Some(later @ VERSION..) => Err(Error::new(
-            ErrorKind::Incompatible,
-            format!(
-                "it has format {later}, and this kinstore reads only format {VERSION}; upgrade kinstore"
-            ),
-        )),
+        Some(1..=Catalogue::LATEST_FORMAT) => Ok(()),
+        Some(later @ 1..) => Err(Catalogue::later_format(later)),
         _ => Err(foreign()),
     }
 }

@@ -1,6 +1,6 @@
 //! The store as of one commit, and all reading of it.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
@@ -20,6 +20,8 @@ use crate::rows;
 pub(crate) struct Shared {
     /// The latest state, until the store is closed.
     pub(crate) published: RwLock<Option<Published>>,
+    /// The epoch of its catalogue, which can be read without the lock.
+    pub(crate) epoch: AtomicU64,
     pub(crate) caches: Caches,
     pub(crate) pace: Pace,
     /// Set once the store is being closed.

@@ -1,6 +1,6 @@
 //! Index builds that take more than one batch, or that other work overlaps.
 
-use kinstore::ErrorKind::{Invalid, Unavailable};
+use kinstore::ErrorKind::{Invalid, MissingIndex, Unavailable};
 use kinstore::prelude::*;
 use kinstore::{IndexState, Result, Work};
 
@@ -93,7 +93,7 @@ pub async fn an_abandoned_build_that_cannot_succeed_does_not_stop_the_old_versio
     assert_eq!(old.get(&key).await?.unwrap().text, long.text);
     assert!(old.indexes().await?.iter().all(|index| index.state == IndexState::Ready));
     old.put(&key, long).await?;
-    assert_fails(Searched::query().order(Searched::TEXT.asc()).count(&new).await, Unavailable, &["`text`"]);
+    assert_fails(Searched::query().order(Searched::TEXT.asc()).count(&new).await, MissingIndex, &["`text`"]);
     assert_fails(fleet.open(only::<Searched>("")).await, Invalid, &["'Line', 1)", "`text`", "1500"]);
     assert_clean(&old).await
 }

@@ -159,6 +159,7 @@ pub async fn check(site: &dyn Site) -> Outcome {
     assert_fails(db.insert(volume(2).1).await, ErrorKind::Duplicate, &["`title`"]);
     db.put_many([volume(5)]).await?;
     db.delete(volume(1).0).await?;
-    assert_eq!(db.sweep().await?, 1);
+    db.sweep().await?;
+    assert_eq!(db.verify().await?.entities, 6, "the one that has expired is gone");
     assert_clean(&db).await
 }

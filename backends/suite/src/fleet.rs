@@ -8,6 +8,7 @@ use kinstore::{Datastore, Manifest, Model, Result, Work};
 use kinstore_core::backend::Backend;
 use kinstore_core::{Settings, Watcher};
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use crate::site::{Site, settings};
 
@@ -37,9 +38,37 @@ impl<'a> Fleet<'a> {
         manifest: Manifest,
         settings: Settings,
     ) -> Result<Datastore> {
-        let backend =
-            if self.site.is_shared() { self.site.connect().await? } else { self.first.clone() };
-        Datastore::open(backend, manifest, settings).await
+        Datastore::open(self.connect().await?, manifest, settings).await
+    }
+
+    async fn connect(&self) -> Result<Arc<dyn Backend>> {
+        if self.site.is_shared() { self.site.connect().await } else { Ok(self.first.clone()) }
+    }
+
+    /// Opens the store, but stops at the first report of some work until `meanwhile` is done.
+    pub(crate) async fn open_around<T>(
+        &self,
+        manifest: Manifest,
+        work: Work,
+        meanwhile: impl Future<Output = T>,
+    ) -> (Result<Datastore>, T) {
+        let (stopped, has_stopped) = oneshot::channel();
+        let (resume, is_resumed) = oneshot::channel::<()>();
+        let gate = Mutex::new(Some((stopped, is_resumed)));
+        let mut settings = settings();
+        settings.watcher = Watcher::new(move |progress| {
+            let Some((stopped, is_resumed)) = gate.lock().take_if(|_| progress.work == work) else {
+                return;
+            };
+            stopped.send(()).unwrap();
+            tokio::task::block_in_place(|| is_resumed.blocking_recv()).ok();
+        });
+        let opening =
+            tokio::spawn(Datastore::open(self.connect().await.unwrap(), manifest, settings));
+        has_stopped.await.expect("the open never did that work");
+        let output = meanwhile.await;
+        drop(resume);
+        (opening.await.unwrap(), output)
     }
 
     /// Opens the store, and gives what was first reported as done of some work.

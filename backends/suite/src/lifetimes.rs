@@ -142,6 +142,7 @@ pub async fn the_expired_neither_come_back_nor_block_a_new_model(site: &dyn Site
     tickets().await?.insert(ticket(1, Some(5))).await?;
     let db = open_at(site, &clock, Manifest::from_yaml("").model::<Seated>()).await?;
     assert_eq!(Seated::query().count(&db).await?, 0);
+    db.allow_rollback().await?;
     drop(db);
 
     tickets().await?.insert_many([ticket(1, Some(5)), ticket(1, Some(20))]).await?;

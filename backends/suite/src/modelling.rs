@@ -169,16 +169,21 @@ pub async fn enums_newtypes_times_and_own_types_are_properties(site: &dyn Site) 
     let unreadable = Resident { scores: [(String::new(), f64::NAN)].into(), ..Resident::default() };
     assert_fails(db.insert(unreadable).await, Invalid, &["`scores`", "JSON"]);
     let key = Dynamic::key("Resident", 1);
-    assert_fails(db.modify(&key, |stored| { stored.set("level", "Owner"); }).await, Invalid, &["no variant"]);
+    let promote = db.modify(&key, |stored| { stored.set("level", "Owner"); }).await;
+    assert_fails(promote, Invalid, &["`level`", "one of `Guest`, `boss`"]);
     drop(db);
-    // A tool has no model to hold it to.
+
+    // A tool is held to what the store declares, which cannot say what a type's own code accepts.
     let fleet = crate::fleet::Fleet::new(site).await?;
-    let (db, tool) = (fleet.open(kinstore::manifest!(Resident, Author, Pet)).await?, fleet.open(Manifest::of_store()).await?);
-    for (name, value, problem) in [("level", Value::from("Owner"), "no variant \"Owner\""), ("savings", (-1).into(), "does not fit")] {
-        let key = db.put(&Resident::key(2), Resident::default()).await.map(|_| Dynamic::key("Resident", 2))?;
-        tool.modify(&key, |stored| { stored.set(name, value.clone()); }).await?;
-        assert_fails(db.get(&Resident::key(2)).await, Incompatible, &["KEY('Resident', 2)", name, problem]);
-    }
+    let db = fleet.open(kinstore::manifest!(Resident, Author, Pet)).await?;
+    let tool = fleet.open(Manifest::of_store()).await?;
+    let set = async |name: &str, value: Value| {
+        tool.modify(&key, |stored| { stored.set(name, value.clone()); }).await
+    };
+    assert_fails(set("level", "Owner".into()).await, Incompatible, &["`level`", "one of"]);
+    assert_fails(set("savings", (-1).into()).await, Incompatible, &["`savings`"]);
+    set("hosts", Value::from(vec![Value::from("nowhere")])).await?;
+    assert_fails(db.get(&Resident::key(1)).await, Incompatible, &["KEY('Resident', 1)", "`hosts`"]);
     Ok(())
 }
 

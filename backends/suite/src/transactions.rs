@@ -106,13 +106,14 @@ pub async fn a_contended_counter_is_exact(site: &dyn Site) -> Outcome {
 
 pub async fn a_transaction_gives_up_at_its_deadline(site: &dyn Site) -> Outcome {
     let mut settings = settings();
-    settings.transaction_deadline = Duration::from_millis(200);
+    let deadline = Duration::from_millis(200) * site.slowness() as u32;
+    settings.transaction_deadline = deadline;
     let (db, key) = (open_with(site, manifest(), settings).await?, Counter::key(1));
     let always_beaten = db.transaction(async |tx| {
         add(tx, &key, -1_000_000).await?;
         add(&db, &key, 1).await
     });
-    assert_fails(always_beaten.await, Conflict, &["200ms", "changed nothing"]);
+    assert_fails(always_beaten.await, Conflict, &[&format!("{deadline:?}"), "changed nothing"]);
     assert!(db.get(&key).await?.unwrap().value > 0);
     Ok(())
 }

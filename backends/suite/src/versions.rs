@@ -189,7 +189,8 @@ pub async fn a_write_that_could_leave_a_computed_property_stale_is_refused(site:
 
     tool.remove_property("Post", "lower").await?;
     rolled_back.put(&Plain::key(1), plain("C")).await?;
-    assert_clean(&db).await
+    assert_eq!(db.verify().await?.faults, 1, "its model needs the property still");
+    assert_clean(&rolled_back).await
 }
 
 pub async fn a_pruned_index_is_refused_and_then_built_again(site: &dyn Site) -> Outcome {

@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Declarations, Entries, Entry, Stored, Unique};
+use super::{Declarations, Declared, Entries, Entry, Stored, Unique, Unknown};
 use crate::codec::record::Literal;
 use crate::error::{Error, Result};
 use crate::key::AnyKey;
 use crate::limits;
 use crate::manifest::{Column, Direction, IndexDefinition};
-use crate::model::{Declaration, Family, Nesting};
+use crate::model::{Declaration, Family, Nesting, Schema};
 
 /// A store's kinds and indexes, at one epoch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,14 @@ pub struct Catalogue {
     pub(crate) kinds: BTreeMap<String, Kind>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_unfinished_copy: bool,
+    /// The id of the last prune. A kind that is added may be one that this removed.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) pruned: u32,
+    /// The names of the features that a program must know to use the store.
+    #[serde(skip)]
+    pub(crate) requires: BTreeSet<String>,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -43,6 +51,9 @@ pub(crate) struct Kind {
     /// The property that says when an entity expires.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) expires: Option<String>,
+    /// While its expiry is being ended or replaced: no later time than this expires.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) expiry_stopped_at: Option<i64>,
     /// The id of its last *narrowing*: a change of declarations that may refuse what an open
     /// program writes.
     #[serde(default)]
@@ -56,6 +67,20 @@ pub(crate) struct Kind {
     /// Properties that every write takes out of its entity.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) removing: BTreeSet<String>,
+    /// The fingerprints of the models that have been its own, oldest first. The last is now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) models: Vec<u64>,
+    /// Those of them that may not write, since a rewrite has moved or reshaped what they would.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) replaced_models: BTreeSet<u64>,
+    /// While it has changes of an `open` that has not succeeded yet: what it declares without those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) confirmed: Option<Declared>,
+    /// The id of a prune that will remove it, unless something uses it first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) pruning: Option<u32>,
+    #[serde(flatten)]
+    pub(super) unknown: Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,6 +92,15 @@ pub(crate) struct Index {
     /// If it is being dropped, the epoch at which it last served.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) served_until: Option<u64>,
+    /// An `open` added it, and no program that uses it has finished opening. Only such an index is
+    /// removed when an `open` fails.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_provisional: bool,
+    /// As [`Kind::pruning`], for the index of a dynamic property.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) pruning: Option<u32>,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 /// Names an index to a backend.
@@ -170,84 +204,127 @@ impl Catalogue {
         }
     }
 
-    /// The stored form, which is JSON.
-    pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        serde_json::to_vec(self).map_err(|error| Error::corrupt("the catalogue").with_source(error))
-    }
-
-    /// Reads what [`to_bytes`](Self::to_bytes) gave.
-    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        serde_json::from_slice(bytes).map_err(|it| Error::corrupt("the catalogue").with_source(it))
-    }
-
     /// The kinds that hold users' entities, and not the store's own.
     pub(crate) fn user_kinds(&self) -> impl Iterator<Item = (&str, &Kind)> {
         let kinds = self.kinds.iter().map(|(name, kind)| (name.as_str(), kind));
-        kinds.filter(|(name, _)| crate::key::check_name("", name.as_bytes()).is_ok())
+        kinds.filter(|(name, _)| !crate::key::is_reserved(name))
     }
 
+    #[inline]
+    pub(crate) fn kind_of(&self, key: &AnyKey) -> Option<&Kind> {
+        self.kinds.get(&*key.kind())
+    }
+
+    /// Adds a kind, unless the store has it.
     pub(crate) fn add_kind(&mut self, name: &str) -> &mut Kind {
         self.kinds.entry(name.to_owned()).or_insert_with(|| {
             self.last_id += 1;
-            Kind { id: self.last_id, generation: self.last_id, ..Kind::default() }
+            Kind {
+                id: self.last_id,
+                generation: self.last_id,
+                narrowed: self.pruned,
+                ..Kind::default()
+            }
         })
     }
 
     /// Draws an id, and makes it the kind's generation.
-    pub(crate) fn advance(&mut self, kind: &str) -> &mut Kind {
-        self.add_kind(kind);
+    pub(crate) fn advance(&mut self, name: &str) -> &mut Kind {
+        self.add_kind(name);
         self.last_id += 1;
         let id = self.last_id;
-        let kind = self.add_kind(kind);
+        let kind = self.add_kind(name);
         kind.generation = id;
         kind
     }
 
-    /// Adds an index that reads its properties as they are declared now, unless there is one.
-    /// One that is being dropped is still complete, and serves again.
-    pub(crate) fn add_index(
-        &mut self,
-        kind: &str,
-        ancestor: bool,
-        columns: &[Column],
-        state: IndexState,
-    ) {
-        let class = IndexClass::of(ancestor, columns);
-        let declarations = Declarations { schema: None, kind: Some(self.add_kind(kind)) };
-        let names = columns.iter().map(|column| (&*column.name, column.direction));
-        if declarations.index(class, names).is_some() {
-            return;
-        }
-        let columns: Vec<_> =
-            columns.iter().map(|it| (it.clone(), declarations.reading(&it.name))).collect();
-        let mut indexes = self.add_kind(kind).indexes.iter_mut();
-        match indexes.rfind(|index| index.at.class == class && index.columns == columns) {
-            Some(index) => (index.state, index.served_until) = (IndexState::Ready, None),
-            None => self.advance(kind).push_index(class, columns, state),
-        }
+    /// Advances a kind for a change that every write prepared before it must be checked against.
+    pub(crate) fn narrow(&mut self, name: &str) -> &mut Kind {
+        let kind = self.advance(name);
+        kind.narrowed = kind.generation;
+        kind
     }
 
-    /// Adds a unique constraint that reads its properties as they are declared now, unless there is one.
+    /// The index that reads these columns as they are declared, by `schema` or else by the store.
+    /// If there is none, it adds one in `state`.
+    pub(crate) fn add_index(
+        &mut self,
+        name: &str,
+        schema: Option<&Schema>,
+        class: IndexClass,
+        columns: &[Column],
+        state: IndexState,
+    ) -> IndexRef {
+        let declarations = Declarations { schema, kind: Some(self.add_kind(name)) };
+        let columns =
+            columns.iter().map(|column| (column.clone(), declarations.reading(&column.name)));
+        let columns = columns.collect();
+        self.add_index_reading(name, class, columns, state)
+    }
+
+    /// The index that reads these columns in these ways. If there is none, it adds one in `state`.
+    pub(crate) fn add_index_reading(
+        &mut self,
+        name: &str,
+        class: IndexClass,
+        columns: Vec<(Column, Reading)>,
+        state: IndexState,
+    ) -> IndexRef {
+        let kind = self.add_kind(name);
+        kind.pruning = None;
+        let same = kind
+            .indexes
+            .iter_mut()
+            .filter(|index| index.at.class == class && index.columns == columns);
+        // One that is being dropped is still complete, and can serve again. But a repair drops a
+        // faulty index and leaves a newer twin.
+        let rank = |index: &&mut Index| match index.state {
+            IndexState::Dropping => (1, u32::MAX - index.at.id),
+            _ => (0, index.at.id),
+        };
+        let Some(index) = same.min_by_key(rank) else {
+            return self.advance(name).push_index(class, columns, state);
+        };
+        if index.state == IndexState::Dropping {
+            index.state = IndexState::Ready;
+            index.served_until = None;
+        }
+        index.pruning = None;
+        index.at
+    }
+
+    /// The id of the unique constraint that reads these properties as `schema` does. If there is
+    /// none, it adds a provisional one in `state`.
     pub(crate) fn add_unique(
         &mut self,
-        kind: &str,
+        schema: &Schema,
         within_parent: bool,
         names: &[&str],
         state: IndexState,
-    ) {
-        let declarations = Declarations { schema: None, kind: Some(self.add_kind(kind)) };
-        if declarations.unique(within_parent, names).is_some() {
-            return;
+    ) -> u32 {
+        let declarations =
+            Declarations { schema: Some(schema), kind: Some(self.add_kind(schema.kind)) };
+        if let Some(unique) = declarations.unique(within_parent, names) {
+            return unique.id;
         }
         let properties =
             names.iter().map(|name| ((*name).to_owned(), declarations.reading(name))).collect();
-        let kind = self.advance(kind);
-        kind.uniques.push(Unique { id: kind.generation, within_parent, properties, state });
+        let kind = self.advance(schema.kind);
+        let id = kind.generation;
+        kind.uniques.push(Unique {
+            id,
+            within_parent,
+            properties,
+            state,
+            is_provisional: true,
+            unknown: Unknown::new(),
+        });
+        id
     }
 
     /// The unique constraints on an entity's kind.
     pub(crate) fn uniques(&self, key: &AnyKey) -> &[Unique] {
-        self.kinds.get(&*key.kind()).map_or(&[], |kind| &kind.uniques)
+        self.kind_of(key).map_or(&[], |kind| &kind.uniques)
     }
 
     pub(crate) fn check_size(&self) -> Result<()> {
@@ -256,7 +333,7 @@ impl Catalogue {
         }
         Err(Error::invalid(format!(
             "a store has at most {} kinds and indexes, and each indexed property name is one; \
-             leave properties with made-up names unindexed",
+             leave properties with made-up names unindexed, and remove what is unused with `prune_kinds`",
             limits::CATALOGUE_ENTRIES
         )))
     }
@@ -274,9 +351,30 @@ impl Kind {
         class: IndexClass,
         columns: Vec<(Column, Reading)>,
         state: IndexState,
-    ) {
+    ) -> IndexRef {
         let at = IndexRef { id: self.generation, class };
-        self.indexes.push(Index { at, columns, state, served_until: None });
+        self.indexes.push(Index {
+            at,
+            columns,
+            state,
+            served_until: None,
+            is_provisional: false,
+            pruning: None,
+            unknown: Unknown::new(),
+        });
+        at
+    }
+
+    /// Whether it has gained a rule, or been narrowed, after this id.
+    pub(crate) fn has_rules_after(&self, id: u32) -> bool {
+        self.narrowed > id || self.uniques.iter().any(|unique| unique.id > id)
+    }
+
+    /// The index of a property that no model declares, which dynamic writes add.
+    pub(crate) fn dynamic_index(&self, name: &str) -> Option<&Index> {
+        self.indexes.iter().find(|index| {
+            index.dynamic_property() == Some(name) && index.state != IndexState::Dropping
+        })
     }
 
     pub(crate) fn building(&self) -> impl Iterator<Item = &Index> {
@@ -295,7 +393,21 @@ impl IndexClass {
     }
 }
 
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
 impl Index {
+    /// The property that it is the built-in index of, if it reads that as each entity marks it.
+    pub(crate) fn dynamic_property(&self) -> Option<&str> {
+        match self.columns.as_slice() {
+            [(column, Reading::AsMarked)] if self.at.class == IndexClass::BuiltIn => {
+                Some(&column.name)
+            }
+            _ => None,
+        }
+    }
+
     pub(crate) fn definition(&self, kind: &str) -> IndexDefinition {
         IndexDefinition {
             kind: kind.to_owned(),

@@ -1,135 +1,270 @@
-//! What a model does to the catalogue, and what it has to ask of the stored entities first.
+//! What opening a store with a model does to the catalogue, in three steps that any number of
+//! processes may take at once.
 //!
-//! A kind's declarations are those of the last model to open the store, with the properties of
-//! earlier ones that it lacks. They hold of every stored entity, bar those listed as unchecked.
+//! 1. [`Catalogue::propose`] declares the model, so that every writer is held to it, and adds its
+//!    indexes and constraints as *provisional*. The caller then checks and indexes the entities.
+//! 2. [`Catalogue::confirm`] sees that all of that is still in place, and makes it final.
+//! 3. If the caller fails instead, [`Kind::revert`] goes back to what was last confirmed.
+//!
+//! So a program that has opened the store has all that it asked for, and no other program's failure
+//! takes any of it away.
+//!
+//! A kind's declarations are those of its latest model, with the properties of earlier ones that it
+//! lacks. An *earlier* model that opens the store again changes none of them: its restart is as if
+//! it had kept running.
 
-use super::{Catalogue, Declarations, IndexClass, IndexState, Kind, Stored};
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Catalogue, Declarations, Feature, IndexClass, IndexRef, IndexState, Kind, Unchecked};
 use crate::error::{Error, Result};
-use crate::key::AnyKey;
 use crate::manifest::{Column, Direction};
 use crate::model::{Declaration, Family, Schema};
 
-/// What a model needs of its kind's entities, and the catalogue does not vouch for.
-pub(crate) struct Doubts {
-    pub(crate) schema: &'static Schema,
-    properties: Vec<&'static (String, Declaration)>,
-    /// The family that they were stored in, unless the model's is sure to suit them.
-    former_family: Option<Family>,
+/// How many of its models a kind remembers.
+const REMEMBERED_MODELS: usize = 32;
+
+type Properties = BTreeMap<String, Declaration>;
+
+/// What a kind declares.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Declared {
+    pub(crate) properties: Properties,
+    family: Option<Family>,
+    replaced_models: BTreeSet<u64>,
 }
 
-impl Doubts {
-    pub(crate) fn of(schema: &'static Schema, kind: &Kind) -> Option<Self> {
-        let is_vouched_for = |(name, own): &(String, Declaration)| {
-            !kind.unchecked.contains(name)
-                && kind
-                    .properties
-                    .get(name)
-                    .is_some_and(|it| own.accepts_all_of(it) && own.read_as == it.read_as)
-        };
-        let properties: Vec<_> =
-            schema.properties.iter().filter(|it| !is_vouched_for(it)).collect();
-        let changed = kind.family.as_ref().filter(|family| !schema.family.accepts_all_of(family));
-        let former_family = kind.former_family.as_ref().or(changed).cloned();
-        (!properties.is_empty() || former_family.is_some()).then_some(Self {
-            schema,
-            properties,
-            former_family,
-        })
-    }
+/// A model, and what the program has found out about its kind's entities.
+pub(crate) struct Proposal {
+    pub(crate) schema: &'static Schema,
+    /// Whether the model is to be the kind's latest. If not, it is an earlier one.
+    pub(crate) is_latest: bool,
+    /// Whether it is the latest although the store knows it as an earlier one: a roll-back.
+    pub(crate) is_rollback: bool,
+    /// The declarations under which the entities were read, if the store had the kind.
+    pub(crate) surveyed: Option<Declared>,
+    /// Whether some entities have to be rewritten.
+    pub(crate) has_misfits: bool,
+    /// Whether a rewrite makes what the kind's other models write unfit, in a way that no
+    /// declaration shows.
+    pub(crate) replaces_models: bool,
+}
 
-    /// Says why an entity does not suit the model.
-    pub(crate) fn check(&self, key: &AnyKey, stored: &Stored) -> Result<()> {
-        let Schema { family, .. } = self.schema;
-        if self.former_family.as_ref().is_some_and(|former| !family.keeps(former, key)) {
-            let parent = family
-                .parent
-                .as_ref()
-                .map_or("no parent".to_owned(), |it| format!("the parent `{it}`"));
-            let found = key
-                .parent()
-                .map_or("is a root".to_owned(), |it| format!("is under a `{}`", it.kind()));
-            return Err(Error::invalid(format!("the model has {parent}, and this entity {found}")));
-        }
-        self.properties.iter().try_for_each(|(name, own)| own.check(name, stored.record()))?;
-        self.schema.check_whole(key, stored)
-    }
-
-    /// Whether a program that is open could be writing what the model refuses. None writes a
-    /// property that it has never heard of.
-    fn is_narrowing(&self, kind: &Kind) -> bool {
-        let binds = |(name, own): &&(String, Declaration)| match kind.properties.get(name) {
-            Some(declared) => kind.unchecked.contains(name) || !own.accepts_all_of(declared),
-            None => own.is_needed() || own.computed,
-        };
-        self.former_family.is_some() || self.properties.iter().any(binds)
-    }
-
-    /// Notes that every stored entity has been seen to suit the model.
-    pub(crate) fn dispel(&self, kind: &mut Kind) {
-        for (name, own) in &self.properties {
-            if kind.properties.get(name).is_some_and(|declared| declared.accepts_all_of(own)) {
-                kind.unchecked.remove(name);
-            }
-        }
-        kind.former_family.take_if(|_| kind.family.as_ref() == Some(&self.schema.family));
-    }
+/// The indexes and unique constraints that a program needs.
+#[derive(Default)]
+pub(crate) struct Wanted {
+    pub(crate) indexes: BTreeSet<IndexRef>,
+    pub(crate) uniques: BTreeSet<u32>,
 }
 
 impl Catalogue {
-    /// Declares a model, and adds the indexes and constraints that follow from that in `state`.
-    /// `has_misfits` says that some entities are known not to suit it yet.
-    pub(crate) fn declare(
+    /// Step 1. What it adds starts in `state`. If the model ends the kind's expiry, that stops at `now`.
+    pub(crate) fn propose(
         &mut self,
-        schema: &'static Schema,
+        proposal: &Proposal,
         state: IndexState,
-        has_misfits: bool,
-    ) {
+        now: i64,
+        wanted: &mut Wanted,
+    ) -> Result<()> {
+        let schema = proposal.schema;
         let kind = self.add_kind(schema.kind);
-        let before = kind.clone();
-        let doubts = Doubts::of(schema, kind)
-            .filter(|it| state == IndexState::Building && (has_misfits || it.is_narrowing(kind)));
-        kind.declare(schema);
-        if let Some(doubts) = doubts {
-            kind.unchecked.extend(doubts.properties.iter().map(|(name, _)| name.clone()));
-            kind.former_family = doubts.former_family;
-            // An open that was cut short has narrowed it already, and its progress still counts.
-            if *kind != before {
-                let kind = self.advance(schema.kind);
-                kind.narrowed = kind.generation;
-            }
+        proposal.check_role(kind)?;
+        kind.pruning = None;
+        kind.removing.retain(|name| schema.declaration(name).is_none());
+
+        let before = kind.declared();
+        if proposal.is_latest {
+            self.declare_latest(proposal, state, now);
+        } else {
+            add_as_optional(&mut kind.properties, schema);
         }
-        // A property that is now read differently needs each of its indexes anew.
-        let kind = &*self.add_kind(schema.kind);
-        let declarations = Declarations { schema: None, kind: Some(kind) };
-        let built_in = schema
-            .properties
-            .iter()
-            .map(|(name, _)| (false, vec![Column::new(name.clone(), Direction::Ascending)]));
-        let existing =
-            kind.indexes.iter().filter(|index| index.state != IndexState::Dropping).map(|index| {
-                (index.at.class == IndexClass::Ancestor, index.definition(schema.kind).properties)
-            });
-        let wanted: Vec<_> =
-            built_in.chain(existing).filter(|(_, it)| declarations.allow(it)).collect();
-        for (ancestor, columns) in wanted {
-            self.add_index(schema.kind, ancestor, &columns, state);
+        let kind = self.add_kind(schema.kind);
+        if kind.declared() != before {
+            kind.confirmed.get_or_insert(before);
+        }
+        // Entities that are rewritten keep their new properties, even if the open fails.
+        if proposal.has_misfits
+            && let Some(confirmed) = &mut kind.confirmed
+        {
+            add_as_optional(&mut confirmed.properties, schema);
+        }
+
+        for (class, columns) in indexes_for(proposal, kind) {
+            wanted.indexes.insert(self.add_index(
+                schema.kind,
+                Some(schema),
+                class,
+                &columns,
+                state,
+            ));
         }
         for (within_parent, names) in &schema.uniques {
-            self.add_unique(schema.kind, *within_parent, names, state);
+            wanted.uniques.insert(self.add_unique(schema, *within_parent, names, state));
         }
+        Ok(())
+    }
+
+    fn declare_latest(&mut self, proposal: &Proposal, state: IndexState, now: i64) {
+        let schema = proposal.schema;
+        let kind = self.add_kind(schema.kind);
+        let before = kind.clone();
+        let unchecked = Unchecked::of(schema, kind);
+        // A kind that is new has no entities.
+        let has_entities = state == IndexState::Building;
+        let is_surveyed = proposal.surveyed == Some(kind.declared());
+        let needs_check =
+            has_entities && (unchecked.is_narrowing(kind) || !unchecked.is_empty() && !is_surveyed);
+        let narrows_a_domain = unchecked.narrows_a_domain(kind);
+
+        kind.declare(schema);
+        if needs_check || proposal.has_misfits {
+            kind.unchecked.extend(unchecked.properties.iter().map(|(name, _)| name.clone()));
+            kind.former_family = unchecked.former_family;
+        }
+        if proposal.has_misfits {
+            // Whatever is wrong with them, the next open must read them all if this one is cut short.
+            kind.unchecked.extend(schema.properties.iter().map(|(name, _)| name.clone()));
+        }
+        if proposal.replaces_models {
+            let others = kind.models.iter().filter(|model| **model != schema.fingerprint());
+            kind.replaced_models.extend(others);
+        }
+        let ends_expiry = kind.expires.is_some() && kind.expiry_with(schema) != kind.expires;
+        kind.expiry_stopped_at = ends_expiry.then(|| before.expiry_stopped_at.unwrap_or(now));
+
+        // An open that was cut short has narrowed it already, and its progress still counts.
+        let binds_writers = needs_check || proposal.has_misfits || proposal.replaces_models;
+        if binds_writers && *kind != before || kind.expiry_stopped_at != before.expiry_stopped_at {
+            self.narrow(schema.kind);
+        }
+        if narrows_a_domain {
+            self.require(Feature::Domains);
+        }
+        if proposal.replaces_models {
+            self.require(Feature::ReplacedModels);
+        }
+    }
+
+    /// Step 2, for a model's declarations. The caller has done what `proposed` left to do. It fails
+    /// as stale if another program has undone some of that.
+    pub(crate) fn confirm(&mut self, proposal: &Proposal, proposed: &Kind) -> Result<()> {
+        let schema = proposal.schema;
+        let kind = self.kinds.get_mut(schema.kind).ok_or_else(Error::stale)?;
+        proposal.check_role(kind)?;
+        if !proposal.is_latest {
+            if schema.properties.iter().any(|(name, _)| !kind.properties.contains_key(name)) {
+                return Err(Error::stale());
+            }
+            if let Some(confirmed) = &mut kind.confirmed {
+                add_as_optional(&mut confirmed.properties, schema);
+            }
+            kind.forget_confirmed_if_current();
+            return Ok(());
+        }
+
+        // If it has been narrowed again, writers may not have been held to the model all along.
+        let has_held = kind.narrowed == proposed.narrowed;
+        if has_held {
+            Unchecked::of(schema, proposed).mark_checked(kind);
+        }
+        if !Unchecked::of(schema, kind).is_empty()
+            || proposed.expiry_stopped_at.is_some() && !has_held
+            || kind.expiry_stopped_at != proposed.expiry_stopped_at
+            || kind.expires != proposed.expires && kind.expires != kind.expiry_with(schema)
+            || proposal.replaces_models && kind.replaced_models != proposed.replaced_models
+        {
+            return Err(Error::stale());
+        }
+        // Another model may have been declared since, which asks more of a property or lacks one.
+        kind.declare(schema);
+        kind.remember(schema.fingerprint());
+        if let Some(confirmed) = &mut kind.confirmed {
+            confirmed.declare(schema);
+            if proposal.replaces_models {
+                confirmed.replaced_models.clone_from(&kind.replaced_models);
+            }
+        }
+        kind.forget_confirmed_if_current();
+
+        // Only now, so that nothing is swept on the word of a program that fails to open.
+        let expires = kind.expiry_with(schema);
+        if expires != kind.expires {
+            kind.expires = expires;
+            kind.expiry_stopped_at = None;
+            self.narrow(schema.kind);
+        }
+        Ok(())
+    }
+
+    /// Step 2, for indexes and constraints. The caller has built the constraints, and also the
+    /// indexes unless they `may_be_building`.
+    pub(crate) fn confirm_wanted(&mut self, wanted: &Wanted, may_be_building: bool) -> Result<()> {
+        let mut found = 0;
+        for kind in self.kinds.values_mut() {
+            for index in kind.indexes.iter_mut().filter(|index| wanted.indexes.contains(&index.at))
+            {
+                index.is_provisional = false;
+                found += usize::from(
+                    index.state == IndexState::Ready
+                        || may_be_building && index.state == IndexState::Building,
+                );
+            }
+            for unique in
+                kind.uniques.iter_mut().filter(|unique| wanted.uniques.contains(&unique.id))
+            {
+                unique.is_provisional = false;
+                unique.state = IndexState::Ready;
+                found += 1;
+            }
+        }
+        if found == wanted.indexes.len() + wanted.uniques.len() {
+            Ok(())
+        } else {
+            Err(Error::stale())
+        }
+    }
+
+    /// Step 3: takes back a kind's unconfirmed declarations, whoever proposed them. A program that
+    /// is still opening finds that out in step 2, and proposes its own again.
+    pub(crate) fn revert(&mut self, name: &str) {
+        let Some(kind) = self.kinds.get_mut(name) else { return };
+        let was_stopped = kind.expiry_stopped_at.take().is_some();
+        match kind.confirmed.take() {
+            Some(confirmed) => kind.revert(confirmed),
+            None if was_stopped => {}
+            None => return,
+        }
+        self.narrow(name);
+    }
+}
+
+impl Proposal {
+    /// Fails as stale if other programs have made the model an earlier one since the survey, or the latest.
+    fn check_role(&self, kind: &Kind) -> Result<()> {
+        let is_earlier = kind.has_later_model_than(self.schema);
+        if self.is_rollback || is_earlier != self.is_latest { Ok(()) } else { Err(Error::stale()) }
     }
 }
 
 impl Kind {
-    fn declare(&mut self, schema: &Schema) {
-        self.expires = self.expiry_with(schema);
-        self.family = Some(schema.family.clone());
-        for (name, declared) in &mut self.properties {
-            // This program will create entities without it.
-            declared.may_be_missing |= !declared.computed && schema.declaration(name).is_none();
+    pub(crate) fn declared(&self) -> Declared {
+        Declared {
+            properties: self.properties.clone(),
+            family: self.family.clone(),
+            replaced_models: self.replaced_models.clone(),
         }
-        self.properties.extend(schema.properties.iter().cloned());
-        self.removing.retain(|name| schema.declaration(name).is_none());
+    }
+
+    /// Its properties without the changes of opens that have not succeeded yet.
+    pub(crate) fn confirmed_properties(&self) -> &Properties {
+        self.confirmed.as_ref().map_or(&self.properties, |confirmed| &confirmed.properties)
+    }
+
+    /// Whether this model has been the kind's, and another has come after it.
+    pub(crate) fn has_later_model_than(&self, schema: &Schema) -> bool {
+        let Some((_, earlier)) = self.models.split_last() else { return false };
+        earlier.contains(&schema.fingerprint())
     }
 
     /// The property by which it expires once this model is declared. A model that does not have the
@@ -139,28 +274,98 @@ impl Kind {
         schema.expires.map(str::to_owned).or(kept)
     }
 
-    /// Takes back the declarations of a model that could not open the store, so that the programs
-    /// that were using it go on. If it `has_rewritten` entities, they may have its new properties.
-    pub(crate) fn revert_to(&mut self, before: &Self, has_rewritten: bool) {
-        self.properties.retain(|name, _| has_rewritten || before.properties.contains_key(name));
-        self.unchecked.retain(|name| self.properties.contains_key(name));
-        for (name, declared) in &mut self.properties {
-            let lapsed = || Declaration {
-                indexed: false,
-                computed: false,
-                may_be_missing: true,
-                ..declared.clone()
-            };
-            let earlier = before.properties.get(name).cloned().unwrap_or_else(lapsed);
-            if !earlier.accepts_all_of(declared) {
+    fn declare(&mut self, schema: &Schema) {
+        let mut declared = self.declared();
+        declared.declare(schema);
+        self.set_declared(declared);
+    }
+
+    fn set_declared(&mut self, declared: Declared) {
+        self.properties = declared.properties;
+        self.family = declared.family;
+        self.replaced_models = declared.replaced_models;
+    }
+
+    fn remember(&mut self, model: u64) {
+        self.models.retain(|other| *other != model);
+        self.models.push(model);
+        if self.models.len() > REMEMBERED_MODELS {
+            self.models.remove(0);
+        }
+    }
+
+    fn forget_confirmed_if_current(&mut self) {
+        if self.confirmed == Some(self.declared()) {
+            self.confirmed = None;
+        }
+    }
+
+    fn revert(&mut self, confirmed: Declared) {
+        self.unchecked.retain(|name| confirmed.properties.contains_key(name));
+        // Entities may have been written as the proposal allowed.
+        for (name, earlier) in &confirmed.properties {
+            if self.properties.get(name).is_some_and(|proposed| !earlier.reads_all_of(proposed)) {
                 self.unchecked.insert(name.clone());
             }
-            *declared = earlier;
         }
-        if self.family != before.family {
-            self.former_family.clone_from(&before.family);
+        if self.family != confirmed.family {
+            self.former_family.clone_from(&confirmed.family);
         }
-        self.family.clone_from(&before.family);
-        self.expires.clone_from(&before.expires);
+        self.set_declared(confirmed);
     }
+}
+
+impl Declared {
+    fn declare(&mut self, schema: &Schema) {
+        self.family = Some(schema.family.clone());
+        self.replaced_models.remove(&schema.fingerprint());
+        for (name, declared) in &mut self.properties {
+            // This program will create entities without it.
+            if !declared.computed && schema.declaration(name).is_none() {
+                declared.may_be_missing = true;
+            }
+        }
+        for (name, own) in &schema.properties {
+            let unknown = self.properties.remove(name).map(|old| old.unknown).unwrap_or_default();
+            self.properties.insert(name.clone(), Declaration { unknown, ..own.clone() });
+        }
+    }
+}
+
+/// Declares those of a model's properties that are not declared, in a form that asks nothing of
+/// programs that lack them.
+fn add_as_optional(properties: &mut Properties, schema: &Schema) {
+    for (name, own) in &schema.properties {
+        let optional =
+            || Declaration { indexed: false, computed: false, may_be_missing: true, ..own.clone() };
+        properties.entry(name.clone()).or_insert_with(optional);
+    }
+}
+
+/// A built-in index for each of a model's indexed properties and, where the latest model reads a
+/// property differently, each of that one's indexes anew.
+fn indexes_for(proposal: &Proposal, kind: &Kind) -> Vec<(IndexClass, Vec<Column>)> {
+    let mut indexes = Vec::new();
+    for (name, _) in &proposal.schema.properties {
+        indexes.push((IndexClass::BuiltIn, vec![Column::new(name.clone(), Direction::Ascending)]));
+    }
+    let declarations = Declarations { schema: Some(proposal.schema), kind: Some(kind) };
+    for index in kind
+        .indexes
+        .iter()
+        .filter(|index| proposal.is_latest && index.state != IndexState::Dropping)
+    {
+        let is_outdated = index.columns.iter().any(|(column, reading)| {
+            proposal.schema.declaration(&column.name).is_some()
+                && *reading != declarations.reading(&column.name)
+        });
+        if is_outdated {
+            indexes.push((
+                index.at.class,
+                index.columns.iter().map(|(column, _)| column.clone()).collect(),
+            ));
+        }
+    }
+    indexes.retain(|(_, columns)| declarations.allow(columns));
+    indexes
 }

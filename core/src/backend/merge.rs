@@ -4,8 +4,10 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
+use super::Stored;
 use crate::codec::record::{Encoded, Encoder, Literal, Record, RecordWriter, Type};
 use crate::error::{Error, ErrorKind, Result};
+use crate::key::AnyKey;
 use crate::model::{CLASS, Schema};
 
 /// A model's view of an entity, or of a struct that is nested in one.
@@ -22,8 +24,16 @@ impl<'a> Merge<'a> {
         Self { schema, prefix: String::new(), kept }
     }
 
+    /// `new`, with what is kept of `old`.
+    pub(super) fn entity(&self, key: &AnyKey, new: &Stored, old: &Stored) -> Result<Stored> {
+        if self.is_needless(new.record(), old.record()) {
+            return Ok(new.clone());
+        }
+        Stored::encode(key, new.version(), |out| self.record(new.record(), old.record(), out))
+    }
+
     /// Whether there is certainly nothing to keep.
-    pub(super) fn is_needless(&self, new: Record<'_>, old: Record<'_>) -> bool {
+    fn is_needless(&self, new: Record<'_>, old: Record<'_>) -> bool {
         fn names(record: Record<'_>) -> impl Iterator<Item = Option<&[u8]>> {
             record.map(|field| field.ok().map(|field| field.name))
         }
@@ -33,12 +43,7 @@ impl<'a> Merge<'a> {
     }
 
     /// Writes `new`, and what is kept of `old`.
-    pub(super) fn record(
-        &self,
-        new: Record<'_>,
-        old: Record<'_>,
-        out: &mut RecordWriter<'_>,
-    ) -> Result<()> {
+    fn record(&self, new: Record<'_>, old: Record<'_>, out: &mut RecordWriter<'_>) -> Result<()> {
         let class = CLASS.as_bytes();
         let changes_variant =
             self.prefix.is_empty() && new.clone().find(class)? != old.clone().find(class)?;

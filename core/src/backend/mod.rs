@@ -5,14 +5,18 @@
 //! it, keys, entities and entries are bytes.
 
 mod catalogue;
+mod deadline;
 mod declarations;
 mod declare;
 mod entries;
 mod expiry;
+mod format;
 mod leaves;
 mod merge;
+mod models;
 mod mutation;
 mod removal;
+mod rule;
 mod scan;
 mod stored;
 mod unique;
@@ -27,14 +31,19 @@ use async_trait::async_trait;
 
 pub use self::catalogue::{Catalogue, IndexClass, IndexRef, IndexState};
 pub(crate) use self::catalogue::{Index, Kind, Reading};
+pub use self::deadline::Deadline;
+pub(crate) use self::deadline::ENTITIES_PER_DEADLINE;
 pub(crate) use self::declarations::Declarations;
-pub(crate) use self::declare::Doubts;
+pub(crate) use self::declare::{Declared, Proposal, Wanted};
 pub use self::entries::{Entries, Entry, EntryParts};
-pub(crate) use self::expiry::{Expiring, Expiry, live};
+pub(crate) use self::expiry::{Expiry, live};
+pub(crate) use self::format::{Feature, Unknown};
 pub(crate) use self::leaves::Leaves;
+pub(crate) use self::models::Unchecked;
 pub(crate) use self::mutation::{Action, Expect, Keep};
 pub use self::mutation::{Change, Mutation};
 pub(crate) use self::removal::is_within;
+pub(crate) use self::rule::{Edit, Effect, Overlay, Rule};
 pub use self::scan::{Row, Rows, Scan};
 pub use self::stored::Stored;
 pub(crate) use self::unique::{MARKERS, Unique};
@@ -54,6 +63,21 @@ pub fn after(prefix: &[u8]) -> Vec<u8> {
 pub trait Backend: Debug + Send + Sync + 'static {
     /// The latest catalogue that this backend has seen.
     fn catalogue(&self) -> Result<Arc<Catalogue>>;
+
+    /// The [epoch](Catalogue::epoch) of that catalogue. Every get asks for it.
+    fn epoch(&self) -> u64 {
+        self.catalogue().map_or(0, |catalogue| catalogue.epoch())
+    }
+
+    /// The catalogue as it is now, whatever other processes have done to it.
+    async fn latest_catalogue(&self) -> Result<Arc<Catalogue>> {
+        self.catalogue()
+    }
+
+    /// Whether other processes may have the store open too.
+    fn is_shared(&self) -> bool {
+        false
+    }
 
     /// Stores a catalogue whose epoch is one more than the stored one's, and removes the entries
     /// of the indexes that it no longer has, or leaves that to [`vacuum`](Self::vacuum). If another
@@ -81,11 +105,22 @@ pub trait Backend: Debug + Send + Sync + 'static {
 
     /// Applies each mutation, with its index entries, atomically and durably, and returns what
     /// each left stored. They succeed or fail one by one. A key may recur, and its mutations then
-    /// apply in order.
-    async fn write(&self, mutations: Arc<[Mutation]>) -> Result<Vec<Result<Option<Stored>>>>;
+    /// apply in order. At the deadline it returns, and says of each mutation that is left whether it
+    /// is [`Unavailable`](crate::ErrorKind::Unavailable) or its outcome is unknown.
+    async fn write(
+        &self,
+        mutations: Arc<[Mutation]>,
+        deadline: &Deadline,
+    ) -> Vec<Result<Option<Stored>>>;
 
-    /// Starts one attempt at a transaction.
-    async fn begin(&self) -> Result<Arc<dyn Attempt>>;
+    /// Starts one attempt at a transaction. If that has lost to other processes several times,
+    /// `contended` has the keys that it read, in order. A backend may hold their writers off for a while.
+    async fn begin(&self, contended: &[AnyKey]) -> Result<Arc<dyn Attempt>>;
+
+    /// For a backend whose views are not snapshots: a hash that every write changes.
+    async fn digest(&self) -> Result<Option<[u8; 32]>> {
+        Ok(None)
+    }
 
     /// Writes a consistent copy to a path that does not exist yet.
     async fn backup(&self, _to: &Path) -> Result<()> {
@@ -108,11 +143,6 @@ pub trait Backend: Debug + Send + Sync + 'static {
 pub trait View: Send + Sync {
     /// The catalogue that the indexes of this view follow.
     fn catalogue(&self) -> Arc<Catalogue>;
-
-    /// A newer catalogue, if another process has stored one.
-    async fn newer_catalogue(&self) -> Result<Option<Arc<Catalogue>>> {
-        Ok(None)
-    }
 
     /// Whether this is one snapshot, with exactly the entries that its entities have. If not,
     /// scans may return stray and repeated entries, and each is checked against its entity.
@@ -137,6 +167,7 @@ pub trait Attempt: View {
     /// Applies all the mutations atomically and durably, or none. It fails with
     /// [`Conflict`](crate::ErrorKind::Conflict), naming a key, unless the outcome is that of
     /// running the whole transaction at one instant. Each key comes once, and has been read.
-    /// With no mutations it says whether the reads were consistent.
-    async fn commit(&self, mutations: Vec<Mutation>) -> Result<()>;
+    /// With no mutations it says whether the reads were consistent. The deadline is as for a
+    /// [write](Backend::write).
+    async fn commit(&self, mutations: Vec<Mutation>, deadline: &Deadline) -> Result<()>;
 }

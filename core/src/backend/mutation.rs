@@ -8,24 +8,23 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 use super::merge::Merge;
-use super::{Catalogue, Entries, Entry, Expiry, IndexRef, IndexState, Kind, Stored, Writer, live};
+use super::{Catalogue, Entries, Entry, IndexRef, IndexState, Kind, Stored, Writer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::AnyKey;
 use crate::model::{Schema, Version};
 
 /// A write to one entity.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Mutation {
     pub(crate) key: AnyKey,
     pub(crate) expect: Expect,
     pub(crate) action: Action,
     /// There is none for the store's own writes, and for those that have been checked already.
     pub(crate) writer: Option<Writer>,
-    /// The last id of the catalogue whose rules have been seen to: its unique constraints and,
-    /// without a `writer`, its declarations.
+    /// Rules added after this id have not been checked against this write.
     pub(crate) as_of: u32,
-    /// An entity that has expired counts as absent.
-    pub(crate) expiry: Option<Expiry>,
+    /// An entity that has expired by this time counts as absent. The store's own writes have none.
+    pub(crate) now: Option<i64>,
     /// The entries of the entity to put, as of a catalogue epoch.
     pub(crate) planned: Option<(u64, Entries)>,
 }
@@ -39,6 +38,8 @@ pub(crate) enum Expect {
     Version(Version),
     /// With any other version the entity is left as it is, which is no error.
     Unchanged(Version),
+    /// An entity that has not expired is left as it is, which is no error.
+    Expired,
 }
 
 #[derive(Clone, Debug)]
@@ -80,7 +81,7 @@ impl Change<'_> {
 
 impl Mutation {
     pub(crate) fn new(key: AnyKey, expect: Expect, action: Action) -> Self {
-        Self { key, expect, action, writer: None, as_of: u32::MAX, expiry: None, planned: None }
+        Self { key, expect, action, writer: None, as_of: u32::MAX, now: None, planned: None }
     }
 
     /// The entity that it writes.
@@ -113,111 +114,150 @@ impl Mutation {
         self.key.as_bytes().len() + entity + entries.map(|entry| entry.bytes.len()).sum::<usize>()
     }
 
+    /// Whether it stores properties that no model has declared.
+    pub(crate) fn is_dynamic_put(&self) -> bool {
+        matches!(self.action, Action::Put(_, Keep::Nothing))
+    }
+
+    /// The entity that it was given to store.
+    pub(crate) fn sent(&self) -> Option<&Stored> {
+        match &self.action {
+            Action::Put(stored, _) => Some(stored),
+            Action::Delete | Action::Reindex => None,
+        }
+    }
+
     /// Works out the entries ahead of time: a limit is then met before anything is written, and
     /// the work is done by the caller's thread and not by the one that commits for everybody.
     pub(crate) fn plan(&mut self, catalogue: &Catalogue) -> Result<()> {
-        if let Action::Put(stored, _) = &self.action {
-            let entries = Entries::new(&self.key, stored, &self.kind(catalogue)?.indexes);
-            self.planned = Some((catalogue.epoch, entries.map_err(|it| it.with_key(&self.key))?));
-        }
+        let Some(stored) = self.sent() else { return Ok(()) };
+        let indexes = catalogue.kind_of(&self.key).into_iter().flat_map(|kind| &kind.indexes);
+        let entries = Entries::new(&self.key, stored, indexes);
+        self.planned = Some((catalogue.epoch, entries.map_err(|error| error.with_key(&self.key))?));
         Ok(())
     }
 
     /// What the write does, given the entity as it is now. An error refuses the write.
     pub fn apply(&self, current: Option<&Stored>, catalogue: &Catalogue) -> Result<Change<'_>> {
-        self.change(current, catalogue).map_err(|error| error.with_key(&self.key))
-    }
-
-    fn change(&self, current: Option<&Stored>, catalogue: &Catalogue) -> Result<Change<'_>> {
-        let kind = self.kind(catalogue)?;
-        if kind.uniques.iter().any(|unique| unique.id > self.as_of)
-            || (self.writer.is_none()
-                && kind.narrowed > self.as_of
-                && matches!(self.action, Action::Put(..)))
-        {
-            return Err(Error::new(
-                ErrorKind::Conflict,
-                "the kind's rules changed during the write",
-            ));
+        let Some(kind) = catalogue.kind_of(&self.key) else {
+            return self.apply_without_kind(current);
+        };
+        if kind.has_rules_after(self.as_of) {
+            return Err(Error::stale().with_key(&self.key));
         }
-        let stored = self.outcome_in(Some(kind), current)?;
-        let reindex = self.is_reindex();
-        let held = kind.indexes.iter().filter(|it| !(reindex && it.state == IndexState::Building));
-        let before = current.map(|it| Entries::existing(&self.key, it, held)).transpose()?;
-        let after = match (&stored, &self.action, &self.planned) {
-            (None, ..) => Cow::default(),
-            (Some(stored), Action::Put(sent, _), Some((epoch, entries)))
-                if *epoch == catalogue.epoch
-                    && std::ptr::eq(stored.as_bytes(), sent.as_bytes()) =>
-            {
-                Cow::Borrowed(entries)
-            }
-            (Some(stored), ..) => Cow::Owned(Entries::new(&self.key, stored, &kind.indexes)?),
-        };
-        Ok(Change { kind: kind.keys(), stored, before: before.unwrap_or_default(), after })
+        let stored = self.new_entity(current, Some(kind))?;
+        let named = |error: Error| error.with_key(&self.key);
+        let before = self.entries_before(current, kind).map_err(named)?;
+        let after = self.entries_after(stored.as_ref(), kind, catalogue.epoch).map_err(named)?;
+        Ok(Change { kind: kind.keys(), stored, before, after })
     }
 
-    /// The entity afterwards, if the precondition holds and the kind's declarations allow it.
-    pub(crate) fn outcome(
-        &self,
-        current: Option<&Stored>,
-        catalogue: &Catalogue,
-    ) -> Result<Option<Stored>> {
-        self.outcome_in(catalogue.kinds.get(&*self.key.kind()), current)
-    }
-
-    fn outcome_in(&self, kind: Option<&Kind>, current: Option<&Stored>) -> Result<Option<Stored>> {
-        let (stored, kind) = match (self.perform(current)?, kind) {
-            (Some(stored), Some(kind)) => (stored, kind),
-            (stored, _) => return Ok(stored),
-        };
-        let check = || {
-            let stored = stored.without(&self.key, &kind.removing)?;
-            self.writer.map_or(Ok(()), |it| it.check(kind, &self.key, current, &stored))?;
-            Ok(Some(stored))
-        };
-        check().map_err(|error: Error| error.with_key(&self.key))
-    }
-
-    fn perform(&self, current: Option<&Stored>) -> Result<Option<Stored>> {
-        let refuse = |kind, message| Err(Error::new(kind, message).with_key(&self.key));
-        let is_spared = |stored: &&Stored| matches!(self.expect, Expect::Unchanged(it) if it != stored.version());
-        if self.is_reindex() || current.filter(is_spared).is_some() {
-            return Ok(current.cloned());
+    /// A kind that the store does not have has no entities. A put adds its kind first, so it comes
+    /// here only if that has been pruned since.
+    fn apply_without_kind(&self, current: Option<&Stored>) -> Result<Change<'_>> {
+        if current.is_some() {
+            return Err(Error::corrupt("the catalogue, which lacks this kind,").with_key(&self.key));
         }
-        let current = live(self.expiry.as_ref(), &self.key, current);
-        match (self.expect, current) {
-            (Expect::Absent | Expect::Unused, Some(_)) => {
-                refuse(ErrorKind::AlreadyExists, "an entity has this key already")
-            }
-            (Expect::Version(_), None) => {
-                refuse(ErrorKind::NotFound, "the entity has been deleted")
-            }
-            (Expect::Version(version), Some(current)) if current.version() != version => {
-                refuse(ErrorKind::Conflict, "the entity has been written since it was read")
-            }
-            _ => Ok(match (&self.action, current) {
-                (Action::Put(new, Keep::UnknownAnd(schema, kept)), Some(old)) => {
-                    Some(self.merge(new, old, &Merge::new(schema, kept))?)
-                }
-                (Action::Put(new, _), _) => Some(new.clone()),
-                _ => None,
+        match self.new_entity(None, None)? {
+            Some(_) => Err(Error::stale().with_key(&self.key)),
+            None => Ok(Change {
+                kind: Kind::default().keys(),
+                stored: None,
+                before: Entries::default(),
+                after: Cow::default(),
             }),
         }
     }
 
-    fn merge(&self, new: &Stored, old: &Stored, merge: &Merge<'_>) -> Result<Stored> {
-        if merge.is_needless(new.record(), old.record()) {
-            return Ok(new.clone());
-        }
-        Stored::encode(&self.key, new.version(), |out| {
-            merge.record(new.record(), old.record(), out)
-        })
+    fn entries_before(&self, current: Option<&Stored>, kind: &Kind) -> Result<Entries> {
+        let Some(current) = current else { return Ok(Entries::default()) };
+        // A build adds the entries of its indexes as if none were there.
+        let is_reindex = self.is_reindex();
+        let indexes =
+            kind.indexes.iter().filter(|index| !is_reindex || index.state != IndexState::Building);
+        Entries::existing(&self.key, current, indexes)
     }
 
-    fn kind<'c>(&self, catalogue: &'c Catalogue) -> Result<&'c Kind> {
-        let missing =
-            || Error::corrupt("the catalogue, which lacks this kind,").with_key(&self.key);
-        catalogue.kinds.get(&*self.key.kind()).ok_or_else(missing)
+    fn entries_after(
+        &self,
+        stored: Option<&Stored>,
+        kind: &Kind,
+        epoch: u64,
+    ) -> Result<Cow<'_, Entries>> {
+        let Some(stored) = stored else { return Ok(Cow::default()) };
+        let is_as_sent =
+            self.sent().is_some_and(|sent| std::ptr::eq(sent.as_bytes(), stored.as_bytes()));
+        match &self.planned {
+            Some((planned_at, entries)) if is_as_sent && *planned_at == epoch => {
+                Ok(Cow::Borrowed(entries))
+            }
+            _ => Entries::new(&self.key, stored, &kind.indexes).map(Cow::Owned),
+        }
+    }
+
+    /// The entity afterwards, if the precondition holds and the kind's declarations allow it.
+    pub(crate) fn new_entity(
+        &self,
+        current: Option<&Stored>,
+        kind: Option<&Kind>,
+    ) -> Result<Option<Stored>> {
+        let has_expired = |stored: &Stored| match (kind, self.now) {
+            (Some(kind), Some(now)) => kind.has_expired(stored, now),
+            _ => false,
+        };
+        let named = |error: Error| error.with_key(&self.key);
+        let live = current.filter(|stored| !has_expired(stored));
+        if self.spares(current, live) {
+            return Ok(current.cloned());
+        }
+        self.check_precondition(live).map_err(named)?;
+        let Some(mut new) = self.merge_unknown(live).map_err(named)? else { return Ok(None) };
+        if let Some(kind) = kind {
+            new = new.without(&self.key, &kind.removing).map_err(named)?;
+            // The sweep that ends an expiry may have passed this key already.
+            if kind.expiry_stopped_at.is_some() && has_expired(&new) {
+                return Ok(None);
+            }
+        }
+        if let Some(writer) = self.writer {
+            writer.check(kind, &self.key, current, &new).map_err(named)?;
+        }
+        Ok(Some(new))
+    }
+
+    /// Whether it leaves the entity as it is, with no error.
+    fn spares(&self, current: Option<&Stored>, live: Option<&Stored>) -> bool {
+        match self.expect {
+            Expect::Unchanged(version) => current.is_some_and(|stored| stored.version() != version),
+            Expect::Expired => live.is_some(),
+            _ => false,
+        }
+    }
+
+    fn check_precondition(&self, current: Option<&Stored>) -> Result<()> {
+        match (self.expect, current) {
+            (Expect::Absent | Expect::Unused, Some(_)) => {
+                Err(Error::new(ErrorKind::AlreadyExists, "an entity has this key already"))
+            }
+            (Expect::Version(_), None) => {
+                Err(Error::new(ErrorKind::NotFound, "the entity has been deleted"))
+            }
+            (Expect::Version(version), Some(current)) if current.version() != version => Err(
+                Error::new(ErrorKind::Conflict, "the entity has been written since it was read"),
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    /// What the action leaves stored. A model's put keeps the properties that the model lacks.
+    fn merge_unknown(&self, current: Option<&Stored>) -> Result<Option<Stored>> {
+        match (&self.action, current) {
+            (Action::Put(new, Keep::UnknownAnd(schema, kept)), Some(old)) => {
+                Merge::new(schema, kept).entity(&self.key, new, old).map(Some)
+            }
+            (Action::Put(new, _), _) => Ok(Some(new.clone())),
+            (Action::Reindex, _) => Ok(current.cloned()),
+            (Action::Delete, _) => Ok(None),
+        }
     }
 }

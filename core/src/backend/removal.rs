@@ -1,21 +1,34 @@
-//! Taking properties out of an entity.
+//! Changing some properties of a stored entity, by their dotted names, and keeping the rest as it is.
 
 use std::collections::BTreeSet;
 
-use super::Stored;
+use super::{Kind, Stored};
 use crate::codec::record::{Encoded, Encoder, Record, RecordWriter, Type};
 use crate::error::Result;
 use crate::key::AnyKey;
 
 impl Stored {
-    /// The entity without the properties of these dotted names. It keeps its version: to a model
-    /// that lacks them nothing has changed.
+    /// The entity without these properties. It keeps its version: to a model that lacks them
+    /// nothing has changed.
     #[inline]
     pub(crate) fn without(self, key: &AnyKey, names: &BTreeSet<String>) -> Result<Self> {
         if names.is_empty() {
             return Ok(self);
         }
-        Self::encode(key, self.version(), |out| copy_record(self.record(), "", names, out))
+        let copier = Copier { removed: names, rounded: &[] };
+        Self::encode(key, self.version(), |out| copier.record(self.record(), "", out))
+    }
+
+    /// The entity with each float that the kind declares as an `f32` rounded to one, as a model
+    /// would have stored it.
+    pub(crate) fn with_declared_precision(self, key: &AnyKey, kind: &Kind) -> Result<Self> {
+        let singles = kind.properties.iter().filter(|(_, declared)| declared.is_f32());
+        let rounded: Vec<_> = singles.map(|(name, _)| name.as_str()).collect();
+        if rounded.is_empty() {
+            return Ok(self);
+        }
+        let copier = Copier { removed: &BTreeSet::new(), rounded: &rounded };
+        Self::encode(key, self.version(), |out| copier.record(self.record(), "", out))
     }
 }
 
@@ -24,36 +37,36 @@ pub(crate) fn is_within(name: &str, outer: &str) -> bool {
     name.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
-fn copy_record(
-    record: Record<'_>,
-    prefix: &str,
-    names: &BTreeSet<String>,
-    out: &mut RecordWriter<'_>,
-) -> Result<()> {
-    for field in record {
-        let field = field?;
-        let name = prefix.to_owned() + field.name()?;
-        if !names.iter().any(|removed| is_within(&name, removed)) {
-            copy_value(field.value, &(name + "."), names, out.property(field.name, field.indexed))?;
-        }
-    }
-    Ok(())
+struct Copier<'a> {
+    removed: &'a BTreeSet<String>,
+    rounded: &'a [&'a str],
 }
 
-fn copy_value(
-    value: Encoded<'_>,
-    prefix: &str,
-    names: &BTreeSet<String>,
-    out: Encoder<'_>,
-) -> Result<()> {
-    match value.ty() {
-        Type::List => {
-            out.list(value.elements(), |element, out| copy_value(element?, prefix, names, out))
+impl Copier<'_> {
+    fn record(&self, record: Record<'_>, prefix: &str, out: &mut RecordWriter<'_>) -> Result<()> {
+        for field in record {
+            let field = field?;
+            let name = prefix.to_owned() + field.name()?;
+            if !self.removed.iter().any(|removed| is_within(&name, removed)) {
+                self.value(field.value, &name, out.property(field.name, field.indexed))?;
+            }
         }
-        Type::Entity => out.entity(|out| copy_record(value.entity()?, prefix, names, out)),
-        _ => {
-            out.copy(value);
-            Ok(())
+        Ok(())
+    }
+
+    fn value(&self, value: Encoded<'_>, name: &str, out: Encoder<'_>) -> Result<()> {
+        match value.ty() {
+            Type::List => {
+                out.list(value.elements(), |element, out| self.value(element?, name, out))?
+            }
+            Type::Entity => {
+                out.entity(|out| self.record(value.entity()?, &format!("{name}."), out))?
+            }
+            Type::Float if self.rounded.contains(&name) => {
+                out.float(crate::model::nearest_f32(value.float()?))
+            }
+            _ => out.copy(value),
         }
+        Ok(())
     }
 }

@@ -7,7 +7,9 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
-use super::{IndexState, Leaves, Reading, Stored};
+use super::{
+    Edit, Effect, Expiry, IndexState, Leaves, Overlay, Reading, Rule, Stored, Unknown, live,
+};
 use crate::codec::ordered;
 use crate::codec::record::{Encoded, Type};
 use crate::error::{Error, ErrorKind, Result};
@@ -27,6 +29,11 @@ pub(crate) struct Unique {
     pub(crate) within_parent: bool,
     pub(crate) properties: Vec<(String, Reading)>,
     pub(crate) state: IndexState,
+    /// See [`Index::is_provisional`](super::Index::is_provisional).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_provisional: bool,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
 }
 
 impl Unique {
@@ -88,6 +95,80 @@ impl Unique {
         let message = format!("another `{}`{scope} has the same {self}", key.kind());
         Error::new(ErrorKind::Duplicate, message).with_key(key).with_properties(self.names())
     }
+}
+
+impl Rule for Unique {
+    fn effect(&self, edit: &Edit, expiry: Option<&Expiry>) -> Result<Option<Box<dyn Effect + '_>>> {
+        let key = &edit.key;
+        // A value that is too long for a marker was stored before the constraint, and has none.
+        let mut release = edit.old.as_ref().and_then(|old| self.marker_of(key, old).ok()?);
+        let mut claim = None;
+        if let Some(new) = &edit.new {
+            let marker = self.marker_of(key, new)?;
+            // An entity that has expired claims nothing.
+            if live(expiry, key, Some(new)).is_some() {
+                claim = marker.map(|marker| (marker, new.version()));
+            }
+        }
+        if release.as_ref() == claim.as_ref().map(|(marker, _)| marker) {
+            release = None;
+            // It still has its marker, unless it expired and lost that to another.
+            if live(expiry, key, edit.old.as_ref()).is_some() || claim.is_none() {
+                return Ok(None);
+            }
+        }
+        Ok(Some(Box::new(MarkerChange { unique: self, owner: key.clone(), release, claim })))
+    }
+}
+
+/// The marker that an entity gives up, and the one that it takes.
+struct MarkerChange<'a> {
+    unique: &'a Unique,
+    owner: AnyKey,
+    release: Option<AnyKey>,
+    /// With the version of the write that takes it.
+    claim: Option<(AnyKey, Version)>,
+}
+
+impl Effect for MarkerChange<'_> {
+    fn keys_to_read(&self, overlay: &Overlay) -> Vec<AnyKey> {
+        let mut keys = Vec::from_iter(self.release.clone());
+        if let Some((marker, _)) = &self.claim {
+            keys.push(marker.clone());
+            // The value is free if its owner has expired.
+            if overlay.expiry.is_some() {
+                keys.extend(overlay.get(marker).and_then(|found| found.owner().ok()));
+            }
+        }
+        keys
+    }
+
+    fn apply(&self, overlay: &mut Overlay) -> Result<()> {
+        if let Some((marker, version)) = &self.claim {
+            match owner_of(marker, overlay)? {
+                Some(owner) if owner == self.owner => {}
+                Some(owner) if !has_expired(&owner, overlay) => {
+                    return Err(self.unique.violation(&self.owner));
+                }
+                _ => overlay.set(marker, Some(Stored::marker(marker, *version, &self.owner)?)),
+            }
+        }
+        if let Some(marker) = &self.release
+            && owner_of(marker, overlay)?.as_ref() == Some(&self.owner)
+        {
+            overlay.set(marker, None);
+        }
+        Ok(())
+    }
+}
+
+fn owner_of(marker: &AnyKey, overlay: &Overlay) -> Result<Option<AnyKey>> {
+    overlay.get(marker).map(Stored::owner).transpose()
+}
+
+fn has_expired(key: &AnyKey, overlay: &Overlay) -> bool {
+    let Some(expiry) = &overlay.expiry else { return false };
+    live(Some(expiry), key, overlay.get(key)).is_none()
 }
 
 impl std::fmt::Display for Unique {

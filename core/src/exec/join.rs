@@ -132,6 +132,20 @@ fn intervals(
     }
 }
 
+impl Plan<'_> {
+    /// Whether every index that it reads is there, and is to stay.
+    pub(crate) fn is_served_by(&self, declarations: Declarations<'_>) -> bool {
+        self.branches.iter().flat_map(|branch| &branch.reads).all(|read| {
+            let index = match read.source {
+                Source::Keys => return true,
+                Source::BuiltIn(column) => declarations.built_in(column.name),
+                Source::Composite(definition) => declarations.composite(definition),
+            };
+            index.is_some_and(|index| index.state == IndexState::Ready && index.pruning.is_none())
+        })
+    }
+}
+
 /// The catalogue's index for a read, and the direction to scan it in.
 fn locate(
     declarations: Declarations<'_>,
@@ -148,7 +162,7 @@ fn locate(
                     "the index of `{}` has been dropped; open the store again",
                     column.name
                 );
-                return Err(Error::new(ErrorKind::Unavailable, message));
+                return Err(Error::new(ErrorKind::MissingIndex, message));
             }
         },
         Source::Composite(definition) => {

@@ -23,7 +23,7 @@ pub(crate) use self::cursors::Cursors;
 pub use self::explain::Explanation;
 pub(crate) use self::position::{Cut, Side};
 pub(crate) use self::run::Run;
-use crate::backend::{Catalogue, Declarations, Expiry, Stored, View};
+use crate::backend::{Catalogue, Deadline, Declarations, Expiry, Stored, View};
 use crate::codec::Buffer;
 use crate::error::{Error, Result};
 use crate::key::AnyKey;
@@ -44,6 +44,7 @@ pub(crate) struct Context {
     pub(crate) expiry: Option<Expiry>,
     /// A transaction's own writes under the ancestor, in key order. They hide what the view has.
     pub(crate) pending: Vec<(AnyKey, Option<Stored>)>,
+    pub(crate) deadline: Deadline,
 }
 
 impl Context {
@@ -54,6 +55,10 @@ impl Context {
     pub(crate) fn declarations(&self) -> Declarations<'_> {
         let kind = self.spec.kind.as_deref().and_then(|kind| self.catalogue.kinds.get(kind));
         Declarations { schema: self.schema, kind }
+    }
+
+    async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
+        self.deadline.read(self.view.get_many(keys)).await
     }
 
     /// What every key that can match starts with.

@@ -11,7 +11,7 @@ use super::join::Join;
 use super::position::{Cut, Side};
 use super::scanner::{Head, MAX_BATCH, Scanner};
 use super::{Context, Cursors, Found, Held, Position};
-use crate::backend::{Declarations, Row, Stored};
+use crate::backend::{Declarations, ENTITIES_PER_DEADLINE, Row, Stored};
 use crate::cursor::Window;
 use crate::error::Result;
 use crate::key::AnyKey;
@@ -33,6 +33,8 @@ pub(crate) struct Run<'a, 'q> {
     last: Option<Position>,
     end: Option<Cut>,
     remaining: usize,
+    /// How many results it has given since its deadline was last renewed.
+    since_renewal: usize,
     batch_size: usize,
     /// Whether an entry may be a duplicate or a stray, which only its entity can tell.
     checks: bool,
@@ -105,6 +107,7 @@ impl<'a, 'q> Run<'a, 'q> {
             last: None,
             end: None,
             remaining: 0,
+            since_renewal: 0,
             batch_size: FIRST_BATCH,
             checks: !context.view.is_exact() || may_repeat(plan, declarations),
             placed: HashSet::default(),
@@ -120,7 +123,7 @@ impl<'a, 'q> Run<'a, 'q> {
         let (context, plan) = (self.context, self.plan);
         lookups.retain(|(_, key)| !self.is_pending(key.as_bytes()));
         let (branches, keys): (Vec<_>, Vec<_>) = lookups.into_iter().unzip();
-        let fetched = context.view.get_many(&keys).await?;
+        let fetched = context.get_many(&keys).await?;
         let fetched =
             keys.iter().zip(&fetched).zip(branches).map(|(entity, at)| (entity, at..at + 1));
         let pending =
@@ -191,14 +194,25 @@ impl<'a, 'q> Run<'a, 'q> {
                 visit(Found { position, key_at: plan.key_at(branch, position)?, branch, stored })?;
                 self.remaining -= 1;
             }
-            if !matches!(scanner.head(), Head::Ready(_)) || self.remaining == 0 {
-                return Ok(self.remaining > 0 && scanner.head() != Head::Done);
+            let is_spent = !matches!(scanner.head(), Head::Ready(_));
+            let is_done = scanner.head() == Head::Done;
+            self.note_progress(remaining - self.remaining);
+            if is_spent || self.remaining == 0 {
+                return Ok(self.remaining > 0 && !is_done);
             }
         }
         for held in Box::pin(self.batch(entities)).await? {
             visit(held.found())?;
         }
         Ok(self.remaining > 0)
+    }
+
+    fn note_progress(&mut self, results: usize) {
+        self.since_renewal += results;
+        if self.since_renewal >= ENTITIES_PER_DEADLINE {
+            self.since_renewal = 0;
+            self.context.deadline.renew();
+        }
     }
 
     fn is_one_range(&self) -> bool {
@@ -243,6 +257,7 @@ impl<'a, 'q> Run<'a, 'q> {
                     self.seek(&self.plan.cut(last.found(), side)?)?;
                 }
                 self.remaining -= batch.len();
+                self.note_progress(batch.len());
                 return Ok(batch);
             }
         }
@@ -334,7 +349,7 @@ impl<'a, 'q> Run<'a, 'q> {
         let keys: Vec<_> =
             batch.iter().filter(|it| it.stored.is_none()).map(|it| it.found().key()).collect();
         if !keys.is_empty() {
-            let fetched = self.context.view.get_many(&keys).await?;
+            let fetched = self.context.get_many(&keys).await?;
             let lacking = batch.iter_mut().filter(|found| found.stored.is_none());
             lacking.zip(fetched).for_each(|(found, stored)| found.stored = stored);
         }

@@ -140,7 +140,7 @@ impl Scanner {
             ancestor,
             entities,
         };
-        let buffer = context.view.scan(scan).await?;
+        let buffer = context.deadline.read(context.view.scan(scan)).await?;
         self.from = match buffer.last_before_more() {
             Some(last) => {
                 let mut from = Buffer::from_slice(last.entry);

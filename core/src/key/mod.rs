@@ -150,7 +150,7 @@ impl AnyKey {
 
     /// Whether it is of one of the store's own kinds, whose names are reserved.
     pub(crate) fn is_internal(&self) -> bool {
-        check_name("a kind", self.kind().as_bytes()).is_err()
+        is_reserved(&self.kind())
     }
 
     /// Refuses a key that breaks a limit or uses a reserved name.
@@ -316,6 +316,12 @@ pub(crate) fn check_namespace(namespace: &[u8]) -> Result<()> {
         )));
     }
     if namespace.is_empty() { Ok(()) } else { check_name("a namespace", namespace) }
+}
+
+/// Whether a name is of the form `__x__`, which the store keeps for itself.
+#[inline]
+pub(crate) fn is_reserved(name: &str) -> bool {
+    name.len() >= 4 && name.starts_with("__") && name.ends_with("__")
 }
 
 /// Checks a kind, a key's name or a property's name; `what` says which.

@@ -3,8 +3,10 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use smallvec::{SmallVec, smallvec};
 
-use super::CLASS;
+use super::{CLASS, Domain};
+use crate::backend::Unknown;
 use crate::codec::record::{Encoded, Literal, Record, Type};
 use crate::error::{Error, Result};
 
@@ -17,6 +19,13 @@ pub struct Declaration {
     /// The name of the Rust type, which may take only some of the values that can be stored.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub(crate) read_as: String,
+    /// The values that the Rust type takes, where that is known and is not all of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) domain: Option<Domain>,
+    /// Set if the program's own code decides what it can read. For a serde type it is a fingerprint
+    /// of the fields and variants.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) shape: Option<u64>,
     pub(crate) indexed: bool,
     /// What an entity without the property is read as, and so is indexed as.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -32,6 +41,8 @@ pub struct Declaration {
     pub(crate) may_be_missing: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) nesting: Option<Nesting>,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
 }
 
 /// How many values a property has.
@@ -81,12 +92,15 @@ impl Declaration {
             ty,
             form: Form::Required,
             read_as: String::new(),
+            domain: None,
+            shape: None,
             indexed: true,
             default: None,
             variants: Vec::new(),
             computed: false,
             may_be_missing: false,
             nesting: None,
+            unknown: Unknown::new(),
         }
     }
 
@@ -95,13 +109,48 @@ impl Declaration {
         Self::required(Type::Entity)
     }
 
+    /// Keeps it to the names of an enum's variants.
+    #[must_use]
+    pub fn one_of(self, names: &[&str]) -> Self {
+        self.within(Domain::OneOf(names.iter().map(|name| (*name).to_owned()).collect()))
+    }
+
+    pub(crate) fn within(self, domain: Domain) -> Self {
+        Self { domain: Some(domain), ..self }
+    }
+
+    /// Release 0.1 recorded only the type's name.
+    pub(crate) fn is_f32(&self) -> bool {
+        self.domain == Some(Domain::F32) || self.read_as == "f32"
+    }
+
+    /// Whether only trying an entity can tell that it suits.
+    pub(crate) fn is_opaque(&self) -> bool {
+        self.shape.is_some() || self.computed
+    }
+
     /// Whether an entity has at most one value of it.
     pub(crate) fn is_single(&self) -> bool {
         self.form != Form::List && self.nesting.as_ref().is_none_or(|nesting| !nesting.is_in_list)
     }
 
-    /// Whether every entity that suits `other` suits this too.
-    pub(crate) fn accepts_all_of(&self, other: &Self) -> bool {
+    /// Whether a model with this declaration can read every entity that one with `other` can.
+    pub(crate) fn reads_all_of(&self, other: &Self) -> bool {
+        self.accepts_form_of(other)
+            && self.accepts_domain_of(other)
+            && self.read_as == other.read_as
+            && self.shape == other.shape
+    }
+
+    pub(crate) fn accepts_domain_of(&self, other: &Self) -> bool {
+        match (&self.domain, &other.domain) {
+            (Some(own), Some(other)) => own.includes(other),
+            (own, _) => own.is_none(),
+        }
+    }
+
+    /// Whether it allows the type of `other`, and as many or as few values.
+    pub(crate) fn accepts_form_of(&self, other: &Self) -> bool {
         let is_wherever_needed = other.variants.is_empty()
             || !self.variants.is_empty()
                 && self.variants.iter().all(|it| other.variants.contains(it));
@@ -120,36 +169,50 @@ impl Declaration {
         self.form == Form::Required && self.default.is_none() && !self.may_be_missing
     }
 
+    /// Its value in an entity or, if it is nested, in each struct that should have it.
+    pub(crate) fn find<'a>(
+        &'a self,
+        name: &str,
+        entity: Record<'a>,
+    ) -> Result<SmallVec<[Option<Encoded<'a>>; 1]>> {
+        Ok(match &self.nesting {
+            Some(nesting) => nesting.find(name, entity.find(nesting.top.as_bytes())?)?.into(),
+            None => smallvec![entity.find(name.as_bytes())?],
+        })
+    }
+
     /// Refuses an entity from which a model could not read this property.
     pub(crate) fn check(&self, name: &str, entity: Record<'_>) -> Result<()> {
         let is_needed = self.is_needed() && self.applies_to(entity.clone())?;
-        match &self.nesting {
-            Some(nesting) => nesting
-                .find(name, entity.find(nesting.top.as_bytes())?)?
-                .into_iter()
-                .try_for_each(|it| self.check_value(it, is_needed)),
-            None => self.check_value(entity.find(name.as_bytes())?, is_needed),
+        for value in self.find(name, entity)? {
+            self.check_value(value, is_needed).map_err(|error| error.in_property(name))?;
         }
-        .map_err(|error| error.in_property(name))
+        Ok(())
     }
 
     fn check_value(&self, value: Option<Encoded<'_>>, is_needed: bool) -> Result<()> {
         let refuse = |found: &dyn fmt::Display| {
             Err(Error::invalid(format!("it is declared as {self}, but is {found}")))
         };
-        match value.map(Encoded::ty) {
-            None if is_needed => refuse(&"missing"),
-            Some(Type::List) if self.form != Form::List => refuse(&Type::List),
-            Some(Type::Null) if self.form == Form::Optional => Ok(()),
-            _ => {
-                value.into_iter().flat_map(Encoded::elements).try_for_each(|element| match element?
-                    .ty()
-                {
-                    ty if ty == self.ty => Ok(()),
-                    ty => refuse(&ty),
-                })
+        let Some(value) = value else { return if is_needed { refuse(&"missing") } else { Ok(()) } };
+        if value.ty() == Type::List && self.form != Form::List {
+            return refuse(&Type::List);
+        }
+        if value.ty() == Type::Null && self.form == Form::Optional {
+            return Ok(());
+        }
+        for element in value.elements() {
+            let element = element?;
+            if element.ty() != self.ty {
+                return refuse(&element.ty());
+            }
+            if let Some(domain) = &self.domain
+                && !domain.contains(element)?
+            {
+                return Err(Error::invalid(format!("it is declared to be {domain}, and is not")));
             }
         }
+        Ok(())
     }
 }
 

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use smallvec::SmallVec;
 
+use super::shape::shape_of;
 use super::{Declaration, Declarer, PropertyType, Single};
 use crate::clock::Clock;
 use crate::codec::record::{Encoded, Encoder, Literal, Record, RecordWriter, Type};
@@ -83,7 +84,7 @@ impl<T: Serialize + DeserializeOwned> Codec for AsJson<T> {
 
     fn declaration() -> Declaration {
         let default = Self::absent().map(|_| Literal::raw(Type::String, b"null"));
-        Declaration { default, ..Declaration::required(Type::String) }
+        Declaration { default, shape: Some(shape_of::<T>()), ..Declaration::required(Type::String) }
     }
 
     /// JSON has no NaN, for one, and what cannot be read back must not be stored.

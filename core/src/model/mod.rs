@@ -1,14 +1,17 @@
 //! Models: what `#[derive(Model)]` implements, and what it builds on.
 
 mod declaration;
+mod domain;
 mod entity;
 mod fields;
 mod property_type;
 mod schema;
+mod shape;
 mod stored_as;
 
 pub use self::declaration::Declaration;
 pub(crate) use self::declaration::{Form, Nesting, is_among};
+pub(crate) use self::domain::{Domain, fits_f32, nearest_f32};
 pub use self::entity::{Entity, Version};
 pub use self::fields::{
     AsIs, AsJson, Codec, FieldReader, Fields, Stamps, TimeField, UniqueField, unique_value,

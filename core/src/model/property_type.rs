@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time, date};
 
-use super::{Declaration, Declarer, Form, Model, Stamps};
+use super::{Declaration, Declarer, Domain, Form, Model, Stamps, fits_f32};
 use crate::codec::record::{Encoded, Encoder, Literal, Type};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::{AnyKey, Key};
@@ -51,14 +51,14 @@ pub trait Single: PropertyType {}
 pub trait Element: Single {}
 
 macro_rules! single {
-    ($rust:ty, $ty:ident, |$this:ident, $out:ident| $encode:expr, |$value:ident| $decode:expr $(, $more:item)?) => {
+    ($rust:ty, $ty:ident $(in $domain:expr)?, |$this:ident, $out:ident| $encode:expr, |$value:ident| $decode:expr $(, $more:item)?) => {
         #[diagnostic::do_not_recommend]
         impl PropertyType for $rust {
             type Item = Self;
             type Projected = Self;
 
             fn declaration() -> Declaration {
-                Declaration::required(Type::$ty)
+                Declaration { $(domain: $domain,)? ..Declaration::required(Type::$ty) }
             }
 
             #[inline]
@@ -84,7 +84,7 @@ macro_rules! integers {
     ($($rust:ty),*) => {$(
         single!(
             $rust,
-            Integer,
+            Integer in range(<$rust>::MIN as i128, <$rust>::MAX as i128),
             |number, out| out.number(Type::Integer, fit(*number, ErrorKind::Invalid)?),
             |value| fit(value.number(Type::Integer)?, ErrorKind::Incompatible)
         );
@@ -98,14 +98,9 @@ macro_rules! elements {
 integers!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
 single!(bool, Bool, |flag, out| out.bool(*flag), |value| value.bool());
 single!(f64, Float, |number, out| out.float(*number), |value| value.float());
-single!(f32, Float, |number, out| out.float((*number).into()), |value| {
+single!(f32, Float in Some(Domain::F32), |number, out| out.float((*number).into()), |value| {
     let wide = value.float()?;
-    let narrow = wide as f32;
-    if narrow.is_finite() == wide.is_finite() {
-        Ok(narrow)
-    } else {
-        Err(misfit::<f32>(ErrorKind::Incompatible))
-    }
+    if fits_f32(wide) { Ok(wide as f32) } else { Err(misfit::<f32>(ErrorKind::Incompatible)) }
 });
 single!(String, String, |text, out| out.raw(Type::String, text.as_bytes()), |value| {
     value.str().map(str::to_owned)
@@ -158,6 +153,13 @@ civil_times! {
 elements!(i8, i16, i32, i64, isize, u16, u32, u64, usize, bool, f32, f64);
 elements!(String, Vec<u8>, GeoPoint, AnyKey, Timestamp, Date, DateTime, Time);
 
+/// The stored integers that a type with these bounds can read, unless that is all of them.
+fn range(min: i128, max: i128) -> Option<Domain> {
+    let min = min.try_into().unwrap_or(i64::MIN);
+    let max = max.try_into().unwrap_or(i64::MAX);
+    (min > i64::MIN || max < i64::MAX).then_some(Domain::Range(min, max))
+}
+
 #[inline]
 fn fit<A, B: TryFrom<A>>(number: A, kind: ErrorKind) -> Result<B> {
     B::try_from(number).map_err(|_| misfit::<B>(kind))
@@ -173,7 +175,7 @@ impl<M: Model> PropertyType for Key<M> {
     type Projected = Self;
 
     fn declaration() -> Declaration {
-        AnyKey::declaration()
+        AnyKey::declaration().within(Domain::KeyOf(M::KIND.to_owned()))
     }
 
     fn encode(&self, out: Encoder<'_>) -> Result<()> {

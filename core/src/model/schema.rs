@@ -1,10 +1,12 @@
 //! What a model says of its properties, as data.
 
 use std::any::TypeId;
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Codec, Contents, Declaration, Fields, Form, Model, Nesting, Stamps, TimeField};
+use super::{AsIs, Codec, Contents, Declaration, Fields, Form, Model, Nesting, Stamps, TimeField};
 use crate::codec::record::{Literal, Record, RecordWriter, Type};
 use crate::error::Result;
 use crate::key::AnyKey;
@@ -28,6 +30,7 @@ pub struct Schema {
     pub(crate) family: Family,
     /// Reads an entity, works out its computed fields again, and writes it.
     pub(crate) recompute: fn(Record<'_>, &mut RecordWriter<'_>) -> Result<()>,
+    fingerprint: OnceLock<u64>,
 }
 
 /// What the entities of a kind are under.
@@ -71,6 +74,7 @@ impl Schema {
             expires: None,
             family: Family::default(),
             recompute: |record, out| M::read(record)?.write(&mut Stamps::recomputing(), out),
+            fingerprint: OnceLock::new(),
         }
     }
 
@@ -98,6 +102,15 @@ impl Schema {
     #[must_use]
     pub fn expires<T: TimeField>(self, name: &'static str) -> Self {
         Self { expires: Some(name), ..self }
+    }
+
+    /// Tells this model from the other versions of it, whatever the order of its fields.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        *self.fingerprint.get_or_init(|| {
+            let properties: BTreeMap<_, _> = self.properties.iter().cloned().collect();
+            let json = serde_json::to_vec(&(properties, &self.family, self.expires));
+            xxhash_rust::xxh3::xxh3_64(&json.unwrap_or_default())
+        })
     }
 
     pub(crate) fn declaration(&self, name: &str) -> Option<&Declaration> {
@@ -162,6 +175,14 @@ impl Declarer {
         }
         self.properties.push((name, declared));
         C::declare_inner(self);
+    }
+
+    /// Declares the property that names an enum's variant.
+    pub fn class(&mut self, name: &str, variants: &[&str]) {
+        self.field::<AsIs<String>>(name, true, false, &[], None);
+        if let Some((_, declared)) = self.properties.last_mut() {
+            *declared = declared.clone().one_of(variants);
+        }
     }
 
     /// Declares the fields of the last property's type. One that holds itself is declared once, so

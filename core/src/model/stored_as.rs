@@ -34,6 +34,12 @@ pub trait StoredAs: Sized + Send + 'static {
 
     /// The value that was stored. A write is refused if this would fail for what it stores.
     fn from_stored(stored: Self::Stored) -> Result<Self, Cause>;
+
+    /// Says which stored values it can read. By default only trying one can tell.
+    #[doc(hidden)]
+    fn __declare(stored: Declaration) -> Declaration {
+        Declaration { shape: Some(0), ..stored }
+    }
 }
 
 fn convert<T: StoredAs>(stored: T::Stored, kind: ErrorKind) -> Result<T> {
@@ -48,7 +54,7 @@ impl<T: StoredAs> PropertyType for T {
     type Projected = Self;
 
     fn declaration() -> Declaration {
-        T::Stored::declaration()
+        T::__declare(T::Stored::declaration())
     }
 
     fn declare_inner(declared: &mut Declarer) {

@@ -11,6 +11,8 @@ use super::{Number, Output, Property, PropertyOf, Query, Request};
 use crate::backend::{Leaves, Reading};
 use crate::error::Result;
 use crate::exec::{Explanation, Found, Run};
+use crate::key::AnyKey;
+use crate::model::Version;
 use crate::plan::Walk;
 use crate::store::Handle;
 
@@ -47,6 +49,8 @@ impl<M, T: Send + 'static> Query<M, T> {
                 let decode = |found: Found<'_>| (output.decode)(&plan, found).map(|result| batch.push(result));
                 let outcome = run.visit(output.needs_entity, decode).instrument(span.clone()).await;
                 yield batch;
+                // The time that the caller takes over a batch is its own.
+                context.deadline.renew();
                 more = outcome?;
             }
         };
@@ -103,10 +107,15 @@ impl<M> Query<M> {
         &self,
         db: &'a Handle,
     ) -> impl Future<Output = Result<u64>> + Send + use<'a, M> {
+        db.delete_unchanged(self.versions(db)).instrument(self.request.span("delete"))
+    }
+
+    /// The key and the version of each result.
+    pub(crate) fn versions(&self, db: &Handle) -> BoxStream<'static, Result<(AnyKey, Version)>> {
         let mut versions =
             self.clone().returning(|_, found| Ok((found.key(), found.stored()?.version())));
         versions.output.needs_entity = true;
-        db.delete_unchanged(versions.stream(db)).instrument(self.request.span("delete"))
+        versions.stream(db)
     }
 }
 

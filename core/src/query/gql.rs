@@ -8,7 +8,7 @@ use crate::codec::record::{Literal, Type};
 use crate::error::{Error, Result};
 use crate::gql::{Aggregate, Gql};
 use crate::key::Key;
-use crate::model::{Contents, Declaration, Form};
+use crate::model::{Contents, Declaration, Form, nearest_f32};
 use crate::plan::{Condition, Spec};
 use crate::store::Handle;
 use crate::value::{Dynamic, Value};
@@ -123,9 +123,16 @@ impl Spec {
 }
 
 fn convert(operand: &mut Literal, declared: &Declaration) -> Result<()> {
-    if operand.get().ty() == declared.ty {
-        return Ok(());
+    if operand.get().ty() != declared.ty {
+        convert_type(operand, declared)?;
     }
+    if operand.get().ty() == Type::Float && declared.is_f32() {
+        *operand = Value::Float(nearest_f32(operand.get().float()?)).to_literal()?;
+    }
+    Ok(())
+}
+
+fn convert_type(operand: &mut Literal, declared: &Declaration) -> Result<()> {
     // Beyond this, a float and an integer that look alike may differ.
     let exact = |number: f64| number.abs() <= 2f64.powi(53) && number.fract() == 0.0;
     let converted = match (Value::decode(operand.get())?, declared.ty) {

@@ -1,32 +1,31 @@
-//! Deleting many entities in bounded memory: a query's results, a subtree, and the expired.
-
-use std::collections::BTreeSet;
-use std::sync::Arc;
+//! Deleting many entities in bounded memory: a query's results, or a subtree.
 
 use futures_util::{Stream, TryStreamExt};
-use tracing::{Instrument, debug_span};
 
-use super::scan::IndexScan;
-use super::{Datastore, Handle};
-use crate::backend::{Action, Declarations, EntryParts, Expect, Expiry, Mutation, Scan, after};
-use crate::codec::ordered;
-use crate::error::Result;
+use super::Handle;
+use crate::backend::{Action, Expect, Mutation};
+use crate::error::{Error, ErrorKind, Result};
 use crate::key::{AnyKey, Key};
 use crate::limits::TRANSACTION_ENTITIES as BATCH;
-use crate::manifest::Direction;
 use crate::model::Version;
-use crate::value::{Dynamic, Value, micros};
+use crate::value::Dynamic;
 
 impl Handle {
     /// Deletes an entity and all of its descendants, of every kind, and returns how many that was.
-    /// Outside a transaction it is not atomic.
+    /// Outside a transaction it is not atomic: if it stops part-way, the error is
+    /// [`Incomplete`](ErrorKind::Incomplete), and calling it again goes on.
     pub async fn delete_tree<M>(&self, root: &Key<M>) -> Result<u64> {
-        let (tree, mut total) = (Dynamic::kindless().ancestor(root), 0);
-        // A pass spares what is written while it runs.
-        while tree.clone().limit(1).count(self).await? > 0 {
-            total += tree.delete(self).await?;
-        }
-        Ok(total)
+        let tree = Dynamic::kindless().ancestor(root);
+        let mut deleted = 0;
+        let delete = async {
+            // A pass spares what is written while it runs.
+            while tree.clone().limit(1).count(self).await? > 0 {
+                self.delete_found(tree.versions(self), &mut deleted).await?;
+            }
+            Ok(())
+        };
+        let outcome = delete.await;
+        self.count_deleted(outcome, deleted)
     }
 
     /// Deletes those of the entities that still have these versions, and counts them.
@@ -34,78 +33,53 @@ impl Handle {
         &self,
         found: impl Stream<Item = Result<(AnyKey, Version)>> + Unpin,
     ) -> Result<u64> {
-        let (mut batches, mut deleted) = (found.try_chunks(BATCH), 0);
+        let mut deleted = 0;
+        let outcome = self.delete_found(found, &mut deleted).await;
+        self.count_deleted(outcome, deleted)
+    }
+
+    async fn delete_found(
+        &self,
+        found: impl Stream<Item = Result<(AnyKey, Version)>> + Unpin,
+        deleted: &mut u64,
+    ) -> Result<()> {
+        let mut batches = found.try_chunks(BATCH);
         while let Some(batch) = batches.try_next().await.map_err(|failure| failure.1)? {
-            let delete =
-                |(key, version)| Mutation::new(key, Expect::Unchanged(version), Action::Delete);
-            for outcome in self.submit(batch.into_iter().map(delete).collect()).await? {
-                deleted += u64::from(outcome?.is_none());
+            let targets = batch.into_iter().map(|(key, version)| (key, Expect::Unchanged(version)));
+            self.delete_counting(targets.collect(), deleted).await?;
+        }
+        Ok(())
+    }
+
+    /// Adds the entities that are gone afterwards to `deleted`, even if it fails on others.
+    pub(super) async fn delete_counting(
+        &self,
+        targets: Vec<(AnyKey, Expect)>,
+        deleted: &mut u64,
+    ) -> Result<()> {
+        let deletes =
+            targets.into_iter().map(|(key, expect)| Mutation::new(key, expect, Action::Delete));
+        let mut failure: Option<Error> = None;
+        for outcome in self.submit(deletes.collect()).await? {
+            match outcome {
+                Ok(written) => *deleted += u64::from(written.stored.is_none()),
+                Err(error) if failure.is_none() || error.kind() == ErrorKind::OutcomeUnknown => {
+                    failure = Some(error)
+                }
+                Err(_) => {}
             }
         }
-        Ok(deleted)
-    }
-}
-
-impl Datastore {
-    /// Deletes the entities that have expired, in every namespace, and returns how many. They were
-    /// absent already; this frees their space, and spares queries stepping over them. It reads only
-    /// the expired part of each kind's index.
-    pub async fn sweep(&self) -> Result<u64> {
-        self.whole_store()?;
-        let (mut kinds, mut deleted) = (Vec::from_iter(&*self.store.expiring), 0);
-        kinds.sort_unstable();
-        for (kind, property) in kinds {
-            deleted +=
-                self.sweep_kind(kind, property).instrument(debug_span!("sweep", kind)).await?;
-        }
-        Ok(deleted)
+        failure.map_or(Ok(()), Err)
     }
 
-    /// Deletes the entities of a kind whose `property` is a time that has passed.
-    pub(super) async fn sweep_kind(&self, kind: &str, property: &str) -> Result<u64> {
-        let catalogue = self.store.backend.catalogue()?;
-        let declarations = Declarations { schema: None, kind: catalogue.kinds.get(kind) };
-        let Some(index) = declarations.built_in(property).map(|index| index.at) else {
-            return Ok(0);
-        };
-        let kinds = Arc::new([(kind.to_owned(), property.to_owned())].into_iter().collect());
-        let expiry = Expiry { kinds, now: micros(self.store.settings.clock.now()) };
-        let direction = Direction::Ascending;
-        let now = ordered::encode(Value::Timestamp(expiry.now).to_literal()?.get(), direction)?;
-        let view = || self.store.backend.view();
-        let (mut from, mut deleted) = (Vec::new(), 0);
-        loop {
-            // The first entry from here on says which namespace is next.
-            let first = view().await?.scan(Scan::first(index, &from)).await?;
-            let Some(first) = first.iter().next() else { return Ok(deleted) };
-            let namespace = EntryParts::new(first.entry, direction).scope;
-            let passed = [namespace, &now[..1]].concat()..after(&[namespace, &now].concat());
-            let mut scan = IndexScan::new(index, direction, false).within(passed);
-            while let Some(rows) = scan.next(&*view().await?).await? {
-                let keys = rows.iter().map(|row| {
-                    AnyKey::from_bytes(
-                        EntryParts::new(row.entry, direction).key.unwrap_or_default(),
-                    )
-                });
-                deleted += self.delete_expired(keys.collect::<Result<_>>()?, &expiry).await?;
-            }
-            from = after(namespace);
+    /// The count, or an error that says whether anything has been deleted.
+    pub(super) fn count_deleted(&self, outcome: Result<()>, deleted: u64) -> Result<u64> {
+        match outcome {
+            Ok(()) => Ok(deleted),
+            Err(error) if deleted == 0 => Err(error),
+            // The transaction must not commit what was only part of a call that failed.
+            Err(error) if let Some(pending) = &self.pending => Err(pending.fail(error)),
+            Err(error) => Err(error.after(format_args!("deleting {deleted} entities"))),
         }
-    }
-
-    async fn delete_expired(&self, keys: BTreeSet<AnyKey>, expiry: &Expiry) -> Result<u64> {
-        let mut expired = Vec::new();
-        for keys in Vec::from_iter(keys).chunks(128) {
-            let entities = keys
-                .iter()
-                .zip(self.get_stored(keys).await?)
-                .filter_map(|(key, it)| Some((key, it?)));
-            expired.extend(
-                entities
-                    .filter(|(key, it)| expiry.has_passed(key, it))
-                    .map(|(key, it)| Ok((key.clone(), it.version()))),
-            );
-        }
-        self.delete_unchanged(futures_util::stream::iter(expired)).await
     }
 }

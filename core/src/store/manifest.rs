@@ -69,7 +69,9 @@ impl Manifest {
     /// `Old` is the model that they were written with, or [`Dynamic`](crate::Dynamic). The function
     /// returns the new model, or a new key with it: the entity then moves there, with its descendants. It
     /// is tried on all of them before any is changed, so it must give the same result each time.
-    /// Entities that suit the model never reach it, and so a rewrite that is cut short goes on at the next
+    /// An entity with a value under a name that `Old` has and the new model lacks does not suit it
+    /// either, while it has none of the new model's new names.
+    /// Entities that suit the model are never changed, and so a rewrite that is cut short goes on at the next
     /// `open`. Of several rewrites of one kind, the first whose `Old` reads an entity is used.
     #[must_use]
     pub fn rewrite<Old: Contents, New: Rewritten>(
@@ -92,6 +94,13 @@ impl Manifest {
     ) -> Self {
         let generated = Some(Generated { test_file, path: path.map(PathBuf::from), is_partial });
         Self { generated, ..Self::from_yaml(yaml) }
+    }
+
+    pub(super) fn rewrites_to<'a>(
+        &'a self,
+        schema: &'a Schema,
+    ) -> impl Iterator<Item = &'a Rewrite> {
+        self.rewrites.iter().filter(|rewrite| rewrite.new.kind == schema.kind)
     }
 
     pub(super) fn resolve(&self) -> Result<Resolved> {

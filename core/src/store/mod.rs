@@ -5,15 +5,20 @@ mod change;
 mod contents;
 mod copy;
 mod delete;
+mod draft;
+mod encode;
 mod manifest;
 mod open;
 mod pending;
 mod prepare;
 mod progress;
 mod read;
+mod retry;
 mod scan;
 mod submit;
+mod sweep;
 mod transaction;
+mod turns;
 mod unique;
 mod verify;
 mod write;
@@ -22,7 +27,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -33,10 +38,10 @@ pub use self::manifest::Manifest;
 use self::pending::Pending;
 pub use self::progress::{Progress, Watcher, Work};
 pub use self::transaction::Transaction;
-use self::transaction::Turns;
+use self::turns::Turns;
 pub use self::verify::Verification;
 pub use self::write::Target;
-use crate::backend::{Backend, Catalogue, Declarations, Expiring, Expiry};
+use crate::backend::{Backend, Catalogue, Deadline, Declarations, Expiry, View};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::key::{AnyKey, Key, ToId, check_namespace};
@@ -55,7 +60,10 @@ pub struct Settings {
     /// A query without its index has it built and recorded in `index.yaml`, and is not refused.
     /// By default this is on only with `KINSTORE_DEV=1`.
     pub development: bool,
-    /// How long a transaction may take, retries included: 60 seconds by default.
+    /// How long a read, a query or a write may wait, retries included: 30 seconds by default. One on
+    /// over a thousand entities has that long for each batch of them.
+    pub deadline: Duration,
+    /// How long a transaction may take, retries included: 30 seconds by default.
     pub transaction_deadline: Duration,
     /// Whether `open` returns without building new indexes, and leaves that to
     /// [`Datastore::build_indexes`].
@@ -70,7 +78,8 @@ impl Default for Settings {
             clock: Clock::default(),
             seed: None,
             development: std::env::var_os("KINSTORE_DEV").is_some_and(|value| value == "1"),
-            transaction_deadline: Duration::from_secs(60),
+            deadline: Duration::from_secs(30),
+            transaction_deadline: Duration::from_secs(30),
             defer_builds: false,
             watcher: Watcher::default(),
         }
@@ -90,6 +99,7 @@ pub struct Handle {
     /// The only namespace that it reaches, if it is confined to one.
     namespace: Option<Arc<str>>,
     pending: Option<Arc<Pending>>,
+    is_read_only: bool,
 }
 
 struct Store {
@@ -100,8 +110,9 @@ struct Store {
     indexes: RwLock<HashMap<String, Arc<[IndexDefinition]>>>,
     /// Those that only tests need. Each is built when a query first asks for it.
     test_indexes: Vec<IndexDefinition>,
-    expiring: Expiring,
-    /// The catalogue's last id once the models had been declared.
+    /// An epoch of the catalogue at which no kind expires. It spares most gets a look at the catalogue.
+    epoch_without_expiry: AtomicU64,
+    /// Its models were the store's as of this id of the catalogue.
     declared_at: AtomicU32,
     settings: Settings,
     random: Mutex<fastrand::Rng>,
@@ -121,6 +132,13 @@ impl Datastore {
         Ok(Self(Handle { namespace: Some(namespace.into()), ..self.share() }))
     }
 
+    /// The same store, through which nothing can be changed. It refuses writes, and builds no index
+    /// for a query, even in development mode.
+    #[must_use]
+    pub fn read_only(&self) -> Self {
+        Self(Handle { is_read_only: true, ..self.share() })
+    }
+
     /// Copies a local store as of one instant, while it goes on serving. The path must not exist
     /// yet; afterwards it opens as a store of the same backend.
     pub async fn backup(&self, to: impl AsRef<Path>) -> Result<()> {
@@ -132,7 +150,7 @@ impl Datastore {
     /// Removes the rows that crashes, conflicts and deletes leave in an Azure store, and returns
     /// how many. It reads the whole table, beside other work. A local store has none.
     pub async fn vacuum(&self) -> Result<u64> {
-        self.whole_store()?;
+        self.change_whole_store()?;
         tracing::Instrument::instrument(self.store.backend.vacuum(), tracing::debug_span!("vacuum"))
             .await
     }
@@ -142,6 +160,11 @@ impl Datastore {
     pub async fn close(self) -> Result<()> {
         self.whole_store()?;
         self.store.backend.close().await
+    }
+
+    fn change_whole_store(&self) -> Result<()> {
+        self.whole_store()?;
+        self.check_writable()
     }
 
     fn whole_store(&self) -> Result<()> {
@@ -170,11 +193,20 @@ impl Handle {
             store: self.store.clone(),
             namespace: self.namespace.clone(),
             pending: self.pending.clone(),
+            is_read_only: self.is_read_only,
         }
     }
 
     fn namespace_name(&self) -> &str {
         self.namespace.as_deref().unwrap_or("")
+    }
+
+    fn pending(&self) -> Result<&Pending> {
+        self.pending.as_deref().ok_or_else(|| Error::invalid("this is no transaction"))
+    }
+
+    fn check_writable(&self) -> Result<()> {
+        if self.is_read_only { Err(Error::invalid("this handle is read-only")) } else { Ok(()) }
     }
 
     /// Refuses a key that is invalid, or out of this handle's reach.
@@ -198,21 +230,48 @@ impl Store {
         Declarations { schema: self.schemas.get(kind).copied(), kind: catalogue.kinds.get(kind) }
     }
 
+    /// The time for one operation.
+    #[inline]
+    fn deadline(&self) -> Deadline {
+        Deadline::after(self.settings.deadline)
+    }
+
+    /// The time by its clock, in microseconds.
+    fn now(&self) -> i64 {
+        crate::value::micros(self.settings.clock.now())
+    }
+
     /// The catalogue as it is now, whatever other processes have done to it.
     async fn latest_catalogue(&self) -> Result<Arc<Catalogue>> {
-        let view = self.backend.view().await?;
-        Ok(view.newer_catalogue().await?.unwrap_or_else(|| view.catalogue()))
+        self.deadline().read(self.backend.latest_catalogue()).await
+    }
+
+    /// A view that has the latest catalogue.
+    async fn latest_view(&self) -> Result<Arc<dyn View>> {
+        self.latest_catalogue().await?;
+        self.backend.view().await
     }
 
     /// What to judge expiry by, if this kind expires or, without one, if any does.
     #[inline]
-    fn expiry(&self, kind: Option<&str>) -> Option<Expiry> {
-        let expires =
-            !self.expiring.is_empty() && kind.is_none_or(|kind| self.expiring.contains_key(kind));
-        expires.then(|| Expiry {
-            kinds: self.expiring.clone(),
-            now: crate::value::micros(self.settings.clock.now()),
-        })
+    fn expiry(&self, catalogue: &Arc<Catalogue>, kind: Option<&str>) -> Option<Expiry> {
+        catalogue.has_expiry(kind).then(|| Expiry { catalogue: catalogue.clone(), now: self.now() })
+    }
+
+    /// The same, by the latest catalogue that the backend has seen.
+    #[inline]
+    fn current_expiry(&self, kind: Option<&str>) -> Result<Option<Expiry>> {
+        if self.backend.epoch() == self.epoch_without_expiry.load(Ordering::Relaxed) {
+            return Ok(None);
+        }
+        let catalogue = self.backend.catalogue()?;
+        if let Some(expiry) = self.expiry(&catalogue, kind) {
+            return Ok(Some(expiry));
+        }
+        if !catalogue.has_expiry(None) {
+            self.epoch_without_expiry.store(catalogue.epoch, Ordering::Relaxed);
+        }
+        Ok(None)
     }
 
     /// Refuses a model that the store was not opened with: the catalogue would not declare it.

@@ -38,17 +38,10 @@ impl Datastore {
             let message = "this store is a copy that has not been finished; run the copy again";
             return Err(Error::new(ErrorKind::Incompatible, message));
         }
-        let declared = resolved
-            .schemas
-            .values()
-            .filter_map(|it| Some((it.kind.to_owned(), it.expires?.to_owned())));
-        let stored = catalogue.kinds.iter().filter_map(|(name, kind)| {
-            let schema = resolved.schemas.get(name.as_str());
-            Some((name.clone(), schema.map_or(kind.expires.clone(), |it| kind.expiry_with(it))?))
-        });
-        let expiring = stored.chain(declared);
+        // Another holder of the backend may be another program's handle on it.
+        let is_alone = !backend.is_shared() && Arc::strong_count(&backend) == 1;
         let store = Store {
-            expiring: Arc::new(expiring.collect()),
+            epoch_without_expiry: 0.into(),
             declared_at: catalogue.last_id.into(),
             backend,
             manifest,
@@ -60,8 +53,15 @@ impl Datastore {
             turns: Default::default(),
             building: Default::default(),
         };
-        let db = Self(Handle { store: Arc::new(store), namespace: None, pending: None });
-        db.adopt_manifest(&resolved.indexes).instrument(tracing::debug_span!("open")).await?;
+        let db = Self(Handle {
+            store: Arc::new(store),
+            namespace: None,
+            pending: None,
+            is_read_only: false,
+        });
+        db.adopt_manifest(&resolved.indexes, is_alone)
+            .instrument(tracing::debug_span!("open"))
+            .await?;
         Ok(db)
     }
 }

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use super::{Handle, Store};
-use crate::backend::{Attempt, Catalogue, Declarations, IndexClass, IndexState, View};
+use crate::backend::{Catalogue, Declarations, IndexClass, IndexState};
 use crate::codec::Buffer;
 use crate::codec::record::Type;
 use crate::error::{Error, Result};
 use crate::exec::Context;
 use crate::key::namespace_prefix;
 use crate::manifest::{IndexDefinition, KEY, check_indexed};
-use crate::plan::{Spec, Walk};
+use crate::model::Schema;
+use crate::plan::{Plan, Spec, Walk};
 use crate::query::Request;
 
 impl Handle {
@@ -24,23 +25,43 @@ impl Handle {
             Some(schema) => store.check_model(schema).map(|()| Some(schema))?,
             None => store.schemas.get(kind).copied(),
         };
-        if store.settings.development || store.test_indexes.iter().any(|index| index.kind == kind) {
+        let builds_on_demand = !self.is_read_only
+            && (store.settings.development
+                || store.test_indexes.iter().any(|index| index.kind == kind));
+        if builds_on_demand {
             Box::pin(self.provide_indexes(&request.spec, walk)).await?;
+            if let Some(pending) = &self.pending
+                && pending.catalogue.epoch < store.backend.epoch()
+            {
+                return Err(pending.retry_with_new_catalogue());
+            }
         }
 
-        let view: Arc<dyn View> = match &self.pending {
-            Some(pending) => pending.attempt()?.clone() as Arc<dyn Attempt>,
-            None => store.backend.view().await?,
-        };
+        let deadline = store.deadline();
+        let view = self.view(&deadline).await?;
         let mut catalogue = view.catalogue();
-        if request.schema.is_none() && !knows_all_of(&catalogue, &request.spec) {
-            catalogue = view.newer_catalogue().await?.unwrap_or(catalogue);
+        if store.backend.is_shared() && !self.is_served_by(&catalogue, request, schema, walk) {
+            catalogue = deadline.read(store.backend.latest_catalogue()).await?;
         }
-        if let Some(pending) = &self.pending
-            && (store.settings.development || !store.test_indexes.is_empty())
-        {
-            pending.require_epoch(store.backend.catalogue()?.epoch)?;
-        }
+        let spec = self.spec_of(request, schema, &catalogue)?;
+        let namespace = self.namespace_of(&spec)?;
+        let pending = match &self.pending {
+            Some(pending) => pending.note_query(spec.ancestor.as_ref(), &deadline).await?,
+            None => Vec::new(),
+        };
+        let indexes = store.usable_indexes(kind, &catalogue);
+        let expiry = store.expiry(&catalogue, spec.kind.as_deref());
+        Ok(Context { expiry, spec, indexes, view, catalogue, schema, namespace, pending, deadline })
+    }
+
+    /// The query with its names checked, and its operands as the declared types.
+    #[inline]
+    fn spec_of(
+        &self,
+        request: &Request,
+        schema: Option<&Schema>,
+        catalogue: &Catalogue,
+    ) -> Result<Arc<Spec>> {
         let mut spec = request.spec.clone();
         if let Some(statement) = &request.statement
             && let Some(namespace) = &self.namespace
@@ -48,18 +69,31 @@ impl Handle {
             Arc::make_mut(&mut spec).place_bare_keys(statement, namespace)?;
         }
         if request.schema.is_none() || request.statement.is_some() {
-            let declarations = Declarations { schema, kind: catalogue.kinds.get(kind) };
+            let kind = spec.kind.as_deref().and_then(|kind| catalogue.kinds.get(kind));
+            let declarations = Declarations { schema, kind };
             check_names(&spec, declarations)?;
             Arc::make_mut(&mut spec).convert(declarations)?;
         }
-        let namespace = self.namespace_of(&spec)?;
-        let pending = match &self.pending {
-            Some(pending) => pending.observe(spec.ancestor.as_ref()).await?,
-            None => Vec::new(),
+        Ok(spec)
+    }
+
+    /// Whether a catalogue serves the query with all that it needs. If not, a later one may: another
+    /// process can have added a kind or a property, or finished an index.
+    fn is_served_by(
+        &self,
+        catalogue: &Catalogue,
+        request: &Request,
+        schema: Option<&Schema>,
+        walk: Walk,
+    ) -> bool {
+        let Some(name) = request.spec.kind.as_deref() else { return false };
+        let Some(kind) = catalogue.kinds.get(name).filter(|kind| kind.pruning.is_none()) else {
+            return false;
         };
-        let indexes = store.usable_indexes(kind, &catalogue);
-        let expiry = store.expiry(spec.kind.as_deref());
-        Ok(Context { expiry, spec, indexes, view, catalogue, schema, namespace, pending })
+        let Ok(spec) = self.spec_of(request, schema, catalogue) else { return false };
+        let indexes = self.store.usable_indexes(name, catalogue);
+        let Ok(plan) = Plan::new(&spec, &indexes, walk) else { return false };
+        plan.is_served_by(Declarations { schema, kind: Some(kind) })
     }
 
     /// A query runs in its ancestor's namespace, or else in the handle's.
@@ -140,18 +174,6 @@ fn each_name<'a>(spec: &'a Spec, mut visit: impl FnMut(&'a str)) {
     };
     spec.conditions.iter().for_each(|condition| condition.each_test(&mut |name, _| visit(name)));
     spec.sorts.iter().map(|sort| &sort.name).chain(&spec.projection).for_each(|name| visit(name));
-}
-
-/// Whether a newer catalogue could not have a kind or a property that changes the answer.
-fn knows_all_of(catalogue: &Catalogue, spec: &Spec) -> bool {
-    let Some(kind) = spec.kind.as_deref().and_then(|kind| catalogue.kinds.get(kind)) else {
-        return false;
-    };
-    let (declarations, mut known) = (Declarations { schema: None, kind: Some(kind) }, true);
-    each_name(spec, |name| {
-        known &= declarations.built_in(name).is_some_and(|it| it.state == IndexState::Ready)
-    });
-    known
 }
 
 /// For a kind that has a model, refuses the names that would otherwise just match nothing.

@@ -2,6 +2,7 @@
 
 use std::borrow::Borrow;
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use async_stream::try_stream;
 use futures_util::stream::{BoxStream, StreamExt};
@@ -9,14 +10,11 @@ use tracing::{Instrument, debug_span};
 
 use super::scan::EntityScan;
 use super::{Datastore, Handle};
-use crate::backend::{Expiry, Stored, live};
+use crate::backend::{Deadline, ENTITIES_PER_DEADLINE, Expiry, Stored, View, live};
 use crate::error::Result;
 use crate::key::{AnyKey, Key};
 use crate::model::{Contents, Entity};
 use crate::value::Dynamic;
-
-/// How many entities one call to a backend fetches.
-const BATCH: usize = 1_000;
 
 impl Handle {
     /// The entity with this key, if there is one.
@@ -25,14 +23,12 @@ impl Handle {
         self.admit(key)?;
         let span = debug_span!("get", kind = M::schema().map(|schema| schema.kind));
         let stored = match &self.pending {
-            None => self.store.backend.get(key).instrument(span).await?,
-            Some(pending) => Box::pin(pending.get_many(std::slice::from_ref(key)))
-                .instrument(span)
-                .await?
-                .pop()
-                .flatten(),
+            None => {
+                self.store.deadline().read(self.store.backend.get(key)).instrument(span).await?
+            }
+            Some(_) => Box::pin(self.get_one(key)).instrument(span).await?,
         };
-        let stored = live(self.expiry::<M>().as_ref(), key, stored);
+        let stored = live(self.expiry::<M>()?.as_ref(), key, stored);
         stored.map(|stored| Entity::decode(key.clone(), &stored)).transpose()
     }
 
@@ -45,7 +41,8 @@ impl Handle {
         let span = debug_span!("get_many", kind = M::schema().map(|it| it.kind), keys = keys.len());
         let entities = async move {
             keys.iter().try_for_each(|key| self.admit(key))?;
-            let (stored, expiry) = (self.get_stored(&keys).await?, self.expiry::<M>());
+            let stored = self.get_stored(&keys).await?;
+            let expiry = self.expiry::<M>()?;
             let decode = |(key, stored)| {
                 live(expiry.as_ref(), &key, stored).map(|it| Entity::decode(key, &it)).transpose()
             };
@@ -67,20 +64,36 @@ impl Handle {
     }
 
     #[inline]
-    pub(super) fn expiry<M: Contents>(&self) -> Option<Expiry> {
-        self.store.expiry(M::schema().map(|schema| schema.kind))
+    pub(super) fn expiry<M: Contents>(&self) -> Result<Option<Expiry>> {
+        self.store.current_expiry(M::schema().map(|schema| schema.kind))
     }
 
     /// It has the entities that have expired, too.
     pub(super) async fn get_stored(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
-        if let Some(pending) = &self.pending {
-            return pending.get_many(keys).await;
+        let deadline = self.store.deadline();
+        let view = self.view(&deadline).await?;
+        let mut stored = Vec::with_capacity(keys.len());
+        for batch in keys.chunks(ENTITIES_PER_DEADLINE) {
+            stored.extend(deadline.read(view.get_many(batch)).await?);
+            deadline.renew();
         }
-        let (view, mut stored) = (self.store.backend.view().await?, Vec::with_capacity(keys.len()));
-        for batch in keys.chunks(BATCH) {
-            stored.extend(view.get_many(batch).await?);
+        if let Some(pending) = &self.pending {
+            pending.note_reads(keys, &mut stored);
         }
         Ok(stored)
+    }
+
+    pub(super) async fn get_one(&self, key: &AnyKey) -> Result<Option<Stored>> {
+        Ok(self.get_stored(std::slice::from_ref(key)).await?.pop().flatten())
+    }
+
+    /// The transaction's view, or else a new one.
+    #[inline]
+    pub(super) async fn view(&self, deadline: &Deadline) -> Result<Arc<dyn View>> {
+        match &self.pending {
+            Some(pending) => Ok(pending.attempt()?),
+            None => deadline.read(self.store.backend.view()).await,
+        }
     }
 }
 
@@ -91,10 +104,11 @@ impl Datastore {
         if self.namespace.is_some() {
             return Dynamic::kindless().stream(self);
         }
-        let (store, expiry) = (self.store.clone(), self.store.expiry(None));
+        let store = self.store.clone();
         let entities = try_stream! {
-            let view = store.backend.view().await?;
-            let catalogue = view.newer_catalogue().await?.unwrap_or_else(|| view.catalogue());
+            let view = store.latest_view().await?;
+            let catalogue = view.catalogue();
+            let expiry = store.expiry(&catalogue, None);
             let kinds: Vec<_> = catalogue.user_kinds().map(|(_, kind)| kind.keys()).collect();
             for keys in kinds {
                 let mut scan = EntityScan::new(view.clone(), keys);

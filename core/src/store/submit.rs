@@ -1,253 +1,364 @@
-//! The path of every write: encode it, check it, and hand it to the backend or the transaction.
+//! The path of every write: check the whole batch, and then hand it to the transaction or, a chunk
+//! at a time, to the backend.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use foldhash::HashMap;
-use tracing::{Instrument, debug_span};
-
 use super::additions::Additions;
-use super::{Handle, Store};
-use crate::backend::{Action, Catalogue, Expect, Keep, Mutation, Stored, Writer};
-use crate::codec::Buffer;
+use super::{Handle, Store, Transaction};
+use crate::backend::{
+    Action, Catalogue, ENTITIES_PER_DEADLINE, Expect, Keep, Kind, Mutation, Stored, Writer,
+};
 use crate::error::{Error, ErrorKind, Result};
-use crate::key::{AnyKey, Id, Key};
-use crate::model::{Contents, Entity, Stamps, Version};
+use crate::key::{AnyKey, Id};
+use crate::model::Version;
 
 /// Automatic ids are drawn from here: exact in JavaScript, and far above those that people pick.
 const AUTOMATIC_IDS: Range<i64> = 1 << 52..1 << 53;
 /// A backend is given about this much at a time, so that a bulk load cannot stall other writers.
 const CHUNK_ENTITIES: usize = 4_000;
 const CHUNK_BYTES: usize = 8 << 20;
+/// How many entities one transaction takes, of a write that needs some for its kinds' rules.
+pub(super) const TRANSACTION_CHUNK: usize = 100;
 
-/// What a mutation left stored, or why it was refused.
-pub(super) type Outcome = Result<Option<Stored>>;
-
-/// Splits mutations into runs of at most `most`, and of about [`CHUNK_BYTES`].
-pub(super) fn chunks(mut mutations: &[Mutation], most: usize) -> impl Iterator<Item = &[Mutation]> {
-    std::iter::from_fn(move || {
-        let mut bytes = 0;
-        let fitting = mutations.iter().take(most).take_while(|mutation| {
-            let fits = bytes < CHUNK_BYTES;
-            bytes += mutation.size();
-            fits
-        });
-        mutations.split_off(..fitting.count()).filter(|chunk| !chunk.is_empty())
-    })
+/// What a mutation left stored, and where.
+#[derive(Clone)]
+pub(super) struct Written {
+    pub(super) key: AnyKey,
+    pub(super) stored: Option<Stored>,
 }
 
-/// Where an entity goes.
-pub(super) enum Place {
-    Key(AnyKey, Expect),
-    /// At an automatic id, under these bytes: a key's, or a namespace's prefix.
-    Under(Buffer),
+/// How many of the first mutations make a chunk: at most `most`, and about [`CHUNK_BYTES`].
+pub(super) fn chunk_length(mutations: &[Mutation], most: usize) -> usize {
+    let mut bytes = 0;
+    let fitting = mutations.iter().take(most).take_while(|mutation| {
+        let fits = bytes < CHUNK_BYTES;
+        bytes += mutation.size();
+        fits
+    });
+    fitting.count()
 }
 
 impl Handle {
-    pub(super) async fn write_one<M: Contents>(
+    /// Applies every mutation, or fails with an error that says which were applied.
+    pub(super) async fn submit_all(&self, mutations: Vec<Mutation>) -> Result<Vec<Written>> {
+        all_written(self.submit(mutations).await?)
+    }
+
+    /// Gives each mutation's outcome. An error of its own means that nothing was written.
+    pub(super) async fn submit(
         &self,
-        operation: &'static str,
-        place: Place,
-        model: M,
-    ) -> Result<Entity<M>> {
-        let mut written = self.write(operation, vec![(place, model)]).await?;
-        written.pop().ok_or_else(|| Error::corrupt("the backend's reply to a write"))
-    }
-
-    pub(super) async fn write<M: Contents>(
-        &self,
-        operation: &'static str,
-        models: Vec<(Place, M)>,
-    ) -> Result<Vec<Entity<M>>> {
-        let kind = M::schema().map(|schema| schema.kind);
-        let span = debug_span!("write", operation, kind, entities = models.len());
-        let write = async {
-            M::schema().map_or(Ok(()), |schema| self.store.check_model(schema))?;
-            let (mut entities, mut mutations) =
-                (Vec::with_capacity(models.len()), Vec::with_capacity(models.len()));
-            for (place, model) in models {
-                let (entity, mutation) = self.encode(place, model)?;
-                entities.push((entity, mutation.expect, mutation.action.clone()));
-                mutations.push(mutation);
-            }
-            let outcomes = self.submit(mutations).await?;
-            let mut written = Vec::with_capacity(entities.len());
-            for ((entity, expect, action), outcome) in entities.into_iter().zip(outcomes) {
-                written.push(match (outcome, action) {
-                    (Err(error), action)
-                        if expect == Expect::Unused && error.kind() == ErrorKind::AlreadyExists =>
-                    {
-                        Box::pin(self.write_elsewhere(entity, action)).await?
-                    }
-                    // The stored entity had a say in the outcome.
-                    (Ok(Some(stored)), Action::Put(sent, _)) if stored != sent => {
-                        Entity::decode(entity.into_parts().0.into(), &stored)?
-                    }
-                    (outcome, _) => outcome.map(|_| entity)?,
-                });
-            }
-            Ok(written)
-        };
-        write.instrument(span).await
-    }
-
-    fn encode<M: Contents>(&self, place: Place, mut model: M) -> Result<(Entity<M>, Mutation)> {
-        let store = &*self.store;
-        let (key, expect) = match place {
-            Place::Key(key, expect) => (key, expect),
-            Place::Under(parent) => {
-                let kind = M::schema().map_or("", |schema| schema.kind);
-                (store.automatic_key(&parent, kind), Expect::Unused)
-            }
-        };
-        self.admit(&key)?;
-        let (version, mut stamps) = (store.new_version(), Stamps::new(&store.settings.clock));
-        let stored = Stored::encode(&key, version, |out| model.write(&mut stamps, out));
-        let stored = stored.map_err(|error| error.with_key(&key))?;
-        let keep = M::schema().map_or(Keep::Nothing, |it| Keep::UnknownAnd(it, stamps.provisional));
-        let mutation = store.put(key.clone(), expect, stored, keep)?;
-        Ok((Entity::new(Key::trusted(key), version, model), mutation))
-    }
-
-    /// Draws another id for an entity whose automatic one was taken.
-    async fn write_elsewhere<M>(&self, entity: Entity<M>, action: Action) -> Result<Entity<M>> {
-        let version = entity.version();
-        let (taken, model) = entity.into_parts();
-        let taken = taken.as_any();
-        let parent = taken.ancestors().last().unwrap_or(taken.namespace_prefix());
-        loop {
-            let key = self.store.automatic_key(parent, &taken.kind());
-            let mutation = self.store.mutation(key.clone(), Expect::Unused, action.clone());
-            match self.submit(vec![mutation]).await?.pop() {
-                Some(Err(error)) if error.kind() == ErrorKind::AlreadyExists => {}
-                Some(Err(error)) => return Err(error),
-                _ => return Ok(Entity::new(Key::trusted(key), version, model)),
-            }
-        }
-    }
-
-    pub(super) async fn remove(&self, targets: Vec<(AnyKey, Expect)>) -> Result<()> {
-        let span = debug_span!("write", operation = "delete", entities = targets.len());
-        targets.iter().try_for_each(|(key, _)| self.admit(key))?;
-        let deletes =
-            targets.into_iter().map(|(key, expect)| Mutation::new(key, expect, Action::Delete));
-        self.submit(deletes.collect())
-            .instrument(span)
-            .await?
-            .into_iter()
-            .try_for_each(|it| it.map(drop))
-    }
-
-    /// An error means that the write was refused whole, or that the store failed.
-    pub(super) async fn submit(&self, mut mutations: Vec<Mutation>) -> Result<Vec<Outcome>> {
-        let store = &*self.store;
-        if let Some(expiry) = store.expiry(None) {
-            mutations.iter_mut().for_each(|mutation| mutation.expiry = Some(expiry.clone()));
-        }
-        let catalogue = store.backend.catalogue()?;
-        if mutations.len() > 1 && may_be_refused(&mutations, &catalogue) {
-            Box::pin(self.rehearse(&mutations, &catalogue)).await?;
-        }
-        let additions = Additions::for_writing(&mutations, &catalogue)?;
-        // A refused write, and a transaction that may never commit, must leave the catalogue alone.
-        let preview = additions.preview(catalogue.clone())?;
+        mut mutations: Vec<Mutation>,
+    ) -> Result<Vec<Result<Written>>> {
+        self.check_writable()?;
+        let now = Some(self.store.now());
         for mutation in &mut mutations {
-            mutation.plan(&preview)?;
-            mutation.as_of = catalogue.last_id;
+            mutation.now = now;
         }
-        if let Some(pending) = &self.pending {
-            return pending.write(store, &mutations).await;
+        if self.pending.is_some() {
+            let written = Box::pin(self.write_in_transaction(mutations)).await?;
+            return Ok(written.into_iter().map(Ok).collect());
         }
-        if mutations.iter().any(|mutation| !catalogue.uniques(&mutation.key).is_empty()) {
-            return Box::pin(self.submit_in_transactions(&mutations)).await;
-        }
-        additions.register(store).await?;
+        let catalogue = self.check_batch(&mut mutations).await?;
+        Ok(self.write_chunks(mutations, catalogue).await)
+    }
 
-        let sizes: Vec<_> = chunks(&mutations, CHUNK_ENTITIES).map(<[_]>::len).collect();
-        let (mut outcomes, mut rest) = (Vec::with_capacity(mutations.len()), mutations.into_iter());
-        for size in sizes {
-            let chunk: Arc<[_]> = rest.by_ref().take(size).collect();
-            for (mutation, outcome) in chunk.iter().zip(store.backend.write(chunk.clone()).await?) {
-                // The kind may have been given a unique constraint meanwhile.
-                let is_outrun =
-                    outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict)
-                        && !store.backend.catalogue()?.uniques(&mutation.key).is_empty();
-                outcomes.push(match is_outrun {
-                    true => Box::pin(self.submit_in_transactions(std::slice::from_ref(mutation)))
-                        .await
-                        .and_then(|mut it| it.remove(0)),
-                    false => outcome,
-                });
+    async fn write_in_transaction(&self, mut mutations: Vec<Mutation>) -> Result<Vec<Written>> {
+        let pending = self.pending()?;
+        let catalogue = &pending.catalogue;
+        let outcome = match self.store.check_mutations(&mut mutations, catalogue) {
+            Ok(_) => pending.write(self, mutations).await,
+            Err(refusal) => Err(refusal),
+        };
+        match outcome {
+            Err(error) if self.store.is_outdated(&error, catalogue).await => {
+                Err(pending.retry_with_new_catalogue())
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Refuses a batch before any of it is written, or else makes the catalogue ready for it.
+    /// It returns the catalogue that the mutations have been checked against.
+    async fn check_batch(&self, mutations: &mut [Mutation]) -> Result<Arc<Catalogue>> {
+        loop {
+            let catalogue = self.store.backend.catalogue()?;
+            match self.check_batch_against(mutations, &catalogue).await {
+                Ok(()) => return Ok(catalogue),
+                Err(error) if Box::pin(self.store.is_outdated(&error, &catalogue)).await => {}
+                Err(error) => return Err(error),
             }
         }
-        Ok(outcomes)
     }
 
-    /// Tries a batch against what is stored now, so that a taken key refuses it before it is begun.
-    async fn rehearse(&self, mutations: &[Mutation], catalogue: &Catalogue) -> Result<()> {
-        let keys: Vec<_> = mutations.iter().map(|mutation| mutation.key.clone()).collect();
-        let stored = self.get_stored(&keys).await?;
-        let mut entities: HashMap<_, _> = keys.iter().zip(stored).collect();
-        for mutation in mutations {
-            let entity = entities.entry(&mutation.key).or_default();
-            *entity = mutation.outcome(entity.as_ref(), catalogue)?;
+    async fn check_batch_against(
+        &self,
+        mutations: &mut [Mutation],
+        catalogue: &Arc<Catalogue>,
+    ) -> Result<()> {
+        let additions = self.store.check_mutations(mutations, catalogue)?;
+        if has_rules(mutations, catalogue) {
+            // One transaction is all or nothing anyway, and each makes its own additions.
+            if chunk_length(mutations, TRANSACTION_CHUNK) < mutations.len() {
+                Box::pin(self.draft(mutations, catalogue)).await?;
+            }
+            return Ok(());
         }
-        Ok(())
+        // A write that is refused must leave nothing behind: no other entity, and no new kind.
+        let has_side_effects = mutations.len() > 1 || !additions.is_empty();
+        if has_side_effects && may_be_refused(mutations, catalogue) {
+            Box::pin(self.draft(mutations, catalogue)).await?;
+        }
+        additions.register(&self.store).await
     }
-}
 
-/// Whether what is stored can refuse some of these, bar the taking of an automatic id.
-fn may_be_refused(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
-    let same_model = |a: &Mutation, b: &Mutation| {
-        let schema =
-            |it: &Mutation| it.writer.and_then(|writer| writer.schema).map(std::ptr::from_ref);
-        schema(a).is_some() && schema(a) == schema(b)
-    };
-    let is_behind = |Mutation { key, writer, .. }: &Mutation| {
-        writer.is_some_and(|writer| {
-            catalogue.kinds.get(&*key.kind()).is_some_and(|kind| writer.is_behind(kind))
-        })
-    };
-    mutations.iter().any(Mutation::is_conditional)
-        || mutations.chunk_by(same_model).any(|run| is_behind(&run[0]))
+    /// Writes chunks until one fails. Mutations that were only outdated, or whose automatic id was
+    /// taken, go again.
+    async fn write_chunks(
+        &self,
+        mutations: Vec<Mutation>,
+        mut catalogue: Arc<Catalogue>,
+    ) -> Vec<Result<Written>> {
+        let mut outcomes = Vec::with_capacity(mutations.len());
+        let mut left = mutations.into_iter();
+        // The positions of the first of those that are left, if they are going again.
+        let mut repeats = Vec::new().into_iter();
+        while left.len() > 0 {
+            let (chunk, results) = self.write_chunk(&mut left, &catalogue).await;
+            let mut again = Vec::new();
+            let mut failure = None;
+            for (mutation, result) in chunk.iter().zip(results) {
+                let position = repeats.next().unwrap_or(outcomes.len());
+                if let Err(error) = &result {
+                    match Box::pin(self.store.second_try(
+                        mutation,
+                        error,
+                        &catalogue,
+                        failure.is_some(),
+                    ))
+                    .await
+                    {
+                        Some(mutation) => again.push((position, mutation)),
+                        None => failure = failure.or_else(|| Some(error.clone())),
+                    }
+                }
+                match outcomes.get_mut(position) {
+                    Some(outcome) => *outcome = result,
+                    None => outcomes.push(result),
+                }
+            }
+            if !again.is_empty() {
+                let (mut positions, mut mutations): (Vec<_>, Vec<_>) = again.into_iter().unzip();
+                positions.extend(repeats);
+                mutations.extend(left);
+                if failure.is_none() {
+                    match Box::pin(self.check_batch(&mut mutations)).await {
+                        Ok(latest) => catalogue = latest,
+                        Err(error) => failure = Some(error),
+                    }
+                }
+                repeats = positions.into_iter();
+                left = mutations.into_iter();
+            }
+            if let Some(failure) = failure {
+                let total = outcomes.len() + left.len() - repeats.len();
+                let untried = Err(not_tried(failure));
+                for position in repeats {
+                    outcomes[position] = untried.clone();
+                }
+                outcomes.resize(total, untried);
+                break;
+            }
+        }
+        outcomes
+    }
+
+    /// Takes the next chunk off the mutations, and returns it with each one's outcome.
+    async fn write_chunk(
+        &self,
+        mutations: &mut std::vec::IntoIter<Mutation>,
+        catalogue: &Catalogue,
+    ) -> (Arc<[Mutation]>, Vec<Result<Written>>) {
+        let store = &*self.store;
+        let most = if store.backend.is_shared() { ENTITIES_PER_DEADLINE } else { CHUNK_ENTITIES };
+        let mut length = chunk_length(mutations.as_slice(), most);
+        let needs_transaction = has_rules(&mutations.as_slice()[..length], catalogue);
+        if needs_transaction {
+            length = length.min(TRANSACTION_CHUNK);
+        }
+        let chunk: Arc<[_]> = mutations.take(length).collect();
+        let results = if needs_transaction {
+            Box::pin(self.write_with_rules(&chunk)).await
+        } else {
+            store.write_plain(&chunk).await
+        };
+        (chunk, results)
+    }
+
+    /// Rules read and write other entities, so they need a transaction.
+    async fn write_with_rules(&self, chunk: &[Mutation]) -> Vec<Result<Written>> {
+        let write = async |tx: &Transaction| tx.pending()?.write(tx, chunk.to_vec()).await;
+        match self.retry(self.store.settings.deadline, write).await {
+            Ok(written) => written.into_iter().map(Ok).collect(),
+            Err(error) => {
+                chunk.iter().map(|mutation| Err(of_entity(error.clone(), &mutation.key))).collect()
+            }
+        }
+    }
 }
 
 impl Store {
-    /// A put by this program. A dynamic one must suit its model of the kind, computed values and all.
-    pub(super) fn put(
-        &self,
-        key: AnyKey,
-        expect: Expect,
-        stored: Stored,
-        keep: Keep,
-    ) -> Result<Mutation> {
-        let mutation = self.mutation(key, expect, Action::Put(stored, keep));
-        if let (Action::Put(stored, Keep::Nothing), Some(Writer { schema: Some(schema), .. })) =
-            (&mutation.action, mutation.writer)
-        {
-            let declared =
-                schema.properties.iter().try_for_each(|(name, it)| it.check(name, stored.record()));
-            let whole = declared.and_then(|()| schema.check_whole(&mutation.key, stored));
-            whole.map_err(|error| error.with_kind(ErrorKind::Invalid).with_key(&mutation.key))?;
+    async fn write_plain(&self, chunk: &Arc<[Mutation]>) -> Vec<Result<Written>> {
+        let deadline = self.deadline();
+        if !self.turns.is_empty() {
+            let keys = chunk.iter().map(|mutation| mutation.key.clone()).collect();
+            Box::pin(self.turns.wait_to_write(keys, &deadline)).await;
         }
-        Ok(mutation)
-    }
-
-    fn mutation(&self, key: AnyKey, expect: Expect, action: Action) -> Mutation {
-        let schema = match &action {
-            Action::Put(_, Keep::UnknownAnd(schema, _)) => Some(*schema),
-            _ => self.schemas.get(&*key.kind()).copied(),
+        let results = self.backend.write(chunk.clone(), &deadline).await;
+        let outcome = |(mutation, result): (&Mutation, Result<_>)| match result {
+            Ok(stored) => Ok(Written { key: mutation.key.clone(), stored }),
+            Err(error) => Err(of_entity(error, &mutation.key)),
         };
-        let writer = Some(Writer { schema, declared_at: self.declared_at.load(Ordering::Relaxed) });
-        Mutation { writer, ..Mutation::new(key, expect, action) }
+        chunk.iter().zip(results).map(outcome).collect()
     }
 
-    fn automatic_key(&self, parent: &[u8], kind: &str) -> AnyKey {
+    /// The checks that need no stored entity. It returns what the mutations add to the catalogue.
+    fn check_mutations(
+        &self,
+        mutations: &mut [Mutation],
+        catalogue: &Arc<Catalogue>,
+    ) -> Result<Additions> {
+        let mut additions = Additions::default();
+        for mutation in mutations.iter_mut() {
+            mutation.check_dynamic(catalogue)?;
+            if let Some(stored) = mutation.sent() {
+                additions.note(&mutation.key, stored, mutation.is_dynamic_put(), catalogue)?;
+            }
+        }
+        let preview = additions.preview(catalogue.clone())?;
+        for mutation in mutations {
+            mutation.plan(&preview)?;
+            mutation.as_of = catalogue.last_id;
+        }
+        Ok(additions)
+    }
+
+    /// Whether this refusal rests on a catalogue that has been replaced. Another process may have
+    /// dropped the index, the constraint or the declaration that it came of.
+    async fn is_outdated(&self, error: &Error, used: &Catalogue) -> bool {
+        use ErrorKind::{Duplicate, Incompatible, Invalid};
+        if !(error.is_stale() || matches!(error.kind(), Invalid | Incompatible | Duplicate)) {
+            return false;
+        }
+        if self.backend.epoch() != used.epoch {
+            return true;
+        }
+        self.latest_catalogue().await.is_ok_and(|latest| latest.epoch != used.epoch)
+    }
+
+    /// The mutation to send in place of one that has failed, if that may succeed.
+    async fn second_try(
+        &self,
+        mutation: &Mutation,
+        error: &Error,
+        used: &Catalogue,
+        is_hopeless: bool,
+    ) -> Option<Mutation> {
+        let mut mutation = mutation.clone();
+        if mutation.has_fresh_key()
+            && error.kind() == ErrorKind::AlreadyExists
+            && error.key() == Some(&mutation.key)
+        {
+            self.draw_another_id(&mut mutation);
+            return Some(mutation);
+        }
+        (!is_hopeless && self.is_outdated(error, used).await).then_some(mutation)
+    }
+
+    /// A put by this program.
+    pub(super) fn put(&self, key: AnyKey, expect: Expect, stored: Stored, keep: Keep) -> Mutation {
+        let schema = match keep {
+            Keep::UnknownAnd(schema, _) => Some(schema),
+            Keep::Nothing => self.schemas.get(&*key.kind()).copied(),
+        };
+        let declared_at = self.declared_at.load(Ordering::Relaxed);
+        let writer = Some(Writer { schema, declared_at, is_rewrite: false });
+        Mutation { writer, ..Mutation::new(key, expect, Action::Put(stored, keep)) }
+    }
+
+    /// A new key under `parent`, which is a key's bytes or a namespace's prefix.
+    pub(super) fn automatic_key(&self, parent: &[u8], kind: &str) -> AnyKey {
         AnyKey::under(parent, kind, &Id::Number(self.random.lock().i64(AUTOMATIC_IDS)))
+    }
+
+    pub(super) fn draw_another_id(&self, mutation: &mut Mutation) {
+        let taken = &mutation.key;
+        let parent = taken.ancestors().last().unwrap_or(taken.namespace_prefix());
+        mutation.key = self.automatic_key(parent, &taken.kind());
+        mutation.planned = None;
     }
 
     pub(super) fn new_version(&self) -> Version {
         Version(self.random.lock().u64(..))
     }
+}
+
+fn has_rules(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
+    mutations.iter().any(|mutation| catalogue.kind_of(&mutation.key).is_some_and(Kind::has_rules))
+}
+
+/// Whether what is stored can refuse some of these, bar the taking of an automatic id.
+fn may_be_refused(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
+    let is_behind = |mutation: &Mutation| match (mutation.writer, catalogue.kind_of(&mutation.key))
+    {
+        (Some(writer), Some(kind)) => writer.is_behind(kind),
+        (Some(writer), None) => writer.schema.is_some(),
+        (None, _) => false,
+    };
+    let model = |mutation: &Mutation| mutation.writer?.schema.map(std::ptr::from_ref);
+    let mut runs = mutations.chunk_by(|a, b| model(a).is_some() && model(a) == model(b));
+    mutations.iter().any(Mutation::is_conditional) || runs.any(|run| is_behind(&run[0]))
+}
+
+/// An outcome that is in doubt always names its own entity, which may have an automatic id.
+fn of_entity(error: Error, key: &AnyKey) -> Error {
+    if error.kind() == ErrorKind::OutcomeUnknown { error.for_key(key) } else { error }
+}
+
+/// The outcome of a mutation that was never sent, since an earlier one failed.
+fn not_tried(failure: Error) -> Error {
+    if failure.kind() == ErrorKind::OutcomeUnknown {
+        Error::new(ErrorKind::Unavailable, "this was not written").with_source(failure)
+    } else {
+        failure
+    }
+}
+
+/// Turns a batch's outcomes into one error, unless all were written.
+fn all_written(outcomes: Vec<Result<Written>>) -> Result<Vec<Written>> {
+    let is_unknown = |error: &&Error| error.kind() == ErrorKind::OutcomeUnknown;
+    let mut errors = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+    let Some(cause) = errors.clone().find(is_unknown).or_else(|| errors.next()).cloned() else {
+        return outcomes.into_iter().collect();
+    };
+    let total = outcomes.len();
+    let mut written = Vec::new();
+    let mut in_doubt = Vec::new();
+    for (position, outcome) in outcomes.into_iter().enumerate() {
+        match outcome {
+            Ok(done) => written.push((position, done.key)),
+            Err(error) if is_unknown(&&error) => {
+                in_doubt.extend(error.key().map(|key| (position, key.clone())))
+            }
+            Err(_) => {}
+        }
+    }
+    let error = match (written.len(), in_doubt.len()) {
+        (0, _) => cause,
+        (done, 0) => cause.after(format_args!("writing {done} of {total} entities")),
+        (done, unknown) => cause
+            .after(format_args!("writing {done} of {total} entities, and perhaps {unknown} more")),
+    };
+    Err(error.with_batch(written, in_doubt))
 }

@@ -1,15 +1,7 @@
 //! Transactions: optimistic, serializable, and retried until they commit or time runs out.
 
 use std::ops::{Deref, Range};
-use std::sync::Arc;
-use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
-use tokio::sync::{Mutex, MutexGuard};
-use tokio::time::{Instant, sleep, timeout};
-use tracing::{Instrument, debug_span};
-
-use super::pending::Pending;
 use super::{Datastore, Handle};
 use crate::backend::{Action, Expect, Keep, Mutation, Stored};
 use crate::codec::record::Type;
@@ -22,6 +14,10 @@ use crate::model::{AsIs, Contents, Entity, Model};
 pub struct Transaction(Handle);
 
 impl Transaction {
+    pub(super) fn new(handle: Handle) -> Self {
+        Self(handle)
+    }
+
     /// Runs `callback` once, after this attempt has committed, and never if it does not. Nor does it
     /// run if the outcome is unknown, or if the transaction's future is dropped first.
     pub fn after_commit(&self, callback: impl FnOnce() + Send + 'static) {
@@ -43,13 +39,14 @@ impl Datastore {
     /// Its gets and queries see its own writes; its queries need an ancestor. If something that it
     /// read changes before it commits, a fresh clone of `body` runs again, so it should have no
     /// effect outside the transaction. When the [deadline](super::Settings::transaction_deadline)
-    /// passes first, the error is a [`Conflict`](ErrorKind::Conflict). An error from `body`, a
+    /// passes first, `body` is dropped. The error is then a [`Conflict`](ErrorKind::Conflict) if it
+    /// had lost to a rival, and otherwise [`Unavailable`](ErrorKind::Unavailable). An error from `body`, a
     /// panic, or dropping the future before the commit stores nothing.
     pub async fn transaction<T, E: From<Error>>(
         &self,
         body: impl AsyncFnOnce(&Transaction) -> Result<T, E> + Clone,
     ) -> Result<T, E> {
-        self.0.retry(body).await
+        self.retry(self.store.settings.transaction_deadline, body).await
     }
 
     /// Reserves `count` consecutive ids of a kind, under any parent. They are never automatic ids,
@@ -60,7 +57,7 @@ impl Datastore {
         const END: i64 = 1 << 52;
         let key = &AnyKey::new("__ids__", M::KIND);
         let allocate = async |tx: &Transaction| {
-            let start = match tx.get_stored(std::slice::from_ref(key)).await?.pop().flatten() {
+            let start = match tx.get_one(key).await? {
                 Some(stored) => {
                     stored.record().find(b"next")?.map_or(Ok(END), |it| it.number(Type::Integer))?
                 }
@@ -124,79 +121,10 @@ impl Handle {
         };
         match self.pending {
             Some(_) => modify(self).await,
-            None => self.retry(async |tx| modify(tx).await).await,
-        }
-    }
-
-    pub(super) async fn retry<T, E: From<Error>>(
-        &self,
-        body: impl AsyncFnOnce(&Transaction) -> Result<T, E> + Clone,
-    ) -> Result<T, E> {
-        let store = &*self.store;
-        let (started, allowed) = (Instant::now(), store.settings.transaction_deadline);
-        let (mut turn, mut pauses) = (None, None);
-        for attempt in 1u64.. {
-            let span = debug_span!("transaction", attempt);
-            let pending = Arc::new(Pending::new(store.backend.begin().await?));
-            let transaction =
-                Transaction(Handle { pending: Some(pending.clone()), ..self.share() });
-            let outcome = body.clone()(&transaction).instrument(span.clone()).await;
-            if outcome.is_ok() && started.elapsed() > allowed {
-                break;
-            }
-            // An error, too, is only worth reporting if it came of reads that were consistent.
-            let conflict = match pending.finish(store, outcome.is_ok()).instrument(span).await {
-                Err(error) if error.kind() == ErrorKind::Conflict => error,
-                Err(error) if outcome.is_ok() => return Err(error.into()),
-                _ => return outcome,
-            };
-            drop((outcome, transaction, pending));
-            let Some(left) = allowed.checked_sub(started.elapsed()) else { break };
-            if turn.is_none() {
-                turn = Some(store.turns.wait(conflict.key(), left).await);
-            } else {
-                let pauses = pauses.get_or_insert_with(|| back_off(store.random.lock().u64(..)));
-                if let Some(pause) = pauses.next().filter(|pause| !pause.is_zero()) {
-                    sleep(pause.min(left)).await;
-                }
+            None => {
+                self.retry(self.store.settings.transaction_deadline, async |tx| modify(tx).await)
+                    .await
             }
         }
-        let message =
-            format!("the transaction could not commit within {allowed:?}, and changed nothing");
-        Err(Error::new(ErrorKind::Conflict, message).into())
-    }
-}
-
-/// The pauses of a transaction that has its turn and still conflicts. Its rivals are then other
-/// processes, or first attempts that will queue behind it, so the first few are no pause at all.
-fn back_off(seed: u64) -> impl Iterator<Item = Duration> {
-    let pauses = ExponentialBuilder::new()
-        .with_min_delay(Duration::from_millis(1))
-        .with_max_delay(Duration::from_millis(250))
-        .with_jitter()
-        .with_jitter_seed(seed)
-        .without_max_times();
-    std::iter::repeat_n(Duration::ZERO, 3).chain(pauses.build())
-}
-
-/// Queues in which the transactions of this process that conflicted over one entity group retry
-/// one after the other. Left to race, all but one would lose each round, and some would starve.
-pub(super) struct Turns([Mutex<()>; 64]);
-
-impl Default for Turns {
-    fn default() -> Self {
-        Self(std::array::from_fn(|_| Mutex::new(())))
-    }
-}
-
-impl Turns {
-    /// A turn only saves work, so a holder that dawdles is not waited for long.
-    const PATIENCE: Duration = Duration::from_secs(5);
-
-    async fn wait(&self, key: Option<&AnyKey>, left: Duration) -> Option<MutexGuard<'_, ()>> {
-        let group = xxhash_rust::xxh3::xxh3_64(key?.root().as_bytes());
-        timeout(Self::PATIENCE.min(left / 2), self.0[group as usize % self.0.len()].lock())
-            .await
-            .ok()
     }
 }

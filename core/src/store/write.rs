@@ -1,15 +1,15 @@
 //! The writes that users call. Each only says where its entities go; [`super::submit`] does the rest.
 
 use super::Handle;
-use super::submit::Place;
+use super::encode::Place;
 use crate::backend::Expect;
 use crate::error::Result;
 use crate::key::{AnyKey, Key, namespace_prefix};
 use crate::model::{ChildOf, Contents, Entity, Model, Version};
 
 /// Writes of many entities check them all before storing any, and then store each atomically.
-/// If the store fails part-way, or a rival takes a key at that moment, some may be stored. A
-/// [transaction](super::Datastore::transaction) makes them all or nothing.
+/// If the store fails part-way, or a rival takes a key at that moment, the error is
+/// [`Incomplete`](crate::ErrorKind::Incomplete) and says which are stored. A [transaction](super::Datastore::transaction) makes them all or nothing.
 impl Handle {
     /// Stores a new root entity, with an automatic id.
     pub async fn insert<M: Model>(&self, model: M) -> Result<Entity<M>> {

@@ -96,7 +96,8 @@ fn default(Field { default, .. }: &Field) -> TokenStream {
 
 fn declare(model: &Model) -> TokenStream {
     let class = model.variants.iter().any(|it| it.names.is_some()).then(|| {
-        quote!(__declared.field::<__kinstore::AsIs<::std::string::String>>(#CLASS, true, false, &[], ::core::option::Option::None);)
+        let names = model.variants.iter().filter_map(|variant| Some(&variant.names.as_ref()?.2));
+        quote!(__declared.class(#CLASS, &[#(#names),*]);)
     });
     let fields = model.fields.iter().map(|field @ Field { name, indexed, .. }| {
         let has_it = |variant: &&Variant| variant.fields.iter().any(|it| it.name == *name);

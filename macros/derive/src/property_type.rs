@@ -12,7 +12,7 @@ pub(crate) fn expand(ident: &Ident, parsed: &PropertyType) -> TokenStream {
         }
         PropertyType::Newtype(inner) => {
             let to = quote!(::core::clone::Clone::clone(&self.0));
-            stored_as(ident, &quote!(#inner), &to, &quote!(Self(__stored)))
+            stored_as(ident, &quote!(#inner), &to, &quote!(Self(__stored)), &quote!(__stored))
         }
         PropertyType::Choice(variants) => {
             let (variants, names): (Vec<_>, Vec<_>) = variants.iter().cloned().unzip();
@@ -23,7 +23,13 @@ pub(crate) fn expand(ident: &Ident, parsed: &PropertyType) -> TokenStream {
                     __other => return ::core::result::Result::Err(__kinstore::unknown_variant::<Self>(__other).into()),
                 }
             };
-            stored_as(ident, &quote!(::std::string::String), &to, &from)
+            stored_as(
+                ident,
+                &quote!(::std::string::String),
+                &to,
+                &from,
+                &quote!(__stored.one_of(&[#(#names),*])),
+            )
         }
     }
 }
@@ -33,6 +39,7 @@ fn stored_as(
     stored: &TokenStream,
     to: &TokenStream,
     from: &TokenStream,
+    declared: &TokenStream,
 ) -> TokenStream {
     quote! {
         #[automatically_derived]
@@ -45,6 +52,10 @@ fn stored_as(
 
             fn from_stored(__stored: #stored) -> ::core::result::Result<Self, __kinstore::Cause> {
                 ::core::result::Result::Ok(#from)
+            }
+
+            fn __declare(__stored: __kinstore::Declaration) -> __kinstore::Declaration {
+                #declared
             }
         }
     }

@@ -87,10 +87,10 @@ async fn a_later_format_is_refused() {
     for place in Place::for_each_engine() {
         let place = place.with_entries(1).await;
         match place.scheme {
-            "redb" => write_redb(&place, "kinstore", b"\0format", b"kinstore format 2\n"),
-            _ => std::fs::write(place.path().join("KINSTORE"), "kinstore format 2\n").unwrap(),
+            "redb" => write_redb(&place, "kinstore", b"\0format", b"kinstore format 3\n"),
+            _ => std::fs::write(place.path().join("KINSTORE"), "kinstore format 3\n").unwrap(),
         }
-        assert_refused_untouched(&place, ErrorKind::Incompatible, "format 2").await;
+        assert_refused_untouched(&place, ErrorKind::Incompatible, "format 3").await;
     }
 }
 

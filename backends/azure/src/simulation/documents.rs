@@ -2,7 +2,7 @@
 //! Afterwards every outcome and every answer is held against the table's own history.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -120,10 +120,10 @@ impl Run {
                     Some(Ok(written)) => (written, Some(true)),
                     Some(Err(error)) => match error.kind() {
                         ErrorKind::OutcomeUnknown => continue,
-                        ErrorKind::Conflict
-                        | ErrorKind::NotFound
-                        | ErrorKind::AlreadyExists
-                        | ErrorKind::Unavailable => (2, Some(false)),
+                        // Lost requests alone never use up a deadline, so none is `Unavailable`.
+                        ErrorKind::Conflict | ErrorKind::NotFound | ErrorKind::AlreadyExists => {
+                            (2, Some(false))
+                        }
                         _ => return Err(error),
                     },
                     None => continue,
@@ -290,6 +290,16 @@ impl Run {
         // The entity, its key, three composite entries, and each property's both ways.
         let expected: usize = docs.iter().map(|doc| 9 + 3 * doc.tags.len()).sum();
         let is_content = |key: &str| key.starts_with(['e', 'x', 'r']) || key.starts_with("s0");
+        let catalogues: BTreeSet<_> = self
+            .world
+            .lock()
+            .rows
+            .keys()
+            .filter_map(|(_, key)| Some(key.strip_prefix('c')?[..16].to_owned()))
+            .collect();
+        if catalogues.len() > 1 {
+            return Ok(Err(format!("the parts of several catalogues are left: {catalogues:?}")));
+        }
         // A removed rule has to show as a wrong answer, and not just as rows left over.
         let rows = self.world.lock().rows.keys().filter(|(_, key)| is_content(key)).count();
         Ok(if report.is_clean() && (rows == expected || REMOVED.get().is_some()) {

@@ -8,21 +8,33 @@ use kinstore_core::{Clock, Datastore, Manifest, Result, Settings};
 
 use super::service::{Connection, World};
 use crate::AzureBackend;
-use crate::catalogue::Layout;
+use crate::root::Layout;
 use crate::store::Store;
 
 /// Short enough to run out several times in a run.
 const LEASE: Duration = Duration::from_millis(300);
+/// Long enough for the slowest requests, one after the other.
+const DEADLINE: Duration = Duration::from_secs(300);
 
 pub(super) struct Process {
     world: World,
     manifest: Manifest,
+    deadline: Duration,
     running: Option<(Datastore, Arc<AtomicBool>)>,
 }
 
 impl Process {
     pub(super) fn new(world: &World, manifest: Manifest) -> Self {
-        Self { world: world.clone(), manifest, running: None }
+        Self { world: world.clone(), manifest, deadline: DEADLINE, running: None }
+    }
+
+    /// With the deadline that a program has unless it says otherwise.
+    pub(super) fn with_default_deadline(self) -> Self {
+        Self { deadline: Settings::default().deadline, ..self }
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.running.is_some()
     }
 
     /// The store, after starting the program if it is not running.
@@ -30,21 +42,26 @@ impl Process {
         if let Some((db, _)) = &self.running {
             return Ok(db.clone());
         }
-        let (world, has_crashed) = (&self.world, Arc::<AtomicBool>::default());
-        let store = Store::new(
-            Connection { world: world.clone(), has_crashed: has_crashed.clone() },
-            world.pick(u64::MAX),
-        );
-        let shards = 1 + (world.lock().seed % 2) as u8;
-        let backend = AzureBackend {
-            table: String::new(),
-            store: store.open(Some(Layout::new(shards, LEASE))).await?,
-        };
+        let has_crashed = Arc::<AtomicBool>::default();
+        let backend = self.connect(has_crashed.clone()).await?;
         let mut settings = Settings::default();
-        (settings.seed, settings.development) = (Some(world.pick(u64::MAX)), false);
+        settings.seed = Some(self.world.pick(u64::MAX));
+        settings.development = false;
         settings.clock = Clock::stopped_at(Default::default());
+        settings.deadline = self.deadline;
+        settings.transaction_deadline = self.deadline;
         let db = Datastore::open(Arc::new(backend), self.manifest.clone(), settings).await?;
         Ok(self.running.insert((db, has_crashed)).0.clone())
+    }
+
+    /// The backend alone, whose requests stop once the program `has_crashed`.
+    pub(super) async fn connect(&self, has_crashed: Arc<AtomicBool>) -> Result<AzureBackend> {
+        let world = &self.world;
+        let connection = Connection { world: world.clone(), has_crashed };
+        let store = Store::new(connection, world.pick(u64::MAX), self.deadline);
+        let shards = 1 + (world.lock().seed % 2) as u8;
+        let store = store.open(Some(Layout::new(shards, LEASE))).await?;
+        Ok(AzureBackend { table: String::new(), store })
     }
 
     /// Runs some work, unless the program crashes on the way.

@@ -23,12 +23,27 @@ pub(super) struct Table {
     pub(super) rows: BTreeMap<(String, String), (Row, Instant)>,
     pub(super) history: History,
     pub(super) is_reliable: bool,
+    /// What befalls the requests of a reliable table all the same.
+    pub(super) trouble: Trouble,
+    pub(super) requests: usize,
     /// The partition and the time of every batch that was applied.
     pub(super) trace: Vec<(String, Duration)>,
     /// How often a write over a marked row was refused because the mark had just been settled.
     pub(super) races_to_settle: usize,
     marked: BTreeSet<String>,
     started: Option<Instant>,
+}
+
+#[derive(Default)]
+pub(super) struct Trouble {
+    /// How long each request takes.
+    pub(super) latency: Duration,
+    /// Of a hundred batches, how many are answered as busy and not applied.
+    pub(super) throttled: u64,
+    /// No request is answered once this many have been made.
+    pub(super) hangs_after: Option<usize>,
+    /// The next batch with such a write takes a minute to arrive.
+    pub(super) slow_write: Option<fn(&Write) -> bool>,
 }
 
 impl World {
@@ -41,6 +56,8 @@ impl World {
             rows,
             history,
             is_reliable: false,
+            trouble: Trouble::default(),
+            requests: 0,
             trace,
             races_to_settle: 0,
             marked,
@@ -103,7 +120,7 @@ impl Table {
                 self.races_to_settle += usize::from(
                     matches!(&write.verb, Verb::Replace(it) if self.marked.contains(it)),
                 );
-                return Reply::Refused;
+                return if etag.is_none() { Reply::RowMissing } else { Reply::Refused };
             }
         }
         self.trace
@@ -160,8 +177,19 @@ impl Connection {
         &self,
         serve: impl FnOnce(&mut Table) -> T + Send + 'static,
     ) -> T {
-        if self.has_crashed.load(Relaxed) {
+        let (is_hung, latency) = {
+            let mut table = self.world.lock();
+            table.requests += 1;
+            (
+                table.trouble.hangs_after.is_some_and(|most| table.requests > most),
+                table.trouble.latency,
+            )
+        };
+        if is_hung || self.has_crashed.load(Relaxed) {
             std::future::pending::<()>().await;
+        }
+        if !latency.is_zero() {
+            sleep(latency).await;
         }
         let world = self.world.clone();
         let served = tokio::spawn(async move {
@@ -214,11 +242,24 @@ impl Service for Connection {
     }
 
     async fn batch(&self, partition: &str, writes: &[Write]) -> Result<Reply> {
-        let (partition, writes, world) =
-            (partition.to_owned(), writes.to_vec(), self.world.clone());
+        let is_slow = self
+            .world
+            .lock()
+            .trouble
+            .slow_write
+            .take_if(|is_it| writes.iter().any(*is_it))
+            .is_some();
+        if is_slow {
+            sleep(Duration::from_secs(60)).await;
+        }
+        let partition = partition.to_owned();
+        let writes = writes.to_vec();
+        let world = self.world.clone();
         let apply = move |table: &mut Table| table.apply(&partition, &writes);
         let is_reliable = world.lock().is_reliable;
+        let is_throttled = world.pick(100) < world.lock().trouble.throttled;
         match world.pick(25) {
+            _ if is_throttled => self.request(|_| ()).await,
             _ if is_reliable => return Ok(self.request(apply).await),
             0 => self.request(|_| ()).await,
             1 => drop(self.request(apply).await),

@@ -14,11 +14,11 @@ async fn assert_refused_untouched(site: &Site, kind: ErrorKind, words: &str) {
 #[tokio::test]
 async fn a_table_of_other_data_or_a_later_format_is_refused() {
     let later =
-        Row::new("kinstore", "store").with("Meta0", Value::Binary(br#"{"format":2}"#.to_vec()));
+        Row::new("kinstore", "store").with("Meta0", Value::Binary(br#"{"format":3}"#.to_vec()));
     for (row, words) in [
         (Row::new("z", "1"), "something other"),
         (Row::new("kinstore", "store"), "something other"),
-        (later, "format 2"),
+        (later, "format 3"),
     ] {
         let site = Site::new();
         site.options

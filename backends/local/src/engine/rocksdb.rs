@@ -91,7 +91,8 @@ fn lock_marker(folder: &Path) -> Result<(File, bool)> {
 }
 
 fn finish_marker(mut marker: &File, folder: &Path) -> Result<()> {
-    let written = marker.write_all(rows::format().as_bytes()).and_then(|()| marker.sync_all());
+    let written =
+        marker.write_all(rows::format_line(1).as_bytes()).and_then(|()| marker.sync_all());
     written.and_then(|()| sync_folder_of(&folder.join(MARKER))).map_err(unavailable)
 }
 

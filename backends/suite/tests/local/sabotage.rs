@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use kinstore::{AnyKey, Datastore, Result};
-use kinstore_core::backend::{Attempt, Backend, Catalogue, Mutation, Rows, Scan, Stored, View};
+use kinstore_core::backend::{
+    Attempt, Backend, Catalogue, Deadline, Mutation, Rows, Scan, Stored, View,
+};
 use kinstore_suite::histories::{Reads, anomaly, manifest};
 use kinstore_suite::{Site, run};
 
@@ -53,12 +55,16 @@ impl Backend for Lax<Arc<dyn Backend>> {
         self.0.view().await
     }
 
-    async fn write(&self, mutations: Arc<[Mutation]>) -> Result<Vec<Result<Option<Stored>>>> {
-        self.0.write(mutations).await
+    async fn write(
+        &self,
+        mutations: Arc<[Mutation]>,
+        deadline: &Deadline,
+    ) -> Vec<Result<Option<Stored>>> {
+        self.0.write(mutations, deadline).await
     }
 
-    async fn begin(&self) -> Result<Arc<dyn Attempt>> {
-        let attempt = self.0.begin().await?;
+    async fn begin(&self, contended: &[AnyKey]) -> Result<Arc<dyn Attempt>> {
+        let attempt = self.0.begin(contended).await?;
         let view = if self.1 == Validated::Gets { attempt.clone() } else { self.0.view().await? };
         Ok(Arc::new(LaxAttempt { attempt, view, validated: self.1 }))
     }
@@ -99,10 +105,10 @@ impl Attempt for LaxAttempt {
         Ok(())
     }
 
-    async fn commit(&self, mutations: Vec<Mutation>) -> Result<()> {
+    async fn commit(&self, mutations: Vec<Mutation>, deadline: &Deadline) -> Result<()> {
         let written = mutations.iter().filter(|_| self.validated == Validated::Writes);
         self.attempt.get_many(&written.map(|it| it.key().clone()).collect::<Vec<_>>()).await?;
-        self.attempt.commit(mutations).await
+        self.attempt.commit(mutations, deadline).await
     }
 }
 

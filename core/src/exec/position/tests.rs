@@ -1,13 +1,14 @@
 //! Cursors forged with a right checksum, which only this crate can make.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 
 use super::*;
-use crate::backend::{Catalogue, IndexState, Rows, Scan, Stored, View};
+use crate::backend::{Catalogue, Deadline, IndexClass, IndexState, Rows, Scan, Stored, View};
 use crate::exec::{Context, Cursors, Run};
 use crate::manifest::{Column, IndexFile};
 use crate::{AnyKey, Gql};
@@ -50,8 +51,16 @@ fn no_position_makes_a_query_read_outside_its_ranges() {
         - {kind: A, ancestor: yes, properties: [{name: a}, {name: b}, {name: __key__, direction: desc}]}";
     let (indexes, mut catalogue) =
         (IndexFile::parse(yaml).unwrap().indexes(), Catalogue::default());
-    indexes.iter().for_each(|it| catalogue.add_index("A", true, &it.properties, IndexState::Ready));
-    catalogue.add_index("A", false, &[Column::new("a", Direction::Ascending)], IndexState::Ready);
+    for index in &indexes {
+        catalogue.add_index("A", None, IndexClass::Ancestor, &index.properties, IndexState::Ready);
+    }
+    catalogue.add_index(
+        "A",
+        None,
+        IndexClass::BuiltIn,
+        &[Column::new("a", Direction::Ascending)],
+        IndexState::Ready,
+    );
     let (indexes, catalogue): (Arc<[_]>, _) = (indexes.into(), Arc::new(catalogue));
     let sorted = "ANCESTOR IS KEY('P', 1) AND a IN (1, 2) AND b > 3 AND b != 5 ORDER BY a, b DESC";
     let queries = [
@@ -75,6 +84,7 @@ fn no_position_makes_a_query_read_outside_its_ranges() {
             expiry: None,
             namespace,
             pending,
+            deadline: Deadline::after(Duration::MAX),
         };
         let plan = context.plan(walk).unwrap();
         let read_from = |bytes: Vec<u8>, side| {

@@ -6,36 +6,41 @@ use tracing::{Instrument, debug_span};
 
 use super::Pass;
 use crate::backend::{
-    Action, Catalogue, Declarations, Expect, IndexRef, IndexState, Kind, Mutation,
+    Action, Catalogue, Declarations, Entries, Index, IndexClass, IndexRef, IndexState, Kind, Wanted,
 };
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::key::AnyKey;
 use crate::manifest::{IndexDefinition, check_indexed};
+use crate::model::Schema;
 use crate::store::{Datastore, Store, Work};
 
 /// Names the checkpoint of a pass that reindexes.
 pub(super) const REINDEX: &str = "reindex";
 
+/// The indexes that a build has dropped, each with the error of an entity that it cannot hold.
+type Failures = Vec<(IndexRef, Error)>;
+
 impl Datastore {
     /// Adds composite indexes to the store, and returns once they are built. Queries still use
     /// only those of the manifest, unless that is [the store's](crate::Manifest::of_store).
     pub async fn add_indexes(&self, indexes: &[IndexDefinition]) -> Result<()> {
-        self.whole_store()?;
+        self.change_whole_store()?;
         self.store.add_indexes(indexes).await
     }
 
     /// Finishes every index that is being built, whoever began it. Reads and writes go on beside
-    /// it, and if it is cut short it resumes. An entity that an index cannot hold is an
-    /// [`Invalid`](ErrorKind::Invalid) error with its key, and its kind's unfinished indexes are
-    /// then dropped.
+    /// it, and if it is cut short it resumes. An index that cannot hold some entity is dropped, and
+    /// once the others are built that is an [`Invalid`](ErrorKind::Invalid) error with the entity's key.
     pub async fn build_indexes(&self) -> Result<()> {
-        self.whole_store()?;
+        self.change_whole_store()?;
         let _alone = self.store.building.lock().await;
+        let mut failures = Vec::new();
         for (name, kind) in &self.store.latest_catalogue().await?.kinds {
             if kind.building().next().is_some() {
-                self.store.build(name, Work::Indexing).await?;
+                failures.extend(self.store.build(name, Work::Indexing).await?);
             }
         }
-        Ok(())
+        first_error(failures)
     }
 }
 
@@ -43,87 +48,156 @@ impl Store {
     pub(in crate::store) async fn add_indexes(&self, indexes: &[IndexDefinition]) -> Result<()> {
         let _alone = self.building.lock().await;
         self.latest_catalogue().await?;
-        let catalogue =
-            self.change_catalogue(|it| it.add_composites(&it.state_of_new(), indexes)).await?;
-        for name in indexes.iter().map(|index| &*index.kind).collect::<BTreeSet<_>>() {
-            if catalogue.kinds.get(name).is_some_and(|kind| kind.building().next().is_some()) {
-                self.build(name, Work::Indexing).await?;
+        let add = |catalogue: &mut Catalogue| {
+            let state = catalogue.state_of_new();
+            let mut wanted = Wanted::default();
+            for index in indexes.iter().filter(|index| !index.is_redundant()) {
+                let schema = self.schemas.get(&*index.kind).copied();
+                wanted.indexes.insert(catalogue.add_composite(
+                    index,
+                    schema,
+                    state(&index.kind),
+                )?);
             }
-        }
-        Ok(())
+            // A program that is opening may have added them, and may yet fail.
+            catalogue.confirm_wanted(&wanted, true)?;
+            Ok(wanted.indexes)
+        };
+        let (catalogue, wanted) = self.change_catalogue(add).await?;
+        self.build_wanted(&catalogue, &wanted).await
     }
 
     /// Replaces indexes by new ones of the same definitions. Each serves until its twin does.
     pub(in crate::store) async fn rebuild(&self, faulty: &BTreeSet<IndexRef>) -> Result<()> {
         let _alone = self.building.lock().await;
-        let twin = |catalogue: &mut Catalogue| {
+        let add_twins = |catalogue: &mut Catalogue| {
+            let mut twins = BTreeSet::new();
             for (name, kind) in catalogue.kinds.clone() {
+                let is_sound = |index: &&Index| {
+                    !faulty.contains(&index.at) && index.state != IndexState::Dropping
+                };
                 for index in kind.indexes.iter().filter(|index| faulty.contains(&index.at)) {
-                    let mut others = kind
-                        .indexes
-                        .iter()
-                        .filter(|it| !faulty.contains(&it.at) && it.state != IndexState::Dropping);
-                    if !others
-                        .any(|it| it.at.class == index.at.class && it.columns == index.columns)
-                    {
-                        catalogue.advance(&name).push_index(
-                            index.at.class,
-                            index.columns.clone(),
-                            IndexState::Building,
-                        );
-                    }
+                    // A repair that was cut short has left one already.
+                    let mut sound = kind.indexes.iter().filter(is_sound);
+                    twins.insert(
+                        match sound
+                            .find(|it| it.at.class == index.at.class && it.columns == index.columns)
+                        {
+                            Some(twin) => twin.at,
+                            None => catalogue.advance(&name).push_index(
+                                index.at.class,
+                                index.columns.clone(),
+                                IndexState::Building,
+                            ),
+                        },
+                    );
                 }
             }
-            Ok(())
+            Ok(twins)
         };
-        for (name, kind) in &self.change_catalogue(twin).await?.kinds {
-            if kind.indexes.iter().any(|index| faulty.contains(&index.at)) {
-                self.build(name, Work::Indexing).await?;
-            }
-        }
+        let (catalogue, twins) = self.change_catalogue(add_twins).await?;
+        self.build_wanted(&catalogue, &twins).await?;
         self.drop_indexes(faulty).await
     }
 
-    /// Brings each entity of a kind up to the catalogue, and then lets its new indexes serve. From
-    /// its return on, no write that was prepared by an earlier catalogue can land. If an entity
-    /// cannot be indexed, the new indexes are dropped, so that they refuse no write to it.
-    pub(super) async fn build(&self, name: &str, work: Work) -> Result<()> {
-        let catalogue = self.backend.catalogue()?;
-        let Some(kind) = catalogue.kinds.get(name) else { return Ok(()) };
-        let outcome = self
-            .reindex(name, kind, work)
-            .instrument(debug_span!("build_indexes", kind = name))
-            .await;
-        if outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::Invalid) {
-            return outcome;
+    /// Returns once these indexes serve.
+    async fn build_wanted(&self, catalogue: &Catalogue, wanted: &BTreeSet<IndexRef>) -> Result<()> {
+        for (name, kind) in &catalogue.kinds {
+            if kind.building().any(|index| wanted.contains(&index.at)) {
+                let mut failures = self.build(name, Work::Indexing).await?;
+                failures.retain(|(index, _)| wanted.contains(index));
+                first_error(failures)?;
+            }
         }
-        let finish = |catalogue: &mut Catalogue| {
-            catalogue.add_kind(name).indexes.retain_mut(|index| {
-                let is_covered =
-                    index.state == IndexState::Building && index.at.id <= kind.generation;
-                if is_covered {
-                    index.state = IndexState::Ready;
-                }
-                outcome.is_ok() || !is_covered
-            });
-            Ok(())
-        };
-        self.change_catalogue(finish).await?;
-        outcome.map_err(|error| {
-            error.within("this entity cannot be indexed, so the new indexes were not added")
-        })
-    }
-
-    async fn reindex(&self, name: &str, kind: &Kind, work: Work) -> Result<()> {
-        self.backend.begin_build(name).await?;
-        let mut pass =
-            Pass::resume(self, work, (name, kind.keys()), REINDEX, kind.last_change()).await?;
-        while let Some(keys) = pass.next().await? {
-            let reindex = |key| Mutation::new(key, Expect::Anything, Action::Reindex);
-            self.write_all(keys.into_iter().map(reindex).collect()).await?;
+        let catalogue = self.backend.catalogue()?;
+        if wanted.iter().any(|index| catalogue.state(*index) != Some(IndexState::Ready)) {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                "another program dropped an index while it was being built",
+            ));
         }
         Ok(())
     }
+
+    /// Brings each entity of a kind up to the catalogue, and then lets its new indexes serve. From
+    /// its return on, no write that was prepared by an earlier catalogue can land. A new index that
+    /// cannot hold some entity is dropped, so that it refuses no write to that one.
+    pub(super) async fn build(&self, name: &str, work: Work) -> Result<Failures> {
+        let catalogue = self.backend.catalogue()?;
+        let Some(kind) = catalogue.kinds.get(name) else { return Ok(Vec::new()) };
+        let span = debug_span!("build_indexes", kind = name);
+        let failures = self.reindex(name, kind, work).instrument(span).await?;
+        let mark_ready = |catalogue: &mut Catalogue| {
+            for index in
+                catalogue.kinds.get_mut(name).into_iter().flat_map(|kind| &mut kind.indexes)
+            {
+                if index.state == IndexState::Building && index.at.id <= kind.generation {
+                    index.state = IndexState::Ready;
+                }
+            }
+            Ok(())
+        };
+        self.change_catalogue(mark_ready).await?;
+        Ok(failures)
+    }
+
+    async fn reindex(&self, name: &str, kind: &Kind, work: Work) -> Result<Failures> {
+        self.backend.begin_build(name).await?;
+        let mut pass =
+            Pass::resume(self, work, (name, kind.keys()), REINDEX, kind.last_change()).await?;
+        let mut failures = Vec::new();
+        while let Some(keys) = pass.next().await? {
+            let reindexes = || keys.iter().map(|key| (key.clone(), Action::Reindex));
+            while let Err(error) = self.write_directly(&*self.backend, reindexes()).await {
+                match error.key() {
+                    Some(key) if error.kind() == ErrorKind::Invalid => {
+                        failures.extend(self.drop_index_refusing(key).await?)
+                    }
+                    _ => return Err(error),
+                }
+            }
+        }
+        Ok(failures)
+    }
+
+    /// Drops the unfinished index that cannot hold an entity. There is none if another program has
+    /// dropped it, or changed the entity.
+    async fn drop_index_refusing(&self, key: &AnyKey) -> Result<Option<(IndexRef, Error)>> {
+        let Some(stored) = self.backend.get(key).await? else { return Ok(None) };
+        let catalogue = self.latest_catalogue().await?;
+        let indexes = catalogue.kind_of(key).map_or(&[][..], |kind| &kind.indexes);
+        // The limits are for all of an entity's entries, so those that serve are counted first.
+        let mut counted: Vec<_> =
+            indexes.iter().filter(|it| it.state != IndexState::Building).collect();
+        let refusal = |indexes: &[&Index]| {
+            let mut in_order = indexes.to_vec();
+            in_order.sort_unstable_by_key(|index| index.at);
+            Entries::new(key, &stored, in_order).map_err(|error| error.with_key(key)).err()
+        };
+        if let Some(error) = refusal(&counted) {
+            return Err(error);
+        }
+        for index in indexes.iter().filter(|it| it.state == IndexState::Building) {
+            counted.push(index);
+            let Some(error) = refusal(&counted) else { continue };
+            let remove = |catalogue: &mut Catalogue| {
+                for kind in catalogue.kinds.values_mut() {
+                    kind.indexes.retain(|it| it.at != index.at || it.state != IndexState::Building);
+                }
+                Ok(())
+            };
+            self.change_catalogue(remove).await?;
+            return Ok(Some((
+                index.at,
+                error.within("this entity cannot be indexed, so the index was not added"),
+            )));
+        }
+        Ok(None)
+    }
+}
+
+fn first_error(failures: Failures) -> Result<()> {
+    failures.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))
 }
 
 impl Kind {
@@ -143,25 +217,28 @@ impl Catalogue {
         move |kind| if known.contains(kind) { IndexState::Building } else { IndexState::Ready }
     }
 
-    pub(super) fn add_composites(
+    /// The index of a definition, as `schema` or else the store reads its properties.
+    pub(super) fn add_composite(
         &mut self,
-        state: &impl Fn(&str) -> IndexState,
-        indexes: &[IndexDefinition],
-    ) -> Result<()> {
-        for index in indexes.iter().filter(|index| !index.is_redundant()) {
-            self.check_indexable(index)?;
-            self.add_index(&index.kind, index.ancestor, index.columns(), state(&index.kind));
-        }
-        Ok(())
+        index: &IndexDefinition,
+        schema: Option<&Schema>,
+        state: IndexState,
+    ) -> Result<IndexRef> {
+        self.check_indexable(index, schema)?;
+        let class = IndexClass::of(index.ancestor, index.columns());
+        Ok(self.add_index(&index.kind, schema, class, index.columns(), state))
     }
 
     /// Refuses an index on a property that is declared as unindexed.
-    pub(super) fn check_indexable(&self, index: &IndexDefinition) -> Result<()> {
-        let declarations = Declarations { schema: None, kind: self.kinds.get(&index.kind) };
-        let unindexed =
-            index.properties.iter().find(|it| !declarations.allow(std::slice::from_ref(it)));
-        unindexed.map_or(Ok(()), |column| {
-            check_indexed(&index.kind, &column.name, &[(&column.name, false)])
-        })
+    pub(super) fn check_indexable(
+        &self,
+        index: &IndexDefinition,
+        schema: Option<&Schema>,
+    ) -> Result<()> {
+        let declarations = Declarations { schema, kind: self.kinds.get(&index.kind) };
+        match index.properties.iter().find(|it| !declarations.allow(std::slice::from_ref(it))) {
+            Some(column) => check_indexed(&index.kind, &column.name, &[(&column.name, false)]),
+            None => Ok(()),
+        }
     }
 }

@@ -7,9 +7,13 @@
 
 mod adopt;
 mod build;
+mod misfits;
+mod moves;
 mod pass;
+mod prune;
 mod rehearse;
 mod remove;
+mod renames;
 mod rewrite;
 mod status;
 mod unique;
@@ -21,28 +25,47 @@ pub(super) use self::rewrite::Rewrite;
 pub use self::rewrite::Rewritten;
 pub use self::status::{IndexPlan, IndexStatus};
 use super::Store;
-use crate::backend::Catalogue;
+use crate::backend::{Action, Backend, Catalogue, Expect, Mutation};
 use crate::error::{ErrorKind, Result};
+use crate::key::AnyKey;
 
 impl Store {
-    /// Applies `change` to the latest catalogue, and stores the outcome if it differs.
-    pub(super) async fn change_catalogue(
+    /// Applies `change` to the latest catalogue seen, and stores the outcome if it differs. If another
+    /// process is first, it starts again. It returns the catalogue afterwards, and what `change` gave.
+    pub(super) async fn change_catalogue<T>(
         &self,
-        change: impl Fn(&mut Catalogue) -> Result<()>,
-    ) -> Result<Arc<Catalogue>> {
+        change: impl Fn(&mut Catalogue) -> Result<T>,
+    ) -> Result<(Arc<Catalogue>, T)> {
         loop {
             let current = self.backend.catalogue()?;
             let mut next = (*current).clone();
-            change(&mut next)?;
+            let output = change(&mut next)?;
             if next == *current {
-                return Ok(current);
+                return Ok((current, output));
             }
-            next.check_size()?;
+            if next.indexes().count() > current.indexes().count() {
+                next.check_size()?;
+            }
             next.epoch += 1;
-            match self.backend.replace_catalogue(next).await {
-                Err(error) if error.kind() != ErrorKind::Conflict => return Err(error),
-                _ => {}
+            match self.backend.replace_catalogue(next.clone()).await {
+                Ok(()) => return Ok((next.into(), output)),
+                Err(error) if error.kind() == ErrorKind::Conflict => {}
+                Err(error) => return Err(error),
             }
         }
+    }
+
+    /// Hands the store's own writes straight to a backend, past preconditions and rules.
+    pub(super) async fn write_directly(
+        &self,
+        backend: &dyn Backend,
+        actions: impl IntoIterator<Item = (AnyKey, Action)>,
+    ) -> Result<()> {
+        let mutations =
+            actions.into_iter().map(|(key, action)| Mutation::new(key, Expect::Anything, action));
+        for outcome in backend.write(mutations.collect(), &self.deadline()).await {
+            outcome?;
+        }
+        Ok(())
     }
 }

@@ -4,7 +4,7 @@
 //! every key before some key has been dealt with, for all changes up to some id. That stays true
 //! whatever happens next, so any number of processes may be on one pass.
 
-use crate::backend::{Action, Catalogue, Expect, IndexRef, Keep, Mutation, Stored};
+use crate::backend::{Action, Catalogue, IndexRef, Keep, Stored};
 use crate::codec::record::RecordWriter;
 use crate::error::Result;
 use crate::key::AnyKey;
@@ -119,6 +119,11 @@ impl<'a> Pass<'a> {
         Ok(rows.map(|rows| rows.iter().map(|row| AnyKey::from_stored(row.entry)).collect()))
     }
 
+    /// Removes the checkpoint of a pass that will never be taken up again.
+    pub(super) async fn abandon(mut self) -> Result<()> {
+        if self.is_saved { self.save(Action::Delete).await } else { Ok(()) }
+    }
+
     async fn save(&mut self, action: Action) -> Result<()> {
         if !std::mem::replace(&mut self.is_saved, true) {
             let register = |catalogue: &mut Catalogue| {
@@ -127,19 +132,6 @@ impl<'a> Pass<'a> {
             };
             self.store.change_catalogue(register).await?;
         }
-        self.store
-            .write_all(vec![Mutation::new(self.place.clone(), Expect::Anything, action)])
-            .await
-    }
-}
-
-impl Store {
-    /// Hands the store's own writes straight to the backend.
-    pub(in crate::store) async fn write_all(&self, mutations: Vec<Mutation>) -> Result<()> {
-        self.backend
-            .write(mutations.into())
-            .await?
-            .into_iter()
-            .try_for_each(|outcome| outcome.map(drop))
+        self.store.write_directly(&*self.store.backend, [(self.place.clone(), action)]).await
     }
 }

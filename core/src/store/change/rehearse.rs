@@ -4,11 +4,14 @@
 use foldhash::HashSet;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::backend::{Catalogue, Doubts, Entries, IndexState, Kind, Stored, live};
-use crate::error::{Error, ErrorKind, Result};
+use super::misfits::Fit;
+use super::moves::taken;
+use crate::backend::{Entries, Kind, Stored};
+use crate::error::Result;
 use crate::key::AnyKey;
+use crate::model::Schema;
+use crate::store::Datastore;
 use crate::store::scan::EntityScan;
-use crate::store::{Datastore, Store};
 
 /// The keys that entities would move to, and the markers of their unique values. A hash of each
 /// keeps a million in a few tens of megabytes.
@@ -22,34 +25,43 @@ impl Claims {
 }
 
 impl Datastore {
-    /// Sees that each entity of a kind, as it would be rewritten, has a place in `preview`.
+    /// Sees that each entity of a kind, as `fit` would rewrite it, has a place in the kind as it is to be.
     pub(super) async fn rehearse_kind(
         &self,
-        name: &str,
-        preview: &Catalogue,
-        doubts: Option<&Doubts>,
+        kind: &Kind,
+        schema: Option<&Schema>,
+        fit: Option<&Fit>,
     ) -> Result<()> {
-        let (store, Some(kind)) = (&*self.store, preview.kinds.get(name)) else { return Ok(()) };
-        let is_unchanged = kind.building().next().is_none()
-            && kind.uniques.iter().all(|it| it.state == IndexState::Ready);
-        if is_unchanged && doubts.is_none() {
-            return Ok(());
-        }
-        let (mut scan, mut claims) =
-            (EntityScan::new(store.backend.view().await?, kind.keys()), Claims::default());
+        let store = &*self.store;
+        let expires =
+            schema.map_or_else(|| kind.expires.clone(), |schema| kind.expiry_with(schema));
+        let now = store.now();
+        let mut scan = EntityScan::new(store.backend.view().await?, kind.keys());
+        let mut claims = Claims::default();
         while let Some(entities) = scan.next().await? {
             let mut moves = Vec::new();
-            for (key, stored) in entities {
-                let draft = doubts.map_or(Ok(None), |doubts| store.draft(doubts, &key, &stored))?;
+            for (key, old) in entities {
+                let replacement = match fit {
+                    Some(fit) => fit.replacement(store, &key, &old)?,
+                    None => None,
+                };
                 let (new_key, stored) =
-                    draft.as_ref().map_or((&key, &stored), |it| (&it.new_key, &it.stored));
-                store
-                    .rehearse_entity(kind, new_key, stored, &mut claims)
-                    .map_err(|error| error.with_key(&key))?;
-                if *new_key != key && !claims.is_first(new_key) {
-                    return Err(taken(&key, new_key));
+                    replacement.as_ref().map_or((&key, &old), |it| (&it.new_key, &it.stored));
+                Entries::new(new_key, stored, &kind.indexes).map_err(|error| {
+                    error.within("this entity cannot be indexed").with_key(&key)
+                })?;
+                let has_expired = kind.has_expired(stored, now)
+                    || expires.as_ref().is_some_and(|name| stored.is_due(name, now));
+                if !has_expired {
+                    claim_values(kind, new_key, stored, &mut claims)
+                        .map_err(|error| error.with_key(&key))?;
                 }
-                moves.extend(draft.filter(|draft| draft.new_key != key));
+                if *new_key != key {
+                    if !claims.is_first(new_key) {
+                        return Err(taken(&key, new_key));
+                    }
+                    moves.extend(replacement);
+                }
             }
             self.check_destinations(&moves).await?;
         }
@@ -57,28 +69,11 @@ impl Datastore {
     }
 }
 
-impl Store {
-    fn rehearse_entity(
-        &self,
-        kind: &Kind,
-        key: &AnyKey,
-        stored: &Stored,
-        claims: &mut Claims,
-    ) -> Result<()> {
-        Entries::new(key, stored, &kind.indexes)
-            .map_err(|error| error.within("this entity cannot be indexed"))?;
-        let is_live = live(self.expiry(None).as_ref(), key, Some(stored)).is_some();
-        for unique in kind.uniques.iter().filter(|_| is_live) {
-            if unique.marker_of(key, stored)?.is_some_and(|marker| !claims.is_first(&marker)) {
-                return Err(unique.violation(key));
-            }
+fn claim_values(kind: &Kind, key: &AnyKey, stored: &Stored, claims: &mut Claims) -> Result<()> {
+    for unique in &kind.uniques {
+        if unique.marker_of(key, stored)?.is_some_and(|marker| !claims.is_first(&marker)) {
+            return Err(unique.violation(key));
         }
-        Ok(())
     }
-}
-
-pub(super) fn taken(from: &AnyKey, to: &AnyKey) -> Error {
-    let message =
-        format!("the rewrite would move this to {to:?}, which another entity has or moves to");
-    Error::new(ErrorKind::AlreadyExists, message).with_key(from)
+    Ok(())
 }

@@ -14,7 +14,7 @@ impl Datastore {
     /// Azure this waits until no process can be reading them, and leaves their rows to
     /// [`vacuum`](Self::vacuum).
     pub async fn drop_indexes(&self, indexes: &[IndexStatus]) -> Result<()> {
-        self.whole_store()?;
+        self.change_whole_store()?;
         if let Some(index) = indexes.iter().find(|index| !index.is_droppable) {
             return Err(Error::invalid(format!(
                 "index {} is not one that a plan found unused",
@@ -28,7 +28,7 @@ impl Datastore {
     /// its indexes and unique constraints. This cannot be undone. A program that is open with a
     /// model that has it can no longer write the kind. If this is cut short, call it again.
     pub async fn remove_property(&self, kind: &str, property: &str) -> Result<()> {
-        self.whole_store()?;
+        self.change_whole_store()?;
         let store = &*self.store;
         if let Some(schema) =
             store.schemas.get(kind).filter(|it| it.declaration(property).is_some())
@@ -39,7 +39,8 @@ impl Datastore {
             );
             return Err(Error::invalid(message));
         }
-        let (_alone, catalogue) = (store.building.lock().await, store.latest_catalogue().await?);
+        let _alone = store.building.lock().await;
+        let catalogue = store.latest_catalogue().await?;
         let kinds = || catalogue.user_kinds();
         let Some((_, known)) = kinds().find(|(name, _)| *name == kind) else {
             let hint = did_you_mean(kind, kinds().map(|(name, _)| name));
@@ -56,30 +57,72 @@ impl Datastore {
             ));
         }
         // What has expired must not come back.
+        let mut stopped_by = None;
         if known.expires.as_deref() == Some(property) {
-            self.sweep_kind(kind, property).await?;
+            stopped_by = Some(self.stop_expiry(kind).await?);
         }
         store
             .remove_uniques(kind, |unique| unique.names().any(|name| is_within(name, property)))
             .await?;
 
         let begin = |catalogue: &mut Catalogue| {
+            let current = catalogue.add_kind(kind);
+            if current.expires.as_deref() == Some(property) && stopped_by != Some(current.narrowed)
+            {
+                let message = format!("another program has just declared that `{kind}` expires");
+                return Err(Error::new(ErrorKind::Conflict, message));
+            }
             if catalogue.add_kind(kind).removing.insert(property.to_owned()) {
-                catalogue.advance(kind).undeclare(property);
+                catalogue.narrow(kind).undeclare(property);
             }
             Ok(())
         };
         store.change_catalogue(begin).await?;
         store.build(kind, Work::Rewriting).await?;
         let end = |catalogue: &mut Catalogue| {
-            let (epoch, kind) = (catalogue.epoch, catalogue.add_kind(kind));
+            let epoch = catalogue.epoch;
+            let kind = catalogue.add_kind(kind);
             // A model that has it may have been declared meanwhile.
             if kind.removing.remove(property) {
                 kind.begin_dropping(epoch, |index| index.reads(property));
             }
             Ok(())
         };
-        store.finish_dropping(&*store.change_catalogue(end).await?).await
+        let (catalogue, ()) = store.change_catalogue(end).await?;
+        store.finish_dropping(&catalogue).await
+    }
+
+    /// Lets the next program that opens the store declare its models, even if they are earlier ones.
+    ///
+    /// Where several programs can share a store, an earlier version that starts again is held to the
+    /// later one's declarations, as if it had kept running. Call this once the later one has stopped
+    /// for good.
+    pub async fn allow_rollback(&self) -> Result<()> {
+        self.change_whole_store()?;
+        self.store.latest_catalogue().await?;
+        let forget_models = |catalogue: &mut Catalogue| {
+            for kind in catalogue.kinds.values_mut() {
+                kind.models.clear();
+            }
+            Ok(())
+        };
+        self.store.change_catalogue(forget_models).await.map(drop)
+    }
+
+    /// Lets no more of a kind's entities expire, and deletes those that have. It returns the id
+    /// of the kind's last narrowing, which stays as long as the expiry stays stopped.
+    async fn stop_expiry(&self, name: &str) -> Result<u32> {
+        let now = self.store.now();
+        let stop = |catalogue: &mut Catalogue| {
+            if catalogue.add_kind(name).expiry_stopped_at.is_none() {
+                catalogue.narrow(name).expiry_stopped_at = Some(now);
+            }
+            Ok(catalogue.add_kind(name).clone())
+        };
+        let (_, kind) = self.store.change_catalogue(stop).await?;
+        self.store.build(name, Work::Checking).await?;
+        self.sweep_stopped(name, &kind).await?;
+        Ok(kind.narrowed)
     }
 }
 
@@ -113,18 +156,25 @@ impl Store {
             }
             Ok(())
         };
-        self.finish_dropping(&*self.change_catalogue(begin).await?).await
+        let (catalogue, ()) = self.change_catalogue(begin).await?;
+        self.finish_dropping(&catalogue).await
+    }
+
+    /// Afterwards no process answers queries by a catalogue from before the call.
+    pub(super) async fn wait_out_lease(&self) {
+        let lease = self.backend.lease();
+        if !lease.is_zero() {
+            tokio::time::sleep(lease).await;
+        }
     }
 
     /// Removes the indexes that this catalogue is dropping, unless one has served since.
-    async fn finish_dropping(&self, seen: &Catalogue) -> Result<()> {
+    pub(super) async fn finish_dropping(&self, seen: &Catalogue) -> Result<()> {
         let mut indexes = seen.kinds.values().flat_map(|kind| &kind.indexes);
         if indexes.all(|index| index.state != IndexState::Dropping) {
             return Ok(());
         }
-        if !self.backend.lease().is_zero() {
-            tokio::time::sleep(self.backend.lease()).await;
-        }
+        self.wait_out_lease().await;
         let remove = |catalogue: &mut Catalogue| {
             for kind in catalogue.kinds.values_mut() {
                 kind.indexes
@@ -144,21 +194,25 @@ impl Index {
 
 impl Kind {
     /// An index that has never served goes at once.
-    fn begin_dropping(&mut self, epoch: u64, is_dropped: impl Fn(&Index) -> bool) {
+    pub(super) fn begin_dropping(&mut self, epoch: u64, is_dropped: impl Fn(&Index) -> bool) {
         self.indexes.retain(|index| !(index.state == IndexState::Building && is_dropped(index)));
         for index in
             self.indexes.iter_mut().filter(|it| it.state == IndexState::Ready && is_dropped(it))
         {
-            (index.state, index.served_until) = (IndexState::Dropping, Some(epoch));
+            index.state = IndexState::Dropping;
+            index.served_until = Some(epoch);
         }
     }
 
-    /// Narrows it, under the generation that has just been drawn.
     fn undeclare(&mut self, property: &str) {
-        self.narrowed = self.generation;
+        if let Some(confirmed) = &mut self.confirmed {
+            confirmed.properties.retain(|name, _| !is_within(name, property));
+        }
         self.properties.retain(|name, _| !is_within(name, property));
         self.unchecked.retain(|name| !is_within(name, property));
-        self.expires.take_if(|name| name == property);
+        if self.expires.take_if(|name| name == property).is_some() {
+            self.expiry_stopped_at = None;
+        }
         self.indexes
             .retain(|index| !(index.state == IndexState::Building && index.reads(property)));
     }

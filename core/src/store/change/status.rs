@@ -65,7 +65,7 @@ impl Datastore {
                 .composite(index)
             {
                 Some(found) => used.extend([found.at]),
-                None if catalogue.check_indexable(index).is_err() => {
+                None if catalogue.check_indexable(index, None).is_err() => {
                     plan.blocked.push(index.clone())
                 }
                 None => plan.missing.push(index.clone()),

@@ -55,7 +55,9 @@ impl Verifier<'_> {
             let is_owner = found.as_ref().map(Stored::owner).transpose()?.as_ref() == Some(key);
             if !(is_owner && has_value(unique, marker, key, entity.as_ref())) {
                 let mends = self.mends;
-                let problem = self.db.retry(async |tx| confirm(tx, pair, mends).await).await?;
+                let allowed = self.db.store.settings.deadline;
+                let problem =
+                    self.db.retry(allowed, async |tx| confirm(tx, pair, mends).await).await?;
                 problem.inspect(|problem| {
                     let message = format!("the unique {unique} {problem}");
                     self.report.fault(Error::new(ErrorKind::Corrupt, message).with_key(key));
@@ -76,10 +78,9 @@ async fn confirm(
     (unique, marker, key): &Pair<'_>,
     mends: bool,
 ) -> Result<Option<&'static str>> {
-    let get = async |key: &AnyKey| {
-        Ok::<_, Error>(tx.get_stored(std::slice::from_ref(key)).await?.pop().flatten())
-    };
-    let (expiry, stored) = (tx.store.expiry(None), get(key).await?);
+    let get = async |key: &AnyKey| tx.get_one(key).await;
+    let expiry = tx.store.current_expiry(None)?;
+    let stored = get(key).await?;
     let holds = |key: &AnyKey, stored: Option<Stored>| {
         has_value(unique, marker, key, live(expiry.as_ref(), key, stored).as_ref())
     };
@@ -97,9 +98,7 @@ async fn confirm(
         }
     };
     if mends {
-        tx.submit(vec![Mutation::new(marker.clone(), Expect::Anything, action)])
-            .await?
-            .remove(0)?;
+        tx.submit_all(vec![Mutation::new(marker.clone(), Expect::Anything, action)]).await?;
     }
     Ok(Some(problem))
 }

@@ -17,7 +17,7 @@ use crate::backend::{
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::AnyKey;
 use crate::manifest::Direction;
-use crate::model::Version;
+use crate::model::{Schema, Version};
 use crate::value::Dynamic;
 
 /// What [`Datastore::verify`] found.
@@ -58,7 +58,7 @@ impl Verification {
 }
 
 impl Datastore {
-    /// Reads the whole store, and checks that each entity decodes and has exactly the index
+    /// Reads the whole store, and checks that each entity suits its model and has exactly the index
     /// entries and unique values that it should. An entity that fails its checksum ends it with an
     /// error.
     pub async fn verify(&self) -> Result<Verification> {
@@ -68,6 +68,7 @@ impl Datastore {
     /// Does what [`verify`](Self::verify) does, builds each faulty index again from the entities,
     /// and mends the records of unique values. It changes no entity, and returns what it found.
     pub async fn repair(&self) -> Result<Verification> {
+        self.change_whole_store()?;
         let repair = async {
             let report = self.examine(true).await?;
             self.store.rebuild(&report.faulty).await?;
@@ -78,8 +79,8 @@ impl Datastore {
 
     async fn examine(&self, mends: bool) -> Result<Verification> {
         self.whole_store()?;
-        let view = self.store.backend.view().await?;
-        let catalogue = view.newer_catalogue().await?.unwrap_or_else(|| view.catalogue());
+        let view = self.store.latest_view().await?;
+        let catalogue = view.catalogue();
         let mut verifier = Verifier { db: self, view, mends, report: Verification::default() };
         for (name, kind) in catalogue.user_kinds() {
             verifier.kind(name, kind).await?;
@@ -100,7 +101,7 @@ impl Verifier<'_> {
     /// Counts the entries that the entities should have, and then those that the indexes rightly
     /// have. Only if these differ, or an index cannot be read whole, is each entry looked up.
     async fn kind(&mut self, name: &str, kind: &Kind) -> Result<()> {
-        let expected = self.count_expected_entries(kind).await?;
+        let expected = self.count_expected_entries(name, kind).await?;
         let indexes =
             Vec::from_iter(kind.indexes.iter().filter(|it| it.state != IndexState::Dropping));
         let (mut done, total) = (0, expected.values().sum());
@@ -140,18 +141,35 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    async fn count_expected_entries(&mut self, kind: &Kind) -> Result<HashMap<IndexRef, u64>> {
-        let (mut expected, mut scan) =
-            (HashMap::new(), EntityScan::new(self.view.clone(), kind.keys()));
+    /// Also checks each entity itself.
+    async fn count_expected_entries(
+        &mut self,
+        name: &str,
+        kind: &Kind,
+    ) -> Result<HashMap<IndexRef, u64>> {
+        let schema = self.db.store.schemas.get(name).copied();
+        let now = self.db.store.now();
+        let mut expected = HashMap::new();
+        let mut scan = EntityScan::new(self.view.clone(), kind.keys());
         while let Some(entities) = scan.next().await? {
             for (key, stored) in entities {
                 self.report.entities += 1;
-                let decoded = Dynamic::decode(stored.record());
-                match decoded.and_then(|_| Entries::existing(&key, &stored, &kind.indexes)) {
-                    Ok(entries) => {
-                        entries.iter().for_each(|it| *expected.entry(it.index).or_default() += 1)
+                let entries = Dynamic::decode(stored.record())
+                    .and_then(|_| Entries::existing(&key, &stored, &kind.indexes));
+                let entries = match entries {
+                    Ok(entries) => entries,
+                    Err(error) => {
+                        self.report.fault(error.with_key(&key));
+                        continue;
                     }
-                    Err(error) => self.report.fault(error.with_key(&key)),
+                };
+                for entry in entries.iter() {
+                    *expected.entry(entry.index).or_default() += 1;
+                }
+                if !kind.has_expired(&stored, now)
+                    && let Err(problem) = check_suits(schema, kind, &key, &stored)
+                {
+                    self.report.fault(problem.with_kind(ErrorKind::Incompatible).with_key(&key));
                 }
             }
         }
@@ -201,6 +219,19 @@ impl Verifier<'_> {
         }
         Ok(())
     }
+}
+
+/// Reads an entity through the program's model or, without one, holds it to the store's declarations.
+fn check_suits(schema: Option<&Schema>, kind: &Kind, key: &AnyKey, stored: &Stored) -> Result<()> {
+    if let Some(schema) = schema {
+        return schema.check_whole(key, stored);
+    }
+    for (name, declared) in &kind.properties {
+        if !kind.unchecked.contains(name) {
+            declared.check(name, stored.record())?;
+        }
+    }
+    Ok(())
 }
 
 /// The entries of some entities that have many in one index, so that those are not worked out

@@ -1,0 +1,40 @@
+//! Telling whether a store has been written between two moments, which a copy needs to know.
+//!
+//! Every write gives its entity's row a new ETag, and a delete leaves a tombstone for a day. So if
+//! two passes over the table find the same ETags, nothing was written between them.
+
+use kinstore_core::{AnyKey, Result};
+use sha2::{Digest, Sha256};
+
+use crate::entity::{EntityRow, Undecided};
+use crate::names::{self, STORE};
+use crate::scan::bytes_of;
+use crate::store::Store;
+
+const PAGE: usize = 256;
+
+impl Store {
+    /// A hash of the ETags of the catalogue and of every entity.
+    pub(crate) async fn digest(&self) -> Result<[u8; 32]> {
+        let mut digest = Sha256::new();
+        let mut resume = None;
+        loop {
+            let page = self.page(None, PAGE, resume).await?;
+            for row in page.rows {
+                if row.key == STORE {
+                    digest.update(row.etag);
+                } else if names::is_entity(&row.key) {
+                    // A commit that is under way is seen to its end, so that it cannot land later.
+                    let entity = EntityRow::parse(AnyKey::from_bytes(&bytes_of(&row)?)?, row)?;
+                    let entity = self.settle(entity, Undecided::Await).await?;
+                    digest.update(entity.key.as_bytes());
+                    digest.update(entity.etag.unwrap_or_default());
+                }
+            }
+            resume = page.resume;
+            if resume.is_none() {
+                return Ok(digest.finalize().into());
+            }
+        }
+    }
+}
