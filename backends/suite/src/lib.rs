@@ -108,6 +108,30 @@ suite! {
         a_removed_property_is_gone_from_entities_and_indexes
         a_write_that_could_leave_a_computed_property_stale_is_refused
         a_pruned_index_is_refused_and_then_built_again;
+    deploys:
+        a_replica_never_opens_without_its_constraint
+        a_failed_open_leaves_what_another_program_relies_on
+        a_failed_open_expires_nothing
+        a_restart_of_an_earlier_version_changes_nothing_until_a_rollback_is_allowed
+        an_earlier_version_sweeps_and_hides_nothing_that_a_later_one_keeps
+        a_running_program_follows_whatever_is_removed_or_finished_elsewhere;
+    checks:
+        a_change_inside_a_serde_type_is_refused_or_rewritten
+        a_narrower_type_binds_a_version_that_is_running
+        changed_code_is_noticed_by_open_and_by_verify
+        a_rewrite_moves_an_optional_field_to_a_new_name
+        an_f32_is_found_by_its_decimal_however_it_was_written;
+    batches:
+        a_refused_batch_leaves_a_transaction_as_it_was
+        a_batch_that_stops_part_way_says_what_it_wrote
+        a_read_only_handle_changes_nothing;
+    waiting:
+        a_hung_transaction_ends_at_its_deadline
+        a_transaction_that_has_lost_goes_before_other_writers;
+    pruning:
+        what_stores_nothing_adds_nothing_to_the_catalogue
+        unused_kinds_and_properties_are_pruned
+        the_catalogue_holds_as_many_entries_as_its_limit_says;
     rewrites:
         each_incompatible_change_names_its_way_out
         a_rewrite_changes_a_type_and_rolls_back
