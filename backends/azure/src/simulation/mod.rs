@@ -1,10 +1,12 @@
 //! The real backend on a simulated service. One seed drives the order, delay and loss of every
 //! request, and every crash, so a seed that fails does so again.
 //!
-//! `KINSTORE_SEEDS=1000..2000` chooses the seeds; the default is `0..500`.
+//! `KINSTORE_SEEDS=1000..2000` chooses the seeds; the default is the first few hundred.
 
+mod deploys;
 mod documents;
 mod history;
+mod outages;
 mod process;
 mod service;
 mod transactions;
@@ -18,7 +20,11 @@ use crate::rules::{REMOVED, Rule};
 type Verdict = Result<(), String>;
 
 fn seeds() -> Range<u64> {
-    let Ok(seeds) = std::env::var("KINSTORE_SEEDS") else { return 0..500 };
+    seeds_or(0..500)
+}
+
+fn seeds_or(default: Range<u64>) -> Range<u64> {
+    let Ok(seeds) = std::env::var("KINSTORE_SEEDS") else { return default };
     let (start, end) = seeds.split_once("..").expect("a range such as 7..8");
     start.parse().unwrap()..end.parse().unwrap()
 }
@@ -52,6 +58,13 @@ fn transactions_are_serializable() {
 }
 
 #[test]
+fn random_deploys_lose_nothing_and_leave_every_opener_whole() {
+    for seed in seeds_or(0..250) {
+        assert_eq!(simulate(seed, deploys::scenario).0, Ok(()), "seed {seed}");
+    }
+}
+
+#[test]
 fn a_seed_replays() {
     let trace = |seed| simulate(seed, documents::scenario).1.lock().trace.clone();
     assert!((0..10).all(|seed| trace(seed) == trace(seed)) && trace(0) != trace(1));
@@ -73,10 +86,14 @@ fn removing_any_rule_is_caught() {
         Validate,
         Hints,
         Lease,
+        MissingRows,
+        StraysByEtag,
     ] {
         REMOVED.set(Some(rule));
         let fault = |seed| match rule {
             Validate => simulate(seed, transactions::scenario).0.err(),
+            MissingRows => simulate(seed, deploys::scenario).0.err(),
+            StraysByEtag => simulate(seed, outages::overlapping_vacuums).0.err(),
             _ => simulate(seed, documents::scenario).0.err(),
         };
         let caught = (0..3_000).find_map(|seed| Some((seed, fault(seed)?)));
