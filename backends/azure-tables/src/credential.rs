@@ -7,7 +7,9 @@ use reqwest::{
     header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue},
 };
 
-use crate::{Error, ErrorKind, Result, TokenProvider, shared_key::SharedKey, token::TokenCache};
+use crate::{
+    Error, ErrorKind, Result, TokenProvider, shared_key::SharedKey, token_cache::TokenCache,
+};
 
 /// An account key, a shared access signature or a source of Entra ID tokens.
 #[derive(Clone)]
@@ -16,7 +18,7 @@ pub struct Credential(Arc<Scheme>);
 enum Scheme {
     Key(Box<SharedKey>),
     Sas(String),
-    Token(TokenCache),
+    Token(Arc<TokenCache>),
 }
 
 impl Credential {

@@ -52,6 +52,7 @@ mod row;
 mod shared_key;
 mod table;
 mod token;
+mod token_cache;
 mod transport;
 mod typed;
 mod value;

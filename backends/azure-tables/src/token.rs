@@ -1,15 +1,11 @@
-//! Entra ID tokens: where they come from, and how long they are kept.
+//! Entra ID tokens, and where they come from.
 
-use std::{fmt, time::Duration};
+use std::fmt;
 
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
-use tokio::sync::Mutex;
 
-use crate::{BoxError, Error, ErrorKind, Result};
-
-const SCOPE: &str = "https://storage.azure.com/.default";
-const REFRESH_MARGIN: SignedDuration = SignedDuration::from_mins(5);
+use crate::{BoxError, Result};
 
 /// A bearer token and its expiry.
 #[derive(Clone)]
@@ -24,7 +20,12 @@ impl Token {
         Self { secret: secret.into(), expires_at }
     }
 
-    fn lasts(&self, time: SignedDuration) -> bool {
+    /// The value of the `Authorization` header.
+    pub(crate) fn bearer(&self) -> String {
+        format!("Bearer {}", self.secret)
+    }
+
+    pub(crate) fn lasts(&self, time: SignedDuration) -> bool {
         self.expires_at.duration_since(Timestamp::now()) > time
     }
 }
@@ -37,48 +38,13 @@ impl fmt::Debug for Token {
 
 /// A source of Entra ID tokens. Implement it under [`macro@async_trait`].
 ///
-/// The client keeps a token until five minutes before it expires, and asks for one at a time.
+/// The client asks for one token at a time, and keeps it. In the token's last five minutes it asks
+/// for the next in the background, while requests go on using the old one. A call that outlasts
+/// [`ClientBuilder::timeout`](crate::ClientBuilder::timeout) is cancelled.
 #[async_trait]
 pub trait TokenProvider: Send + Sync + 'static {
     /// Obtains a token for `scope`.
     async fn token(&self, scope: &str) -> Result<Token, BoxError>;
-}
-
-pub(crate) struct TokenCache {
-    provider: Box<dyn TokenProvider>,
-    token: Mutex<Option<Token>>,
-}
-
-impl TokenCache {
-    pub(crate) fn new(provider: impl TokenProvider) -> Self {
-        Self { provider: Box::new(provider), token: Mutex::new(None) }
-    }
-
-    /// The value of the `Authorization` header.
-    pub(crate) async fn bearer(&self, timeout: Duration) -> Result<String> {
-        let secret = tokio::time::timeout(timeout, self.secret()).await.map_err(|_| {
-            Error::new(ErrorKind::Unavailable, format!("no token arrived within {timeout:?}"))
-        })??;
-        Ok(format!("Bearer {secret}"))
-    }
-
-    async fn secret(&self) -> Result<String> {
-        let mut kept = self.token.lock().await;
-        if let Some(token) = kept.as_ref().filter(|token| token.lasts(REFRESH_MARGIN)) {
-            return Ok(token.secret.clone());
-        }
-        match (self.provider.token(SCOPE).await, &*kept) {
-            (Ok(token), _) => Ok(kept.insert(token).secret.clone()),
-            (Err(_), Some(old)) if old.lasts(SignedDuration::ZERO) => {
-                tracing::warn!(expires_at = %old.expires_at, "could not refresh the token");
-                Ok(old.secret.clone())
-            }
-            (Err(error), _) => {
-                Err(Error::new(ErrorKind::Unauthorized, "could not obtain a token")
-                    .with_source(error))
-            }
-        }
-    }
 }
 
 /// Lets a credential from `azure_identity` go straight into

@@ -90,9 +90,9 @@ async fn tokens_sent(provider: impl TokenProvider) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn a_token_is_kept_until_five_minutes_before_it_expires() {
+async fn requests_share_one_token_even_if_it_is_due_for_a_refresh() {
     assert_eq!(tokens_sent(issuer(vec![6, 7])).await, ["Bearer 6"; 3]);
-    assert_eq!(tokens_sent(issuer(vec![4, 6, 7])).await, ["Bearer 4", "Bearer 6", "Bearer 6"]);
+    assert_eq!(tokens_sent(issuer(vec![4, 6, 7])).await, ["Bearer 4"; 3]);
 }
 
 #[tokio::test]
