@@ -17,6 +17,7 @@
 //! Source `scripts/setup-azure` first, which installs Azurite and says where it is.
 
 mod azurite;
+mod bearer;
 mod fault;
 mod paging;
 mod proxy;

@@ -72,6 +72,11 @@ impl Proxy {
         self.relay.state().paging = paging;
     }
 
+    /// From now on takes this bearer token in place of the key, and refuses any request without it.
+    pub fn require_token(&self, token: &str) {
+        self.relay.state().token = Some(token.to_owned());
+    }
+
     /// The requests since the last call in order of arrival, refused and dropped ones too.
     pub fn take_requests(&self) -> Vec<Request> {
         std::mem::take(&mut self.relay.state().log)

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::{
     body::Incoming,
-    header::{CONTENT_LENGTH, TRANSFER_ENCODING},
+    header::{AUTHORIZATION, CONTENT_LENGTH, TRANSFER_ENCODING},
 };
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
@@ -20,7 +20,7 @@ use hyper_util::{
 use tokio::time::sleep;
 
 use crate::{
-    Fault, Gate, Kind, Paging, Request,
+    Fault, Gate, Kind, Paging, Request, bearer,
     response::{Refusal, Response, response, set_header},
     strict,
 };
@@ -41,6 +41,8 @@ pub(crate) struct State {
     pub(crate) script: Box<dyn FnMut(&Request) -> Fault + Send>,
     pub(crate) paging: Paging,
     pub(crate) log: Vec<Request>,
+    /// The bearer token that requests must carry, if they are not to be signed.
+    pub(crate) token: Option<String>,
     /// When each table was deleted, by its name in lower case.
     deleted: HashMap<String, Instant>,
 }
@@ -59,6 +61,7 @@ impl Relay {
             script: Box::new(|_| Fault::None),
             paging: Paging::default(),
             log: Vec::new(),
+            token: None,
             deleted: HashMap::new(),
         };
         let http = Client::builder(TokioExecutor::new()).build(connector);
@@ -141,6 +144,13 @@ impl Relay {
     }
 
     async fn deliver(&self, Received { mut raw, request }: Received) -> Outcome {
+        let token = self.state().token.clone();
+        if let Some(token) = token {
+            if let Err(refusal) = bearer::check(&request, &token) {
+                return Ok(refusal.response());
+            }
+            raw.headers_mut().insert(AUTHORIZATION, bearer::signature(&request)?);
+        }
         let paging = self.state().paging;
         let path = match self.admit(&request).and_then(|()| paging.upstream(&request)) {
             Ok(path) => path,
