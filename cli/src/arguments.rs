@@ -83,7 +83,7 @@ pub(crate) enum Command {
         /// The file, or - for standard input
         #[arg(required_unless_present = "table", conflicts_with_all = ["table", "kind"])]
         file: Option<PathBuf>,
-        /// A table in the account of AZURE_STORAGE_CONNECTION_STRING
+        /// A table in the account of AZURE_STORAGE_CONNECTION_STRING or --azure-account
         #[arg(long)]
         table: Option<String>,
         /// The kind of the table's rows; by default the table's name
@@ -125,7 +125,7 @@ pub(crate) enum Command {
     },
     /// Remove the stray rows and old tombstones of an Azure store
     Vacuum,
-    /// Work with plain Azure tables, in the account of AZURE_STORAGE_CONNECTION_STRING
+    /// Work with plain Azure tables, in the account of AZURE_STORAGE_CONNECTION_STRING or --azure-account
     #[command(
         subcommand,
         after_help = "Example:\n  kinstore tables query Customers --filter \"PartitionKey eq 'eu'\""

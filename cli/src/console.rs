@@ -4,7 +4,6 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use axum::response::Redirect;
 use axum::routing::get;
-use kinstore::azure_tables::Client;
 use kinstore_console::Console;
 use tokio::net::TcpListener;
 
@@ -19,8 +18,8 @@ pub(crate) async fn serve(
     output: &mut Output,
 ) -> Result<()> {
     let mut console = Console::new(store.open().await?)?.writable(write);
-    if std::env::var_os("AZURE_STORAGE_CONNECTION_STRING").is_some() {
-        console = console.tables(Client::from_env()?);
+    if store.account.is_given() {
+        console = console.tables(store.account.client()?);
     }
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
     let listener = listener.map_err(|error| {

@@ -2,6 +2,7 @@
 
 #![deny(clippy::print_stderr, clippy::print_stdout, reason = "those panic on a closed pipe")]
 
+mod account;
 mod arguments;
 mod consent;
 mod console;
@@ -56,7 +57,7 @@ async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()>
         Command::Import { file, .. } => import::file(store, &file.unwrap_or_default()).await,
         Command::Export => entities::export(&store.open().await?, output).await,
         Command::Copy { target } => {
-            let copied = store.options().copy(&store.open().await?, target).await?;
+            let copied = store.options(&target)?.copy(&store.open().await?, target).await?;
             say(format_args!("entities copied: {copied}"));
             Ok(())
         }
@@ -79,7 +80,7 @@ async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()>
                 format!("rows removed: {removed}")
             })
         }
-        Command::Tables(command) => tables::run(command, output).await,
+        Command::Tables(command) => tables::run(command, &store.account.client()?, output).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "kinstore", &mut script);

@@ -3,6 +3,7 @@
 use clap::Args;
 use kinstore::{AnyKey, Datastore, Manifest, Options};
 
+use crate::account::Account;
 use crate::failure::{Failure, Result};
 use crate::progress;
 
@@ -26,15 +27,17 @@ pub(crate) struct Store {
     /// Keep to one namespace
     #[arg(long, global = true)]
     pub(crate) namespace: Option<String>,
+    #[command(flatten)]
+    pub(crate) account: Account,
 }
 
 impl Store {
     pub(crate) async fn open(&self) -> Result<Datastore> {
-        self.open_with(self.options().create(false)).await
+        self.open_with(false).await
     }
 
     pub(crate) async fn open_or_create(&self) -> Result<Datastore> {
-        self.open_with(self.options()).await
+        self.open_with(true).await
     }
 
     /// Refuses a key that is outside of `--namespace`.
@@ -45,16 +48,22 @@ impl Store {
         }
     }
 
-    /// A query must never build an index on a store that the command line is only looking at.
-    pub(crate) fn options(&self) -> Options {
-        Options::new().cache_bytes(CACHE_BYTES).azure_shards(self.shards).development(false)
+    /// The options for opening the store at `url`.
+    pub(crate) fn options(&self, url: &str) -> Result<Options> {
+        // A query must never build an index on a store that the command line is only looking at.
+        let options = Options::new().cache_bytes(CACHE_BYTES).development(false);
+        if !url.to_ascii_lowercase().starts_with("azure:") {
+            return Ok(options);
+        }
+        Ok(options.azure_client(self.account.client()?).azure_shards(self.shards))
     }
 
-    async fn open_with(&self, options: Options) -> Result<Datastore> {
+    async fn open_with(&self, create: bool) -> Result<Datastore> {
         let url = self
             .url
             .as_ref()
             .ok_or_else(|| Failure::usage("name a store with --store or KINSTORE_URL"))?;
+        let options = self.options(url)?.create(create);
         let db = progress::watch(options).open(url, Manifest::of_store()).await?;
         Ok(self.namespace.as_ref().map_or(Ok(db.clone()), |namespace| db.namespace(namespace))?)
     }

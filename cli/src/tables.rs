@@ -10,8 +10,7 @@ use crate::failure::Result;
 use crate::output::Output;
 use crate::table::Table;
 
-pub(crate) async fn run(command: Tables, output: &mut Output) -> Result<()> {
-    let client = Client::from_env()?;
+pub(crate) async fn run(command: Tables, client: &Client, output: &mut Output) -> Result<()> {
     match command {
         Tables::List => {
             for name in client.list_tables().await? {

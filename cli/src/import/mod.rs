@@ -8,7 +8,6 @@ mod rows;
 
 use std::path::Path;
 
-use kinstore::azure_tables::Client;
 use kinstore::{Datastore, Dynamic, ErrorKind, Key};
 use tokio::sync::mpsc;
 
@@ -42,7 +41,8 @@ pub(crate) async fn file(store: &Store, path: &Path) -> Result<()> {
 }
 
 pub(crate) async fn table(store: &Store, name: &str, kind: Option<String>) -> Result<()> {
-    let (table, (sender, batches)) = (Client::from_env()?.table(name)?, mpsc::channel(1));
+    let table = store.account.client()?.table(name)?;
+    let (sender, batches) = mpsc::channel(1);
     let kind = kind.unwrap_or_else(|| name.to_owned());
     let reader =
         tokio::spawn(rows::read(table, kind, store.namespace.clone().unwrap_or_default(), sender));

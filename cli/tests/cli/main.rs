@@ -9,6 +9,8 @@ mod import;
 mod indexes;
 mod query;
 #[cfg(feature = "azurite")]
+mod sign_in;
+#[cfg(feature = "azurite")]
 mod tables;
 mod verify;
 
@@ -40,10 +42,13 @@ impl Shell {
 
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_kinstore"));
-        command
-            .args(arguments)
-            .current_dir(&self.folder)
-            .env_remove("AZURE_STORAGE_CONNECTION_STRING");
+        command.args(arguments).current_dir(&self.folder);
+        // No test may reach the developer's own account, or use their credentials.
+        for (name, _) in std::env::vars_os() {
+            if name.to_string_lossy().contains("AZURE_") {
+                command.env_remove(name);
+            }
+        }
         command
             .envs(self.environment.clone())
             .stdin(Stdio::piped())

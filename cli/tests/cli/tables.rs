@@ -62,7 +62,7 @@ fn on_azurite(proxy: &Proxy) -> Shell {
 }
 
 /// A table with a row whose keys a store would refuse as they are, and one with a long value.
-fn awkward_table(proxy: &Proxy) -> String {
+pub(crate) fn awkward_table(proxy: &Proxy) -> String {
     let (client, name) = (
         Client::from_connection_string(&proxy.connection_string()).unwrap(),
         fresh_table_name("Cli"),
