@@ -1,6 +1,6 @@
 //! The console's addresses. Data goes only in their queries, where it is encoded.
 
-use kinstore::AnyKey;
+use kinstore::{AnyKey, Version};
 
 pub(crate) const ROOT: &str = "/_kinstore";
 
@@ -25,6 +25,10 @@ pub(crate) fn entity(key: &AnyKey) -> String {
 
 pub(crate) fn edit(key: &AnyKey) -> String {
     to("/edit", &[("key", &key.to_string())])
+}
+
+pub(crate) fn edit_version(key: &AnyKey, version: Version) -> String {
+    to("/edit", &[("key", &key.to_string()), ("version", &version.to_string())])
 }
 
 pub(crate) fn tool(page: &str, namespace: &str) -> String {

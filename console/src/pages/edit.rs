@@ -1,6 +1,10 @@
 //! Editing and deleting an entity, each only if it still has the version that was shown.
 //!
 //! An entity is edited as its JSON, which unlike a form's fields keeps every value exactly.
+//!
+//! On Back or a reload, a browser fetches a page again and may put the old page's text into it. So
+//! an editor's address names the version that it edits, and that address never draws a form for
+//! another version. Whatever text the browser puts back was typed against the form's version.
 
 use askama::Template;
 use axum::extract::{Form, Query, State};
@@ -16,6 +20,7 @@ use crate::link;
 #[derive(Deserialize)]
 pub(super) struct Parameters {
     key: AnyKey,
+    version: Option<Version>,
 }
 
 /// The entity as it was shown, and for an edit what it is to be.
@@ -32,7 +37,16 @@ pub(super) struct Change {
 struct View<'a> {
     change: &'a Change,
     title: &'a str,
-    problem: Option<String>,
+    notice: Notice,
+}
+
+/// What an editor says above its text.
+enum Notice {
+    None,
+    /// The version being edited is no longer the stored one.
+    Outdated,
+    /// Saving failed, for this reason.
+    NotSaved(String),
 }
 
 impl App {
@@ -44,29 +58,36 @@ impl App {
         self.is_writable.then_some(()).ok_or_else(refusal)
     }
 
-    async fn editor(
-        &self,
-        change: &Change,
-        problem: Option<String>,
-    ) -> Result<Html<String>, Problem> {
+    async fn editor(&self, change: &Change, notice: Notice) -> Result<Html<String>, Problem> {
         let Change { key, .. } = change;
         let (kind, namespace, title) =
             (key.kind(), key.namespace(), Cell::key(key, key.path().count() - 1).text);
         let place = Place { title: &title, namespace: &namespace, kind: &kind, ..Place::default() };
-        self.render(place, View { change, title: &title, problem }).await
+        self.render(place, View { change, title: &title, notice }).await
     }
 }
 
+/// An address without a version redirects to the editor of the current one.
 pub(super) async fn show(
     State(app): State<App>,
-    Query(Parameters { key }): Query<Parameters>,
-) -> Result<Html<String>, Problem> {
+    Query(Parameters { key, version }): Query<Parameters>,
+) -> Result<Response, Problem> {
     app.check_writable()?;
-    let absent = || Error::new(ErrorKind::NotFound, "there is no such entity").with_key(&key);
-    let entity = app.db.get(&Key::<Dynamic>::from(key.clone())).await?.ok_or_else(absent)?;
+    let stored = app.db.get(&Key::<Dynamic>::from(key.clone())).await?;
+    let Some(version) = version else {
+        let absent = || Error::new(ErrorKind::NotFound, "there is no such entity").with_key(&key);
+        let current = stored.ok_or_else(absent)?.version();
+        return Ok(Redirect::to(&link::edit_version(&key, current)).into_response());
+    };
+    let Some(entity) = stored.filter(|entity| entity.version() == version) else {
+        // That version's text is gone. The empty editor lets the browser put back what was typed.
+        let change = Change { key, version, json: String::new() };
+        return Ok(app.editor(&change, Notice::Outdated).await?.into_response());
+    };
     let json = serde_json::to_string_pretty(&json::entity(&key, &entity));
     let json = json.map_err(|error| Problem::of(StatusCode::INTERNAL_SERVER_ERROR, &error))?;
-    app.editor(&Change { key, version: entity.version(), json }, None).await
+    let change = Change { key, version, json };
+    Ok(app.editor(&change, Notice::None).await?.into_response())
 }
 
 /// A refused edit comes back as it was typed.
@@ -85,7 +106,7 @@ pub(super) async fn save(
     match update.await.map_err(Problem::from) {
         Ok(_) => Ok(Redirect::to(&link::entity(&change.key)).into_response()),
         Err(Problem { status, message }) => {
-            Ok((status, app.editor(&change, Some(message)).await?).into_response())
+            Ok((status, app.editor(&change, Notice::NotSaved(message)).await?).into_response())
         }
     }
 }

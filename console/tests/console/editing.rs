@@ -35,3 +35,28 @@ async fn an_edit_or_a_delete_needs_write_access_and_the_current_version() -> Res
     assert_eq!(site.db.get(&key).await?, None);
     Ok(())
 }
+
+#[tokio::test]
+async fn an_editors_address_never_draws_another_version() -> Result<()> {
+    let site = Site::new(true).await;
+    let key = Dynamic::key("A", 1);
+    let key_text = key.to_string();
+    let opened = site.db.put(&key, note("first")).await?.version().to_string();
+
+    let redirect = site.get("/edit", &[("key", &key_text)]).await;
+    let location = format!("/_kinstore/edit?key={key_text}&version={opened}");
+    assert_eq!(redirect.has(303, &[]).headers["location"], location);
+    let address = [("key", key_text.as_str()), ("version", opened.as_str())];
+    let field = format!(r#"name="version" value="{opened}""#);
+    site.get("/edit", &address).await.has(200, &[&field, "first"]);
+
+    let later = site.db.put(&key, note("second")).await?.version().to_string();
+    let outdated = site.get("/edit", &address).await;
+    outdated.has(200, &[&field, "nothing here can be saved"]);
+    assert!(!outdated.body.contains(&later) && !outdated.body.contains("second"));
+
+    site.db.delete(&key).await?;
+    site.get("/edit", &address).await.has(200, &[&field, "nothing here can be saved"]);
+    site.get("/edit", &[("key", &key_text)]).await.has(404, &["no such entity"]);
+    Ok(())
+}

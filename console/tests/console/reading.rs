@@ -92,14 +92,15 @@ async fn no_data_becomes_markup() -> Result<()> {
         .set(hostile, hostile)
         .set("list", vec![Value::from(hostile), key.clone().into()])
         .clone();
-    site.db.put(&key.clone().into(), entity).await?;
+    let version = site.db.put(&key.clone().into(), entity).await?.version().to_string();
     let (text, parent) = (key.to_string(), key.root().to_string());
     let pages = [
         site.get("", &[]).await,
         site.get("", &[("kind", &hostile.repeat(2))]).await,
         site.get("/entity", &[("key", &text)]).await,
         site.get("/entity", &[("key", &parent)]).await,
-        site.get("/edit", &[("key", &text)]).await,
+        site.get("/edit", &[("key", &text), ("version", &version)]).await,
+        site.get("/edit", &[("key", &text), ("version", "0000000000000000")]).await,
         site.get("/query", &[("gql", hostile)]).await,
         site.get(
             "/query",

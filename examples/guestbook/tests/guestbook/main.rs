@@ -6,6 +6,8 @@
 mod browser;
 #[cfg(feature = "browser")]
 mod console;
+#[cfg(feature = "browser")]
+mod history;
 mod http;
 #[cfg(feature = "browser")]
 mod signing;
