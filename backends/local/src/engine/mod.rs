@@ -13,47 +13,50 @@ use std::path::Path;
 use kinstore_core::{Error, ErrorKind, Result};
 
 pub(crate) trait Engine: Send + Sync + 'static {
+    /// How the layers above should tune themselves for this engine.
     fn costs(&self) -> Costs;
 
     /// Everything committed so far, and nothing later.
     fn snapshot(&self) -> Result<Box<dyn Snapshot>>;
 
     /// Applies the whole batch or none of it, and returns once it is synced. After an error,
-    /// either may be what a reopened store shows.
+    /// a reopened store may or may not have the batch.
     fn commit(&self, batch: &Batch) -> Result<()>;
 
     /// Makes a store at `path`, which does not exist, with everything committed so far.
     fn copy_to(&self, path: &Path) -> Result<()>;
 }
 
-/// What sets one engine apart from another.
+/// Settings that differ between engines, because their reads and writes cost differently.
 #[derive(Clone, Copy)]
 pub(crate) struct Costs {
-    /// It has one part in this many of the store's cache for its own.
+    /// The engine's own cache gets the store's cache size divided by this.
     pub(crate) cache_share: usize,
-    /// The most that the copies of one entity in one composite index may come to. A query through
-    /// the index then needs no get.
+    /// An entity is copied into its rows of a composite index if the copies total at most this many
+    /// bytes. A query through the index then needs no get.
     pub(crate) carried_bytes: usize,
 }
 
 /// Called with each row's key and value. It returns whether to go on.
 pub(crate) type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<bool> + 'a;
 
+/// The direction of a scan: ascending or descending key order.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Way {
     Up,
     Down,
 }
 
-/// Which rows a key is among. No key is in both, so an engine may keep them together.
+/// The two groups of rows. No key is in both, so an engine may keep them in one table.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Part {
-    /// Those that are also read one by one.
+    /// Entities and the store's own rows, which are read by key as well as scanned.
     Entities,
+    /// Index entries, which are only scanned.
     Entries,
 }
 
-/// Keys to scan, of which there is at least one.
+/// The keys to scan: from `start` up to but not including `end`, which must be greater.
 #[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "rocksdb"), expect(dead_code, reason = "redb needs no hints"))]
 pub(crate) struct Range<'a> {
@@ -61,7 +64,7 @@ pub(crate) struct Range<'a> {
     pub(crate) start: &'a [u8],
     pub(crate) end: &'a [u8],
     pub(crate) way: Way,
-    /// Whether its rows are unlikely to be read again soon.
+    /// Whether this is a bulk scan, whose rows should not be cached.
     pub(crate) is_walk: bool,
 }
 
@@ -78,38 +81,42 @@ pub(crate) trait Snapshot: Send + Sync {
     fn scan(&self, range: Range<'_>, visit: &mut Visitor<'_>) -> Result<()>;
 }
 
-/// Writes to commit together. Of those to one key, the last counts.
+/// Writes to commit together. If a key is written twice, the last write wins.
 #[derive(Default)]
 pub(crate) struct Batch {
+    /// Every key and value, end to end.
     bytes: Vec<u8>,
     writes: Vec<Write>,
-    /// Ranges of entries to empty, after the writes.
+    /// Ranges of index entries to delete, after the writes.
     pub(crate) cleared: Vec<std::ops::Range<Vec<u8>>>,
 }
 
-/// A key in the batch's bytes, and where the value that follows it ends, unless it is a delete.
+/// Where one write's key and value are in the batch's bytes.
 struct Write {
     part: Part,
     key: std::ops::Range<usize>,
-    end: Option<usize>,
+    /// The value starts where the key ends. A delete has none.
+    value_end: Option<usize>,
 }
 
 impl Batch {
-    /// Adds a row whose key and value are given in parts.
+    /// Adds a row whose key and value are each given as slices to join.
     pub(crate) fn put(&mut self, part: Part, key: &[&[u8]], value: &[&[u8]]) {
         let key = self.append(key);
-        let end = Some(self.append(value).end);
-        self.writes.push(Write { part, key, end });
+        let value = self.append(value);
+        self.writes.push(Write { part, key, value_end: Some(value.end) });
     }
 
     pub(crate) fn delete(&mut self, part: Part, key: &[&[u8]]) {
         let key = self.append(key);
-        self.writes.push(Write { part, key, end: None });
+        self.writes.push(Write { part, key, value_end: None });
     }
 
-    fn append(&mut self, parts: &[&[u8]]) -> std::ops::Range<usize> {
+    fn append(&mut self, slices: &[&[u8]]) -> std::ops::Range<usize> {
         let start = self.bytes.len();
-        parts.iter().for_each(|part| self.bytes.extend_from_slice(part));
+        for slice in slices {
+            self.bytes.extend_from_slice(slice);
+        }
         start..self.bytes.len()
     }
 
@@ -124,10 +131,11 @@ impl Batch {
 
     /// Each key, with its value unless it is deleted.
     fn iter(&self) -> impl Iterator<Item = (Part, &[u8], Option<&[u8]>)> {
-        let value = |write: &Write| write.end.map(|end| &self.bytes[write.key.end..end]);
-        self.writes
-            .iter()
-            .map(move |write| (write.part, &self.bytes[write.key.clone()], value(write)))
+        self.writes.iter().map(|write| {
+            let key = &self.bytes[write.key.clone()];
+            let value = write.value_end.map(|end| &self.bytes[write.key.end..end]);
+            (write.part, key, value)
+        })
     }
 }
 
@@ -147,14 +155,16 @@ fn locked() -> Error {
     Error::new(ErrorKind::Unavailable, message)
 }
 
-/// A temporary folder on the path's own file system, whose folders it creates.
+/// Makes a temporary folder next to `path`, so that its files can be renamed or linked to `path`.
+/// Missing parent folders are created.
 pub(crate) fn folder_beside(path: &Path) -> Result<tempfile::TempDir> {
     let path = std::path::absolute(path).map_err(unavailable)?;
     let folder = path.parent().unwrap_or(&path);
-    std::fs::create_dir_all(folder).and_then(|()| tempfile::tempdir_in(folder)).map_err(unavailable)
+    std::fs::create_dir_all(folder).map_err(unavailable)?;
+    tempfile::tempdir_in(folder).map_err(unavailable)
 }
 
-/// Makes a new or renamed entry of the path's folder survive a power cut.
+/// Syncs the folder that holds `path`, so that creating or renaming `path` survives a power cut.
 pub(crate) fn sync_folder_of(path: &Path) -> io::Result<()> {
     match std::path::absolute(path)?.parent() {
         Some(folder) if cfg!(unix) => File::open(folder)?.sync_all(),

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use kinstore_core::{Error, Result};
+use kinstore_core::{Error, ErrorKind, Result};
 use redb::backends::InMemoryBackend;
 use redb::{
     Builder, Database, DatabaseError, ReadOnlyTable, ReadableDatabase, ReadableTable,
@@ -19,16 +19,18 @@ use crate::{LocalOptions, rows};
 const ROWS: TableDefinition<'_, &[u8], &[u8]> = TableDefinition::new("kinstore");
 /// How much of a backup is held in memory between its commits.
 const COPY_BYTES: usize = 16 << 20;
-/// Its writes, too, go through its cache. A get is cheap, and each page that a commit touches is dear.
+/// redb caches writes as well as reads, so it gets half of the cache. Entities are not copied into
+/// indexes, because a get is cheap and every extra page slows a commit.
 const COSTS: Costs = Costs { cache_share: 2, carried_bytes: 0 };
 
 pub(crate) struct Redb(Database);
 
 impl Redb {
     pub(crate) fn in_memory() -> Result<Self> {
-        let database =
-            Builder::new().set_cache_size(16 << 20).create_with_backend(InMemoryBackend::new());
-        database.map(Self).map_err(failure)
+        let mut builder = Builder::new();
+        builder.set_cache_size(16 << 20);
+        let database = builder.create_with_backend(InMemoryBackend::new()).map_err(failure)?;
+        Ok(Self(database))
     }
 
     pub(crate) fn open(path: &Path, options: &LocalOptions) -> Result<Self> {
@@ -40,15 +42,15 @@ impl Redb {
             options.require_create()?;
             create(path)?;
         } else {
-            // Opening to write changes the file, so look first. A file that was not closed
-            // cannot be read until redb has recovered it.
+            // Opening to write changes the file, so check its format read-only first. A file that
+            // was not closed cannot be read until redb has recovered it.
             guarded(|| match Builder::new().open_read_only(path) {
                 Ok(database) => rows::check_format(&*snapshot(&database)?).map(drop),
                 Err(DatabaseError::RepairAborted) => Ok(()),
                 Err(error) => Err(failure(error)),
             })?;
         }
-        // redb checks no page as it reads, and a damaged one can hide rows.
+        // redb does not check pages as it reads them, and a damaged page can hide rows.
         let mut builder = Builder::new();
         builder
             .set_cache_size(options.cache_bytes / COSTS.cache_share)
@@ -58,12 +60,13 @@ impl Redb {
     }
 }
 
-/// Makes the file beside its place and then links it there. Half of a new file, left by a crash,
-/// could not be told from somebody else's.
+/// Creates the file in a temporary folder and then links it into place. Otherwise a crash could
+/// leave half a file, which would be refused as another program's.
 fn create(path: &Path) -> Result<()> {
     let beside = folder_beside(path)?;
     let made = beside.path().join("store");
-    Builder::new().create(&made).and_then(Database::close).map_err(failure)?;
+    let database = Builder::new().create(&made).map_err(failure)?;
+    database.close().map_err(failure)?;
     // If that fails, another process was first, or an empty file is there. redb copes with both.
     std::fs::hard_link(made, path).ok();
     sync_folder_of(path).map_err(unavailable)
@@ -71,15 +74,21 @@ fn create(path: &Path) -> Result<()> {
 
 /// Turns an error about the whole file into one about an entity, if a row fails its checksum.
 fn name_damaged_row(path: &Path, error: Error) -> Error {
-    let search = || {
-        let database = Builder::new().open_read_only(path).map_err(failure)?;
-        let mut check = |key: &[u8], value: &[u8]| rows::unseal(key, value).map(|_| true);
-        snapshot(&database)?.scan(Range::whole(Part::Entities), &mut check)
-    };
-    if error.kind() != kinstore_core::ErrorKind::Corrupt {
+    if error.kind() != ErrorKind::Corrupt {
         return error;
     }
-    guarded(search).err().filter(|found| found.key().is_some()).unwrap_or(error)
+    match guarded(|| check_every_row(path)) {
+        Err(row_error) if row_error.key().is_some() => row_error,
+        _ => error,
+    }
+}
+
+fn check_every_row(path: &Path) -> Result<()> {
+    let database = Builder::new().open_read_only(path).map_err(failure)?;
+    snapshot(&database)?.scan(Range::whole(Part::Entities), &mut |key, value| {
+        rows::unseal(key, value)?;
+        Ok(true)
+    })
 }
 
 impl Engine for Redb {
@@ -111,7 +120,8 @@ impl Engine for Redb {
     }
 
     fn copy_to(&self, path: &Path) -> Result<()> {
-        let copy = Self(Builder::new().set_cache_size(COPY_BYTES).create(path).map_err(failure)?);
+        let database = Builder::new().set_cache_size(COPY_BYTES).create(path).map_err(failure)?;
+        let copy = Self(database);
         let mut batch = Batch::default();
         self.snapshot()?.scan(Range::whole(Part::Entities), &mut |key, value| {
             rows::unseal(key, value)?;
@@ -126,13 +136,15 @@ impl Engine for Redb {
     }
 }
 
-/// The table, which a database that has had no commit lacks.
+/// A snapshot of the table, or `None` before the first commit has created it.
 struct Table(Option<ReadOnlyTable<&'static [u8], &'static [u8]>>);
 
 fn snapshot(database: &impl ReadableDatabase) -> Result<Box<dyn Snapshot>> {
     let transaction = database.begin_read().map_err(failure)?;
     let is_empty = || -> Result<bool, redb::StorageError> {
-        Ok(transaction.list_tables()?.count() + transaction.list_multimap_tables()?.count() == 0)
+        let tables = transaction.list_tables()?.count();
+        let multimap_tables = transaction.list_multimap_tables()?.count();
+        Ok(tables + multimap_tables == 0)
     };
     match transaction.open_table(ROWS) {
         Ok(table) => Ok(Box::new(Table(Some(table)))),
@@ -151,15 +163,16 @@ impl Snapshot for Table {
         })
     }
 
-    fn scan(
-        &self,
-        Range { start, end, way, .. }: Range<'_>,
-        visit: &mut Visitor<'_>,
-    ) -> Result<()> {
+    fn scan(&self, range: Range<'_>, visit: &mut Visitor<'_>) -> Result<()> {
         let Some(table) = &self.0 else { return Ok(()) };
         guarded(|| {
-            let mut rows = table.range(start..end).map_err(failure)?;
-            while let Some(row) = if way == Way::Up { rows.next() } else { rows.next_back() } {
+            let mut rows = table.range(range.start..range.end).map_err(failure)?;
+            loop {
+                let next = match range.way {
+                    Way::Up => rows.next(),
+                    Way::Down => rows.next_back(),
+                };
+                let Some(row) = next else { break };
                 let (key, value) = row.map_err(failure)?;
                 if !visit(key.value(), value.value())? {
                     break;
@@ -170,7 +183,7 @@ impl Snapshot for Table {
     }
 }
 
-/// redb may panic on a page that was damaged after its file was checked.
+/// Turns a panic into an error. redb may panic on a page that was damaged after `open` checked it.
 fn guarded<T>(operation: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(operation))
         .unwrap_or_else(|_| Err(corrupt("redb could not read a page")))
@@ -180,7 +193,7 @@ fn failure(error: impl Into<redb::Error>) -> Error {
     match error.into() {
         redb::Error::DatabaseAlreadyOpen | redb::Error::LockProtocolMismatch => locked(),
         redb::Error::UpgradeRequired(_) => rows::foreign(),
-        // This is how redb says that the file does not start as its own do.
+        // This is how redb says that the file is not a redb file.
         redb::Error::Io(error) if error.kind() == std::io::ErrorKind::InvalidData => {
             rows::foreign()
         }

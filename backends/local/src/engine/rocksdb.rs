@@ -1,7 +1,7 @@
-//! RocksDB: a column family for each part, in a folder that a marker file claims.
+//! RocksDB: a folder with a column family for each part, and a marker file of our own.
 //!
-//! RocksDB writes to a folder before it finds it locked, and adopts any database. The marker is
-//! what is locked and what gives the format, so that a folder that is refused stays untouched.
+//! RocksDB writes to a folder before it finds it locked, and opens any program's database. So the
+//! marker holds the lock and the format version, and a folder that is refused stays untouched.
 
 use std::fs::{File, TryLockError};
 use std::io::{Read, Write};
@@ -22,12 +22,14 @@ use super::{
 use crate::{LocalOptions, rows};
 
 const MARKER: &str = "KINSTORE";
-/// By [`Part`]. Apart, only the entities need filters, and a read has fewer files to look in.
+/// The column families, indexed by [`Part`]. With two, only the entities need Bloom filters, and a
+/// read has fewer files to look in.
 const FAMILIES: [&str; 2] = ["default", "entries"];
-/// The system caches its files too, and a block is dearer to search than a cached answer. A get
-/// costs as much as a whole short scan.
+/// RocksDB gets little of the cache: the system caches its files too, and a cached answer is
+/// quicker than a cached block. Entities are copied into indexes, because one get costs as much
+/// as a short scan.
 const COSTS: Costs = Costs { cache_share: 16, carried_bytes: 1_024 };
-/// Its cache has this much more, for its files' indexes and filters, without which every read is slow.
+/// Extra cache for the indexes and filters of table files, without which every read is slow.
 const FILE_CACHE: usize = 16 << 20;
 
 pub(crate) struct RocksDb(Arc<Folder>);
@@ -40,15 +42,10 @@ struct Folder {
 
 impl RocksDb {
     pub(crate) fn open(path: &Path, options: &LocalOptions) -> Result<Self> {
-        let is_new = match path.read_dir() {
-            Ok(mut entries) => entries.all(|it| it.is_ok_and(|it| it.file_name() == "lost+found")),
-            Err(_) => !path.exists(),
-        };
-        if is_new {
+        if is_missing_or_empty(path) {
             options.require_create()?;
-            std::fs::create_dir_all(path)
-                .and_then(|()| sync_folder_of(path))
-                .map_err(unavailable)?;
+            std::fs::create_dir_all(path).map_err(unavailable)?;
+            sync_folder_of(path).map_err(unavailable)?;
         } else if !path.join(MARKER).is_file() {
             return Err(rows::foreign());
         }
@@ -58,8 +55,8 @@ impl RocksDb {
         // A finished store that has lost its files must not start again as an empty one.
         tuning.create_if_missing(is_unfinished);
         tuning.create_missing_column_families(is_unfinished);
-        let cache =
-            Cache::new_hyper_clock_cache(options.cache_bytes / COSTS.cache_share + FILE_CACHE, 0);
+        let cache_bytes = options.cache_bytes / COSTS.cache_share + FILE_CACHE;
+        let cache = Cache::new_hyper_clock_cache(cache_bytes, 0);
         let families = [Part::Entities, Part::Entries].map(|part| family(part, &cache));
         let db = DB::open_cf_descriptors(&tuning, path, families).map_err(failure)?;
         if is_unfinished {
@@ -69,10 +66,16 @@ impl RocksDb {
     }
 }
 
-/// Locks the marker and checks its format. It is empty until the database has been created.
+/// The root of a new file system counts as empty, though it holds `lost+found`.
+fn is_missing_or_empty(folder: &Path) -> bool {
+    let Ok(mut entries) = folder.read_dir() else { return !folder.exists() };
+    entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == "lost+found"))
+}
+
+/// Locks the marker and checks its format. Also returns whether the store is unfinished: the marker
+/// stays empty until the database has been created.
 fn lock_marker(folder: &Path) -> Result<(File, bool)> {
-    let mut options = File::options();
-    let marker = options
+    let marker = File::options()
         .read(true)
         .append(true)
         .create(true)
@@ -91,16 +94,16 @@ fn lock_marker(folder: &Path) -> Result<(File, bool)> {
 }
 
 fn finish_marker(mut marker: &File, folder: &Path) -> Result<()> {
-    let written =
-        marker.write_all(rows::format_line(1).as_bytes()).and_then(|()| marker.sync_all());
-    written.and_then(|()| sync_folder_of(&folder.join(MARKER))).map_err(unavailable)
+    marker.write_all(rows::format().as_bytes()).map_err(unavailable)?;
+    marker.sync_all().map_err(unavailable)?;
+    sync_folder_of(&folder.join(MARKER)).map_err(unavailable)
 }
 
 fn database_options() -> Options {
     let mut options = Options::default();
     // There is one writer.
     options.set_allow_concurrent_memtable_write(false);
-    // The default drops, without a word, every commit after a damaged record of the log.
+    // The default silently drops every commit after a damaged record of the log.
     options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
     options.set_max_total_wal_size(128 << 20);
     options.set_max_open_files(512);
@@ -110,7 +113,8 @@ fn database_options() -> Options {
 }
 
 fn family(part: Part, cache: &Cache) -> ColumnFamilyDescriptor {
-    let (mut options, mut table) = (Options::default(), BlockBasedOptions::default());
+    let mut options = Options::default();
+    let mut table = BlockBasedOptions::default();
     table.set_block_cache(cache);
     table.set_cache_index_and_filter_blocks(true);
     table.set_pin_l0_filter_and_index_blocks_in_cache(true);
@@ -119,13 +123,13 @@ fn family(part: Part, cache: &Cache) -> ColumnFamilyDescriptor {
         options.set_memtable_prefix_bloom_ratio(0.05);
         options.set_memtable_whole_key_filtering(true);
     }
-    // A small table in memory is quicker to insert into and to search.
+    // A small memtable is quicker to insert into and to search.
     options.set_write_buffer_size(if part == Part::Entities { 8 << 20 } else { 16 << 20 });
     options.set_max_write_buffer_number(3);
     options.set_level_zero_file_num_compaction_trigger(3);
     options.set_block_based_table_factory(&table);
     options.set_compression_type(DBCompressionType::Lz4);
-    // Deleted rows that a scan steps over would make it cost more than it returns.
+    // Compact files that hold many deletions, because scans have to step over each one.
     options.add_compact_on_deletion_collector_factory(1_024, 256, 0.25);
     ColumnFamilyDescriptor::new(FAMILIES[part as usize], options)
 }
@@ -141,8 +145,10 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        // This only spares the next open a replay of the log, which has everything.
-        self.families().map(|all| self.db.flush_cfs_opt(&all, &Default::default())).ok();
+        // A failure is harmless: the log has every commit, and the next open replays it.
+        if let Ok(families) = self.families() {
+            self.db.flush_cfs_opt(&families, &Default::default()).ok();
+        }
     }
 }
 
@@ -153,7 +159,8 @@ impl Engine for RocksDb {
 
     fn snapshot(&self) -> Result<Box<dyn Snapshot>> {
         let pinned = Pinned::try_new(self.0.clone(), |folder| {
-            let (snapshot, mut options) = (folder.db.snapshot(), ReadOptions::default());
+            let snapshot = folder.db.snapshot();
+            let mut options = ReadOptions::default();
             options.set_snapshot(&snapshot);
             folder.families().map(|families| Reader { options, snapshot, families })
         });
@@ -162,28 +169,32 @@ impl Engine for RocksDb {
 
     fn commit(&self, batch: &Batch) -> Result<()> {
         let mut writes = WriteBatch::with_capacity_bytes(batch.size() + batch.size() / 8 + 64);
-        let families @ [_, entries] = self.0.families()?;
-        batch.iter().for_each(|(part, key, value)| match value {
-            Some(value) => writes.put_cf(families[part as usize], key, value),
-            None => writes.delete_cf(families[part as usize], key),
-        });
-        batch
-            .cleared
-            .iter()
-            .for_each(|range| writes.delete_range_cf(entries, &range.start, &range.end));
+        let families = self.0.families()?;
+        for (part, key, value) in batch.iter() {
+            let family = families[part as usize];
+            match value {
+                Some(value) => writes.put_cf(family, key, value),
+                None => writes.delete_cf(family, key),
+            }
+        }
+        for range in &batch.cleared {
+            writes.delete_range_cf(families[Part::Entries as usize], &range.start, &range.end);
+        }
         let mut options = WriteOptions::default();
         options.set_sync(true);
         self.0.db.write_opt(writes, &options).map_err(failure)
     }
 
     fn copy_to(&self, path: &Path) -> Result<()> {
-        Checkpoint::new(&self.0.db).and_then(|it| it.create_checkpoint(path)).map_err(failure)?;
-        finish_marker(&lock_marker(path)?.0, path)
+        let checkpoint = Checkpoint::new(&self.0.db).map_err(failure)?;
+        checkpoint.create_checkpoint(path).map_err(failure)?;
+        let (marker, _) = lock_marker(path)?;
+        finish_marker(&marker, path)
     }
 }
 
 struct Reader<'a> {
-    /// For gets, which would otherwise each make their own.
+    /// Shared by all gets, so that each need not allocate its own.
     options: ReadOptions,
     snapshot: rocksdb::Snapshot<'a>,
     families: [&'a ColumnFamily; 2],
@@ -207,13 +218,10 @@ impl Snapshot for Pinned {
         }
     }
 
-    fn scan(
-        &self,
-        Range { part, start, end, way, is_walk }: Range<'_>,
-        visit: &mut Visitor<'_>,
-    ) -> Result<()> {
-        let (mut options, Reader { snapshot, families, .. }) =
-            (ReadOptions::default(), self.borrow_dependent());
+    fn scan(&self, range: Range<'_>, visit: &mut Visitor<'_>) -> Result<()> {
+        let Range { part, start, end, way, is_walk } = range;
+        let Reader { snapshot, families, .. } = self.borrow_dependent();
+        let mut options = ReadOptions::default();
         options.set_iterate_upper_bound(end);
         if way == Way::Down {
             options.set_iterate_lower_bound(start);
@@ -225,10 +233,12 @@ impl Snapshot for Pinned {
             Way::Down => rows.seek_to_last(),
         }
         while let Some((key, value)) = rows.item() {
-            match (visit(key, value)?, way) {
-                (false, _) => break,
-                (true, Way::Up) => rows.next(),
-                (true, Way::Down) => rows.prev(),
+            if !visit(key, value)? {
+                break;
+            }
+            match way {
+                Way::Up => rows.next(),
+                Way::Down => rows.prev(),
             }
         }
         rows.status().map_err(failure)
