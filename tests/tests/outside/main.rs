@@ -10,6 +10,8 @@ mod damage;
 #[cfg(target_os = "linux")]
 mod faults;
 mod opening;
+#[cfg(feature = "rocksdb")]
+mod rocksdb_files;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -3,8 +3,6 @@
 pub(crate) mod redb;
 #[cfg(feature = "rocksdb")]
 pub(crate) mod rocksdb;
-#[cfg(feature = "rocksdb")]
-mod rocksdb_logs;
 
 use std::fs::File;
 use std::io;

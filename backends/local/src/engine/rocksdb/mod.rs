@@ -3,6 +3,11 @@
 //! RocksDB writes to a folder before it finds it locked, and opens any program's database. So the
 //! marker holds the lock and the format version, and a folder that is refused stays untouched.
 
+mod log;
+mod manifest;
+mod recovery;
+mod tear;
+
 use std::fs::{File, TryLockError};
 use std::io::{Read, Write};
 use std::path::Path;
@@ -50,7 +55,7 @@ impl RocksDb {
             return Err(rows::foreign());
         }
         let (marker, is_unfinished) = lock_marker(path)?;
-        super::rocksdb_logs::check(path)?;
+        recovery::prepare(path, is_unfinished)?;
         let mut tuning = database_options();
         // A finished store that has lost its files must not start again as an empty one.
         tuning.create_if_missing(is_unfinished);
@@ -62,7 +67,9 @@ impl RocksDb {
         if is_unfinished {
             finish_marker(&marker, path)?;
         }
-        Ok(Self(Arc::new(Folder { db, _marker: marker })))
+        let folder = Folder { db, _marker: marker };
+        folder.sync_new_log()?;
+        Ok(Self(Arc::new(folder)))
     }
 }
 
@@ -135,6 +142,12 @@ fn family(part: Part, cache: &Cache) -> ColumnFamilyDescriptor {
 }
 
 impl Folder {
+    /// Makes a log that has no commit yet survive a power cut, since a store without its log is
+    /// refused. RocksDB starts one on opening and on each flush, and on btrfs does not sync the folder.
+    fn sync_new_log(&self) -> Result<()> {
+        sync_folder_of(&self.db.path().join(MARKER)).map_err(unavailable)
+    }
+
     fn families(&self) -> Result<[&ColumnFamily; 2]> {
         match FAMILIES.map(|name| self.db.cf_handle(name)) {
             [Some(entities), Some(entries)] => Ok([entities, entries]),
@@ -148,6 +161,7 @@ impl Drop for Folder {
         // A failure is harmless: the log has every commit, and the next open replays it.
         if let Ok(families) = self.families() {
             self.db.flush_cfs_opt(&families, &Default::default()).ok();
+            self.sync_new_log().ok();
         }
     }
 }
@@ -188,6 +202,7 @@ impl Engine for RocksDb {
     fn copy_to(&self, path: &Path) -> Result<()> {
         let checkpoint = Checkpoint::new(&self.0.db).map_err(failure)?;
         checkpoint.create_checkpoint(path).map_err(failure)?;
+        self.0.sync_new_log()?;
         let (marker, _) = lock_marker(path)?;
         finish_marker(&marker, path)
     }
