@@ -3,6 +3,7 @@
 //! RocksDB writes to a folder before it finds it locked, and opens any program's database. So the
 //! marker holds the lock and the format version, and a folder that is refused stays untouched.
 
+mod drive_cache;
 mod log;
 mod manifest;
 mod recovery;
@@ -20,6 +21,7 @@ use rocksdb::{
     DBRecoveryMode, LogLevel, Options, ReadOptions, WriteBatch, WriteOptions,
 };
 
+use self::drive_cache::DriveCache;
 use super::{
     Batch, Costs, Engine, Part, Range, Snapshot, Visitor, Way, corrupt, locked, sync_folder_of,
     unavailable,
@@ -41,12 +43,18 @@ pub(crate) struct RocksDb(Arc<Folder>);
 
 struct Folder {
     db: DB,
+    /// `None` where RocksDB's own syncs are durable.
+    drive_cache: Option<DriveCache>,
     /// Dropped after the database, and so unlocked only once that is closed.
     _marker: File,
 }
 
 impl RocksDb {
     pub(crate) fn open(path: &Path, options: &LocalOptions) -> Result<Self> {
+        Self::open_with(path, options, drive_cache::NEEDS_FLUSHING)
+    }
+
+    fn open_with(path: &Path, options: &LocalOptions, flushes_drive: bool) -> Result<Self> {
         if is_missing_or_empty(path) {
             options.require_create()?;
             std::fs::create_dir_all(path).map_err(unavailable)?;
@@ -67,7 +75,13 @@ impl RocksDb {
         if is_unfinished {
             finish_marker(&marker, path)?;
         }
-        let folder = Folder { db, _marker: marker };
+        let drive_cache = if flushes_drive {
+            let file = marker.try_clone().map_err(unavailable)?;
+            Some(DriveCache::new(&db, file)?)
+        } else {
+            None
+        };
+        let folder = Folder { db, drive_cache, _marker: marker };
         folder.sync_new_log()?;
         Ok(Self(Arc::new(folder)))
     }
@@ -162,6 +176,11 @@ impl Drop for Folder {
         if let Ok(families) = self.families() {
             self.db.flush_cfs_opt(&families, &Default::default()).ok();
             self.sync_new_log().ok();
+            if let Some(drive_cache) = &self.drive_cache {
+                // No table may be finished after the last flush of the drive.
+                self.db.cancel_all_background_work(true);
+                drive_cache.flush(&self.db, families).ok();
+            }
         }
     }
 }
@@ -196,7 +215,11 @@ impl Engine for RocksDb {
         }
         let mut options = WriteOptions::default();
         options.set_sync(true);
-        self.0.db.write_opt(writes, &options).map_err(failure)
+        self.0.db.write_opt(writes, &options).map_err(failure)?;
+        if let Some(drive_cache) = &self.0.drive_cache {
+            drive_cache.flush(&self.0.db, families)?;
+        }
+        Ok(())
     }
 
     fn copy_to(&self, path: &Path) -> Result<()> {
