@@ -1,16 +1,14 @@
 //! RocksDB: a folder with a column family for each part, and a marker file of our own.
 //!
-//! RocksDB writes to a folder before it finds it locked, and opens any program's database. So the
-//! marker holds the lock and the format version, and a folder that is refused stays untouched.
+//! Opening locks the [`marker`], and lets [`recovery`] check the files, before RocksDB sees the folder.
 
 mod drive_cache;
 mod log;
 mod manifest;
+mod marker;
 mod recovery;
 mod tear;
 
-use std::fs::{File, TryLockError};
-use std::io::{Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -22,13 +20,12 @@ use rocksdb::{
 };
 
 use self::drive_cache::DriveCache;
+use self::marker::{MARKER, Marker};
 use super::{
-    Batch, Costs, Engine, Part, Range, Snapshot, Visitor, Way, corrupt, locked, sync_folder_of,
-    unavailable,
+    Batch, Costs, Engine, Part, Range, Snapshot, Visitor, Way, corrupt, sync_folder_of, unavailable,
 };
 use crate::{LocalOptions, rows};
 
-const MARKER: &str = "KINSTORE";
 /// The column families, indexed by [`Part`]. With two, only the entities need Bloom filters, and a
 /// read has fewer files to look in.
 const FAMILIES: [&str; 2] = ["default", "entries"];
@@ -46,7 +43,7 @@ struct Folder {
     /// `None` where RocksDB's own syncs are durable.
     drive_cache: Option<DriveCache>,
     /// Dropped after the database, and so unlocked only once that is closed.
-    _marker: File,
+    _marker: Marker,
 }
 
 impl RocksDb {
@@ -62,7 +59,8 @@ impl RocksDb {
         } else if !path.join(MARKER).is_file() {
             return Err(rows::foreign());
         }
-        let (marker, is_unfinished) = lock_marker(path)?;
+        let marker = Marker::lock(path)?;
+        let is_unfinished = !marker.check_format()?;
         recovery::prepare(path, is_unfinished)?;
         let mut tuning = database_options();
         // A finished store that has lost its files must not start again as an empty one.
@@ -73,10 +71,10 @@ impl RocksDb {
         let families = [Part::Entities, Part::Entries].map(|part| family(part, &cache));
         let db = DB::open_cf_descriptors(&tuning, path, families).map_err(failure)?;
         if is_unfinished {
-            finish_marker(&marker, path)?;
+            marker.write_format(path)?;
         }
         let drive_cache = if flushes_drive {
-            let file = marker.try_clone().map_err(unavailable)?;
+            let file = marker.file.try_clone().map_err(unavailable)?;
             Some(DriveCache::new(&db, file)?)
         } else {
             None
@@ -91,33 +89,6 @@ impl RocksDb {
 fn is_missing_or_empty(folder: &Path) -> bool {
     let Ok(mut entries) = folder.read_dir() else { return !folder.exists() };
     entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == "lost+found"))
-}
-
-/// Locks the marker and checks its format. Also returns whether the store is unfinished: the marker
-/// stays empty until the database has been created.
-fn lock_marker(folder: &Path) -> Result<(File, bool)> {
-    let marker = File::options()
-        .read(true)
-        .append(true)
-        .create(true)
-        .open(folder.join(MARKER))
-        .map_err(unavailable)?;
-    marker.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => locked(),
-        TryLockError::Error(error) => unavailable(error),
-    })?;
-    let mut format = Vec::new();
-    (&marker).take(64).read_to_end(&mut format).map_err(unavailable)?;
-    if !format.is_empty() {
-        rows::check_version(&format)?;
-    }
-    Ok((marker, format.is_empty()))
-}
-
-fn finish_marker(mut marker: &File, folder: &Path) -> Result<()> {
-    marker.write_all(rows::format().as_bytes()).map_err(unavailable)?;
-    marker.sync_all().map_err(unavailable)?;
-    sync_folder_of(&folder.join(MARKER)).map_err(unavailable)
 }
 
 fn database_options() -> Options {
@@ -226,8 +197,7 @@ impl Engine for RocksDb {
         let checkpoint = Checkpoint::new(&self.0.db).map_err(failure)?;
         checkpoint.create_checkpoint(path).map_err(failure)?;
         self.0.sync_new_log()?;
-        let (marker, _) = lock_marker(path)?;
-        finish_marker(&marker, path)
+        Marker::lock(path)?.write_format(path)
     }
 }
 
