@@ -13,6 +13,8 @@ use crate::engine::{locked, sync_folder_of, unavailable};
 use crate::rows;
 
 pub(super) const MARKER: &str = "KINSTORE";
+/// The version of the folder's layout. The database has a row with that of its contents.
+const FOLDER_FORMAT: u32 = 1;
 
 /// A marker that is locked until it is dropped.
 pub(super) struct Marker {
@@ -46,7 +48,7 @@ impl Marker {
 
     /// Records that the folder's database has been created.
     pub(super) fn write_format(&self, folder: &Path) -> Result<()> {
-        (&self.file).write_all(rows::format().as_bytes()).map_err(unavailable)?;
+        (&self.file).write_all(rows::format_line(FOLDER_FORMAT).as_bytes()).map_err(unavailable)?;
         self.file.sync_all().map_err(unavailable)?;
         sync_folder_of(&folder.join(MARKER)).map_err(unavailable)
     }
