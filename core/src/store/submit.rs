@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use futures_util::future::BoxFuture;
+
 use super::additions::Additions;
 use super::{Handle, Store, Transaction};
 use crate::backend::{
@@ -29,6 +31,9 @@ pub(super) struct Written {
     pub(super) stored: Option<Stored>,
 }
 
+/// What came of each mutation of a batch, in order.
+pub(super) type Outcomes = Vec<Result<Written>>;
+
 /// How many of the first mutations make a chunk: at most `most`, and about [`CHUNK_BYTES`].
 pub(super) fn chunk_length(mutations: &[Mutation], most: usize) -> usize {
     let mut bytes = 0;
@@ -47,10 +52,7 @@ impl Handle {
     }
 
     /// Gives each mutation's outcome. An error of its own means that nothing was written.
-    pub(super) async fn submit(
-        &self,
-        mut mutations: Vec<Mutation>,
-    ) -> Result<Vec<Result<Written>>> {
+    pub(super) async fn submit(&self, mut mutations: Vec<Mutation>) -> Result<Outcomes> {
         self.check_writable()?;
         let now = Some(self.store.now());
         for mutation in &mut mutations {
@@ -61,7 +63,7 @@ impl Handle {
             return Ok(written.into_iter().map(Ok).collect());
         }
         let catalogue = self.check_batch(&mut mutations).await?;
-        Ok(self.write_chunks(mutations, catalogue).await)
+        Ok(self.write_chunks(mutations, &catalogue).await)
     }
 
     async fn write_in_transaction(&self, mut mutations: Vec<Mutation>) -> Result<Vec<Written>> {
@@ -113,65 +115,55 @@ impl Handle {
         additions.register(&self.store).await
     }
 
-    /// Writes chunks until one fails. Mutations that were only outdated, or whose automatic id was
-    /// taken, go again.
-    async fn write_chunks(
-        &self,
-        mutations: Vec<Mutation>,
-        mut catalogue: Arc<Catalogue>,
-    ) -> Vec<Result<Written>> {
-        let mut outcomes = Vec::with_capacity(mutations.len());
+    /// Writes chunks until one fails.
+    async fn write_chunks(&self, mutations: Vec<Mutation>, catalogue: &Catalogue) -> Outcomes {
+        let total = mutations.len();
+        let mut outcomes = Vec::with_capacity(total);
         let mut left = mutations.into_iter();
-        // The positions of the first of those that are left, if they are going again.
-        let mut repeats = Vec::new().into_iter();
-        while left.len() > 0 {
-            let (chunk, results) = self.write_chunk(&mut left, &catalogue).await;
-            let mut again = Vec::new();
-            let mut failure = None;
-            for (mutation, result) in chunk.iter().zip(results) {
-                let position = repeats.next().unwrap_or(outcomes.len());
-                if let Err(error) = &result {
-                    match Box::pin(self.store.second_try(
-                        mutation,
-                        error,
-                        &catalogue,
-                        failure.is_some(),
-                    ))
-                    .await
-                    {
-                        Some(mutation) => again.push((position, mutation)),
-                        None => failure = failure.or_else(|| Some(error.clone())),
-                    }
-                }
-                match outcomes.get_mut(position) {
-                    Some(outcome) => *outcome = result,
-                    None => outcomes.push(result),
-                }
+        while outcomes.len() < total {
+            let (chunk, mut results) = self.write_chunk(&mut left, catalogue).await;
+            if results.iter().any(Result::is_err) {
+                self.try_again(&chunk, &mut results, catalogue).await;
             }
-            if !again.is_empty() {
-                let (mut positions, mut mutations): (Vec<_>, Vec<_>) = again.into_iter().unzip();
-                positions.extend(repeats);
-                mutations.extend(left);
-                if failure.is_none() {
-                    match Box::pin(self.check_batch(&mut mutations)).await {
-                        Ok(latest) => catalogue = latest,
-                        Err(error) => failure = Some(error),
-                    }
-                }
-                repeats = positions.into_iter();
-                left = mutations.into_iter();
-            }
+            let failure = results.iter().find_map(|result| result.as_ref().err()).cloned();
+            outcomes.extend(results);
             if let Some(failure) = failure {
-                let total = outcomes.len() + left.len() - repeats.len();
-                let untried = Err(not_tried(failure));
-                for position in repeats {
-                    outcomes[position] = untried.clone();
-                }
-                outcomes.resize(total, untried);
-                break;
+                outcomes.resize(total, Err(not_tried(failure)));
             }
         }
         outcomes
+    }
+
+    /// Submits the mutations again that were only outdated, or whose automatic id was taken, unless
+    /// another has failed for good.
+    fn try_again<'a>(
+        &'a self,
+        chunk: &'a [Mutation],
+        results: &'a mut [Result<Written>],
+        used: &'a Catalogue,
+    ) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            let mut positions = Vec::new();
+            let mut repeats = Vec::new();
+            let mut failure = None;
+            for (position, mutation) in chunk.iter().enumerate() {
+                let Err(error) = &results[position] else { continue };
+                let Some(repeat) = self.store.second_try(mutation, error, used).await else {
+                    failure = Some(error.clone());
+                    break;
+                };
+                positions.push(position);
+                repeats.push(repeat);
+            }
+            let outcomes = match failure {
+                Some(failure) => Err(not_tried(failure)),
+                None => self.submit(repeats).await,
+            };
+            let outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); positions.len()]);
+            for (position, outcome) in positions.into_iter().zip(outcomes) {
+                results[position] = outcome;
+            }
+        })
     }
 
     /// Takes the next chunk off the mutations, and returns it with each one's outcome.
@@ -179,7 +171,7 @@ impl Handle {
         &self,
         mutations: &mut std::vec::IntoIter<Mutation>,
         catalogue: &Catalogue,
-    ) -> (Arc<[Mutation]>, Vec<Result<Written>>) {
+    ) -> (Arc<[Mutation]>, Outcomes) {
         let store = &*self.store;
         let most = if store.backend.is_shared() { ENTITIES_PER_DEADLINE } else { CHUNK_ENTITIES };
         let mut length = chunk_length(mutations.as_slice(), most);
@@ -197,7 +189,7 @@ impl Handle {
     }
 
     /// Rules read and write other entities, so they need a transaction.
-    async fn write_with_rules(&self, chunk: &[Mutation]) -> Vec<Result<Written>> {
+    async fn write_with_rules(&self, chunk: &[Mutation]) -> Outcomes {
         let write = async |tx: &Transaction| tx.pending()?.write(tx, chunk.to_vec()).await;
         match self.retry(self.store.settings.deadline, write).await {
             Ok(written) => written.into_iter().map(Ok).collect(),
@@ -209,7 +201,7 @@ impl Handle {
 }
 
 impl Store {
-    async fn write_plain(&self, chunk: &Arc<[Mutation]>) -> Vec<Result<Written>> {
+    async fn write_plain(&self, chunk: &Arc<[Mutation]>) -> Outcomes {
         let deadline = self.deadline();
         if !self.turns.is_empty() {
             let keys = chunk.iter().map(|mutation| mutation.key.clone()).collect();
@@ -263,7 +255,6 @@ impl Store {
         mutation: &Mutation,
         error: &Error,
         used: &Catalogue,
-        is_hopeless: bool,
     ) -> Option<Mutation> {
         let mut mutation = mutation.clone();
         if mutation.has_fresh_key()
@@ -273,7 +264,7 @@ impl Store {
             self.draw_another_id(&mut mutation);
             return Some(mutation);
         }
-        (!is_hopeless && self.is_outdated(error, used).await).then_some(mutation)
+        self.is_outdated(error, used).await.then_some(mutation)
     }
 
     /// A put by this program.
@@ -336,7 +327,7 @@ fn not_tried(failure: Error) -> Error {
 }
 
 /// Turns a batch's outcomes into one error, unless all were written.
-fn all_written(outcomes: Vec<Result<Written>>) -> Result<Vec<Written>> {
+fn all_written(outcomes: Outcomes) -> Result<Vec<Written>> {
     let is_unknown = |error: &&Error| error.kind() == ErrorKind::OutcomeUnknown;
     let mut errors = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
     let Some(cause) = errors.clone().find(is_unknown).or_else(|| errors.next()).cloned() else {
