@@ -219,3 +219,23 @@ pub async fn a_running_program_follows_whatever_is_removed_or_finished_elsewhere
     assert_eq!((sorted.count(&waiting).await?, Dynamic::query("Page").count(&tool).await?), (1, 6));
     assert_clean(&tool).await
 }
+
+pub async fn a_failed_open_does_not_lock_an_earlier_release_out(site: &dyn Site) -> Outcome {
+    #[derive(Model)]
+    #[model(kind = "Pass")]
+    struct Coded {
+        until: Timestamp,
+        #[model(unique)]
+        code: u8,
+    }
+
+    let fleet = Fleet::new(site).await?;
+    let format = async || fleet.connect().await?.latest_catalogue().await.map(|it| it.format());
+    let running = fleet.open(only::<Expiring>("")).await?;
+    running.insert_many([1, 1].map(|code| Expiring { until: Timestamp::MAX, code })).await?;
+    assert_fails(fleet.open(only::<Coded>("")).await, Duplicate, &["`code`"]);
+    assert_eq!(format().await?, 1);
+    fleet.open(only::<Lasting>("")).await?;
+    assert_eq!(format().await?, 2);
+    Ok(())
+}

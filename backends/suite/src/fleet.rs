@@ -41,7 +41,7 @@ impl<'a> Fleet<'a> {
         Datastore::open(self.connect().await?, manifest, settings).await
     }
 
-    async fn connect(&self) -> Result<Arc<dyn Backend>> {
+    pub(crate) async fn connect(&self) -> Result<Arc<dyn Backend>> {
         if self.site.is_shared() { self.site.connect().await } else { Ok(self.first.clone()) }
     }
 

@@ -31,6 +31,9 @@ pub struct Catalogue {
     /// The names of the features that a program must know to use the store.
     #[serde(skip)]
     pub(crate) requires: BTreeSet<String>,
+    /// Those of them that only opens which have not succeeded yet require.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) proposed_features: BTreeSet<String>,
     #[serde(flatten)]
     pub(crate) unknown: Unknown,
 }

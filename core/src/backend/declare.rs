@@ -138,11 +138,14 @@ impl Catalogue {
         if binds_writers && *kind != before || kind.expiry_stopped_at != before.expiry_stopped_at {
             self.narrow(schema.kind);
         }
+        if ends_expiry {
+            self.propose_feature(Feature::EndedExpiry);
+        }
         if narrows_a_domain {
-            self.require(Feature::Domains);
+            self.propose_feature(Feature::Domains);
         }
         if proposal.replaces_models {
-            self.require(Feature::ReplacedModels);
+            self.propose_feature(Feature::ReplacedModels);
         }
     }
 
@@ -194,6 +197,9 @@ impl Catalogue {
             kind.expiry_stopped_at = None;
             self.narrow(schema.kind);
         }
+        if proposed.is_unconfirmed() {
+            self.proposed_features.clear();
+        }
         Ok(())
     }
 
@@ -236,6 +242,7 @@ impl Catalogue {
             None => return,
         }
         self.narrow(name);
+        self.withdraw_features();
     }
 }
 
@@ -254,6 +261,11 @@ impl Kind {
             family: self.family.clone(),
             replaced_models: self.replaced_models.clone(),
         }
+    }
+
+    /// Whether an open that has not succeeded yet has changed what it declares.
+    pub(crate) fn is_unconfirmed(&self) -> bool {
+        self.confirmed.is_some() || self.expiry_stopped_at.is_some()
     }
 
     /// Its properties without the changes of opens that have not succeeded yet.

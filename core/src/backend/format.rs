@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::Catalogue;
+use super::{Catalogue, Kind};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The members of a JSON object that this release does not know. They are written back as they were.
@@ -29,17 +29,20 @@ pub(crate) enum Feature {
     Domains,
     /// Some models may no longer write their kind, since a rewrite has replaced them.
     ReplacedModels,
+    /// A kind has stopped expiring, so nothing may sweep it by an earlier model.
+    EndedExpiry,
     /// Kinds, and the indexes of dynamic properties, can leave the catalogue.
     Pruning,
 }
 
 impl Feature {
-    const ALL: [Self; 3] = [Self::Domains, Self::ReplacedModels, Self::Pruning];
+    const ALL: [Self; 4] = [Self::Domains, Self::ReplacedModels, Self::EndedExpiry, Self::Pruning];
 
     fn name(self) -> &'static str {
         match self {
             Self::Domains => "domains",
             Self::ReplacedModels => "replaced-models",
+            Self::EndedExpiry => "ended-expiry",
             Self::Pruning => "pruning",
         }
     }
@@ -106,6 +109,23 @@ impl Catalogue {
 
     pub(crate) fn require(&mut self, feature: Feature) {
         self.requires.insert(feature.name().to_owned());
+        self.proposed_features.remove(feature.name());
+    }
+
+    /// Requires a feature for an open, which takes it back if it fails.
+    pub(super) fn propose_feature(&mut self, feature: Feature) {
+        if self.requires.insert(feature.name().to_owned()) {
+            self.proposed_features.insert(feature.name().to_owned());
+        }
+    }
+
+    /// Lets earlier releases in again, unless some open may yet succeed.
+    pub(super) fn withdraw_features(&mut self) {
+        if !self.kinds.values().any(Kind::is_unconfirmed) {
+            for name in std::mem::take(&mut self.proposed_features) {
+                self.requires.remove(&name);
+            }
+        }
     }
 }
 

@@ -338,9 +338,7 @@ impl Traces {
     fn note(&mut self, adoptions: &[Adoption], proposed: &Catalogue, wanted: &Wanted) {
         for Adoption { proposal, .. } in adoptions {
             let name = proposal.schema.kind;
-            let is_unconfirmed =
-                |kind: &Kind| kind.confirmed.is_some() || kind.expiry_stopped_at.is_some();
-            if proposed.kinds.get(name).is_some_and(is_unconfirmed) {
+            if proposed.kinds.get(name).is_some_and(Kind::is_unconfirmed) {
                 self.kinds.insert(name);
             }
         }

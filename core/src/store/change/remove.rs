@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::IndexStatus;
-use crate::backend::{Catalogue, Index, IndexRef, IndexState, Kind, is_within};
+use crate::backend::{Catalogue, Feature, Index, IndexRef, IndexState, Kind, is_within};
 use crate::error::{Error, ErrorKind, Result, did_you_mean};
 use crate::store::scan::EntityScan;
 use crate::store::{Datastore, Store, Work};
@@ -117,6 +117,7 @@ impl Datastore {
             if catalogue.add_kind(name).expiry_stopped_at.is_none() {
                 catalogue.narrow(name).expiry_stopped_at = Some(now);
             }
+            catalogue.require(Feature::EndedExpiry);
             Ok(catalogue.add_kind(name).clone())
         };
         let (_, kind) = self.store.change_catalogue(stop).await?;
