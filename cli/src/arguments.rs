@@ -117,6 +117,15 @@ pub(crate) enum Command {
         #[command(flatten)]
         consent: Consent,
     },
+    /// Free the catalogue of the kinds that have no entities
+    PruneKinds {
+        /// Kinds to remove although a model or an index.yaml declares them
+        #[arg(value_name = "KIND")]
+        retired: Vec<String>,
+    },
+    /// Let an earlier version of the program declare its models, once the later one has stopped
+    AllowRollback,
+
     /// Check that entities and index entries agree
     Verify {
         /// Build the faulty indexes again, and mend the records of unique values
@@ -145,6 +154,8 @@ impl Command {
                 | Backup { .. }
                 | Indexes(_)
                 | RemoveProperty { .. }
+                | PruneKinds { .. }
+                | AllowRollback
                 | Verify { .. }
                 | Vacuum
                 | Tables(_)

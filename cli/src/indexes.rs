@@ -38,7 +38,9 @@ pub(crate) async fn run(command: Indexes, store: &Store, output: &mut Output) ->
             let indexes = read(&file)?;
             let db = store.open_or_create().await?;
             let plan = db.plan_indexes(&indexes).await?;
-            db.add_indexes(&plan.missing).await?;
+            // Those that are there too, since a program that is still opening may yet take them back.
+            let possible = indexes.iter().filter(|index| !plan.blocked.contains(index));
+            db.add_indexes(&Vec::from_iter(possible.cloned())).await?;
             db.build_indexes().await?;
             let others = "the file's other indexes are ready";
             db.add_indexes(&plan.blocked)

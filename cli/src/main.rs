@@ -71,6 +71,15 @@ async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()>
             consent.ask(format_args!("Remove {property:?} from every {kind:?}, for good?"))?;
             Ok(db.remove_property(&kind, &property).await?)
         }
+        Command::PruneKinds { retired } => {
+            let retired: Vec<_> = retired.iter().map(String::as_str).collect();
+            let removed = store.open().await?.prune_kinds(&retired).await?;
+            output.result(&serde_json::json!({ "removed": removed }), || {
+                format!("kinds and indexes removed: {removed}")
+            })
+        }
+        Command::AllowRollback => Ok(store.open().await?.allow_rollback().await?),
+
         Command::Verify { repair } => verify::verify(&store.open().await?, repair, output).await,
         Command::Vacuum => {
             let (db, bar) = (store.open().await?, progress::spinner("Vacuuming"));

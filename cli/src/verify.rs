@@ -1,6 +1,6 @@
 //! `verify`.
 
-use kinstore::Datastore;
+use kinstore::{Datastore, Error, ErrorKind};
 use serde_json::json;
 
 use crate::failure::{Failure, Result};
@@ -20,9 +20,13 @@ pub(crate) async fn verify(db: &Datastore, repair: bool, output: &mut Output) ->
     if report.is_clean() {
         return Ok(());
     }
-    let message = match repair {
-        true => "these faults are in the entities themselves; put them again, or restore a backup",
-        false => "entities and indexes disagree; `verify --repair` mends the indexes",
+    let is_misfit = |fault: &Error| fault.kind() == ErrorKind::Incompatible;
+    let message = if report.examples.iter().all(is_misfit) {
+        "some entities do not suit what their kinds declare; put them again, or rewrite them"
+    } else if repair {
+        "these faults are in the entities themselves; put them again, or restore a backup"
+    } else {
+        "entities and indexes disagree; `verify --repair` mends the indexes"
     };
     Err(report.examples.iter().fold(Failure::failed(message), Failure::noting))
 }

@@ -115,6 +115,7 @@ async fn put(db: &Datastore, batch: &[Item], unit: &str, stored: &mut u64) -> Re
             *stored += part.len() as u64;
             continue;
         };
+        *stored += error.written().len() as u64;
         let is_refusal = matches!(
             error.kind(),
             ErrorKind::Invalid | ErrorKind::Duplicate | ErrorKind::Incompatible
@@ -125,9 +126,8 @@ async fn put(db: &Datastore, batch: &[Item], unit: &str, stored: &mut u64) -> Re
                 parts.extend([second, first]);
             }
             [first, .., last] => {
-                let failure = Failure::from(error)
-                    .within(format_args!("{unit}s {} to {}", first.number, last.number));
-                return Err(failure.noting("some of those may have been stored"));
+                let place = format!("{unit}s {} to {}", first.number, last.number);
+                return Err(Failure::from(error).within(place));
             }
             [only] => {
                 return Err(Failure::from(error).within(format_args!("{unit} {}", only.number)));

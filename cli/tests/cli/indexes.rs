@@ -84,3 +84,15 @@ fn remove_property_asks_and_then_takes_it_from_every_entity() {
     assert_eq!(count, line(2, ""));
     shell.run(&["verify"]).ok();
 }
+
+#[test]
+fn prune_kinds_removes_only_what_has_no_entities() {
+    let shell = Shell::new();
+    shell.pipe(line(1, r#""a":{"integerValue":"1"}"#), &["import", "-"]).ok();
+    assert_eq!(shell.run(&["prune-kinds", "--format", "json"]).ok().trim_end(), r#"{"removed":0}"#);
+    shell.run(&["prune-kinds", "B"]).fails(1, &["no kind `B`"]);
+    shell.run(&["delete", "KEY(A, 1)"]).ok();
+    assert_eq!(shell.run(&["prune-kinds", "--format", "json"]).ok().trim_end(), r#"{"removed":2}"#);
+    shell.run(&["allow-rollback", "--namespace", "n"]).fails(2, &["--namespace"]);
+    shell.run(&["allow-rollback"]).ok();
+}
