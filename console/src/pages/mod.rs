@@ -31,7 +31,10 @@ pub(crate) struct App {
     pub(crate) tables: Option<kinstore::azure_tables::Client>,
 }
 
-pub(crate) fn router<S: Clone + Send + Sync + 'static>(app: App) -> Router<S> {
+pub(crate) fn router<S: Clone + Send + Sync + 'static>(mut app: App) -> Router<S> {
+    if !app.is_writable {
+        app.db = app.db.read_only();
+    }
     let at = |page| link::to(page, &[]);
     let style = ([(header::CONTENT_TYPE, "text/css")], include_str!("../../templates/style.css"));
     let routes = Router::new()
@@ -126,6 +129,7 @@ impl From<kinstore::Error> for Problem {
             ErrorKind::Conflict | ErrorKind::Duplicate | ErrorKind::Incompatible => {
                 StatusCode::CONFLICT
             }
+            ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::of(status, &error)

@@ -60,3 +60,17 @@ async fn an_editors_address_never_draws_another_version() -> Result<()> {
     site.get("/edit", &[("key", &key_text)]).await.has(404, &["no such entity"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_console_that_only_reads_builds_no_index() -> Result<()> {
+    let options = kinstore::Options::new().development(true);
+    let db = options.open("memory:", kinstore::Manifest::from_yaml("")).await?;
+    db.put(&Dynamic::key("Note", 1), note("a")).await?;
+    let before = db.indexes().await?;
+
+    let site = Site::of(db, false);
+    let gql = "SELECT * FROM Note WHERE stars = 1 ORDER BY text";
+    site.get("/query", &[("gql", gql)]).await.has(400, &["kind: Note"]);
+    assert_eq!(site.db.indexes().await?, before);
+    Ok(())
+}
