@@ -48,3 +48,8 @@ pages! {
     Console "docs/console.md"
     WritingABackend "docs/writing-a-backend.md"
 }
+
+#[cfg(feature = "azure-identity")]
+pages! {
+    Azure "docs/azure.md"
+}

@@ -38,7 +38,3 @@ pub use crate::{
 pub fn fresh_table_name(prefix: &str) -> String {
     format!("{prefix}{}", uuid::Uuid::new_v4().simple())
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/azure.md")]
-struct Manual;
