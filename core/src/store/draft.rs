@@ -66,6 +66,7 @@ impl Handle {
         let mut steps = Vec::new();
         let mut refusals = Vec::new();
         for (key, stored) in entities {
+            overlay.read.insert(key.clone(), Some(stored.clone()));
             let edit = Edit { key, old: None, new: Some(stored) };
             match rule.effect(&edit, overlay.expiry.as_ref()) {
                 Ok(effect) => steps.push(Step { edit, effects: Vec::from_iter(effect) }),
