@@ -180,8 +180,8 @@ pub async fn enums_newtypes_times_and_own_types_are_properties(site: &dyn Site) 
     let set = async |name: &str, value: Value| {
         tool.modify(&key, |stored| { stored.set(name, value.clone()); }).await
     };
-    assert_fails(set("level", "Owner".into()).await, Incompatible, &["`level`", "one of"]);
-    assert_fails(set("savings", (-1).into()).await, Incompatible, &["`savings`"]);
+    assert_fails(set("level", "Owner".into()).await, Invalid, &["`level`", "one of"]);
+    assert_fails(set("savings", (-1).into()).await, Invalid, &["`savings`"]);
     set("hosts", Value::from(vec![Value::from("nowhere")])).await?;
     assert_fails(db.get(&Resident::key(1)).await, Incompatible, &["KEY('Resident', 1)", "`hosts`"]);
     Ok(())

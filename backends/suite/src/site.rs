@@ -34,9 +34,14 @@ pub fn run(site: &dyn Site, test: impl AsyncFnOnce(&dyn Site) -> Outcome) {
     runtime.unwrap().block_on(test(site)).unwrap();
 }
 
+/// An emulator on a busy machine can take minutes over a large commit. Tests of deadlines set their own.
+const DEADLINE: std::time::Duration = std::time::Duration::from_secs(300);
+
 pub(crate) fn settings() -> Settings {
     let mut settings = Settings::default();
     settings.development = false;
+    settings.deadline = DEADLINE;
+    settings.transaction_deadline = DEADLINE;
     settings
 }
 

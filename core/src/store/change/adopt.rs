@@ -11,7 +11,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::misfits::{Extent, Fit};
-use crate::backend::{Catalogue, Index, IndexState, Kind, Proposal, Unchecked, Wanted};
+use crate::backend::{
+    Catalogue, Declarations, Index, IndexState, Kind, Proposal, Unchecked, Wanted,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::manifest::IndexDefinition;
 use crate::model::Schema;
@@ -257,9 +259,12 @@ impl Datastore {
         let uniques = kind.uniques.iter().filter(|unique| unique.state == IndexState::Building);
         let uniques: Vec<_> =
             uniques.filter(|unique| wanted.uniques.contains(&unique.id)).collect();
-        // An abandoned build refuses writes that its index cannot hold, so any model's open ends it.
-        let concerns_program =
-            |index: &Index| adoption.is_some() || wanted.indexes.contains(&index.at);
+        // An unfinished index of what the model leaves unindexed could refuse this program's writes.
+        // Building it finds out whether it can hold the entities, and drops it if not.
+        let own = Declarations { schema: adoption.map(|it| it.proposal.schema), kind: None };
+        let concerns_program = |index: &Index| {
+            wanted.indexes.contains(&index.at) || !own.allow(&index.definition(name).properties)
+        };
         let builds_indexes = !store.settings.defer_builds && kind.building().any(concerns_program);
 
         if let Some(fit) = &recheck
