@@ -102,14 +102,14 @@ indexes:
   - name: home.floor
     direction: desc
 
-# Needed by kinstore_suite::fixture::Volume
+# Needed by kinstore_suite::fixture::format_1::Volume
 - kind: Volume
   properties:
   - name: tags
   - name: weight
     direction: desc
 
-# Needed by kinstore_suite::fixture::Volume
+# Needed by kinstore_suite::fixture::format_1::Volume
 - kind: Volume
   ancestor: yes
   properties:

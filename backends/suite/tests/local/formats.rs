@@ -6,22 +6,25 @@ use std::path::Path;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
+use kinstore_core::backend::Catalogue;
+
 use kinstore_suite::{fixture, run};
 use tempfile::TempDir;
 
 use crate::Local;
 
-fn opens(name: &str, site: fn(TempDir) -> Local) {
+fn opens(format: u32, engine: &str, site: fn(TempDir) -> Local) {
+    let name = format!("{format}-{engine}.tar.gz");
     let archive = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats").join(name);
     if fixture::is_to_be_written(&archive) {
         let folder = TempDir::new().unwrap();
         let (path, site) = (folder.path().to_owned(), site(folder));
-        run(&site, fixture::fill);
+        run(&site, async |site| fixture::fill(site, format).await);
         pack(&path, &archive).unwrap();
     }
     let folder = TempDir::new().unwrap();
     tar::Archive::new(GzDecoder::new(File::open(archive).unwrap())).unpack(&folder).unwrap();
-    run(&site(folder), fixture::check);
+    run(&site(folder), async |site| fixture::check(site, format).await);
 }
 
 fn pack(folder: &Path, archive: &Path) -> std::io::Result<()> {
@@ -38,12 +41,16 @@ fn pack(folder: &Path, archive: &Path) -> std::io::Result<()> {
 }
 
 #[test]
-fn format_1_opens_on_redb() {
-    opens("1-redb.tar.gz", Local::Redb);
+fn every_format_opens_on_redb() {
+    for format in 1..=Catalogue::LATEST_FORMAT {
+        opens(format, "redb", Local::Redb);
+    }
 }
 
 #[cfg(feature = "rocksdb")]
 #[test]
-fn format_1_opens_on_rocksdb() {
-    opens("1-rocksdb.tar.gz", Local::RocksDb);
+fn every_format_opens_on_rocksdb() {
+    for format in 1..=Catalogue::LATEST_FORMAT {
+        opens(format, "rocksdb", Local::RocksDb);
+    }
 }
