@@ -147,14 +147,6 @@ impl View for AzureAttempt {
         self.store.catalogue()
     }
 
-    fn is_exact(&self) -> bool {
-        self.store.is_exact()
-    }
-
-    fn read_ahead(&self) -> usize {
-        self.store.read_ahead()
-    }
-
     async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
         let rows = self.rows(&self.store, keys).await?;
         self.store.catalogue_for(&rows).await?;

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 
 use kinstore_azure_tables::Client;
 use kinstore_core::backend::{
-    Attempt, Backend, Catalogue, Deadline, Mutation, Rows, Scan, Stored, View,
+    Attempt, Backend, Capabilities, Catalogue, Deadline, Mutation, Rows, Scan, Stored, View,
 };
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 
@@ -110,6 +110,19 @@ impl fmt::Debug for AzureBackend {
 
 #[async_trait]
 impl Backend for AzureBackend {
+    fn capabilities(&self) -> Capabilities {
+        let lease = self.store.layout.lease();
+        let mut capabilities = Capabilities::default();
+        capabilities.is_shared = true;
+        // With a margin, since no two clocks run at quite the same rate.
+        capabilities.lease = lease.saturating_add(lease / 8);
+        capabilities.has_exact_entries = !Rule::CheckRows.holds();
+        capabilities.stores_both_directions = true;
+        capabilities.partitions_by_group = true;
+        capabilities.read_ahead = 64;
+        capabilities
+    }
+
     fn catalogue(&self) -> Result<Arc<Catalogue>> {
         Ok(self.store.catalogue())
     }
@@ -124,15 +137,6 @@ impl Backend for AzureBackend {
 
     async fn begin_build(&self, kind: &str) -> Result<()> {
         self.store.raise_fences(kind).await
-    }
-
-    fn is_shared(&self) -> bool {
-        true
-    }
-
-    /// With a margin, since no two clocks run at quite the same rate.
-    fn lease(&self) -> Duration {
-        self.store.layout.lease().saturating_add(self.store.layout.lease() / 8)
     }
 
     async fn get(&self, key: &AnyKey) -> Result<Option<Stored>> {
@@ -176,14 +180,6 @@ impl Backend for AzureBackend {
 impl View for Store {
     fn catalogue(&self) -> Arc<Catalogue> {
         self.catalogue()
-    }
-
-    fn is_exact(&self) -> bool {
-        !Rule::CheckRows.holds()
-    }
-
-    fn read_ahead(&self) -> usize {
-        64
     }
 
     async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {

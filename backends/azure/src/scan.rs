@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use kinstore_core::backend::{self, IndexClass, IndexRef, Rows, Scan, Stored};
+use kinstore_core::backend::{self, CutScan, IndexClass, IndexRef, Rows, Scan, Stored};
 use kinstore_core::{AnyKey, Result};
 
 use crate::catalogue::dropped;
@@ -108,38 +108,17 @@ impl Store {
         if span.keys.is_empty() {
             return Ok(Read { rows: Vec::new(), more: false });
         }
-        let (mut rows, mut resume): (Vec<(Bytes, Row)>, _) = (Vec::new(), None);
-        let mut asked = scan.limit;
-        loop {
-            let page = self.page(Some(&span), asked, resume).await?;
-            for row in page.rows {
-                rows.push((bytes_of(&row)?, row));
-            }
+        let mut cut_scan = CutScan::new(scan, CUT);
+        let mut resume = None;
+        while let Some(wanted) = cut_scan.wanted() {
+            let page = self.page(Some(&span), wanted, resume).await?;
+            let rows = page.rows.into_iter().map(|row| Ok((bytes_of(&row)?, row)));
+            cut_scan.add_page(rows.collect::<Result<Vec<_>>>()?, page.resume.is_some());
             resume = page.resume;
-            // Rows that share the last one's cut may be followed by more that sort before them.
-            let open_cut =
-                rows.last().and_then(|(entry, _)| entry.get(..CUT)).filter(|_| resume.is_some());
-            let whole = rows.len()
-                - rows
-                    .iter()
-                    .rev()
-                    .take_while(|(it, _)| open_cut.is_some_and(|cut| it.starts_with(cut)))
-                    .count();
-            let wanted = rows[..whole].iter().filter(|(entry, _)| is_within(scan, entry)).count();
-            if wanted >= scan.limit || resume.is_none() {
-                rows.truncate(whole);
-                break;
-            }
-            asked = (scan.limit - wanted).max(rows.len() - wanted);
         }
-        rows.retain(|(entry, _)| is_within(scan, entry));
-        rows.sort_by(|(a, _), (b, _)| a.cmp(b));
-        Ok(Read { rows, more: resume.is_some() })
+        let (rows, more) = cut_scan.finish();
+        Ok(Read { rows, more })
     }
-}
-
-fn is_within(scan: Scan<'_>, entry: &[u8]) -> bool {
-    (scan.start..scan.end).contains(&entry)
 }
 
 /// Rows in the order of their bytes.

@@ -30,14 +30,6 @@ impl View for LocalAttempt {
         self.state.catalogue()
     }
 
-    fn is_exact(&self) -> bool {
-        self.state.is_exact()
-    }
-
-    fn read_ahead(&self) -> usize {
-        self.state.read_ahead()
-    }
-
     async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
         self.reads.lock().keys.extend(keys.iter().cloned());
         self.state.get_many(keys).await

@@ -8,7 +8,9 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use kinstore_core::backend::{Attempt, Backend, Catalogue, Deadline, Mutation, Stored, View};
+use kinstore_core::backend::{
+    Attempt, Backend, Capabilities, Catalogue, Deadline, Mutation, Stored, View,
+};
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::task::coop::consume_budget;
@@ -156,6 +158,10 @@ impl fmt::Debug for LocalBackend {
 
 #[async_trait]
 impl Backend for LocalBackend {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+    }
+
     fn catalogue(&self) -> Result<Arc<Catalogue>> {
         self.shared
             .published

@@ -78,7 +78,7 @@ impl Caches {
 
     /// Retires the cached scans that could hold this entry.
     pub(crate) fn stamp(&self, index: IndexRef, entry: &[u8], sequence: u64) {
-        for part in [&[][..], index.lead(entry).unwrap_or_default()] {
+        for part in [&[][..], index.partition_prefix(entry).unwrap_or_default()] {
             self.stamps[stamp_of(index, part)].store(sequence, Ordering::Release);
         }
     }
@@ -102,7 +102,7 @@ impl ScanKey {
         // A scan that keeps to one lead is affected only by writes there; any other, by all.
         let is_confined =
             |lead: &&[u8]| !descending && (scan.end.starts_with(lead) || *scan.end <= *after(lead));
-        let part = scan.index.lead(scan.start).filter(is_confined).unwrap_or_default();
+        let part = scan.index.partition_prefix(scan.start).filter(is_confined).unwrap_or_default();
         Self { bytes, stamp: stamp_of(scan.index, part), is_walk: scan.end == [0xff] }
     }
 }

@@ -9,7 +9,6 @@ mod attempt;
 mod backend;
 mod cache;
 mod commit;
-mod descending;
 mod engine;
 mod pace;
 mod queue;

@@ -4,14 +4,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
-use kinstore_core::backend::{Catalogue, Rows, Scan, Stored, View};
+use futures_util::FutureExt;
+use kinstore_core::backend::{Catalogue, Rows, Scan, Stored, View, scan_descending};
 use kinstore_core::manifest::Direction;
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use parking_lot::RwLock;
 use tokio::task::coop::consume_budget;
 
 use crate::cache::{Caches, ScanKey};
-use crate::descending;
+
 use crate::engine::{Snapshot, Way, unavailable};
 use crate::pace::Pace;
 use crate::rows;
@@ -117,7 +118,7 @@ impl State {
     fn scan_here(&self, scan: &Scan<'_>) -> Result<Rows> {
         let read = |snapshot: &dyn Snapshot| match scan.direction {
             Direction::Ascending => rows::read(snapshot, scan, Way::Up),
-            Direction::Descending => descending::scan(snapshot, scan),
+            Direction::Descending => read_descending(snapshot, scan),
         };
         self.shared.pace.time(scan.limit, || self.read(read))
     }
@@ -129,6 +130,15 @@ impl State {
         let state = self.this.upgrade().ok_or_else(closed)?;
         blocking(move || read(&state)).await
     }
+}
+
+fn read_descending(snapshot: &dyn Snapshot, scan: &Scan<'_>) -> Result<Rows> {
+    let read = async |range: &Scan<'_>, direction| match direction {
+        Direction::Ascending => rows::read(snapshot, range, Way::Up),
+        Direction::Descending => rows::read(snapshot, range, Way::Down),
+    };
+    // The reads never wait, so one poll finishes it.
+    scan_descending(scan, read).now_or_never().ok_or_else(closed)?
 }
 
 /// Runs work that waits for the disk on the runtime's blocking pool.
@@ -145,14 +155,6 @@ pub(crate) async fn blocking<T: Send + 'static>(
 impl View for State {
     fn catalogue(&self) -> Arc<Catalogue> {
         self.catalogue.clone()
-    }
-
-    fn is_exact(&self) -> bool {
-        true
-    }
-
-    fn read_ahead(&self) -> usize {
-        4
     }
 
     async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {

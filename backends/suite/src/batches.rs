@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use kinstore::ErrorKind::{AlreadyExists, Duplicate, Incomplete, Invalid, MissingIndex, Unavailable};
 use kinstore::prelude::*;
 use kinstore::{AnyKey, Error, Result};
-use kinstore_core::backend::{Attempt, Backend, Catalogue, Deadline, Mutation, Stored, View};
+use kinstore_core::backend::{Attempt, Backend, Capabilities, Catalogue, Deadline, Mutation, Stored, View};
 
 use crate::fleet::only;
 use crate::models::*;
@@ -64,10 +64,11 @@ impl Backend for Failing {
         self.backend.catalogue()
     }
 
-    /// That makes its chunks small.
-    fn is_shared(&self) -> bool {
-        true
-    }
+fn capabilities(&self) -> Capabilities {
+let mut capabilities = self.backend.capabilities();
+capabilities.is_shared = true;
+capabilities
+}
 
     async fn replace_catalogue(&self, next: Catalogue) -> Result<()> {
         self.backend.replace_catalogue(next).await

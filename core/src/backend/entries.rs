@@ -244,7 +244,7 @@ impl<'a> EntryParts<'a> {
 impl IndexRef {
     /// What the entries of one entity group, one ancestor or one leading value start with, if
     /// `bytes` has that much. A backend may place or track such entries together.
-    pub fn lead(self, bytes: &[u8]) -> Option<&[u8]> {
+    pub fn partition_prefix(self, bytes: &[u8]) -> Option<&[u8]> {
         let length = match self.class {
             IndexClass::Keys => crate::key::root_length(bytes)?,
             IndexClass::Ancestor => crate::key::terminated_length(bytes, 0)?,

@@ -4,14 +4,17 @@
 //! reads ([`Scan`]). A backend decides where those lie, and how a write is atomic and durable. To
 //! it, keys, entities and entries are bytes.
 
+mod capabilities;
 mod catalogue;
 mod deadline;
 mod declarations;
 mod declare;
+mod descending;
 mod entries;
 mod expiry;
 mod format;
 mod leaves;
+mod long_keys;
 mod merge;
 mod models;
 mod mutation;
@@ -25,9 +28,12 @@ mod writer;
 use std::fmt::Debug;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
+
+pub use self::capabilities::Capabilities;
+pub use self::descending::scan_descending;
+pub use self::long_keys::CutScan;
 
 pub use self::catalogue::{Catalogue, IndexClass, IndexRef, IndexState};
 pub(crate) use self::catalogue::{Index, Kind, Reading};
@@ -61,6 +67,9 @@ pub fn after(prefix: &[u8]) -> Vec<u8> {
 /// Dropping any of these futures must leave each write whole or absent.
 #[async_trait]
 pub trait Backend: Debug + Send + Sync + 'static {
+    /// How it differs from other backends. Core asks once, when the store is opened.
+    fn capabilities(&self) -> Capabilities;
+
     /// The latest catalogue that this backend has seen.
     fn catalogue(&self) -> Result<Arc<Catalogue>>;
 
@@ -74,11 +83,6 @@ pub trait Backend: Debug + Send + Sync + 'static {
         self.catalogue()
     }
 
-    /// Whether other processes may have the store open too.
-    fn is_shared(&self) -> bool {
-        false
-    }
-
     /// Stores a catalogue whose epoch is one more than the stored one's, and removes the entries
     /// of the indexes that it no longer has, or leaves that to [`vacuum`](Self::vacuum). If another
     /// was stored first, it loads that one and fails with [`Conflict`](crate::ErrorKind::Conflict).
@@ -89,12 +93,6 @@ pub trait Backend: Debug + Send + Sync + 'static {
     /// listed its key already.
     async fn begin_build(&self, _kind: &str) -> Result<()> {
         Ok(())
-    }
-
-    /// For how long after the catalogue changes another process may answer queries by the old one.
-    /// An index that is being dropped is kept up for this long.
-    fn lease(&self) -> Duration {
-        Duration::ZERO
     }
 
     /// The latest durable write of an entity.
@@ -144,18 +142,18 @@ pub trait View: Send + Sync {
     /// The catalogue that the indexes of this view follow.
     fn catalogue(&self) -> Arc<Catalogue>;
 
-    /// Whether this is one snapshot, with exactly the entries that its entities have. If not,
-    /// scans may return stray and repeated entries, and each is checked against its entity.
-    fn is_exact(&self) -> bool;
-
-    /// How many entries cost about as much to read as one.
-    fn read_ahead(&self) -> usize;
-
     /// The entity of each key, in order.
     async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>>;
 
     /// The first entries of a range, in the order of their bytes.
     async fn scan(&self, scan: Scan<'_>) -> Result<Rows>;
+
+    /// Lets go of what the view holds, such as a snapshot, a lock or a connection, and aborts an
+    /// [`Attempt`] that has not committed. Later reads may fail.
+    ///
+    /// Core calls this when a transaction ends, since a stream of it may outlive that and keep the
+    /// view from being dropped. Dropping a view must release it too.
+    fn release(&self) {}
 }
 
 /// A view that remembers what is read through it, and can commit if all of that still holds.

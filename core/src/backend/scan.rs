@@ -20,8 +20,8 @@ pub struct Scan<'a> {
     pub shared: usize,
     /// The most rows to return; at least 1.
     pub limit: usize,
-    /// A key that every entity of the range is under, if there is one. A view that is not exact
-    /// always gets one for an ancestor index.
+    /// A key that every entity of the range is under, if there is one. A backend that
+    /// [partitions by group](super::Capabilities::partitions_by_group) always gets one for an ancestor index.
     pub ancestor: Option<&'a AnyKey>,
     /// Whether the entities are wanted, where they come at little extra cost.
     pub entities: bool,

@@ -23,7 +23,7 @@ pub(crate) use self::cursors::Cursors;
 pub use self::explain::Explanation;
 pub(crate) use self::position::{Cut, Side};
 pub(crate) use self::run::Run;
-use crate::backend::{Catalogue, Deadline, Declarations, Expiry, Stored, View};
+use crate::backend::{Capabilities, Catalogue, Deadline, Declarations, Expiry, Stored, View};
 use crate::codec::Buffer;
 use crate::error::{Error, Result};
 use crate::key::AnyKey;
@@ -37,6 +37,7 @@ pub(crate) struct Context {
     /// The composite indexes that it may use.
     pub(crate) indexes: Arc<[IndexDefinition]>,
     pub(crate) view: Arc<dyn View>,
+    pub(crate) capabilities: Capabilities,
     pub(crate) catalogue: Arc<Catalogue>,
     pub(crate) schema: Option<&'static Schema>,
     /// What the keys of its namespace start with.

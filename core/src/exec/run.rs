@@ -109,7 +109,7 @@ impl<'a, 'q> Run<'a, 'q> {
             remaining: 0,
             since_renewal: 0,
             batch_size: FIRST_BATCH,
-            checks: !context.view.is_exact() || may_repeat(plan, declarations),
+            checks: !context.capabilities.has_exact_entries || may_repeat(plan, declarations),
             placed: HashSet::default(),
         };
         if !lookups.is_empty() || !context.pending.is_empty() {
@@ -326,7 +326,7 @@ impl<'a, 'q> Run<'a, 'q> {
                 let leaps = distinct || join.scanners.len() > 1;
                 let want = |scanner: &Scanner| {
                     if leaps {
-                        scanner.stride(context.view.read_ahead())
+                        scanner.stride(context.capabilities.read_ahead)
                     } else {
                         scanner.pace(want)
                     }
@@ -358,7 +358,7 @@ impl<'a, 'q> Run<'a, 'q> {
 
     /// Drops the duplicates and the strays.
     fn first_places(&mut self, batch: Vec<Held>) -> Result<Vec<Held>> {
-        let (spec, exact) = (self.plan.spec, self.context.view.is_exact());
+        let (spec, exact) = (self.plan.spec, self.context.capabilities.has_exact_entries);
         if self.placed.len() > MAX_BATCH {
             self.placed.clear();
         }

@@ -41,7 +41,7 @@ pub use self::transaction::Transaction;
 use self::turns::Turns;
 pub use self::verify::Verification;
 pub use self::write::Target;
-use crate::backend::{Backend, Catalogue, Deadline, Declarations, Expiry, View};
+use crate::backend::{Backend, Capabilities, Catalogue, Deadline, Declarations, Expiry, View};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::key::{AnyKey, Key, ToId, check_namespace};
@@ -104,6 +104,7 @@ pub struct Handle {
 
 struct Store {
     backend: Arc<dyn Backend>,
+    capabilities: Capabilities,
     manifest: Manifest,
     schemas: HashMap<&'static str, &'static Schema>,
     /// By kind, the composite indexes that queries may use. Development mode adds to them.

@@ -38,12 +38,14 @@ impl Datastore {
             let message = "this store is a copy that has not been finished; run the copy again";
             return Err(Error::new(ErrorKind::Incompatible, message));
         }
+        let capabilities = backend.capabilities();
         // Another holder of the backend may be another program's handle on it.
-        let is_alone = !backend.is_shared() && Arc::strong_count(&backend) == 1;
+        let is_alone = !capabilities.is_shared && Arc::strong_count(&backend) == 1;
         let store = Store {
             epoch_without_expiry: 0.into(),
             declared_at: catalogue.last_id.into(),
             backend,
+            capabilities,
             manifest,
             schemas: resolved.schemas,
             indexes: indexes.into(),

@@ -152,7 +152,7 @@ impl Pending {
         let additions = self.additions(&*store.backend.catalogue()?)?;
         deadline.read(std::pin::pin!(additions.register(store))).await?;
         let mutations = self.mutations(&*store.backend.catalogue()?)?;
-        attempt.commit(mutations, deadline).await?;
+        attempt.0.commit(mutations, deadline).await?;
         let callbacks = std::mem::take(&mut self.state.lock().callbacks);
         for callback in callbacks {
             callback();
@@ -162,18 +162,20 @@ impl Pending {
 
     /// Ends the attempt without storing anything. It fails with a conflict unless its reads were consistent.
     pub(super) async fn check_reads(&self, deadline: &Deadline) -> Result<()> {
-        self.take_attempt()?.commit(Vec::new(), deadline).await
+        self.take_attempt()?.0.commit(Vec::new(), deadline).await
     }
 
     /// Ends the attempt, if it has not ended, and lets go of all that it holds.
     pub(super) fn abort(&self) {
         let state = std::mem::take(&mut *self.state.lock());
-        drop(state);
+        if let Some(attempt) = state.attempt {
+            attempt.release();
+        }
     }
 
-    fn take_attempt(&self) -> Result<Arc<dyn Attempt>> {
+    fn take_attempt(&self) -> Result<Ending> {
         let mut state = self.state.lock();
-        let attempt = state.attempt.take().ok_or_else(ended)?;
+        let attempt = Ending(state.attempt.take().ok_or_else(ended)?);
         state.failure.take().map_or(Ok(attempt), Err)
     }
 
@@ -203,6 +205,15 @@ impl Pending {
             mutations.push(mutation);
         }
         Ok(mutations)
+    }
+}
+
+/// An attempt that is released however its commit goes.
+struct Ending(Arc<dyn Attempt>);
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        self.0.release();
     }
 }
 

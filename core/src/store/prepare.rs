@@ -40,7 +40,7 @@ impl Handle {
         let deadline = store.deadline();
         let view = self.view(&deadline).await?;
         let mut catalogue = view.catalogue();
-        if store.backend.is_shared() && !self.is_served_by(&catalogue, request, schema, walk) {
+        if store.capabilities.is_shared && !self.is_served_by(&catalogue, request, schema, walk) {
             catalogue = deadline.read(store.backend.latest_catalogue()).await?;
         }
         let spec = self.spec_of(request, schema, &catalogue)?;
@@ -51,7 +51,18 @@ impl Handle {
         };
         let indexes = store.usable_indexes(kind, &catalogue);
         let expiry = store.expiry(&catalogue, spec.kind.as_deref());
-        Ok(Context { expiry, spec, indexes, view, catalogue, schema, namespace, pending, deadline })
+        Ok(Context {
+            capabilities: store.capabilities,
+            expiry,
+            spec,
+            indexes,
+            view,
+            catalogue,
+            schema,
+            namespace,
+            pending,
+            deadline,
+        })
     }
 
     /// The query with its names checked, and its operands as the declared types.

@@ -173,7 +173,8 @@ impl Handle {
         catalogue: &Catalogue,
     ) -> (Arc<[Mutation]>, Outcomes) {
         let store = &*self.store;
-        let most = if store.backend.is_shared() { ENTITIES_PER_DEADLINE } else { CHUNK_ENTITIES };
+        let most =
+            if store.capabilities.is_shared { ENTITIES_PER_DEADLINE } else { CHUNK_ENTITIES };
         let mut length = chunk_length(mutations.as_slice(), most);
         let needs_transaction = has_rules(&mutations.as_slice()[..length], catalogue);
         if needs_transaction {

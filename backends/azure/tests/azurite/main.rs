@@ -79,6 +79,8 @@ impl Site {
     fn in_table(table: String) -> Self {
         let (proxy, mut options) = (Proxy::start().unwrap(), AzureOptions::default());
         options.client = Some(Client::from_connection_string(&proxy.connection_string()).unwrap());
+        // Azurite on a busy machine can take minutes over a large commit.
+        options.deadline = std::time::Duration::from_secs(300);
         Self { proxy, table, options }
     }
 

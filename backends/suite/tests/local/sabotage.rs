@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use kinstore::{AnyKey, Datastore, Result};
 use kinstore_core::backend::{
-    Attempt, Backend, Catalogue, Deadline, Mutation, Rows, Scan, Stored, View,
+    Attempt, Backend, Capabilities, Catalogue, Deadline, Mutation, Rows, Scan, Stored, View,
 };
 use kinstore_suite::histories::{Reads, anomaly, manifest};
 use kinstore_suite::{Site, run};
@@ -39,6 +39,10 @@ impl std::fmt::Debug for Lax<Arc<dyn Backend>> {
 
 #[async_trait]
 impl Backend for Lax<Arc<dyn Backend>> {
+    fn capabilities(&self) -> Capabilities {
+        self.0.capabilities()
+    }
+
     fn catalogue(&self) -> Result<Arc<Catalogue>> {
         self.0.catalogue()
     }
@@ -80,14 +84,6 @@ struct LaxAttempt {
 impl View for LaxAttempt {
     fn catalogue(&self) -> Arc<Catalogue> {
         self.view.catalogue()
-    }
-
-    fn is_exact(&self) -> bool {
-        true
-    }
-
-    fn read_ahead(&self) -> usize {
-        1
     }
 
     async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {

@@ -26,14 +26,6 @@ impl View for Ranges {
         Arc::default()
     }
 
-    fn is_exact(&self) -> bool {
-        true
-    }
-
-    fn read_ahead(&self) -> usize {
-        1
-    }
-
     async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
         Ok(vec![None; keys.len()])
     }
@@ -80,6 +72,7 @@ fn no_position_makes_a_query_read_outside_its_ranges() {
             indexes,
             view: view.clone(),
             catalogue,
+            capabilities: Default::default(),
             schema: None,
             expiry: None,
             namespace,

@@ -185,7 +185,7 @@ impl Datastore {
         let store = &*self.store;
         let most = match extent {
             Extent::Nothing => return Ok(false),
-            Extent::Sample if store.backend.is_shared() => SHARED_SAMPLE,
+            Extent::Sample if store.capabilities.is_shared => SHARED_SAMPLE,
             Extent::Sample => LOCAL_SAMPLE,
             Extent::All => u64::MAX,
         };

@@ -163,7 +163,7 @@ impl Store {
 
     /// Afterwards no process answers queries by a catalogue from before the call.
     pub(super) async fn wait_out_lease(&self) {
-        let lease = self.backend.lease();
+        let lease = self.capabilities.lease;
         if !lease.is_zero() {
             tokio::time::sleep(lease).await;
         }

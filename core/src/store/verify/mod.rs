@@ -125,11 +125,11 @@ impl Verifier<'_> {
     }
 
     async fn index(&mut self, kind: &Kind, index: &Index, expected: u64) -> Result<()> {
-        // A backend that is not exact may keep each direction of a built-in index apart, and an
-        // ancestor index with each group.
-        let is_exact = self.view.is_exact();
-        let is_mirrored = index.at.class == IndexClass::BuiltIn && !is_exact;
-        let is_scattered = index.at.class == IndexClass::Ancestor && !is_exact;
+        let capabilities = self.db.store.capabilities;
+        let is_mirrored =
+            index.at.class == IndexClass::BuiltIn && capabilities.stores_both_directions;
+        let is_scattered =
+            index.at.class == IndexClass::Ancestor && capabilities.partitions_by_group;
         let directions = [Direction::Ascending, Direction::Descending];
         for direction in directions.into_iter().take(1 + usize::from(is_mirrored)) {
             let is_doubtful =
@@ -194,7 +194,7 @@ impl Verifier<'_> {
                 // Where a view is not exact, strays are part of the design.
                 let problem = if is_listed { outdated(*row, stored.as_ref()) } else { Some(STRAY) };
                 problem
-                    .filter(|_| self.view.is_exact())
+                    .filter(|_| self.db.store.capabilities.has_exact_entries)
                     .inspect(|it| self.report.disagreement(key, index, it));
             }
         }
@@ -274,8 +274,9 @@ async fn look_up(
     for entry in entries.iter() {
         let start = &oriented(entry.bytes, Direction::Ascending, direction);
         let (end, ancestor) = (&[start.as_slice(), &[0]].concat(), Some(&root));
-        let entities = !view.is_exact();
-        let scan = Scan { direction, end, ancestor, entities, ..Scan::first(index.at, start) };
+
+        let scan =
+            Scan { direction, end, ancestor, entities: true, ..Scan::first(index.at, start) };
         let found = view.scan(scan).await?;
         if let Some(problem) =
             found.iter().next().map_or(Some(MISSING), |row| outdated(row, Some(stored)))
