@@ -32,7 +32,7 @@ pub enum ErrorKind {
     /// The write may or may not have happened. Read before repeating it.
     OutcomeUnknown,
     /// A call that writes many entities stopped part-way. [`Error::written`] says which it wrote,
-    /// and the error's source says why it stopped.
+    /// and it wrote no other; the error's source says why it stopped.
     Incomplete,
     /// The store's format or contents do not suit this program. Change one of them.
     Incompatible,
@@ -137,9 +137,14 @@ impl Error {
         self
     }
 
-    /// Says that work stopped on this error after it had changed something.
+    /// Says that work stopped on this error after it had changed something. An outcome that is
+    /// unknown stays so, since repeating the rest could write some of it twice.
     pub(crate) fn after(self, progress: impl fmt::Display) -> Self {
-        Self::new(ErrorKind::Incomplete, format!("it stopped after {progress}")).with_source(self)
+        let kind = match self.kind() {
+            ErrorKind::OutcomeUnknown => ErrorKind::OutcomeUnknown,
+            _ => ErrorKind::Incomplete,
+        };
+        Self::new(kind, format!("it stopped after {progress}")).with_source(self)
     }
 
     pub(crate) fn stale() -> Self {

@@ -110,7 +110,7 @@ fn a_batch_that_the_service_cuts_short_says_which_entities_are_stored() {
         let error = db.insert_many((0..2_500).map(|number| Row { number })).await.err().unwrap();
         world.lock().trouble.hangs_after = None;
 
-        assert_eq!(error.kind(), Incomplete);
+        assert_eq!(error.kind(), OutcomeUnknown);
         assert!(error.written().len() > 1_000 && !error.in_doubt().is_empty());
         let stored = Row::query().order(Row::NUMBER.asc()).fetch(&db).await?;
         let stored = stored.iter().map(|row| (row.number as usize, row.key().as_any().clone()));
