@@ -239,3 +239,23 @@ pub async fn a_failed_open_does_not_lock_an_earlier_release_out(site: &dyn Site)
     assert_eq!(format().await?, 2);
     Ok(())
 }
+
+pub async fn the_old_model_takes_back_the_features_of_an_open_that_died(site: &dyn Site) -> Outcome {
+    #[derive(Model)]
+    #[model(kind = "Pass")]
+    struct Narrow {
+        until: Timestamp,
+        code: u8,
+        note: Option<String>,
+    }
+
+    let fleet = Fleet::new(site).await?;
+    let format = async || fleet.connect().await?.latest_catalogue().await.map(|it| it.format());
+    let running = fleet.open(only::<Lasting>("")).await?;
+    running.insert(Lasting { until: PAST, code: 1 }).await?;
+    fleet.crash_during(only::<Narrow>(""), Work::Indexing).await;
+    assert_eq!(format().await?, 2);
+    fleet.open(only::<Lasting>("")).await?;
+    assert_eq!(format().await?, 1);
+    Ok(())
+}

@@ -112,6 +112,7 @@ suite! {
         a_replica_never_opens_without_its_constraint
         a_failed_open_leaves_what_another_program_relies_on
         a_failed_open_expires_nothing
+        the_old_model_takes_back_the_features_of_an_open_that_died
         a_failed_open_does_not_lock_an_earlier_release_out
         a_restart_of_an_earlier_version_changes_nothing_until_a_rollback_is_allowed
         an_earlier_version_sweeps_and_hides_nothing_that_a_later_one_keeps

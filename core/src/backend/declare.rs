@@ -197,9 +197,10 @@ impl Catalogue {
             kind.expiry_stopped_at = None;
             self.narrow(schema.kind);
         }
-        if proposed.is_unconfirmed() {
-            self.proposed_features.clear();
+        for feature in proposal.features(proposed) {
+            self.require(feature);
         }
+        self.withdraw_features();
         Ok(())
     }
 
@@ -247,6 +248,22 @@ impl Catalogue {
 }
 
 impl Proposal {
+    /// The features that the model needs of programs which follow what was last confirmed.
+    fn features(&self, proposed: &Kind) -> impl Iterator<Item = Feature> {
+        let mut before = proposed.clone();
+        if let Some(confirmed) = &proposed.confirmed {
+            before.set_declared(confirmed.clone());
+        }
+        let narrows = Unchecked::of(self.schema, &before).narrows_a_domain(&before);
+        let replaces = self.replaces_models || proposed.replaced_models != before.replaced_models;
+        let needs = [
+            (narrows, Feature::Domains),
+            (replaces, Feature::ReplacedModels),
+            (proposed.expiry_stopped_at.is_some(), Feature::EndedExpiry),
+        ];
+        needs.into_iter().filter_map(|(is_needed, feature)| is_needed.then_some(feature))
+    }
+
     /// Fails as stale if other programs have made the model an earlier one since the survey, or the latest.
     fn check_role(&self, kind: &Kind) -> Result<()> {
         let is_earlier = kind.has_later_model_than(self.schema);
