@@ -353,9 +353,9 @@ impl Traces {
 }
 
 /// Whether the model reads a property through another serde type than the store's model does.
+/// Release 0.1 recorded no shapes, so any may have changed since.
 fn changes_a_shape(schema: &Schema, kind: &Kind) -> bool {
     schema.properties.iter().any(|(name, own)| {
-        let shape = kind.confirmed_properties().get(name).and_then(|declared| declared.shape);
-        shape.is_some() && shape != own.shape
+        kind.confirmed_properties().get(name).is_some_and(|declared| declared.shape != own.shape)
     })
 }
