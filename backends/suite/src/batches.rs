@@ -64,6 +64,7 @@ impl Backend for Failing {
         self.backend.catalogue()
     }
 
+/// Being shared makes its chunks small.
 fn capabilities(&self) -> Capabilities {
 let mut capabilities = self.backend.capabilities();
 capabilities.is_shared = true;

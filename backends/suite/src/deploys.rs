@@ -259,3 +259,35 @@ pub async fn the_old_model_takes_back_the_features_of_an_open_that_died(site: &d
     assert_eq!(format().await?, 1);
     Ok(())
 }
+
+pub async fn a_restart_rewrites_nothing_that_a_later_version_stored(site: &dyn Site) -> Outcome {
+    let with_rewrite = || {
+        only::<Nicknamed>("").rewrite(|old: Entity<Dynamic>| {
+            Ok(Nicknamed { email: String::new(), nick: old.key().to_string(), age: 0 })
+        })
+    };
+    let fleet = Fleet::new(site).await?;
+    fleet.open(with_rewrite()).await?;
+    let db = fleet.open(only::<Plain>("")).await?;
+    let ageless = db.insert(plain(1, None)).await?;
+
+    assert_fails(fleet.open(with_rewrite()).await, Incompatible, &["`age`", "later version"]);
+    assert_eq!(db.get(ageless.key()).await?.unwrap().age, None);
+    db.insert(plain(2, None)).await?;
+    Ok(())
+}
+
+pub async fn a_new_build_with_an_earlier_model_is_a_new_version(site: &dyn Site) -> Outcome {
+    let fleet = Fleet::new(site).await?;
+    fleet.open(only::<Lasting>("")).await?;
+    fleet.open(only::<Expiring>("")).await?;
+
+    let mut new_build = settings();
+    new_build.build_id = Some(2);
+    let db = fleet.open_with(only::<Lasting>(""), new_build).await?;
+    fleet.open(only::<Expiring>("")).await?;
+    let kept = db.insert(Lasting { until: PAST, code: 1 }).await?;
+    assert_eq!(db.sweep().await?, 0);
+    assert!(db.get(kept.key()).await?.is_some());
+    Ok(())
+}

@@ -112,6 +112,8 @@ suite! {
         a_replica_never_opens_without_its_constraint
         a_failed_open_leaves_what_another_program_relies_on
         a_failed_open_expires_nothing
+        a_new_build_with_an_earlier_model_is_a_new_version
+        a_restart_rewrites_nothing_that_a_later_version_stored
         the_old_model_takes_back_the_features_of_an_open_that_died
         a_failed_open_does_not_lock_an_earlier_release_out
         a_restart_of_an_earlier_version_changes_nothing_until_a_rollback_is_allowed

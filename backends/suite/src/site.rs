@@ -40,6 +40,7 @@ const DEADLINE: std::time::Duration = std::time::Duration::from_secs(300);
 pub(crate) fn settings() -> Settings {
     let mut settings = Settings::default();
     settings.development = false;
+    settings.build_id = Some(1);
     settings.deadline = DEADLINE;
     settings.transaction_deadline = DEADLINE;
     settings

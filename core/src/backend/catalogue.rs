@@ -28,6 +28,10 @@ pub struct Catalogue {
     /// The id of the last prune. A kind that is added may be one that this removed.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub(crate) pruned: u32,
+    /// The ids of the builds that have opened a shared store with models, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) builds: Vec<u64>,
+
     /// The names of the features that a program must know to use the store.
     #[serde(skip)]
     pub(crate) requires: BTreeSet<String>,

@@ -10,8 +10,8 @@
 //! takes any of it away.
 //!
 //! A kind's declarations are those of its latest model, with the properties of earlier ones that it
-//! lacks. An *earlier* model that opens the store again changes none of them: its restart is as if
-//! it had kept running.
+//! lacks. A program with an *earlier* model that opens the store again changes none of them: its
+//! restart is as if it had kept running. A new build with such a model is a new version.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,6 +24,8 @@ use crate::model::{Declaration, Family, Schema};
 
 /// How many of its models a kind remembers.
 const REMEMBERED_MODELS: usize = 32;
+/// How many builds of its programs a store remembers.
+const REMEMBERED_BUILDS: usize = 128;
 
 type Properties = BTreeMap<String, Declaration>;
 
@@ -232,6 +234,16 @@ impl Catalogue {
         }
     }
 
+    /// Notes that a build of some program has opened the store.
+    pub(crate) fn remember_build(&mut self, build: u64) {
+        if !self.builds.contains(&build) {
+            self.builds.push(build);
+        }
+        if self.builds.len() > REMEMBERED_BUILDS {
+            self.builds.remove(0);
+        }
+    }
+
     /// Step 3: takes back a kind's unconfirmed declarations, whoever proposed them. A program that
     /// is still opening finds that out in step 2, and proposes its own again.
     pub(crate) fn revert(&mut self, name: &str) {
@@ -283,6 +295,19 @@ impl Kind {
     /// Whether an open that has not succeeded yet has changed what it declares.
     pub(crate) fn is_unconfirmed(&self) -> bool {
         self.confirmed.is_some() || self.expiry_stopped_at.is_some()
+    }
+
+    /// Whether such an open asks for something that release 0.1 would not obey.
+    pub(super) fn may_need_proposed_features(&self) -> bool {
+        let Some(confirmed) = &self.confirmed else { return self.expiry_stopped_at.is_some() };
+        let is_narrowed = |(name, earlier): (&String, &Declaration)| {
+            self.properties.get(name).is_some_and(|now| !now.accepts_domain_of(earlier))
+        };
+        self.expiry_stopped_at.is_some()
+            || confirmed.properties.iter().any(is_narrowed)
+            || confirmed.replaced_models != self.replaced_models
+            // The model that it replaces may be one of 0.1, which recorded none.
+            || self.models.is_empty()
     }
 
     /// Its properties without the changes of opens that have not succeeded yet.

@@ -121,7 +121,7 @@ impl Catalogue {
 
     /// Lets earlier releases in again, unless some open may yet succeed.
     pub(super) fn withdraw_features(&mut self) {
-        if !self.kinds.values().any(Kind::is_unconfirmed) {
+        if !self.kinds.values().any(Kind::may_need_proposed_features) {
             for name in std::mem::take(&mut self.proposed_features) {
                 self.requires.remove(&name);
             }

@@ -57,6 +57,10 @@ pub struct Settings {
     /// Makes automatic ids and versions repeat from run to run, for tests. Two programs on one
     /// store must never share a seed.
     pub seed: Option<u64>,
+    /// Tells a restart of this program from a new version that has the same models as an earlier one.
+    /// By default it is a hash of the program's file.
+    pub build_id: Option<u64>,
+
     /// A query without its index has it built and recorded in `index.yaml`, and is not refused.
     /// By default this is on only with `KINSTORE_DEV=1`.
     pub development: bool,
@@ -77,6 +81,7 @@ impl Default for Settings {
         Self {
             clock: Clock::default(),
             seed: None,
+            build_id: None,
             development: std::env::var_os("KINSTORE_DEV").is_some_and(|value| value == "1"),
             deadline: Duration::from_secs(30),
             transaction_deadline: Duration::from_secs(30),

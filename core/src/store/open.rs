@@ -1,9 +1,12 @@
 //! Opening a store.
 
-use std::sync::Arc;
+use std::fs::File;
+use std::io;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use tracing::Instrument;
+use xxhash_rust::xxh3::Xxh3;
 
 use super::{Datastore, Handle, Manifest, Settings, Store};
 use crate::backend::Backend;
@@ -41,6 +44,11 @@ impl Datastore {
         let capabilities = backend.capabilities();
         // Another holder of the backend may be another program's handle on it.
         let is_alone = !capabilities.is_shared && Arc::strong_count(&backend) == 1;
+        let build = match settings.build_id {
+            _ if is_alone || resolved.schemas.is_empty() => None,
+            Some(given) => Some(given),
+            None => Some(own_build_id().await),
+        };
         let store = Store {
             epoch_without_expiry: 0.into(),
             declared_at: catalogue.last_id.into(),
@@ -61,9 +69,25 @@ impl Datastore {
             pending: None,
             is_read_only: false,
         });
-        db.adopt_manifest(&resolved.indexes, is_alone)
+        db.adopt_manifest(&resolved.indexes, build)
             .instrument(tracing::debug_span!("open"))
             .await?;
         Ok(db)
     }
+}
+
+/// A hash of this program's file. Programs that cannot read theirs all count as one build.
+async fn own_build_id() -> u64 {
+    static ID: OnceLock<u64> = OnceLock::new();
+    let id = || *ID.get_or_init(|| hash_own_file().unwrap_or_default());
+    match tokio::runtime::Handle::try_current() {
+        Ok(runtime) => runtime.spawn_blocking(id).await.unwrap_or_default(),
+        Err(_) => id(),
+    }
+}
+
+fn hash_own_file() -> io::Result<u64> {
+    let mut hasher = Xxh3::new();
+    io::copy(&mut File::open(std::env::current_exe()?)?, &mut hasher)?;
+    Ok(hasher.digest())
 }

@@ -47,6 +47,7 @@ impl Process {
         let mut settings = Settings::default();
         settings.seed = Some(self.world.pick(u64::MAX));
         settings.development = false;
+        settings.build_id = Some(1);
         settings.clock = Clock::stopped_at(Default::default());
         settings.deadline = self.deadline;
         settings.transaction_deadline = self.deadline;

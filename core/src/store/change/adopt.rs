@@ -25,7 +25,7 @@ const TRIES: u32 = 12;
 /// One model on its way into the store.
 struct Adoption {
     proposal: Proposal,
-    /// How to tell its misfits. There is none if the store does not have the kind.
+    /// How to tell its misfits. There is none for a new kind, or an earlier model.
     fit: Option<Fit>,
 }
 
@@ -39,14 +39,15 @@ struct Traces {
 }
 
 impl Datastore {
-    /// A program that `is_alone` on the store need not spare a later version of itself.
+    /// `build` identifies the program, if others may have the store open too. A build that has opened
+    /// the store before is restarting, and leaves a later version's declarations alone.
     pub(in crate::store) async fn adopt_manifest(
         &self,
         indexes: &[IndexDefinition],
-        is_alone: bool,
+        build: Option<u64>,
     ) -> Result<()> {
         let mut traces = Traces::default();
-        let Err(error) = self.adopt_with_retries(indexes, is_alone, &mut traces).await else {
+        let Err(error) = self.adopt_with_retries(indexes, build, &mut traces).await else {
             return Ok(());
         };
         // After trouble that may pass, the next open goes on from here.
@@ -63,14 +64,14 @@ impl Datastore {
     async fn adopt_with_retries(
         &self,
         indexes: &[IndexDefinition],
-        is_alone: bool,
+        build: Option<u64>,
         traces: &mut Traces,
     ) -> Result<()> {
         let store = &*self.store;
         let mut catalogue = store.backend.catalogue()?;
         for tries in 1..=TRIES {
             let started = Instant::now();
-            let Err(error) = self.try_to_adopt(&catalogue, indexes, is_alone, traces).await else {
+            let Err(error) = self.try_to_adopt(&catalogue, indexes, build, traces).await else {
                 return Ok(());
             };
             if error.is_passing() && !error.is_stale() {
@@ -100,15 +101,16 @@ impl Datastore {
         &self,
         before: &Catalogue,
         indexes: &[IndexDefinition],
-        is_alone: bool,
+        build: Option<u64>,
         traces: &mut Traces,
     ) -> Result<()> {
         let store = &*self.store;
         let mut schemas: Vec<_> = store.schemas.values().copied().collect();
         schemas.sort_unstable_by_key(|schema| schema.kind);
+        let may_be_restart = build.is_some_and(|build| before.builds.contains(&build));
         let mut adoptions = Vec::new();
         for schema in schemas {
-            adoptions.push(self.survey(schema, before, is_alone).await?);
+            adoptions.push(self.survey(schema, before, may_be_restart).await?);
         }
 
         let now = store.now();
@@ -135,6 +137,9 @@ impl Datastore {
                 let kind = proposed.kinds.get(proposal.schema.kind).ok_or_else(Error::stale)?;
                 catalogue.confirm(proposal, kind)?;
             }
+            if let Some(build) = build.filter(|_| !adoptions.is_empty()) {
+                catalogue.remember_build(build);
+            }
             catalogue.confirm_wanted(&wanted, store.settings.defer_builds)
         };
         let (confirmed, ()) = store.change_catalogue(confirm).await?;
@@ -157,7 +162,7 @@ impl Datastore {
         &self,
         schema: &'static Schema,
         catalogue: &Catalogue,
-        is_alone: bool,
+        may_be_restart: bool,
     ) -> Result<Adoption> {
         let store = &*self.store;
         let mut proposal = Proposal {
@@ -177,6 +182,14 @@ impl Datastore {
         let mut rewrites = store.manifest.rewrites_to(schema);
         let rewrites_latest = rewrites.any(|rewrite| rewrite.is_from_latest_model_of(kind));
         let is_earlier = kind.has_later_model_than(schema);
+        if is_earlier && may_be_restart && !rewrites_latest {
+            // It must be able to read the entities, but may change none of them.
+            let fit = Fit::for_restart(store, schema, kind);
+            self.has_misfits(&fit, kind, fit.extent()).await?;
+            proposal.is_latest = false;
+            return Ok(Adoption { proposal, fit: None });
+        }
+        proposal.is_rollback = is_earlier;
         let fit = Fit::new(store, schema, kind);
         let extent = fit.extent();
         if extent == Extent::All {
@@ -185,10 +198,8 @@ impl Datastore {
         }
         proposal.has_misfits = self.has_misfits(&fit, kind, extent).await?;
         let is_rewriting = proposal.has_misfits || rewrites_latest;
-        proposal.is_rollback = is_earlier && (is_alone || is_rewriting);
-        proposal.is_latest = !is_earlier || proposal.is_rollback;
-        proposal.replaces_models = proposal.is_latest
-            && (fit.renames_now() || is_rewriting && changes_a_shape(schema, kind));
+        proposal.replaces_models =
+            fit.renames_now() || is_rewriting && changes_a_shape(schema, kind);
         Ok(Adoption { proposal, fit: Some(fit) })
     }
 

@@ -33,6 +33,8 @@ pub(super) struct Fit {
     rewrites: Vec<Candidate>,
     /// An entity that has expired by one of these properties at one of these times is absent.
     expiries: Vec<(String, i64)>,
+    /// Whether the model is that of an earlier version, which is starting again.
+    is_restart: bool,
 }
 
 /// A rewrite to the model, and what it may rename.
@@ -59,14 +61,22 @@ impl Fit {
             rename: Rename::of(rewrite),
             rename_now: Rename::from_store(kind, rewrite),
         };
-        let now = store.now();
-        let mut expiries =
-            Vec::from_iter(kind.expires.clone().map(|name| (name, kind.expiry_time(now))));
-        if !kind.has_later_model_than(schema) {
-            expiries.extend(schema.expires.map(|name| (name.to_owned(), now)));
+        let mut fit = Self::for_restart(store, schema, kind);
+        fit.is_restart = false;
+        fit.expiries.extend(schema.expires.map(|name| (name.to_owned(), store.now())));
+        fit.rewrites = store.manifest.rewrites_to(schema).map(candidate).collect();
+        fit
+    }
+
+    /// One without the model's rewrites or its expiry, which would undo a later version's work.
+    pub(super) fn for_restart(store: &Store, schema: &'static Schema, kind: &Kind) -> Self {
+        let expiry = kind.expires.clone().map(|name| (name, kind.expiry_time(store.now())));
+        Self {
+            unchecked: Unchecked::of(schema, kind),
+            rewrites: Vec::new(),
+            expiries: Vec::from_iter(expiry),
+            is_restart: true,
         }
-        let rewrites = store.manifest.rewrites_to(schema).map(candidate).collect();
-        Self { unchecked: Unchecked::of(schema, kind), rewrites, expiries }
     }
 
     pub(super) fn extent(&self) -> Extent {
@@ -127,7 +137,10 @@ impl Fit {
                 return Ok(rewritten);
             }
         }
-        let way_out = if self.rewrites.is_empty() {
+        let way_out = if self.is_restart {
+            "A later version of this program has stored it. To go back for good, stop that one, run \
+             `kinstore allow-rollback`, and deploy with a `Manifest::rewrite` for such entities"
+        } else if self.rewrites.is_empty() {
             "Rewrite such entities with `Manifest::rewrite`, or change the model: an `Option` or a \
              `default` reads a missing property, and `rename` stores a field under a new name"
         } else {
