@@ -3,67 +3,71 @@
 //! Programs use the `kinstore` crate, which re-exports what they need. This one is for those who
 //! write a [`backend`].
 //!
-//! It reads upward: values and keys, their two byte formats, `index.yaml`, the planner and GQL.
-//! Those build without a runtime, for the build script. The feature `store` adds models, the
-//! backend trait with index upkeep, the executor, the typed builder and the store.
+//! Its modules are layers, and each imports only from those listed before it. `docs/design.md` says
+//! what each holds. The first two build without a runtime, for the build script. The feature `store`
+//! adds the rest.
 
 #![cfg_attr(
     not(feature = "store"),
     allow(dead_code, unused_imports, unreachable_pub, rustdoc::broken_intra_doc_links)
 )]
 
-mod codec;
-mod cursor;
-mod error;
-mod gql;
-mod key;
-pub mod limits;
-pub mod manifest;
-#[doc(hidden)]
-pub mod plan;
-mod text;
-mod value;
+// The blank lines keep rustfmt from sorting the layers.
+mod values;
+
+mod planning;
+
+#[cfg(feature = "store")]
+mod catalogue;
+
+#[cfg(feature = "store")]
+mod index;
+
+#[cfg(feature = "store")]
+mod write;
 
 #[cfg(feature = "store")]
 pub mod backend;
-#[cfg(feature = "store")]
-mod clock;
+
 #[cfg(feature = "store")]
 mod exec;
+
 #[cfg(feature = "store")]
-pub mod json;
+mod database;
+
 #[cfg(feature = "store")]
-mod model;
+mod admin;
+
 #[cfg(feature = "store")]
-mod query;
-#[cfg(feature = "store")]
-mod store;
+mod typed;
 
 pub use jiff::{self, Timestamp};
 
-pub use crate::cursor::Cursor;
-pub use crate::error::{Error, ErrorKind, Result};
-pub use crate::gql::Gql;
-pub use crate::key::{AnyKey, Id, ToId};
-pub use crate::value::{Dynamic, GeoPoint, Value};
+pub use crate::planning::Gql;
+#[doc(hidden)]
+pub use crate::planning::plan;
+pub use crate::values::{
+    AnyKey, Cursor, Dynamic, Error, ErrorKind, GeoPoint, Id, Result, ToId, Value, limits,
+};
 #[cfg(feature = "store")]
 pub use crate::{
-    backend::IndexState,
-    clock::Clock,
+    admin::{IndexPlan, IndexStatus, Rewritten, Verification},
+    catalogue::IndexState,
+    database::{Datastore, Handle, Progress, Settings, Watcher, Work},
     exec::Explanation,
-    key::Key,
-    model::{
-        ChildOf, Contents, Element, Entity, Model, PropertyType, Single, StoredAs, Under, Version,
+    typed::{
+        ChildOf, Contents, Element, Entity, Filter, Indexed, IsIndexed, Key, Manifest, Model,
+        Number, Operand, Order, Page, Projection, Property, PropertyOf, PropertyType, Query,
+        Single, StoredAs, Target, Transaction, Under, Unindexed, Variant,
     },
-    query::{
-        Filter, Indexed, IsIndexed, Number, Operand, Order, Page, Projection, Property, PropertyOf,
-        Query, Unindexed, Variant,
-    },
-    store::{
-        Datastore, Handle, IndexPlan, IndexStatus, Manifest, Progress, Rewritten, Settings, Target,
-        Transaction, Verification, Watcher, Work,
-    },
+    values::{Clock, Version, json},
 };
+
+/// `index.yaml`, App Engine's list of composite indexes.
+pub mod manifest {
+    pub use crate::planning::{IndexFile, Listed, Origin, check_indexed, replace_file};
+    pub use crate::values::{Column, Direction, IndexDefinition, KEY};
+}
 
 /// What derived code and the build script use. It is no part of the API.
 #[doc(hidden)]
@@ -71,14 +75,14 @@ pub mod __private {
     #[cfg(feature = "store")]
     pub use inventory;
 
-    pub use crate::codec::record::{Encoded, Encoder, Literal, RecordWriter};
-    pub use crate::error::did_you_mean;
+    pub use crate::values::{Encoded, Encoder, Literal, RecordWriter, did_you_mean};
     #[cfg(feature = "store")]
     pub use crate::{
         __nested as nested,
-        model::{
-            AsIs, AsJson, Cause, Codec, Declaration, Declarer, FieldReader, Fields, Registration,
-            Schema, Stamps, TimeField, UniqueField, unique_value, unknown_variant, validated,
+        catalogue::{Declaration, Schema},
+        typed::{
+            AsIs, AsJson, Cause, Codec, Declarer, FieldReader, Fields, Registration, Stamps,
+            TimeField, UniqueField, unique_value, unknown_variant, validated,
         },
     };
 }

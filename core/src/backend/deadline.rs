@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::values::{Error, ErrorKind, Result};
 
 /// An operation on more entities than this has its time again for each so many.
 pub(crate) const ENTITIES_PER_DEADLINE: usize = 1_000;

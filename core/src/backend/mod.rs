@@ -5,25 +5,10 @@
 //! it, keys, entities and entries are bytes.
 
 mod capabilities;
-mod catalogue;
 mod deadline;
-mod declarations;
-mod declare;
 mod descending;
-mod entries;
-mod expiry;
-mod format;
-mod leaves;
 mod long_keys;
-mod merge;
-mod models;
-mod mutation;
-mod removal;
-mod rule;
 mod scan;
-mod stored;
-mod unique;
-mod writer;
 
 use std::fmt::Debug;
 use std::path::Path;
@@ -34,32 +19,19 @@ use async_trait::async_trait;
 pub use self::capabilities::Capabilities;
 pub use self::descending::scan_descending;
 pub use self::long_keys::CutScan;
+pub use crate::catalogue::{Catalogue, IndexClass, IndexRef, IndexState};
+pub use crate::index::{Entries, Entry, EntryParts};
+pub use crate::values::Stored;
+pub use crate::write::{Change, Mutation};
 
-pub use self::catalogue::{Catalogue, IndexClass, IndexRef, IndexState};
-pub(crate) use self::catalogue::{Index, Kind, Reading};
 pub use self::deadline::Deadline;
 pub(crate) use self::deadline::ENTITIES_PER_DEADLINE;
-pub(crate) use self::declarations::Declarations;
-pub(crate) use self::declare::{Declared, Proposal, Wanted};
-pub use self::entries::{Entries, Entry, EntryParts};
-pub(crate) use self::expiry::{Expiry, live};
-pub(crate) use self::format::{Feature, Unknown};
-pub(crate) use self::leaves::Leaves;
-pub(crate) use self::models::Unchecked;
-pub(crate) use self::mutation::{Action, Expect, Keep};
-pub use self::mutation::{Change, Mutation};
-pub(crate) use self::removal::is_within;
-pub(crate) use self::rule::{Edit, Effect, Overlay, Rule};
 pub use self::scan::{Row, Rows, Scan};
-pub use self::stored::Stored;
-pub(crate) use self::unique::{MARKERS, Unique};
-pub(crate) use self::writer::Writer;
-use crate::error::{Error, Result};
-use crate::key::AnyKey;
+use crate::values::{AnyKey, Error, Result, ordered};
 
 /// The least bytes above everything that starts with `prefix`: the end of a scan of that prefix.
 pub fn after(prefix: &[u8]) -> Vec<u8> {
-    crate::codec::ordered::after(prefix).into_vec()
+    ordered::after(prefix).into_vec()
 }
 
 /// A place that keeps entities, their index entries and the catalogue.

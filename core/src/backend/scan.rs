@@ -1,8 +1,7 @@
 //! Reading a range of an index.
 
-use super::{IndexRef, Stored};
-use crate::key::AnyKey;
-use crate::manifest::Direction;
+use crate::catalogue::IndexRef;
+use crate::values::{AnyKey, Direction, Stored};
 
 /// A range of one index.
 #[derive(Clone, Copy, Debug)]

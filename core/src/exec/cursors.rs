@@ -11,11 +11,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::position::{Cut, Side};
 use super::{Context, Position};
-use crate::codec::record::Literal;
-use crate::cursor::Cursor;
-use crate::error::Result;
-use crate::manifest::Direction;
-use crate::plan::{Comparison, Condition, Plan, Slot, Spec, Test};
+use crate::planning::{Comparison, Condition, Plan, Slot, Spec, Test};
+use crate::values::{Cursor, Direction, Literal, Result};
 
 const CHECKSUM_BYTES: usize = 8;
 

@@ -7,13 +7,10 @@ use smallvec::{SmallVec, smallvec};
 
 use super::intervals::{Intervals, Layout};
 use super::{Context, Found, Held};
-use crate::backend::{Declarations, Leaves, Stored};
-use crate::codec::{Buffer, ordered};
-use crate::error::{Error, Result};
-use crate::key::AnyKey;
-use crate::limits;
-use crate::manifest::{Direction, KEY};
-use crate::plan::{Branch, Plan, Slot, Sort};
+use crate::catalogue::Declarations;
+use crate::index::Leaves;
+use crate::planning::{Branch, Plan, Slot, Sort};
+use crate::values::{AnyKey, Buffer, Direction, Error, KEY, Result, Stored, limits, ordered};
 
 type Values = SmallVec<[Buffer; 1]>;
 

@@ -4,9 +4,8 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::cursor::Window;
-use crate::manifest::{Direction, KEY};
-use crate::plan::{Branch, Plan, Read, Source};
+use crate::planning::{Branch, Plan, Read, Source};
+use crate::values::{Direction, KEY, Window};
 
 /// One step of how a query runs, and the steps that feed it. `Display` draws the tree.
 ///

@@ -4,11 +4,8 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::codec::record::{Literal, Type};
-use crate::codec::{Buffer, ordered};
-use crate::error::Result;
-use crate::manifest::Direction;
-use crate::plan::{Comparison, Test};
+use crate::planning::{Comparison, Test};
+use crate::values::{Buffer, Direction, Literal, Result, Type, ordered};
 
 /// Disjoint ranges, in order.
 #[derive(Clone, Debug)]

@@ -11,11 +11,9 @@ use super::intervals::{Intervals, Layout};
 use super::position::Cut;
 use super::scanner::{Head, Scanner};
 use super::{Context, Held};
-use crate::backend::{Declarations, IndexClass, IndexRef, IndexState, Stored};
-use crate::codec::{Buffer, ordered};
-use crate::error::{Error, ErrorKind, Result};
-use crate::manifest::Direction;
-use crate::plan::{Branch, Plan, Read, Source};
+use crate::catalogue::{Declarations, IndexClass, IndexRef, IndexState};
+use crate::planning::{Branch, Plan, Read, Source};
+use crate::values::{Buffer, Direction, Error, ErrorKind, Result, Stored, ordered};
 
 pub(super) struct Join {
     pub(super) branch: usize,

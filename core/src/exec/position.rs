@@ -6,12 +6,8 @@
 //! column of descending keys.
 
 use super::{Found, Position};
-use crate::codec::ordered::Decoded;
-use crate::codec::{Buffer, ordered};
-use crate::cursor::Cursor;
-use crate::error::Result;
-use crate::manifest::Direction;
-use crate::plan::{Plan, Slot, Sort, Walk};
+use crate::planning::{Plan, Slot, Sort, Walk};
+use crate::values::{Buffer, Cursor, Decoded, Direction, Result, ordered};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Side {

@@ -4,10 +4,9 @@ use std::cmp::Ordering;
 
 use super::Context;
 use super::intervals::Intervals;
-use crate::backend::{IndexRef, Row, Rows, Scan};
-use crate::codec::Buffer;
-use crate::error::Result;
-use crate::manifest::Direction;
+use crate::backend::{Row, Rows, Scan};
+use crate::catalogue::IndexRef;
+use crate::values::{Buffer, Direction, Result};
 
 /// The most entries that one scan asks for.
 pub(super) const MAX_BATCH: usize = 1_000;

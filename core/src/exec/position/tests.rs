@@ -8,10 +8,11 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 
 use super::*;
-use crate::backend::{Catalogue, Deadline, IndexClass, IndexState, Rows, Scan, Stored, View};
+use crate::backend::{Deadline, Rows, Scan, View};
+use crate::catalogue::{Catalogue, IndexClass, IndexState};
 use crate::exec::{Context, Cursors, Run};
-use crate::manifest::{Column, IndexFile};
-use crate::{AnyKey, Gql};
+use crate::planning::{Gql, IndexFile};
+use crate::values::{AnyKey, Column, Stored};
 
 /// An empty store that notes the ranges asked of it.
 #[derive(Default)]

@@ -1,0 +1,370 @@
+//! What `open` does: making the store suit a program's models and indexes.
+//!
+//! It surveys the entities, proposes the models, does the passes that follow from them, and then
+//! confirms. [The catalogue's side](crate::catalogue::Proposal) says why other processes can be doing
+//! the same meanwhile. If one of them undoes something that this one needs, it starts again.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::misfits::{Extent, Fit};
+use crate::catalogue::{
+    Catalogue, Declarations, Index, IndexState, Kind, Proposal, Schema, Unchecked, Wanted,
+};
+use crate::database::{Datastore, Store, Work};
+use crate::values::{Error, ErrorKind, IndexDefinition, Result};
+
+/// How often an open starts again before it gives up.
+const TRIES: u32 = 12;
+
+/// One model on its way into the store.
+struct Adoption {
+    proposal: Proposal,
+    /// How to tell its misfits. There is none for a new kind, or an earlier model.
+    fit: Option<Fit>,
+}
+
+/// All that the tries of one open have done, which a failure has to take back or own up to.
+#[derive(Default)]
+struct Traces {
+    /// The kinds that have had unconfirmed declarations.
+    kinds: BTreeSet<&'static str>,
+    wanted: Wanted,
+    may_have_rewritten: bool,
+}
+
+impl Datastore {
+    /// `build` identifies the program, if others may have the store open too. A build that has opened
+    /// the store before is restarting, and leaves a later version's declarations alone.
+    pub(crate) async fn adopt_manifest(
+        &self,
+        indexes: &[IndexDefinition],
+        build: Option<u64>,
+    ) -> Result<()> {
+        let mut traces = Traces::default();
+        let Err(error) = self.adopt_with_retries(indexes, build, &mut traces).await else {
+            return Ok(());
+        };
+        // After trouble that may pass, the next open goes on from here.
+        if !error.is_passing() {
+            self.withdraw(&traces).await?;
+        }
+        Err(if traces.may_have_rewritten {
+            error.within("after some entities may have been rewritten")
+        } else {
+            error
+        })
+    }
+
+    async fn adopt_with_retries(
+        &self,
+        indexes: &[IndexDefinition],
+        build: Option<u64>,
+        traces: &mut Traces,
+    ) -> Result<()> {
+        let store = &*self.store;
+        let mut catalogue = store.backend.catalogue()?;
+        for tries in 1..=TRIES {
+            let started = Instant::now();
+            let Err(error) = self.try_to_adopt(&catalogue, indexes, build, traces).await else {
+                return Ok(());
+            };
+            if error.is_passing() && !error.is_stale() {
+                return Err(error);
+            }
+            let latest = store.latest_catalogue().await?;
+            let models = |catalogue: &Catalogue, kind: &str| {
+                catalogue.kinds.get(kind).map(|kind| kind.models.clone())
+            };
+            let has_other_models =
+                store.schemas.keys().any(|kind| models(&latest, kind) != models(&catalogue, kind));
+            if !(error.is_stale() || has_other_models) {
+                return Err(error);
+            }
+            // Two versions that keep undoing each other's proposals must get out of step.
+            let longest = started.elapsed().max(Duration::from_millis(1)) * (tries - 1);
+            let pause = longest.mul_f64(store.random.lock().f64());
+            sleep(pause).await;
+            catalogue = store.latest_catalogue().await?;
+        }
+        let message =
+            "other programs keep opening the store with other models; open it again once they have";
+        Err(Error::new(ErrorKind::Conflict, message))
+    }
+
+    async fn try_to_adopt(
+        &self,
+        before: &Catalogue,
+        indexes: &[IndexDefinition],
+        build: Option<u64>,
+        traces: &mut Traces,
+    ) -> Result<()> {
+        let store = &*self.store;
+        let mut schemas: Vec<_> = store.schemas.values().copied().collect();
+        schemas.sort_unstable_by_key(|schema| schema.kind);
+        let may_be_restart = build.is_some_and(|build| before.builds.contains(&build));
+        let mut adoptions = Vec::new();
+        for schema in schemas {
+            adoptions.push(self.survey(schema, before, may_be_restart).await?);
+        }
+
+        let now = store.now();
+        let propose = |catalogue: &mut Catalogue| self.propose(catalogue, &adoptions, indexes, now);
+        if adoptions.iter().any(|adoption| adoption.proposal.has_misfits) {
+            let mut preview = before.clone();
+            propose(&mut preview)?;
+            self.rehearse(before, &preview, &adoptions).await?;
+        }
+        let (proposed, wanted) = store.change_catalogue(propose).await?;
+        traces.note(&adoptions, &proposed, &wanted);
+
+        for (name, kind) in &proposed.kinds {
+            let adoption = adoptions.iter().find(|it| it.proposal.schema.kind == name);
+            traces.may_have_rewritten |= adoption.is_some_and(|it| it.proposal.has_misfits);
+            self.bring_entities_up(name, kind, adoption, &wanted, proposed.last_id).await?;
+        }
+
+        if !(adoptions.is_empty() && indexes.is_empty()) {
+            store.latest_catalogue().await?;
+        }
+        let confirm = |catalogue: &mut Catalogue| {
+            for Adoption { proposal, .. } in &adoptions {
+                let kind = proposed.kinds.get(proposal.schema.kind).ok_or_else(Error::stale)?;
+                catalogue.confirm(proposal, kind)?;
+            }
+            if let Some(build) = build.filter(|_| !adoptions.is_empty()) {
+                catalogue.remember_build(build);
+            }
+            catalogue.confirm_wanted(&wanted, store.settings.defer_builds)
+        };
+        let (confirmed, ()) = store.change_catalogue(confirm).await?;
+
+        let earlier = adoptions.iter().find(|adoption| !adoption.proposal.is_latest);
+        if let Some(Adoption { proposal, .. }) = earlier {
+            let kind = proposal.schema.kind;
+            tracing::warn!(
+                kind,
+                "the store has a later model, whose declarations hold this program's writes"
+            );
+        }
+        let declared_at = if earlier.is_some() { 0 } else { confirmed.last_id };
+        store.declared_at.store(declared_at, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Finds out where a model stands, reading as many of its kind's entities as that takes.
+    async fn survey(
+        &self,
+        schema: &'static Schema,
+        catalogue: &Catalogue,
+        may_be_restart: bool,
+    ) -> Result<Adoption> {
+        let store = &*self.store;
+        let mut proposal = Proposal {
+            schema,
+            is_latest: true,
+            is_rollback: false,
+            surveyed: None,
+            has_misfits: false,
+            replaces_models: false,
+        };
+        let Some(kind) = catalogue.kinds.get(schema.kind) else {
+            return Ok(Adoption { proposal, fit: None });
+        };
+        proposal.surveyed = Some(kind.declared());
+
+        // A rewrite from the store's own model asks for that to be replaced, whatever the entities.
+        let mut rewrites = store.manifest.rewrites_to(schema);
+        let rewrites_latest = rewrites.any(|rewrite| rewrite.is_from_latest_model_of(kind));
+        let is_earlier = kind.has_later_model_than(schema);
+        if is_earlier && may_be_restart && !rewrites_latest {
+            // It must be able to read the entities, but may change none of them.
+            let fit = Fit::for_restart(store, schema, kind);
+            self.has_misfits(&fit, kind, fit.extent()).await?;
+            proposal.is_latest = false;
+            return Ok(Adoption { proposal, fit: None });
+        }
+        proposal.is_rollback = is_earlier;
+        let fit = Fit::new(store, schema, kind);
+        let extent = fit.extent();
+        if extent == Extent::All {
+            // What has expired must not stand in the way of an index.
+            self.sweep_kind(kind, store.now(), &mut 0).await?;
+        }
+        proposal.has_misfits = self.has_misfits(&fit, kind, extent).await?;
+        let is_rewriting = proposal.has_misfits || rewrites_latest;
+        proposal.replaces_models =
+            fit.renames_now() || is_rewriting && changes_a_shape(schema, kind);
+        Ok(Adoption { proposal, fit: Some(fit) })
+    }
+
+    /// Proposes the models and the composite indexes, and says what they need.
+    fn propose(
+        &self,
+        catalogue: &mut Catalogue,
+        adoptions: &[Adoption],
+        indexes: &[IndexDefinition],
+        now: i64,
+    ) -> Result<Wanted> {
+        let state = catalogue.state_of_new();
+        let all_indexes = catalogue.kinds.values().flat_map(|kind| &kind.indexes);
+        let in_use: BTreeSet<_> = all_indexes
+            .filter(|index| index.state != IndexState::Dropping)
+            .map(|index| index.at)
+            .collect();
+
+        let mut wanted = Wanted::default();
+        for Adoption { proposal, .. } in adoptions {
+            catalogue.propose(proposal, state(proposal.schema.kind), now, &mut wanted)?;
+        }
+        for index in indexes.iter().filter(|index| !index.is_redundant()) {
+            let schema = self.store.schemas.get(&*index.kind).copied();
+            wanted.indexes.insert(catalogue.add_composite(index, schema, state(&index.kind))?);
+        }
+        for index in catalogue.kinds.values_mut().flat_map(|kind| &mut kind.indexes) {
+            index.is_provisional |=
+                wanted.indexes.contains(&index.at) && !in_use.contains(&index.at);
+        }
+        Ok(wanted)
+    }
+
+    /// An open that has rewritten an entity must not fail, so it tries everything first.
+    async fn rehearse(
+        &self,
+        before: &Catalogue,
+        preview: &Catalogue,
+        adoptions: &[Adoption],
+    ) -> Result<()> {
+        for (name, kind) in &preview.kinds {
+            let Some(earlier) = before.kinds.get(name) else { continue };
+            let adoption = adoptions.iter().find(|it| it.proposal.schema.kind == name);
+            let fit = adoption.filter(|it| it.proposal.has_misfits).and_then(|it| it.fit.as_ref());
+            if fit.is_some()
+                || kind != earlier
+                || adoption.is_some() && kind.last_change() > kind.narrowed
+            {
+                self.rehearse_kind(kind, adoption.map(|it| it.proposal.schema), fit).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Does the passes over one kind that the program needs, as the kind stood after the proposal.
+    async fn bring_entities_up(
+        &self,
+        name: &str,
+        kind: &Kind,
+        adoption: Option<&Adoption>,
+        wanted: &Wanted,
+        proposed_at: u32,
+    ) -> Result<()> {
+        let store = &*self.store;
+        let latest = adoption.filter(|adoption| adoption.proposal.is_latest);
+        let recheck = latest.and_then(|adoption| adoption.recheck(store, kind));
+        let ends_expiry = latest.is_some() && kind.expiry_stopped_at.is_some();
+        let uniques = kind.uniques.iter().filter(|unique| unique.state == IndexState::Building);
+        let uniques: Vec<_> =
+            uniques.filter(|unique| wanted.uniques.contains(&unique.id)).collect();
+        // An unfinished index of what the model leaves unindexed could refuse this program's writes.
+        // Building it finds out whether it can hold the entities, and drops it if not.
+        let own = Declarations { schema: adoption.map(|it| it.proposal.schema), kind: None };
+        let concerns_program = |index: &Index| {
+            wanted.indexes.contains(&index.at) || !own.allow(&index.definition(name).properties)
+        };
+        let builds_indexes = !store.settings.defer_builds && kind.building().any(concerns_program);
+
+        if let Some(fit) = &recheck
+            && latest.is_some_and(|adoption| adoption.proposal.has_misfits)
+        {
+            self.rewrite_misfits(fit, kind, proposed_at).await?;
+        }
+        if recheck.is_some() || ends_expiry || builds_indexes || !uniques.is_empty() {
+            let failures = store.build(name, Work::Indexing).await?;
+            // Another program's index that could not be built is that program's concern.
+            if let Some((_, error)) =
+                failures.into_iter().find(|(index, _)| wanted.indexes.contains(index))
+            {
+                return Err(error);
+            }
+        }
+        // Until that pass, a program with an earlier model could still write as it liked.
+        if ends_expiry {
+            self.sweep_stopped(name, kind).await?;
+        }
+        if let Some(fit) = &recheck {
+            self.rewrite_misfits(fit, kind, proposed_at).await?;
+        }
+        let expires =
+            latest.map_or_else(|| kind.expires.clone(), |it| kind.expiry_with(it.proposal.schema));
+        for unique in uniques {
+            self.reserve_values(name, kind, unique, expires.as_deref()).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes back whatever of a failed open could stand in another program's way. What a program
+    /// that has opened relies on is confirmed, and stays.
+    async fn withdraw(&self, traces: &Traces) -> Result<()> {
+        let store = &*self.store;
+        let Traces { kinds, wanted, .. } = traces;
+        let withdraw = |catalogue: &mut Catalogue| {
+            for name in kinds {
+                catalogue.revert(name);
+            }
+            let epoch = catalogue.epoch;
+            let mut removed = Vec::new();
+            for kind in catalogue.kinds.values_mut() {
+                kind.begin_dropping(epoch, |index| {
+                    index.is_provisional && wanted.indexes.contains(&index.at)
+                });
+                removed.extend(kind.uniques.extract_if(.., |unique| {
+                    let is_unconfirmed =
+                        unique.is_provisional || unique.state == IndexState::Building;
+                    is_unconfirmed && wanted.uniques.contains(&unique.id)
+                }));
+            }
+            Ok(removed)
+        };
+        if kinds.is_empty() && wanted.indexes.is_empty() && wanted.uniques.is_empty() {
+            return Ok(());
+        }
+        let (catalogue, removed) = store.change_catalogue(withdraw).await?;
+        store.remove_markers(&catalogue, &removed).await?;
+        store.finish_dropping(&catalogue).await
+    }
+}
+
+impl Adoption {
+    /// How to tell the misfits, if the entities have to be read again once writers are held to the model.
+    fn recheck(&self, store: &Store, proposed: &Kind) -> Option<Fit> {
+        let schema = self.proposal.schema;
+        let is_needed = self.proposal.has_misfits
+            || self.proposal.replaces_models
+            || !Unchecked::of(schema, proposed).is_empty();
+        is_needed.then(|| Fit::new(store, schema, proposed))
+    }
+}
+
+impl Traces {
+    fn note(&mut self, adoptions: &[Adoption], proposed: &Catalogue, wanted: &Wanted) {
+        for Adoption { proposal, .. } in adoptions {
+            let name = proposal.schema.kind;
+            if proposed.kinds.get(name).is_some_and(Kind::is_unconfirmed) {
+                self.kinds.insert(name);
+            }
+        }
+        self.wanted.indexes.extend(&wanted.indexes);
+        self.wanted.uniques.extend(&wanted.uniques);
+    }
+}
+
+/// Whether the model reads a property through another serde type than the store's model does.
+/// Release 0.1 recorded no shapes, so any may have changed since.
+fn changes_a_shape(schema: &Schema, kind: &Kind) -> bool {
+    schema.properties.iter().any(|(name, own)| {
+        kind.confirmed_properties().get(name).is_some_and(|declared| declared.shape != own.shape)
+    })
+}

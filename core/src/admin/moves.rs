@@ -1,0 +1,99 @@
+//! Moving rewritten entities to their new keys, with their descendants.
+
+use super::misfits::Replacement;
+use crate::database::{Datastore, TRANSACTION_CHUNK, chunk_length};
+use crate::typed::{Key, Transaction};
+use crate::values::{AnyKey, Dynamic, Error, ErrorKind, Result, Stored};
+use crate::write::{Action, Expect, Keep, Mutation, Writer};
+
+impl Datastore {
+    pub(super) async fn move_with_descendants(
+        &self,
+        moves: Vec<Replacement>,
+        writer: Writer,
+    ) -> Result<()> {
+        self.check_destinations(&moves).await?;
+        // Descendants go first: while the entity itself has not moved, it is a misfit that leads to them.
+        for Replacement { key, new_key, .. } in &moves {
+            self.move_descendants(key, new_key, writer).await?;
+        }
+        self.move_all(moves, writer).await
+    }
+
+    pub(super) async fn check_destinations(&self, moves: &[Replacement]) -> Result<()> {
+        let keys: Vec<_> = moves.iter().map(|it| it.new_key.clone()).collect();
+        for (replacement, found) in moves.iter().zip(self.get_stored(&keys).await?) {
+            if found.is_some() {
+                return Err(taken(&replacement.key, &replacement.new_key));
+            }
+        }
+        Ok(())
+    }
+
+    async fn move_descendants(&self, from: &AnyKey, to: &AnyKey, writer: Writer) -> Result<()> {
+        let ancestor = Key::<Dynamic>::from(from.clone());
+        let below = Dynamic::kindless().ancestor(&ancestor).filter(Dynamic::KEY.gt(from));
+        let below = below.keys_only().limit(TRANSACTION_CHUNK);
+        loop {
+            let keys: Vec<_> = below.fetch(self).await?.into_iter().map(AnyKey::from).collect();
+            if keys.is_empty() {
+                return Ok(());
+            }
+            let entities = self.get_stored(&keys).await?;
+            let mut moves = Vec::new();
+            for (key, stored) in keys.into_iter().zip(entities) {
+                let Some(stored) = stored else { continue };
+                let path_below = &key.as_bytes()[from.as_bytes().len()..];
+                let new_key = AnyKey::from_stored(&[to.as_bytes(), path_below].concat());
+                new_key.check()?;
+                moves.push(Replacement { key, version: stored.version(), new_key, stored });
+            }
+            self.move_all(moves, writer).await?;
+        }
+    }
+
+    async fn move_all(&self, moves: Vec<Replacement>, writer: Writer) -> Result<()> {
+        let arrival = |Replacement { new_key, stored, .. }: &Replacement| {
+            let put = Action::Put(stored.clone(), Keep::Nothing);
+            Mutation { writer: Some(writer), ..Mutation::new(new_key.clone(), Expect::Absent, put) }
+        };
+        let arrivals: Vec<_> = moves.iter().map(arrival).collect();
+        let mut done = 0;
+        while done < moves.len() {
+            let chunk = done..done + chunk_length(&arrivals[done..], TRANSACTION_CHUNK);
+            done = chunk.end;
+            let moves = &moves[chunk.clone()];
+            let arrivals = &arrivals[chunk];
+            self.retry(self.store.settings.deadline, async |tx| {
+                relocate(tx, moves, arrivals).await
+            })
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+/// Each entity leaves its key and takes its new one, unless it has been written since it was read.
+async fn relocate(tx: &Transaction, moves: &[Replacement], arrivals: &[Mutation]) -> Result<()> {
+    let keys: Vec<_> = moves.iter().map(|it| it.key.clone()).collect();
+    let current = tx.get_stored(&keys).await?;
+    let mut mutations = Vec::new();
+    for ((replacement, arrival), current) in moves.iter().zip(arrivals).zip(current) {
+        if current.as_ref().map(Stored::version) == Some(replacement.version) {
+            mutations.push(Mutation::new(
+                replacement.key.clone(),
+                Expect::Anything,
+                Action::Delete,
+            ));
+            mutations.push(arrival.clone());
+        }
+    }
+    let moved = tx.submit_all(mutations).await;
+    moved.map(drop).map_err(|error| error.within("a rewrite cannot move an entity here"))
+}
+
+pub(super) fn taken(from: &AnyKey, to: &AnyKey) -> Error {
+    let message =
+        format!("the rewrite would move this to {to:?}, which another entity has or moves to");
+    Error::new(ErrorKind::AlreadyExists, message).with_key(from)
+}

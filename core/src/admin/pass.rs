@@ -1,0 +1,134 @@
+//! A walk over a kind's keys that can be taken up where it stopped.
+//!
+//! Its checkpoint is an entity of the store's own, so other processes can see it. It says that
+//! every key before some key has been dealt with, for all changes up to some id. That stays true
+//! whatever happens next, so any number of processes may be on one pass.
+
+use crate::catalogue::{Catalogue, IndexRef};
+use crate::database::{IndexScan, Store, Work, count};
+use crate::typed::{AsIs, FieldReader};
+use crate::values::{AnyKey, Direction, RecordWriter, Result, Stored};
+use crate::write::{Action, Keep};
+
+pub(crate) const CHECKPOINTS: &str = "__checkpoint__";
+
+#[derive(Default)]
+pub(super) struct Checkpoint {
+    /// It stands for the changes with ids up to this.
+    pub(super) covers: u32,
+    /// The least key that is still to do.
+    from: Vec<u8>,
+    pub(super) done: u64,
+    pub(super) total: u64,
+}
+
+pub(crate) struct Pass<'a> {
+    store: &'a Store,
+    work: Work,
+    kind: &'a str,
+    keys: IndexRef,
+    scan: IndexScan,
+    /// Where the checkpoint is kept, and whether it has been.
+    place: AnyKey,
+    is_saved: bool,
+    checkpoint: Checkpoint,
+    /// How many keys were last handed out.
+    handed: u64,
+}
+
+impl Checkpoint {
+    /// Passes that send entities the same way share a checkpoint.
+    pub(super) fn place(way: &str, keys: IndexRef) -> AnyKey {
+        AnyKey::new(CHECKPOINTS, format!("{way}:{}", keys.id))
+    }
+
+    pub(super) async fn load(store: &Store, place: &AnyKey) -> Result<Option<Self>> {
+        let Some(stored) = store.backend.get(place).await? else { return Ok(None) };
+        let mut fields = FieldReader::new(stored.record());
+        Ok(Some(Self {
+            covers: fields.field::<AsIs<_>>("covers", None)?,
+            from: fields.field::<AsIs<_>>("from", None)?,
+            done: fields.field::<AsIs<_>>("done", None)?,
+            total: fields.field::<AsIs<_>>("total", None)?,
+        }))
+    }
+
+    fn encode(&self, out: &mut RecordWriter<'_>) -> Result<()> {
+        out.field::<AsIs<_>>("covers", false, &self.covers)?;
+        out.field::<AsIs<_>>("from", false, &self.from)?;
+        out.field::<AsIs<_>>("done", false, &self.done)?;
+        out.field::<AsIs<_>>("total", false, &self.total)
+    }
+}
+
+impl<'a> Pass<'a> {
+    /// Starts a pass for the changes up to the id `needs`, or goes on with one that covers them.
+    pub(crate) async fn resume(
+        store: &'a Store,
+        work: Work,
+        (kind, keys): (&'a str, IndexRef),
+        way: &str,
+        needs: u32,
+    ) -> Result<Self> {
+        let place = Checkpoint::place(way, keys);
+        let saved = Checkpoint::load(store, &place).await?;
+        let is_saved = saved.is_some();
+        let checkpoint = saved
+            .filter(|it| it.covers >= needs)
+            .unwrap_or(Checkpoint { covers: needs, ..Checkpoint::default() });
+        let mut scan = IndexScan::new(keys, Direction::Ascending, false);
+        scan.from = Some(checkpoint.from.clone());
+        // Under a later checkpoint, this pass vouches only for what it knows of.
+        let checkpoint = Checkpoint { covers: needs, ..checkpoint };
+        Ok(Self { store, work, kind, keys, scan, place, is_saved, checkpoint, handed: 0 })
+    }
+
+    /// The next keys. Asking for them says that the last ones have been dealt with.
+    pub(crate) async fn next(&mut self) -> Result<Option<Vec<AnyKey>>> {
+        self.checkpoint.done += self.handed;
+        if let Some(from) = self.scan.from.as_ref().filter(|_| self.handed > 0) {
+            self.checkpoint.from.clone_from(from);
+            let stored = Stored::encode(&self.place, self.store.new_version(), |out| {
+                self.checkpoint.encode(out)
+            })?;
+            self.save(Action::Put(stored, Keep::Nothing)).await?;
+        }
+        let keys = self.skip().await?;
+        if keys.is_none() && self.is_saved {
+            self.save(Action::Delete).await?;
+        }
+        Ok(keys)
+    }
+
+    /// The next keys, without saying that the last ones have been dealt with.
+    pub(super) async fn skip(&mut self) -> Result<Option<Vec<AnyKey>>> {
+        // A view for each batch, so that no snapshot is held for the whole pass.
+        let view = self.store.backend.view().await?;
+        let rows = self.scan.next(&*view).await?;
+        self.handed = rows.as_ref().map_or(0, |rows| rows.len()) as u64;
+        let Checkpoint { done, total, .. } = &mut self.checkpoint;
+        *total = match self.scan.from {
+            Some(_) if *total == 0 => count(&*view, self.keys).await?,
+            Some(_) => *total,
+            None => *done + self.handed,
+        };
+        self.store.report(self.work, self.kind, *done, *total);
+        Ok(rows.map(|rows| rows.iter().map(|row| AnyKey::from_stored(row.entry)).collect()))
+    }
+
+    /// Removes the checkpoint of a pass that will never be taken up again.
+    pub(super) async fn abandon(mut self) -> Result<()> {
+        if self.is_saved { self.save(Action::Delete).await } else { Ok(()) }
+    }
+
+    async fn save(&mut self, action: Action) -> Result<()> {
+        if !std::mem::replace(&mut self.is_saved, true) {
+            let register = |catalogue: &mut Catalogue| {
+                catalogue.add_kind(CHECKPOINTS);
+                Ok(())
+            };
+            self.store.change_catalogue(register).await?;
+        }
+        self.store.write_directly(&*self.store.backend, [(self.place.clone(), action)]).await
+    }
+}

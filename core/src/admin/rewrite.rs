@@ -1,0 +1,120 @@
+//! A program's function from an old model to a new one.
+
+use std::fmt;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::catalogue::{Kind, Schema};
+use crate::database::Store;
+use crate::typed::{Cause, Contents, Entity, Key, Model, Stamps};
+use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
+use crate::write::{Action, Expect, Keep, Mutation};
+
+/// What the function of a [rewrite](crate::Manifest::rewrite) returns: a model, or a new key and a
+/// model as a pair.
+pub trait Rewritten {
+    #[doc(hidden)]
+    type Model: Model;
+    #[doc(hidden)]
+    fn into_parts(self) -> (Option<AnyKey>, Self::Model);
+}
+
+impl<M: Model> Rewritten for M {
+    type Model = M;
+
+    fn into_parts(self) -> (Option<AnyKey>, M) {
+        (None, self)
+    }
+}
+
+impl<M: Model> Rewritten for (Key<M>, M) {
+    type Model = M;
+
+    fn into_parts(self) -> (Option<AnyKey>, M) {
+        (Some(self.0.into()), self.1)
+    }
+}
+
+/// A rewrite without its types.
+#[derive(Clone)]
+pub(crate) struct Rewrite {
+    /// There is none for `Dynamic`.
+    pub(super) old: Option<&'static Schema>,
+    pub(crate) new: &'static Schema,
+    function: Arc<Function>,
+}
+
+/// Gives the new key and the new model's properties, or nothing if the old model cannot read it.
+type Function = dyn Fn(&Store, &AnyKey, &Stored) -> Result<Option<(AnyKey, Stored)>> + Send + Sync;
+
+impl Rewrite {
+    pub(crate) fn new<Old: Contents, New: Rewritten>(
+        function: impl Fn(Entity<Old>) -> Result<New, Cause> + Send + Sync + 'static,
+    ) -> Self {
+        let function = move |store: &Store, key: &AnyKey, stored: &Stored| {
+            let Ok(old) = Entity::decode(key.clone(), stored) else { return Ok(None) };
+            let returned = function(old).map_err(|cause| {
+                Error::new(ErrorKind::Incompatible, "the rewrite failed").with_source(cause)
+            })?;
+            let (new_key, mut model) = returned.into_parts();
+            let key = new_key.unwrap_or_else(|| key.clone());
+            key.check()?;
+            let mut stamps = Stamps::rewriting(&store.settings.clock);
+            let stored =
+                Stored::encode(&key, store.new_version(), |out| model.write(&mut stamps, out))?;
+            Ok(Some((key, stored)))
+        };
+        Self { old: Old::schema(), new: New::Model::__schema(), function: Arc::new(function) }
+    }
+
+    /// The entity's new key, and what is to be stored there, with the properties that the new model
+    /// lacks. There is nothing if the old model cannot read the entity.
+    pub(super) fn run(
+        &self,
+        store: &Store,
+        key: &AnyKey,
+        old: &Stored,
+    ) -> Result<Option<(AnyKey, Stored)>> {
+        let Some((new_key, sent)) = (self.function)(store, key, old)? else { return Ok(None) };
+        if new_key != *key && (new_key.is_under(key) || new_key.namespace() != key.namespace()) {
+            return Err(Error::invalid(
+                "a rewrite cannot move an entity under itself, or to another namespace",
+            ));
+        }
+        let keep = Keep::UnknownAnd(self.new, Default::default());
+        let put = Mutation::new(new_key, Expect::Anything, Action::Put(sent, keep));
+        Ok(put.new_entity(Some(old), None)?.map(|stored| (put.key, stored)))
+    }
+
+    /// Whether its old model is the kind's latest, and is not its new one.
+    pub(super) fn is_from_latest_model_of(&self, kind: &Kind) -> bool {
+        let Some(old) = self.old.map(Schema::fingerprint) else { return false };
+        kind.models.last() == Some(&old) && old != self.new.fingerprint()
+    }
+
+    /// Whether this model is in the program only to be rewritten from.
+    pub(crate) fn retires(&self, schema: &Schema) -> bool {
+        self.old.is_some_and(|old| std::ptr::eq(old, schema)) && !std::ptr::eq(self.new, schema)
+    }
+
+    pub(crate) fn check(&self, schemas: &HashMap<&str, &Schema>) -> Result<()> {
+        let Schema { kind, type_name, .. } = self.new;
+        let problem = match self.old {
+            Some(old) if old.kind != *kind => {
+                format!("reads `{}`, which is not the kind `{kind}`", old.type_name)
+            }
+            _ if schemas.get(kind).is_none_or(|it| it.properties != self.new.properties) => {
+                "gives a model that is not in the manifest".to_owned()
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(format!("the rewrite to `{type_name}` {problem}")))
+    }
+}
+
+impl fmt::Debug for Rewrite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Rewrite").field(&self.new.type_name).finish()
+    }
+}

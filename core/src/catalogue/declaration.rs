@@ -1,0 +1,239 @@
+//! What is declared of one property, by a model or by a store's catalogue.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use smallvec::{SmallVec, smallvec};
+
+use super::domain::Domain;
+use super::format::Unknown;
+use crate::values::{Encoded, Error, Literal, Record, Result, Type};
+
+/// The property that names the variant of an enum model.
+pub(crate) const CLASS: &str = "class";
+
+/// The type of a property, and whether it is indexed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Declaration {
+    #[serde(rename = "type")]
+    pub(crate) ty: Type,
+    pub(crate) form: Form,
+    /// The name of the Rust type, which may take only some of the values that can be stored.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) read_as: String,
+    /// The values that the Rust type takes, where that is known and is not all of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) domain: Option<Domain>,
+    /// Set if the program's own code decides what it can read. For a serde type it is a fingerprint
+    /// of the fields and variants.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) shape: Option<u64>,
+    pub(crate) indexed: bool,
+    /// What an entity without the property is read as, and so is indexed as.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) default: Option<Literal>,
+    /// The variants of an enum that have it, unless all do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) variants: Vec<String>,
+    /// A function of the model's gives it its value.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) computed: bool,
+    /// A program that does not know it has used the store.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) may_be_missing: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) nesting: Option<Nesting>,
+    #[serde(flatten)]
+    pub(crate) unknown: Unknown,
+}
+
+/// How many values a property has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Form {
+    Required,
+    Optional,
+    List,
+}
+
+/// Where a property of a nested struct is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Nesting {
+    /// The entity's own property that it is inside, and that one's default.
+    pub(crate) top: String,
+    pub(crate) top_default: Option<Literal>,
+    pub(crate) is_in_list: bool,
+}
+
+impl Nesting {
+    /// For each struct that should have the property, its value or its lack, given the top one's.
+    pub(crate) fn find<'a>(
+        &'a self,
+        name: &str,
+        top: Option<Encoded<'a>>,
+    ) -> Result<Vec<Option<Encoded<'a>>>> {
+        let mut found = vec![top.or(self.top_default.as_ref().map(Literal::get))];
+        for step in name.get(self.top.len() + 1..).unwrap_or_default().split('.') {
+            let elements = found
+                .into_iter()
+                .flatten()
+                .flat_map(Encoded::elements)
+                .collect::<Result<Vec<_>>>()?;
+            let structs = elements.into_iter().filter(|element| element.ty() == Type::Entity);
+            found = structs
+                .map(|inner| inner.entity()?.find(step.as_bytes()))
+                .collect::<Result<_>>()?;
+        }
+        Ok(found)
+    }
+}
+
+impl Declaration {
+    pub(crate) fn required(ty: Type) -> Self {
+        Self {
+            ty,
+            form: Form::Required,
+            read_as: String::new(),
+            domain: None,
+            shape: None,
+            indexed: true,
+            default: None,
+            variants: Vec::new(),
+            computed: false,
+            may_be_missing: false,
+            nesting: None,
+            unknown: Unknown::new(),
+        }
+    }
+
+    /// That of a nested struct.
+    pub fn nested_entity() -> Self {
+        Self::required(Type::Entity)
+    }
+
+    /// Keeps it to the names of an enum's variants.
+    #[must_use]
+    pub fn one_of(self, names: &[&str]) -> Self {
+        self.within(Domain::OneOf(names.iter().map(|name| (*name).to_owned()).collect()))
+    }
+
+    pub(crate) fn within(self, domain: Domain) -> Self {
+        Self { domain: Some(domain), ..self }
+    }
+
+    /// Release 0.1 recorded only the type's name.
+    pub(crate) fn is_f32(&self) -> bool {
+        self.domain == Some(Domain::F32) || self.read_as == "f32"
+    }
+
+    /// Whether only trying an entity can tell that it suits.
+    pub(crate) fn is_opaque(&self) -> bool {
+        self.shape.is_some() || self.computed
+    }
+
+    /// Whether an entity has at most one value of it.
+    pub(crate) fn is_single(&self) -> bool {
+        self.form != Form::List && self.nesting.as_ref().is_none_or(|nesting| !nesting.is_in_list)
+    }
+
+    /// Whether a model with this declaration can read every entity that one with `other` can.
+    pub(crate) fn reads_all_of(&self, other: &Self) -> bool {
+        self.accepts_form_of(other)
+            && self.accepts_domain_of(other)
+            && self.read_as == other.read_as
+            && self.shape == other.shape
+    }
+
+    pub(crate) fn accepts_domain_of(&self, other: &Self) -> bool {
+        match (&self.domain, &other.domain) {
+            (Some(own), Some(other)) => own.includes(other),
+            (own, _) => own.is_none(),
+        }
+    }
+
+    /// Whether it allows the type of `other`, and as many or as few values.
+    pub(crate) fn accepts_form_of(&self, other: &Self) -> bool {
+        let is_wherever_needed = other.variants.is_empty()
+            || !self.variants.is_empty()
+                && self.variants.iter().all(|it| other.variants.contains(it));
+        self.ty == other.ty
+            && (self.form == other.form || other.form == Form::Required)
+            && (!self.is_needed() || other.is_needed() && is_wherever_needed)
+            && (!self.computed || other.computed)
+    }
+
+    /// Whether the entity is of a variant that has it.
+    pub(crate) fn applies_to(&self, entity: Record<'_>) -> Result<bool> {
+        Ok(self.variants.is_empty() || is_among(&self.variants, entity.find(CLASS.as_bytes())?))
+    }
+
+    pub(crate) fn is_needed(&self) -> bool {
+        self.form == Form::Required && self.default.is_none() && !self.may_be_missing
+    }
+
+    /// Its value in an entity or, if it is nested, in each struct that should have it.
+    pub(crate) fn find<'a>(
+        &'a self,
+        name: &str,
+        entity: Record<'a>,
+    ) -> Result<SmallVec<[Option<Encoded<'a>>; 1]>> {
+        Ok(match &self.nesting {
+            Some(nesting) => nesting.find(name, entity.find(nesting.top.as_bytes())?)?.into(),
+            None => smallvec![entity.find(name.as_bytes())?],
+        })
+    }
+
+    /// Refuses an entity from which a model could not read this property.
+    pub(crate) fn check(&self, name: &str, entity: Record<'_>) -> Result<()> {
+        let is_needed = self.is_needed() && self.applies_to(entity.clone())?;
+        for value in self.find(name, entity)? {
+            self.check_value(value, is_needed).map_err(|error| error.in_property(name))?;
+        }
+        Ok(())
+    }
+
+    fn check_value(&self, value: Option<Encoded<'_>>, is_needed: bool) -> Result<()> {
+        let refuse = |found: &dyn fmt::Display| {
+            Err(Error::invalid(format!("it is declared as {self}, but is {found}")))
+        };
+        let Some(value) = value else { return if is_needed { refuse(&"missing") } else { Ok(()) } };
+        if value.ty() == Type::List && self.form != Form::List {
+            return refuse(&Type::List);
+        }
+        if value.ty() == Type::Null && self.form == Form::Optional {
+            return Ok(());
+        }
+        for element in value.elements() {
+            let element = element?;
+            if element.ty() != self.ty {
+                return refuse(&element.ty());
+            }
+            if let Some(domain) = &self.domain
+                && !domain.contains(element)?
+            {
+                return Err(Error::invalid(format!("it is declared to be {domain}, and is not")));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether a dotted name is `outer`, or is of a property inside that one.
+pub(crate) fn is_within(name: &str, outer: &str) -> bool {
+    name.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+/// Whether an entity's class names one of these variants.
+pub(crate) fn is_among(variants: &[String], class: Option<Encoded<'_>>) -> bool {
+    class.is_some_and(|class| variants.iter().any(|it| it.as_bytes() == class.payload()))
+}
+
+impl fmt::Display for Declaration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.form {
+            Form::Required => write!(f, "{}", self.ty),
+            Form::Optional => write!(f, "{} or null", self.ty),
+            Form::List => write!(f, "a list, each {}", self.ty),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Finding the indexes and constraints that read a kind's properties as a program does.
+
+use super::contents::{Index, IndexClass, IndexState, Kind, Reading};
+use super::declaration::Declaration;
+use super::schema::Schema;
+use super::unique::Unique;
+use crate::values::{Column, Direction, IndexDefinition, KEY};
+
+/// What is declared of one kind: by this program's model, and failing that by the store.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Declarations<'a> {
+    pub(crate) schema: Option<&'a Schema>,
+    pub(crate) kind: Option<&'a Kind>,
+}
+
+impl<'a> Declarations<'a> {
+    pub(crate) fn get(self, name: &str) -> Option<&'a Declaration> {
+        let own = self.schema.and_then(|schema| schema.declaration(name));
+        own.or_else(|| self.kind?.properties.get(name))
+    }
+
+    pub(crate) fn reading(self, name: &str) -> Reading {
+        let Some(Declaration { default, nesting, variants, .. }) = self.get(name) else {
+            return Reading::AsMarked;
+        };
+        let reading = match nesting {
+            Some(nesting) => Reading::Nested(default.clone(), nesting.clone()),
+            None => Reading::Declared(default.clone()),
+        };
+        match variants.is_empty() {
+            true => reading,
+            false => Reading::InVariants(variants.clone(), reading.into()),
+        }
+    }
+
+    /// Whether an index with these columns can be had: none is declared as unindexed.
+    pub(crate) fn allow(self, columns: &[Column]) -> bool {
+        columns.iter().all(|it| it.name == KEY || self.get(&it.name).is_none_or(|it| it.indexed))
+    }
+
+    /// The index with these columns that reads them as they are declared.
+    pub(crate) fn index<'c>(
+        self,
+        class: IndexClass,
+        columns: impl ExactSizeIterator<Item = (&'c str, Direction)> + Clone,
+    ) -> Option<&'a Index> {
+        let same =
+            |((column, reading), (name, direction)): (&(Column, Reading), (&str, Direction))| {
+                (&*column.name, column.direction) == (name, direction)
+                    && *reading == self.reading(name)
+            };
+        self.kind?.indexes.iter().find(|index| {
+            (index.at.class, index.columns.len()) == (class, columns.len())
+                && index.state != IndexState::Dropping
+                && index.columns.iter().zip(columns.clone()).all(same)
+        })
+    }
+
+    pub(crate) fn composite(self, definition: &IndexDefinition) -> Option<&'a Index> {
+        let class = IndexClass::of(definition.ancestor, definition.columns());
+        self.index(class, definition.columns().iter().map(|it| (&*it.name, it.direction)))
+    }
+
+    /// The unique constraint on these properties that reads them as they are declared.
+    pub(crate) fn unique(self, within_parent: bool, names: &[&str]) -> Option<&'a Unique> {
+        let is_current = |(name, reading): &(String, Reading)| *reading == self.reading(name);
+        self.kind?.uniques.iter().find(|unique| {
+            unique.within_parent == within_parent
+                && unique.names().eq(names.iter().copied())
+                && unique.properties.iter().all(is_current)
+        })
+    }
+
+    pub(crate) fn built_in(self, name: &str) -> Option<&'a Index> {
+        self.index(IndexClass::BuiltIn, std::iter::once((name, Direction::Ascending)))
+    }
+}

@@ -1,0 +1,428 @@
+//! What opening a store with a model does to the catalogue, in three steps that any number of
+//! processes may take at once.
+//!
+//! 1. [`Catalogue::propose`] declares the model, so that every writer is held to it, and adds its
+//!    indexes and constraints as *provisional*. The caller then checks and indexes the entities.
+//! 2. [`Catalogue::confirm`] sees that all of that is still in place, and makes it final.
+//! 3. If the caller fails instead, [`Kind::revert`] goes back to what was last confirmed.
+//!
+//! So a program that has opened the store has all that it asked for, and no other program's failure
+//! takes any of it away.
+//!
+//! A kind's declarations are those of its latest model, with the properties of earlier ones that it
+//! lacks. A program with an *earlier* model that opens the store again changes none of them: its
+//! restart is as if it had kept running. A new build with such a model is a new version.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::contents::{Catalogue, IndexClass, IndexRef, IndexState, Kind};
+use super::declaration::Declaration;
+use super::declarations::Declarations;
+use super::format::Feature;
+use super::schema::{Family, Schema};
+use super::unchecked::Unchecked;
+use crate::values::{Column, Direction, Error, Result};
+
+/// How many of its models a kind remembers.
+const REMEMBERED_MODELS: usize = 32;
+/// How many builds of its programs a store remembers.
+const REMEMBERED_BUILDS: usize = 128;
+
+type Properties = BTreeMap<String, Declaration>;
+
+/// What a kind declares.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Declared {
+    pub(crate) properties: Properties,
+    family: Option<Family>,
+    replaced_models: BTreeSet<u64>,
+}
+
+/// A model, and what the program has found out about its kind's entities.
+pub(crate) struct Proposal {
+    pub(crate) schema: &'static Schema,
+    /// Whether the model is to be the kind's latest. If not, it is an earlier one.
+    pub(crate) is_latest: bool,
+    /// Whether it is the latest although the store knows it as an earlier one: a roll-back.
+    pub(crate) is_rollback: bool,
+    /// The declarations under which the entities were read, if the store had the kind.
+    pub(crate) surveyed: Option<Declared>,
+    /// Whether some entities have to be rewritten.
+    pub(crate) has_misfits: bool,
+    /// Whether a rewrite makes what the kind's other models write unfit, in a way that no
+    /// declaration shows.
+    pub(crate) replaces_models: bool,
+}
+
+/// The indexes and unique constraints that a program needs.
+#[derive(Default)]
+pub(crate) struct Wanted {
+    pub(crate) indexes: BTreeSet<IndexRef>,
+    pub(crate) uniques: BTreeSet<u32>,
+}
+
+impl Catalogue {
+    /// Step 1. What it adds starts in `state`. If the model ends the kind's expiry, that stops at `now`.
+    pub(crate) fn propose(
+        &mut self,
+        proposal: &Proposal,
+        state: IndexState,
+        now: i64,
+        wanted: &mut Wanted,
+    ) -> Result<()> {
+        let schema = proposal.schema;
+        let kind = self.add_kind(schema.kind);
+        proposal.check_role(kind)?;
+        kind.pruning = None;
+        kind.removing.retain(|name| schema.declaration(name).is_none());
+
+        let before = kind.declared();
+        if proposal.is_latest {
+            self.declare_latest(proposal, state, now);
+        } else {
+            add_as_optional(&mut kind.properties, schema);
+        }
+        let kind = self.add_kind(schema.kind);
+        if kind.declared() != before {
+            kind.confirmed.get_or_insert(before);
+        }
+        // Entities that are rewritten keep their new properties, even if the open fails.
+        if proposal.has_misfits
+            && let Some(confirmed) = &mut kind.confirmed
+        {
+            add_as_optional(&mut confirmed.properties, schema);
+        }
+
+        for (class, columns) in indexes_for(proposal, kind) {
+            wanted.indexes.insert(self.add_index(
+                schema.kind,
+                Some(schema),
+                class,
+                &columns,
+                state,
+            ));
+        }
+        for (within_parent, names) in &schema.uniques {
+            wanted.uniques.insert(self.add_unique(schema, *within_parent, names, state));
+        }
+        Ok(())
+    }
+
+    fn declare_latest(&mut self, proposal: &Proposal, state: IndexState, now: i64) {
+        let schema = proposal.schema;
+        let kind = self.add_kind(schema.kind);
+        let before = kind.clone();
+        let unchecked = Unchecked::of(schema, kind);
+        // A kind that is new has no entities.
+        let has_entities = state == IndexState::Building;
+        let is_surveyed = proposal.surveyed == Some(kind.declared());
+        let needs_check =
+            has_entities && (unchecked.is_narrowing(kind) || !unchecked.is_empty() && !is_surveyed);
+        let narrows_a_domain = unchecked.narrows_a_domain(kind);
+
+        kind.declare(schema);
+        if needs_check || proposal.has_misfits {
+            kind.unchecked.extend(unchecked.properties.iter().map(|(name, _)| name.clone()));
+            kind.former_family = unchecked.former_family;
+        }
+        if proposal.has_misfits {
+            // Whatever is wrong with them, the next open must read them all if this one is cut short.
+            kind.unchecked.extend(schema.properties.iter().map(|(name, _)| name.clone()));
+        }
+        if proposal.replaces_models {
+            let others = kind.models.iter().filter(|model| **model != schema.fingerprint());
+            kind.replaced_models.extend(others);
+        }
+        let ends_expiry = kind.expires.is_some() && kind.expiry_with(schema) != kind.expires;
+        kind.expiry_stopped_at = ends_expiry.then(|| before.expiry_stopped_at.unwrap_or(now));
+
+        // An open that was cut short has narrowed it already, and its progress still counts.
+        let binds_writers = needs_check || proposal.has_misfits || proposal.replaces_models;
+        if binds_writers && *kind != before || kind.expiry_stopped_at != before.expiry_stopped_at {
+            self.narrow(schema.kind);
+        }
+        if ends_expiry {
+            self.propose_feature(Feature::EndedExpiry);
+        }
+        if narrows_a_domain {
+            self.propose_feature(Feature::Domains);
+        }
+        if proposal.replaces_models {
+            self.propose_feature(Feature::ReplacedModels);
+        }
+    }
+
+    /// Step 2, for a model's declarations. The caller has done what `proposed` left to do. It fails
+    /// as stale if another program has undone some of that.
+    pub(crate) fn confirm(&mut self, proposal: &Proposal, proposed: &Kind) -> Result<()> {
+        let schema = proposal.schema;
+        let kind = self.kinds.get_mut(schema.kind).ok_or_else(Error::stale)?;
+        proposal.check_role(kind)?;
+        if !proposal.is_latest {
+            if schema.properties.iter().any(|(name, _)| !kind.properties.contains_key(name)) {
+                return Err(Error::stale());
+            }
+            if let Some(confirmed) = &mut kind.confirmed {
+                add_as_optional(&mut confirmed.properties, schema);
+            }
+            kind.forget_confirmed_if_current();
+            return Ok(());
+        }
+
+        // If it has been narrowed again, writers may not have been held to the model all along.
+        let has_held = kind.narrowed == proposed.narrowed;
+        if has_held {
+            Unchecked::of(schema, proposed).mark_checked(kind);
+        }
+        if !Unchecked::of(schema, kind).is_empty()
+            || proposed.expiry_stopped_at.is_some() && !has_held
+            || kind.expiry_stopped_at != proposed.expiry_stopped_at
+            || kind.expires != proposed.expires && kind.expires != kind.expiry_with(schema)
+            || proposal.replaces_models && kind.replaced_models != proposed.replaced_models
+        {
+            return Err(Error::stale());
+        }
+        // Another model may have been declared since, which asks more of a property or lacks one.
+        kind.declare(schema);
+        kind.remember(schema.fingerprint());
+        if let Some(confirmed) = &mut kind.confirmed {
+            confirmed.declare(schema);
+            if proposal.replaces_models {
+                confirmed.replaced_models.clone_from(&kind.replaced_models);
+            }
+        }
+        kind.forget_confirmed_if_current();
+
+        // Only now, so that nothing is swept on the word of a program that fails to open.
+        let expires = kind.expiry_with(schema);
+        if expires != kind.expires {
+            kind.expires = expires;
+            kind.expiry_stopped_at = None;
+            self.narrow(schema.kind);
+        }
+        for feature in proposal.features(proposed) {
+            self.require(feature);
+        }
+        self.withdraw_features();
+        Ok(())
+    }
+
+    /// Step 2, for indexes and constraints. The caller has built the constraints, and also the
+    /// indexes unless they `may_be_building`.
+    pub(crate) fn confirm_wanted(&mut self, wanted: &Wanted, may_be_building: bool) -> Result<()> {
+        let mut found = 0;
+        for kind in self.kinds.values_mut() {
+            for index in kind.indexes.iter_mut().filter(|index| wanted.indexes.contains(&index.at))
+            {
+                index.is_provisional = false;
+                found += usize::from(
+                    index.state == IndexState::Ready
+                        || may_be_building && index.state == IndexState::Building,
+                );
+            }
+            for unique in
+                kind.uniques.iter_mut().filter(|unique| wanted.uniques.contains(&unique.id))
+            {
+                unique.is_provisional = false;
+                unique.state = IndexState::Ready;
+                found += 1;
+            }
+        }
+        if found == wanted.indexes.len() + wanted.uniques.len() {
+            Ok(())
+        } else {
+            Err(Error::stale())
+        }
+    }
+
+    /// Notes that a build of some program has opened the store.
+    pub(crate) fn remember_build(&mut self, build: u64) {
+        if !self.builds.contains(&build) {
+            self.builds.push(build);
+        }
+        if self.builds.len() > REMEMBERED_BUILDS {
+            self.builds.remove(0);
+        }
+    }
+
+    /// Step 3: takes back a kind's unconfirmed declarations, whoever proposed them. A program that
+    /// is still opening finds that out in step 2, and proposes its own again.
+    pub(crate) fn revert(&mut self, name: &str) {
+        let Some(kind) = self.kinds.get_mut(name) else { return };
+        let was_stopped = kind.expiry_stopped_at.take().is_some();
+        match kind.confirmed.take() {
+            Some(confirmed) => kind.revert(confirmed),
+            None if was_stopped => {}
+            None => return,
+        }
+        self.narrow(name);
+        self.withdraw_features();
+    }
+}
+
+impl Proposal {
+    /// The features that the model needs of programs which follow what was last confirmed.
+    fn features(&self, proposed: &Kind) -> impl Iterator<Item = Feature> {
+        let mut before = proposed.clone();
+        if let Some(confirmed) = &proposed.confirmed {
+            before.set_declared(confirmed.clone());
+        }
+        let narrows = Unchecked::of(self.schema, &before).narrows_a_domain(&before);
+        let replaces = self.replaces_models || proposed.replaced_models != before.replaced_models;
+        let needs = [
+            (narrows, Feature::Domains),
+            (replaces, Feature::ReplacedModels),
+            (proposed.expiry_stopped_at.is_some(), Feature::EndedExpiry),
+        ];
+        needs.into_iter().filter_map(|(is_needed, feature)| is_needed.then_some(feature))
+    }
+
+    /// Fails as stale if other programs have made the model an earlier one since the survey, or the latest.
+    fn check_role(&self, kind: &Kind) -> Result<()> {
+        let is_earlier = kind.has_later_model_than(self.schema);
+        if self.is_rollback || is_earlier != self.is_latest { Ok(()) } else { Err(Error::stale()) }
+    }
+}
+
+impl Kind {
+    pub(crate) fn declared(&self) -> Declared {
+        Declared {
+            properties: self.properties.clone(),
+            family: self.family.clone(),
+            replaced_models: self.replaced_models.clone(),
+        }
+    }
+
+    /// Whether an open that has not succeeded yet has changed what it declares.
+    pub(crate) fn is_unconfirmed(&self) -> bool {
+        self.confirmed.is_some() || self.expiry_stopped_at.is_some()
+    }
+
+    /// Whether such an open asks for something that release 0.1 would not obey.
+    pub(crate) fn may_need_proposed_features(&self) -> bool {
+        let Some(confirmed) = &self.confirmed else { return self.expiry_stopped_at.is_some() };
+        let is_narrowed = |(name, earlier): (&String, &Declaration)| {
+            self.properties.get(name).is_some_and(|now| !now.accepts_domain_of(earlier))
+        };
+        self.expiry_stopped_at.is_some()
+            || confirmed.properties.iter().any(is_narrowed)
+            || confirmed.replaced_models != self.replaced_models
+            // The model that it replaces may be one of 0.1, which recorded none.
+            || self.models.is_empty()
+    }
+
+    /// Its properties without the changes of opens that have not succeeded yet.
+    pub(crate) fn confirmed_properties(&self) -> &Properties {
+        self.confirmed.as_ref().map_or(&self.properties, |confirmed| &confirmed.properties)
+    }
+
+    /// Whether this model has been the kind's, and another has come after it.
+    pub(crate) fn has_later_model_than(&self, schema: &Schema) -> bool {
+        let Some((_, earlier)) = self.models.split_last() else { return false };
+        earlier.contains(&schema.fingerprint())
+    }
+
+    /// The property by which it expires once this model is declared. A model that does not have the
+    /// property at all leaves the kind's expiry as it is.
+    pub(crate) fn expiry_with(&self, schema: &Schema) -> Option<String> {
+        let kept = self.expires.clone().filter(|name| schema.declaration(name).is_none());
+        schema.expires.map(str::to_owned).or(kept)
+    }
+
+    fn declare(&mut self, schema: &Schema) {
+        let mut declared = self.declared();
+        declared.declare(schema);
+        self.set_declared(declared);
+    }
+
+    fn set_declared(&mut self, declared: Declared) {
+        self.properties = declared.properties;
+        self.family = declared.family;
+        self.replaced_models = declared.replaced_models;
+    }
+
+    fn remember(&mut self, model: u64) {
+        self.models.retain(|other| *other != model);
+        self.models.push(model);
+        if self.models.len() > REMEMBERED_MODELS {
+            self.models.remove(0);
+        }
+    }
+
+    fn forget_confirmed_if_current(&mut self) {
+        if self.confirmed == Some(self.declared()) {
+            self.confirmed = None;
+        }
+    }
+
+    fn revert(&mut self, confirmed: Declared) {
+        self.unchecked.retain(|name| confirmed.properties.contains_key(name));
+        // Entities may have been written as the proposal allowed.
+        for (name, earlier) in &confirmed.properties {
+            if self.properties.get(name).is_some_and(|proposed| !earlier.reads_all_of(proposed)) {
+                self.unchecked.insert(name.clone());
+            }
+        }
+        if self.family != confirmed.family {
+            self.former_family.clone_from(&confirmed.family);
+        }
+        self.set_declared(confirmed);
+    }
+}
+
+impl Declared {
+    fn declare(&mut self, schema: &Schema) {
+        self.family = Some(schema.family.clone());
+        self.replaced_models.remove(&schema.fingerprint());
+        for (name, declared) in &mut self.properties {
+            // This program will create entities without it.
+            if !declared.computed && schema.declaration(name).is_none() {
+                declared.may_be_missing = true;
+            }
+        }
+        for (name, own) in &schema.properties {
+            let unknown = self.properties.remove(name).map(|old| old.unknown).unwrap_or_default();
+            self.properties.insert(name.clone(), Declaration { unknown, ..own.clone() });
+        }
+    }
+}
+
+/// Declares those of a model's properties that are not declared, in a form that asks nothing of
+/// programs that lack them.
+fn add_as_optional(properties: &mut Properties, schema: &Schema) {
+    for (name, own) in &schema.properties {
+        let optional =
+            || Declaration { indexed: false, computed: false, may_be_missing: true, ..own.clone() };
+        properties.entry(name.clone()).or_insert_with(optional);
+    }
+}
+
+/// A built-in index for each of a model's indexed properties and, where the latest model reads a
+/// property differently, each of that one's indexes anew.
+fn indexes_for(proposal: &Proposal, kind: &Kind) -> Vec<(IndexClass, Vec<Column>)> {
+    let mut indexes = Vec::new();
+    for (name, _) in &proposal.schema.properties {
+        indexes.push((IndexClass::BuiltIn, vec![Column::new(name.clone(), Direction::Ascending)]));
+    }
+    let declarations = Declarations { schema: Some(proposal.schema), kind: Some(kind) };
+    for index in kind
+        .indexes
+        .iter()
+        .filter(|index| proposal.is_latest && index.state != IndexState::Dropping)
+    {
+        let is_outdated = index.columns.iter().any(|(column, reading)| {
+            proposal.schema.declaration(&column.name).is_some()
+                && *reading != declarations.reading(&column.name)
+        });
+        if is_outdated {
+            indexes.push((
+                index.at.class,
+                index.columns.iter().map(|(column, _)| column.clone()).collect(),
+            ));
+        }
+    }
+    indexes.retain(|(_, columns)| declarations.allow(columns));
+    indexes
+}

@@ -1,0 +1,64 @@
+//! Whether an entity has expired. Its rows stay until a sweep, and every reader looks past them.
+//!
+//! The catalogue says which kinds expire, so every version of a program goes by the same rule.
+
+use std::borrow::Borrow;
+use std::sync::Arc;
+
+use super::contents::{Catalogue, Kind};
+use crate::values::{AnyKey, Stored, Type};
+
+/// The kinds that expire, at one instant.
+#[derive(Clone, Debug)]
+pub(crate) struct Expiry {
+    pub(crate) catalogue: Arc<Catalogue>,
+    /// In microseconds, as times are stored.
+    pub(crate) now: i64,
+}
+
+impl Expiry {
+    pub(crate) fn has_passed(&self, key: &AnyKey, stored: &Stored) -> bool {
+        self.catalogue.kind_of(key).is_some_and(|kind| kind.has_expired(stored, self.now))
+    }
+}
+
+impl Catalogue {
+    /// Whether this kind expires or, without one, whether any does.
+    pub(crate) fn has_expiry(&self, kind: Option<&str>) -> bool {
+        match kind {
+            Some(name) => self.kinds.get(name).is_some_and(|kind| kind.expires.is_some()),
+            None => self.kinds.values().any(|kind| kind.expires.is_some()),
+        }
+    }
+}
+
+impl Kind {
+    pub(crate) fn has_expired(&self, stored: &Stored, now: i64) -> bool {
+        let Some(property) = &self.expires else { return false };
+        stored.is_due(property, self.expiry_time(now))
+    }
+
+    /// The latest time that has expired by `now`.
+    pub(crate) fn expiry_time(&self, now: i64) -> i64 {
+        self.expiry_stopped_at.map_or(now, |stop| stop.min(now))
+    }
+}
+
+impl Stored {
+    /// Whether a property is a time no later than `now`. An entity without a time never expires.
+    pub(crate) fn is_due(&self, property: &str, now: i64) -> bool {
+        let Ok(Some(value)) = self.record().find(property.as_bytes()) else { return false };
+        value.number(Type::Timestamp).is_ok_and(|time| time <= now)
+    }
+}
+
+/// The entity, unless it has expired.
+#[inline]
+pub(crate) fn live<S: Borrow<Stored>>(
+    expiry: Option<&Expiry>,
+    key: &AnyKey,
+    stored: Option<S>,
+) -> Option<S> {
+    let Some(expiry) = expiry else { return stored };
+    stored.filter(|stored| !expiry.has_passed(key, stored.borrow()))
+}

@@ -1,0 +1,83 @@
+//! Adding and dropping composite indexes, and removing a property's.
+
+use std::collections::BTreeSet;
+
+use super::contents::{Catalogue, Index, IndexClass, IndexRef, IndexState, Kind};
+use super::declaration::is_within;
+use super::declarations::Declarations;
+use super::schema::Schema;
+use crate::planning::check_indexed;
+use crate::values::{IndexDefinition, Result};
+
+impl Catalogue {
+    /// The state in which a new index of each kind starts. A kind that the store does not know yet
+    /// has no entities to index.
+    pub(crate) fn state_of_new(&self) -> impl Fn(&str) -> IndexState + use<> {
+        let known: BTreeSet<_> = self.kinds.keys().cloned().collect();
+        move |kind| if known.contains(kind) { IndexState::Building } else { IndexState::Ready }
+    }
+
+    /// The index of a definition, as `schema` or else the store reads its properties.
+    pub(crate) fn add_composite(
+        &mut self,
+        index: &IndexDefinition,
+        schema: Option<&Schema>,
+        state: IndexState,
+    ) -> Result<IndexRef> {
+        self.check_indexable(index, schema)?;
+        let class = IndexClass::of(index.ancestor, index.columns());
+        Ok(self.add_index(&index.kind, schema, class, index.columns(), state))
+    }
+
+    /// Refuses an index on a property that is declared as unindexed.
+    pub(crate) fn check_indexable(
+        &self,
+        index: &IndexDefinition,
+        schema: Option<&Schema>,
+    ) -> Result<()> {
+        let declarations = Declarations { schema, kind: self.kinds.get(&index.kind) };
+        match index.properties.iter().find(|it| !declarations.allow(std::slice::from_ref(it))) {
+            Some(column) => check_indexed(&index.kind, &column.name, &[(&column.name, false)]),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Kind {
+    /// The id of the last change that may still need a pass.
+    pub(crate) fn last_change(&self) -> u32 {
+        let uniques =
+            self.uniques.iter().filter(|it| it.state == IndexState::Building).map(|it| it.id);
+        self.building().map(|index| index.at.id).chain(uniques).fold(self.narrowed, u32::max)
+    }
+
+    /// An index that has never served goes at once.
+    pub(crate) fn begin_dropping(&mut self, epoch: u64, is_dropped: impl Fn(&Index) -> bool) {
+        self.indexes.retain(|index| !(index.state == IndexState::Building && is_dropped(index)));
+        for index in
+            self.indexes.iter_mut().filter(|it| it.state == IndexState::Ready && is_dropped(it))
+        {
+            index.state = IndexState::Dropping;
+            index.served_until = Some(epoch);
+        }
+    }
+
+    pub(crate) fn undeclare(&mut self, property: &str) {
+        if let Some(confirmed) = &mut self.confirmed {
+            confirmed.properties.retain(|name, _| !is_within(name, property));
+        }
+        self.properties.retain(|name, _| !is_within(name, property));
+        self.unchecked.retain(|name| !is_within(name, property));
+        if self.expires.take_if(|name| name == property).is_some() {
+            self.expiry_stopped_at = None;
+        }
+        self.indexes
+            .retain(|index| !(index.state == IndexState::Building && index.reads(property)));
+    }
+}
+
+impl Index {
+    pub(crate) fn reads(&self, property: &str) -> bool {
+        self.columns.iter().any(|(column, _)| is_within(&column.name, property))
+    }
+}

@@ -1,0 +1,30 @@
+//! What a store knows of itself, as plain data, with every change that may be made to it.
+//!
+//! Nothing here reads or writes a store. A change is a function from one [`Catalogue`] to the next.
+
+mod contents;
+mod declaration;
+mod declarations;
+mod declare;
+mod domain;
+mod expiry;
+mod format;
+mod index_changes;
+mod pruning;
+mod schema;
+mod unchecked;
+mod unique;
+
+pub use self::contents::{Catalogue, IndexClass, IndexRef, IndexState};
+pub(crate) use self::contents::{Index, Kind, Reading};
+pub use self::declaration::Declaration;
+pub(crate) use self::declaration::{CLASS, Form, Nesting, is_among, is_within};
+pub(crate) use self::declarations::Declarations;
+pub(crate) use self::declare::{Proposal, Wanted};
+pub(crate) use self::domain::{Domain, fits_f32, nearest_f32};
+pub(crate) use self::expiry::{Expiry, live};
+pub(crate) use self::format::Feature;
+pub(crate) use self::schema::Family;
+pub use self::schema::Schema;
+pub(crate) use self::unchecked::Unchecked;
+pub(crate) use self::unique::Unique;

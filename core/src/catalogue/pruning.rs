@@ -1,0 +1,57 @@
+//! The two changes of a prune: marking kinds and indexes, and removing those that stayed unused.
+
+use std::collections::BTreeSet;
+
+use super::contents::{Catalogue, IndexRef, Kind};
+use super::format::Feature;
+
+impl Catalogue {
+    /// Marks these indexes, and the kinds of those that are key indexes. It returns the mark.
+    pub(crate) fn mark_for_pruning(&mut self, candidates: &BTreeSet<IndexRef>) -> u32 {
+        self.require(Feature::Pruning);
+        self.last_id += 1;
+        let mark = self.last_id;
+        self.narrow_where(|kind| {
+            let mut is_marked = candidates.contains(&kind.keys());
+            if is_marked {
+                kind.pruning = Some(mark);
+            }
+            for index in kind.indexes.iter_mut().filter(|index| candidates.contains(&index.at)) {
+                index.pruning = Some(mark);
+                is_marked = true;
+            }
+            is_marked
+        });
+        mark
+    }
+
+    /// Removes what still has the mark and is empty, takes the mark off the rest, and counts what it removed.
+    pub(crate) fn remove_marked(&mut self, mark: u32, empty: &BTreeSet<IndexRef>) -> u64 {
+        let before = self.indexes().count();
+        let goes = |pruning: &mut Option<u32>, index: IndexRef| {
+            let was_marked = pruning.take_if(|it| *it == mark).is_some();
+            was_marked && empty.contains(&index)
+        };
+        self.kinds.retain(|_, kind| {
+            let keys = kind.keys();
+            !goes(&mut kind.pruning, keys)
+        });
+        self.narrow_where(|kind| {
+            let count = kind.indexes.len();
+            kind.indexes.retain_mut(|index| !goes(&mut index.pruning, index.at));
+            kind.indexes.len() < count
+        });
+        self.last_id += 1;
+        self.pruned = self.last_id;
+        (before - self.indexes().count()) as u64
+    }
+
+    /// Changes each kind, and narrows those for which that returns true.
+    fn narrow_where(&mut self, change: impl Fn(&mut Kind) -> bool) {
+        let changed =
+            self.kinds.iter_mut().filter_map(|(name, kind)| change(kind).then(|| name.clone()));
+        for name in Vec::from_iter(changed) {
+            self.narrow(&name);
+        }
+    }
+}

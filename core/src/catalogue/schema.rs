@@ -1,0 +1,95 @@
+//! What a model says of its properties, as data.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use serde::{Deserialize, Serialize};
+
+use super::declaration::Declaration;
+use crate::values::{AnyKey, Column, IndexDefinition, Record, RecordWriter, Result};
+
+/// A model's kind, properties and indexes.
+#[derive(Debug)]
+pub struct Schema {
+    pub(crate) kind: &'static str,
+    /// The path of the Rust type, for messages.
+    pub(crate) type_name: &'static str,
+    /// Those of nested structs too, under their dotted names.
+    pub(crate) properties: Vec<(String, Declaration)>,
+    /// Each property whose struct is inside itself, with the outer one that declares its fields.
+    pub(crate) recursions: Vec<(String, String)>,
+    pub(crate) indexes: Vec<IndexDefinition>,
+    /// Whether each unique constraint is within the parent, and its properties.
+    pub(crate) uniques: Vec<(bool, &'static [&'static str])>,
+    /// The property that says when an entity expires.
+    pub(crate) expires: Option<&'static str>,
+    pub(crate) family: Family,
+    /// Reads an entity, works out its computed fields again, and writes it.
+    pub(crate) recompute: fn(Record<'_>, &mut RecordWriter<'_>) -> Result<()>,
+    pub(crate) fingerprint: OnceLock<u64>,
+}
+
+/// What the entities of a kind are under.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Family {
+    pub(crate) parent: Option<String>,
+    /// Whether they can be under one another too.
+    pub(crate) is_tree: bool,
+}
+
+impl Family {
+    /// Whether every key that suits `other` suits this too.
+    pub(crate) fn accepts_all_of(&self, other: &Self) -> bool {
+        self.parent == other.parent && (self.is_tree || !other.is_tree)
+    }
+
+    /// Whether an entity that was stored in the `former` family is in its place in this one. Any
+    /// model may have root entities, but those from before it had its parent are not meant to be.
+    pub(crate) fn keeps(&self, former: &Self, key: &AnyKey) -> bool {
+        match key.parent() {
+            Some(parent) if parent.kind() == key.kind() => self.is_tree,
+            Some(parent) => self.parent.as_deref() == Some(&parent.kind()),
+            None => self.parent.is_none() || self.parent == former.parent,
+        }
+    }
+}
+
+impl Schema {
+    /// Says what its entities can be under.
+    #[must_use]
+    pub fn under(self, parent: Option<&str>, is_tree: bool) -> Self {
+        Self { family: Family { parent: parent.map(str::to_owned), is_tree }, ..self }
+    }
+
+    /// Adds a composite index.
+    #[must_use]
+    pub fn index(mut self, ancestor: bool, properties: Vec<Column>) -> Self {
+        self.indexes.push(IndexDefinition { kind: self.kind.to_owned(), ancestor, properties });
+        self
+    }
+
+    /// Adds a unique constraint.
+    #[must_use]
+    pub fn unique(mut self, within_parent: bool, names: &'static [&'static str]) -> Self {
+        self.uniques.push((within_parent, names));
+        self
+    }
+
+    /// Tells this model from the other versions of it, whatever the order of its fields.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        *self.fingerprint.get_or_init(|| {
+            let properties: BTreeMap<_, _> = self.properties.iter().cloned().collect();
+            let json = serde_json::to_vec(&(properties, &self.family, self.expires));
+            xxhash_rust::xxh3::xxh3_64(&json.unwrap_or_default())
+        })
+    }
+
+    pub(crate) fn declaration(&self, name: &str) -> Option<&Declaration> {
+        self.properties.iter().find(|(known, _)| known == name).map(|(_, declared)| declared)
+    }
+
+    /// Each property's name, and whether it is indexed.
+    pub(crate) fn names(&self) -> Vec<(&str, bool)> {
+        self.properties.iter().map(|(name, declared)| (name.as_str(), declared.indexed)).collect()
+    }
+}

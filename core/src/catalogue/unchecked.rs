@@ -1,0 +1,70 @@
+//! What a model needs of its kind's stored entities, beyond what the catalogue vouches for.
+//!
+//! A kind's declarations hold of every stored entity, bar those that it lists as unchecked.
+
+use super::contents::Kind;
+use super::declaration::Declaration;
+use super::schema::{Family, Schema};
+
+/// The parts of a model that stored entities are not known to suit.
+pub(crate) struct Unchecked {
+    pub(crate) schema: &'static Schema,
+    pub(crate) properties: Vec<&'static (String, Declaration)>,
+    /// The parents that entities were stored under, unless the model's are sure to allow those.
+    pub(crate) former_family: Option<Family>,
+}
+
+impl Unchecked {
+    pub(crate) fn of(schema: &'static Schema, kind: &Kind) -> Self {
+        let is_vouched_for = |name: &String, own: &Declaration| match kind.properties.get(name) {
+            Some(declared) => !kind.unchecked.contains(name) && own.reads_all_of(declared),
+            None => false,
+        };
+        let properties = schema.properties.iter().filter(|(name, own)| !is_vouched_for(name, own));
+        let changed_family =
+            kind.family.as_ref().filter(|family| !schema.family.accepts_all_of(family));
+        let former_family = kind.former_family.as_ref().or(changed_family).cloned();
+        Self { schema, properties: properties.collect(), former_family }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.properties.is_empty() && self.former_family.is_none()
+    }
+
+    /// Whether a program that is open could be writing what the model refuses. None writes a
+    /// property that it has never heard of.
+    pub(crate) fn is_narrowing(&self, kind: &Kind) -> bool {
+        let refuses_more = |(name, own): &&(String, Declaration)| match kind.properties.get(name) {
+            Some(_) if kind.unchecked.contains(name) => true,
+            Some(declared) => !own.accepts_form_of(declared),
+            None => own.is_needed() || own.computed,
+        };
+        self.former_family.is_some()
+            || self.narrows_a_domain(kind)
+            || self.properties.iter().any(refuses_more)
+    }
+
+    /// Whether the model takes fewer of some property's values than the store does, as `u8` does of `i64`.
+    pub(crate) fn narrows_a_domain(&self, kind: &Kind) -> bool {
+        self.properties.iter().any(|(name, own)| {
+            let Some(declared) = kind.properties.get(name) else { return false };
+            // Release 0.1 records neither models nor domains, but the same type has the same domain.
+            let is_unrecorded = kind.models.is_empty()
+                && declared.domain.is_none()
+                && declared.read_as == own.read_as;
+            own.ty == declared.ty && !own.accepts_domain_of(declared) && !is_unrecorded
+        })
+    }
+
+    /// Notes that every stored entity has been seen to suit the model.
+    pub(crate) fn mark_checked(&self, kind: &mut Kind) {
+        for (name, own) in &self.properties {
+            if kind.properties.get(name).is_some_and(|declared| declared.reads_all_of(own)) {
+                kind.unchecked.remove(name);
+            }
+        }
+        if kind.family.as_ref() == Some(&self.schema.family) {
+            kind.former_family = None;
+        }
+    }
+}

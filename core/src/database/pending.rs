@@ -1,0 +1,230 @@
+//! The state of one attempt at a transaction: its view, and the writes that only it can see.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::additions::Additions;
+use super::draft::Draft;
+use super::handle::{Handle, Store};
+use super::submit::Written;
+use super::turns::Footprint;
+use crate::backend::{Attempt, Deadline};
+use crate::catalogue::Catalogue;
+use crate::values::{AnyKey, Error, Result, Stored, limits};
+use crate::write::{Action, Expect, Keep, Mutation};
+
+pub(crate) struct Pending {
+    /// The rules that it keeps are this catalogue's. A later one's refuse its commit.
+    pub(crate) catalogue: Arc<Catalogue>,
+    state: Mutex<State>,
+    /// Held while a batch is drafted, so that each sees the one before it.
+    drafting: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    /// There is none once it has ended.
+    attempt: Option<Arc<dyn Attempt>>,
+    writes: BTreeMap<AnyKey, Option<Stored>>,
+    /// The keys of its dynamic puts, whose properties the catalogue may not know.
+    dynamic_puts: BTreeSet<AnyKey>,
+    /// How much of the limits the writes have used. What the rules write does not count.
+    entities: usize,
+    bytes: usize,
+    read_keys: Vec<AnyKey>,
+    queried_ancestors: Vec<AnyKey>,
+    /// Why it must not commit, whatever its body made of that error. A conflict has it run again.
+    failure: Option<Error>,
+    callbacks: Vec<Box<dyn FnOnce() + Send>>,
+}
+
+impl Pending {
+    pub(crate) fn new(attempt: Arc<dyn Attempt>) -> Self {
+        let catalogue = attempt.catalogue();
+        let state = State { attempt: Some(attempt), ..State::default() };
+        Self { catalogue, state: state.into(), drafting: Default::default() }
+    }
+
+    pub(crate) fn attempt(&self) -> Result<Arc<dyn Attempt>> {
+        self.state.lock().attempt.clone().ok_or_else(ended)
+    }
+
+    /// Has the attempt run again, since the catalogue has changed under it.
+    pub(crate) fn retry_with_new_catalogue(&self) -> Error {
+        self.fail(Error::stale())
+    }
+
+    /// Keeps the attempt from committing.
+    pub(crate) fn fail(&self, error: Error) -> Error {
+        self.state.lock().failure.get_or_insert(error).clone()
+    }
+
+    /// Notes what has been read from the view, and puts its own writes in place of that.
+    pub(crate) fn note_reads(&self, keys: &[AnyKey], entities: &mut [Option<Stored>]) {
+        let mut state = self.state.lock();
+        state.read_keys.extend_from_slice(keys);
+        for (key, stored) in keys.iter().zip(entities) {
+            if let Some(own) = state.writes.get(key) {
+                *stored = own.clone();
+            }
+        }
+    }
+
+    /// Notes a query, and returns its own writes under the ancestor.
+    pub(crate) async fn note_query(
+        &self,
+        ancestor: Option<&AnyKey>,
+        deadline: &Deadline,
+    ) -> Result<Vec<(AnyKey, Option<Stored>)>> {
+        let ancestor =
+            ancestor.ok_or_else(|| Error::invalid("a query in a transaction needs an ancestor"))?;
+        deadline.read(self.attempt()?.observe(ancestor)).await?;
+        let mut state = self.state.lock();
+        state.queried_ancestors.push(ancestor.clone());
+        let from_ancestor = state.writes.range::<AnyKey, _>(ancestor..);
+        let under = from_ancestor.take_while(|(key, _)| key.is_under(ancestor));
+        let entities = under.filter(|(key, _)| !key.is_internal());
+        Ok(entities.map(|(key, stored)| (key.clone(), stored.clone())).collect())
+    }
+
+    /// Applies all the mutations to what the transaction sees, or none. That reads each entity and
+    /// all that the rules need, so the commit checks preconditions and rules with every other read.
+    pub(crate) async fn write(
+        &self,
+        handle: &Handle,
+        mut mutations: Vec<Mutation>,
+    ) -> Result<Vec<Written>> {
+        if mutations.len() > limits::TRANSACTION_ENTITIES {
+            return Err(too_large());
+        }
+        let _one_at_a_time = self.drafting.lock().await;
+        let draft = handle.draft(&mut mutations, &self.catalogue).await?;
+        let written = self.add(draft)?;
+        let dynamic_puts = mutations.into_iter().filter(Mutation::is_dynamic_put);
+        self.state.lock().dynamic_puts.extend(dynamic_puts.map(|mutation| mutation.key));
+        Ok(written)
+    }
+
+    /// Takes on a draft's writes, unless they would break a limit.
+    pub(crate) fn add(&self, draft: Draft) -> Result<Vec<Written>> {
+        let size = |stored: &Option<Stored>| stored.as_ref().map_or(0, |it| it.as_bytes().len());
+        let mut state = self.state.lock();
+        if state.attempt.is_none() {
+            return Err(ended());
+        }
+        let mut entities = state.entities;
+        let mut bytes = state.bytes;
+        for (key, stored) in draft.writes.iter().filter(|(key, _)| !key.is_internal()) {
+            match state.writes.get(key) {
+                Some(earlier) => bytes -= size(earlier),
+                None => entities += 1,
+            }
+            bytes += size(stored);
+        }
+        if entities > limits::TRANSACTION_ENTITIES || bytes > limits::TRANSACTION_BYTES {
+            return Err(too_large());
+        }
+        state.entities = entities;
+        state.bytes = bytes;
+        state.writes.extend(draft.writes);
+        Ok(draft.written)
+    }
+
+    pub(crate) fn after_commit(&self, callback: Box<dyn FnOnce() + Send>) {
+        self.state.lock().callbacks.push(callback);
+    }
+
+    /// What it has read and written.
+    pub(crate) fn footprint(&self) -> Footprint {
+        let state = self.state.lock();
+        Footprint {
+            keys: state.read_keys.iter().cloned().collect(),
+            ancestors: state.queried_ancestors.clone(),
+            writes: state.writes.keys().cloned().collect(),
+        }
+    }
+
+    /// Stores the writes, and ends the attempt. A conflict means: run it again.
+    pub(crate) async fn commit(&self, store: &Store, deadline: &Deadline) -> Result<()> {
+        let attempt = self.take_attempt()?;
+        let additions = self.additions(&*store.backend.catalogue()?)?;
+        deadline.read(std::pin::pin!(additions.register(store))).await?;
+        let mutations = self.mutations(&*store.backend.catalogue()?)?;
+        attempt.0.commit(mutations, deadline).await?;
+        let callbacks = std::mem::take(&mut self.state.lock().callbacks);
+        for callback in callbacks {
+            callback();
+        }
+        Ok(())
+    }
+
+    /// Ends the attempt without storing anything. It fails with a conflict unless its reads were consistent.
+    pub(crate) async fn check_reads(&self, deadline: &Deadline) -> Result<()> {
+        self.take_attempt()?.0.commit(Vec::new(), deadline).await
+    }
+
+    /// Ends the attempt, if it has not ended, and lets go of all that it holds.
+    pub(crate) fn abort(&self) {
+        let state = std::mem::take(&mut *self.state.lock());
+        if let Some(attempt) = state.attempt {
+            attempt.release();
+        }
+    }
+
+    fn take_attempt(&self) -> Result<Ending> {
+        let mut state = self.state.lock();
+        let attempt = Ending(state.attempt.take().ok_or_else(ended)?);
+        state.failure.take().map_or(Ok(attempt), Err)
+    }
+
+    fn additions(&self, catalogue: &Catalogue) -> Result<Additions> {
+        let state = self.state.lock();
+        let mut additions = Additions::default();
+        for (key, stored) in &state.writes {
+            if let Some(stored) = stored {
+                additions.note(key, stored, state.dynamic_puts.contains(key), catalogue)?;
+            }
+        }
+        Ok(additions)
+    }
+
+    /// Plain puts and deletes: the merging has been done, against entities that the commit proves unchanged.
+    fn mutations(&self, catalogue: &Catalogue) -> Result<Vec<Mutation>> {
+        let state = self.state.lock();
+        let mut mutations = Vec::with_capacity(state.writes.len());
+        for (key, stored) in &state.writes {
+            let action = match stored {
+                Some(stored) => Action::Put(stored.clone(), Keep::Nothing),
+                None => Action::Delete,
+            };
+            let mut mutation = Mutation::new(key.clone(), Expect::Anything, action);
+            mutation.as_of = self.catalogue.last_id;
+            mutation.plan(catalogue)?;
+            mutations.push(mutation);
+        }
+        Ok(mutations)
+    }
+}
+
+/// An attempt that is released however its commit goes.
+struct Ending(Arc<dyn Attempt>);
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        self.0.release();
+    }
+}
+
+fn ended() -> Error {
+    Error::invalid("the transaction that this belongs to has ended")
+}
+
+fn too_large() -> Error {
+    Error::invalid(format!(
+        "a transaction writes at most {} entities and {} bytes; split it",
+        limits::TRANSACTION_ENTITIES,
+        limits::TRANSACTION_BYTES
+    ))
+}

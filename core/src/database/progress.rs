@@ -1,0 +1,76 @@
+//! Telling a program how long work is getting on.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::handle::Store;
+
+/// How far one piece of work on one kind has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress<'a> {
+    /// What is being done.
+    pub work: Work,
+    /// To the entities of which kind.
+    pub kind: &'a str,
+    /// How much is done. Work that is resumed starts from where it had got.
+    pub done: u64,
+    /// How much there is in all. It grows if entities are written meanwhile.
+    pub total: u64,
+}
+
+/// Work whose time grows with a kind's size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Work {
+    /// Seeing whether the entities suit a changed model.
+    Checking,
+    /// Putting entities through a rewrite, or removing a property from them.
+    Rewriting,
+    /// Building indexes.
+    Indexing,
+    /// Reserving the values of a new unique constraint.
+    Reserving,
+    /// Comparing index entries with their entities.
+    Verifying,
+    /// Copying entities to another store.
+    Copying,
+}
+
+impl fmt::Display for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// A function that is called with the [`Progress`] of each batch. By default there is none.
+#[derive(Clone, Default)]
+pub struct Watcher(Option<Arc<Callback>>);
+
+type Callback = dyn Fn(Progress<'_>) + Send + Sync;
+
+impl Watcher {
+    /// The function runs on the task that does the work, so it should be quick.
+    pub fn new(callback: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(callback)))
+    }
+}
+
+impl fmt::Debug for Watcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watcher").finish_non_exhaustive()
+    }
+}
+
+impl Store {
+    pub(crate) fn is_watched(&self) -> bool {
+        self.settings.watcher.0.is_some()
+    }
+
+    pub(crate) fn report(&self, work: Work, kind: &str, done: u64, total: u64) {
+        tracing::debug!(%work, kind, done, total, "progress");
+        if let Some(callback) = &self.settings.watcher.0 {
+            callback(Progress { work, kind, done, total: total.max(done) });
+        }
+    }
+}

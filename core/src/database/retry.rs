@@ -1,0 +1,168 @@
+//! Running a closure as a transaction: again after each conflict, until it commits or time runs out.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use tokio::time::{Instant, sleep};
+use tracing::{Instrument, debug_span};
+
+use super::handle::{Handle, Store};
+use super::pending::Pending;
+use super::turns::{Footprint, Turn};
+use crate::backend::Deadline;
+use crate::typed::Transaction;
+use crate::values::{AnyKey, Error, ErrorKind, Result};
+
+/// The least time that a commit has, so that one begun at the deadline is not left in doubt.
+const COMMIT_TIME: Duration = Duration::from_secs(2);
+/// After this many losses, its rivals must be other processes.
+const LOCAL_LOSSES: u32 = 3;
+/// The least time for which an attempt keeps its place in the queue.
+const LEAST_TURN: Duration = Duration::from_secs(1);
+
+impl Handle {
+    pub(crate) async fn retry<T, E: From<Error>>(
+        &self,
+        allowed: Duration,
+        body: impl AsyncFnOnce(&Transaction) -> Result<T, E> + Clone,
+    ) -> Result<T, E> {
+        let store = &*self.store;
+        let mut retries = Retries::new(store, allowed);
+        loop {
+            let span = debug_span!("transaction", attempt = retries.losses + 1);
+            let begun = retries.deadline.wait_for(store.backend.begin(&retries.contended)).await;
+            let attempt = begun.ok_or_else(|| retries.out_of_time())??;
+            let pending = AbortOnDrop(Arc::new(Pending::new(attempt)));
+            let handle = Handle { pending: Some(pending.0.clone()), ..self.share() };
+            let transaction = Transaction::new(handle);
+
+            let started = Instant::now();
+            let running = pin!(body.clone()(&transaction).instrument(span.clone()));
+            let outcome = retries.run(running).await?;
+            let duration = started.elapsed();
+
+            // An error, too, is only worth reporting if it came of reads that were consistent.
+            match retries.end(&pending.0, outcome.is_ok()).instrument(span).await {
+                Err(error) if error.kind() == ErrorKind::Conflict => drop(outcome),
+                Err(error) if outcome.is_ok() => return Err(error.into()),
+                _ => return outcome,
+            }
+            let footprint = pending.0.footprint();
+            drop(pending);
+            Box::pin(retries.wait_for_turn(footprint, duration)).await?;
+        }
+    }
+}
+
+/// Ends an attempt however its transaction ends, even if its handle has been kept.
+struct AbortOnDrop(Arc<Pending>);
+
+impl Drop for AbortOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// What one transaction carries from attempt to attempt.
+struct Retries<'a> {
+    store: &'a Store,
+    allowed: Duration,
+    deadline: Deadline,
+    losses: u32,
+    turn: Option<Turn<'a>>,
+    /// How long the next attempt's body may keep that turn.
+    turn_length: Duration,
+    /// What to ask the backend to reserve.
+    contended: Vec<AnyKey>,
+    pauses: Option<ExponentialBackoff>,
+}
+
+impl<'a> Retries<'a> {
+    fn new(store: &'a Store, allowed: Duration) -> Self {
+        let deadline = Deadline::after(allowed);
+        // A body may take its time without ever waiting.
+        deadline.end();
+        Self {
+            store,
+            allowed,
+            deadline,
+            losses: 0,
+            turn: None,
+            turn_length: LEAST_TURN,
+            contended: Vec::new(),
+            pauses: None,
+        }
+    }
+
+    /// Runs the body until the deadline. One that takes far longer than before loses its turn, so
+    /// that a hung one does not hold up other writers.
+    async fn run<F: Future + Unpin>(&mut self, mut body: F) -> Result<F::Output> {
+        let mut outcome = None;
+        if self.turn.is_some() {
+            let turn = Deadline::after(self.turn_length.min(self.deadline.remaining()));
+            outcome = turn.wait_for(&mut body).await;
+        }
+        if outcome.is_none() {
+            self.turn = None;
+            outcome = self.deadline.wait_for(body).await;
+        }
+        match outcome {
+            Some(outcome) if !self.deadline.remaining().is_zero() => Ok(outcome),
+            _ => Err(self.out_of_time()),
+        }
+    }
+
+    /// Commits the attempt or, if its body failed, checks its reads.
+    async fn end(&self, pending: &Pending, has_succeeded: bool) -> Result<()> {
+        let deadline = Deadline::after(self.deadline.remaining().max(COMMIT_TIME));
+        if !has_succeeded {
+            return pending.check_reads(&deadline).await;
+        }
+        let turns = &self.store.turns;
+        if self.losses == 0 && !turns.is_empty() && turns.has_reader_of(&pending.footprint().writes)
+        {
+            return Err(Error::new(ErrorKind::Conflict, "another transaction has waited longer"));
+        }
+        pending.commit(self.store, &deadline).await
+    }
+
+    /// Waits until the transaction should run again, after an attempt whose body took `duration`.
+    async fn wait_for_turn(&mut self, footprint: Footprint, duration: Duration) -> Result<()> {
+        self.losses += 1;
+        self.turn_length = LEAST_TURN.max(duration * 4);
+        if self.losses >= LOCAL_LOSSES {
+            self.contended = footprint.keys.iter().cloned().collect();
+        }
+        let turn = self.turn.get_or_insert_with(|| self.store.turns.join());
+        turn.wait(footprint, &self.deadline).await;
+        if self.losses > LOCAL_LOSSES {
+            let pauses = self.pauses.get_or_insert_with(|| self.store.pauses());
+            sleep(pauses.next().unwrap_or_default().min(self.deadline.remaining())).await;
+        }
+        if self.deadline.remaining().is_zero() { Err(self.out_of_time()) } else { Ok(()) }
+    }
+
+    fn out_of_time(&self) -> Error {
+        let kind = if self.losses > 0 { ErrorKind::Conflict } else { ErrorKind::Unavailable };
+        let allowed = self.allowed;
+        Error::new(
+            kind,
+            format!("the transaction could not commit within {allowed:?}, and changed nothing"),
+        )
+    }
+}
+
+impl Store {
+    /// Growing pauses, with jitter and without end.
+    fn pauses(&self) -> ExponentialBackoff {
+        ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(1))
+            .with_max_delay(Duration::from_millis(250))
+            .with_jitter()
+            .with_jitter_seed(self.random.lock().u64(..))
+            .without_max_times()
+            .build()
+    }
+}

@@ -1,0 +1,355 @@
+//! The path of every write: check the whole batch, and then hand it to the transaction or, a chunk
+//! at a time, to the backend.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use futures_util::future::BoxFuture;
+
+use super::additions::Additions;
+use super::handle::{Handle, Store};
+use crate::backend::ENTITIES_PER_DEADLINE;
+use crate::catalogue::{Catalogue, Kind};
+use crate::typed::Transaction;
+use crate::values::{AnyKey, Error, ErrorKind, Id, Result, Stored, Version};
+use crate::write::{Action, Expect, Keep, Mutation, Writer};
+
+/// Automatic ids are drawn from here: exact in JavaScript, and far above those that people pick.
+const AUTOMATIC_IDS: Range<i64> = 1 << 52..1 << 53;
+/// A backend is given about this much at a time, so that a bulk load cannot stall other writers.
+const CHUNK_ENTITIES: usize = 4_000;
+const CHUNK_BYTES: usize = 8 << 20;
+/// How many entities one transaction takes, of a write that needs some for its kinds' rules.
+pub(crate) const TRANSACTION_CHUNK: usize = 100;
+
+/// What a mutation left stored, and where.
+#[derive(Clone)]
+pub(crate) struct Written {
+    pub(crate) key: AnyKey,
+    pub(crate) stored: Option<Stored>,
+}
+
+/// What came of each mutation of a batch, in order.
+pub(crate) type Outcomes = Vec<Result<Written>>;
+
+/// How many of the first mutations make a chunk: at most `most`, and about [`CHUNK_BYTES`].
+pub(crate) fn chunk_length(mutations: &[Mutation], most: usize) -> usize {
+    let mut bytes = 0;
+    let fitting = mutations.iter().take(most).take_while(|mutation| {
+        let fits = bytes < CHUNK_BYTES;
+        bytes += mutation.size();
+        fits
+    });
+    fitting.count()
+}
+
+impl Handle {
+    /// Applies every mutation, or fails with an error that says which were applied.
+    pub(crate) async fn submit_all(&self, mutations: Vec<Mutation>) -> Result<Vec<Written>> {
+        all_written(self.submit(mutations).await?)
+    }
+
+    /// Gives each mutation's outcome. An error of its own means that nothing was written.
+    pub(crate) async fn submit(&self, mut mutations: Vec<Mutation>) -> Result<Outcomes> {
+        self.check_writable()?;
+        let now = Some(self.store.now());
+        for mutation in &mut mutations {
+            mutation.now = now;
+        }
+        if self.pending.is_some() {
+            let written = Box::pin(self.write_in_transaction(mutations)).await?;
+            return Ok(written.into_iter().map(Ok).collect());
+        }
+        let catalogue = self.check_batch(&mut mutations).await?;
+        Ok(self.write_chunks(mutations, &catalogue).await)
+    }
+
+    async fn write_in_transaction(&self, mut mutations: Vec<Mutation>) -> Result<Vec<Written>> {
+        let pending = self.pending()?;
+        let catalogue = &pending.catalogue;
+        let outcome = match self.store.check_mutations(&mut mutations, catalogue) {
+            Ok(_) => pending.write(self, mutations).await,
+            Err(refusal) => Err(refusal),
+        };
+        match outcome {
+            Err(error) if self.store.is_outdated(&error, catalogue).await => {
+                Err(pending.retry_with_new_catalogue())
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Refuses a batch before any of it is written, or else makes the catalogue ready for it.
+    /// It returns the catalogue that the mutations have been checked against.
+    async fn check_batch(&self, mutations: &mut [Mutation]) -> Result<Arc<Catalogue>> {
+        loop {
+            let catalogue = self.store.backend.catalogue()?;
+            match self.check_batch_against(mutations, &catalogue).await {
+                Ok(()) => return Ok(catalogue),
+                Err(error) if Box::pin(self.store.is_outdated(&error, &catalogue)).await => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    async fn check_batch_against(
+        &self,
+        mutations: &mut [Mutation],
+        catalogue: &Arc<Catalogue>,
+    ) -> Result<()> {
+        let additions = self.store.check_mutations(mutations, catalogue)?;
+        if has_rules(mutations, catalogue) {
+            // One transaction is all or nothing anyway, and each makes its own additions.
+            if chunk_length(mutations, TRANSACTION_CHUNK) < mutations.len() {
+                Box::pin(self.draft(mutations, catalogue)).await?;
+            }
+            return Ok(());
+        }
+        // A write that is refused must leave nothing behind: no other entity, and no new kind.
+        let has_side_effects = mutations.len() > 1 || !additions.is_empty();
+        if has_side_effects && may_be_refused(mutations, catalogue) {
+            Box::pin(self.draft(mutations, catalogue)).await?;
+        }
+        additions.register(&self.store).await
+    }
+
+    /// Writes chunks until one fails.
+    async fn write_chunks(&self, mutations: Vec<Mutation>, catalogue: &Catalogue) -> Outcomes {
+        let total = mutations.len();
+        let mut outcomes = Vec::with_capacity(total);
+        let mut left = mutations.into_iter();
+        while outcomes.len() < total {
+            let (chunk, mut results) = self.write_chunk(&mut left, catalogue).await;
+            if results.iter().any(Result::is_err) {
+                self.try_again(&chunk, &mut results, catalogue).await;
+            }
+            let failure = results.iter().find_map(|result| result.as_ref().err()).cloned();
+            outcomes.extend(results);
+            if let Some(failure) = failure {
+                outcomes.resize(total, Err(not_tried(failure)));
+            }
+        }
+        outcomes
+    }
+
+    /// Submits the mutations again that were only outdated, or whose automatic id was taken, unless
+    /// another has failed for good.
+    fn try_again<'a>(
+        &'a self,
+        chunk: &'a [Mutation],
+        results: &'a mut [Result<Written>],
+        used: &'a Catalogue,
+    ) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            let mut positions = Vec::new();
+            let mut repeats = Vec::new();
+            let mut failure = None;
+            for (position, mutation) in chunk.iter().enumerate() {
+                let Err(error) = &results[position] else { continue };
+                let Some(repeat) = self.store.second_try(mutation, error, used).await else {
+                    failure = Some(error.clone());
+                    break;
+                };
+                positions.push(position);
+                repeats.push(repeat);
+            }
+            let outcomes = match failure {
+                Some(failure) => Err(not_tried(failure)),
+                None => self.submit(repeats).await,
+            };
+            let outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); positions.len()]);
+            for (position, outcome) in positions.into_iter().zip(outcomes) {
+                results[position] = outcome;
+            }
+        })
+    }
+
+    /// Takes the next chunk off the mutations, and returns it with each one's outcome.
+    async fn write_chunk(
+        &self,
+        mutations: &mut std::vec::IntoIter<Mutation>,
+        catalogue: &Catalogue,
+    ) -> (Arc<[Mutation]>, Outcomes) {
+        let store = &*self.store;
+        let most =
+            if store.capabilities.is_shared { ENTITIES_PER_DEADLINE } else { CHUNK_ENTITIES };
+        let mut length = chunk_length(mutations.as_slice(), most);
+        let needs_transaction = has_rules(&mutations.as_slice()[..length], catalogue);
+        if needs_transaction {
+            length = length.min(TRANSACTION_CHUNK);
+        }
+        let chunk: Arc<[_]> = mutations.take(length).collect();
+        let results = if needs_transaction {
+            Box::pin(self.write_with_rules(&chunk)).await
+        } else {
+            store.write_plain(&chunk).await
+        };
+        (chunk, results)
+    }
+
+    /// Rules read and write other entities, so they need a transaction.
+    async fn write_with_rules(&self, chunk: &[Mutation]) -> Outcomes {
+        let write = async |tx: &Transaction| tx.pending()?.write(tx, chunk.to_vec()).await;
+        match self.retry(self.store.settings.deadline, write).await {
+            Ok(written) => written.into_iter().map(Ok).collect(),
+            Err(error) => {
+                chunk.iter().map(|mutation| Err(of_entity(error.clone(), &mutation.key))).collect()
+            }
+        }
+    }
+}
+
+impl Store {
+    async fn write_plain(&self, chunk: &Arc<[Mutation]>) -> Outcomes {
+        let deadline = self.deadline();
+        if !self.turns.is_empty() {
+            let keys = chunk.iter().map(|mutation| mutation.key.clone()).collect();
+            Box::pin(self.turns.wait_to_write(keys, &deadline)).await;
+        }
+        let results = self.backend.write(chunk.clone(), &deadline).await;
+        let outcome = |(mutation, result): (&Mutation, Result<_>)| match result {
+            Ok(stored) => Ok(Written { key: mutation.key.clone(), stored }),
+            Err(error) => Err(of_entity(error, &mutation.key)),
+        };
+        chunk.iter().zip(results).map(outcome).collect()
+    }
+
+    /// The checks that need no stored entity. It returns what the mutations add to the catalogue.
+    fn check_mutations(
+        &self,
+        mutations: &mut [Mutation],
+        catalogue: &Arc<Catalogue>,
+    ) -> Result<Additions> {
+        let mut additions = Additions::default();
+        for mutation in mutations.iter_mut() {
+            mutation.check_dynamic(catalogue)?;
+            if let Some(stored) = mutation.sent() {
+                additions.note(&mutation.key, stored, mutation.is_dynamic_put(), catalogue)?;
+            }
+        }
+        let preview = additions.preview(catalogue.clone())?;
+        for mutation in mutations {
+            mutation.plan(&preview)?;
+            mutation.as_of = catalogue.last_id;
+        }
+        Ok(additions)
+    }
+
+    /// Whether this refusal rests on a catalogue that has been replaced. Another process may have
+    /// dropped the index, the constraint or the declaration that it came of.
+    async fn is_outdated(&self, error: &Error, used: &Catalogue) -> bool {
+        use ErrorKind::{Duplicate, Incompatible, Invalid};
+        if !(error.is_stale() || matches!(error.kind(), Invalid | Incompatible | Duplicate)) {
+            return false;
+        }
+        if self.backend.epoch() != used.epoch {
+            return true;
+        }
+        self.latest_catalogue().await.is_ok_and(|latest| latest.epoch != used.epoch)
+    }
+
+    /// The mutation to send in place of one that has failed, if that may succeed.
+    async fn second_try(
+        &self,
+        mutation: &Mutation,
+        error: &Error,
+        used: &Catalogue,
+    ) -> Option<Mutation> {
+        let mut mutation = mutation.clone();
+        if mutation.has_fresh_key()
+            && error.kind() == ErrorKind::AlreadyExists
+            && error.key() == Some(&mutation.key)
+        {
+            self.draw_another_id(&mut mutation);
+            return Some(mutation);
+        }
+        self.is_outdated(error, used).await.then_some(mutation)
+    }
+
+    /// A put by this program.
+    pub(crate) fn put(&self, key: AnyKey, expect: Expect, stored: Stored, keep: Keep) -> Mutation {
+        let schema = match keep {
+            Keep::UnknownAnd(schema, _) => Some(schema),
+            Keep::Nothing => self.schemas.get(&*key.kind()).copied(),
+        };
+        let declared_at = self.declared_at.load(Ordering::Relaxed);
+        let writer = Some(Writer { schema, declared_at, is_rewrite: false });
+        Mutation { writer, ..Mutation::new(key, expect, Action::Put(stored, keep)) }
+    }
+
+    /// A new key under `parent`, which is a key's bytes or a namespace's prefix.
+    pub(crate) fn automatic_key(&self, parent: &[u8], kind: &str) -> AnyKey {
+        AnyKey::under(parent, kind, &Id::Number(self.random.lock().i64(AUTOMATIC_IDS)))
+    }
+
+    pub(crate) fn draw_another_id(&self, mutation: &mut Mutation) {
+        let taken = &mutation.key;
+        let parent = taken.ancestors().last().unwrap_or(taken.namespace_prefix());
+        mutation.key = self.automatic_key(parent, &taken.kind());
+        mutation.planned = None;
+    }
+
+    pub(crate) fn new_version(&self) -> Version {
+        Version(self.random.lock().u64(..))
+    }
+}
+
+fn has_rules(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
+    mutations.iter().any(|mutation| catalogue.kind_of(&mutation.key).is_some_and(Kind::has_rules))
+}
+
+/// Whether what is stored can refuse some of these, bar the taking of an automatic id.
+fn may_be_refused(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
+    let is_behind = |mutation: &Mutation| match (mutation.writer, catalogue.kind_of(&mutation.key))
+    {
+        (Some(writer), Some(kind)) => writer.is_behind(kind),
+        (Some(writer), None) => writer.schema.is_some(),
+        (None, _) => false,
+    };
+    let model = |mutation: &Mutation| mutation.writer?.schema.map(std::ptr::from_ref);
+    let mut runs = mutations.chunk_by(|a, b| model(a).is_some() && model(a) == model(b));
+    mutations.iter().any(Mutation::is_conditional) || runs.any(|run| is_behind(&run[0]))
+}
+
+/// An outcome that is in doubt always names its own entity, which may have an automatic id.
+fn of_entity(error: Error, key: &AnyKey) -> Error {
+    if error.kind() == ErrorKind::OutcomeUnknown { error.for_key(key) } else { error }
+}
+
+/// The outcome of a mutation that was never sent, since an earlier one failed.
+fn not_tried(failure: Error) -> Error {
+    if failure.kind() == ErrorKind::OutcomeUnknown {
+        Error::new(ErrorKind::Unavailable, "this was not written").with_source(failure)
+    } else {
+        failure
+    }
+}
+
+/// Turns a batch's outcomes into one error, unless all were written.
+fn all_written(outcomes: Outcomes) -> Result<Vec<Written>> {
+    let is_unknown = |error: &&Error| error.kind() == ErrorKind::OutcomeUnknown;
+    let mut errors = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+    let Some(cause) = errors.clone().find(is_unknown).or_else(|| errors.next()).cloned() else {
+        return outcomes.into_iter().collect();
+    };
+    let total = outcomes.len();
+    let mut written = Vec::new();
+    let mut in_doubt = Vec::new();
+    for (position, outcome) in outcomes.into_iter().enumerate() {
+        match outcome {
+            Ok(done) => written.push((position, done.key)),
+            Err(error) if is_unknown(&&error) => {
+                in_doubt.extend(error.key().map(|key| (position, key.clone())))
+            }
+            Err(_) => {}
+        }
+    }
+    let error = match (written.len(), in_doubt.len()) {
+        (0, _) => cause,
+        (done, 0) => cause.after(format_args!("writing {done} of {total} entities")),
+        (done, unknown) => cause
+            .after(format_args!("writing {done} of {total} entities, and perhaps {unknown} more")),
+    };
+    Err(error.with_batch(written, in_doubt))
+}

@@ -1,0 +1,293 @@
+//! The index entries of one entity.
+//!
+//! An entry is a scope, a value for each column and the entity's key. The scope is the namespace,
+//! or for an ancestor index an ancestor's key and `00`. An index has an entry for each scope and
+//! each combination of its columns' distinct values.
+
+use std::ops::Range;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::leaves::Leaves;
+use crate::catalogue::{Catalogue, Index, IndexClass, IndexRef, Reading};
+use crate::values::{
+    AnyKey, Buffer, Column, Direction, Error, KEY, Result, Stored, Type, limits, ordered,
+};
+
+/// All the index entries of an entity, in the order of their indexes and then their bytes.
+#[derive(Clone, Debug, Default)]
+pub struct Entries {
+    bytes: Vec<u8>,
+    spans: SmallVec<[(IndexRef, Range<u32>); 4]>,
+}
+
+/// One entry of one index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Entry<'a> {
+    /// The index.
+    pub index: IndexRef,
+    /// What a [`Scan`](super::Scan) compares and returns.
+    pub bytes: &'a [u8],
+}
+
+/// How much of an entity's allowance its entries have used.
+#[derive(Default)]
+struct Budget {
+    entries: usize,
+    composite_bytes: usize,
+}
+
+type Values = SmallVec<[Buffer; 1]>;
+
+impl Entries {
+    /// Every entry.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Entry<'_>> {
+        self.spans.iter().map(|span| self.entry(span))
+    }
+
+    /// The entries of one index.
+    pub fn of_index(&self, index: IndexRef) -> impl ExactSizeIterator<Item = Entry<'_>> {
+        let start = self.spans.partition_point(|(other, _)| *other < index);
+        let end = self.spans.partition_point(|(other, _)| *other <= index);
+        self.spans[start..end].iter().map(|span| self.entry(span))
+    }
+
+    /// Whether the entity has this entry.
+    pub fn contains(&self, entry: Entry<'_>) -> bool {
+        self.spans.binary_search_by(|span| self.entry(span).cmp(&entry)).is_ok()
+    }
+
+    fn entry(&self, (index, span): &(IndexRef, Range<u32>)) -> Entry<'_> {
+        Entry { index: *index, bytes: &self.bytes[span.start as usize..span.end as usize] }
+    }
+
+    /// The entries of an entity that is about to be stored. It is refused if it breaks a limit.
+    pub(crate) fn new<'a>(
+        key: &AnyKey,
+        stored: &Stored,
+        indexes: impl IntoIterator<Item = &'a Index>,
+    ) -> Result<Self> {
+        let leaves = Leaves::of(stored.record())?;
+        let (mut entries, mut budget) = (Self::default(), Budget::default());
+        entries.bytes.reserve(256);
+        indexes.into_iter().try_for_each(|index| entries.add(key, &leaves, index, &mut budget))?;
+        Ok(entries)
+    }
+
+    /// The entries that a stored entity can have been given. An index under construction may be
+    /// unable to hold it, and that must not keep it from being mended or deleted.
+    pub(crate) fn existing<'a>(
+        key: &AnyKey,
+        stored: &Stored,
+        indexes: impl IntoIterator<Item = &'a Index>,
+    ) -> Result<Self> {
+        let leaves = Leaves::of(stored.record())?;
+        let (mut entries, mut budget) = (Self::default(), Budget::default());
+        for index in indexes {
+            match entries.add(key, &leaves, index, &mut budget) {
+                Err(error) if error.kind() != crate::ErrorKind::Invalid => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(entries)
+    }
+
+    /// Adds all of an index's entries, or none.
+    fn add(
+        &mut self,
+        key: &AnyKey,
+        leaves: &Leaves<'_>,
+        index: &Index,
+        budget: &mut Budget,
+    ) -> Result<()> {
+        let mut columns: SmallVec<[Values; 3]> = SmallVec::new();
+        for (column, reading) in &index.columns {
+            let values = column_values(key, leaves, column, reading)?;
+            if values.is_empty() {
+                return Ok(());
+            }
+            columns.push(values);
+        }
+        let (scopes, end): (SmallVec<[&[u8]; 2]>, &[u8]) = match index.at.class {
+            IndexClass::Ancestor => (key.ancestors().collect(), &[0]),
+            _ => (smallvec![key.namespace_prefix()], &[]),
+        };
+        let combinations = budget.spend(key, index, &scopes, &columns)?;
+        for scope in scopes {
+            for combination in 0..combinations {
+                let start = self.bytes.len() as u32;
+                self.bytes.extend_from_slice(scope);
+                self.bytes.extend_from_slice(end);
+                // The last column varies fastest, which keeps the entries sorted.
+                let mut period = combinations;
+                for values in &columns {
+                    period /= values.len();
+                    self.bytes.extend_from_slice(&values[combination / period % values.len()]);
+                }
+                self.bytes.extend_from_slice(key.as_bytes());
+                self.spans.push((index.at, start..self.bytes.len() as u32));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A column's distinct values, in order.
+fn column_values(
+    key: &AnyKey,
+    leaves: &Leaves<'_>,
+    column: &Column,
+    reading: &Reading,
+) -> Result<Values> {
+    if column.name == KEY {
+        return Ok(smallvec![ordered::encode_key(key.as_bytes(), column.direction)]);
+    }
+    let mut values = Values::new();
+    for value in leaves.values(&column.name, reading) {
+        let value = value?;
+        let (size, limit) = (value.payload().len(), limits::INDEXED_VALUE_BYTES);
+        if size > limit && value.ty() != Type::Key {
+            let message = format!(
+                "an indexed value has at most {limit} bytes, not {size}; shorten it, or make the \
+                 property unindexed with `#[model(indexed = false)]` or `excludeFromIndexes`"
+            );
+            return Err(Error::invalid(message).in_property(&column.name));
+        }
+        values.push(ordered::encode(value, column.direction)?);
+    }
+    values.sort_unstable();
+    values.dedup();
+    Ok(values)
+}
+
+impl Budget {
+    /// Counts an index's entries before any is made, and returns how many each scope gets.
+    fn spend(
+        &mut self,
+        key: &AnyKey,
+        index: &Index,
+        scopes: &[&[u8]],
+        columns: &[Values],
+    ) -> Result<usize> {
+        let combinations =
+            columns.iter().fold(1, |count: usize, it| count.saturating_mul(it.len()));
+        let count = combinations.saturating_mul(scopes.len());
+        let entries = self.entries.saturating_add(count);
+        let refuse = |allowance: String| {
+            let sizes = index.columns.iter().zip(columns);
+            let sizes = sizes.map(|((column, _), it)| format!("{} of `{}`", it.len(), column.name));
+            Error::invalid(format!(
+                "index {} has an entry for each combination of values ({}), which takes the entity \
+                 past its {allowance}; store fewer values, leave the property unindexed, or split \
+                 the index so that each has one list",
+                index.definition(&key.kind()).summary(),
+                sizes.collect::<Vec<_>>().join(" times "),
+            ))
+        };
+        if entries > limits::INDEX_ENTRIES {
+            return Err(refuse(format!("{} index entries", limits::INDEX_ENTRIES)));
+        }
+        if index.at.class != IndexClass::BuiltIn {
+            let share = |values: &Values| {
+                values.iter().map(Buffer::len).sum::<usize>() * (count / values.len())
+            };
+            let bytes = self.composite_bytes
+                + columns.iter().map(share).sum::<usize>()
+                + scopes.iter().map(|scope| scope.len() * combinations).sum::<usize>()
+                + key.as_bytes().len() * count;
+            if bytes > limits::COMPOSITE_BYTES {
+                return Err(refuse(format!(
+                    "{} bytes of composite entries",
+                    limits::COMPOSITE_BYTES
+                )));
+            }
+            self.composite_bytes = bytes;
+        }
+        self.entries = entries;
+        Ok(combinations)
+    }
+}
+
+/// An entry of a [built-in index](IndexClass::BuiltIn), or a bound of a scan of one, taken apart.
+///
+/// A descending scan goes from the greatest value down, but through equal values in key order.
+/// A backend can store each entry [mirrored](Self::mirrored) too, or read its rows backwards.
+#[derive(Clone, Copy, Debug)]
+pub struct EntryParts<'a> {
+    /// The namespace.
+    pub scope: &'a [u8],
+    /// The value. A bound may have only the start of one, or nothing.
+    pub value: &'a [u8],
+    /// The key, if the value is whole.
+    pub key: Option<&'a [u8]>,
+}
+
+impl<'a> EntryParts<'a> {
+    /// Takes apart bytes whose value is in `direction`.
+    pub fn new(bytes: &'a [u8], direction: Direction) -> Self {
+        let (scope, rest) = bytes.split_at(memchr::memchr(0, bytes).map_or(0, |end| end + 1));
+        match ordered::split(rest, direction) {
+            Ok((value, key)) => Self { scope, value, key: Some(key) },
+            Err(_) => Self { scope, value: rest, key: None },
+        }
+    }
+
+    /// The same entry with its value in the other direction.
+    pub fn mirrored(&self) -> impl Iterator<Item = u8> + 'a {
+        let key = self.key.unwrap_or_default().iter().copied();
+        self.scope.iter().copied().chain(self.value.iter().map(|byte| !byte)).chain(key)
+    }
+}
+
+impl Catalogue {
+    /// The entries that a stored entity has, in all the indexes that can hold it.
+    pub fn entries(&self, key: &AnyKey, stored: &Stored) -> Result<Entries> {
+        let indexes = self.kinds.get(&*key.kind()).into_iter().flat_map(|kind| &kind.indexes);
+        Entries::existing(key, stored, indexes).map_err(|error| error.with_key(key))
+    }
+
+    /// The key of the entity that an entry is of.
+    pub fn owner(&self, entry: Entry<'_>) -> Result<AnyKey> {
+        let mut indexes = self.kinds.values().flat_map(|kind| &kind.indexes);
+        match indexes.find(|index| index.at == entry.index) {
+            Some(index) => index.key_of(entry.bytes, Direction::Ascending),
+            None => AnyKey::from_bytes(entry.bytes),
+        }
+    }
+}
+
+impl IndexRef {
+    /// What the entries of one entity group, one ancestor or one leading value start with, if
+    /// `bytes` has that much. A backend may place or track such entries together.
+    pub fn partition_prefix(self, bytes: &[u8]) -> Option<&[u8]> {
+        let length = match self.class {
+            IndexClass::Keys => crate::values::root_length(bytes)?,
+            IndexClass::Ancestor => crate::values::terminated_length(bytes, 0)?,
+            IndexClass::BuiltIn | IndexClass::Composite => {
+                let scope = memchr::memchr(0, bytes)? + 1;
+                // No type's byte has its high bit set until it is inverted.
+                let inverted = *bytes.get(scope)? >= 0x80;
+                let direction = if inverted { Direction::Descending } else { Direction::Ascending };
+                scope + ordered::split(&bytes[scope..], direction).ok()?.0.len()
+            }
+        };
+        bytes.get(..length)
+    }
+}
+
+impl Index {
+    /// The key that an entry of this index ends in. Its columns are read in `direction` if it is
+    /// a built-in one.
+    pub(crate) fn key_of(&self, entry: &[u8], direction: Direction) -> Result<AnyKey> {
+        let scope = match self.at.class {
+            IndexClass::Ancestor => crate::values::terminated_length(entry, 0),
+            _ => memchr::memchr(0, entry).map(|end| end + 1),
+        };
+        let mut rest = scope.and_then(|scope| entry.get(scope..)).unwrap_or_default();
+        for (column, _) in &self.columns {
+            let built_in = self.at.class == IndexClass::BuiltIn;
+            rest = ordered::split(rest, if built_in { direction } else { column.direction })?.1;
+        }
+        AnyKey::from_bytes(rest)
+    }
+}

@@ -1,0 +1,60 @@
+//! A parsed statement, whose bindings have no values yet.
+
+use std::ops::Range;
+
+use crate::planning::Comparison;
+use crate::values::{AnyKey, Column, Value};
+
+#[derive(Debug, Default)]
+pub(super) struct Statement {
+    pub(super) kind: Option<String>,
+    pub(super) keys_only: bool,
+    pub(super) projection: Vec<String>,
+    pub(super) distinct: Vec<String>,
+    pub(super) aggregates: Vec<(String, Aggregate)>,
+    pub(super) filter: Option<Expression>,
+    pub(super) sorts: Vec<Column>,
+    /// Counts, or bindings that may turn out to be counts or cursors.
+    pub(super) limit: Vec<Operand>,
+    pub(super) offset: Vec<Operand>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Aggregate {
+    Count { up_to: Option<u64> },
+    Sum(String),
+    Average(String),
+}
+
+#[derive(Debug)]
+pub(super) enum Expression {
+    Test(String, Operator, Operand),
+    Ancestor(Operand),
+    All(Vec<Expression>),
+    Any(Vec<Expression>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Operator {
+    Equal,
+    NotEqual,
+    In,
+    NotIn,
+    Compare(Comparison),
+}
+
+#[derive(Debug)]
+pub(super) struct Operand {
+    pub(super) term: Term,
+    pub(super) span: Range<usize>,
+}
+
+#[derive(Debug)]
+pub(super) enum Term {
+    Value(Value),
+    /// A key that names no namespace, and so is in the one that the statement runs in.
+    BareKey(AnyKey),
+    /// A name, or a position in digits.
+    Binding(String),
+    List(Vec<Operand>),
+}

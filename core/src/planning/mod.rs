@@ -1,0 +1,12 @@
+//! `index.yaml`, the planner and GQL. With the values, this is all that the build script needs, so it
+//! uses no runtime.
+
+mod gql;
+mod index_yaml;
+pub mod plan;
+
+pub(crate) use self::gql::Aggregate;
+pub use self::gql::Gql;
+pub use self::index_yaml::{IndexFile, Listed, Origin, check_indexed, replace_file};
+pub(crate) use self::plan::{Branch, Plan, Read, Slot, Sort, Source, too_many_terms};
+pub use self::plan::{Comparison, Condition, Spec, Test, Walk};

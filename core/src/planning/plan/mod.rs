@@ -1,0 +1,192 @@
+//! From a query to the indexes that answer it, with no store at hand.
+//!
+//! The typed builder, GQL and the build-time scan all make a [`Spec`]. `normalize` multiplies
+//! it out into branches that hold no `OR`, and refuses what Datastore's rules refuse. `choose`
+//! finds indexes for each branch. This module then lays out the *position* of a result: its sort
+//! values and its key, end to end. Positions compare as bytes, so that merging branches, resuming
+//! from a cursor and dropping duplicates are all comparisons of positions.
+
+mod choose;
+mod normalize;
+mod spec;
+
+use smallvec::SmallVec;
+
+use self::choose::Shape;
+pub(crate) use self::choose::{Read, Source};
+pub(crate) use self::normalize::{Conjunction, too_many_terms};
+pub use self::spec::{Comparison, Condition, Spec, Test};
+use crate::values::{Buffer, Direction, Error, IndexDefinition, KEY, Result, ordered};
+
+/// A property and a direction, borrowed from a query or an index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Sort<'q> {
+    pub(crate) name: &'q str,
+    pub(crate) direction: Direction,
+}
+
+pub(crate) type Sorts<'q> = SmallVec<[Sort<'q>; 3]>;
+
+/// One part of a position.
+#[derive(Clone, Debug, Hash)]
+pub(crate) enum Slot<'q> {
+    /// A value that differs from result to result.
+    Column(Sort<'q>),
+    /// Bytes that every result of the branch has: the value that a sorted `IN` matched, or a
+    /// number that keeps apart branches whose remaining slots differ.
+    Fixed(Buffer),
+}
+
+/// Which way a query's results are walked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Walk {
+    /// In the query's order.
+    Forward,
+    /// Against it, for the page before a cursor. No index is read backwards, so this needs one
+    /// with every direction flipped, the key's too.
+    Backward,
+}
+
+/// How a query is answered.
+#[derive(Debug)]
+pub(crate) struct Plan<'q> {
+    pub(crate) spec: &'q Spec,
+    pub(crate) walk: Walk,
+    pub(crate) branches: Vec<Branch<'q>>,
+}
+
+/// One alternative of a query. Its results are the entries that all of its reads share.
+#[derive(Debug)]
+pub(crate) struct Branch<'q> {
+    pub(crate) terms: Conjunction<'q>,
+    /// What a position holds before the key.
+    pub(crate) slots: SmallVec<[Slot<'q>; 2]>,
+    /// The columns that follow the equalities in each index read, in the direction of the walk.
+    pub(crate) suffix: Sorts<'q>,
+    /// Empty if the branch names its one key.
+    pub(crate) reads: SmallVec<[Read<'q>; 1]>,
+}
+
+impl<'q> Branch<'q> {
+    pub(crate) fn columns(&self) -> impl Iterator<Item = Sort<'q>> {
+        self.slots.iter().filter_map(|slot| match slot {
+            Slot::Column(sort) => Some(*sort),
+            Slot::Fixed(_) => None,
+        })
+    }
+}
+
+impl Spec {
+    /// Says whether these composite indexes serve the query. If one is missing the error has the
+    /// kind [`MissingIndex`](crate::ErrorKind::MissingIndex), and names it.
+    pub fn check(&self, indexes: &[IndexDefinition], walk: Walk) -> Result<()> {
+        Plan::new(self, indexes, walk).map(drop)
+    }
+}
+
+impl<'q> Plan<'q> {
+    pub(crate) fn new(spec: &'q Spec, indexes: &'q [IndexDefinition], walk: Walk) -> Result<Self> {
+        let (alternatives, order) = normalize::normalize(spec)?;
+        let mut branches: Vec<Branch<'q>> = Vec::with_capacity(alternatives.len());
+        for terms in alternatives {
+            let twin = branches.iter().find(|branch| branch.terms.has_shape_of(&terms));
+            let branch = Branch::new(spec, terms, &order, twin, indexes)?;
+            branches.push(branch);
+        }
+        separate_layouts(&mut branches, order.len());
+        if walk == Walk::Backward {
+            branches.iter_mut().try_for_each(|branch| branch.turn_around(spec, indexes))?;
+        }
+        Ok(Self { spec, walk, branches })
+    }
+}
+
+impl<'q> Branch<'q> {
+    /// Plans one branch. With a `twin` it takes the same suffix, so that their results merge.
+    fn new(
+        spec: &'q Spec,
+        terms: Conjunction<'q>,
+        order: &Sorts<'q>,
+        twin: Option<&Self>,
+        indexes: &'q [IndexDefinition],
+    ) -> Result<Self> {
+        let (suffix, mut reads) = match twin {
+            Some(twin) if terms.key().is_none() => Shape::exact(spec, &terms, twin.suffix.clone()),
+            _ => Shape::new(spec, &terms, order),
+        }
+        .choose(indexes)?;
+
+        let mut slots = SmallVec::new();
+        for sort in order {
+            slots.push(match terms.sort_value(*sort)? {
+                Some(value) => Slot::Fixed(value),
+                None => Slot::Column(*sort),
+            });
+        }
+        let mut tail = suffix.clone();
+        if terms.key().is_some() {
+            // App Engine would want the index, so it was asked for; but one get answers this.
+            reads.clear();
+            tail.retain(|column| spec.projects(column.name));
+        }
+        tail.retain(|column| order.iter().all(|sort| sort.name != column.name));
+        slots.extend(tail.into_iter().map(Slot::Column));
+        Ok(Self { terms, slots, suffix, reads })
+    }
+
+    fn turn_around(&mut self, spec: &'q Spec, indexes: &'q [IndexDefinition]) -> Result<()> {
+        if self.reads.is_empty() {
+            return Ok(());
+        }
+        if spec.kind.is_none() {
+            return Err(Error::invalid("a query without a kind has no index to page back through"));
+        }
+        let mut suffix = self.suffix.clone();
+        if suffix.iter().all(|column| column.name != KEY) {
+            suffix.push(KEY_ASCENDING);
+        }
+        suffix.iter_mut().for_each(|column| column.direction = column.direction.reversed());
+        if suffix.last() == Some(&KEY_ASCENDING) {
+            suffix.pop();
+        }
+        (self.suffix, self.reads) = Shape::exact(spec, &self.terms, suffix).choose(indexes)?;
+        Ok(())
+    }
+}
+
+const KEY_ASCENDING: Sort<'static> = Sort { name: KEY, direction: Direction::Ascending };
+
+/// Past the query's own sorts, branches may be in different orders (`a > 1 OR b > 2`). Those
+/// cannot be merged, so a number in each position puts one after the other.
+fn separate_layouts(branches: &mut [Branch<'_>], sorts: usize) {
+    if branches.len() < 2 {
+        return;
+    }
+    let tail = |slots: &[Slot<'_>]| -> Vec<_> {
+        let columns = slots[sorts..].iter().filter_map(|slot| match slot {
+            Slot::Column(sort) => Some((sort.name.to_owned(), sort.direction)),
+            Slot::Fixed(_) => None,
+        });
+        columns.collect()
+    };
+    let tails: Vec<_> = branches.iter().map(|branch| tail(&branch.slots)).collect();
+    if tails.iter().all(|tail| *tail == tails[0]) {
+        return;
+    }
+    for (branch, tail) in branches.iter_mut().zip(&tails) {
+        let layout = tails.iter().take_while(|other| *other != tail).count();
+        branch.slots.insert(sorts, Slot::Fixed(Buffer::from_slice(&[layout as u8])));
+    }
+}
+
+impl Conjunction<'_> {
+    /// The value by which an equality makes every result of this branch sort, if it does.
+    fn sort_value(&self, sort: Sort<'_>) -> Result<Option<Buffer>> {
+        if sort.name == KEY || !self.fixes(sort.name) {
+            return Ok(None);
+        }
+        let values = self.equal.iter().filter(|(name, _)| *name == sort.name);
+        let values = values.map(|(_, value)| ordered::encode(value.get(), sort.direction));
+        Ok(values.collect::<Result<SmallVec<[_; 1]>>>()?.into_iter().min())
+    }
+}

@@ -1,0 +1,240 @@
+//! Multiplies a query out into branches, drops the sorts that say nothing, and refuses a query
+//! that no index could answer.
+
+use smallvec::SmallVec;
+
+use super::{Condition, KEY_ASCENDING, Sort, Sorts, Spec, Test};
+use crate::values::{ALTERNATIVES, Direction, Error, KEY, Literal, QUERY_TERMS, Result, Type};
+
+/// Tests that must all hold.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Conjunction<'q> {
+    /// Each may be met by a different element of a list.
+    pub(crate) equal: SmallVec<[(&'q str, &'q Literal); 2]>,
+    /// One element must meet them all. Once checked, they are all of one property.
+    pub(crate) ranges: SmallVec<[(&'q str, &'q Test); 2]>,
+    /// An `IN` had no values. The branch is still planned, so that an empty list of values does
+    /// not hide a missing index.
+    pub(crate) impossible: bool,
+}
+
+static NO_VALUE: std::sync::LazyLock<Literal> =
+    std::sync::LazyLock::new(|| Literal::placeholder(1));
+
+impl<'q> Conjunction<'q> {
+    /// The property that has the inequalities.
+    pub(crate) fn ranged(&self) -> Option<&'q str> {
+        self.ranges.first().map(|(name, _)| *name)
+    }
+
+    /// The one key that can match, if an equality names it.
+    pub(crate) fn key(&self) -> Option<&'q Literal> {
+        self.equal.iter().find(|(name, _)| *name == KEY).map(|(_, key)| *key)
+    }
+
+    pub(super) fn has_equality(&self, name: &str) -> bool {
+        self.equal.iter().any(|(equal, _)| *equal == name)
+    }
+
+    /// Whether an equality makes a sort on this property pointless.
+    pub(super) fn fixes(&self, name: &str) -> bool {
+        self.has_equality(name) && self.ranged() != Some(name)
+    }
+
+    /// The sorts that an index has to provide.
+    pub(super) fn sorts(&self, order: &[Sort<'q>]) -> Sorts<'q> {
+        let order = if self.key().is_some() { &[] } else { order };
+        order.iter().filter(|sort| !self.fixes(sort.name)).copied().collect()
+    }
+
+    /// Whether the same indexes serve both.
+    pub(super) fn has_shape_of(&self, other: &Self) -> bool {
+        let within = |a: &Self, b: &Self| a.equal.iter().all(|(name, _)| b.has_equality(name));
+        self.ranged() == other.ranged() && within(self, other) && within(other, self)
+    }
+}
+
+type Branches<'q> = SmallVec<[Conjunction<'q>; 1]>;
+
+/// The branches of a query, and the sorts that all of them are merged by.
+pub(super) fn normalize(spec: &Spec) -> Result<(Branches<'_>, Sorts<'_>)> {
+    check_terms(spec)?;
+    let mut branches = Branches::from_buf([Conjunction::default()]);
+    spec.conditions.iter().try_for_each(|condition| apply(condition, &mut branches))?;
+
+    let mut order = Sorts::new();
+    for column in &spec.sorts {
+        if order.iter().all(|sort| sort.name != column.name && sort.name != KEY) {
+            order.push(Sort { name: &column.name, direction: column.direction });
+        }
+    }
+    branches.iter().try_for_each(|terms| check_branch(spec, terms, &order))?;
+
+    order.retain(|sort| !is_constant(spec, &branches, *sort));
+    if !spec.distinct.is_empty() {
+        order_for_distinct(spec, &branches, &mut order)?;
+    }
+    let sorted = |name: &str| order.iter().any(|sort| sort.name == name);
+    if order.last() == Some(&KEY_ASCENDING) && spec.projection.iter().all(|name| sorted(name)) {
+        order.pop();
+    }
+    Ok((branches, order))
+}
+
+fn apply<'q>(condition: &'q Condition, branches: &mut Branches<'q>) -> Result<()> {
+    let require = |branch: &mut Conjunction<'q>, equality| {
+        if !branch.equal.contains(&equality) {
+            branch.equal.push(equality);
+        }
+    };
+    match condition {
+        Condition::Test(name, Test::In(values)) => match values.as_slice() {
+            [] => branches.iter_mut().for_each(|branch| {
+                require(branch, (name, &NO_VALUE));
+                branch.impossible = true;
+            }),
+            [value] => branches.iter_mut().for_each(|branch| require(branch, (name, value))),
+            _ => fork(branches, values, |value, copies| {
+                copies.iter_mut().for_each(|branch| require(branch, (name, value)));
+                Ok(())
+            })?,
+        },
+        Condition::Test(name, range) => {
+            branches.iter_mut().for_each(|branch| branch.ranges.push((name, range)));
+        }
+        Condition::All(parts) => parts.iter().try_for_each(|part| apply(part, branches))?,
+        Condition::Any(parts) => fork(branches, parts, apply)?,
+    }
+    Ok(())
+}
+
+/// Replaces the branches by a copy of them for each alternative.
+fn fork<'q, T>(
+    branches: &mut Branches<'q>,
+    alternatives: &'q [T],
+    apply: impl Fn(&'q T, &mut Branches<'q>) -> Result<()>,
+) -> Result<()> {
+    let before = std::mem::take(branches);
+    for alternative in alternatives {
+        let mut copies = before.clone();
+        apply(alternative, &mut copies)?;
+        branches.extend(copies);
+        if branches.len() > ALTERNATIVES {
+            return Err(Error::invalid(format!(
+                "IN and OR multiply out to more than {ALTERNATIVES} alternatives; split the query"
+            )));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn too_many_terms() -> Error {
+    Error::invalid(format!("a query has at most {QUERY_TERMS} filters and sorts; split it"))
+}
+
+/// Checks what does not depend on the branch.
+fn check_terms(spec: &Spec) -> Result<()> {
+    let mut terms = spec.sorts.len() + usize::from(spec.ancestor.is_some());
+    let mut outcome = Ok(());
+    for condition in &spec.conditions {
+        condition.each_test(&mut |name, test| {
+            terms += 1;
+            if outcome.is_ok() {
+                outcome = check_test(spec, name, test);
+            }
+        });
+    }
+    outcome?;
+    if terms.max(spec.projection.len()) > QUERY_TERMS {
+        return Err(too_many_terms());
+    }
+    for (at, name) in spec.projection.iter().enumerate() {
+        if spec.kind.is_none() {
+            return Err(Error::invalid("a query without a kind cannot project properties"));
+        }
+        if name == KEY || spec.projection[..at].contains(name) {
+            return Err(Error::invalid(format!("`{name}` is in each result already")));
+        }
+    }
+    match spec.distinct.iter().find(|name| !spec.projects(name)) {
+        Some(name) => Err(Error::invalid(format!("DISTINCT needs `{name}` to be projected"))),
+        None => Ok(()),
+    }
+}
+
+fn check_test(spec: &Spec, name: &str, test: &Test) -> Result<()> {
+    let types = || test.operands().iter().map(|operand| operand.get().ty());
+    let problem = if name == KEY && types().any(|ty| ty != Type::Key) {
+        "`__key__` can be compared only with a key".to_owned()
+    } else if name != KEY && spec.kind.is_none() {
+        format!("a query without a kind can filter only by key and ancestor, not by `{name}`")
+    } else if let Some(ty) = types().find(|ty| matches!(ty, Type::List | Type::Entity)) {
+        format!("`{name}` cannot be compared with {ty}; filter by a single value")
+    } else if matches!(test, Test::In(_)) && spec.projects(name) {
+        format!("`{name}` has an equality filter, so it cannot also be projected")
+    } else if matches!(test, Test::NotIn(values) if values.len() > ALTERNATIVES) {
+        format!(
+            "NOT IN on `{name}` has more than {ALTERNATIVES} values; filter the results instead"
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(problem))
+}
+
+fn check_branch<'q>(spec: &Spec, terms: &Conjunction<'q>, order: &[Sort<'q>]) -> Result<()> {
+    let sorts = terms.sorts(order);
+    if spec.kind.is_none() && sorts.iter().any(|sort| *sort != KEY_ASCENDING) {
+        return Err(Error::invalid("a query without a kind can be sorted only by ascending key"));
+    }
+    let Some(ranged) = terms.ranged() else { return Ok(()) };
+    let problem = if let Some((other, _)) = terms.ranges.iter().find(|(name, _)| *name != ranged) {
+        format!("only one property can have inequalities, but `{ranged}` and `{other}` both do")
+    } else if let Some(first) = sorts.first().filter(|first| first.name != ranged) {
+        format!("`{ranged}` has an inequality, so it must be sorted first, before `{}`", first.name)
+    } else if !spec.distinct.is_empty() && spec.distinct.iter().all(|name| name != ranged) {
+        format!("`{ranged}` has an inequality, so it must be among the DISTINCT properties")
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(problem))
+}
+
+/// Whether every result has the same value for this sort.
+fn is_constant(spec: &Spec, branches: &[Conjunction<'_>], sort: Sort<'_>) -> bool {
+    let Some(first) = branches.first() else { return true };
+    if first.key().is_some() && branches.iter().all(|terms| terms.key() == first.key()) {
+        // One entity, whose projected values may still need putting in order.
+        return !spec.projects(sort.name);
+    }
+    let value = |terms: &Conjunction<'_>| terms.sort_value(sort).ok().flatten();
+    value(first).is_some_and(|same| branches.iter().all(|it| value(it).as_ref() == Some(&same)))
+}
+
+/// DISTINCT skips from one combination to the next, so equal ones must lie together.
+fn order_for_distinct<'q>(
+    spec: &'q Spec,
+    branches: &[Conjunction<'q>],
+    order: &mut Sorts<'q>,
+) -> Result<()> {
+    let is_distinct = |sort: &&Sort<'_>| spec.distinct.iter().any(|name| name == sort.name);
+    let mut distinct: Vec<&str> = spec.distinct.iter().map(|name| &**name).collect();
+    distinct.sort_unstable();
+    distinct.dedup();
+    if let Some(early) = order.iter().take(distinct.len()).find(|sort| !is_distinct(sort)) {
+        return Err(Error::invalid(format!(
+            "the DISTINCT properties must be sorted first, before `{}`",
+            early.name
+        )));
+    }
+    if branches.windows(2).all(|pair| pair[0].has_shape_of(&pair[1])) {
+        return Ok(());
+    }
+    // Branches of different shapes might each choose an index in another order.
+    for name in branches.iter().filter_map(Conjunction::ranged).chain(distinct) {
+        if order.iter().all(|sort| sort.name != name) {
+            order.push(Sort { name, direction: Direction::Ascending });
+        }
+    }
+    branches.iter().try_for_each(|terms| check_branch(spec, terms, order))
+}

@@ -1,0 +1,144 @@
+//! A query as plain data, however it was written.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use crate::values::{AnyKey, Column, Literal, Type};
+
+/// What a query asks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Spec {
+    /// The kind, or none for every kind.
+    pub kind: Option<Cow<'static, str>>,
+    /// Only this entity and its descendants.
+    pub ancestor: Option<AnyKey>,
+    /// All of these must hold.
+    pub conditions: Vec<Condition>,
+    /// The order of results, before the key breaks ties.
+    pub sorts: Vec<Column>,
+    /// The properties to return from the index, or none for whole entities or keys.
+    pub projection: Vec<Cow<'static, str>>,
+    /// Of the results that agree on these projected properties, only the first.
+    pub distinct: Vec<Cow<'static, str>>,
+}
+
+impl Spec {
+    pub(crate) fn projects(&self, name: &str) -> bool {
+        self.projection.iter().any(|projected| projected == name)
+    }
+}
+
+/// A tree of tests.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Condition {
+    /// A test of the named property, or of `__key__`.
+    Test(Cow<'static, str>, Test),
+    /// Every one holds.
+    All(Vec<Condition>),
+    /// At least one holds.
+    Any(Vec<Condition>),
+}
+
+impl Condition {
+    /// Both hold.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        let mut all = if let Self::All(all) = self { all } else { vec![self] };
+        all.push(other);
+        Self::All(all)
+    }
+
+    /// Either holds.
+    #[must_use]
+    pub fn or(self, other: Self) -> Self {
+        let mut any = if let Self::Any(any) = self { any } else { vec![self] };
+        any.push(other);
+        Self::Any(any)
+    }
+
+    /// Calls `visit` with each test.
+    pub fn each_test<'a>(&'a self, visit: &mut impl FnMut(&'a str, &'a Test)) {
+        match self {
+            Self::Test(name, test) => visit(name, test),
+            Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|it| it.each_test(visit)),
+        }
+    }
+}
+
+/// What one value of a property must be.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Test {
+    /// One of these. With a single value, this is `=`.
+    In(Vec<Literal>),
+    /// None of these. With a single value, this is `!=`.
+    NotIn(Vec<Literal>),
+    /// On one side of this value.
+    Compare(Comparison, Literal),
+    /// Text that starts with this.
+    StartsWith(Literal),
+}
+
+impl Test {
+    pub(crate) fn operands(&self) -> &[Literal] {
+        match self {
+            Self::In(values) | Self::NotIn(values) => values,
+            Self::Compare(_, value) | Self::StartsWith(value) => std::slice::from_ref(value),
+        }
+    }
+
+    pub(crate) fn operands_mut(&mut self) -> &mut [Literal] {
+        match self {
+            Self::In(values) | Self::NotIn(values) => values,
+            Self::Compare(_, value) | Self::StartsWith(value) => std::slice::from_mut(value),
+        }
+    }
+}
+
+impl fmt::Display for Test {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let operator = match (self, self.operands().len()) {
+            (Self::In(_), 1) => "=",
+            (Self::In(_), _) => "IN",
+            (Self::NotIn(_), 1) => "!=",
+            (Self::NotIn(_), _) => "NOT IN",
+            (Self::Compare(Comparison::Less, _), _) => "<",
+            (Self::Compare(Comparison::AtMost, _), _) => "<=",
+            (Self::Compare(Comparison::Greater, _), _) => ">",
+            (Self::Compare(Comparison::AtLeast, _), _) => ">=",
+            (Self::StartsWith(_), _) => "starts with",
+        };
+        match self.operands() {
+            [only] => write!(f, "{operator} {only:?}"),
+            values => write!(f, "{operator} {values:?}"),
+        }
+    }
+}
+
+/// An inequality.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Comparison {
+    /// `<`
+    Less,
+    /// `<=`
+    AtMost,
+    /// `>`
+    Greater,
+    /// `>=`
+    AtLeast,
+}
+
+impl AnyKey {
+    /// Stands in for a key that only the running program will know. Which index a query needs
+    /// does not depend on its values.
+    #[doc(hidden)]
+    pub fn placeholder(number: i64) -> Self {
+        Self::new("Placeholder", number)
+    }
+}
+
+impl Literal {
+    /// Stands in for any operand, as [`AnyKey::placeholder`] does for a key.
+    pub fn placeholder(number: i64) -> Self {
+        Self::raw(Type::Key, AnyKey::placeholder(number).as_bytes())
+    }
+}

@@ -1,0 +1,201 @@
+//! The models and indexes that a program opens a store with.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+
+use foldhash::HashMap;
+
+use crate::admin::{Rewrite, Rewritten};
+use crate::catalogue::Schema;
+use crate::planning::{IndexFile, Origin, check_indexed, replace_file};
+use crate::typed::{Contents, Entity, Model, Registration};
+use crate::values::{Error, IndexDefinition, Result};
+
+/// A program's models, and the composite indexes that its queries may use.
+///
+/// `kinstore::manifest!()` gives the one that the build generated.
+#[derive(Clone, Debug, Default)]
+pub struct Manifest {
+    yaml: Cow<'static, str>,
+    schemas: Vec<&'static Schema>,
+    generated: Option<Generated>,
+    pub(crate) rewrites: Vec<Rewrite>,
+    pub(crate) follows_store: bool,
+}
+
+#[derive(Clone, Debug)]
+struct Generated {
+    /// The file, in the build's folder, of the indexes that only tests need.
+    test_file: &'static str,
+    /// The `index.yaml` in which development mode records indexes, if the build may write it.
+    path: Option<PathBuf>,
+    /// Whether the models are only some of the program's, so that it has entries for others.
+    is_partial: bool,
+}
+
+/// What a manifest comes to.
+pub(crate) struct Resolved {
+    pub(crate) schemas: HashMap<&'static str, &'static Schema>,
+    pub(crate) indexes: Vec<IndexDefinition>,
+    pub(crate) test_indexes: Vec<IndexDefinition>,
+}
+
+impl Manifest {
+    /// The indexes of an `index.yaml`, and no models yet. It is read when the store is opened.
+    pub fn from_yaml(yaml: impl Into<Cow<'static, str>>) -> Self {
+        Self { yaml: yaml.into(), ..Self::default() }
+    }
+
+    /// No models, and whatever indexes the store has: the manifest of a tool.
+    pub fn of_store() -> Self {
+        Self { follows_store: true, ..Self::default() }
+    }
+
+    /// Adds a model.
+    #[must_use]
+    pub fn model<M: Model>(mut self) -> Self {
+        self.schemas.push(M::__schema());
+        self
+    }
+
+    /// Adds every model that is linked into the program.
+    #[must_use]
+    pub fn all_models(mut self) -> Self {
+        self.schemas.extend(inventory::iter::<Registration>().map(|model| model.0()));
+        self
+    }
+
+    /// Has `open` put each stored entity that does not suit its model through `function`.
+    ///
+    /// `Old` is the model that they were written with, or [`Dynamic`](crate::Dynamic). The function
+    /// returns the new model, or a new key with it: the entity then moves there, with its descendants. It
+    /// is tried on all of them before any is changed, so it must give the same result each time.
+    /// An entity with a value under a name that `Old` has and the new model lacks does not suit it
+    /// either, while it has none of the new model's new names.
+    /// Entities that suit the model are never changed, and so a rewrite that is cut short goes on at the next
+    /// `open`. Of several rewrites of one kind, the first whose `Old` reads an entity is used.
+    #[must_use]
+    pub fn rewrite<Old: Contents, New: Rewritten>(
+        mut self,
+        function: impl Fn(Entity<Old>) -> Result<New, Box<dyn std::error::Error + Send + Sync>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.rewrites.push(Rewrite::new(function));
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn __generated(
+        yaml: &'static str,
+        test_file: &'static str,
+        path: Option<&str>,
+        is_partial: bool,
+    ) -> Self {
+        let generated = Some(Generated { test_file, path: path.map(PathBuf::from), is_partial });
+        Self { generated, ..Self::from_yaml(yaml) }
+    }
+
+    pub(crate) fn rewrites_to<'a>(
+        &'a self,
+        schema: &'a Schema,
+    ) -> impl Iterator<Item = &'a Rewrite> {
+        self.rewrites.iter().filter(|rewrite| rewrite.new.kind == schema.kind)
+    }
+
+    pub(crate) fn resolve(&self) -> Result<Resolved> {
+        let mut schemas = HashMap::<_, &Schema>::default();
+        let mut indexes = Vec::new();
+        let current =
+            self.schemas.iter().filter(|schema| !self.rewrites.iter().any(|it| it.retires(schema)));
+        for schema in current {
+            if let Some(other) = schemas.insert(schema.kind, schema)
+                && other.properties != schema.properties
+            {
+                return Err(Error::invalid(format!(
+                    "`{}` and `{}` are both the kind `{}`; rename one with `#[model(kind = ..)]`, or \
+                     list the models of this store: `manifest!(A, B)`",
+                    other.type_name, schema.type_name, schema.kind
+                )));
+            }
+            indexes.extend_from_slice(&schema.indexes);
+        }
+        self.rewrites.iter().try_for_each(|rewrite| rewrite.check(&schemas))?;
+        indexes.extend(self.indexes_of(&self.yaml, &schemas)?);
+        let test_indexes = self.indexes_of(&self.test_yaml(), &schemas)?;
+        Ok(Resolved { schemas, indexes, test_indexes })
+    }
+
+    /// The indexes that only tests need, if this process is a test. They are not compiled in, so a
+    /// program that is shipped never has them, whichever of its crates called `manifest!`.
+    fn test_yaml(&self) -> String {
+        let Some(generated) = &self.generated else { return String::new() };
+        if !std::env::current_exe().is_ok_and(|program| is_test_program(&program)) {
+            return String::new();
+        }
+        std::fs::read_to_string(generated.test_file).unwrap_or_default()
+    }
+
+    fn indexes_of(
+        &self,
+        yaml: &str,
+        schemas: &HashMap<&str, &Schema>,
+    ) -> Result<Vec<IndexDefinition>> {
+        let file = IndexFile::parse(yaml).map_err(|error| error.within("index.yaml"))?;
+        let Some(generated) = &self.generated else {
+            for entry in file.entries() {
+                if let Some(schema) = schemas.get(entry.index.kind.as_str()) {
+                    let at_line =
+                        |(line, error): (_, Error)| error.within(format_args!("index.yaml:{line}"));
+                    entry.check(&schema.names()).map_err(at_line)?;
+                }
+            }
+            return Ok(file.indexes());
+        };
+        // The build has checked every entry. One that does not suit these models is another's.
+        let suits = |index: &IndexDefinition| match schemas.get(index.kind.as_str()) {
+            Some(schema) => {
+                let names = schema.names();
+                index
+                    .properties
+                    .iter()
+                    .all(|it| check_indexed(schema.kind, &it.name, &names).is_ok())
+            }
+            None => !generated.is_partial,
+        };
+        Ok(file.indexes().into_iter().filter(suits).collect())
+    }
+
+    /// Adds an index to the program's `index.yaml`, if it has one.
+    pub(crate) fn record(&self, index: &IndexDefinition) -> Result<()> {
+        let Some(Generated { path: Some(path), .. }) = &self.generated else { return Ok(()) };
+        let unusable = |error| {
+            Error::invalid(format!("development mode cannot update {}", path.display()))
+                .with_source(error)
+        };
+        let file = match std::fs::read_to_string(path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => IndexFile::fresh(),
+            text => IndexFile::parse(&text.map_err(unusable)?)
+                .map_err(|it| it.within(path.display()))?,
+        };
+        if file.indexes().contains(index) {
+            return Ok(());
+        }
+        if !file.is_editable() {
+            return Err(Error::needs_index(index.clone()));
+        }
+        let mut generated = file.generated();
+        generated.insert(index.clone(), Origin::Development);
+        replace_file(path, &file.with_generated(&generated)?).map_err(unusable)
+    }
+}
+
+/// Whether cargo built this as a test, a benchmark or an example. It ends the name of a test or a
+/// benchmark with a hash, and keeps examples in a folder of their own.
+fn is_test_program(program: &Path) -> bool {
+    let name = program.file_stem().unwrap_or_default().to_string_lossy();
+    let ending = name.rsplit_once('-').map_or("", |(_, ending)| ending);
+    let has_hash = ending.len() == 16 && ending.bytes().all(|byte| byte.is_ascii_hexdigit());
+    has_hash || program.parent().is_some_and(|folder| folder.ends_with("examples"))
+}

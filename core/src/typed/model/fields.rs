@@ -1,0 +1,314 @@
+//! What derived code implements and calls to declare, prepare, write and read a type's fields.
+
+use std::fmt::Display;
+use std::marker::PhantomData;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use smallvec::SmallVec;
+
+use super::shape::shape_of;
+use super::{Declarer, PropertyType, Single};
+use crate::catalogue::Declaration;
+use crate::typed::Operand;
+use crate::values::{
+    Clock, Encoded, Encoder, Error, ErrorKind, Literal, Record, RecordWriter, Result, Type,
+};
+
+/// A type whose fields are properties: a model, or a struct that is nested in one.
+pub trait Fields: Sized + Send + 'static {
+    /// Declares each property.
+    fn declare(declared: &mut Declarer);
+    /// Makes the value what is to be stored, and so what a read will give, or refuses it.
+    fn prepare(&mut self, stamps: &mut Stamps<'_>) -> Result<()>;
+    /// Writes each property.
+    fn encode(&self, out: &mut RecordWriter<'_>) -> Result<()>;
+    /// Reads each property.
+    fn decode(fields: &mut FieldReader<'_>) -> Result<Self>;
+}
+
+/// How one field is stored. Its methods are those of [`PropertyType`].
+#[allow(missing_docs)]
+pub trait Codec {
+    type Field;
+
+    fn declaration() -> Declaration;
+    fn declare_inner(_declared: &mut Declarer) {}
+    fn settle(field: &mut Self::Field, stamps: &mut Stamps<'_>) -> Result<()>;
+    fn encode(field: &Self::Field, out: Encoder<'_>) -> Result<()>;
+    fn decode(value: Encoded<'_>) -> Result<Self::Field>;
+    fn absent() -> Option<Self::Field>;
+}
+
+/// As its own type says.
+#[derive(Debug)]
+pub struct AsIs<T>(PhantomData<T>);
+
+impl<T: PropertyType> Codec for AsIs<T> {
+    type Field = T;
+
+    fn declaration() -> Declaration {
+        T::declaration()
+    }
+
+    fn declare_inner(declared: &mut Declarer) {
+        T::declare_inner(declared);
+    }
+
+    #[inline]
+    fn settle(field: &mut T, stamps: &mut Stamps<'_>) -> Result<()> {
+        field.settle(stamps)
+    }
+
+    #[inline]
+    fn encode(field: &T, out: Encoder<'_>) -> Result<()> {
+        field.encode(out)
+    }
+
+    #[inline]
+    fn decode(value: Encoded<'_>) -> Result<T> {
+        T::decode(value)
+    }
+
+    fn absent() -> Option<T> {
+        T::absent()
+    }
+}
+
+/// As a string of JSON.
+#[derive(Debug)]
+pub struct AsJson<T>(PhantomData<T>);
+
+impl<T: Serialize + DeserializeOwned> Codec for AsJson<T> {
+    type Field = T;
+
+    fn declaration() -> Declaration {
+        let default = Self::absent().map(|_| Literal::raw(Type::String, b"null"));
+        Declaration { default, shape: Some(shape_of::<T>()), ..Declaration::required(Type::String) }
+    }
+
+    /// JSON has no NaN, for one, and what cannot be read back must not be stored.
+    fn settle(field: &mut T, _: &mut Stamps<'_>) -> Result<()> {
+        let read_back = serde_json::to_vec(field).and_then(|json| serde_json::from_slice(&json));
+        *field = read_back
+            .map_err(|cause| Error::invalid("it does not survive JSON").with_source(cause))?;
+        Ok(())
+    }
+
+    fn encode(field: &T, out: Encoder<'_>) -> Result<()> {
+        let json = serde_json::to_vec(field)
+            .map_err(|cause| Error::invalid("it is not JSON").with_source(cause))?;
+        out.raw(Type::String, &json);
+        Ok(())
+    }
+
+    fn decode(value: Encoded<'_>) -> Result<T> {
+        let unsuited = |cause| {
+            Error::new(ErrorKind::Incompatible, "the stored JSON does not suit the type")
+                .with_source(cause)
+        };
+        serde_json::from_slice(value.expect(Type::String)?).map_err(unsuited)
+    }
+
+    fn absent() -> Option<T> {
+        serde_json::from_str("null").ok()
+    }
+}
+
+impl RecordWriter<'_> {
+    /// Writes a field as a property.
+    #[inline]
+    pub fn field<C: Codec>(&mut self, name: &str, indexed: bool, field: &C::Field) -> Result<()> {
+        C::encode(field, self.property(name.as_bytes(), indexed)).map_err(|it| it.in_property(name))
+    }
+
+    /// Writes which variant an enum is.
+    pub fn class(&mut self, name: &str, variant: &str) {
+        self.property(name.as_bytes(), true).raw(Type::String, variant.as_bytes());
+    }
+}
+
+/// Reads properties by name, quickest in the order in which they were written.
+#[derive(Debug)]
+pub struct FieldReader<'a> {
+    whole: Record<'a>,
+    unread: Record<'a>,
+}
+
+impl<'a> FieldReader<'a> {
+    /// Starts at the first property.
+    #[inline]
+    pub fn new(record: Record<'a>) -> Self {
+        Self { whole: record.clone(), unread: record }
+    }
+
+    /// Reads a property as a field. Inlined, it compares the name as a constant.
+    #[inline(always)]
+    pub fn field<C: Codec>(
+        &mut self,
+        name: &str,
+        default: Option<fn() -> C::Field>,
+    ) -> Result<C::Field> {
+        match self.unread.next_if_named(name) {
+            Some(value) => C::decode(value),
+            None => self.field_elsewhere::<C>(name, default),
+        }
+        .map_err(|error| error.in_property(name))
+    }
+
+    #[cold]
+    fn field_elsewhere<C: Codec>(
+        &mut self,
+        name: &str,
+        default: Option<fn() -> C::Field>,
+    ) -> Result<C::Field> {
+        match self.find(name)? {
+            Some(value) => C::decode(value),
+            None => default.map(|default| default()).or_else(C::absent).ok_or_else(not_stored),
+        }
+    }
+
+    /// Reads which variant an enum is.
+    pub fn class(&mut self, name: &str) -> Result<&'a str> {
+        self.find(name)?
+            .ok_or_else(not_stored)
+            .and_then(Encoded::str)
+            .map_err(|it| it.in_property(name))
+    }
+
+    #[inline]
+    fn find(&mut self, name: &str) -> Result<Option<Encoded<'a>>> {
+        match self.unread.next().transpose()? {
+            Some(next) if next.name == name.as_bytes() => Ok(Some(next.value)),
+            _ => self.whole.clone().find(name.as_bytes()),
+        }
+    }
+}
+
+fn not_stored() -> Error {
+    Error::new(ErrorKind::Incompatible, "it is not stored")
+}
+
+/// The error for a stored variant that the enum does not have.
+pub fn unknown_variant<T>(stored: &str) -> Error {
+    Error::new(
+        ErrorKind::Incompatible,
+        format!("`{}` has no variant {stored:?}", std::any::type_name::<T>()),
+    )
+}
+
+/// What a validator said, of a property or of the whole.
+pub fn validated(name: Option<&str>, verdict: Result<(), impl Display>) -> Result<()> {
+    let refusal = |problem: String| match name {
+        Some(name) => Error::invalid(problem).in_property(name).with_properties([name]),
+        None => Error::invalid(problem),
+    };
+    verdict.map_err(|problem| refusal(problem.to_string()))
+}
+
+/// One write of one entity, for the fields that record its time.
+#[derive(Debug)]
+pub struct Stamps<'a> {
+    /// There is none when an entity is only being compared with its computed fields.
+    clock: Option<&'a Clock>,
+    /// A rewrite is no edit, and leaves the times that are set.
+    is_rewrite: bool,
+    /// Read when a field first needs it.
+    now: Option<Timestamp>,
+    /// Properties that were set only in case the entity is new. A stored value wins over them.
+    pub(crate) provisional: SmallVec<[&'static str; 1]>,
+}
+
+impl<'a> Stamps<'a> {
+    pub(crate) fn new(clock: &'a Clock) -> Self {
+        Self { clock: Some(clock), ..Self::recomputing() }
+    }
+
+    pub(crate) fn rewriting(clock: &'a Clock) -> Self {
+        Self { is_rewrite: true, ..Self::new(clock) }
+    }
+
+    pub(crate) fn recomputing() -> Self {
+        Self { clock: None, is_rewrite: false, now: None, provisional: SmallVec::new() }
+    }
+
+    /// Whether hooks and validators are to run.
+    #[inline]
+    pub fn is_write(&self) -> bool {
+        self.clock.is_some()
+    }
+
+    /// Sets the field on every write.
+    pub fn auto_now(&mut self, field: &mut impl TimeField) {
+        if let Some(clock) = self.clock.filter(|_| !self.is_rewrite || field.is_unset()) {
+            field.set(*self.now.get_or_insert_with(|| clock.now()));
+        }
+    }
+
+    /// Sets the field when the entity is created, unless the program has.
+    pub fn auto_now_add(&mut self, name: &'static str, field: &mut impl TimeField) {
+        if field.is_unset() {
+            self.auto_now(field);
+            self.provisional.push(name);
+        }
+    }
+
+    /// Makes a field what a read will give.
+    #[inline]
+    pub fn settle<C: Codec>(&mut self, name: &str, field: &mut C::Field) -> Result<()> {
+        C::settle(field, self).map_err(|error| error.in_property(name))
+    }
+}
+
+/// A field that can hold a time.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot hold a time",
+    note = "`auto_now`, `auto_now_add` and `expires` need a `Timestamp` or an `Option<Timestamp>`"
+)]
+pub trait TimeField {
+    /// Whether it still has its `Default` value.
+    fn is_unset(&self) -> bool;
+    /// Stores the time.
+    fn set(&mut self, now: Timestamp);
+}
+
+#[diagnostic::do_not_recommend]
+impl TimeField for Timestamp {
+    fn is_unset(&self) -> bool {
+        *self == Self::default()
+    }
+
+    fn set(&mut self, now: Timestamp) {
+        *self = now;
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl TimeField for Option<Timestamp> {
+    fn is_unset(&self) -> bool {
+        self.is_none()
+    }
+
+    fn set(&mut self, now: Timestamp) {
+        *self = Some(now);
+    }
+}
+
+/// The type of a field that can be unique.
+#[diagnostic::on_unimplemented(
+    message = "a field of type `{Self}` cannot be unique",
+    note = "a unique field holds one value, or an `Option` of one"
+)]
+pub trait UniqueField: PropertyType {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Single> UniqueField for T {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Single> UniqueField for Option<T> {}
+
+/// The operand of a lookup by a unique field.
+pub fn unique_value<T: UniqueField>(value: impl Operand<T>) -> Result<Literal> {
+    value.literal()
+}

@@ -1,0 +1,112 @@
+//! Models: what `#[derive(Model)]` implements, and what it builds on.
+
+mod declarer;
+mod entity;
+mod fields;
+mod property_type;
+mod shape;
+mod stored_as;
+
+pub use self::declarer::{Declarer, Registration};
+pub use self::entity::Entity;
+pub use self::fields::{
+    AsIs, AsJson, Codec, FieldReader, Fields, Stamps, TimeField, UniqueField, unique_value,
+    unknown_variant, validated,
+};
+pub use self::property_type::{Element, PropertyType, Single};
+pub use self::stored_as::{Cause, StoredAs};
+use crate::catalogue::Schema;
+use crate::typed::{Key, Property, Query};
+use crate::values::{AnyKey, Dynamic, KEY, Record, RecordWriter, Result, ToId};
+
+/// A struct or an enum that is stored as entities of one kind. Derive it.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a model",
+    note = "add `#[derive(Model)]` to it"
+)]
+pub trait Model: Fields {
+    /// The stored name of the kind.
+    const KIND: &'static str;
+
+    /// The key, as a property to filter and sort by.
+    const KEY: Property<Self, Key<Self>> = Property::new(KEY);
+
+    /// The key of a root entity. [`Key::child`] makes any other.
+    fn key(id: impl ToId) -> Key<Self> {
+        Key::trusted(AnyKey::new(Self::KIND, id))
+    }
+
+    /// A query for every entity of this kind.
+    fn query() -> Query<Self> {
+        Query::of_kind(Some(Self::KIND.into()))
+    }
+
+    #[doc(hidden)]
+    fn __schema() -> &'static Schema;
+}
+
+/// What an entity can hold: a [`Model`], or [`Dynamic`] properties.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a model",
+    note = "add `#[derive(Model)]` to it"
+)]
+pub trait Contents: Sized + Send + 'static {
+    #[doc(hidden)]
+    fn schema() -> Option<&'static Schema>;
+    /// Makes the value what a read will give back, and writes it.
+    #[doc(hidden)]
+    fn write(&mut self, stamps: &mut Stamps<'_>, out: &mut RecordWriter<'_>) -> Result<()>;
+    #[doc(hidden)]
+    fn read(record: Record<'_>) -> Result<Self>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<M: Model> Contents for M {
+    fn schema() -> Option<&'static Schema> {
+        Some(M::__schema())
+    }
+
+    fn write(&mut self, stamps: &mut Stamps<'_>, out: &mut RecordWriter<'_>) -> Result<()> {
+        self.prepare(stamps)?;
+        self.encode(out)
+    }
+
+    #[inline]
+    fn read(record: Record<'_>) -> Result<Self> {
+        M::decode(&mut FieldReader::new(record))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl Contents for Dynamic {
+    fn schema() -> Option<&'static Schema> {
+        None
+    }
+
+    fn write(&mut self, _: &mut Stamps<'_>, out: &mut RecordWriter<'_>) -> Result<()> {
+        self.encode(out)
+    }
+
+    fn read(record: Record<'_>) -> Result<Self> {
+        Self::decode(record)
+    }
+}
+
+/// The model's `parent` is `P`.
+#[diagnostic::on_unimplemented(
+    message = "`{P}` is not the parent of `{Self}`",
+    label = "not its parent",
+    note = "to make it so, add `#[model(parent = {P})]` to `{Self}`"
+)]
+pub trait ChildOf<P>: Model {}
+
+/// `A` is the model itself, its parent, or one of its parent's ancestors.
+#[diagnostic::on_unimplemented(
+    message = "`{A}` is not an ancestor of `{Self}`",
+    label = "a `{Self}` is never under this key",
+    note = "ancestors follow from `#[model(parent = ...)]` on `{Self}`, on its parent, and so on"
+)]
+pub trait Under<A> {}
+
+#[diagnostic::do_not_recommend]
+impl<A> Under<A> for Dynamic {}

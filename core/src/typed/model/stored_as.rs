@@ -1,0 +1,134 @@
+//! Property types that are stored as other ones: a user's own, nested structs, and UUIDs.
+
+use super::{Declarer, Element, PropertyType, Single, Stamps};
+use crate::catalogue::Declaration;
+use crate::values::{Encoded, Encoder, Error, ErrorKind, Result};
+
+/// Why a stored value is none of the type's.
+pub type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// Makes a type of your own a [`PropertyType`], by converting it to and from one that is. It
+/// compares and sorts as that does.
+///
+/// ```
+/// struct Address(std::net::Ipv4Addr);
+///
+/// impl kinstore_core::StoredAs for Address {
+///     type Stored = u32;
+///
+///     fn to_stored(&self) -> u32 {
+///         self.0.to_bits()
+///     }
+///
+///     fn from_stored(bits: u32) -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
+///         Ok(Self(bits.into()))
+///     }
+/// }
+/// ```
+pub trait StoredAs: Sized + Send + 'static {
+    /// What is stored: one value, and not an `Option` or a list.
+    type Stored: Single;
+
+    /// The value to store.
+    fn to_stored(&self) -> Self::Stored;
+
+    /// The value that was stored. A write is refused if this would fail for what it stores.
+    fn from_stored(stored: Self::Stored) -> Result<Self, Cause>;
+
+    /// Says which stored values it can read. By default only trying one can tell.
+    #[doc(hidden)]
+    fn __declare(stored: Declaration) -> Declaration {
+        Declaration { shape: Some(0), ..stored }
+    }
+}
+
+fn convert<T: StoredAs>(stored: T::Stored, kind: ErrorKind) -> Result<T> {
+    T::from_stored(stored).map_err(|cause| {
+        Error::new(kind, format!("it is no `{}`: {cause}", std::any::type_name::<T>()))
+    })
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: StoredAs> PropertyType for T {
+    type Item = Self;
+    type Projected = Self;
+
+    fn declaration() -> Declaration {
+        T::__declare(T::Stored::declaration())
+    }
+
+    fn declare_inner(declared: &mut Declarer) {
+        T::Stored::declare_inner(declared);
+    }
+
+    fn encode(&self, out: Encoder<'_>) -> Result<()> {
+        self.to_stored().encode(out)
+    }
+
+    fn decode(value: Encoded<'_>) -> Result<Self> {
+        convert(T::Stored::decode(value)?, ErrorKind::Incompatible)
+    }
+
+    fn settle(&mut self, stamps: &mut Stamps<'_>) -> Result<()> {
+        let mut stored = self.to_stored();
+        stored.settle(stamps)?;
+        convert(stored, ErrorKind::Invalid).map(|read| *self = read)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: StoredAs> Single for T {}
+
+#[diagnostic::do_not_recommend]
+impl<T: StoredAs> Element for T {}
+
+/// As its hyphenated text, which sorts as its bytes do.
+#[cfg(feature = "uuid")]
+impl StoredAs for uuid::Uuid {
+    type Stored = String;
+
+    fn to_stored(&self) -> String {
+        self.to_string()
+    }
+
+    fn from_stored(text: String) -> Result<Self, Cause> {
+        Ok(text.parse()?)
+    }
+}
+
+/// Makes a type that has [`Fields`](super::Fields) a nested entity.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __nested {
+    ($nested:ty) => {
+        impl $crate::PropertyType for $nested {
+            type Item = Self;
+            type Projected = Self;
+
+            fn declaration() -> $crate::__private::Declaration {
+                $crate::__private::Declaration::nested_entity()
+            }
+
+            fn declare_inner(declared: &mut $crate::__private::Declarer) {
+                declared.nested::<Self>();
+            }
+
+            fn encode(&self, out: $crate::__private::Encoder<'_>) -> $crate::Result<()> {
+                out.entity(|out| $crate::__private::Fields::encode(self, out))
+            }
+
+            fn decode(value: $crate::__private::Encoded<'_>) -> $crate::Result<Self> {
+                $crate::__private::Fields::decode(&mut $crate::__private::FieldReader::new(
+                    value.entity()?,
+                ))
+            }
+
+            fn settle(&mut self, stamps: &mut $crate::__private::Stamps<'_>) -> $crate::Result<()> {
+                $crate::__private::Fields::prepare(self, stamps)
+            }
+        }
+
+        impl $crate::Single for $nested {}
+        impl $crate::Element for $nested {}
+    };
+}

@@ -1,0 +1,234 @@
+//! The constants that stand for a model's properties in a query.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::marker::PhantomData;
+
+use parking_lot::Mutex;
+
+use super::{Filter, Operand, Order, PropertyOf};
+use crate::catalogue::CLASS;
+use crate::planning::{Comparison, Test};
+use crate::typed::{Element, PropertyType};
+use crate::values::{Direction, Literal, Result, Type};
+
+/// A property of the model `M`, whose field has the type `T`. The derive makes a constant for each
+/// field: `Greeting::AUTHOR` for `author`.
+///
+/// On a list, an equality holds if any element meets it, and a query's inequalities hold if one
+/// element meets them all.
+pub struct Property<M, T, I = Indexed> {
+    pub(super) name: &'static str,
+    types: PhantomData<fn(M, T, I)>,
+}
+
+/// Marks a [`Property`] that queries can use.
+#[derive(Debug)]
+pub enum Indexed {}
+
+/// Marks a [`Property`] with `indexed = false`.
+#[derive(Debug)]
+pub enum Unindexed {}
+
+/// The property has an index.
+#[diagnostic::on_unimplemented(
+    message = "this property is not indexed, so a query cannot filter, sort or project by it",
+    label = "its field has `#[model(indexed = false)]`",
+    note = "remove `indexed = false` from the field, or filter the results after fetching them"
+)]
+pub trait IsIndexed {}
+
+#[diagnostic::do_not_recommend]
+impl IsIndexed for Indexed {}
+
+impl<M, T, I> Property<M, T, I> {
+    #[doc(hidden)]
+    pub const fn new(name: &'static str) -> Self {
+        Self { name, types: PhantomData }
+    }
+
+    /// The name under which it is stored.
+    pub const fn name(self) -> &'static str {
+        self.name
+    }
+
+    /// Equals the value.
+    pub fn eq(self, value: impl Operand<T>) -> Filter<M>
+    where
+        I: IsIndexed,
+    {
+        self.is_in([value])
+    }
+
+    /// Differs from the value, as `None` does from any `Some`. This is an inequality.
+    pub fn ne(self, value: impl Operand<T>) -> Filter<M>
+    where
+        I: IsIndexed,
+    {
+        self.not_in([value])
+    }
+
+    /// Equals one of the values, of which there may be up to 30.
+    pub fn is_in(self, values: impl IntoIterator<Item: Operand<T>>) -> Filter<M>
+    where
+        I: IsIndexed,
+    {
+        Filter::new(self.name, literals(values).map(Test::In))
+    }
+
+    /// Equals none of the values, of which there may be up to 30. This is an inequality.
+    pub fn not_in(self, values: impl IntoIterator<Item: Operand<T>>) -> Filter<M>
+    where
+        I: IsIndexed,
+    {
+        Filter::new(self.name, literals(values).map(Test::NotIn))
+    }
+
+    /// Sorts from the least up. `None` comes first, and a list goes by its least element.
+    pub fn asc(self) -> Order<M>
+    where
+        I: IsIndexed,
+    {
+        Order::new(self.name, Direction::Ascending)
+    }
+
+    /// Sorts from the greatest down. `None` comes last, and a list goes by its greatest element.
+    pub fn desc(self) -> Order<M>
+    where
+        I: IsIndexed,
+    {
+        Order::new(self.name, Direction::Descending)
+    }
+}
+
+/// What a range compares: `None` is in no range.
+pub trait Ranged {
+    type Item;
+}
+
+impl<T: PropertyType> Ranged for T {
+    type Item = T::Item;
+}
+
+impl Ranged for crate::Value {
+    type Item = Self;
+}
+
+macro_rules! comparisons {
+    ($($(#[$doc:meta])* $method:ident: $comparison:ident,)*) => {$(
+        $(#[$doc])*
+        pub fn $method(self, value: impl Operand<T::Item>) -> Filter<M>
+        where
+            I: IsIndexed,
+        {
+            Filter::new(self.name, value.literal().map(|it| Test::Compare(Comparison::$comparison, it)))
+        }
+    )*};
+}
+
+impl<M, T: Ranged, I> Property<M, T, I> {
+    comparisons! {
+        /// Is less than the value. `None` is in no range.
+        lt: Less,
+        /// Is at most the value. `None` is in no range.
+        le: AtMost,
+        /// Is greater than the value.
+        gt: Greater,
+        /// Is at least the value.
+        ge: AtLeast,
+    }
+
+    /// Is text that starts with `prefix`. This is an inequality.
+    pub fn starts_with(self, prefix: &str) -> Filter<M>
+    where
+        I: IsIndexed,
+        String: Operand<T::Item>,
+    {
+        Filter::new(self.name, Ok(Test::StartsWith(Literal::raw(Type::String, prefix.as_bytes()))))
+    }
+}
+
+impl<M, T: PropertyType, I> Property<M, T, I> {
+    /// A property of the struct that is nested here: `Person::HOME.dot(Address::CITY)` is
+    /// `home.city`. Through a list of structs it has a value for each.
+    pub fn dot<P: PropertyOf<T::Item>, U, J>(self, inner: Property<P, U, J>) -> Property<M, U, J>
+    where
+        I: IsIndexed,
+    {
+        // A program has only so many paths, and keeping each once lets a property stay `Copy`.
+        static PATHS: Mutex<BTreeMap<[&str; 2], &str>> = Mutex::new(BTreeMap::new());
+        let mut paths = PATHS.lock();
+        Property::new(
+            paths.entry([self.name, inner.name]).or_insert_with_key(|it| it.join(".").leak()),
+        )
+    }
+}
+
+/// One variant of the enum `M`. The derive makes a constant for each: `Pet::CAT` for `Cat`.
+pub struct Variant<M> {
+    name: &'static str,
+    model: PhantomData<fn() -> M>,
+}
+
+impl<M> Variant<M> {
+    #[doc(hidden)]
+    pub const fn new(name: &'static str) -> Self {
+        Self { name, model: PhantomData }
+    }
+
+    /// Being this variant, as a filter that can be combined with others.
+    pub fn is(self) -> Filter<M> {
+        Property::<M, String>::new(CLASS).eq(self.name)
+    }
+}
+
+impl<M> Clone for Variant<M> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<M> Copy for Variant<M> {}
+
+impl<M> fmt::Debug for Variant<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Variant").field(&self.name).finish()
+    }
+}
+
+impl<M, T: Element, I> Property<M, Vec<T>, I> {
+    /// Has this element.
+    pub fn contains(self, element: impl Operand<T>) -> Filter<M>
+    where
+        I: IsIndexed,
+    {
+        self.contains_any([element])
+    }
+
+    /// Has one of these elements, of which there may be up to 30.
+    pub fn contains_any(self, elements: impl IntoIterator<Item: Operand<T>>) -> Filter<M>
+    where
+        I: IsIndexed,
+    {
+        Filter::new(self.name, literals(elements).map(Test::In))
+    }
+}
+
+fn literals<T>(values: impl IntoIterator<Item: Operand<T>>) -> Result<Vec<Literal>> {
+    // One too many is enough for the planner to refuse them.
+    values.into_iter().take(crate::values::ALTERNATIVES + 1).map(|it| it.literal()).collect()
+}
+
+impl<M, T, I> Clone for Property<M, T, I> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<M, T, I> Copy for Property<M, T, I> {}
+
+impl<M, T, I> fmt::Debug for Property<M, T, I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Property").field(&self.name).finish()
+    }
+}

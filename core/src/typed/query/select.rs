@@ -1,0 +1,199 @@
+//! Queries that return less than whole entities: keys, projections and sums.
+
+use super::{IsIndexed, Property, PropertyOf, Query};
+use crate::typed::{Key, PropertyType};
+use crate::values::{Decoded, Encoded, Error, Result, Type, Value};
+
+impl<M> Query<M> {
+    /// Returns only keys, which reads no entities unless a list is sorted by.
+    pub fn keys_only(self) -> Query<M, Key<M>> {
+        self.returning(|_, found| Ok(Key::trusted(found.key())))
+    }
+
+    /// Returns each key with the values of one property or of a tuple of them, read from the index.
+    /// A list gives a result for each of its distinct elements.
+    pub fn project<P: Projection<M>>(mut self, properties: P) -> Query<M, (Key<M>, P::Values)> {
+        self.spec().projection = properties.names().into_iter().map(Into::into).collect();
+        self.returning(|plan, found| {
+            let mut names = plan.spec.projection.iter().map(|name| &**name);
+            let values = P::decode(&mut || plan.projected(found, names.next().unwrap_or_default()));
+            let key = found.key();
+            values.map_err(|error| error.with_key(&key)).map(|values| (Key::trusted(key), values))
+        })
+    }
+}
+
+impl<M, V> Query<M, (Key<M>, V)> {
+    /// Of the results with the same projected values, returns only the first.
+    pub fn distinct(mut self) -> Self {
+        self.spec().distinct = self.request.spec.projection.clone();
+        self
+    }
+
+    /// Of the results with the same values of these projected properties, returns only the first.
+    pub fn distinct_on(mut self, properties: impl Projection<M>) -> Self {
+        self.spec().distinct = properties.names().into_iter().map(Into::into).collect();
+        self
+    }
+}
+
+/// An indexed property of `M`, or a tuple of up to eight.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be projected from `{M}`",
+    note = "pass one indexed property of `{M}`, or a tuple of them"
+)]
+pub trait Projection<M> {
+    /// The value of the property, or a tuple of the values.
+    type Values;
+
+    #[doc(hidden)]
+    fn names(&self) -> Vec<&'static str>;
+    #[doc(hidden)]
+    fn decode(next: &mut dyn FnMut() -> Result<Decoded>) -> Result<Self::Values>;
+}
+
+/// What a projection of a field of this type returns.
+pub trait Projectable {
+    type Projected;
+
+    fn decode(value: Encoded<'_>) -> Result<Self::Projected>;
+}
+
+impl<T: PropertyType> Projectable for T {
+    type Projected = T::Projected;
+
+    fn decode(value: Encoded<'_>) -> Result<T::Projected> {
+        <T::Projected as PropertyType>::decode(value)
+    }
+}
+
+impl Projectable for Value {
+    type Projected = Self;
+
+    fn decode(value: Encoded<'_>) -> Result<Self> {
+        Self::decode(value)
+    }
+}
+
+impl<M, P: PropertyOf<M>, T: Projectable, I: IsIndexed> Projection<M> for Property<P, T, I> {
+    type Values = T::Projected;
+
+    fn names(&self) -> Vec<&'static str> {
+        vec![self.name]
+    }
+
+    fn decode(next: &mut dyn FnMut() -> Result<Decoded>) -> Result<Self::Values> {
+        T::decode(next()?.get())
+    }
+}
+
+macro_rules! tuples {
+    () => {};
+    ($first:ident $($rest:ident)*) => {
+        impl<M, $first: Projection<M>, $($rest: Projection<M>),*> Projection<M> for ($first, $($rest),*) {
+            type Values = ($first::Values, $($rest::Values),*);
+
+            #[expect(non_snake_case, reason = "each binding is named after its type")]
+            fn names(&self) -> Vec<&'static str> {
+                let ($first, $($rest),*) = self;
+                [$first.names(), $($rest.names()),*].concat()
+            }
+
+            fn decode(next: &mut dyn FnMut() -> Result<Decoded>) -> Result<Self::Values> {
+                Ok(($first::decode(next)?, $($rest::decode(next)?),*))
+            }
+        }
+
+        tuples!($($rest)*);
+    };
+}
+
+tuples!(A B C D E F G H);
+
+/// The type of a field that can be summed and averaged: a number, alone or in an `Option` or a `Vec`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a number, so it has no sum or average",
+    label = "not a number"
+)]
+pub trait Number {
+    /// `i64` for integers, and `f64` for floats.
+    type Sum: Send;
+
+    #[doc(hidden)]
+    fn sum(total: &Total) -> Result<Self::Sum>;
+}
+
+macro_rules! numbers {
+    ($sum:ty, $total:ident => $value:expr; $($number:ty)*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl Number for $number {
+            type Sum = $sum;
+
+            fn sum($total: &Total) -> Result<$sum> {
+                $value
+            }
+        }
+    )*};
+}
+
+numbers!(i64, total => total.integer(); i8 i16 i32 i64 isize u8 u16 u32 u64 usize);
+numbers!(f64, total => Ok(total.float()); f32 f64);
+numbers!(Value, total => Ok(total.value()); Value);
+
+#[diagnostic::do_not_recommend]
+impl<T: Number> Number for Option<T> {
+    type Sum = T::Sum;
+
+    fn sum(total: &Total) -> Result<T::Sum> {
+        T::sum(total)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Number + crate::typed::Element> Number for Vec<T> {
+    type Sum = T::Sum;
+
+    fn sum(total: &Total) -> Result<T::Sum> {
+        T::sum(total)
+    }
+}
+
+/// The numbers among a property's values, added up. Integers are added exactly.
+#[derive(Clone, Debug, Default)]
+pub struct Total {
+    count: u64,
+    integers: i128,
+    floats: Option<f64>,
+}
+
+impl Total {
+    pub(super) fn add(&mut self, value: Encoded<'_>) -> Result<()> {
+        match value.ty() {
+            Type::Integer => self.integers += i128::from(value.number(Type::Integer)?),
+            Type::Float => *self.floats.get_or_insert(0.0) += value.float()?,
+            _ => return Ok(()),
+        }
+        self.count += 1;
+        Ok(())
+    }
+
+    fn integer(&self) -> Result<i64> {
+        self.integers.try_into().map_err(|_| Error::invalid("the sum does not fit `i64`"))
+    }
+
+    fn float(&self) -> f64 {
+        self.integers as f64 + self.floats.unwrap_or(0.0)
+    }
+
+    /// An integer if it can be, as in Cloud Datastore.
+    pub(super) fn value(&self) -> Value {
+        match self.integer() {
+            Ok(sum) if self.floats.is_none() => Value::Integer(sum),
+            _ => Value::Float(self.float()),
+        }
+    }
+
+    pub(super) fn average(&self) -> Option<f64> {
+        (self.count > 0).then(|| self.float() / self.count as f64)
+    }
+}

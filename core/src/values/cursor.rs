@@ -1,0 +1,57 @@
+//! Cursors, and the part of a query's results that is wanted.
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::display::Base64Display;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+
+use super::error::{Error, Result};
+use super::text::serde_as_text;
+
+/// A place between two results of one query.
+///
+/// It is a position, not a count, so it survives writes and the deletion of its neighbours.
+/// `Display`, `FromStr` and serde use URL-safe text. Another query refuses it, and no edit of it
+/// reaches outside what its query matches. It is not encrypted: it holds the key and the sort
+/// values of a result that its holder was given.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Cursor(pub(crate) Vec<u8>);
+
+impl Cursor {
+    pub(crate) fn refused() -> Error {
+        Error::invalid("this cursor is damaged, or belongs to another query")
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Base64Display::new(&self.0, &BASE64_URL_SAFE_NO_PAD).fmt(f)
+    }
+}
+
+impl fmt::Debug for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Cursor({self})")
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        BASE64_URL_SAFE_NO_PAD.decode(text).map(Self).map_err(|_| Self::refused())
+    }
+}
+
+serde_as_text!(Cursor);
+
+/// Which results to return: those between the cursors, less the offset, up to the limit.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Window {
+    pub(crate) start: Option<Cursor>,
+    pub(crate) end: Option<Cursor>,
+    pub(crate) offset: usize,
+    pub(crate) limit: Option<usize>,
+}

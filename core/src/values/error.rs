@@ -1,0 +1,240 @@
+//! The one error type, whose kinds are chosen by what the caller does next.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::index_definition::IndexDefinition;
+use crate::values::AnyKey;
+
+/// A result whose error is an [`Error`] unless it says otherwise.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, in terms of what to do about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request breaks a rule or a limit. Change it: repeating it will not help.
+    Invalid,
+    /// The query needs an index. Add [`Error::missing_index`] to `index.yaml`.
+    MissingIndex,
+    /// The entity to update or delete is gone.
+    NotFound,
+    /// The key is taken. Choose another, or read what is there.
+    AlreadyExists,
+    /// Another entity has the same unique value. [`Error::properties`] says which to change.
+    Duplicate,
+    /// Something else wrote first, and this changed nothing. Read again and decide anew.
+    Conflict,
+    /// The store cannot serve now, and this changed nothing. Try again later.
+    Unavailable,
+    /// The store has been closed, or has failed for good, and this changed nothing. Open it again.
+    Closed,
+    /// The write may or may not have happened. Read before repeating it.
+    OutcomeUnknown,
+    /// A call that writes many entities stopped part-way. [`Error::written`] says which it wrote,
+    /// and it wrote no other; the error's source says why it stopped.
+    Incomplete,
+    /// The store's format or contents do not suit this program. Change one of them.
+    Incompatible,
+    /// Stored bytes are damaged. Restore a backup.
+    Corrupt,
+}
+
+/// A failure, with its [kind](Error::kind), the key or index concerned, and its cause.
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    key: Option<AnyKey>,
+    index: Option<IndexDefinition>,
+    properties: Vec<String>,
+    /// Positions in a batch, with their keys.
+    written: Vec<(usize, AnyKey)>,
+    in_doubt: Vec<(usize, AnyKey)>,
+    /// Whether the work was prepared under a catalogue that has changed since, and should be done anew.
+    is_stale: bool,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    /// Makes an error, for a backend or a custom property type.
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self(Box::new(Details {
+            kind,
+            message,
+            key: None,
+            index: None,
+            properties: Vec::new(),
+            written: Vec::new(),
+            in_doubt: Vec::new(),
+            is_stale: false,
+            source: None,
+        }))
+    }
+
+    /// Adds the underlying cause.
+    #[must_use]
+    pub fn with_source(
+        mut self,
+        source: impl Into<Box<dyn std::error::Error + Send + Sync>>,
+    ) -> Self {
+        self.0.source = Some(source.into().into());
+        self
+    }
+
+    /// Names the entity concerned, unless one is named already.
+    #[must_use]
+    pub fn with_key(mut self, key: &AnyKey) -> Self {
+        self.0.key.get_or_insert_with(|| key.clone());
+        self
+    }
+
+    /// What to do about it.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The entity concerned, if there is one.
+    pub fn key(&self) -> Option<&AnyKey> {
+        self.0.key.as_ref()
+    }
+
+    /// With [`ErrorKind::MissingIndex`], the index that would serve the query.
+    pub fn missing_index(&self) -> Option<&IndexDefinition> {
+        self.0.index.as_ref()
+    }
+
+    /// The stored names of the properties that are a [duplicate](ErrorKind::Duplicate), or of the
+    /// one that a validator refused.
+    pub fn properties(&self) -> impl Iterator<Item = &str> {
+        self.0.properties.iter().map(String::as_str)
+    }
+
+    /// The entities that a call such as `put_many` or `delete_many` wrote before it stopped, each
+    /// with its position in the call. Those that are neither here nor [in doubt](Self::in_doubt)
+    /// were not written.
+    pub fn written(&self) -> &[(usize, AnyKey)] {
+        &self.0.written
+    }
+
+    /// The entities that such a call may or may not have written. Read them before writing them again.
+    pub fn in_doubt(&self) -> &[(usize, AnyKey)] {
+        &self.0.in_doubt
+    }
+
+    pub(crate) fn with_batch(
+        mut self,
+        written: Vec<(usize, AnyKey)>,
+        in_doubt: Vec<(usize, AnyKey)>,
+    ) -> Self {
+        self.0.written = written;
+        self.0.in_doubt = in_doubt;
+        self
+    }
+
+    /// Says that work stopped on this error after it had changed something. An outcome that is
+    /// unknown stays so, since repeating the rest could write some of it twice.
+    pub(crate) fn after(self, progress: impl fmt::Display) -> Self {
+        let kind = match self.kind() {
+            ErrorKind::OutcomeUnknown => ErrorKind::OutcomeUnknown,
+            _ => ErrorKind::Incomplete,
+        };
+        Self::new(kind, format!("it stopped after {progress}")).with_source(self)
+    }
+
+    pub(crate) fn stale() -> Self {
+        let mut error = Self::new(ErrorKind::Conflict, "the store's catalogue changed meanwhile");
+        error.0.is_stale = true;
+        error
+    }
+
+    pub(crate) fn is_stale(&self) -> bool {
+        self.0.is_stale
+    }
+
+    /// Whether the same call may succeed later, with nothing changed in the program or the data.
+    pub(crate) fn is_passing(&self) -> bool {
+        use ErrorKind::*;
+        matches!(self.kind(), Conflict | Unavailable | Closed | OutcomeUnknown | Incomplete)
+    }
+
+    /// Names the entity concerned, in place of any other.
+    pub(crate) fn for_key(mut self, key: &AnyKey) -> Self {
+        self.0.key = Some(key.clone());
+        self
+    }
+
+    pub(crate) fn with_properties<'a>(mut self, names: impl IntoIterator<Item = &'a str>) -> Self {
+        self.0.properties = names.into_iter().map(str::to_owned).collect();
+        self
+    }
+
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn corrupt(what: &str) -> Self {
+        Self::new(ErrorKind::Corrupt, format!("{what} is damaged"))
+    }
+
+    pub(crate) fn needs_index(index: IndexDefinition) -> Self {
+        let message = format!("this query needs an index; add it to index.yaml:\n\n{index}");
+        let mut error = Self::new(ErrorKind::MissingIndex, message);
+        error.0.index = Some(index);
+        error
+    }
+
+    /// Says where the error arose, ahead of its message.
+    #[must_use]
+    pub fn within(mut self, place: impl fmt::Display) -> Self {
+        self.0.message = format!("{place}: {}", self.0.message);
+        self
+    }
+
+    #[cold]
+    pub(crate) fn in_property(self, name: &str) -> Self {
+        self.within(format_args!("property `{name}`"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(key) = &self.0.key {
+            write!(f, "{key:?}: ")?;
+        }
+        f.write_str(&self.0.message)
+    }
+}
+
+/// Readable as it stands, since `unwrap` and a `main` that returns an error both print this form.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.0.kind)?;
+        std::iter::successors(std::error::Error::source(self), |cause| cause.source())
+            .try_for_each(|cause| write!(f, ": {cause}"))
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
+
+/// Ends a message about an unknown name with the nearest known one, if there is any.
+pub fn did_you_mean<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let name = name.to_lowercase();
+    let distance = |known: &&str| strsim::damerau_levenshtein(&name, &known.to_lowercase());
+    let nearest = known.into_iter().min_by_key(distance);
+    nearest.map_or_else(String::new, |nearest| format!("; did you mean `{nearest}`?"))
+}

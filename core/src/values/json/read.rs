@@ -1,0 +1,287 @@
+//! Reads the JSON. Unknown and repeated members are refused, since skipping one would lose data.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{self, IgnoredAny, MapAccess, Unexpected, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use crate::values::{
+    AnyKey, Dynamic, Error, GeoPoint, Id, Result, Value, decode_base64, parse_time,
+};
+
+/// Reads one entity. An error names the column.
+pub fn from_str(json: &str) -> Result<(AnyKey, Dynamic)> {
+    let entity: EntityJson = serde_json::from_str(json).map_err(|error| {
+        let (line, column) = (error.line(), error.column());
+        let text = error.to_string();
+        let text = text.trim_end_matches(&format!(" at line {line} column {column}"));
+        let line = if line > 1 { format!("line {line}, ") } else { String::new() };
+        Error::invalid(format!("{line}column {column}: {text}"))
+    })?;
+    let KeyJson(key) = entity.key.ok_or_else(|| Error::invalid("the entity has no `key`"))?;
+    Ok((key, entity.properties.0))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an entity: an object with `key` and `properties`")]
+struct EntityJson {
+    key: Option<KeyJson>,
+    #[serde(default)]
+    properties: PropertiesJson,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "KeyFields")]
+struct KeyJson(AnyKey);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a key: an object with `path`")]
+struct KeyFields {
+    #[serde(default, alias = "partition_id")]
+    partition_id: Option<Partition>,
+    path: Vec<PathElement>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Partition {
+    #[serde(rename = "namespaceId", alias = "namespace_id")]
+    namespace: Option<String>,
+    // A store is one database of one project.
+    #[serde(rename = "projectId", alias = "project_id")]
+    _project: IgnoredAny,
+    #[serde(rename = "databaseId", alias = "database_id")]
+    _database: IgnoredAny,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PathElement {
+    kind: String,
+    id: Option<Integer>,
+    name: Option<String>,
+}
+
+impl TryFrom<KeyFields> for KeyJson {
+    type Error = Error;
+
+    fn try_from(fields: KeyFields) -> Result<Self> {
+        let path = fields.path.iter().map(|element| match (&element.id, &element.name) {
+            (Some(Integer(id)), None) => Ok((element.kind.as_str(), Id::Number(*id))),
+            (None, Some(name)) => Ok((element.kind.as_str(), Id::Name(name.into()))),
+            _ => Err(Error::invalid("each element of a key's path has either an `id` or a `name`")),
+        });
+        let namespace = fields.partition_id.as_ref().and_then(|it| it.namespace.as_deref());
+        let key = AnyKey::from_path(namespace.unwrap_or(""), path.collect::<Result<Vec<_>>>()?);
+        let key = key.ok_or_else(|| Error::invalid("a key's path must not be empty"))?;
+        key.check().map(|()| Self(key))
+    }
+}
+
+#[derive(Default)]
+struct PropertiesJson(Dynamic);
+
+impl<'de> Deserialize<'de> for PropertiesJson {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for PropertiesJson {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of properties")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(name) = map.next_key::<String>()? {
+            if self.0.get(&name).is_some() {
+                return Err(de::Error::custom(format_args!("property {name:?} comes twice")));
+            }
+            let ValueJson { value, indexed } = map.next_value()?;
+            self.0.insert(name, value, indexed);
+        }
+        Ok(self)
+    }
+}
+
+struct ValueJson {
+    value: Value,
+    indexed: bool,
+}
+
+/// Google's JSON allows each name in both spellings.
+#[derive(Deserialize)]
+#[serde(field_identifier, rename_all = "camelCase")]
+enum Member {
+    #[serde(alias = "null_value")]
+    NullValue,
+    #[serde(alias = "boolean_value")]
+    BooleanValue,
+    #[serde(alias = "integer_value")]
+    IntegerValue,
+    #[serde(alias = "double_value")]
+    DoubleValue,
+    #[serde(alias = "timestamp_value")]
+    TimestampValue,
+    #[serde(alias = "key_value")]
+    KeyValue,
+    #[serde(alias = "string_value")]
+    StringValue,
+    #[serde(alias = "blob_value")]
+    BlobValue,
+    #[serde(alias = "geo_point_value")]
+    GeoPointValue,
+    #[serde(alias = "entity_value")]
+    EntityValue,
+    #[serde(alias = "array_value")]
+    ArrayValue,
+    #[serde(alias = "exclude_from_indexes")]
+    ExcludeFromIndexes,
+    Meaning,
+}
+
+/// Google's JSON writes null as itself, or by the name or the number of its enum's one value.
+#[derive(Deserialize)]
+#[serde(try_from = "serde_json::Value")]
+struct Null;
+
+impl TryFrom<serde_json::Value> for Null {
+    type Error = &'static str;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, Self::Error> {
+        let is_null = value == "NULL_VALUE" || value == 0;
+        is_null.then_some(Self).ok_or("a `nullValue` must be null")
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ArrayJson {
+    #[serde(default)]
+    values: Vec<ValueJson>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an object with `latitude` and `longitude`")]
+struct PointJson {
+    latitude: Double,
+    longitude: Double,
+}
+
+impl<'de> Deserialize<'de> for ValueJson {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(ValueVisitor)
+    }
+}
+
+struct ValueVisitor;
+
+impl<'de> Visitor<'de> for ValueVisitor {
+    type Value = ValueJson;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(r#"a typed value, such as {"stringValue": "text"}"#)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<ValueJson, A::Error> {
+        let refuse = |message: &str| de::Error::custom(message);
+        let (mut found, mut indexed) = (None, true);
+        while let Some(member) = map.next_key()? {
+            let value = match member {
+                Member::NullValue => map.next_value::<Option<Null>>().map(|_| Value::Null)?,
+                Member::BooleanValue => Value::Bool(map.next_value()?),
+                Member::IntegerValue => Value::Integer(map.next_value::<Integer>()?.0),
+                Member::DoubleValue => Value::Float(map.next_value::<Double>()?.0),
+                Member::StringValue => Value::String(map.next_value()?),
+                Member::KeyValue => Value::Key(map.next_value::<KeyJson>()?.0),
+                Member::GeoPointValue => {
+                    let PointJson { latitude, longitude } = map.next_value()?;
+                    Value::GeoPoint(GeoPoint { latitude: latitude.0, longitude: longitude.0 })
+                }
+                Member::TimestampValue => match parse_time(&map.next_value::<Cow<'_, str>>()?) {
+                    Ok((micros, true)) => Value::Timestamp(micros),
+                    _ => {
+                        return Err(refuse(
+                            "a timestamp has a date, a time and an offset: 2010-07-17T04:40:04Z",
+                        ));
+                    }
+                },
+                Member::BlobValue => decode_base64(&map.next_value::<Cow<'_, str>>()?)
+                    .map(Value::Bytes)
+                    .ok_or_else(|| refuse("a blob must be base64"))?,
+                Member::EntityValue => match map.next_value()? {
+                    EntityJson { key: None, properties } => Value::Entity(properties.0),
+                    _ => {
+                        return Err(refuse(
+                            "a nested entity cannot have a key; put it in a property",
+                        ));
+                    }
+                },
+                Member::ArrayValue => {
+                    let ArrayJson { values } = map.next_value()?;
+                    if values.windows(2).any(|pair| pair[0].indexed != pair[1].indexed) {
+                        return Err(refuse(
+                            "an array's elements must agree on `excludeFromIndexes`",
+                        ));
+                    }
+                    indexed &= values.first().is_none_or(|first| first.indexed);
+                    Value::List(values.into_iter().map(|element| element.value).collect())
+                }
+                Member::ExcludeFromIndexes => {
+                    indexed &= !map.next_value::<bool>()?;
+                    continue;
+                }
+                Member::Meaning => {
+                    map.next_value::<IgnoredAny>()?;
+                    continue;
+                }
+            };
+            if found.replace(value).is_some() {
+                return Err(refuse("a value has only one type"));
+            }
+        }
+        let value = found.ok_or_else(|| refuse("a value needs a type, such as `stringValue`"))?;
+        Ok(ValueJson { value, indexed })
+    }
+}
+
+/// Defines a number that may come as a JSON number or as a string.
+macro_rules! number {
+    ($name:ident($rust:ty), $expected:literal, $($visit:ident($from:ty) => $convert:expr),*) => {
+        #[derive(Default)]
+        struct $name($rust);
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                deserializer.deserialize_any(Self::default())
+            }
+        }
+
+        impl Visitor<'_> for $name {
+            type Value = Self;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str($expected)
+            }
+
+            $(fn $visit<E: de::Error>(self, value: $from) -> Result<Self, E> {
+                let number: Option<$rust> = $convert(value);
+                number.map(Self).ok_or_else(|| E::invalid_value(Unexpected::Other(&value.to_string()), &self))
+            })*
+        }
+    };
+}
+
+number!(Integer(i64), "an integer of at most 64 bits",
+    visit_i64(i64) => Some,
+    visit_u64(u64) => |number: u64| number.try_into().ok(),
+    visit_str(&str) => |text: &str| text.parse().ok());
+number!(Double(f64), r#"a number, "NaN", "Infinity" or "-Infinity""#,
+    visit_f64(f64) => Some,
+    visit_i64(i64) => |number: i64| Some(number as f64),
+    visit_u64(u64) => |number: u64| Some(number as f64),
+    // Digits that overflow would be read as infinity.
+    visit_str(&str) => |text: &str| text.parse().ok().filter(|it: &f64| it.is_finite() || !text.contains(char::is_numeric)));

@@ -1,0 +1,62 @@
+//! Keys as text: GQL for people (`Debug`), and a URL-safe form for programs (`Display`, serde).
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::display::Base64Display;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+
+use super::{AnyKey, Id};
+use crate::values::{Error, Quoted, Result, limits, serde_as_text};
+
+impl fmt::Display for Id<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Name(name) => name.fmt(f),
+        }
+    }
+}
+
+/// The key as GQL writes it: `KEY('Guestbook', 'default', 'Greeting', 7)`.
+impl fmt::Debug for AnyKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("KEY(")?;
+        let namespace = self.namespace();
+        if !namespace.is_empty() {
+            write!(f, "NAMESPACE({}), ", Quoted(&namespace))?;
+        }
+        for (at, (kind, id)) in self.path().enumerate() {
+            write!(f, "{}{}, ", if at == 0 { "" } else { ", " }, Quoted(&kind))?;
+            match id {
+                Id::Number(number) => write!(f, "{number}")?,
+                Id::Name(name) => write!(f, "{}", Quoted(&name))?,
+            }
+        }
+        f.write_str(")")
+    }
+}
+
+/// URL-safe text that [`FromStr`] reads back. It encodes the key and does not hide it.
+impl fmt::Display for AnyKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Base64Display::new(self.as_bytes(), &BASE64_URL_SAFE_NO_PAD).fmt(f)
+    }
+}
+
+impl FromStr for AnyKey {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let key = Some(text)
+            .filter(|text| text.len() <= 2 * limits::KEY_BYTES)
+            .and_then(|text| BASE64_URL_SAFE_NO_PAD.decode(text).ok())
+            .and_then(|bytes| Self::from_bytes(&bytes).ok())
+            .ok_or_else(|| Error::invalid("this text is not a key"))?;
+        key.check()?;
+        Ok(key)
+    }
+}
+
+serde_as_text!(AnyKey);

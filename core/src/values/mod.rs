@@ -1,0 +1,46 @@
+//! Errors, keys and values, and the two ways in which they become bytes: [records](codec::record),
+//! which are stored, and [ordered bytes](codec::ordered), which indexes sort.
+
+#[cfg(feature = "store")]
+mod clock;
+mod codec;
+mod cursor;
+mod error;
+mod index_definition;
+#[cfg(feature = "store")]
+pub mod json;
+mod key;
+pub mod limits;
+#[cfg(feature = "store")]
+mod stored;
+mod text;
+mod value;
+#[cfg(feature = "store")]
+mod version;
+
+#[cfg(feature = "store")]
+pub use self::clock::Clock;
+pub use self::codec::ordered::Decoded;
+pub(crate) use self::codec::ordered::{push_text, unescape};
+pub use self::codec::record::{Encoded, Encoder, Literal, Record, RecordWriter};
+pub(crate) use self::codec::record::{Type, too_deep};
+pub(crate) use self::codec::{Buffer, ordered};
+pub use self::cursor::Cursor;
+pub(crate) use self::cursor::Window;
+pub use self::error::{Error, ErrorKind, Result, did_you_mean};
+pub use self::index_definition::{Column, Direction, IndexDefinition, KEY};
+pub use self::key::{AnyKey, Id, ToId};
+pub(crate) use self::key::{
+    check_name, check_namespace, is_reserved, namespace_prefix, root_length, terminated_length,
+};
+pub use self::limits::{ALTERNATIVES, CATALOGUE_ENTRIES, QUERY_TERMS};
+#[cfg(feature = "store")]
+pub use self::stored::Stored;
+pub(crate) use self::text::{decode_base64, serde_as_text};
+pub use self::value::{Dynamic, GeoPoint, Value};
+pub(crate) use self::value::{Quoted, Rfc3339, civil, civil_micros, micros, parse_time};
+#[cfg(feature = "store")]
+pub use self::version::Version;
+
+#[cfg(test)]
+pub(crate) use self::codec::tests as samples;

@@ -1,0 +1,316 @@
+//! Values whose type is known only at run time.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Write};
+
+use base64::display::Base64Display;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use jiff::civil::{DateTime, datetime};
+use jiff::{SignedDuration, Timestamp};
+
+use super::error::{Error, Result};
+use crate::values::{
+    AnyKey, Encoded, Encoder, Literal, Record, RecordWriter, Type, check_name, limits, too_deep,
+};
+
+/// The value of a property. `Display` writes it as GQL, and with `{:#}` leaves a time or plain text bare.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    /// No value. Unlike a missing property it is indexed, and sorts first.
+    Null,
+    /// True or false.
+    Bool(bool),
+    /// A whole number. It never equals a float.
+    Integer(i64),
+    /// Microseconds since 1970 began, in UTC.
+    Timestamp(i64),
+    /// A floating-point number. In an index NaN equals itself and sorts first, and -0.0 is 0.0.
+    Float(f64),
+    /// Text.
+    String(String),
+    /// Bytes.
+    Bytes(Vec<u8>),
+    /// The key of an entity.
+    Key(AnyKey),
+    /// A place on the earth.
+    GeoPoint(GeoPoint),
+    /// Several values, none of them a list.
+    List(Vec<Value>),
+    /// A nested entity, whose properties are queried by dotted names.
+    Entity(Dynamic),
+}
+
+/// A place on the earth, in degrees. Points sort by latitude, then by longitude.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GeoPoint {
+    /// From -90 to 90.
+    pub latitude: f64,
+    /// From -180 to 180.
+    pub longitude: f64,
+}
+
+impl GeoPoint {
+    pub(crate) fn check(self) -> Result<()> {
+        if self.latitude.abs() <= 90.0 && self.longitude.abs() <= 180.0 {
+            return Ok(());
+        }
+        Err(Error::invalid("a latitude is from -90 to 90, and a longitude from -180 to 180"))
+    }
+}
+
+/// The properties of an entity that has no model: named values, each indexed or not.
+///
+/// It stands wherever a model does, as in `Entity<Dynamic>` and `Query<Dynamic>`. Putting one
+/// replaces the whole entity.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Dynamic(BTreeMap<String, (Value, bool)>);
+
+impl Dynamic {
+    /// No properties.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The value of a property.
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.0.get(name).map(|(value, _)| value)
+    }
+
+    /// Sets an indexed property.
+    pub fn set(&mut self, name: impl Into<String>, value: impl Into<Value>) -> &mut Self {
+        self.0.insert(name.into(), (value.into(), true));
+        self
+    }
+
+    /// Sets a property that no query filters or sorts by.
+    pub fn set_unindexed(&mut self, name: impl Into<String>, value: impl Into<Value>) -> &mut Self {
+        self.0.insert(name.into(), (value.into(), false));
+        self
+    }
+
+    /// Removes a property, and returns its value.
+    pub fn remove(&mut self, name: &str) -> Option<Value> {
+        self.0.remove(name).map(|(value, _)| value)
+    }
+
+    /// Each property's name and value, and whether it is indexed, in the order of the names.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Value, bool)> {
+        self.0.iter().map(|(name, (value, indexed))| (name.as_str(), value, *indexed))
+    }
+
+    pub(crate) fn insert(&mut self, name: String, value: Value, indexed: bool) -> bool {
+        self.0.insert(name, (value, indexed)).is_none()
+    }
+
+    pub(crate) fn encode(&self, out: &mut RecordWriter<'_>) -> Result<()> {
+        self.iter().try_for_each(|(name, value, indexed)| {
+            check_name("a property's name", name.as_bytes())?;
+            let out = out.property(name.as_bytes(), indexed);
+            value.encode(out).map_err(|error| error.in_property(name))
+        })
+    }
+
+    pub(crate) fn decode(record: Record<'_>) -> Result<Self> {
+        Self::decode_nested(record, 0)
+    }
+
+    fn decode_nested(record: Record<'_>, depth: usize) -> Result<Self> {
+        if depth > limits::NESTING {
+            return Err(too_deep());
+        }
+        let properties = record.map(|field| {
+            let field = field?;
+            let value = Value::decode_nested(field.value, depth)?;
+            Ok((field.name()?.to_owned(), (value, field.indexed)))
+        });
+        properties.collect::<Result<_>>().map(Self)
+    }
+}
+
+impl Value {
+    pub(crate) fn encode(&self, out: Encoder<'_>) -> Result<()> {
+        match self {
+            Self::Null => out.null(),
+            Self::Bool(value) => out.bool(*value),
+            Self::Integer(value) => out.number(Type::Integer, *value),
+            Self::Timestamp(micros) => {
+                civil(*micros).ok_or_else(|| Error::invalid("the year is beyond 9999"))?;
+                out.number(Type::Timestamp, *micros);
+            }
+            Self::Float(value) => out.float(*value),
+            Self::String(text) => out.raw(Type::String, text.as_bytes()),
+            Self::Bytes(bytes) => out.raw(Type::Bytes, bytes),
+            Self::Key(key) => out.key(key)?,
+            Self::GeoPoint(point) => out.geo_point(*point)?,
+            Self::List(items) => out.list(items, |item, out| match item {
+                Self::List(_) => Err(Error::invalid("a list cannot hold another list")),
+                _ => item.encode(out),
+            })?,
+            Self::Entity(properties) => out.entity(|out| properties.encode(out))?,
+        }
+        Ok(())
+    }
+
+    pub(crate) fn to_literal(&self) -> Result<Literal> {
+        Literal::new(|out| self.encode(out))
+    }
+
+    pub(crate) fn decode(value: Encoded<'_>) -> Result<Self> {
+        Self::decode_nested(value, 0)
+    }
+
+    fn decode_nested(value: Encoded<'_>, depth: usize) -> Result<Self> {
+        Ok(match value.ty() {
+            Type::Null => Self::Null,
+            Type::Bool => Self::Bool(value.bool()?),
+            Type::Integer => Self::Integer(value.number(Type::Integer)?),
+            Type::Timestamp => Self::Timestamp(value.number(Type::Timestamp)?),
+            Type::Float => Self::Float(value.float()?),
+            Type::String => Self::String(value.str()?.to_owned()),
+            Type::Bytes => Self::Bytes(value.payload().to_vec()),
+            Type::Key => Self::Key(value.key()?),
+            Type::GeoPoint => Self::GeoPoint(value.geo_point()?),
+            Type::List => {
+                let items = value.elements().map(|item| Self::decode_nested(item?, depth));
+                Self::List(items.collect::<Result<_>>()?)
+            }
+            Type::Entity => Self::Entity(Dynamic::decode_nested(value.entity()?, depth + 1)?),
+        })
+    }
+}
+
+macro_rules! value_from {
+    ($($source:ty => $variant:ident),*) => {$(
+        impl From<$source> for Value {
+            fn from(value: $source) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )*};
+}
+
+value_from! {
+    bool => Bool, i32 => Integer, u32 => Integer, i64 => Integer, f64 => Float,
+    f32 => Float, &str => String, &String => String, String => String, &[u8] => Bytes,
+    Vec<u8> => Bytes, AnyKey => Key, GeoPoint => GeoPoint, Dynamic => Entity
+}
+
+impl From<Timestamp> for Value {
+    fn from(time: Timestamp) -> Self {
+        Self::Timestamp(micros(time))
+    }
+}
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
+    }
+}
+
+impl<T: Into<Value>> From<Vec<T>> for Value {
+    fn from(items: Vec<T>) -> Self {
+        Self::List(items.into_iter().map(Into::into).collect())
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let comma = |at: usize| if at == 0 { "" } else { ", " };
+        match self {
+            Self::Timestamp(micros) if f.alternate() => Rfc3339(*micros).fmt(f),
+            Self::String(text) if f.alternate() && is_plain(text) => f.write_str(text),
+            Self::Null => f.write_str("NULL"),
+            Self::Bool(value) => f.write_str(if *value { "TRUE" } else { "FALSE" }),
+            Self::Integer(value) => write!(f, "{value}"),
+            Self::Timestamp(micros) => write!(f, "DATETIME('{}')", Rfc3339(*micros)),
+            Self::Float(value) => write!(f, "{value:?}"),
+            Self::String(text) => Quoted(text).fmt(f),
+            Self::Bytes(bytes) => {
+                write!(f, "BLOB('{}')", Base64Display::new(bytes, &BASE64_URL_SAFE_NO_PAD))
+            }
+            Self::Key(key) => write!(f, "{key:?}"),
+            Self::GeoPoint(at) => write!(f, "GEOPT({:?}, {:?})", at.latitude, at.longitude),
+            Self::List(items) => {
+                f.write_str("ARRAY(")?;
+                for (at, item) in items.iter().enumerate() {
+                    write!(f, "{}{item}", comma(at))?;
+                }
+                f.write_str(")")
+            }
+            Self::Entity(properties) => {
+                f.write_str("{")?;
+                for (at, (name, value, _)) in properties.iter().enumerate() {
+                    write!(f, "{}{}: {value}", comma(at), Quoted(name))?;
+                }
+                f.write_str("}")
+            }
+        }
+    }
+}
+
+/// Whether it is a control character, or reorders the text around it.
+fn is_control(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Whether all of it can be seen without quotes.
+fn is_plain(text: &str) -> bool {
+    !text.is_empty() && text.trim() == text && !text.contains(is_control)
+}
+
+/// Text as a GQL string, with no control character left raw.
+pub(crate) struct Quoted<'a>(pub(crate) &'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.0.contains(is_control) {
+            return write!(f, "'{}'", self.0.replace('\'', "''"));
+        }
+        f.write_char('"')?;
+        self.0.chars().try_for_each(|c| match c {
+            '"' | '\\' | '\n' | '\r' | '\t' => write!(f, "{}", c.escape_default()),
+            _ if is_control(c) => write!(f, "\\u{:04x}", u32::from(c)),
+            _ => f.write_char(c),
+        })?;
+        f.write_char('"')
+    }
+}
+
+// Stored time is converted through `DateTime`, which unlike `Timestamp` reaches the last moment
+// of 9999: a common way to write "never".
+const EPOCH: DateTime = datetime(1970, 1, 1, 0, 0, 0, 0);
+
+/// Whole microseconds, rounded down.
+#[inline]
+pub(crate) fn micros(time: Timestamp) -> i64 {
+    time.as_second() * 1_000_000 + i64::from(time.subsec_nanosecond().div_euclid(1_000))
+}
+
+pub(crate) fn civil(micros: i64) -> Option<DateTime> {
+    EPOCH.checked_add(SignedDuration::from_micros(micros)).ok()
+}
+
+pub(crate) fn civil_micros(time: DateTime) -> i64 {
+    time.duration_since(EPOCH).as_nanos().div_euclid(1_000) as i64
+}
+
+/// Reads a date with an optional time and offset, and says whether it had the offset.
+pub(crate) fn parse_time(text: &str) -> Result<(i64, bool), jiff::Error> {
+    let pieces = jiff::fmt::temporal::Pieces::parse(text)?;
+    let local = civil_micros(pieces.date().to_datetime(pieces.time().unwrap_or_default()));
+    let offset = pieces.to_numeric_offset().map(|offset| i64::from(offset.seconds()));
+    Ok((local - offset.unwrap_or(0) * 1_000_000, offset.is_some()))
+}
+
+/// Microseconds as `2010-07-17T04:40:04.000500Z`.
+pub(crate) struct Rfc3339(pub(crate) i64);
+
+impl fmt::Display for Rfc3339 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match civil(self.0) {
+            Some(time) => write!(f, "{time:.6}Z"),
+            None => write!(f, "{} microseconds", self.0),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Rules: what the catalogue adds to a write.
+//!
+//! A rule turns the change of one entity into reads and writes of others, which commit with it. The
+//! catalogue lists a kind's rules, so every writer obeys them, and no backend knows of them. A
+//! [unique constraint](super::Unique) is one.
+//!
+//! A rule does no reading itself. It names the keys that it needs, so that a whole batch's can be
+//! read together.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use crate::catalogue::{Expiry, Kind};
+use crate::values::{AnyKey, Result, Stored};
+
+/// What one mutation does to its entity.
+#[derive(Debug)]
+pub(crate) struct Edit {
+    pub(crate) key: AnyKey,
+    pub(crate) old: Option<Stored>,
+    pub(crate) new: Option<Stored>,
+}
+
+pub(crate) trait Rule: Sync {
+    /// What this adds to an edit, if anything. An error refuses the edit.
+    fn effect(&self, edit: &Edit, expiry: Option<&Expiry>) -> Result<Option<Box<dyn Effect + '_>>>;
+}
+
+/// What one rule adds to one edit.
+pub(crate) trait Effect: Send + Sync {
+    /// The keys that it needs, given what has been read. It is asked until all that it names are read.
+    fn keys_to_read(&self, overlay: &Overlay) -> Vec<AnyKey>;
+
+    /// Adds its writes. An error refuses the edit.
+    fn apply(&self, overlay: &mut Overlay) -> Result<()>;
+}
+
+impl Kind {
+    pub(crate) fn rules(&self) -> impl Iterator<Item = &dyn Rule> {
+        self.uniques.iter().map(|unique| unique as &dyn Rule)
+    }
+
+    pub(crate) fn has_rules(&self) -> bool {
+        self.rules().next().is_some()
+    }
+}
+
+/// Entities as they were read, under the writes that have been worked out so far.
+#[derive(Default)]
+pub(crate) struct Overlay {
+    pub(crate) read: HashMap<AnyKey, Option<Stored>>,
+    pub(crate) written: BTreeMap<AnyKey, Option<Stored>>,
+    pub(crate) expiry: Option<Expiry>,
+}
+
+impl Overlay {
+    /// The entity of a key that has been read or written.
+    pub(crate) fn get(&self, key: &AnyKey) -> Option<&Stored> {
+        self.written.get(key).or_else(|| self.read.get(key))?.as_ref()
+    }
+
+    pub(crate) fn set(&mut self, key: &AnyKey, stored: Option<Stored>) {
+        self.written.insert(key.clone(), stored);
+    }
+}

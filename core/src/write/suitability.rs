@@ -1,0 +1,56 @@
+//! Whether a stored entity suits what a model or the catalogue declares.
+
+use crate::catalogue::{Declarations, Kind, Schema, Unchecked};
+use crate::index::Leaves;
+use crate::values::{AnyKey, Error, Result, Stored};
+
+impl Kind {
+    /// Refuses an entity that breaks a declaration.
+    pub(crate) fn check(&self, stored: &Stored) -> Result<()> {
+        self.properties
+            .iter()
+            .try_for_each(|(name, declared)| declared.check(name, stored.record()))
+    }
+}
+
+impl Schema {
+    /// Refuses an entity that the model cannot read, or whose computed properties are not what the
+    /// model makes them.
+    pub(crate) fn check_whole(&self, key: &AnyKey, stored: &Stored) -> Result<()> {
+        let right =
+            Stored::encode(key, stored.version(), |out| (self.recompute)(stored.record(), out))?;
+        let (found, right) = (Leaves::of(stored.record())?, Leaves::of(right.record())?);
+        for (name, _) in self.properties.iter().filter(|(_, declared)| declared.computed) {
+            let reading = Declarations { schema: Some(self), kind: None }.reading(name);
+            let [found, right] =
+                [&found, &right].map(|it| it.values(name, &reading).collect::<Result<Vec<_>>>());
+            if found? != right? {
+                return Err(Error::invalid("it does not have the value that the model computes")
+                    .in_property(name));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Unchecked {
+    /// Says why an entity does not suit the model.
+    pub(crate) fn check(&self, key: &AnyKey, stored: &Stored) -> Result<()> {
+        let family = &self.schema.family;
+        if self.former_family.as_ref().is_some_and(|former| !family.keeps(former, key)) {
+            let wanted = match &family.parent {
+                Some(parent) => format!("the parent `{parent}`"),
+                None => "no parent".to_owned(),
+            };
+            let found = match key.parent() {
+                Some(parent) => format!("is under a `{}`", parent.kind()),
+                None => "is a root".to_owned(),
+            };
+            return Err(Error::invalid(format!("the model has {wanted}, and this entity {found}")));
+        }
+        for (name, own) in &self.properties {
+            own.check(name, stored.record())?;
+        }
+        self.schema.check_whole(key, stored)
+    }
+}
