@@ -33,7 +33,7 @@ pub mod backend;
 mod exec;
 
 #[cfg(feature = "store")]
-mod database;
+pub mod database;
 
 #[cfg(feature = "store")]
 mod admin;
@@ -51,14 +51,14 @@ pub use crate::values::{
 };
 #[cfg(feature = "store")]
 pub use crate::{
-    admin::{IndexPlan, IndexStatus, Rewritten, Verification},
+    admin::{IndexPlan, IndexStatus, Verification},
     catalogue::IndexState,
-    database::{Datastore, Handle, Progress, Settings, Watcher, Work},
+    database::{Page, Progress, Settings, Watcher, Work},
     exec::Explanation,
     typed::{
-        ChildOf, Contents, Element, Entity, Filter, Indexed, IsIndexed, Key, Manifest, Model,
-        Number, Operand, Order, Page, Projection, Property, PropertyOf, PropertyType, Query,
-        Single, StoredAs, Target, Transaction, Under, Unindexed, Variant,
+        ChildOf, Contents, Datastore, Element, Entity, Filter, Handle, Indexed, IsIndexed, Key,
+        Manifest, Model, Number, Operand, Order, Projection, Property, PropertyOf, PropertyType,
+        Query, Rewritten, Single, StoredAs, Target, Transaction, Under, Unindexed, Variant,
     },
     values::{Clock, Version, json},
 };

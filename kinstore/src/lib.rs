@@ -51,6 +51,15 @@ pub mod manifest {
     pub use kinstore_core::manifest::{Column, Direction, IndexDefinition, IndexFile};
 }
 
+/// The untyped API, for tools that learn of kinds and properties only at run time.
+/// [`Handle::database`] leads to it.
+pub mod database {
+    pub use kinstore_core::database::{
+        AnyEntity, AnyFilter, AnyQuery, AnyTransaction, Database, Operator, QueryResult, Write,
+        Written,
+    };
+}
+
 /// What most programs use: `use kinstore::prelude::*`.
 pub mod prelude {
     pub use crate::{

@@ -1,7 +1,7 @@
 //! What `open` does: making the store suit a program's models and indexes.
 //!
 //! It surveys the entities, proposes the models, does the passes that follow from them, and then
-//! confirms. [The catalogue's side](crate::catalogue::Proposal) says why other processes can be doing
+//! confirms. [The catalogue's side](Proposal) says why other processes can be doing
 //! the same meanwhile. If one of them undoes something that this one needs, it starts again.
 
 use std::collections::BTreeSet;
@@ -10,11 +10,17 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::misfits::{Extent, Fit};
+use super::build::build_kind;
+use super::misfits::{Extent, Fit, has_misfits, rewrite_misfits};
+use super::rehearse::rehearse_kind;
+use super::remove::finish_dropping;
+use super::rewrite::Rewrite;
+use super::sweep::{sweep_kind, sweep_stopped};
+use super::unique::{remove_markers, reserve_values};
 use crate::catalogue::{
     Catalogue, Declarations, Index, IndexState, Kind, Proposal, Schema, Unchecked, Wanted,
 };
-use crate::database::{Datastore, Store, Work};
+use crate::database::{Database, Store, Work};
 use crate::values::{Error, ErrorKind, IndexDefinition, Result};
 
 /// How often an open starts again before it gives up.
@@ -36,16 +42,21 @@ struct Traces {
     may_have_rewritten: bool,
 }
 
-impl Datastore {
-    /// `build` identifies the program, if others may have the store open too. A build that has opened
-    /// the store before is restarting, and leaves a later version's declarations alone.
-    pub(crate) async fn adopt_manifest(
-        &self,
-        indexes: &[IndexDefinition],
-        build: Option<u64>,
-    ) -> Result<()> {
+/// A program that is opening the store.
+pub(super) struct Opening<'a> {
+    pub(super) db: &'a Database,
+    /// The composite indexes that it needs.
+    pub(super) indexes: &'a [IndexDefinition],
+    pub(super) rewrites: &'a [Rewrite],
+    /// Identifies the program, if others may have the store open too. A build that has opened the
+    /// store before is restarting, and leaves a later version's declarations alone.
+    pub(super) build: Option<u64>,
+}
+
+impl Opening<'_> {
+    pub(super) async fn adopt(&self) -> Result<()> {
         let mut traces = Traces::default();
-        let Err(error) = self.adopt_with_retries(indexes, build, &mut traces).await else {
+        let Err(error) = self.adopt_with_retries(&mut traces).await else {
             return Ok(());
         };
         // After trouble that may pass, the next open goes on from here.
@@ -59,17 +70,12 @@ impl Datastore {
         })
     }
 
-    async fn adopt_with_retries(
-        &self,
-        indexes: &[IndexDefinition],
-        build: Option<u64>,
-        traces: &mut Traces,
-    ) -> Result<()> {
-        let store = &*self.store;
+    async fn adopt_with_retries(&self, traces: &mut Traces) -> Result<()> {
+        let store = &*self.db.store;
         let mut catalogue = store.backend.catalogue()?;
         for tries in 1..=TRIES {
             let started = Instant::now();
-            let Err(error) = self.try_to_adopt(&catalogue, indexes, build, traces).await else {
+            let Err(error) = self.try_to_adopt(&catalogue, traces).await else {
                 return Ok(());
             };
             if error.is_passing() && !error.is_stale() {
@@ -95,24 +101,18 @@ impl Datastore {
         Err(Error::new(ErrorKind::Conflict, message))
     }
 
-    async fn try_to_adopt(
-        &self,
-        before: &Catalogue,
-        indexes: &[IndexDefinition],
-        build: Option<u64>,
-        traces: &mut Traces,
-    ) -> Result<()> {
-        let store = &*self.store;
+    async fn try_to_adopt(&self, before: &Catalogue, traces: &mut Traces) -> Result<()> {
+        let store = &*self.db.store;
         let mut schemas: Vec<_> = store.schemas.values().copied().collect();
         schemas.sort_unstable_by_key(|schema| schema.kind);
-        let may_be_restart = build.is_some_and(|build| before.builds.contains(&build));
+        let may_be_restart = self.build.is_some_and(|build| before.builds.contains(&build));
         let mut adoptions = Vec::new();
         for schema in schemas {
             adoptions.push(self.survey(schema, before, may_be_restart).await?);
         }
 
         let now = store.now();
-        let propose = |catalogue: &mut Catalogue| self.propose(catalogue, &adoptions, indexes, now);
+        let propose = |catalogue: &mut Catalogue| self.propose(catalogue, &adoptions, now);
         if adoptions.iter().any(|adoption| adoption.proposal.has_misfits) {
             let mut preview = before.clone();
             propose(&mut preview)?;
@@ -127,7 +127,7 @@ impl Datastore {
             self.bring_entities_up(name, kind, adoption, &wanted, proposed.last_id).await?;
         }
 
-        if !(adoptions.is_empty() && indexes.is_empty()) {
+        if !(adoptions.is_empty() && self.indexes.is_empty()) {
             store.latest_catalogue().await?;
         }
         let confirm = |catalogue: &mut Catalogue| {
@@ -135,7 +135,7 @@ impl Datastore {
                 let kind = proposed.kinds.get(proposal.schema.kind).ok_or_else(Error::stale)?;
                 catalogue.confirm(proposal, kind)?;
             }
-            if let Some(build) = build.filter(|_| !adoptions.is_empty()) {
+            if let Some(build) = self.build.filter(|_| !adoptions.is_empty()) {
                 catalogue.remember_build(build);
             }
             catalogue.confirm_wanted(&wanted, store.settings.defer_builds)
@@ -162,7 +162,7 @@ impl Datastore {
         catalogue: &Catalogue,
         may_be_restart: bool,
     ) -> Result<Adoption> {
-        let store = &*self.store;
+        let store = &*self.db.store;
         let mut proposal = Proposal {
             schema,
             is_latest: true,
@@ -177,24 +177,24 @@ impl Datastore {
         proposal.surveyed = Some(kind.declared());
 
         // A rewrite from the store's own model asks for that to be replaced, whatever the entities.
-        let mut rewrites = store.manifest.rewrites_to(schema);
+        let mut rewrites = self.rewrites.iter().filter(|rewrite| rewrite.new.kind == schema.kind);
         let rewrites_latest = rewrites.any(|rewrite| rewrite.is_from_latest_model_of(kind));
         let is_earlier = kind.has_later_model_than(schema);
         if is_earlier && may_be_restart && !rewrites_latest {
             // It must be able to read the entities, but may change none of them.
             let fit = Fit::for_restart(store, schema, kind);
-            self.has_misfits(&fit, kind, fit.extent()).await?;
+            has_misfits(self.db, &fit, kind, fit.extent()).await?;
             proposal.is_latest = false;
             return Ok(Adoption { proposal, fit: None });
         }
         proposal.is_rollback = is_earlier;
-        let fit = Fit::new(store, schema, kind);
+        let fit = Fit::new(store, schema, kind, self.rewrites);
         let extent = fit.extent();
         if extent == Extent::All {
             // What has expired must not stand in the way of an index.
-            self.sweep_kind(kind, store.now(), &mut 0).await?;
+            sweep_kind(self.db, kind, store.now(), &mut 0).await?;
         }
-        proposal.has_misfits = self.has_misfits(&fit, kind, extent).await?;
+        proposal.has_misfits = has_misfits(self.db, &fit, kind, extent).await?;
         let is_rewriting = proposal.has_misfits || rewrites_latest;
         proposal.replaces_models =
             fit.renames_now() || is_rewriting && changes_a_shape(schema, kind);
@@ -206,7 +206,6 @@ impl Datastore {
         &self,
         catalogue: &mut Catalogue,
         adoptions: &[Adoption],
-        indexes: &[IndexDefinition],
         now: i64,
     ) -> Result<Wanted> {
         let state = catalogue.state_of_new();
@@ -220,8 +219,8 @@ impl Datastore {
         for Adoption { proposal, .. } in adoptions {
             catalogue.propose(proposal, state(proposal.schema.kind), now, &mut wanted)?;
         }
-        for index in indexes.iter().filter(|index| !index.is_redundant()) {
-            let schema = self.store.schemas.get(&*index.kind).copied();
+        for index in self.indexes.iter().filter(|index| !index.is_redundant()) {
+            let schema = self.db.store.schemas.get(&*index.kind).copied();
             wanted.indexes.insert(catalogue.add_composite(index, schema, state(&index.kind))?);
         }
         for index in catalogue.kinds.values_mut().flat_map(|kind| &mut kind.indexes) {
@@ -246,7 +245,7 @@ impl Datastore {
                 || kind != earlier
                 || adoption.is_some() && kind.last_change() > kind.narrowed
             {
-                self.rehearse_kind(kind, adoption.map(|it| it.proposal.schema), fit).await?;
+                rehearse_kind(self.db, kind, adoption.map(|it| it.proposal.schema), fit).await?;
             }
         }
         Ok(())
@@ -261,9 +260,9 @@ impl Datastore {
         wanted: &Wanted,
         proposed_at: u32,
     ) -> Result<()> {
-        let store = &*self.store;
+        let store = &*self.db.store;
         let latest = adoption.filter(|adoption| adoption.proposal.is_latest);
-        let recheck = latest.and_then(|adoption| adoption.recheck(store, kind));
+        let recheck = latest.and_then(|adoption| adoption.recheck(store, kind, self.rewrites));
         let ends_expiry = latest.is_some() && kind.expiry_stopped_at.is_some();
         let uniques = kind.uniques.iter().filter(|unique| unique.state == IndexState::Building);
         let uniques: Vec<_> =
@@ -279,10 +278,10 @@ impl Datastore {
         if let Some(fit) = &recheck
             && latest.is_some_and(|adoption| adoption.proposal.has_misfits)
         {
-            self.rewrite_misfits(fit, kind, proposed_at).await?;
+            rewrite_misfits(self.db, fit, kind, proposed_at).await?;
         }
         if recheck.is_some() || ends_expiry || builds_indexes || !uniques.is_empty() {
-            let failures = store.build(name, Work::Indexing).await?;
+            let failures = build_kind(store, name, Work::Indexing).await?;
             // Another program's index that could not be built is that program's concern.
             if let Some((_, error)) =
                 failures.into_iter().find(|(index, _)| wanted.indexes.contains(index))
@@ -292,15 +291,15 @@ impl Datastore {
         }
         // Until that pass, a program with an earlier model could still write as it liked.
         if ends_expiry {
-            self.sweep_stopped(name, kind).await?;
+            sweep_stopped(self.db, name, kind).await?;
         }
         if let Some(fit) = &recheck {
-            self.rewrite_misfits(fit, kind, proposed_at).await?;
+            rewrite_misfits(self.db, fit, kind, proposed_at).await?;
         }
         let expires =
             latest.map_or_else(|| kind.expires.clone(), |it| kind.expiry_with(it.proposal.schema));
         for unique in uniques {
-            self.reserve_values(name, kind, unique, expires.as_deref()).await?;
+            reserve_values(self.db, name, kind, unique, expires.as_deref()).await?;
         }
         Ok(())
     }
@@ -308,7 +307,7 @@ impl Datastore {
     /// Takes back whatever of a failed open could stand in another program's way. What a program
     /// that has opened relies on is confirmed, and stays.
     async fn withdraw(&self, traces: &Traces) -> Result<()> {
-        let store = &*self.store;
+        let store = &*self.db.store;
         let Traces { kinds, wanted, .. } = traces;
         let withdraw = |catalogue: &mut Catalogue| {
             for name in kinds {
@@ -331,20 +330,20 @@ impl Datastore {
         if kinds.is_empty() && wanted.indexes.is_empty() && wanted.uniques.is_empty() {
             return Ok(());
         }
-        let (catalogue, removed) = store.change_catalogue(withdraw).await?;
-        store.remove_markers(&catalogue, &removed).await?;
-        store.finish_dropping(&catalogue).await
+        let (catalogue, removed): (_, Vec<_>) = store.change_catalogue(withdraw).await?;
+        remove_markers(store, &catalogue, &removed).await?;
+        finish_dropping(store, &catalogue).await
     }
 }
 
 impl Adoption {
     /// How to tell the misfits, if the entities have to be read again once writers are held to the model.
-    fn recheck(&self, store: &Store, proposed: &Kind) -> Option<Fit> {
+    fn recheck(&self, store: &Store, proposed: &Kind, rewrites: &[Rewrite]) -> Option<Fit> {
         let schema = self.proposal.schema;
         let is_needed = self.proposal.has_misfits
             || self.proposal.replaces_models
             || !Unchecked::of(schema, proposed).is_empty();
-        is_needed.then(|| Fit::new(store, schema, proposed))
+        is_needed.then(|| Fit::new(store, schema, proposed, rewrites))
     }
 }
 

@@ -8,57 +8,48 @@ use tracing::{Instrument, debug_span};
 use super::pass::CHECKPOINTS;
 use crate::backend::{Backend, View};
 use crate::catalogue::{Catalogue, IndexRef};
-use crate::database::{Datastore, EntityScan, IndexScan, Store, Work, count};
+use crate::database::{Database, EntityScan, IndexScan, Store, Work, count};
 use crate::values::{AnyKey, Direction, Error, ErrorKind, Result, is_reserved};
 use crate::write::{Action, Keep};
 
-impl Datastore {
-    /// Copies the catalogue and every entity, with its version, to a backend whose store is new,
-    /// and returns how many entities that is. `kinstore::Options::copy` takes a URL.
-    ///
-    /// If it is cut short, call it again: what is there already is compared, and not written. Until
-    /// it has ended the new store cannot be opened. It has a local store as of one instant. If an
-    /// Azure store is written meanwhile, it fails with [`Conflict`](ErrorKind::Conflict): stop the
-    /// writers, and call it again.
-    pub async fn copy_to(&self, target: &dyn Backend) -> Result<u64> {
-        self.whole_store()?;
-        self.copy_entities(target).instrument(debug_span!("copy")).await
-    }
+/// See [`Datastore::copy_to`](crate::Datastore::copy_to).
+pub(crate) async fn copy_to(db: &Database, target: &dyn Backend) -> Result<u64> {
+    db.check_reads_whole_store()?;
+    copy_entities(db, target).instrument(debug_span!("copy")).await
+}
 
-    async fn copy_entities(&self, target: &dyn Backend) -> Result<u64> {
-        let store = &*self.store;
-        let digest = store.backend.digest().await?;
-        let view = store.latest_view().await?;
-        let source = view.catalogue();
-        let is_resumed = begin(target, &source).await?;
-        let mut copied = 0;
-        for (name, kind) in source.kinds.iter().filter(|(name, _)| *name != CHECKPOINTS) {
-            let total = if store.is_watched() { count(&*view, kind.keys()).await? } else { 0 };
-            let mut scan = EntityScan::new(view.clone(), kind.keys());
-            let mut done = 0;
-            while let Some(entities) = scan.many().await? {
-                done += entities.len() as u64;
-                let puts = entities
-                    .into_iter()
-                    .map(|(key, stored)| (key, Action::Put(stored, Keep::Nothing)));
-                store.write_directly(target, puts).await?;
-                store.report(Work::Copying, name, done, total);
-            }
-            if is_resumed {
-                remove_deleted(store, &*view, target, kind.keys()).await?;
-            }
-            if !is_reserved(name) {
-                copied += done;
-            }
+async fn copy_entities(db: &Database, target: &dyn Backend) -> Result<u64> {
+    let store = &*db.store;
+    let digest = store.backend.digest().await?;
+    let view = store.latest_view().await?;
+    let source = view.catalogue();
+    let is_resumed = begin(target, &source).await?;
+    let mut copied = 0;
+    for (name, kind) in source.kinds.iter().filter(|(name, _)| *name != CHECKPOINTS) {
+        let total = if store.is_watched() { count(&*view, kind.keys()).await? } else { 0 };
+        let mut scan = EntityScan::new(view.clone(), kind.keys());
+        let mut done = 0;
+        while let Some(entities) = scan.many().await? {
+            done += entities.len() as u64;
+            let puts =
+                entities.into_iter().map(|(key, stored)| (key, Action::Put(stored, Keep::Nothing)));
+            store.write_directly(target, puts).await?;
+            store.report(Work::Copying, name, done, total);
         }
-        if store.backend.digest().await? != digest {
-            let message = "the store was written while it was being copied, so the copy is not of one instant and cannot be opened; stop the writers, and copy again";
-            return Err(Error::new(ErrorKind::Conflict, message));
+        if is_resumed {
+            remove_deleted(store, &*view, target, kind.keys()).await?;
         }
-        let epoch = target.catalogue()?.epoch + 1;
-        target.replace_catalogue(Catalogue { epoch, ..(*source).clone() }).await?;
-        Ok(copied)
+        if !is_reserved(name) {
+            copied += done;
+        }
     }
+    if store.backend.digest().await? != digest {
+        let message = "the store was written while it was being copied, so the copy is not of one instant and cannot be opened; stop the writers, and copy again";
+        return Err(Error::new(ErrorKind::Conflict, message));
+    }
+    let epoch = target.catalogue()?.epoch + 1;
+    target.replace_catalogue(Catalogue { epoch, ..(*source).clone() }).await?;
+    Ok(copied)
 }
 
 /// Gives the target the catalogue, and says whether it had that already.

@@ -2,10 +2,11 @@
 //!
 //! A rewritten entity is no misfit, so none is rewritten twice and no checkpoint is needed.
 
+use super::moves::move_with_descendants;
 use super::renames::Rename;
 use super::rewrite::Rewrite;
 use crate::catalogue::{Kind, Schema, Unchecked};
-use crate::database::{Datastore, EntityScan, Store, Work, count};
+use crate::database::{Database, EntityScan, Store, Work, count};
 use crate::values::{AnyKey, Error, ErrorKind, Result, Stored, Version};
 use crate::write::{Action, Expect, Keep, Mutation, Writer};
 
@@ -53,7 +54,12 @@ pub(super) struct Replacement {
 }
 
 impl Fit {
-    pub(super) fn new(store: &Store, schema: &'static Schema, kind: &Kind) -> Self {
+    pub(super) fn new(
+        store: &Store,
+        schema: &'static Schema,
+        kind: &Kind,
+        rewrites: &[Rewrite],
+    ) -> Self {
         let candidate = |rewrite: &Rewrite| Candidate {
             rewrite: rewrite.clone(),
             rename: Rename::of(rewrite),
@@ -62,7 +68,11 @@ impl Fit {
         let mut fit = Self::for_restart(store, schema, kind);
         fit.is_restart = false;
         fit.expiries.extend(schema.expires.map(|name| (name.to_owned(), store.now())));
-        fit.rewrites = store.manifest.rewrites_to(schema).map(candidate).collect();
+        fit.rewrites = rewrites
+            .iter()
+            .filter(|rewrite| rewrite.new.kind == schema.kind)
+            .map(candidate)
+            .collect();
         fit
     }
 
@@ -190,108 +200,114 @@ impl Candidate {
     }
 }
 
-impl Datastore {
-    /// Whether there are misfits. It fails on the first, unless that can be rewritten.
-    pub(super) async fn has_misfits(&self, fit: &Fit, kind: &Kind, extent: Extent) -> Result<bool> {
-        let store = &*self.store;
-        let most = match extent {
-            Extent::Nothing => return Ok(false),
-            Extent::Sample if store.capabilities.is_shared => SHARED_SAMPLE,
-            Extent::Sample => LOCAL_SAMPLE,
-            Extent::All => u64::MAX,
-        };
-        let view = store.backend.view().await?;
-        let is_reported = extent == Extent::All;
-        let total =
-            if is_reported && store.is_watched() { count(&*view, kind.keys()).await? } else { 0 };
-        let mut scan = EntityScan::new(view, kind.keys());
-        let mut done = 0;
-        while done < most
-            && let Some(entities) = scan.next().await?
-        {
-            for (key, stored) in &entities {
-                if fit.replacement(store, key, stored)?.is_some() {
-                    return Ok(true);
-                }
-            }
-            done += entities.len() as u64;
-            if is_reported {
-                store.report(Work::Checking, fit.unchecked.schema.kind, done, total);
+/// Whether there are misfits. It fails on the first, unless that can be rewritten.
+pub(super) async fn has_misfits(
+    db: &Database,
+    fit: &Fit,
+    kind: &Kind,
+    extent: Extent,
+) -> Result<bool> {
+    let store = &*db.store;
+    let most = match extent {
+        Extent::Nothing => return Ok(false),
+        Extent::Sample if store.capabilities.is_shared => SHARED_SAMPLE,
+        Extent::Sample => LOCAL_SAMPLE,
+        Extent::All => u64::MAX,
+    };
+    let view = store.backend.view().await?;
+    let is_reported = extent == Extent::All;
+    let total =
+        if is_reported && store.is_watched() { count(&*view, kind.keys()).await? } else { 0 };
+    let mut scan = EntityScan::new(view, kind.keys());
+    let mut done = 0;
+    while done < most
+        && let Some(entities) = scan.next().await?
+    {
+        for (key, stored) in &entities {
+            if fit.replacement(store, key, stored)?.is_some() {
+                return Ok(true);
             }
         }
-        Ok(false)
+        done += entities.len() as u64;
+        if is_reported {
+            store.report(Work::Checking, fit.unchecked.schema.kind, done, total);
+        }
     }
+    Ok(false)
+}
 
-    /// Leaves no misfit, or fails on one that cannot be rewritten. It fails as stale if the kind is
-    /// narrowed after `proposed_at`, since the model may then no longer be declared.
-    pub(super) async fn rewrite_misfits(
-        &self,
-        fit: &Fit,
-        kind: &Kind,
-        proposed_at: u32,
-    ) -> Result<()> {
-        let writer = Writer { schema: None, declared_at: proposed_at, is_rewrite: true };
-        for _ in 0..SCANS {
-            if self.rewrite_in_one_scan(fit, kind, writer).await? {
-                return Ok(());
+/// Leaves no misfit, or fails on one that cannot be rewritten. It fails as stale if the kind is
+/// narrowed after `proposed_at`, since the model may then no longer be declared.
+pub(super) async fn rewrite_misfits(
+    db: &Database,
+    fit: &Fit,
+    kind: &Kind,
+    proposed_at: u32,
+) -> Result<()> {
+    let writer = Writer { schema: None, declared_at: proposed_at, is_rewrite: true };
+    for _ in 0..SCANS {
+        if rewrite_in_one_scan(db, fit, kind, writer).await? {
+            return Ok(());
+        }
+    }
+    let name = fit.unchecked.schema.kind;
+    let message = format!("another program keeps writing `{name}` in its old form; stop that one");
+    Err(Error::new(ErrorKind::Conflict, message))
+}
+
+/// Says whether that has left no misfit.
+async fn rewrite_in_one_scan(
+    db: &Database,
+    fit: &Fit,
+    kind: &Kind,
+    writer: Writer,
+) -> Result<bool> {
+    let store = &*db.store;
+    let work = if fit.rewrites.is_empty() { Work::Checking } else { Work::Rewriting };
+    let view = store.backend.view().await?;
+    let total = if store.is_watched() { count(&*view, kind.keys()).await? } else { 0 };
+    let mut scan = EntityScan::new(view, kind.keys());
+    let mut done = 0;
+    let mut is_finished = true;
+    while let Some(entities) = scan.next().await? {
+        let mut in_place = Vec::new();
+        let mut moves = Vec::new();
+        for (key, stored) in &entities {
+            match fit.replacement(store, key, stored)? {
+                Some(replacement) if replacement.new_key == *key => in_place.push(replacement),
+                Some(replacement) => moves.push(replacement),
+                None => {}
             }
         }
-        let name = fit.unchecked.schema.kind;
-        let message =
-            format!("another program keeps writing `{name}` in its old form; stop that one");
-        Err(Error::new(ErrorKind::Conflict, message))
+        // An entity that moves may take misfits behind the scan with it.
+        is_finished &= moves.is_empty();
+        is_finished &= replace_in_place(db, in_place, writer).await?;
+        move_with_descendants(db, moves, writer).await?;
+        done += entities.len() as u64;
+        store.report(work, fit.unchecked.schema.kind, done, total);
     }
+    Ok(is_finished)
+}
 
-    /// Says whether that has left no misfit.
-    async fn rewrite_in_one_scan(&self, fit: &Fit, kind: &Kind, writer: Writer) -> Result<bool> {
-        let store = &*self.store;
-        let work = if fit.rewrites.is_empty() { Work::Checking } else { Work::Rewriting };
-        let view = store.backend.view().await?;
-        let total = if store.is_watched() { count(&*view, kind.keys()).await? } else { 0 };
-        let mut scan = EntityScan::new(view, kind.keys());
-        let mut done = 0;
-        let mut is_finished = true;
-        while let Some(entities) = scan.next().await? {
-            let mut in_place = Vec::new();
-            let mut moves = Vec::new();
-            for (key, stored) in &entities {
-                match fit.replacement(store, key, stored)? {
-                    Some(replacement) if replacement.new_key == *key => in_place.push(replacement),
-                    Some(replacement) => moves.push(replacement),
-                    None => {}
-                }
-            }
-            // An entity that moves may take misfits behind the scan with it.
-            is_finished &= moves.is_empty();
-            is_finished &= self.replace_in_place(in_place, writer).await?;
-            self.move_with_descendants(moves, writer).await?;
-            done += entities.len() as u64;
-            store.report(work, fit.unchecked.schema.kind, done, total);
-        }
-        Ok(is_finished)
-    }
-
-    /// Says whether all were replaced. One that has been written since it was read is not.
-    async fn replace_in_place(
-        &self,
-        replacements: Vec<Replacement>,
-        writer: Writer,
-    ) -> Result<bool> {
-        let puts = replacements.into_iter().map(|Replacement { key, version, stored, .. }| {
-            let put =
-                Mutation::new(key, Expect::Version(version), Action::Put(stored, Keep::Nothing));
-            Mutation { writer: Some(writer), ..put }
-        });
-        let errors: Vec<_> = match self.submit(puts.collect()).await {
-            Ok(outcomes) => outcomes.into_iter().filter_map(Result::err).collect(),
-            Err(refusal) => vec![refusal],
-        };
-        let is_overtaken = |error: &Error| {
-            !error.is_stale() && matches!(error.kind(), ErrorKind::Conflict | ErrorKind::NotFound)
-        };
-        match errors.iter().find(|error| !is_overtaken(error)) {
-            Some(error) => Err(error.clone()),
-            None => Ok(errors.is_empty()),
-        }
+/// Says whether all were replaced. One that has been written since it was read is not.
+async fn replace_in_place(
+    db: &Database,
+    replacements: Vec<Replacement>,
+    writer: Writer,
+) -> Result<bool> {
+    let puts = replacements.into_iter().map(|Replacement { key, version, stored, .. }| {
+        let put = Mutation::new(key, Expect::Version(version), Action::Put(stored, Keep::Nothing));
+        Mutation { writer: Some(writer), ..put }
+    });
+    let errors: Vec<_> = match db.submit(puts.collect()).await {
+        Ok(outcomes) => outcomes.into_iter().filter_map(Result::err).collect(),
+        Err(refusal) => vec![refusal],
+    };
+    let is_overtaken = |error: &Error| {
+        !error.is_stale() && matches!(error.kind(), ErrorKind::Conflict | ErrorKind::NotFound)
+    };
+    match errors.iter().find(|error| !is_overtaken(error)) {
+        Some(error) => Err(error.clone()),
+        None => Ok(errors.is_empty()),
     }
 }

@@ -1,80 +1,75 @@
 //! Moving rewritten entities to their new keys, with their descendants.
 
 use super::misfits::Replacement;
-use crate::database::{Datastore, TRANSACTION_CHUNK, chunk_length};
-use crate::typed::{Key, Transaction};
-use crate::values::{AnyKey, Dynamic, Error, ErrorKind, Result, Stored};
+use crate::database::{AnyFilter, AnyQuery, Database, Operator, TRANSACTION_CHUNK, chunk_length};
+use crate::values::{AnyKey, Error, ErrorKind, KEY, Result, Stored};
 use crate::write::{Action, Expect, Keep, Mutation, Writer};
 
-impl Datastore {
-    pub(super) async fn move_with_descendants(
-        &self,
-        moves: Vec<Replacement>,
-        writer: Writer,
-    ) -> Result<()> {
-        self.check_destinations(&moves).await?;
-        // Descendants go first: while the entity itself has not moved, it is a misfit that leads to them.
-        for Replacement { key, new_key, .. } in &moves {
-            self.move_descendants(key, new_key, writer).await?;
-        }
-        self.move_all(moves, writer).await
+pub(super) async fn move_with_descendants(
+    db: &Database,
+    moves: Vec<Replacement>,
+    writer: Writer,
+) -> Result<()> {
+    check_destinations(db, &moves).await?;
+    // Descendants go first: while the entity itself has not moved, it is a misfit that leads to them.
+    for Replacement { key, new_key, .. } in &moves {
+        move_descendants(db, key, new_key, writer).await?;
     }
+    move_all(db, moves, writer).await
+}
 
-    pub(super) async fn check_destinations(&self, moves: &[Replacement]) -> Result<()> {
-        let keys: Vec<_> = moves.iter().map(|it| it.new_key.clone()).collect();
-        for (replacement, found) in moves.iter().zip(self.get_stored(&keys).await?) {
-            if found.is_some() {
-                return Err(taken(&replacement.key, &replacement.new_key));
-            }
-        }
-        Ok(())
-    }
-
-    async fn move_descendants(&self, from: &AnyKey, to: &AnyKey, writer: Writer) -> Result<()> {
-        let ancestor = Key::<Dynamic>::from(from.clone());
-        let below = Dynamic::kindless().ancestor(&ancestor).filter(Dynamic::KEY.gt(from));
-        let below = below.keys_only().limit(TRANSACTION_CHUNK);
-        loop {
-            let keys: Vec<_> = below.fetch(self).await?.into_iter().map(AnyKey::from).collect();
-            if keys.is_empty() {
-                return Ok(());
-            }
-            let entities = self.get_stored(&keys).await?;
-            let mut moves = Vec::new();
-            for (key, stored) in keys.into_iter().zip(entities) {
-                let Some(stored) = stored else { continue };
-                let path_below = &key.as_bytes()[from.as_bytes().len()..];
-                let new_key = AnyKey::from_stored(&[to.as_bytes(), path_below].concat());
-                new_key.check()?;
-                moves.push(Replacement { key, version: stored.version(), new_key, stored });
-            }
-            self.move_all(moves, writer).await?;
+pub(super) async fn check_destinations(db: &Database, moves: &[Replacement]) -> Result<()> {
+    let keys: Vec<_> = moves.iter().map(|it| it.new_key.clone()).collect();
+    for (replacement, found) in moves.iter().zip(db.get_stored(&keys).await?) {
+        if found.is_some() {
+            return Err(taken(&replacement.key, &replacement.new_key));
         }
     }
+    Ok(())
+}
 
-    async fn move_all(&self, moves: Vec<Replacement>, writer: Writer) -> Result<()> {
-        let arrival = |Replacement { new_key, stored, .. }: &Replacement| {
-            let put = Action::Put(stored.clone(), Keep::Nothing);
-            Mutation { writer: Some(writer), ..Mutation::new(new_key.clone(), Expect::Absent, put) }
-        };
-        let arrivals: Vec<_> = moves.iter().map(arrival).collect();
-        let mut done = 0;
-        while done < moves.len() {
-            let chunk = done..done + chunk_length(&arrivals[done..], TRANSACTION_CHUNK);
-            done = chunk.end;
-            let moves = &moves[chunk.clone()];
-            let arrivals = &arrivals[chunk];
-            self.retry(self.store.settings.deadline, async |tx| {
-                relocate(tx, moves, arrivals).await
-            })
-            .await?;
+async fn move_descendants(db: &Database, from: &AnyKey, to: &AnyKey, writer: Writer) -> Result<()> {
+    let is_descendant = AnyFilter::new(KEY, Operator::Greater, from.clone());
+    let below = AnyQuery::kindless().ancestor(from).filter(is_descendant);
+    let below = below.keys_only().limit(TRANSACTION_CHUNK);
+    loop {
+        let keys: Vec<_> = db.fetch(&below).await?.into_iter().map(|result| result.key).collect();
+        if keys.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let entities = db.get_stored(&keys).await?;
+        let mut moves = Vec::new();
+        for (key, stored) in keys.into_iter().zip(entities) {
+            let Some(stored) = stored else { continue };
+            let path_below = &key.as_bytes()[from.as_bytes().len()..];
+            let new_key = AnyKey::from_stored(&[to.as_bytes(), path_below].concat());
+            new_key.check()?;
+            moves.push(Replacement { key, version: stored.version(), new_key, stored });
+        }
+        move_all(db, moves, writer).await?;
     }
 }
 
+async fn move_all(db: &Database, moves: Vec<Replacement>, writer: Writer) -> Result<()> {
+    let arrival = |Replacement { new_key, stored, .. }: &Replacement| {
+        let put = Action::Put(stored.clone(), Keep::Nothing);
+        Mutation { writer: Some(writer), ..Mutation::new(new_key.clone(), Expect::Absent, put) }
+    };
+    let arrivals: Vec<_> = moves.iter().map(arrival).collect();
+    let mut done = 0;
+    while done < moves.len() {
+        let chunk = done..done + chunk_length(&arrivals[done..], TRANSACTION_CHUNK);
+        done = chunk.end;
+        let moves = &moves[chunk.clone()];
+        let arrivals = &arrivals[chunk];
+        db.retry(db.store.settings.deadline, async |tx| relocate(tx, moves, arrivals).await)
+            .await?;
+    }
+    Ok(())
+}
+
 /// Each entity leaves its key and takes its new one, unless it has been written since it was read.
-async fn relocate(tx: &Transaction, moves: &[Replacement], arrivals: &[Mutation]) -> Result<()> {
+async fn relocate(tx: &Database, moves: &[Replacement], arrivals: &[Mutation]) -> Result<()> {
     let keys: Vec<_> = moves.iter().map(|it| it.key.clone()).collect();
     let current = tx.get_stored(&keys).await?;
     let mut mutations = Vec::new();

@@ -6,8 +6,7 @@
 
 use crate::catalogue::{Catalogue, IndexRef};
 use crate::database::{IndexScan, Store, Work, count};
-use crate::typed::{AsIs, FieldReader};
-use crate::values::{AnyKey, Direction, RecordWriter, Result, Stored};
+use crate::values::{AnyKey, Direction, Error, Result, Stored, Type, Value, Version};
 use crate::write::{Action, Keep};
 
 pub(crate) const CHECKPOINTS: &str = "__checkpoint__";
@@ -44,20 +43,26 @@ impl Checkpoint {
 
     pub(super) async fn load(store: &Store, place: &AnyKey) -> Result<Option<Self>> {
         let Some(stored) = store.backend.get(place).await? else { return Ok(None) };
-        let mut fields = FieldReader::new(stored.record());
+        let field = |name: &str| {
+            stored.record().find(name.as_bytes())?.ok_or_else(|| Error::corrupt("a checkpoint"))
+        };
+        let number = |name| field(name)?.number(Type::Integer);
         Ok(Some(Self {
-            covers: fields.field::<AsIs<_>>("covers", None)?,
-            from: fields.field::<AsIs<_>>("from", None)?,
-            done: fields.field::<AsIs<_>>("done", None)?,
-            total: fields.field::<AsIs<_>>("total", None)?,
+            covers: number("covers")?.try_into().unwrap_or_default(),
+            from: field("from")?.payload().to_vec(),
+            done: number("done")?.try_into().unwrap_or_default(),
+            total: number("total")?.try_into().unwrap_or_default(),
         }))
     }
 
-    fn encode(&self, out: &mut RecordWriter<'_>) -> Result<()> {
-        out.field::<AsIs<_>>("covers", false, &self.covers)?;
-        out.field::<AsIs<_>>("from", false, &self.from)?;
-        out.field::<AsIs<_>>("done", false, &self.done)?;
-        out.field::<AsIs<_>>("total", false, &self.total)
+    fn to_stored(&self, place: &AnyKey, version: Version) -> Result<Stored> {
+        let properties = [
+            ("covers", Value::Integer(self.covers.into())),
+            ("from", Value::Bytes(self.from.clone())),
+            ("done", Value::Integer(self.done.cast_signed())),
+            ("total", Value::Integer(self.total.cast_signed())),
+        ];
+        Stored::of_own(place, version, &properties)
     }
 }
 
@@ -88,9 +93,7 @@ impl<'a> Pass<'a> {
         self.checkpoint.done += self.handed;
         if let Some(from) = self.scan.from.as_ref().filter(|_| self.handed > 0) {
             self.checkpoint.from.clone_from(from);
-            let stored = Stored::encode(&self.place, self.store.new_version(), |out| {
-                self.checkpoint.encode(out)
-            })?;
+            let stored = self.checkpoint.to_stored(&self.place, self.store.new_version())?;
             self.save(Action::Put(stored, Keep::Nothing)).await?;
         }
         let keys = self.skip().await?;

@@ -5,9 +5,9 @@ use foldhash::HashSet;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::misfits::Fit;
-use super::moves::taken;
+use super::moves::{check_destinations, taken};
 use crate::catalogue::{Kind, Schema};
-use crate::database::{Datastore, EntityScan};
+use crate::database::{Database, EntityScan};
 use crate::index::Entries;
 use crate::values::{AnyKey, Result, Stored};
 
@@ -22,49 +22,45 @@ impl Claims {
     }
 }
 
-impl Datastore {
-    /// Sees that each entity of a kind, as `fit` would rewrite it, has a place in the kind as it is to be.
-    pub(super) async fn rehearse_kind(
-        &self,
-        kind: &Kind,
-        schema: Option<&Schema>,
-        fit: Option<&Fit>,
-    ) -> Result<()> {
-        let store = &*self.store;
-        let expires =
-            schema.map_or_else(|| kind.expires.clone(), |schema| kind.expiry_with(schema));
-        let now = store.now();
-        let mut scan = EntityScan::new(store.backend.view().await?, kind.keys());
-        let mut claims = Claims::default();
-        while let Some(entities) = scan.next().await? {
-            let mut moves = Vec::new();
-            for (key, old) in entities {
-                let replacement = match fit {
-                    Some(fit) => fit.replacement(store, &key, &old)?,
-                    None => None,
-                };
-                let (new_key, stored) =
-                    replacement.as_ref().map_or((&key, &old), |it| (&it.new_key, &it.stored));
-                Entries::new(new_key, stored, &kind.indexes).map_err(|error| {
-                    error.within("this entity cannot be indexed").with_key(&key)
-                })?;
-                let has_expired = kind.has_expired(stored, now)
-                    || expires.as_ref().is_some_and(|name| stored.is_due(name, now));
-                if !has_expired {
-                    claim_values(kind, new_key, stored, &mut claims)
-                        .map_err(|error| error.with_key(&key))?;
-                }
-                if *new_key != key {
-                    if !claims.is_first(new_key) {
-                        return Err(taken(&key, new_key));
-                    }
-                    moves.extend(replacement);
-                }
+/// Sees that each entity of a kind, as `fit` would rewrite it, has a place in the kind as it is to be.
+pub(super) async fn rehearse_kind(
+    db: &Database,
+    kind: &Kind,
+    schema: Option<&Schema>,
+    fit: Option<&Fit>,
+) -> Result<()> {
+    let store = &*db.store;
+    let expires = schema.map_or_else(|| kind.expires.clone(), |schema| kind.expiry_with(schema));
+    let now = store.now();
+    let mut scan = EntityScan::new(store.backend.view().await?, kind.keys());
+    let mut claims = Claims::default();
+    while let Some(entities) = scan.next().await? {
+        let mut moves = Vec::new();
+        for (key, old) in entities {
+            let replacement = match fit {
+                Some(fit) => fit.replacement(store, &key, &old)?,
+                None => None,
+            };
+            let (new_key, stored) =
+                replacement.as_ref().map_or((&key, &old), |it| (&it.new_key, &it.stored));
+            Entries::new(new_key, stored, &kind.indexes)
+                .map_err(|error| error.within("this entity cannot be indexed").with_key(&key))?;
+            let has_expired = kind.has_expired(stored, now)
+                || expires.as_ref().is_some_and(|name| stored.is_due(name, now));
+            if !has_expired {
+                claim_values(kind, new_key, stored, &mut claims)
+                    .map_err(|error| error.with_key(&key))?;
             }
-            self.check_destinations(&moves).await?;
+            if *new_key != key {
+                if !claims.is_first(new_key) {
+                    return Err(taken(&key, new_key));
+                }
+                moves.extend(replacement);
+            }
         }
-        Ok(())
+        check_destinations(db, &moves).await?;
     }
+    Ok(())
 }
 
 fn claim_values(kind: &Kind, key: &AnyKey, stored: &Stored, claims: &mut Claims) -> Result<()> {

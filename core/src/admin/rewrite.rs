@@ -7,67 +7,22 @@ use foldhash::HashMap;
 
 use crate::catalogue::{Kind, Schema};
 use crate::database::Store;
-use crate::typed::{Cause, Contents, Entity, Key, Model, Stamps};
-use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
+use crate::values::{AnyKey, Error, Result, Stored};
 use crate::write::{Action, Expect, Keep, Mutation};
-
-/// What the function of a [rewrite](crate::Manifest::rewrite) returns: a model, or a new key and a
-/// model as a pair.
-pub trait Rewritten {
-    #[doc(hidden)]
-    type Model: Model;
-    #[doc(hidden)]
-    fn into_parts(self) -> (Option<AnyKey>, Self::Model);
-}
-
-impl<M: Model> Rewritten for M {
-    type Model = M;
-
-    fn into_parts(self) -> (Option<AnyKey>, M) {
-        (None, self)
-    }
-}
-
-impl<M: Model> Rewritten for (Key<M>, M) {
-    type Model = M;
-
-    fn into_parts(self) -> (Option<AnyKey>, M) {
-        (Some(self.0.into()), self.1)
-    }
-}
 
 /// A rewrite without its types.
 #[derive(Clone)]
 pub(crate) struct Rewrite {
     /// There is none for `Dynamic`.
-    pub(super) old: Option<&'static Schema>,
+    pub(crate) old: Option<&'static Schema>,
     pub(crate) new: &'static Schema,
-    function: Arc<Function>,
+    pub(crate) function: Arc<Function>,
 }
 
 /// Gives the new key and the new model's properties, or nothing if the old model cannot read it.
 type Function = dyn Fn(&Store, &AnyKey, &Stored) -> Result<Option<(AnyKey, Stored)>> + Send + Sync;
 
 impl Rewrite {
-    pub(crate) fn new<Old: Contents, New: Rewritten>(
-        function: impl Fn(Entity<Old>) -> Result<New, Cause> + Send + Sync + 'static,
-    ) -> Self {
-        let function = move |store: &Store, key: &AnyKey, stored: &Stored| {
-            let Ok(old) = Entity::decode(key.clone(), stored) else { return Ok(None) };
-            let returned = function(old).map_err(|cause| {
-                Error::new(ErrorKind::Incompatible, "the rewrite failed").with_source(cause)
-            })?;
-            let (new_key, mut model) = returned.into_parts();
-            let key = new_key.unwrap_or_else(|| key.clone());
-            key.check()?;
-            let mut stamps = Stamps::rewriting(&store.settings.clock);
-            let stored =
-                Stored::encode(&key, store.new_version(), |out| model.write(&mut stamps, out))?;
-            Ok(Some((key, stored)))
-        };
-        Self { old: Old::schema(), new: New::Model::__schema(), function: Arc::new(function) }
-    }
-
     /// The entity's new key, and what is to be stored there, with the properties that the new model
     /// lacks. There is nothing if the old model cannot read the entity.
     pub(super) fn run(

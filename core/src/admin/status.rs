@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::build::REINDEX;
 use super::pass::Checkpoint;
 use crate::catalogue::{Catalogue, Declarations, IndexClass, IndexRef, IndexState};
-use crate::database::{Datastore, Store};
+use crate::database::{Database, Store};
 use crate::values::{IndexDefinition, Result};
 
 /// One index of a store.
@@ -47,91 +47,90 @@ pub struct IndexPlan {
     pub unused: Vec<IndexStatus>,
 }
 
-impl Datastore {
-    /// Every index of the store, by kind and then oldest first.
-    pub async fn indexes(&self) -> Result<Vec<IndexStatus>> {
-        self.whole_store()?;
-        self.store.statuses(&*self.store.latest_catalogue().await?).await
-    }
-
-    /// Compares the store's indexes with these and the manifest's own, and changes nothing.
-    pub async fn plan_indexes(&self, wanted: &[IndexDefinition]) -> Result<IndexPlan> {
-        self.whole_store()?;
-        let (store, catalogue) = (&*self.store, self.store.latest_catalogue().await?);
-        let (mut plan, mut used) = (IndexPlan::default(), BTreeSet::new());
-        for index in wanted.iter().filter(|index| !index.is_redundant()) {
-            match (Declarations { schema: None, kind: catalogue.kinds.get(&index.kind) })
-                .composite(index)
-            {
-                Some(found) => used.extend([found.at]),
-                None if catalogue.check_indexable(index, None).is_err() => {
-                    plan.blocked.push(index.clone())
-                }
-                None => plan.missing.push(index.clone()),
-            }
-        }
-        for (name, kind) in &catalogue.kinds {
-            let declarations = Declarations { schema: None, kind: Some(kind) };
-            let names = kind
-                .indexes
-                .iter()
-                .filter(|it| it.at.class == IndexClass::BuiltIn)
-                .flat_map(|it| &it.columns);
-            let indexed =
-                names.filter(|(column, _)| declarations.allow(std::slice::from_ref(column)));
-            used.extend(
-                indexed.filter_map(|(column, _)| Some(declarations.built_in(&column.name)?.at)),
-            );
-            used.extend(store.indexes_in_use(name, &catalogue));
-        }
-        for status in store.statuses(&catalogue).await? {
-            if !used.contains(&status.at) {
-                plan.unused.push(IndexStatus { is_droppable: true, ..status });
-            } else if status.state == IndexState::Building {
-                plan.building.push(status);
-            }
-        }
-        Ok(plan)
-    }
+/// See [`Datastore::indexes`](crate::Datastore::indexes).
+pub(crate) async fn list_indexes(db: &Database) -> Result<Vec<IndexStatus>> {
+    db.check_reads_whole_store()?;
+    statuses(&db.store, &*db.store.latest_catalogue().await?).await
 }
 
-impl Store {
-    /// The indexes of a kind that this program's queries can read.
-    pub(super) fn indexes_in_use(&self, kind: &str, catalogue: &Catalogue) -> BTreeSet<IndexRef> {
-        let (declarations, composites) = (self.declarations(kind, catalogue), self.indexes.read());
-        let composites = composites.get(kind).into_iter().flat_map(|all| &**all);
-        let properties = declarations.schema.into_iter().flat_map(|schema| &schema.properties);
-        let built_in = properties
-            .filter(|(_, own)| own.indexed)
-            .filter_map(|(name, _)| declarations.built_in(name));
-        composites
-            .filter_map(|index| declarations.composite(index))
-            .chain(built_in)
-            .map(|index| index.at)
-            .collect()
-    }
-
-    async fn statuses(&self, catalogue: &Catalogue) -> Result<Vec<IndexStatus>> {
-        let mut statuses = Vec::new();
-        for (name, kind) in catalogue.user_kinds() {
-            let checkpoint = match kind.building().next() {
-                Some(_) => Checkpoint::load(self, &Checkpoint::place(REINDEX, kind.keys())).await?,
-                None => None,
-            };
-            statuses.extend(kind.indexes.iter().map(|index| {
-                let own = checkpoint
-                    .as_ref()
-                    .filter(|it| index.state == IndexState::Building && it.covers >= index.at.id);
-                IndexStatus {
-                    definition: index.definition(name),
-                    built_in: index.at.class == IndexClass::BuiltIn,
-                    state: index.state,
-                    progress: own.map(|it| (it.done, it.total.max(it.done))),
-                    at: index.at,
-                    is_droppable: false,
-                }
-            }));
+/// See [`Datastore::plan_indexes`](crate::Datastore::plan_indexes).
+pub(crate) async fn plan_indexes(db: &Database, wanted: &[IndexDefinition]) -> Result<IndexPlan> {
+    db.check_reads_whole_store()?;
+    let (store, catalogue) = (&*db.store, db.store.latest_catalogue().await?);
+    let (mut plan, mut used) = (IndexPlan::default(), BTreeSet::new());
+    for index in wanted.iter().filter(|index| !index.is_redundant()) {
+        match (Declarations { schema: None, kind: catalogue.kinds.get(&index.kind) })
+            .composite(index)
+        {
+            Some(found) => used.extend([found.at]),
+            None if catalogue.check_indexable(index, None).is_err() => {
+                plan.blocked.push(index.clone())
+            }
+            None => plan.missing.push(index.clone()),
         }
-        Ok(statuses)
     }
+    for (name, kind) in &catalogue.kinds {
+        let declarations = Declarations { schema: None, kind: Some(kind) };
+        let names = kind
+            .indexes
+            .iter()
+            .filter(|it| it.at.class == IndexClass::BuiltIn)
+            .flat_map(|it| &it.columns);
+        let indexed = names.filter(|(column, _)| declarations.allow(std::slice::from_ref(column)));
+        used.extend(
+            indexed.filter_map(|(column, _)| Some(declarations.built_in(&column.name)?.at)),
+        );
+        used.extend(indexes_in_use(store, name, &catalogue));
+    }
+    for status in statuses(store, &catalogue).await? {
+        if !used.contains(&status.at) {
+            plan.unused.push(IndexStatus { is_droppable: true, ..status });
+        } else if status.state == IndexState::Building {
+            plan.building.push(status);
+        }
+    }
+    Ok(plan)
+}
+
+/// The indexes of a kind that this program's queries can read.
+pub(super) fn indexes_in_use(
+    store: &Store,
+    kind: &str,
+    catalogue: &Catalogue,
+) -> BTreeSet<IndexRef> {
+    let (declarations, composites) = (store.declarations(kind, catalogue), store.indexes.read());
+    let composites = composites.get(kind).into_iter().flat_map(|all| &**all);
+    let properties = declarations.schema.into_iter().flat_map(|schema| &schema.properties);
+    let built_in = properties
+        .filter(|(_, own)| own.indexed)
+        .filter_map(|(name, _)| declarations.built_in(name));
+    composites
+        .filter_map(|index| declarations.composite(index))
+        .chain(built_in)
+        .map(|index| index.at)
+        .collect()
+}
+
+async fn statuses(store: &Store, catalogue: &Catalogue) -> Result<Vec<IndexStatus>> {
+    let mut statuses = Vec::new();
+    for (name, kind) in catalogue.user_kinds() {
+        let checkpoint = match kind.building().next() {
+            Some(_) => Checkpoint::load(store, &Checkpoint::place(REINDEX, kind.keys())).await?,
+            None => None,
+        };
+        statuses.extend(kind.indexes.iter().map(|index| {
+            let own = checkpoint
+                .as_ref()
+                .filter(|it| index.state == IndexState::Building && it.covers >= index.at.id);
+            IndexStatus {
+                definition: index.definition(name),
+                built_in: index.at.class == IndexClass::BuiltIn,
+                state: index.state,
+                progress: own.map(|it| (it.done, it.total.max(it.done))),
+                at: index.at,
+                is_droppable: false,
+            }
+        }));
+    }
+    Ok(statuses)
 }

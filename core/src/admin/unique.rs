@@ -4,77 +4,71 @@ use std::collections::BTreeSet;
 
 use super::pass::Pass;
 use crate::catalogue::{Catalogue, Kind, Unique};
-use crate::database::{Datastore, IndexScan, Store, TRANSACTION_CHUNK, Work};
-use crate::typed::Transaction;
+use crate::database::{Database, IndexScan, Store, TRANSACTION_CHUNK, Work};
 use crate::values::{AnyKey, Direction, Error, ErrorKind, Result};
 use crate::write::{Action, MARKERS};
 
 /// How many duplicates an error lists.
 const REPORTED: usize = 20;
 
-impl Datastore {
-    /// Removes a kind's unique constraints on exactly these stored properties. Taking `unique` off
-    /// a model does not, since another program may rely on it.
-    pub async fn remove_unique(&self, kind: &str, properties: &[&str]) -> Result<()> {
-        self.change_whole_store()?;
-        let wanted: BTreeSet<_> = properties.iter().copied().collect();
-        let is_meant = |unique: &Unique| unique.names().collect::<BTreeSet<_>>() == wanted;
-        let catalogue = self.store.latest_catalogue().await?;
-        if !catalogue.kinds.get(kind).is_some_and(|kind| kind.uniques.iter().any(is_meant)) {
-            let message = format!(
-                "`{kind}` has no unique constraint on just `{}`",
-                properties.join("` and `")
-            );
-            return Err(Error::new(ErrorKind::NotFound, message));
-        }
-        self.store.remove_uniques(kind, is_meant).await
+/// See [`Datastore::remove_unique`](crate::Datastore::remove_unique).
+pub(crate) async fn remove_unique(db: &Database, kind: &str, properties: &[&str]) -> Result<()> {
+    db.check_writes_whole_store()?;
+    let wanted: BTreeSet<_> = properties.iter().copied().collect();
+    let is_meant = |unique: &Unique| unique.names().collect::<BTreeSet<_>>() == wanted;
+    let catalogue = db.store.latest_catalogue().await?;
+    if !catalogue.kinds.get(kind).is_some_and(|kind| kind.uniques.iter().any(is_meant)) {
+        let message =
+            format!("`{kind}` has no unique constraint on just `{}`", properties.join("` and `"));
+        return Err(Error::new(ErrorKind::NotFound, message));
     }
+    remove_uniques(&db.store, kind, is_meant).await
+}
 
-    /// Gives a kind's entities the markers of a new constraint, which every writer keeps by now. It
-    /// passes over those that have expired by the property `expires`, and fails with a list of duplicates.
-    pub(super) async fn reserve_values(
-        &self,
-        name: &str,
-        kind: &Kind,
-        unique: &Unique,
-        expires: Option<&str>,
-    ) -> Result<()> {
-        let store = &*self.store;
-        // Programs share a pass only if they pass over the same entities.
-        let way = format!(
-            "reserve {} {}",
-            unique.id,
-            xxhash_rust::xxh3::xxh3_64(expires.unwrap_or_default().as_bytes())
-        );
-        let mut pass =
-            Pass::resume(store, Work::Reserving, (name, kind.keys()), &way, unique.id).await?;
-        let mut refusals = Vec::new();
-        let mut count = 0;
-        let mut next = pass.next().await?;
-        while let Some(keys) = next {
-            for keys in keys.chunks(TRANSACTION_CHUNK) {
-                let claim = async |tx: &Transaction| claim_values(tx, unique, keys, expires).await;
-                let refused = self.retry(store.settings.deadline, claim).await?;
-                count += refused.len();
-                refusals.extend(refused);
-                refusals.truncate(REPORTED);
-            }
-            // The checkpoint must not pass a duplicate.
-            next = if count == 0 { pass.next().await? } else { pass.skip().await? };
+/// Gives a kind's entities the markers of a new constraint, which every writer keeps by now. It
+/// passes over those that have expired by the property `expires`, and fails with a list of duplicates.
+pub(super) async fn reserve_values(
+    db: &Database,
+    name: &str,
+    kind: &Kind,
+    unique: &Unique,
+    expires: Option<&str>,
+) -> Result<()> {
+    let store = &*db.store;
+    // Programs share a pass only if they pass over the same entities.
+    let way = format!(
+        "reserve {} {}",
+        unique.id,
+        xxhash_rust::xxh3::xxh3_64(expires.unwrap_or_default().as_bytes())
+    );
+    let mut pass =
+        Pass::resume(store, Work::Reserving, (name, kind.keys()), &way, unique.id).await?;
+    let mut refusals = Vec::new();
+    let mut count = 0;
+    let mut next = pass.next().await?;
+    while let Some(keys) = next {
+        for keys in keys.chunks(TRANSACTION_CHUNK) {
+            let claim = async |tx: &Database| claim_values(tx, unique, keys, expires).await;
+            let refused = db.retry(store.settings.deadline, claim).await?;
+            count += refused.len();
+            refusals.extend(refused);
+            refusals.truncate(REPORTED);
         }
-        let Some(first) = refusals.first() else { return Ok(()) };
-        pass.abandon().await?;
-        let listed: String = refusals.iter().map(|refusal| format!("\n  {refusal}")).collect();
-        let message = format!(
-            "a unique constraint was not added to `{name}`; change or delete the entities that break it ({count}):{listed}"
-        );
-        Err(Error::new(first.kind(), message).with_properties(first.properties()))
+        // The checkpoint must not pass a duplicate.
+        next = if count == 0 { pass.next().await? } else { pass.skip().await? };
     }
+    let Some(first) = refusals.first() else { return Ok(()) };
+    pass.abandon().await?;
+    let listed: String = refusals.iter().map(|refusal| format!("\n  {refusal}")).collect();
+    let message = format!(
+        "a unique constraint was not added to `{name}`; change or delete the entities that break it ({count}):{listed}"
+    );
+    Err(Error::new(first.kind(), message).with_properties(first.properties()))
 }
 
 /// Returns why some of the entities cannot have their values.
 async fn claim_values(
-    tx: &Transaction,
+    tx: &Database,
     unique: &Unique,
     keys: &[AnyKey],
     expires: Option<&str>,
@@ -97,36 +91,34 @@ async fn claim_values(
     Ok(refusals)
 }
 
-impl Store {
-    pub(super) async fn remove_uniques(
-        &self,
-        kind: &str,
-        is_removed: impl Fn(&Unique) -> bool,
-    ) -> Result<()> {
-        let remove = |catalogue: &mut Catalogue| {
-            let Some(kind) = catalogue.kinds.get_mut(kind) else { return Ok(Vec::new()) };
-            Ok(kind.uniques.extract_if(.., |unique| is_removed(unique)).collect())
-        };
-        let (catalogue, removed) = self.change_catalogue(remove).await?;
-        self.remove_markers(&catalogue, &removed).await
-    }
+pub(super) async fn remove_uniques(
+    store: &Store,
+    kind: &str,
+    is_removed: impl Fn(&Unique) -> bool,
+) -> Result<()> {
+    let remove = |catalogue: &mut Catalogue| {
+        let Some(kind) = catalogue.kinds.get_mut(kind) else { return Ok(Vec::new()) };
+        Ok(kind.uniques.extract_if(.., |unique| is_removed(unique)).collect())
+    };
+    let (catalogue, removed) = store.change_catalogue(remove).await?;
+    remove_markers(store, &catalogue, &removed).await
+}
 
-    /// A marker that outlasts this is never read again, since its constraint's id is not reused.
-    pub(super) async fn remove_markers(
-        &self,
-        catalogue: &Catalogue,
-        removed: &[Unique],
-    ) -> Result<()> {
-        let Some(markers) = catalogue.keys_of(MARKERS).filter(|_| !removed.is_empty()) else {
-            return Ok(());
-        };
-        let mut scan = IndexScan::new(markers, Direction::Ascending, false);
-        while let Some(rows) = scan.next(&*self.backend.view().await?).await? {
-            let keys = rows.iter().map(|row| AnyKey::from_stored(row.entry));
-            let theirs = keys.filter(|key| removed.iter().any(|unique| unique.has_marker(key)));
-            let deletes: Vec<_> = theirs.map(|key| (key, Action::Delete)).collect();
-            self.write_directly(&*self.backend, deletes).await?;
-        }
-        Ok(())
+/// A marker that outlasts this is never read again, since its constraint's id is not reused.
+pub(super) async fn remove_markers(
+    store: &Store,
+    catalogue: &Catalogue,
+    removed: &[Unique],
+) -> Result<()> {
+    let Some(markers) = catalogue.keys_of(MARKERS).filter(|_| !removed.is_empty()) else {
+        return Ok(());
+    };
+    let mut scan = IndexScan::new(markers, Direction::Ascending, false);
+    while let Some(rows) = scan.next(&*store.backend.view().await?).await? {
+        let keys = rows.iter().map(|row| AnyKey::from_stored(row.entry));
+        let theirs = keys.filter(|key| removed.iter().any(|unique| unique.has_marker(key)));
+        let deletes: Vec<_> = theirs.map(|key| (key, Action::Delete)).collect();
+        store.write_directly(&*store.backend, deletes).await?;
     }
+    Ok(())
 }

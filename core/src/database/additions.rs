@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::handle::Store;
+use super::store::Store;
 use crate::catalogue::{Catalogue, IndexClass, IndexState, Kind, Reading};
 use crate::index::Leaves;
 use crate::values::{AnyKey, CATALOGUE_ENTRIES, Column, Direction, Result, Stored};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::handle::Store;
+use super::store::Store;
 use crate::backend::Backend;
 use crate::catalogue::Catalogue;
 use crate::values::{AnyKey, ErrorKind, Result};

@@ -1,24 +1,31 @@
 //! Deleting many entities in bounded memory: a query's results, or a subtree.
 
-use futures_util::{Stream, TryStreamExt};
+use futures_util::TryStreamExt;
+use tracing::Instrument;
 
-use super::handle::Handle;
-use crate::limits::TRANSACTION_ENTITIES as BATCH;
-use crate::typed::Key;
-use crate::values::{AnyKey, Dynamic, Error, ErrorKind, Result, Version};
+use super::handle::Database;
+use crate::database::{AnyQuery, Output};
+use crate::values::{AnyKey, Error, ErrorKind, Result, limits};
 use crate::write::{Action, Expect, Mutation};
 
-impl Handle {
-    /// Deletes an entity and all of its descendants, of every kind, and returns how many that was.
-    /// Outside a transaction it is not atomic: if it stops part-way, the error is
-    /// [`Incomplete`](ErrorKind::Incomplete), and calling it again goes on.
-    pub async fn delete_tree<M>(&self, root: &Key<M>) -> Result<u64> {
-        let tree = Dynamic::kindless().ancestor(root);
+impl Database {
+    /// Deletes a query's results, a batch at a time, and returns how many. An entity that is written
+    /// after the query has found it is spared.
+    pub(crate) async fn delete_results(&self, query: AnyQuery) -> Result<u64> {
+        let mut deleted = 0;
+        let span = query.span("delete");
+        let outcome = self.delete_found(query, &mut deleted).instrument(span).await;
+        self.count_deleted(outcome, deleted)
+    }
+
+    /// Deletes an entity and all of its descendants, and returns how many that was.
+    pub(crate) async fn delete_tree(&self, root: &AnyKey) -> Result<u64> {
+        let tree = AnyQuery::kindless().ancestor(root);
         let mut deleted = 0;
         let delete = async {
             // A pass spares what is written while it runs.
-            while tree.clone().limit(1).count(self).await? > 0 {
-                self.delete_found(tree.versions(self), &mut deleted).await?;
+            while self.count(&tree.clone().limit(1)).await? > 0 {
+                self.delete_found(tree.clone(), &mut deleted).await?;
             }
             Ok(())
         };
@@ -26,25 +33,13 @@ impl Handle {
         self.count_deleted(outcome, deleted)
     }
 
-    /// Deletes those of the entities that still have these versions, and counts them.
-    pub(crate) async fn delete_unchanged(
-        &self,
-        found: impl Stream<Item = Result<(AnyKey, Version)>> + Unpin,
-    ) -> Result<u64> {
-        let mut deleted = 0;
-        let outcome = self.delete_found(found, &mut deleted).await;
-        self.count_deleted(outcome, deleted)
-    }
-
-    async fn delete_found(
-        &self,
-        found: impl Stream<Item = Result<(AnyKey, Version)>> + Unpin,
-        deleted: &mut u64,
-    ) -> Result<()> {
-        let mut batches = found.try_chunks(BATCH);
+    async fn delete_found(&self, query: AnyQuery, deleted: &mut u64) -> Result<()> {
+        let targets = Output::of_entity(|_, found| {
+            Ok((found.key(), Expect::Unchanged(found.stored()?.version())))
+        });
+        let mut batches = self.stream_as(query, targets).try_chunks(limits::TRANSACTION_ENTITIES);
         while let Some(batch) = batches.try_next().await.map_err(|failure| failure.1)? {
-            let targets = batch.into_iter().map(|(key, version)| (key, Expect::Unchanged(version)));
-            self.delete_counting(targets.collect(), deleted).await?;
+            self.delete_counting(batch, deleted).await?;
         }
         Ok(())
     }

@@ -7,15 +7,15 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::handle::Handle;
-use super::submit::Written;
+use super::handle::Database;
+use super::submit::Applied;
 use crate::catalogue::{Catalogue, Kind};
 use crate::values::{AnyKey, Error, Result, Stored};
 use crate::write::{Edit, Effect, Mutation, Overlay, Rule};
 
 pub(crate) struct Draft {
     /// What each mutation leaves, in their order.
-    pub(crate) written: Vec<Written>,
+    pub(crate) written: Vec<Applied>,
     /// What each key is to hold, with those that the rules write.
     pub(crate) writes: BTreeMap<AnyKey, Option<Stored>>,
 }
@@ -26,7 +26,7 @@ struct Step<'a> {
     effects: Vec<Box<dyn Effect + 'a>>,
 }
 
-impl Handle {
+impl Database {
     /// It fails if any of the mutations is refused. One whose automatic id is taken gets another.
     pub(crate) async fn draft(
         &self,
@@ -49,7 +49,7 @@ impl Handle {
             for effect in effects {
                 effect.apply(&mut overlay).map_err(|error| error.with_key(&edit.key))?;
             }
-            written.push(Written { key: edit.key, stored: edit.new });
+            written.push(Applied { key: edit.key, stored: edit.new });
         }
         Ok(Draft { written, writes: overlay.written })
     }

@@ -1,4 +1,6 @@
 //! The untyped API, of which everything above is a client: gets, writes, queries and transactions.
+//!
+//! Start at [`Database`]. A model reaches this layer only as data.
 
 mod additions;
 mod catalogue;
@@ -6,19 +8,29 @@ mod contents;
 mod delete;
 mod draft;
 mod handle;
-mod open;
+mod ids;
+mod lookup;
 mod pending;
-mod prepare;
 mod progress;
+mod query;
 mod read;
 mod retry;
 mod scan;
+mod settings;
+mod store;
 mod submit;
+mod transaction;
 mod turns;
-mod unique;
+mod write;
 
-pub(crate) use self::handle::Store;
-pub use self::handle::{Datastore, Handle, Settings};
+pub use self::handle::Database;
 pub use self::progress::{Progress, Watcher, Work};
+pub use self::query::{AnyFilter, AnyQuery, Operator, Page, QueryResult};
+pub(crate) use self::query::{Output, Total, check_names};
+pub use self::read::AnyEntity;
 pub(crate) use self::scan::{EntityScan, IndexScan, count};
-pub(crate) use self::submit::{TRANSACTION_CHUNK, chunk_length};
+pub use self::settings::Settings;
+pub(crate) use self::store::{IndexProvider, Program, Store};
+pub(crate) use self::submit::{Applied, TRANSACTION_CHUNK, chunk_length};
+pub use self::transaction::AnyTransaction;
+pub use self::write::{Write, Written};

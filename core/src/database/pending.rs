@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 
 use super::additions::Additions;
 use super::draft::Draft;
-use super::handle::{Handle, Store};
-use super::submit::Written;
+use super::handle::Database;
+use super::store::Store;
+use super::submit::Applied;
 use super::turns::Footprint;
 use crate::backend::{Attempt, Deadline};
 use crate::catalogue::Catalogue;
@@ -48,7 +49,8 @@ impl Pending {
     }
 
     pub(crate) fn attempt(&self) -> Result<Arc<dyn Attempt>> {
-        self.state.lock().attempt.clone().ok_or_else(ended)
+        let state = self.state.lock();
+        state.attempt.clone().ok_or_else(|| state.ended())
     }
 
     /// Has the attempt run again, since the catalogue has changed under it.
@@ -93,9 +95,9 @@ impl Pending {
     /// all that the rules need, so the commit checks preconditions and rules with every other read.
     pub(crate) async fn write(
         &self,
-        handle: &Handle,
+        handle: &Database,
         mut mutations: Vec<Mutation>,
-    ) -> Result<Vec<Written>> {
+    ) -> Result<Vec<Applied>> {
         if mutations.len() > limits::TRANSACTION_ENTITIES {
             return Err(too_large());
         }
@@ -108,11 +110,11 @@ impl Pending {
     }
 
     /// Takes on a draft's writes, unless they would break a limit.
-    pub(crate) fn add(&self, draft: Draft) -> Result<Vec<Written>> {
+    pub(crate) fn add(&self, draft: Draft) -> Result<Vec<Applied>> {
         let size = |stored: &Option<Stored>| stored.as_ref().map_or(0, |it| it.as_bytes().len());
         let mut state = self.state.lock();
         if state.attempt.is_none() {
-            return Err(ended());
+            return Err(state.ended());
         }
         let mut entities = state.entities;
         let mut bytes = state.bytes;
@@ -165,17 +167,20 @@ impl Pending {
         self.take_attempt()?.0.commit(Vec::new(), deadline).await
     }
 
-    /// Ends the attempt, if it has not ended, and lets go of all that it holds.
-    pub(crate) fn abort(&self) {
-        let state = std::mem::take(&mut *self.state.lock());
-        if let Some(attempt) = state.attempt {
-            attempt.release();
-        }
+    /// Ends the attempt, and lets go of all that it holds. Later calls fail with `reason`, if one is given.
+    /// A commit that is under way is left to finish.
+    pub(super) fn abort(&self, reason: Option<Error>) {
+        let mut state = self.state.lock();
+        let Some(attempt) = state.attempt.take() else { return };
+        let held = std::mem::replace(&mut *state, State { failure: reason, ..State::default() });
+        drop(state);
+        attempt.release();
+        drop(held);
     }
 
     fn take_attempt(&self) -> Result<Ending> {
         let mut state = self.state.lock();
-        let attempt = Ending(state.attempt.take().ok_or_else(ended)?);
+        let attempt = Ending(state.attempt.take().ok_or_else(|| state.ended())?);
         state.failure.take().map_or(Ok(attempt), Err)
     }
 
@@ -217,8 +222,12 @@ impl Drop for Ending {
     }
 }
 
-fn ended() -> Error {
-    Error::invalid("the transaction that this belongs to has ended")
+impl State {
+    /// The error of a call that comes after the attempt has ended.
+    fn ended(&self) -> Error {
+        let plain = || Error::invalid("the transaction that this belongs to has ended");
+        self.failure.clone().unwrap_or_else(plain)
+    }
 }
 
 fn too_large() -> Error {

@@ -1,73 +1,87 @@
 //! Reading entities by key.
 
-use std::borrow::Borrow;
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use async_stream::try_stream;
-use futures_util::stream::{BoxStream, StreamExt};
 use tracing::{Instrument, debug_span};
 
-use super::handle::{Datastore, Handle};
-use super::scan::EntityScan;
+use super::handle::Database;
 use crate::backend::{Deadline, ENTITIES_PER_DEADLINE, View};
-use crate::catalogue::{Expiry, live};
-use crate::typed::{Contents, Entity, Key};
-use crate::values::{AnyKey, Dynamic, Result, Stored};
+use crate::catalogue::live;
+use crate::values::{AnyKey, Dynamic, Result, Stored, Version};
 
-impl Handle {
+/// An entity of any kind, as it is stored.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct AnyEntity {
+    /// Where it is.
+    pub key: AnyKey,
+    /// Which write this is.
+    pub version: Version,
+    /// All of its properties.
+    pub properties: Dynamic,
+}
+
+impl AnyEntity {
+    fn decode(key: &AnyKey, stored: &Stored) -> Result<Self> {
+        let properties = Dynamic::decode(stored.record()).map_err(|error| error.with_key(key))?;
+        Ok(Self { key: key.clone(), version: stored.version(), properties })
+    }
+}
+
+impl Database {
     /// The entity with this key, if there is one.
-    pub async fn get<M: Contents>(&self, key: &Key<M>) -> Result<Option<Entity<M>>> {
-        let key = key.as_any();
-        self.admit(key)?;
-        let span = debug_span!("get", kind = M::schema().map(|schema| schema.kind));
-        let stored = match &self.pending {
-            None => {
-                self.store.deadline().read(self.store.backend.get(key)).instrument(span).await?
-            }
-            Some(_) => Box::pin(self.get_one(key)).instrument(span).await?,
-        };
-        let stored = live(self.expiry::<M>()?.as_ref(), key, stored);
-        stored.map(|stored| Entity::decode(key.clone(), &stored)).transpose()
+    pub async fn get(&self, key: &AnyKey) -> Result<Option<AnyEntity>> {
+        let stored = self.get_live(key, None).await?;
+        stored.map(|stored| AnyEntity::decode(key, &stored)).transpose()
     }
 
     /// The entity of each key, in the same order, with `None` where there is none.
-    pub fn get_many<M: Contents, I: IntoIterator<Item: Borrow<Key<M>>>>(
-        &self,
-        keys: I,
-    ) -> impl Future<Output = Result<Vec<Option<Entity<M>>>>> + Send + use<'_, M, I> {
-        let keys: Vec<_> = keys.into_iter().map(|key| key.borrow().as_any().clone()).collect();
-        let span = debug_span!("get_many", kind = M::schema().map(|it| it.kind), keys = keys.len());
-        let entities = async move {
-            keys.iter().try_for_each(|key| self.admit(key))?;
-            let stored = self.get_stored(&keys).await?;
-            let expiry = self.expiry::<M>()?;
-            let decode = |(key, stored)| {
-                live(expiry.as_ref(), &key, stored).map(|it| Entity::decode(key, &it)).transpose()
-            };
-            keys.into_iter().zip(stored).map(decode).collect()
-        };
-        entities.instrument(span)
-    }
-
-    /// The entities of these keys, each read once, by key: what a page of results refers to.
-    pub fn get_map<M: Contents, I: IntoIterator<Item: Borrow<Key<M>>>>(
-        &self,
-        keys: I,
-    ) -> impl Future<Output = Result<HashMap<Key<M>, Entity<M>>>> + Send + use<'_, M, I> {
-        let keys: HashSet<_> = keys.into_iter().map(|key| key.borrow().clone()).collect();
-        let entities = self.get_many::<M, _>(keys);
-        async {
-            Ok(entities.await?.into_iter().flatten().map(|it| (it.key().clone(), it)).collect())
+    pub async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<AnyEntity>>> {
+        let found = self.get_many_live(keys, None).await?;
+        let mut entities = Vec::with_capacity(keys.len());
+        for (key, stored) in keys.iter().zip(found) {
+            entities.push(stored.map(|stored| AnyEntity::decode(key, &stored)).transpose()?);
         }
+        Ok(entities)
     }
 
+    /// The entity of a user's key, unless it has expired. Naming its `kind` saves looking that up.
     #[inline]
-    pub(crate) fn expiry<M: Contents>(&self) -> Result<Option<Expiry>> {
-        self.store.current_expiry(M::schema().map(|schema| schema.kind))
+    pub(crate) async fn get_live(
+        &self,
+        key: &AnyKey,
+        kind: Option<&str>,
+    ) -> Result<Option<Stored>> {
+        self.admit(key)?;
+        let store = &*self.store;
+        let span = debug_span!("get", kind);
+        let stored = match &self.pending {
+            None => store.deadline().read(store.backend.get(key)).instrument(span).await?,
+            Some(_) => Box::pin(self.get_one(key)).instrument(span).await?,
+        };
+        Ok(live(store.current_expiry(kind)?.as_ref(), key, stored))
     }
 
-    /// It has the entities that have expired, too.
+    /// The same for many keys.
+    pub(crate) async fn get_many_live(
+        &self,
+        keys: &[AnyKey],
+        kind: Option<&str>,
+    ) -> Result<Vec<Option<Stored>>> {
+        for key in keys {
+            self.admit(key)?;
+        }
+        let span = debug_span!("get_many", kind, keys = keys.len());
+        let mut entities = self.get_stored(keys).instrument(span).await?;
+        if let Some(expiry) = self.store.current_expiry(kind)? {
+            for (key, entity) in keys.iter().zip(&mut entities) {
+                entity.take_if(|stored| expiry.has_passed(key, stored));
+            }
+        }
+        Ok(entities)
+    }
+
+    /// What is stored at any keys, the store's own too, whether or not it has expired.
     pub(crate) async fn get_stored(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
         let deadline = self.store.deadline();
         let view = self.view(&deadline).await?;
@@ -93,33 +107,5 @@ impl Handle {
             Some(pending) => Ok(pending.attempt()?),
             None => deadline.read(self.store.backend.view()).await,
         }
-    }
-}
-
-impl Datastore {
-    /// Every entity that this handle reaches, kind by kind, in every namespace unless it is
-    /// confined to one. On a local store they are of one instant.
-    pub fn export(&self) -> BoxStream<'static, Result<Entity<Dynamic>>> {
-        if self.namespace.is_some() {
-            return Dynamic::kindless().stream(self);
-        }
-        let store = self.store.clone();
-        let entities = try_stream! {
-            let view = store.latest_view().await?;
-            let catalogue = view.catalogue();
-            let expiry = store.expiry(&catalogue, None);
-            let kinds: Vec<_> = catalogue.user_kinds().map(|(_, kind)| kind.keys()).collect();
-            for keys in kinds {
-                let mut scan = EntityScan::new(view.clone(), keys);
-                while let Some(entities) = scan.next().await? {
-                    for (key, stored) in entities {
-                        if live(expiry.as_ref(), &key, Some(&stored)).is_some() {
-                            yield Entity::decode(key, &stored)?;
-                        }
-                    }
-                }
-            }
-        };
-        entities.boxed()
     }
 }

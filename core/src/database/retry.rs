@@ -1,18 +1,18 @@
 //! Running a closure as a transaction: again after each conflict, until it commits or time runs out.
 
 use std::pin::pin;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, debug_span};
 
-use super::handle::{Handle, Store};
-use super::pending::Pending;
+use super::handle::Database;
+use super::store::Store;
+use super::transaction::AnyTransaction;
 use super::turns::{Footprint, Turn};
 use crate::backend::Deadline;
-use crate::typed::Transaction;
 use crate::values::{AnyKey, Error, ErrorKind, Result};
 
 /// The least time that a commit has, so that one begun at the deadline is not left in doubt.
@@ -22,11 +22,22 @@ const LOCAL_LOSSES: u32 = 3;
 /// The least time for which an attempt keeps its place in the queue.
 const LEAST_TURN: Duration = Duration::from_secs(1);
 
-impl Handle {
-    pub(crate) async fn retry<T, E: From<Error>>(
+impl Database {
+    /// Runs `body` in a transaction, for at most `allowed`.
+    pub(crate) async fn retry<T>(
         &self,
         allowed: Duration,
-        body: impl AsyncFnOnce(&Transaction) -> Result<T, E> + Clone,
+        body: impl AsyncFnOnce(&Self) -> Result<T> + Clone,
+    ) -> Result<T> {
+        self.retry_as(allowed, std::convert::identity, body).await
+    }
+
+    /// The same, for a body with its own type of error, which is given each attempt as `wrap` makes it.
+    pub(crate) async fn retry_as<H, T, E: From<Error>>(
+        &self,
+        allowed: Duration,
+        wrap: fn(Self) -> H,
+        body: impl AsyncFnOnce(&H) -> Result<T, E> + Clone,
     ) -> Result<T, E> {
         let store = &*self.store;
         let mut retries = Retries::new(store, allowed);
@@ -34,34 +45,24 @@ impl Handle {
             let span = debug_span!("transaction", attempt = retries.losses + 1);
             let begun = retries.deadline.wait_for(store.backend.begin(&retries.contended)).await;
             let attempt = begun.ok_or_else(|| retries.out_of_time())??;
-            let pending = AbortOnDrop(Arc::new(Pending::new(attempt)));
-            let handle = Handle { pending: Some(pending.0.clone()), ..self.share() };
-            let transaction = Transaction::new(handle);
+            let transaction = AnyTransaction::new(self, attempt);
+            let handle = wrap(Self::clone(&transaction));
 
             let started = Instant::now();
-            let running = pin!(body.clone()(&transaction).instrument(span.clone()));
+            let running = pin!(body.clone()(&handle).instrument(span.clone()));
             let outcome = retries.run(running).await?;
             let duration = started.elapsed();
 
             // An error, too, is only worth reporting if it came of reads that were consistent.
-            match retries.end(&pending.0, outcome.is_ok()).instrument(span).await {
+            match retries.end(&transaction, outcome.is_ok()).instrument(span).await {
                 Err(error) if error.kind() == ErrorKind::Conflict => drop(outcome),
                 Err(error) if outcome.is_ok() => return Err(error.into()),
                 _ => return outcome,
             }
-            let footprint = pending.0.footprint();
-            drop(pending);
+            let footprint = transaction.pending()?.footprint();
+            drop(transaction);
             Box::pin(retries.wait_for_turn(footprint, duration)).await?;
         }
-    }
-}
-
-/// Ends an attempt however its transaction ends, even if its handle has been kept.
-struct AbortOnDrop(Arc<Pending>);
-
-impl Drop for AbortOnDrop {
-    fn drop(&mut self) {
-        self.0.abort();
     }
 }
 
@@ -115,15 +116,14 @@ impl<'a> Retries<'a> {
     }
 
     /// Commits the attempt or, if its body failed, checks its reads.
-    async fn end(&self, pending: &Pending, has_succeeded: bool) -> Result<()> {
+    async fn end(&self, transaction: &AnyTransaction, has_succeeded: bool) -> Result<()> {
+        let pending = transaction.pending()?;
         let deadline = Deadline::after(self.deadline.remaining().max(COMMIT_TIME));
         if !has_succeeded {
             return pending.check_reads(&deadline).await;
         }
-        let turns = &self.store.turns;
-        if self.losses == 0 && !turns.is_empty() && turns.has_reader_of(&pending.footprint().writes)
-        {
-            return Err(Error::new(ErrorKind::Conflict, "another transaction has waited longer"));
+        if self.losses == 0 {
+            transaction.give_way()?;
         }
         pending.commit(self.store, &deadline).await
     }

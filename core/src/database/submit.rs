@@ -1,22 +1,18 @@
 //! The path of every write: check the whole batch, and then hand it to the transaction or, a chunk
 //! at a time, to the backend.
 
-use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use futures_util::future::BoxFuture;
 
 use super::additions::Additions;
-use super::handle::{Handle, Store};
+use super::handle::Database;
+use super::store::Store;
 use crate::backend::ENTITIES_PER_DEADLINE;
 use crate::catalogue::{Catalogue, Kind};
-use crate::typed::Transaction;
-use crate::values::{AnyKey, Error, ErrorKind, Id, Result, Stored, Version};
-use crate::write::{Action, Expect, Keep, Mutation, Writer};
+use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
+use crate::write::Mutation;
 
-/// Automatic ids are drawn from here: exact in JavaScript, and far above those that people pick.
-const AUTOMATIC_IDS: Range<i64> = 1 << 52..1 << 53;
 /// A backend is given about this much at a time, so that a bulk load cannot stall other writers.
 const CHUNK_ENTITIES: usize = 4_000;
 const CHUNK_BYTES: usize = 8 << 20;
@@ -25,13 +21,13 @@ pub(crate) const TRANSACTION_CHUNK: usize = 100;
 
 /// What a mutation left stored, and where.
 #[derive(Clone)]
-pub(crate) struct Written {
+pub(crate) struct Applied {
     pub(crate) key: AnyKey,
     pub(crate) stored: Option<Stored>,
 }
 
 /// What came of each mutation of a batch, in order.
-pub(crate) type Outcomes = Vec<Result<Written>>;
+pub(crate) type Outcomes = Vec<Result<Applied>>;
 
 /// How many of the first mutations make a chunk: at most `most`, and about [`CHUNK_BYTES`].
 pub(crate) fn chunk_length(mutations: &[Mutation], most: usize) -> usize {
@@ -44,9 +40,9 @@ pub(crate) fn chunk_length(mutations: &[Mutation], most: usize) -> usize {
     fitting.count()
 }
 
-impl Handle {
+impl Database {
     /// Applies every mutation, or fails with an error that says which were applied.
-    pub(crate) async fn submit_all(&self, mutations: Vec<Mutation>) -> Result<Vec<Written>> {
+    pub(crate) async fn submit_all(&self, mutations: Vec<Mutation>) -> Result<Vec<Applied>> {
         all_written(self.submit(mutations).await?)
     }
 
@@ -65,7 +61,7 @@ impl Handle {
         Ok(self.write_chunks(mutations, &catalogue).await)
     }
 
-    async fn write_in_transaction(&self, mut mutations: Vec<Mutation>) -> Result<Vec<Written>> {
+    async fn write_in_transaction(&self, mut mutations: Vec<Mutation>) -> Result<Vec<Applied>> {
         let pending = self.pending()?;
         let catalogue = &pending.catalogue;
         let outcome = match self.store.check_mutations(&mut mutations, catalogue) {
@@ -138,7 +134,7 @@ impl Handle {
     fn try_again<'a>(
         &'a self,
         chunk: &'a [Mutation],
-        results: &'a mut [Result<Written>],
+        results: &'a mut [Result<Applied>],
         used: &'a Catalogue,
     ) -> BoxFuture<'a, ()> {
         Box::pin(async move {
@@ -190,7 +186,7 @@ impl Handle {
 
     /// Rules read and write other entities, so they need a transaction.
     async fn write_with_rules(&self, chunk: &[Mutation]) -> Outcomes {
-        let write = async |tx: &Transaction| tx.pending()?.write(tx, chunk.to_vec()).await;
+        let write = async |tx: &Self| tx.pending()?.write(tx, chunk.to_vec()).await;
         match self.retry(self.store.settings.deadline, write).await {
             Ok(written) => written.into_iter().map(Ok).collect(),
             Err(error) => {
@@ -209,7 +205,7 @@ impl Store {
         }
         let results = self.backend.write(chunk.clone(), &deadline).await;
         let outcome = |(mutation, result): (&Mutation, Result<_>)| match result {
-            Ok(stored) => Ok(Written { key: mutation.key.clone(), stored }),
+            Ok(stored) => Ok(Applied { key: mutation.key.clone(), stored }),
             Err(error) => Err(of_entity(error, &mutation.key)),
         };
         chunk.iter().zip(results).map(outcome).collect()
@@ -266,33 +262,6 @@ impl Store {
         }
         self.is_outdated(error, used).await.then_some(mutation)
     }
-
-    /// A put by this program.
-    pub(crate) fn put(&self, key: AnyKey, expect: Expect, stored: Stored, keep: Keep) -> Mutation {
-        let schema = match keep {
-            Keep::UnknownAnd(schema, _) => Some(schema),
-            Keep::Nothing => self.schemas.get(&*key.kind()).copied(),
-        };
-        let declared_at = self.declared_at.load(Ordering::Relaxed);
-        let writer = Some(Writer { schema, declared_at, is_rewrite: false });
-        Mutation { writer, ..Mutation::new(key, expect, Action::Put(stored, keep)) }
-    }
-
-    /// A new key under `parent`, which is a key's bytes or a namespace's prefix.
-    pub(crate) fn automatic_key(&self, parent: &[u8], kind: &str) -> AnyKey {
-        AnyKey::under(parent, kind, &Id::Number(self.random.lock().i64(AUTOMATIC_IDS)))
-    }
-
-    pub(crate) fn draw_another_id(&self, mutation: &mut Mutation) {
-        let taken = &mutation.key;
-        let parent = taken.ancestors().last().unwrap_or(taken.namespace_prefix());
-        mutation.key = self.automatic_key(parent, &taken.kind());
-        mutation.planned = None;
-    }
-
-    pub(crate) fn new_version(&self) -> Version {
-        Version(self.random.lock().u64(..))
-    }
 }
 
 fn has_rules(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
@@ -327,7 +296,7 @@ fn not_tried(failure: Error) -> Error {
 }
 
 /// Turns a batch's outcomes into one error, unless all were written.
-fn all_written(outcomes: Outcomes) -> Result<Vec<Written>> {
+fn all_written(outcomes: Outcomes) -> Result<Vec<Applied>> {
     let is_unknown = |error: &&Error| error.kind() == ErrorKind::OutcomeUnknown;
     let mut errors = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
     let Some(cause) = errors.clone().find(is_unknown).or_else(|| errors.next()).cloned() else {

@@ -8,5 +8,6 @@ pub mod plan;
 pub(crate) use self::gql::Aggregate;
 pub use self::gql::Gql;
 pub use self::index_yaml::{IndexFile, Listed, Origin, check_indexed, replace_file};
-pub(crate) use self::plan::{Branch, Plan, Read, Slot, Sort, Source, too_many_terms};
-pub use self::plan::{Comparison, Condition, Spec, Test, Walk};
+pub(crate) use self::plan::{
+    Branch, Comparison, Condition, Plan, Read, Slot, Sort, Source, Spec, Test, Walk, too_many_terms,
+};

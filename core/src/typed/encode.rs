@@ -2,96 +2,79 @@
 
 use tracing::{Instrument, debug_span};
 
+use super::handle::{Handle, kind_of};
 use super::key::Key;
-use crate::database::Handle;
+use crate::database::Applied;
 use crate::typed::{Contents, Entity, Stamps};
-use crate::values::{AnyKey, Buffer, Error, Result, Stored, Version};
-use crate::write::{Action, Expect, Keep, Mutation};
+use crate::values::{AnyKey, Error, Result, Stored};
+use crate::write::{Expect, Keep};
 
-/// Where an entity goes.
-pub(crate) enum Place {
-    Key(AnyKey, Expect),
-    /// At an automatic id, under these bytes: a key's, or a namespace's prefix.
-    Under(Buffer),
+/// A model to store, with where it goes and what must be there.
+pub(super) struct Put<M> {
+    pub(super) key: AnyKey,
+    pub(super) expect: Expect,
+    pub(super) model: M,
 }
 
 impl Handle {
-    pub(crate) async fn write_one<M: Contents>(
+    pub(super) async fn write_one<M: Contents>(
         &self,
         operation: &'static str,
-        place: Place,
-        model: M,
+        put: Put<M>,
     ) -> Result<Entity<M>> {
-        let mut written = self.write(operation, vec![(place, model)]).await?;
+        let mut written = self.write(operation, vec![put]).await?;
         written.pop().ok_or_else(|| Error::corrupt("the backend's reply to a write"))
     }
 
-    pub(crate) async fn write<M: Contents>(
+    pub(super) async fn write<M: Contents>(
         &self,
         operation: &'static str,
-        models: Vec<(Place, M)>,
+        puts: Vec<Put<M>>,
     ) -> Result<Vec<Entity<M>>> {
-        let kind = M::schema().map(|schema| schema.kind);
-        let span = debug_span!("write", operation, kind, entities = models.len());
+        let span = debug_span!("write", operation, kind = kind_of::<M>(), entities = puts.len());
         let write = async {
             if let Some(schema) = M::schema() {
-                self.store.check_model(schema)?;
+                self.0.store.check_model(schema)?;
             }
-            let mut sent = Vec::with_capacity(models.len());
-            let mut mutations = Vec::with_capacity(models.len());
-            for (place, mut model) in models {
-                let mutation = self.encode(place, &mut model)?;
-                sent.push((model, mutation.sent().cloned()));
-                mutations.push(mutation);
+            let mut sent = Vec::with_capacity(puts.len());
+            let mut mutations = Vec::with_capacity(puts.len());
+            for Put { key, expect, mut model } in puts {
+                let (stored, keep) = self.encode(&key, &mut model)?;
+                mutations.push(self.0.put_mutation(key, expect, stored.clone(), keep));
+                sent.push((model, stored));
             }
-            let mut entities = Vec::with_capacity(sent.len());
-            for ((model, sent), written) in sent.into_iter().zip(self.submit_all(mutations).await?)
-            {
-                // What was stored before may have had a say in the outcome.
-                entities.push(match written.stored {
-                    Some(stored) if sent.as_ref() != Some(&stored) => {
-                        Entity::decode(written.key, &stored)?
-                    }
-                    _ => Entity::new(
-                        Key::trusted(written.key),
-                        sent.map_or(Version(0), |it| it.version()),
-                        model,
-                    ),
-                });
-            }
-            Ok(entities)
+            let applied = self.0.submit_all(mutations).await?;
+            let entities = sent.into_iter().zip(applied);
+            entities.map(|((model, sent), applied)| entity_of(model, &sent, applied)).collect()
         };
         write.instrument(span).await
     }
 
-    /// It leaves the model as a read would give it.
-    fn encode<M: Contents>(&self, place: Place, model: &mut M) -> Result<Mutation> {
-        let store = &*self.store;
-        let (key, expect) = match place {
-            Place::Key(key, expect) => (key, expect),
-            Place::Under(parent) => {
-                let kind = M::schema().map_or("", |schema| schema.kind);
-                (store.automatic_key(&parent, kind), Expect::Unused)
-            }
-        };
-        self.admit(&key)?;
-        let mut stamps = Stamps::new(&store.settings.clock);
-        let stored = Stored::encode(&key, store.new_version(), |out| model.write(&mut stamps, out));
-        let stored = stored.map_err(|error| error.with_key(&key))?;
+    /// The model's bytes, and what to keep of the entity that they replace. It runs the model's hooks,
+    /// and leaves it as a read would give it.
+    fn encode<M: Contents>(&self, key: &AnyKey, model: &mut M) -> Result<(Stored, Keep)> {
+        let mut stamps = Stamps::new(&self.0.store.settings.clock);
+        let stored = self.0.encode(key, |out| model.write(&mut stamps, out))?;
         let keep = match M::schema() {
             Some(schema) => Keep::UnknownAnd(schema, stamps.provisional),
             None => Keep::Nothing,
         };
-        Ok(store.put(key, expect, stored, keep))
+        Ok((stored, keep))
     }
 
-    pub(crate) async fn remove(&self, targets: Vec<(AnyKey, Expect)>) -> Result<()> {
+    pub(super) async fn remove(&self, targets: Vec<(AnyKey, Expect)>) -> Result<()> {
         let span = debug_span!("write", operation = "delete", entities = targets.len());
-        let mut deletes = Vec::with_capacity(targets.len());
-        for (key, expect) in targets {
-            self.admit(&key)?;
-            deletes.push(Mutation::new(key, expect, Action::Delete));
-        }
-        self.submit_all(deletes).instrument(span).await.map(drop)
+        let deletes = targets.into_iter().map(|(key, expect)| self.0.delete_mutation(key, expect));
+        let deletes = deletes.collect::<Result<_>>()?;
+        self.0.submit_all(deletes).instrument(span).await?;
+        Ok(())
+    }
+}
+
+/// The model that was sent, unless something was kept of the entity that it replaced.
+fn entity_of<M: Contents>(model: M, sent: &Stored, applied: Applied) -> Result<Entity<M>> {
+    match applied.stored {
+        Some(stored) if stored != *sent => Entity::decode(applied.key, &stored),
+        _ => Ok(Entity::new(Key::trusted(applied.key), sent.version(), model)),
     }
 }

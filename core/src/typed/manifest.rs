@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 
-use crate::admin::{Rewrite, Rewritten};
+use super::rewrite::{Rewritten, without_types};
+use crate::admin::{OnDemand, Rewrite};
 use crate::catalogue::Schema;
-use crate::planning::{IndexFile, Origin, check_indexed, replace_file};
+use crate::database::{IndexProvider, Program};
+use crate::planning::{IndexFile, check_indexed};
 use crate::typed::{Contents, Entity, Model, Registration};
 use crate::values::{Error, IndexDefinition, Result};
 
@@ -19,8 +21,8 @@ pub struct Manifest {
     yaml: Cow<'static, str>,
     schemas: Vec<&'static Schema>,
     generated: Option<Generated>,
-    pub(crate) rewrites: Vec<Rewrite>,
-    pub(crate) follows_store: bool,
+    pub(super) rewrites: Vec<Rewrite>,
+    follows_store: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -31,13 +33,6 @@ struct Generated {
     path: Option<PathBuf>,
     /// Whether the models are only some of the program's, so that it has entries for others.
     is_partial: bool,
-}
-
-/// What a manifest comes to.
-pub(crate) struct Resolved {
-    pub(crate) schemas: HashMap<&'static str, &'static Schema>,
-    pub(crate) indexes: Vec<IndexDefinition>,
-    pub(crate) test_indexes: Vec<IndexDefinition>,
 }
 
 impl Manifest {
@@ -82,7 +77,7 @@ impl Manifest {
         + Sync
         + 'static,
     ) -> Self {
-        self.rewrites.push(Rewrite::new(function));
+        self.rewrites.push(without_types(function));
         self
     }
 
@@ -97,19 +92,12 @@ impl Manifest {
         Self { generated, ..Self::from_yaml(yaml) }
     }
 
-    pub(crate) fn rewrites_to<'a>(
-        &'a self,
-        schema: &'a Schema,
-    ) -> impl Iterator<Item = &'a Rewrite> {
-        self.rewrites.iter().filter(|rewrite| rewrite.new.kind == schema.kind)
-    }
-
-    pub(crate) fn resolve(&self) -> Result<Resolved> {
+    /// What it comes to, as data.
+    pub(super) fn resolve(&self, is_development: bool) -> Result<Program> {
         let mut schemas = HashMap::<_, &Schema>::default();
         let mut indexes = Vec::new();
-        let current =
-            self.schemas.iter().filter(|schema| !self.rewrites.iter().any(|it| it.retires(schema)));
-        for schema in current {
+        let is_retired = |schema| self.rewrites.iter().any(|rewrite| rewrite.retires(schema));
+        for schema in self.schemas.iter().filter(|schema| !is_retired(schema)) {
             if let Some(other) = schemas.insert(schema.kind, schema)
                 && other.properties != schema.properties
             {
@@ -121,10 +109,17 @@ impl Manifest {
             }
             indexes.extend_from_slice(&schema.indexes);
         }
-        self.rewrites.iter().try_for_each(|rewrite| rewrite.check(&schemas))?;
+        for rewrite in &self.rewrites {
+            rewrite.check(&schemas)?;
+        }
         indexes.extend(self.indexes_of(&self.yaml, &schemas)?);
         let test_indexes = self.indexes_of(&self.test_yaml(), &schemas)?;
-        Ok(Resolved { schemas, indexes, test_indexes })
+        let mut index_provider: Option<Box<dyn IndexProvider>> = None;
+        if is_development || !test_indexes.is_empty() {
+            let index_file = self.generated.as_ref().and_then(|generated| generated.path.clone());
+            index_provider = Some(Box::new(OnDemand { test_indexes, is_development, index_file }));
+        }
+        Ok(Program { schemas, indexes, follows_store: self.follows_store, index_provider })
     }
 
     /// The indexes that only tests need, if this process is a test. They are not compiled in, so a
@@ -165,29 +160,6 @@ impl Manifest {
             None => !generated.is_partial,
         };
         Ok(file.indexes().into_iter().filter(suits).collect())
-    }
-
-    /// Adds an index to the program's `index.yaml`, if it has one.
-    pub(crate) fn record(&self, index: &IndexDefinition) -> Result<()> {
-        let Some(Generated { path: Some(path), .. }) = &self.generated else { return Ok(()) };
-        let unusable = |error| {
-            Error::invalid(format!("development mode cannot update {}", path.display()))
-                .with_source(error)
-        };
-        let file = match std::fs::read_to_string(path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => IndexFile::fresh(),
-            text => IndexFile::parse(&text.map_err(unusable)?)
-                .map_err(|it| it.within(path.display()))?,
-        };
-        if file.indexes().contains(index) {
-            return Ok(());
-        }
-        if !file.is_editable() {
-            return Err(Error::needs_index(index.clone()));
-        }
-        let mut generated = file.generated();
-        generated.insert(index.clone(), Origin::Development);
-        replace_file(path, &file.with_generated(&generated)?).map_err(unusable)
     }
 }
 

@@ -1,14 +1,21 @@
 //! The typed API. It turns models into mutations and queries for the [database](crate::database), and
 //! what that returns into models.
 
+mod admin;
+mod datastore;
 mod encode;
+mod handle;
 mod key;
 mod manifest;
 mod model;
 mod query;
+mod rewrite;
+mod target;
 mod transaction;
 mod write;
 
+pub use self::datastore::Datastore;
+pub use self::handle::Handle;
 pub use self::key::Key;
 pub use self::manifest::Manifest;
 pub use self::model::{
@@ -16,10 +23,10 @@ pub use self::model::{
     Model, PropertyType, Registration, Single, Stamps, StoredAs, TimeField, Under, UniqueField,
     unique_value, unknown_variant, validated,
 };
-pub(crate) use self::query::Request;
 pub use self::query::{
-    Filter, Indexed, IsIndexed, Number, Operand, Order, Page, Projection, Property, PropertyOf,
-    Query, Unindexed, Variant,
+    Filter, Indexed, IsIndexed, Number, Operand, Order, Projection, Property, PropertyOf, Query,
+    Unindexed, Variant,
 };
+pub use self::rewrite::Rewritten;
+pub use self::target::Target;
 pub use self::transaction::Transaction;
-pub use self::write::Target;

@@ -1,10 +1,11 @@
-//! The writes that users call. Each only says where its entities go; [`super::submit`] does the rest.
+//! The writes that users call. Each only says where its entities go; [`encode`](super::encode) does the rest.
 
-use super::encode::Place;
+use super::encode::Put;
+use super::handle::Handle;
 use super::key::Key;
-use crate::database::Handle;
+use super::target::Target;
 use crate::typed::{ChildOf, Contents, Entity, Model};
-use crate::values::{AnyKey, Result, Version, namespace_prefix};
+use crate::values::{AnyKey, Error, ErrorKind, Result};
 use crate::write::Expect;
 
 /// Writes of many entities check them all before storing any, and then store each atomically.
@@ -13,7 +14,7 @@ use crate::write::Expect;
 impl Handle {
     /// Stores a new root entity, with an automatic id.
     pub async fn insert<M: Model>(&self, model: M) -> Result<Entity<M>> {
-        self.write_one("insert", self.automatic(None), model).await
+        self.write_one("insert", self.automatic(None, model)).await
     }
 
     /// Stores a new child of `parent`, with an automatic id. The parent need not exist.
@@ -22,19 +23,21 @@ impl Handle {
         parent: &Key<P>,
         model: M,
     ) -> Result<Entity<M>> {
-        self.write_one("insert", self.automatic(Some(parent.as_any())), model).await
+        self.write_one("insert", self.automatic(Some(parent.as_any()), model)).await
     }
 
     /// Stores a new entity at this key, or fails with
     /// [`AlreadyExists`](crate::ErrorKind::AlreadyExists).
     pub async fn insert_at<M: Contents>(&self, key: &Key<M>, model: M) -> Result<Entity<M>> {
-        self.write_one("insert", Place::Key(key.as_any().clone(), Expect::Absent), model).await
+        self.write_one("insert", Put { key: key.as_any().clone(), expect: Expect::Absent, model })
+            .await
     }
 
     /// Stores an entity at this key, whether or not one is there. Stored properties that the model
     /// does not have are kept.
     pub async fn put<M: Contents>(&self, key: &Key<M>, model: M) -> Result<Entity<M>> {
-        self.write_one("put", Place::Key(key.as_any().clone(), Expect::Anything), model).await
+        self.write_one("put", Put { key: key.as_any().clone(), expect: Expect::Anything, model })
+            .await
     }
 
     /// Stores a changed entity, and returns it with its new version. It fails with
@@ -43,7 +46,7 @@ impl Handle {
     pub async fn update<M: Contents>(&self, entity: Entity<M>) -> Result<Entity<M>> {
         let expect = Expect::Version(entity.version());
         let (key, model) = entity.into_parts();
-        self.write_one("update", Place::Key(key.into(), expect), model).await
+        self.write_one("update", Put { key: key.into(), expect, model }).await
     }
 
     /// Deletes an entity, and not its descendants. Given a key it succeeds whether or not the
@@ -61,10 +64,8 @@ impl Handle {
         &self,
         models: I,
     ) -> impl Future<Output = Result<Vec<Entity<M>>>> + Send + use<'_, M, I> {
-        self.write(
-            "insert",
-            models.into_iter().map(|model| (self.automatic(None), model)).collect(),
-        )
+        let puts = models.into_iter().map(|model| self.automatic(None, model));
+        self.write("insert", puts.collect())
     }
 
     /// [`insert_under`](Self::insert_under) for many.
@@ -73,8 +74,8 @@ impl Handle {
         parent: &Key<P>,
         models: I,
     ) -> impl Future<Output = Result<Vec<Entity<M>>>> + Send + use<'a, P, M, I> {
-        let placed = models.into_iter().map(|model| (self.automatic(Some(parent.as_any())), model));
-        self.write("insert", placed.collect())
+        let puts = models.into_iter().map(|model| self.automatic(Some(parent.as_any()), model));
+        self.write("insert", puts.collect())
     }
 
     /// [`insert_at`](Self::insert_at) for many. If a key is taken, or comes twice, none is stored.
@@ -82,9 +83,12 @@ impl Handle {
         &self,
         pairs: I,
     ) -> impl Future<Output = Result<Vec<Entity<M>>>> + Send + use<'_, M, I> {
-        let placed =
-            pairs.into_iter().map(|(key, it)| (Place::Key(key.into(), Expect::Absent), it));
-        self.write("insert", placed.collect())
+        let puts = pairs.into_iter().map(|(key, model)| Put {
+            key: key.into(),
+            expect: Expect::Absent,
+            model,
+        });
+        self.write("insert", puts.collect())
     }
 
     /// [`put`](Self::put) for many. If a key comes twice, the later wins.
@@ -92,9 +96,12 @@ impl Handle {
         &self,
         pairs: I,
     ) -> impl Future<Output = Result<Vec<Entity<M>>>> + Send + use<'_, M, I> {
-        let placed =
-            pairs.into_iter().map(|(key, it)| (Place::Key(key.into(), Expect::Anything), it));
-        self.write("put", placed.collect())
+        let puts = pairs.into_iter().map(|(key, model)| Put {
+            key: key.into(),
+            expect: Expect::Anything,
+            model,
+        });
+        self.write("put", puts.collect())
     }
 
     /// [`delete`](Self::delete) for many.
@@ -102,67 +109,63 @@ impl Handle {
         &self,
         targets: I,
     ) -> impl Future<Output = Result<()>> + Send + use<'_, I> {
-        let expecting = |version: Option<_>| version.map_or(Expect::Anything, Expect::Version);
-        let targets = targets.into_iter().map(|it| (it.key().clone(), expecting(it.version())));
+        let targets = targets.into_iter().map(|target| {
+            let expect = target.version().map_or(Expect::Anything, Expect::Version);
+            (target.key().clone(), expect)
+        });
         self.remove(targets.collect())
     }
 
-    fn automatic(&self, parent: Option<&AnyKey>) -> Place {
-        match parent {
-            Some(parent) => Place::Under(parent.as_bytes().into()),
-            None => Place::Under(namespace_prefix(self.namespace_name())),
+    /// Deletes an entity and all of its descendants, of every kind, and returns how many that was.
+    /// Outside a transaction it is not atomic: if it stops part-way, the error is
+    /// [`Incomplete`](ErrorKind::Incomplete), and calling it again goes on.
+    pub async fn delete_tree<M>(&self, root: &Key<M>) -> Result<u64> {
+        self.0.delete_tree(root.as_any()).await
+    }
+
+    /// The entity at this key, after storing `model` there if there was none. Of several callers
+    /// that race, one stores its model and all get that entity.
+    pub async fn get_or_insert<M: Contents + Clone>(
+        &self,
+        key: &Key<M>,
+        model: M,
+    ) -> Result<Entity<M>> {
+        loop {
+            if let Some(entity) = self.get(key).await? {
+                return Ok(entity);
+            }
+            match self.insert_at(key, model.clone()).await {
+                Err(error)
+                    if error.kind() == ErrorKind::AlreadyExists
+                        && error.key() == Some(key.as_any()) => {}
+                inserted => return inserted,
+            }
         }
     }
-}
 
-/// What can be deleted: a [`Key`], an [`Entity`], or a key and a [`Version`] as a pair.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` does not name an entity",
-    note = "pass a key, an entity, or `(&key, version)`"
-)]
-pub trait Target {
-    #[doc(hidden)]
-    fn key(&self) -> &AnyKey;
-    #[doc(hidden)]
-    fn version(&self) -> Option<Version>;
-}
-
-impl<M> Target for Key<M> {
-    fn key(&self) -> &AnyKey {
-        self.as_any()
+    /// Reads an entity, changes it and stores it, with no write in between. `change` may run more
+    /// than once. It fails with [`NotFound`](ErrorKind::NotFound) if there is no such entity.
+    pub async fn modify<M: Contents>(
+        &self,
+        key: &Key<M>,
+        change: impl Fn(&mut M) + Send + Sync,
+    ) -> Result<Entity<M>> {
+        let change = &change;
+        let modify = async |db: &Self| {
+            let Some(mut entity) = db.get(key).await? else {
+                return Err(Error::new(ErrorKind::NotFound, "there is no such entity")
+                    .with_key(key.as_any()));
+            };
+            change(&mut entity);
+            db.update(entity).await
+        };
+        if self.0.is_in_transaction() {
+            return modify(self).await;
+        }
+        self.0.retry_as(self.0.store.settings.transaction_deadline, Self, modify).await
     }
 
-    fn version(&self) -> Option<Version> {
-        None
-    }
-}
-
-impl<M> Target for Entity<M> {
-    fn key(&self) -> &AnyKey {
-        self.key().as_any()
-    }
-
-    fn version(&self) -> Option<Version> {
-        Some(self.version())
-    }
-}
-
-impl<M> Target for (&Key<M>, Version) {
-    fn key(&self) -> &AnyKey {
-        self.0.as_any()
-    }
-
-    fn version(&self) -> Option<Version> {
-        Some(self.1)
-    }
-}
-
-impl<T: Target> Target for &T {
-    fn key(&self) -> &AnyKey {
-        T::key(self)
-    }
-
-    fn version(&self) -> Option<Version> {
-        T::version(self)
+    fn automatic<M: Model>(&self, parent: Option<&AnyKey>, model: M) -> Put<M> {
+        Put { key: self.0.automatic_key(parent, M::KIND), expect: Expect::Unused, model }
     }
 }

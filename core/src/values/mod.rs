@@ -20,10 +20,9 @@ mod version;
 
 #[cfg(feature = "store")]
 pub use self::clock::Clock;
-pub use self::codec::ordered::Decoded;
-pub(crate) use self::codec::ordered::{push_text, unescape};
-pub use self::codec::record::{Encoded, Encoder, Literal, Record, RecordWriter};
-pub(crate) use self::codec::record::{Type, too_deep};
+pub(crate) use self::codec::ordered::{Decoded, push_text, unescape};
+pub use self::codec::record::{Encoded, Encoder, Literal, RecordWriter};
+pub(crate) use self::codec::record::{Record, Type, too_deep};
 pub(crate) use self::codec::{Buffer, ordered};
 pub use self::cursor::Cursor;
 pub(crate) use self::cursor::Window;
@@ -33,12 +32,12 @@ pub use self::key::{AnyKey, Id, ToId};
 pub(crate) use self::key::{
     check_name, check_namespace, is_reserved, namespace_prefix, root_length, terminated_length,
 };
-pub use self::limits::{ALTERNATIVES, CATALOGUE_ENTRIES, QUERY_TERMS};
+pub(crate) use self::limits::{ALTERNATIVES, CATALOGUE_ENTRIES, QUERY_TERMS};
 #[cfg(feature = "store")]
 pub use self::stored::Stored;
 pub(crate) use self::text::{decode_base64, serde_as_text};
 pub use self::value::{Dynamic, GeoPoint, Value};
-pub(crate) use self::value::{Quoted, Rfc3339, civil, civil_micros, micros, parse_time};
+pub(crate) use self::value::{civil, civil_micros, micros, parse_time};
 #[cfg(feature = "store")]
 pub use self::version::Version;
 

@@ -2,8 +2,7 @@
 
 use super::Verifier;
 use crate::catalogue::{Catalogue, IndexState, Unique, live};
-use crate::database::EntityScan;
-use crate::typed::Transaction;
+use crate::database::{Database, EntityScan};
 use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
 use crate::write::{Action, Expect, Keep, MARKERS, Mutation};
 
@@ -72,7 +71,7 @@ fn has_value(unique: &Unique, marker: &AnyKey, key: &AnyKey, stored: Option<&Sto
 
 /// Looks again in a transaction, since the two may have been read on either side of a write.
 async fn confirm(
-    tx: &Transaction,
+    tx: &Database,
     (unique, marker, key): &Pair<'_>,
     mends: bool,
 ) -> Result<Option<&'static str>> {

@@ -8,13 +8,14 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use tracing::Instrument;
 
+use crate::admin::build::rebuild;
 use crate::backend::{Row, Scan, View};
 use crate::catalogue::{Index, IndexClass, IndexRef, IndexState, Kind, Schema};
-use crate::database::{Datastore, EntityScan, IndexScan, Work};
+use crate::database::{Database, EntityScan, IndexScan, Work};
 use crate::index::{Entries, Entry, EntryParts};
 use crate::values::{AnyKey, Direction, Dynamic, Error, ErrorKind, Result, Stored, Version};
 
-/// What [`Datastore::verify`] found.
+/// What [`Datastore::verify`](crate::Datastore::verify) found.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Verification {
@@ -51,41 +52,36 @@ impl Verification {
     }
 }
 
-impl Datastore {
-    /// Reads the whole store, and checks that each entity suits its model and has exactly the index
-    /// entries and unique values that it should. An entity that fails its checksum ends it with an
-    /// error.
-    pub async fn verify(&self) -> Result<Verification> {
-        self.examine(false).instrument(tracing::debug_span!("verify")).await
-    }
+/// See [`Datastore::verify`](crate::Datastore::verify).
+pub(crate) async fn verify(db: &Database) -> Result<Verification> {
+    examine(db, false).instrument(tracing::debug_span!("verify")).await
+}
 
-    /// Does what [`verify`](Self::verify) does, builds each faulty index again from the entities,
-    /// and mends the records of unique values. It changes no entity, and returns what it found.
-    pub async fn repair(&self) -> Result<Verification> {
-        self.change_whole_store()?;
-        let repair = async {
-            let report = self.examine(true).await?;
-            self.store.rebuild(&report.faulty).await?;
-            Ok(report)
-        };
-        repair.instrument(tracing::debug_span!("repair")).await
-    }
+/// See [`Datastore::repair`](crate::Datastore::repair).
+pub(crate) async fn repair(db: &Database) -> Result<Verification> {
+    db.check_writes_whole_store()?;
+    let repair = async {
+        let report = examine(db, true).await?;
+        rebuild(&db.store, &report.faulty).await?;
+        Ok(report)
+    };
+    repair.instrument(tracing::debug_span!("repair")).await
+}
 
-    async fn examine(&self, mends: bool) -> Result<Verification> {
-        self.whole_store()?;
-        let view = self.store.latest_view().await?;
-        let catalogue = view.catalogue();
-        let mut verifier = Verifier { db: self, view, mends, report: Verification::default() };
-        for (name, kind) in catalogue.user_kinds() {
-            verifier.kind(name, kind).await?;
-        }
-        verifier.markers(&catalogue).await?;
-        Ok(verifier.report)
+async fn examine(db: &Database, mends: bool) -> Result<Verification> {
+    db.check_reads_whole_store()?;
+    let view = db.store.latest_view().await?;
+    let catalogue = view.catalogue();
+    let mut verifier = Verifier { db: db, view, mends, report: Verification::default() };
+    for (name, kind) in catalogue.user_kinds() {
+        verifier.kind(name, kind).await?;
     }
+    verifier.markers(&catalogue).await?;
+    Ok(verifier.report)
 }
 
 struct Verifier<'a> {
-    db: &'a Datastore,
+    db: &'a Database,
     view: Arc<dyn View>,
     mends: bool,
     report: Verification,

@@ -10,7 +10,9 @@ use parking_lot::Mutex;
 use super::*;
 use crate::backend::{Deadline, Rows, Scan, View};
 use crate::catalogue::{Catalogue, IndexClass, IndexState};
-use crate::exec::{Context, Cursors, Run};
+use crate::exec::Context;
+use crate::exec::cursors::Cursors;
+use crate::exec::run::Run;
 use crate::planning::{Gql, IndexFile};
 use crate::values::{AnyKey, Column, Stored};
 

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use serde::{Deserialize, Serialize};
 
 use super::Contents;
-use crate::typed::Key;
+use crate::typed::key::Key;
 use crate::values::{AnyKey, Result, Stored, Version};
 
 /// A model with its key and version. It derefs to the model.

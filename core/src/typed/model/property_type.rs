@@ -5,7 +5,7 @@ use jiff::civil::{Date, DateTime, Time, date};
 
 use super::{Declarer, Model, Stamps};
 use crate::catalogue::{Declaration, Domain, Form, fits_f32};
-use crate::typed::Key;
+use crate::typed::key::Key;
 use crate::values::{
     AnyKey, Encoded, Encoder, Error, ErrorKind, GeoPoint, Literal, Result, Type, Value, civil,
     civil_micros, micros,

@@ -3,56 +3,47 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use crate::planning::{Condition, Test, too_many_terms};
+use crate::database::AnyFilter;
+use crate::planning::Test;
 use crate::typed::{Element, PropertyType, Single};
-use crate::values::{Column, Direction, Literal, QUERY_TERMS, Result, Type, Value};
+use crate::values::{Column, Direction, Literal, Result, Type, Value};
 
 /// A condition on the properties of `M`, such as `Greeting::AUTHOR.eq("ann")`.
 #[must_use = "pass it to `Query::filter`"]
 pub struct Filter<M> {
-    pub(super) condition: Result<Condition>,
-    tests: usize,
+    pub(super) untyped: AnyFilter,
     model: PhantomData<fn() -> M>,
 }
 
 impl<M> Filter<M> {
     pub(super) fn new(name: &'static str, test: Result<Test>) -> Self {
-        let condition = match test {
-            Ok(test) => Ok(Condition::Test(name.into(), test)),
-            Err(error) => Err(error.in_property(name)),
-        };
-        Self { condition, tests: 1, model: PhantomData }
+        Self::of(AnyFilter::of_test(name.into(), test))
+    }
+
+    fn of(untyped: AnyFilter) -> Self {
+        Self { untyped, model: PhantomData }
     }
 
     /// Both hold.
     pub fn and<P: PropertyOf<M>>(self, other: Filter<P>) -> Self {
-        self.combine(other, Condition::and)
+        Self::of(self.untyped.and(other.untyped))
     }
 
     /// Either holds. Each side needs its own index.
     pub fn or<P: PropertyOf<M>>(self, other: Filter<P>) -> Self {
-        self.combine(other, Condition::or)
-    }
-
-    fn combine<P>(self, other: Filter<P>, join: fn(Condition, Condition) -> Condition) -> Self {
-        let tests = self.tests.saturating_add(other.tests);
-        let condition = match tests {
-            0..=QUERY_TERMS => self.condition.and_then(|first| Ok(join(first, other.condition?))),
-            _ => Err(too_many_terms()),
-        };
-        Self { condition, tests, model: PhantomData }
+        Self::of(self.untyped.or(other.untyped))
     }
 }
 
 impl<M> Clone for Filter<M> {
     fn clone(&self) -> Self {
-        Self { condition: self.condition.clone(), tests: self.tests, model: PhantomData }
+        Self::of(self.untyped.clone())
     }
 }
 
 impl<M> fmt::Debug for Filter<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Filter").field(&self.condition).finish()
+        self.untyped.fmt(f)
     }
 }
 

@@ -3,84 +3,63 @@
 mod fetch;
 mod filter;
 mod gql;
-mod page;
+
 mod property;
 mod select;
 
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
 
 pub use self::filter::{Filter, Operand, Order, PropertyOf};
-pub use self::page::Page;
+
 pub use self::property::{Indexed, IsIndexed, Property, Unindexed, Variant};
 pub use self::select::{Number, Projection};
-use crate::catalogue::Schema;
-use crate::exec::Found;
-use crate::planning::{Gql, Plan, Spec};
-use crate::typed::{Contents, Entity, Key, Under};
-use crate::values::{AnyKey, Cursor, Dynamic, Error, KEY, Result, ToId, Value, Window};
+use crate::database::{AnyQuery, Output};
+use crate::typed::key::Key;
+use crate::typed::{Contents, Entity, Under};
+use crate::values::{AnyKey, Cursor, Dynamic, KEY, ToId, Value};
 
 /// A query for entities of the model `M`, whose results are `T`.
 ///
 /// Building one never fails, and running one leaves it as it was. Cloning it is cheap.
 #[must_use = "a query does nothing until it is fetched"]
 pub struct Query<M, T = Entity<M>> {
-    request: Request,
+    untyped: AnyQuery,
     output: Output<T>,
     model: PhantomData<fn() -> M>,
 }
 
-/// A query without its types.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Request {
-    pub(crate) spec: Arc<Spec>,
-    pub(crate) window: Window,
-    pub(crate) schema: Option<&'static Schema>,
-    /// The statement that it began as, which gave the spec its first conditions.
-    pub(crate) statement: Option<Arc<Gql>>,
-    /// The first mistake in building it, which running it reports.
-    pub(crate) mistake: Option<Error>,
-}
-
-/// How to make a `T` of a result.
-struct Output<T> {
-    decode: fn(&Plan<'_>, Found<'_>) -> Result<T>,
-    needs_entity: bool,
-}
-
 impl<M: Contents> Query<M> {
     pub(crate) fn of_kind(kind: Option<Cow<'static, str>>) -> Self {
-        let spec = Arc::new(Spec { kind, ..Spec::default() });
-        Self::of(Request { spec, schema: M::schema(), ..Request::default() })
+        Self::of_entities(AnyQuery::of_kind(kind))
     }
 
-    fn of(request: Request) -> Self {
-        let decode = |_: &Plan<'_>, found: Found<'_>| Entity::decode(found.key(), &found.stored()?);
-        Self { request, output: Output { decode, needs_entity: true }, model: PhantomData }
+    fn of_entities(mut untyped: AnyQuery) -> Self {
+        untyped.schema = M::schema();
+        Self::new(
+            untyped,
+            Output::of_entity(|_, found| Entity::decode(found.key(), &found.stored()?)),
+        )
     }
 }
 
 impl<M, T> Query<M, T> {
+    #[inline]
+    fn new(untyped: AnyQuery, output: Output<T>) -> Self {
+        Self { untyped, output, model: PhantomData }
+    }
     /// Keeps the entities under this key, at any depth, and the entity of the key itself.
-    pub fn ancestor<A>(mut self, key: &Key<A>) -> Self
+    pub fn ancestor<A>(self, key: &Key<A>) -> Self
     where
         M: Under<A>,
     {
-        if self.spec().ancestor.replace(key.as_any().clone()).is_some() {
-            return self.refuse(Error::invalid("a query has only one ancestor"));
-        }
-        self
+        Self::new(self.untyped.ancestor(key.as_any()), self.output)
     }
 
     /// Keeps the entities that pass the filter, and every earlier one.
-    pub fn filter<P: PropertyOf<M>>(mut self, filter: Filter<P>) -> Self {
-        match filter.condition {
-            Ok(condition) => self.spec().conditions.push(condition),
-            Err(error) => return self.refuse(error),
-        }
-        self
+    pub fn filter<P: PropertyOf<M>>(self, filter: Filter<P>) -> Self {
+        Self::new(self.untyped.filter(filter.untyped), self.output)
     }
 
     /// Keeps the entities of one variant of an enum. It is an equality, as a filter's would be.
@@ -89,53 +68,34 @@ impl<M, T> Query<M, T> {
     }
 
     /// Sorts by this, among the entities that earlier sorts leave tied. The key breaks the last tie.
-    pub fn order<P: PropertyOf<M>>(mut self, order: Order<P>) -> Self {
-        self.spec().sorts.push(order.column);
-        self
+    pub fn order<P: PropertyOf<M>>(self, order: Order<P>) -> Self {
+        Self::new(self.untyped.order_by(order.column), self.output)
     }
 
     /// Returns at most this many results.
-    pub fn limit(mut self, limit: usize) -> Self {
-        self.request.window.limit = Some(limit);
-        self
+    pub fn limit(self, limit: usize) -> Self {
+        Self::new(self.untyped.limit(limit), self.output)
     }
 
     /// Skips this many results. They are still read, so a cursor is the cheaper way to page.
-    pub fn offset(mut self, offset: usize) -> Self {
-        self.request.window.offset = offset;
-        self
+    pub fn offset(self, offset: usize) -> Self {
+        Self::new(self.untyped.offset(offset), self.output)
     }
 
     /// Returns only what follows the cursor.
-    pub fn start_at(mut self, cursor: Cursor) -> Self {
-        self.request.window.start = Some(cursor);
-        self
+    pub fn start_at(self, cursor: Cursor) -> Self {
+        Self::new(self.untyped.start_at(cursor), self.output)
     }
 
     /// Returns only what precedes the cursor.
-    pub fn end_at(mut self, cursor: Cursor) -> Self {
-        self.request.window.end = Some(cursor);
-        self
+    pub fn end_at(self, cursor: Cursor) -> Self {
+        Self::new(self.untyped.end_at(cursor), self.output)
     }
 
     /// Tells the build not to follow this query, because its indexes are declared by hand. It
     /// changes nothing at run time.
     pub fn dynamic(self) -> Self {
         self
-    }
-
-    fn spec(&mut self) -> &mut Spec {
-        Arc::make_mut(&mut self.request.spec)
-    }
-
-    fn refuse(mut self, error: Error) -> Self {
-        self.request.mistake.get_or_insert(error);
-        self
-    }
-
-    fn returning<U>(self, decode: fn(&Plan<'_>, Found<'_>) -> Result<U>) -> Query<M, U> {
-        let output = Output { decode, needs_entity: false };
-        Query { request: self.request, output, model: PhantomData }
     }
 }
 
@@ -148,7 +108,8 @@ impl Dynamic {
         AnyKey::new(kind, id).into()
     }
 
-    /// A property to filter and sort by. For names that arrive at run time, use [`Gql`](crate::Gql).
+    /// A property to filter and sort by. For names that arrive at run time, use
+    /// [`AnyQuery`](crate::database::AnyQuery) or [`Gql`](crate::Gql).
     pub const fn property(name: &'static str) -> Property<Self, Value> {
         Property::new(name)
     }
@@ -164,22 +125,14 @@ impl Dynamic {
     }
 }
 
-impl<T> Clone for Output<T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Copy for Output<T> {}
-
 impl<M, T> Clone for Query<M, T> {
     fn clone(&self) -> Self {
-        Self { request: self.request.clone(), output: self.output, model: PhantomData }
+        Self::new(self.untyped.clone(), self.output)
     }
 }
 
 impl<M, T> fmt::Debug for Query<M, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Query").field(&self.request.spec).field(&self.request.window).finish()
+        f.debug_tuple("Query").field(&self.untyped.spec).field(&self.untyped.window).finish()
     }
 }

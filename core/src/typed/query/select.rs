@@ -1,38 +1,43 @@
 //! Queries that return less than whole entities: keys, projections and sums.
 
 use super::{IsIndexed, Property, PropertyOf, Query};
-use crate::typed::{Key, PropertyType};
-use crate::values::{Decoded, Encoded, Error, Result, Type, Value};
+use crate::database::{Output, Total};
+use crate::typed::PropertyType;
+use crate::typed::key::Key;
+use crate::values::{Decoded, Encoded, Result, Value};
 
 impl<M> Query<M> {
     /// Returns only keys, which reads no entities unless a list is sorted by.
     pub fn keys_only(self) -> Query<M, Key<M>> {
-        self.returning(|_, found| Ok(Key::trusted(found.key())))
+        Query::new(self.untyped, Output::of_entry(|_, found| Ok(Key::trusted(found.key()))))
     }
 
     /// Returns each key with the values of one property or of a tuple of them, read from the index.
     /// A list gives a result for each of its distinct elements.
     pub fn project<P: Projection<M>>(mut self, properties: P) -> Query<M, (Key<M>, P::Values)> {
-        self.spec().projection = properties.names().into_iter().map(Into::into).collect();
-        self.returning(|plan, found| {
-            let mut names = plan.spec.projection.iter().map(|name| &**name);
-            let values = P::decode(&mut || plan.projected(found, names.next().unwrap_or_default()));
+        self.untyped.spec_mut().projection =
+            properties.names().into_iter().map(Into::into).collect();
+        let output = Output::of_entry(|plan, found| {
             let key = found.key();
-            values.map_err(|error| error.with_key(&key)).map(|values| (Key::trusted(key), values))
-        })
+            let mut names = plan.spec.projection.iter().map(|name| &**name);
+            let mut next_value = || plan.projected(found, names.next().unwrap_or_default());
+            let values = P::decode(&mut next_value).map_err(|error| error.with_key(&key))?;
+            Ok((Key::trusted(key), values))
+        });
+        Query::new(self.untyped, output)
     }
 }
 
 impl<M, V> Query<M, (Key<M>, V)> {
     /// Of the results with the same projected values, returns only the first.
     pub fn distinct(mut self) -> Self {
-        self.spec().distinct = self.request.spec.projection.clone();
+        self.untyped.spec_mut().distinct = self.untyped.spec.projection.clone();
         self
     }
 
     /// Of the results with the same values of these projected properties, returns only the first.
     pub fn distinct_on(mut self, properties: impl Projection<M>) -> Self {
-        self.spec().distinct = properties.names().into_iter().map(Into::into).collect();
+        self.untyped.spec_mut().distinct = properties.names().into_iter().map(Into::into).collect();
         self
     }
 }
@@ -155,45 +160,5 @@ impl<T: Number + crate::typed::Element> Number for Vec<T> {
 
     fn sum(total: &Total) -> Result<T::Sum> {
         T::sum(total)
-    }
-}
-
-/// The numbers among a property's values, added up. Integers are added exactly.
-#[derive(Clone, Debug, Default)]
-pub struct Total {
-    count: u64,
-    integers: i128,
-    floats: Option<f64>,
-}
-
-impl Total {
-    pub(super) fn add(&mut self, value: Encoded<'_>) -> Result<()> {
-        match value.ty() {
-            Type::Integer => self.integers += i128::from(value.number(Type::Integer)?),
-            Type::Float => *self.floats.get_or_insert(0.0) += value.float()?,
-            _ => return Ok(()),
-        }
-        self.count += 1;
-        Ok(())
-    }
-
-    fn integer(&self) -> Result<i64> {
-        self.integers.try_into().map_err(|_| Error::invalid("the sum does not fit `i64`"))
-    }
-
-    fn float(&self) -> f64 {
-        self.integers as f64 + self.floats.unwrap_or(0.0)
-    }
-
-    /// An integer if it can be, as in Cloud Datastore.
-    pub(super) fn value(&self) -> Value {
-        match self.integer() {
-            Ok(sum) if self.floats.is_none() => Value::Integer(sum),
-            _ => Value::Float(self.float()),
-        }
-    }
-
-    pub(super) fn average(&self) -> Option<f64> {
-        (self.count > 0).then(|| self.float() / self.count as f64)
     }
 }

@@ -20,7 +20,9 @@
 
 use super::Buffer;
 use super::record::{Encoded, Type, zigzag};
-use crate::values::{AnyKey, Direction, Error, Result};
+use crate::values::AnyKey;
+use crate::values::error::{Error, Result};
+use crate::values::index_definition::Direction;
 
 const NULL: u8 = 0x10;
 const NUMBER: u8 = 0x20;

@@ -21,7 +21,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::values::{AnyKey, Error, ErrorKind, GeoPoint, Result, limits};
+use crate::values::error::{Error, ErrorKind, Result};
+use crate::values::value::GeoPoint;
+use crate::values::{AnyKey, limits};
 
 const UNINDEXED: u8 = 0x80;
 

@@ -8,7 +8,9 @@ use base64::display::Base64Display;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
 use super::{AnyKey, Id};
-use crate::values::{Error, Quoted, Result, limits, serde_as_text};
+use crate::values::error::{Error, Result};
+use crate::values::value::Quoted;
+use crate::values::{limits, serde_as_text};
 
 impl fmt::Display for Id<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,25 +1,12 @@
 //! Looking an entity up by a unique value.
 
-use super::handle::Handle;
+use super::handle::Database;
 use crate::catalogue::{Catalogue, IndexState, Schema, Unique, live};
-use crate::typed::{Entity, Model};
-use crate::values::{AnyKey, Error, ErrorKind, Literal, Result, Stored, namespace_prefix};
+use crate::values::{AnyKey, Error, ErrorKind, Literal, Result, Stored};
 
-impl Handle {
-    /// The entity that has these values of a unique constraint. The derive's `get_by_` functions call it.
-    #[doc(hidden)]
-    pub async fn __get_unique<M: Model>(
-        &self,
-        parent: Option<AnyKey>,
-        names: &'static [&'static str],
-        values: Vec<Result<Literal>>,
-    ) -> Result<Option<Entity<M>>> {
-        let values = values.into_iter().collect::<Result<Vec<_>>>()?;
-        let found = self.get_unique(M::__schema(), parent.as_ref(), names, &values).await?;
-        found.map(|(key, stored)| Entity::decode(key, &stored)).transpose()
-    }
-
-    async fn get_unique(
+impl Database {
+    /// The entity that has these values of a unique constraint, under `parent` or else in the namespace.
+    pub(crate) async fn get_unique(
         &self,
         schema: &'static Schema,
         parent: Option<&AnyKey>,
@@ -28,13 +15,10 @@ impl Handle {
     ) -> Result<Option<(AnyKey, Stored)>> {
         let store = &*self.store;
         store.check_model(schema)?;
-        let scope = match parent {
-            Some(parent) => {
-                self.admit(parent)?;
-                parent.as_bytes().into()
-            }
-            None => namespace_prefix(self.namespace_name()),
-        };
+        if let Some(parent) = parent {
+            self.admit(parent)?;
+        }
+        let scope = self.scope_of(parent);
         let values: Vec<_> = values.iter().map(Literal::get).collect();
         let constraint = |catalogue: &Catalogue| {
             let unique = store.declarations(schema.kind, catalogue).unique(parent.is_some(), names);

@@ -1,0 +1,78 @@
+//! Automatic ids, allocated ids, and versions.
+
+use std::ops::Range;
+
+use super::handle::Database;
+use super::store::Store;
+use crate::values::{AnyKey, Buffer, Error, Id, Result, Stored, Type, Version, namespace_prefix};
+use crate::write::{Action, Expect, Keep, Mutation};
+
+/// Automatic ids are drawn from here: exact in JavaScript, and far above those that people pick.
+const AUTOMATIC_IDS: Range<i64> = 1 << 52..1 << 53;
+/// A kind's allocated ids start at random in here, clear of those of entities from another store.
+const FIRST_ALLOCATED_ID: Range<i64> = 1 << 50..1 << 51;
+/// The kind of the counters of allocated ids, and their one property.
+const COUNTERS: &str = "__ids__";
+const NEXT: &str = "next";
+
+impl Database {
+    /// Reserves `count` consecutive ids of a kind, under any parent. They are never automatic ids,
+    /// and are never allocated again.
+    pub async fn allocate_ids(&self, kind: &str, count: u32) -> Result<Range<i64>> {
+        AnyKey::new(kind, 1).check()?;
+        let key = &AnyKey::new(COUNTERS, kind);
+        let allocate = async |tx: &Self| {
+            let start = match tx.get_one(key).await? {
+                Some(counter) => next_id(&counter)?,
+                None => tx.store.random.lock().i64(FIRST_ALLOCATED_ID),
+            };
+            let end = start.saturating_add(count.into());
+            if end > AUTOMATIC_IDS.start {
+                return Err(Error::invalid(format!("`{kind}` has no ids left to allocate")));
+            }
+            let counter = Stored::of_own(key, tx.store.new_version(), &[(NEXT, end.into())])?;
+            let put = Action::Put(counter, Keep::Nothing);
+            tx.submit_all(vec![Mutation::new(key.clone(), Expect::Anything, put)]).await?;
+            Ok(start..end)
+        };
+        // In a transaction of its own, so that a caller's which rolls back cannot give the ids back.
+        let outside = Self { pending: None, ..self.clone() };
+        outside.retry(self.store.settings.transaction_deadline, allocate).await
+    }
+
+    /// A key with a random id, under `parent` or else at the root of this handle's namespace.
+    pub(crate) fn automatic_key(&self, parent: Option<&AnyKey>, kind: &str) -> AnyKey {
+        self.store.random_key(&self.scope_of(parent), kind)
+    }
+
+    /// What the keys under `parent` start with, or else those of this handle's namespace.
+    pub(super) fn scope_of(&self, parent: Option<&AnyKey>) -> Buffer {
+        match parent {
+            Some(parent) => Buffer::from_slice(parent.as_bytes()),
+            None => namespace_prefix(self.namespace_name()),
+        }
+    }
+}
+
+impl Store {
+    /// For a mutation whose automatic id has turned out to be taken.
+    pub(super) fn draw_another_id(&self, mutation: &mut Mutation) {
+        let taken = &mutation.key;
+        let scope = taken.ancestors().last().unwrap_or(taken.namespace_prefix());
+        mutation.key = self.random_key(scope, &taken.kind());
+        mutation.planned = None;
+    }
+
+    fn random_key(&self, scope: &[u8], kind: &str) -> AnyKey {
+        AnyKey::under(scope, kind, &Id::Number(self.random.lock().i64(AUTOMATIC_IDS)))
+    }
+
+    pub(crate) fn new_version(&self) -> Version {
+        Version(self.random.lock().u64(..))
+    }
+}
+
+fn next_id(counter: &Stored) -> Result<i64> {
+    let next = counter.record().find(NEXT.as_bytes())?;
+    next.ok_or_else(|| Error::corrupt("the counter of allocated ids"))?.number(Type::Integer)
+}

@@ -1,0 +1,112 @@
+//! Conditions on properties that are named at run time.
+
+use std::borrow::Cow;
+
+use crate::planning::{Comparison, Condition, Test, too_many_terms};
+use crate::values::{Error, Literal, Result, Value, limits};
+
+/// How a filter compares a property with its value. On a list property it holds if any element passes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Operator {
+    /// `=`
+    Equal,
+    /// `!=`
+    NotEqual,
+    /// `<`
+    Less,
+    /// `<=`
+    AtMost,
+    /// `>`
+    Greater,
+    /// `>=`
+    AtLeast,
+    /// Equals one of the elements of a list, of which there may be up to 30.
+    In,
+    /// Equals none of them.
+    NotIn,
+    /// Is text that starts with this text.
+    StartsWith,
+}
+
+/// A condition for an [`AnyQuery`](super::AnyQuery).
+#[derive(Clone, Debug)]
+#[must_use = "pass it to `AnyQuery::filter`"]
+pub struct AnyFilter {
+    /// A mistake is kept until the query is run.
+    condition: Result<Condition>,
+    /// How many tests the condition has.
+    tests: usize,
+}
+
+impl AnyFilter {
+    /// Compares a property, or `__key__`, with a value.
+    pub fn new(property: impl Into<String>, operator: Operator, value: impl Into<Value>) -> Self {
+        Self::of_test(property.into().into(), test_of(operator, &value.into()))
+    }
+
+    #[inline]
+    pub(crate) fn of_test(name: Cow<'static, str>, test: Result<Test>) -> Self {
+        let condition = match test {
+            Ok(test) => Ok(Condition::Test(name, test)),
+            Err(error) => Err(error.in_property(&name)),
+        };
+        Self { condition, tests: 1 }
+    }
+
+    /// Both hold.
+    pub fn and(self, other: Self) -> Self {
+        self.combine(other, Condition::and)
+    }
+
+    /// Either holds. Each side needs its own index.
+    pub fn or(self, other: Self) -> Self {
+        self.combine(other, Condition::or)
+    }
+
+    fn combine(self, other: Self, join: fn(Condition, Condition) -> Condition) -> Self {
+        let tests = self.tests.saturating_add(other.tests);
+        let condition = match (self.condition, other.condition) {
+            _ if tests > limits::QUERY_TERMS => Err(too_many_terms()),
+            (Ok(first), Ok(second)) => Ok(join(first, second)),
+            (Err(error), _) | (_, Err(error)) => Err(error),
+        };
+        Self { condition, tests }
+    }
+
+    pub(super) fn into_condition(self) -> Result<Condition> {
+        self.condition
+    }
+}
+
+fn test_of(operator: Operator, value: &Value) -> Result<Test> {
+    Ok(match operator {
+        Operator::Equal => Test::In(vec![single(value)?]),
+        Operator::NotEqual => Test::NotIn(vec![single(value)?]),
+        Operator::Less => Test::Compare(Comparison::Less, single(value)?),
+        Operator::AtMost => Test::Compare(Comparison::AtMost, single(value)?),
+        Operator::Greater => Test::Compare(Comparison::Greater, single(value)?),
+        Operator::AtLeast => Test::Compare(Comparison::AtLeast, single(value)?),
+        Operator::In => Test::In(elements(value)?),
+        Operator::NotIn => Test::NotIn(elements(value)?),
+        Operator::StartsWith if matches!(value, Value::String(_)) => {
+            Test::StartsWith(single(value)?)
+        }
+        Operator::StartsWith => return Err(Error::invalid("a prefix must be text")),
+    })
+}
+
+fn single(value: &Value) -> Result<Literal> {
+    match value {
+        Value::List(_) | Value::Entity(_) => Err(Error::invalid("expected a single value")),
+        _ => value.to_literal(),
+    }
+}
+
+fn elements(value: &Value) -> Result<Vec<Literal>> {
+    let Value::List(values) = value else {
+        return Err(Error::invalid("expected a list of values"));
+    };
+    // One too many is enough for the planner to refuse them.
+    values.iter().take(limits::ALTERNATIVES + 1).map(single).collect()
+}

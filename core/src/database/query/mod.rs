@@ -1,0 +1,166 @@
+//! A query that is put together at run time. The typed builder and GQL both come down to one.
+
+mod fetch;
+mod filter;
+mod gql;
+mod operands;
+mod page;
+mod prepare;
+mod totals;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use tracing::{Span, debug_span};
+
+use crate::catalogue::Schema;
+use crate::planning::{Gql, Spec};
+use crate::values::{AnyKey, Column, Cursor, Direction, Error, Window};
+
+pub(crate) use self::fetch::Output;
+pub use self::fetch::QueryResult;
+pub use self::filter::{AnyFilter, Operator};
+pub use self::page::Page;
+pub(crate) use self::prepare::check_names;
+pub(crate) use self::totals::Total;
+
+/// A query whose kind and properties are named at run time. A [`Database`](super::Database) runs it.
+///
+/// The build cannot see which index it needs, so list that in `index.yaml` by hand. Building one
+/// never fails: running it reports the first mistake. Cloning it is cheap.
+#[derive(Clone, Debug)]
+#[must_use = "a query does nothing until it is fetched"]
+pub struct AnyQuery {
+    pub(crate) spec: Arc<Spec>,
+    pub(crate) window: Window,
+    is_keys_only: bool,
+    /// The model that it was built from, whose types have checked its names and operands.
+    pub(crate) schema: Option<&'static Schema>,
+    /// The statement that it began as, which gave the spec its first conditions.
+    statement: Option<Arc<Gql>>,
+    mistake: Option<Error>,
+}
+
+impl AnyQuery {
+    /// A query for the entities of a kind.
+    pub fn new(kind: impl Into<String>) -> Self {
+        Self::of_kind(Some(kind.into().into()))
+    }
+
+    /// A query for entities of every kind, in key order. It filters only by ancestor and key.
+    pub fn kindless() -> Self {
+        Self::of_kind(None)
+    }
+
+    #[inline]
+    pub(crate) fn of_kind(kind: Option<Cow<'static, str>>) -> Self {
+        Self::of_spec(Spec { kind, ..Spec::default() })
+    }
+
+    #[inline]
+    fn of_spec(spec: Spec) -> Self {
+        Self {
+            spec: Arc::new(spec),
+            window: Window::default(),
+            is_keys_only: false,
+            schema: None,
+            statement: None,
+            mistake: None,
+        }
+    }
+
+    /// Keeps the entities under this key, at any depth, and the entity of the key itself.
+    #[inline]
+    pub fn ancestor(mut self, key: &AnyKey) -> Self {
+        if self.spec_mut().ancestor.replace(key.clone()).is_some() {
+            return self.refuse(Error::invalid("a query has only one ancestor"));
+        }
+        self
+    }
+
+    /// Keeps the entities that pass the filter, and every earlier one.
+    #[inline]
+    pub fn filter(mut self, filter: AnyFilter) -> Self {
+        match filter.into_condition() {
+            Ok(condition) => self.spec_mut().conditions.push(condition),
+            Err(error) => return self.refuse(error),
+        }
+        self
+    }
+
+    /// Sorts by a property or by `__key__`, among the entities that earlier sorts leave tied.
+    pub fn order(self, property: impl Into<String>, direction: Direction) -> Self {
+        self.order_by(Column::new(property.into(), direction))
+    }
+
+    #[inline]
+    pub(crate) fn order_by(mut self, column: Column) -> Self {
+        self.spec_mut().sorts.push(column);
+        self
+    }
+
+    /// Returns only keys.
+    pub fn keys_only(mut self) -> Self {
+        self.is_keys_only = true;
+        self
+    }
+
+    /// Returns each key with these properties, read from the index. A list gives a result for each of
+    /// its distinct elements.
+    pub fn project(mut self, properties: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.spec_mut().projection =
+            properties.into_iter().map(|name| name.into().into()).collect();
+        self
+    }
+
+    /// Of the results with the same values of these projected properties, returns only the first.
+    pub fn distinct_on(mut self, properties: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.spec_mut().distinct = properties.into_iter().map(|name| name.into().into()).collect();
+        self
+    }
+
+    /// Returns at most this many results.
+    #[inline]
+    pub fn limit(mut self, limit: usize) -> Self {
+        self.window.limit = Some(limit);
+        self
+    }
+
+    /// Skips this many results. They are still read, so a cursor is the cheaper way to page.
+    pub fn offset(mut self, offset: usize) -> Self {
+        self.window.offset = offset;
+        self
+    }
+
+    /// Returns only what follows the cursor.
+    pub fn start_at(mut self, cursor: Cursor) -> Self {
+        self.window.start = Some(cursor);
+        self
+    }
+
+    /// Returns only what precedes the cursor.
+    pub fn end_at(mut self, cursor: Cursor) -> Self {
+        self.window.end = Some(cursor);
+        self
+    }
+
+    /// Whether its results are whole entities, and not keys or projections.
+    pub(crate) fn returns_entities(&self) -> bool {
+        !self.is_keys_only && self.spec.projection.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn spec_mut(&mut self) -> &mut Spec {
+        Arc::make_mut(&mut self.spec)
+    }
+
+    /// Has the query fail with this error when it is run, unless it has an earlier mistake.
+    pub(crate) fn refuse(mut self, error: Error) -> Self {
+        self.mistake.get_or_insert(error);
+        self
+    }
+
+    pub(super) fn span(&self, operation: &'static str) -> Span {
+        debug_span!("query", operation, kind = self.spec.kind.as_deref())
+    }
+}

@@ -1,0 +1,49 @@
+//! How a store behaves, whatever its backend.
+
+use std::time::Duration;
+
+use super::progress::Watcher;
+use crate::values::Clock;
+
+/// How a store behaves, whatever its backend.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Gives `auto_now`, `auto_now_add` and `expires` their time.
+    pub clock: Clock,
+    /// Makes automatic ids and versions repeat from run to run, for tests. Two programs on one
+    /// store must never share a seed.
+    pub seed: Option<u64>,
+    /// Tells a restart of this program from a new version that has the same models as an earlier one.
+    /// By default it is a hash of the program's file.
+    pub build_id: Option<u64>,
+
+    /// A query without its index has it built and recorded in `index.yaml`, and is not refused.
+    /// By default this is on only with `KINSTORE_DEV=1`.
+    pub development: bool,
+    /// How long a read, a query or a write may wait, retries included: 30 seconds by default. One on
+    /// over a thousand entities has that long for each batch of them.
+    pub deadline: Duration,
+    /// How long a transaction may take, retries included: 30 seconds by default.
+    pub transaction_deadline: Duration,
+    /// Whether `open` returns without building new indexes, and leaves that to
+    /// [`Datastore::build_indexes`](crate::Datastore::build_indexes).
+    pub defer_builds: bool,
+    /// Is told how long work is getting on.
+    pub watcher: Watcher,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            clock: Clock::default(),
+            seed: None,
+            build_id: None,
+            development: std::env::var_os("KINSTORE_DEV").is_some_and(|value| value == "1"),
+            deadline: Duration::from_secs(30),
+            transaction_deadline: Duration::from_secs(30),
+            defer_builds: false,
+            watcher: Watcher::default(),
+        }
+    }
+}

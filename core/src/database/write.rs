@@ -1,0 +1,172 @@
+//! Writes as a caller gives them, and how they become mutations. [`submit`](super::submit) does the rest.
+
+use std::sync::atomic::Ordering;
+
+use tracing::{Instrument, debug_span};
+
+use super::handle::Database;
+use super::submit::Applied;
+use crate::values::{AnyKey, Dynamic, Error, ErrorKind, RecordWriter, Result, Stored, Version};
+use crate::write::{Action, Expect, Keep, Mutation, Writer};
+
+/// One write to one entity, for [`Database::write`].
+#[derive(Clone, Debug)]
+#[must_use = "pass it to `Database::write`"]
+pub struct Write {
+    place: Place,
+    /// A delete has none.
+    properties: Option<Dynamic>,
+}
+
+#[derive(Clone, Debug)]
+enum Place {
+    Key(AnyKey, Expect),
+    Automatic { parent: Option<AnyKey>, kind: String },
+}
+
+impl Write {
+    /// Stores a new entity with an automatic id, under `parent` or else as a root.
+    pub fn insert(parent: Option<AnyKey>, kind: impl Into<String>, properties: Dynamic) -> Self {
+        Self { place: Place::Automatic { parent, kind: kind.into() }, properties: Some(properties) }
+    }
+
+    /// Stores a new entity, or fails with [`AlreadyExists`](ErrorKind::AlreadyExists).
+    pub fn insert_at(key: AnyKey, properties: Dynamic) -> Self {
+        Self { place: Place::Key(key, Expect::Absent), properties: Some(properties) }
+    }
+
+    /// Stores an entity, in place of all that is at its key.
+    pub fn put(key: AnyKey, properties: Dynamic) -> Self {
+        Self { place: Place::Key(key, Expect::Anything), properties: Some(properties) }
+    }
+
+    /// Replaces an entity that has this version. It fails with [`Conflict`](ErrorKind::Conflict) if
+    /// that has another, and with [`NotFound`](ErrorKind::NotFound) if it is gone.
+    pub fn update(key: AnyKey, version: Version, properties: Dynamic) -> Self {
+        Self { place: Place::Key(key, Expect::Version(version)), properties: Some(properties) }
+    }
+
+    /// Deletes an entity, if there is one, and not its descendants.
+    pub fn delete(key: AnyKey) -> Self {
+        Self { place: Place::Key(key, Expect::Anything), properties: None }
+    }
+
+    /// Deletes an entity that has this version, or fails as [`update`](Self::update) does.
+    pub fn delete_version(key: AnyKey, version: Version) -> Self {
+        Self { place: Place::Key(key, Expect::Version(version)), properties: None }
+    }
+}
+
+/// What a [`Write`] did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Written {
+    /// The entity's key, with its automatic id if it got one.
+    pub key: AnyKey,
+    /// Its new version. A delete leaves none.
+    pub version: Option<Version>,
+}
+
+impl Database {
+    /// Applies the writes in order, and gives the outcome of each. One that is refused does not stop
+    /// the others. For all or nothing, write in a [transaction](Self::begin), and commit only if all succeed.
+    pub async fn write(&self, writes: Vec<Write>) -> Vec<Result<Written>> {
+        let span = debug_span!("write", operation = "write", entities = writes.len());
+        let mut outcomes = Vec::with_capacity(writes.len());
+        let mut mutations = Vec::with_capacity(writes.len());
+        for (position, write) in writes.into_iter().enumerate() {
+            match self.mutation_of(write) {
+                Ok(mutation) => mutations.push((position, mutation)),
+                Err(error) => outcomes.push((position, Err(error))),
+            }
+        }
+        outcomes.extend(self.submit_each(mutations).instrument(span).await);
+        outcomes.sort_unstable_by_key(|(position, _)| *position);
+        outcomes.into_iter().map(|(_, outcome)| outcome.map(Written::from)).collect()
+    }
+
+    /// One mutation that is refused takes its whole batch with it. So what was refused is sent again
+    /// in halves, until each refusal is a mutation's own. Each comes and goes with its position.
+    async fn submit_each(
+        &self,
+        mutations: Vec<(usize, Mutation)>,
+    ) -> Vec<(usize, Result<Applied>)> {
+        let mut outcomes = Vec::with_capacity(mutations.len());
+        let mut batches = vec![mutations];
+        while let Some(batch) = batches.pop() {
+            let count = batch.len();
+            let submitted =
+                self.submit(batch.iter().map(|(_, mutation)| mutation.clone()).collect()).await;
+            let results = submitted.unwrap_or_else(|error| vec![Err(error); count]);
+            let mut refused = Vec::new();
+            for ((position, mutation), result) in batch.into_iter().zip(results) {
+                match result {
+                    Err(error) if count > 1 && is_refusal(&error) => {
+                        refused.push((position, mutation))
+                    }
+                    result => outcomes.push((position, result)),
+                }
+            }
+            let second_half = refused.split_off(refused.len() / 2);
+            batches.extend([second_half, refused].into_iter().filter(|half| !half.is_empty()));
+        }
+        outcomes
+    }
+
+    fn mutation_of(&self, write: Write) -> Result<Mutation> {
+        let (key, expect) = match write.place {
+            Place::Key(key, expect) => (key, expect),
+            Place::Automatic { parent, kind } => {
+                (self.automatic_key(parent.as_ref(), &kind), Expect::Unused)
+            }
+        };
+        let Some(properties) = write.properties else { return self.delete_mutation(key, expect) };
+        let stored = self.encode(&key, |out| properties.encode(out))?;
+        Ok(self.put_mutation(key, expect, stored, Keep::Nothing))
+    }
+
+    /// An entity for a user's key, with a new version and the properties that `write` gives it.
+    #[inline]
+    pub(crate) fn encode(
+        &self,
+        key: &AnyKey,
+        write: impl FnOnce(&mut RecordWriter<'_>) -> Result<()>,
+    ) -> Result<Stored> {
+        self.admit(key)?;
+        Stored::encode(key, self.store.new_version(), write).map_err(|error| error.with_key(key))
+    }
+
+    /// A put by this program, which is held to what other programs have declared since it opened the store.
+    pub(crate) fn put_mutation(
+        &self,
+        key: AnyKey,
+        expect: Expect,
+        stored: Stored,
+        keep: Keep,
+    ) -> Mutation {
+        let schema = match keep {
+            Keep::UnknownAnd(schema, _) => Some(schema),
+            Keep::Nothing => self.store.schemas.get(&*key.kind()).copied(),
+        };
+        let declared_at = self.store.declared_at.load(Ordering::Relaxed);
+        let writer = Some(Writer { schema, declared_at, is_rewrite: false });
+        Mutation { writer, ..Mutation::new(key, expect, Action::Put(stored, keep)) }
+    }
+
+    pub(crate) fn delete_mutation(&self, key: AnyKey, expect: Expect) -> Result<Mutation> {
+        self.admit(&key)?;
+        Ok(Mutation::new(key, expect, Action::Delete))
+    }
+}
+
+impl From<Applied> for Written {
+    fn from(Applied { key, stored }: Applied) -> Self {
+        Self { key, version: stored.map(|stored| stored.version()) }
+    }
+}
+
+/// Whether an error is about what was written, and not about the store's health.
+fn is_refusal(error: &Error) -> bool {
+    use ErrorKind::{AlreadyExists, Conflict, Duplicate, Incompatible, Invalid, NotFound};
+    matches!(error.kind(), Invalid | NotFound | AlreadyExists | Duplicate | Conflict | Incompatible)
+}
