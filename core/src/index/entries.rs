@@ -11,7 +11,7 @@ use smallvec::{SmallVec, smallvec};
 use super::leaves::Leaves;
 use crate::catalogue::{Catalogue, Index, IndexClass, IndexRef, Reading};
 use crate::values::{
-    AnyKey, Buffer, Column, Direction, Error, KEY, Result, Stored, Type, limits, ordered,
+    AnyKey, Buffer, Column, Direction, Error, ErrorKind, KEY, Result, Stored, Type, limits, ordered,
 };
 
 /// All the index entries of an entity, in the order of their indexes and then their bytes.
@@ -85,7 +85,7 @@ impl Entries {
         let (mut entries, mut budget) = (Self::default(), Budget::default());
         for index in indexes {
             match entries.add(key, &leaves, index, &mut budget) {
-                Err(error) if error.kind() != crate::ErrorKind::Invalid => return Err(error),
+                Err(error) if error.kind() != ErrorKind::Invalid => return Err(error),
                 _ => {}
             }
         }

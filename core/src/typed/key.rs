@@ -10,7 +10,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::typed::{ChildOf, Model};
-use crate::values::{AnyKey, Dynamic, Error, Id, Result, ToId};
+use crate::values::{AnyKey, Dynamic, Error, Id, Result, ToId, Value};
 
 /// The key of an `M`, from [`Model::key`] or [`Key::child`].
 ///
@@ -77,13 +77,13 @@ impl From<AnyKey> for Key<Dynamic> {
     }
 }
 
-impl<M> From<&Key<M>> for crate::Value {
+impl<M> From<&Key<M>> for Value {
     fn from(key: &Key<M>) -> Self {
         Self::Key(key.0.clone())
     }
 }
 
-impl<M> From<Key<M>> for crate::Value {
+impl<M> From<Key<M>> for Value {
     fn from(key: Key<M>) -> Self {
         Self::Key(key.0)
     }

@@ -93,9 +93,7 @@ fn no_position_makes_a_query_read_outside_its_ranges() {
             let run =
                 async { Run::from(&context, &plan, Some(&cut), 10).await?.collect(false).await };
             let outcome = run.now_or_never().unwrap();
-            assert!(
-                outcome.is_ok() || outcome.is_err_and(|it| it.kind() == crate::ErrorKind::Invalid)
-            );
+            assert!(outcome.is_ok() || outcome.is_err_and(|it| it.kind() == ErrorKind::Invalid));
             std::mem::take(&mut *view.0.lock())
         };
         let allowed =
@@ -106,7 +104,7 @@ fn no_position_makes_a_query_read_outside_its_ranges() {
                 0 => vec![random.choice([0, 1, 0x10, 0x40, 0xff]).unwrap()],
                 1 => AnyKey::new("P", random.i64(1..3)).child("A", 1).as_bytes().to_vec(),
                 down => {
-                    let number = crate::Value::Integer(random.i64(0..10)).to_literal().unwrap();
+                    let number = Value::Integer(random.i64(0..10)).to_literal().unwrap();
                     ordered::encode(
                         number.get(),
                         [Direction::Ascending, Direction::Descending][usize::from(down % 2)],

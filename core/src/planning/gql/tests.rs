@@ -24,7 +24,7 @@ proptest! {
         noise in "\\PC{0,3}",
     ) {
         if let Err(error) = Gql::parse(&format!("{start}{}{noise}", words.join(&between))).and_then(|it| it.check(&[])) {
-            prop_assert!(matches!(error.kind(), crate::ErrorKind::Invalid | crate::ErrorKind::MissingIndex));
+            prop_assert!(matches!(error.kind(), ErrorKind::Invalid | crate::ErrorKind::MissingIndex));
         }
     }
 

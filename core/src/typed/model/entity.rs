@@ -10,7 +10,7 @@ use crate::values::{AnyKey, Result, Stored, Version};
 
 /// A model with its key and version. It derefs to the model.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(bound(deserialize = "M: crate::Model + Deserialize<'de>"))]
+#[serde(bound(deserialize = "M: super::Model + Deserialize<'de>"))]
 pub struct Entity<M> {
     key: Key<M>,
     version: Version,

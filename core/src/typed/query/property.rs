@@ -10,7 +10,7 @@ use super::{Filter, Operand, Order, PropertyOf};
 use crate::catalogue::CLASS;
 use crate::planning::{Comparison, Test};
 use crate::typed::{Element, PropertyType};
-use crate::values::{Direction, Literal, Result, Type};
+use crate::values::{Direction, Literal, Result, Type, Value};
 
 /// A property of the model `M`, whose field has the type `T`. The derive makes a constant for each
 /// field: `Greeting::AUTHOR` for `author`.
@@ -110,7 +110,7 @@ impl<T: PropertyType> Ranged for T {
     type Item = T::Item;
 }
 
-impl Ranged for crate::Value {
+impl Ranged for Value {
     type Item = Self;
 }
 
