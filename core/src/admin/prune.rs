@@ -23,7 +23,7 @@ pub(crate) async fn prune_kinds(db: &Database, retired: &[&str]) -> Result<u64> 
     for (name, kind) in catalogue.user_kinds() {
         let dynamic = kind.indexes.iter().filter(|index| index.dynamic_property().is_some());
         if retired.contains(&name)
-            || kind.family.is_none() && dynamic.clone().count() == kind.indexes.len()
+            || kind.parent_rule.is_none() && dynamic.clone().count() == kind.indexes.len()
         {
             candidates.insert(kind.keys());
         }

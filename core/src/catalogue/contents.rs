@@ -12,7 +12,7 @@ use super::declaration::{Declaration, Nesting};
 use super::declarations::Declarations;
 use super::declare::Declared;
 use super::format::Unknown;
-use super::schema::{Family, Schema};
+use super::schema::{ParentRule, Schema};
 use super::unique::Unique;
 use crate::values::{AnyKey, Column, Direction, Error, IndexDefinition, Literal, Result, limits};
 
@@ -49,8 +49,8 @@ pub(crate) struct Kind {
     pub(crate) generation: u32,
     pub(crate) properties: BTreeMap<String, Declaration>,
     /// It has none until a model declares it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) family: Option<Family>,
+    #[serde(rename = "family", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) parent_rule: Option<ParentRule>,
     /// In the order of their ids.
     pub(crate) indexes: Vec<Index>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -68,9 +68,9 @@ pub(crate) struct Kind {
     /// Properties whose declarations bind writes, but are not known to hold of what is stored.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) unchecked: BTreeSet<String>,
-    /// The family that entities may still be in.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) former_family: Option<Family>,
+    /// The parent rule that entities may still be in.
+    #[serde(rename = "former_family", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) former_parent_rule: Option<ParentRule>,
     /// Properties that every write takes out of its entity.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) removing: BTreeSet<String>,

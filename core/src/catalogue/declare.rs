@@ -21,7 +21,7 @@ use super::contents::{Catalogue, IndexClass, IndexRef, IndexState, Kind};
 use super::declaration::Declaration;
 use super::declarations::Declarations;
 use super::format::Feature;
-use super::schema::{Family, Schema};
+use super::schema::{ParentRule, Schema};
 use super::unchecked::Unchecked;
 use crate::values::{Column, Direction, Error, Result};
 
@@ -36,7 +36,7 @@ type Properties = BTreeMap<String, Declaration>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Declared {
     pub(crate) properties: Properties,
-    family: Option<Family>,
+    parent_rule: Option<ParentRule>,
     replaced_models: BTreeSet<u64>,
 }
 
@@ -125,7 +125,7 @@ impl Catalogue {
         kind.declare(schema);
         if needs_check || proposal.has_misfits {
             kind.unchecked.extend(unchecked.properties.iter().map(|(name, _)| name.clone()));
-            kind.former_family = unchecked.former_family;
+            kind.former_parent_rule = unchecked.former_parent_rule;
         }
         if proposal.has_misfits {
             // Whatever is wrong with them, the next open must read them all if this one is cut short.
@@ -290,7 +290,7 @@ impl Kind {
     pub(crate) fn declared(&self) -> Declared {
         Declared {
             properties: self.properties.clone(),
-            family: self.family.clone(),
+            parent_rule: self.parent_rule.clone(),
             replaced_models: self.replaced_models.clone(),
         }
     }
@@ -339,7 +339,7 @@ impl Kind {
 
     fn set_declared(&mut self, declared: Declared) {
         self.properties = declared.properties;
-        self.family = declared.family;
+        self.parent_rule = declared.parent_rule;
         self.replaced_models = declared.replaced_models;
     }
 
@@ -365,8 +365,8 @@ impl Kind {
                 self.unchecked.insert(name.clone());
             }
         }
-        if self.family != confirmed.family {
-            self.former_family.clone_from(&confirmed.family);
+        if self.parent_rule != confirmed.parent_rule {
+            self.former_parent_rule.clone_from(&confirmed.parent_rule);
         }
         self.set_declared(confirmed);
     }
@@ -374,7 +374,7 @@ impl Kind {
 
 impl Declared {
     fn declare(&mut self, schema: &Schema) {
-        self.family = Some(schema.family.clone());
+        self.parent_rule = Some(schema.parent_rule.clone());
         self.replaced_models.remove(&schema.fingerprint());
         for (name, declared) in &mut self.properties {
             // This program will create entities without it.

@@ -24,7 +24,7 @@ pub(crate) use self::declare::{Proposal, Wanted};
 pub(crate) use self::domain::{Domain, fits_f32, nearest_f32};
 pub(crate) use self::expiry::{Expiry, live};
 pub(crate) use self::format::Feature;
-pub(crate) use self::schema::Family;
+pub(crate) use self::schema::ParentRule;
 pub use self::schema::Schema;
 pub(crate) use self::unchecked::Unchecked;
 pub(crate) use self::unique::Unique;

@@ -23,7 +23,7 @@ pub struct Schema {
     pub(crate) uniques: Vec<(bool, &'static [&'static str])>,
     /// The property that says when an entity expires.
     pub(crate) expires: Option<&'static str>,
-    pub(crate) family: Family,
+    pub(crate) parent_rule: ParentRule,
     /// Reads an entity, works out its computed fields again, and writes it.
     pub(crate) recompute: fn(Record<'_>, &mut RecordWriter<'_>) -> Result<()>,
     pub(crate) fingerprint: OnceLock<u64>,
@@ -31,19 +31,19 @@ pub struct Schema {
 
 /// What the entities of a kind are under.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Family {
+pub(crate) struct ParentRule {
     pub(crate) parent: Option<String>,
     /// Whether they can be under one another too.
     pub(crate) is_tree: bool,
 }
 
-impl Family {
+impl ParentRule {
     /// Whether every key that suits `other` suits this too.
     pub(crate) fn accepts_all_of(&self, other: &Self) -> bool {
         self.parent == other.parent && (self.is_tree || !other.is_tree)
     }
 
-    /// Whether an entity that was stored in the `former` family is in its place in this one. Any
+    /// Whether an entity that was stored in the `former` parent rule is in its place in this one. Any
     /// model may have root entities, but those from before it had its parent are not meant to be.
     pub(crate) fn keeps(&self, former: &Self, key: &AnyKey) -> bool {
         match key.parent() {
@@ -58,7 +58,7 @@ impl Schema {
     /// Says what its entities can be under.
     #[must_use]
     pub fn under(self, parent: Option<&str>, is_tree: bool) -> Self {
-        Self { family: Family { parent: parent.map(str::to_owned), is_tree }, ..self }
+        Self { parent_rule: ParentRule { parent: parent.map(str::to_owned), is_tree }, ..self }
     }
 
     /// Adds a composite index.
@@ -79,7 +79,7 @@ impl Schema {
     pub(crate) fn fingerprint(&self) -> u64 {
         *self.fingerprint.get_or_init(|| {
             let properties: BTreeMap<_, _> = self.properties.iter().cloned().collect();
-            let json = serde_json::to_vec(&(properties, &self.family, self.expires));
+            let json = serde_json::to_vec(&(properties, &self.parent_rule, self.expires));
             xxhash_rust::xxh3::xxh3_64(&json.unwrap_or_default())
         })
     }

@@ -4,14 +4,14 @@
 
 use super::contents::Kind;
 use super::declaration::Declaration;
-use super::schema::{Family, Schema};
+use super::schema::{ParentRule, Schema};
 
 /// The parts of a model that stored entities are not known to suit.
 pub(crate) struct Unchecked {
     pub(crate) schema: &'static Schema,
     pub(crate) properties: Vec<&'static (String, Declaration)>,
     /// The parents that entities were stored under, unless the model's are sure to allow those.
-    pub(crate) former_family: Option<Family>,
+    pub(crate) former_parent_rule: Option<ParentRule>,
 }
 
 impl Unchecked {
@@ -21,14 +21,16 @@ impl Unchecked {
             None => false,
         };
         let properties = schema.properties.iter().filter(|(name, own)| !is_vouched_for(name, own));
-        let changed_family =
-            kind.family.as_ref().filter(|family| !schema.family.accepts_all_of(family));
-        let former_family = kind.former_family.as_ref().or(changed_family).cloned();
-        Self { schema, properties: properties.collect(), former_family }
+        let changed_parent_rule = kind
+            .parent_rule
+            .as_ref()
+            .filter(|parent_rule| !schema.parent_rule.accepts_all_of(parent_rule));
+        let former_parent_rule = kind.former_parent_rule.as_ref().or(changed_parent_rule).cloned();
+        Self { schema, properties: properties.collect(), former_parent_rule }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.properties.is_empty() && self.former_family.is_none()
+        self.properties.is_empty() && self.former_parent_rule.is_none()
     }
 
     /// Whether a program that is open could be writing what the model refuses. None writes a
@@ -39,7 +41,7 @@ impl Unchecked {
             Some(declared) => !own.accepts_form_of(declared),
             None => own.is_needed() || own.computed,
         };
-        self.former_family.is_some()
+        self.former_parent_rule.is_some()
             || self.narrows_a_domain(kind)
             || self.properties.iter().any(refuses_more)
     }
@@ -63,8 +65,8 @@ impl Unchecked {
                 kind.unchecked.remove(name);
             }
         }
-        if kind.family.as_ref() == Some(&self.schema.family) {
-            kind.former_family = None;
+        if kind.parent_rule.as_ref() == Some(&self.schema.parent_rule) {
+            kind.former_parent_rule = None;
         }
     }
 }

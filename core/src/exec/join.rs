@@ -55,7 +55,7 @@ impl Join {
 
     /// Works towards the next result as far as the buffers allow.
     #[inline]
-    pub(super) fn settle(&mut self, plan: &Plan<'_>) -> Result<Head<()>> {
+    pub(super) fn find_next(&mut self, plan: &Plan<'_>) -> Result<Head<()>> {
         if self.next.is_none() {
             match self.align() {
                 Head::Ready(()) => self.next = self.take(plan)?,
@@ -72,9 +72,9 @@ impl Join {
         let mut leader = match heads.clone().position(|head| matches!(head, Head::Ready(_))) {
             _ if heads.any(|head| head == Head::Done) => return Head::Done,
             Some(first) => first,
-            None => return Head::Hungry,
+            None => return Head::NeedsFill,
         };
-        let (mut turn, mut hungry) = (leader, false);
+        let (mut turn, mut empty) = (leader, false);
         while agreed < count {
             turn = if turn + 1 == count { 0 } else { turn + 1 };
             let Ok([ahead, behind]) = self.scanners.get_disjoint_mut([leader, turn]) else { break };
@@ -82,12 +82,12 @@ impl Join {
             agreed += 1;
             match behind.seek(target) {
                 Head::Ready(Ordering::Equal) => {}
-                Head::Ready(_) => (leader, agreed, hungry) = (turn, 1, false),
-                Head::Hungry => hungry = true,
+                Head::Ready(_) => (leader, agreed, empty) = (turn, 1, false),
+                Head::NeedsFill => empty = true,
                 Head::Done => return Head::Done,
             }
         }
-        if hungry { Head::Hungry } else { Head::Ready(()) }
+        if empty { Head::NeedsFill } else { Head::Ready(()) }
     }
 
     fn take(&mut self, plan: &Plan<'_>) -> Result<Option<Held>> {

@@ -181,7 +181,7 @@ impl<'a, 'q> Run<'a, 'q> {
         if remaining > 0 && self.is_one_range() {
             // With nothing to merge or check, rows are results where they lie.
             let (branch, scanner) = (self.joins[0].branch, &mut self.joins[0].scanners[0]);
-            if scanner.head() == Head::Hungry {
+            if scanner.head() == Head::NeedsFill {
                 scanner.fill(self.context, remaining.min(MAX_BATCH), entities).await?;
             }
             while self.remaining > 0
@@ -266,11 +266,11 @@ impl<'a, 'q> Run<'a, 'q> {
     async fn candidates(&mut self, want: usize, entities: bool) -> Result<Vec<Held>> {
         let mut batch = Vec::with_capacity(want);
         while batch.len() < want {
-            let mut hungry = false;
+            let mut empty = false;
             for join in &mut self.joins {
-                hungry |= join.settle(self.plan)? == Head::Hungry;
+                empty |= join.find_next(self.plan)? == Head::NeedsFill;
             }
-            if hungry {
+            if empty {
                 self.fill(want - batch.len(), entities).await?;
                 continue;
             }
@@ -316,7 +316,7 @@ impl<'a, 'q> Run<'a, 'q> {
     /// Fills every scanner that the merge is waiting for, all at once.
     async fn fill(&mut self, want: usize, entities: bool) -> Result<()> {
         let (context, distinct) = (self.context, !self.plan.spec.distinct.is_empty());
-        let mut hungry = SmallVec::<[_; 1]>::new();
+        let mut empty = SmallVec::<[_; 1]>::new();
         for join in self.joins.iter_mut().filter(|join| join.next.is_none()) {
             if join.scanners.iter().all(|scanner| scanner.head() != Head::Done) {
                 // A scanner that leaps would throw most of a full batch away.
@@ -328,15 +328,15 @@ impl<'a, 'q> Run<'a, 'q> {
                         scanner.pace(want)
                     }
                 };
-                let scanners = join.scanners.iter_mut().filter(|it| it.head() == Head::Hungry);
-                hungry.extend(scanners.map(|scanner| (want(scanner), scanner)));
+                let scanners = join.scanners.iter_mut().filter(|it| it.head() == Head::NeedsFill);
+                empty.extend(scanners.map(|scanner| (want(scanner), scanner)));
             }
         }
-        if let [(want, scanner)] = &mut *hungry {
+        if let [(want, scanner)] = &mut *empty {
             return scanner.fill(context, *want, entities).await;
         }
-        let mut fills = Vec::with_capacity(hungry.len());
-        for (want, scanner) in hungry {
+        let mut fills = Vec::with_capacity(empty.len());
+        for (want, scanner) in empty {
             fills.push(scanner.fill(context, want, entities));
         }
         try_join_all(fills).await.map(drop)

@@ -16,7 +16,7 @@ pub(super) const MAX_BATCH: usize = 1_000;
 pub(super) enum Head<T> {
     Ready(T),
     /// It must be filled before it can tell.
-    Hungry,
+    NeedsFill,
     Done,
 }
 
@@ -69,7 +69,7 @@ impl Scanner {
 
     fn past_buffer<T>(&self) -> Head<T> {
         if self.intervals.first_ending_after(&self.from).is_some() {
-            Head::Hungry
+            Head::NeedsFill
         } else {
             Head::Done
         }

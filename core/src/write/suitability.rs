@@ -36,9 +36,9 @@ impl Schema {
 impl Unchecked {
     /// Says why an entity does not suit the model.
     pub(crate) fn check(&self, key: &AnyKey, stored: &Stored) -> Result<()> {
-        let family = &self.schema.family;
-        if self.former_family.as_ref().is_some_and(|former| !family.keeps(former, key)) {
-            let wanted = match &family.parent {
+        let parent_rule = &self.schema.parent_rule;
+        if self.former_parent_rule.as_ref().is_some_and(|former| !parent_rule.keeps(former, key)) {
+            let wanted = match &parent_rule.parent {
                 Some(parent) => format!("the parent `{parent}`"),
                 None => "no parent".to_owned(),
             };

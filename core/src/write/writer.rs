@@ -59,8 +59,11 @@ impl Writer {
                 return Err(Error::invalid(format!("property `{name}` has been removed")));
             }
         }
-        match &kind.family {
-            Some(family) if *family != schema.family && !family.keeps(&schema.family, key) => {
+        match &kind.parent_rule {
+            Some(parent_rule)
+                if *parent_rule != schema.parent_rule
+                    && !parent_rule.keeps(&schema.parent_rule, key) =>
+            {
                 Err(Error::invalid("it has another parent now"))
             }
             Some(_) => Ok(()),

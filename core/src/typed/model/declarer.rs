@@ -4,7 +4,7 @@ use std::any::TypeId;
 use std::sync::OnceLock;
 
 use super::{AsIs, Codec, Contents, Fields, Model, Stamps, TimeField};
-use crate::catalogue::{Declaration, Family, Form, Nesting, Schema};
+use crate::catalogue::{Declaration, Form, Nesting, ParentRule, Schema};
 use crate::values::{Literal, Type};
 
 impl Schema {
@@ -21,7 +21,7 @@ impl Schema {
             indexes: Vec::new(),
             uniques: Vec::new(),
             expires: None,
-            family: Family::default(),
+            parent_rule: ParentRule::default(),
             recompute: |record, out| {
                 Contents::write(
                     &mut <M as Contents>::read(record)?,
