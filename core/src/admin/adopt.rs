@@ -5,7 +5,7 @@
 //! the same meanwhile. If one of them undoes something that this one needs, it starts again.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::Ordering;
+
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -18,7 +18,8 @@ use super::rewrite::Rewrite;
 use super::sweep::{sweep_kind, sweep_stopped};
 use super::unique::{remove_markers, reserve_values};
 use crate::catalogue::{
-    Catalogue, Declarations, Index, IndexState, Kind, Proposal, Schema, Unchecked, Wanted,
+    Catalogue, Declarations, Generation, Index, IndexState, Kind, Proposal, Schema, Unchecked,
+    Wanted,
 };
 use crate::database::{Database, Store, Work};
 use crate::values::{Error, ErrorKind, IndexDefinition, Result};
@@ -124,7 +125,7 @@ impl Opening<'_> {
         for (name, kind) in &proposed.kinds {
             let adoption = adoptions.iter().find(|it| it.proposal.schema.kind == name);
             traces.may_have_rewritten |= adoption.is_some_and(|it| it.proposal.has_misfits);
-            self.bring_entities_up(name, kind, adoption, &wanted, proposed.last_id).await?;
+            self.bring_entities_up(name, kind, adoption, &wanted, proposed.generation).await?;
         }
 
         if !(adoptions.is_empty() && self.indexes.is_empty()) {
@@ -142,16 +143,16 @@ impl Opening<'_> {
         };
         let (confirmed, ()) = store.change_catalogue(confirm).await?;
 
-        let earlier = adoptions.iter().find(|adoption| !adoption.proposal.is_latest);
-        if let Some(Adoption { proposal, .. }) = earlier {
-            let kind = proposal.schema.kind;
-            tracing::warn!(
-                kind,
-                "the store has a later model, whose declarations hold this program's writes"
-            );
+        match adoptions.iter().find(|adoption| !adoption.proposal.is_latest) {
+            Some(earlier) => {
+                let kind = earlier.proposal.schema.kind;
+                tracing::warn!(
+                    kind,
+                    "the store has a later model, whose declarations hold this program's writes"
+                );
+            }
+            None => _ = store.declared_at.set(confirmed.generation),
         }
-        let declared_at = if earlier.is_some() { 0 } else { confirmed.last_id };
-        store.declared_at.store(declared_at, Ordering::Relaxed);
         Ok(())
     }
 
@@ -258,7 +259,7 @@ impl Opening<'_> {
         kind: &Kind,
         adoption: Option<&Adoption>,
         wanted: &Wanted,
-        proposed_at: u32,
+        proposed_at: Generation,
     ) -> Result<()> {
         let store = &*self.db.store;
         let latest = adoption.filter(|adoption| adoption.proposal.is_latest);

@@ -120,7 +120,7 @@ pub(super) async fn build_kind(store: &Store, name: &str, work: Work) -> Result<
     let failures = reindex(store, name, kind, work).instrument(span).await?;
     let mark_ready = |catalogue: &mut Catalogue| {
         for index in catalogue.kinds.get_mut(name).into_iter().flat_map(|kind| &mut kind.indexes) {
-            if index.state == IndexState::Building && index.at.id <= kind.generation {
+            if index.state == IndexState::Building && index.added_at() <= kind.generation {
                 index.state = IndexState::Ready;
             }
         }

@@ -5,7 +5,7 @@
 use super::moves::move_with_descendants;
 use super::renames::Rename;
 use super::rewrite::Rewrite;
-use crate::catalogue::{Kind, Schema, Unchecked};
+use crate::catalogue::{Generation, Kind, Schema, Unchecked};
 use crate::database::{Database, EntityScan, Store, Work, count};
 use crate::values::{AnyKey, Error, ErrorKind, Result, Stored, Version};
 use crate::write::{Action, Expect, Keep, Mutation, Writer};
@@ -242,7 +242,7 @@ pub(super) async fn rewrite_misfits(
     db: &Database,
     fit: &Fit,
     kind: &Kind,
-    proposed_at: u32,
+    proposed_at: Generation,
 ) -> Result<()> {
     let writer = Writer { schema: None, declared_at: proposed_at, is_rewrite: true };
     for _ in 0..SCANS {

@@ -1,10 +1,10 @@
 //! A walk over a kind's keys that can be taken up where it stopped.
 //!
 //! Its checkpoint is an entity of the store's own, so other processes can see it. It says that
-//! every key before some key has been dealt with, for all changes up to some id. That stays true
+//! every key before some key has been dealt with, for all changes up to some generation. That stays true
 //! whatever happens next, so any number of processes may be on one pass.
 
-use crate::catalogue::{Catalogue, IndexRef};
+use crate::catalogue::{Catalogue, Generation, IndexRef};
 use crate::database::{IndexScan, Store, Work, count};
 use crate::values::{AnyKey, Direction, Error, Result, Stored, Type, Value, Version};
 use crate::write::{Action, Keep};
@@ -13,8 +13,8 @@ pub(crate) const CHECKPOINTS: &str = "__checkpoint__";
 
 #[derive(Default)]
 pub(super) struct Checkpoint {
-    /// It stands for the changes with ids up to this.
-    pub(super) covers: u32,
+    /// It stands for the changes up to this generation.
+    pub(super) covers: Generation,
     /// The least key that is still to do.
     from: Vec<u8>,
     pub(super) done: u64,
@@ -48,7 +48,7 @@ impl Checkpoint {
         };
         let number = |name| field(name)?.number(Type::Integer);
         Ok(Some(Self {
-            covers: number("covers")?.try_into().unwrap_or_default(),
+            covers: Generation(number("covers")?.try_into().unwrap_or_default()),
             from: field("from")?.payload().to_vec(),
             done: number("done")?.try_into().unwrap_or_default(),
             total: number("total")?.try_into().unwrap_or_default(),
@@ -57,7 +57,7 @@ impl Checkpoint {
 
     fn to_stored(&self, place: &AnyKey, version: Version) -> Result<Stored> {
         let properties = [
-            ("covers", Value::Integer(self.covers.into())),
+            ("covers", Value::Integer(self.covers.0.into())),
             ("from", Value::Bytes(self.from.clone())),
             ("done", Value::Integer(self.done.cast_signed())),
             ("total", Value::Integer(self.total.cast_signed())),
@@ -67,13 +67,13 @@ impl Checkpoint {
 }
 
 impl<'a> Pass<'a> {
-    /// Starts a pass for the changes up to the id `needs`, or goes on with one that covers them.
+    /// Starts a pass for the changes up to the generation `needs`, or goes on with one that covers them.
     pub(crate) async fn resume(
         store: &'a Store,
         work: Work,
         (kind, keys): (&'a str, IndexRef),
         way: &str,
-        needs: u32,
+        needs: Generation,
     ) -> Result<Self> {
         let place = Checkpoint::place(way, keys);
         let saved = Checkpoint::load(store, &place).await?;

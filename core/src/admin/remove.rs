@@ -6,7 +6,7 @@ use super::build::build_kind;
 use super::status::IndexStatus;
 use super::sweep::sweep_stopped;
 use super::unique::remove_uniques;
-use crate::catalogue::{Catalogue, Feature, IndexRef, IndexState, Kind, is_within};
+use crate::catalogue::{Catalogue, Feature, Generation, IndexRef, IndexState, Kind, is_within};
 use crate::database::{Database, EntityScan, Store, Work};
 use crate::values::{Error, ErrorKind, Result, did_you_mean};
 
@@ -84,9 +84,9 @@ pub(crate) async fn remove_property(db: &Database, kind: &str, property: &str) -
     finish_dropping(store, &catalogue).await
 }
 
-/// Lets no more of a kind's entities expire, and deletes those that have. It returns the id
-/// of the kind's last narrowing, which stays as long as the expiry stays stopped.
-async fn stop_expiry(db: &Database, name: &str) -> Result<u32> {
+/// Lets no more of a kind's entities expire, and deletes those that have. It returns when
+/// the kind was last narrowed, which stays as long as the expiry stays stopped.
+async fn stop_expiry(db: &Database, name: &str) -> Result<Generation> {
     let now = db.store.now();
     let stop = |catalogue: &mut Catalogue| {
         if catalogue.add_kind(name).expiry_stopped_at.is_none() {

@@ -121,7 +121,7 @@ async fn statuses(store: &Store, catalogue: &Catalogue) -> Result<Vec<IndexStatu
         statuses.extend(kind.indexes.iter().map(|index| {
             let own = checkpoint
                 .as_ref()
-                .filter(|it| index.state == IndexState::Building && it.covers >= index.at.id);
+                .filter(|it| index.state == IndexState::Building && it.covers >= index.added_at());
             IndexStatus {
                 definition: index.definition(name),
                 built_in: index.at.class == IndexClass::BuiltIn,

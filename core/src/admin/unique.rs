@@ -42,7 +42,7 @@ pub(super) async fn reserve_values(
         xxhash_rust::xxh3::xxh3_64(expires.unwrap_or_default().as_bytes())
     );
     let mut pass =
-        Pass::resume(store, Work::Reserving, (name, kind.keys()), &way, unique.id).await?;
+        Pass::resume(store, Work::Reserving, (name, kind.keys()), &way, unique.added_at()).await?;
     let mut refusals = Vec::new();
     let mut count = 0;
     let mut next = pass.next().await?;

@@ -12,6 +12,7 @@ use super::declaration::{Declaration, Nesting};
 use super::declarations::Declarations;
 use super::declare::Declared;
 use super::format::Unknown;
+use super::generation::Generation;
 use super::schema::{ParentRule, Schema};
 use super::unique::Unique;
 use crate::values::{AnyKey, Column, Direction, Error, IndexDefinition, Literal, Result, limits};
@@ -20,14 +21,15 @@ use crate::values::{AnyKey, Column, Direction, Error, IndexDefinition, Literal, 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Catalogue {
     pub(crate) epoch: u64,
-    /// Kinds, indexes, unique constraints and narrowings are numbered in one sequence.
-    pub(crate) last_id: u32,
+    /// That of the last thing to be added.
+    #[serde(rename = "last_id")]
+    pub(crate) generation: Generation,
     pub(crate) kinds: BTreeMap<String, Kind>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_unfinished_copy: bool,
-    /// The id of the last prune. A kind that is added may be one that this removed.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub(crate) pruned: u32,
+    /// When it was last pruned. A kind that is added may be one that this removed.
+    #[serde(default, skip_serializing_if = "Generation::is_first")]
+    pub(crate) pruned: Generation,
     /// The ids of the builds that have opened a shared store with models, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) builds: Vec<u64>,
@@ -45,8 +47,8 @@ pub struct Catalogue {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Kind {
     id: u32,
-    /// The id of its last index, unique constraint or narrowing.
-    pub(crate) generation: u32,
+    /// When it last gained an index or a unique constraint, or was narrowed.
+    pub(crate) generation: Generation,
     pub(crate) properties: BTreeMap<String, Declaration>,
     /// It has none until a model declares it.
     #[serde(rename = "family", default, skip_serializing_if = "Option::is_none")]
@@ -61,10 +63,10 @@ pub(crate) struct Kind {
     /// While its expiry is being ended or replaced: no later time than this expires.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) expiry_stopped_at: Option<i64>,
-    /// The id of its last *narrowing*: a change of declarations that may refuse what an open
+    /// When it was last *narrowed*, by a change of declarations that may refuse what an open
     /// program writes.
     #[serde(default)]
-    pub(crate) narrowed: u32,
+    pub(crate) narrowed: Generation,
     /// Properties whose declarations bind writes, but are not known to hold of what is stored.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) unchecked: BTreeSet<String>,
@@ -83,9 +85,9 @@ pub(crate) struct Kind {
     /// While it has changes of an `open` that has not succeeded yet: what it declares without those.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) confirmed: Option<Declared>,
-    /// The id of a prune that will remove it, unless something uses it first.
+    /// The mark of a prune that will remove it, unless something uses it first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) pruning: Option<u32>,
+    pub(crate) pruning: Option<Generation>,
     #[serde(flatten)]
     pub(crate) unknown: Unknown,
 }
@@ -105,7 +107,7 @@ pub(crate) struct Index {
     pub(crate) is_provisional: bool,
     /// As [`Kind::pruning`], for the index of a dynamic property.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) pruning: Option<u32>,
+    pub(crate) pruning: Option<Generation>,
     #[serde(flatten)]
     unknown: Unknown,
 }
@@ -176,7 +178,7 @@ impl Catalogue {
     /// A number, from 1 up, that rises whenever the kind gains an index or a rule that every
     /// writer must follow. It is 0 for an unknown kind.
     pub fn generation(&self, kind: &str) -> u32 {
-        self.kinds.get(kind).map_or(0, |kind| kind.generation)
+        self.kinds.get(kind).map_or(0, |kind| kind.generation.0)
     }
 
     /// Every index, key indexes included, with its kind.
@@ -210,23 +212,17 @@ impl Catalogue {
     /// Adds a kind, unless the store has it.
     pub(crate) fn add_kind(&mut self, name: &str) -> &mut Kind {
         self.kinds.entry(name.to_owned()).or_insert_with(|| {
-            self.last_id += 1;
-            Kind {
-                id: self.last_id,
-                generation: self.last_id,
-                narrowed: self.pruned,
-                ..Kind::default()
-            }
+            let generation = self.generation.advance();
+            Kind { id: generation.0, generation, narrowed: self.pruned, ..Kind::default() }
         })
     }
 
-    /// Draws an id, and makes it the kind's generation.
+    /// Gives a kind the next generation.
     pub(crate) fn advance(&mut self, name: &str) -> &mut Kind {
         self.add_kind(name);
-        self.last_id += 1;
-        let id = self.last_id;
+        let generation = self.generation.advance();
         let kind = self.add_kind(name);
-        kind.generation = id;
+        kind.generation = generation;
         kind
     }
 
@@ -302,7 +298,7 @@ impl Catalogue {
         let properties =
             names.iter().map(|name| ((*name).to_owned(), declarations.reading(name))).collect();
         let kind = self.advance(schema.kind);
-        let id = kind.generation;
+        let id = kind.generation.0;
         kind.uniques.push(Unique {
             id,
             within_parent,
@@ -344,7 +340,7 @@ impl Kind {
         columns: Vec<(Column, Reading)>,
         state: IndexState,
     ) -> IndexRef {
-        let at = IndexRef { id: self.generation, class };
+        let at = IndexRef { id: self.generation.0, class };
         self.indexes.push(Index {
             at,
             columns,
@@ -357,9 +353,10 @@ impl Kind {
         at
     }
 
-    /// Whether it has gained a rule, or been narrowed, after this id.
-    pub(crate) fn has_rules_after(&self, id: u32) -> bool {
-        self.narrowed > id || self.uniques.iter().any(|unique| unique.id > id)
+    /// Whether it has gained a rule, or been narrowed, after this generation.
+    pub(crate) fn has_rules_after(&self, generation: Generation) -> bool {
+        self.narrowed > generation
+            || self.uniques.iter().any(|unique| unique.added_at() > generation)
     }
 
     /// The index of a property that no model declares, which dynamic writes add.
@@ -385,11 +382,10 @@ impl IndexClass {
     }
 }
 
-fn is_zero(number: &u32) -> bool {
-    *number == 0
-}
-
 impl Index {
+    pub(crate) fn added_at(&self) -> Generation {
+        Generation(self.at.id)
+    }
     /// The property that it is the built-in index of, if it reads that as each entity marks it.
     pub(crate) fn dynamic_property(&self) -> Option<&str> {
         match self.columns.as_slice() {

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use super::contents::{Catalogue, Index, IndexClass, IndexRef, IndexState, Kind};
 use super::declaration::is_within;
 use super::declarations::Declarations;
+use super::generation::Generation;
 use super::schema::Schema;
+use super::unique::Unique;
 use crate::planning::check_indexed;
 use crate::values::{IndexDefinition, Result};
 
@@ -44,11 +46,11 @@ impl Catalogue {
 }
 
 impl Kind {
-    /// The id of the last change that may still need a pass.
-    pub(crate) fn last_change(&self) -> u32 {
-        let uniques =
-            self.uniques.iter().filter(|it| it.state == IndexState::Building).map(|it| it.id);
-        self.building().map(|index| index.at.id).chain(uniques).fold(self.narrowed, u32::max)
+    /// When the last change was made that may still need a pass.
+    pub(crate) fn last_change(&self) -> Generation {
+        let indexes = self.building().map(Index::added_at);
+        let uniques = self.uniques.iter().filter(|unique| unique.state == IndexState::Building);
+        indexes.chain(uniques.map(Unique::added_at)).fold(self.narrowed, Generation::max)
     }
 
     /// An index that has never served goes at once.

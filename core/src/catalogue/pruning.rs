@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use super::contents::{Catalogue, IndexRef, Kind};
 use super::format::Feature;
+use super::generation::Generation;
 
 impl Catalogue {
     /// Marks these indexes, and the kinds of those that are key indexes. It returns the mark.
-    pub(crate) fn mark_for_pruning(&mut self, candidates: &BTreeSet<IndexRef>) -> u32 {
+    pub(crate) fn mark_for_pruning(&mut self, candidates: &BTreeSet<IndexRef>) -> Generation {
         self.require(Feature::Pruning);
-        self.last_id += 1;
-        let mark = self.last_id;
+        let mark = self.generation.advance();
         self.narrow_where(|kind| {
             let mut is_marked = candidates.contains(&kind.keys());
             if is_marked {
@@ -26,9 +26,9 @@ impl Catalogue {
     }
 
     /// Removes what still has the mark and is empty, takes the mark off the rest, and counts what it removed.
-    pub(crate) fn remove_marked(&mut self, mark: u32, empty: &BTreeSet<IndexRef>) -> u64 {
+    pub(crate) fn remove_marked(&mut self, mark: Generation, empty: &BTreeSet<IndexRef>) -> u64 {
         let before = self.indexes().count();
-        let goes = |pruning: &mut Option<u32>, index: IndexRef| {
+        let goes = |pruning: &mut Option<Generation>, index: IndexRef| {
             let was_marked = pruning.take_if(|it| *it == mark).is_some();
             was_marked && empty.contains(&index)
         };
@@ -41,8 +41,7 @@ impl Catalogue {
             kind.indexes.retain_mut(|index| !goes(&mut index.pruning, index.at));
             kind.indexes.len() < count
         });
-        self.last_id += 1;
-        self.pruned = self.last_id;
+        self.pruned = self.generation.advance();
         (before - self.indexes().count()) as u64
     }
 

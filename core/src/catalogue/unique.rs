@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::contents::{IndexState, Reading};
 use super::format::Unknown;
+use super::generation::Generation;
 
 /// Like an index it never changes, and while it is building it is kept up but proves nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,6 +21,9 @@ pub(crate) struct Unique {
 }
 
 impl Unique {
+    pub(crate) fn added_at(&self) -> Generation {
+        Generation(self.id)
+    }
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.properties.iter().map(|(name, _)| name.as_str())
     }

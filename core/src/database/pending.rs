@@ -205,7 +205,7 @@ impl Pending {
                 None => Action::Delete,
             };
             let mut mutation = Mutation::new(key.clone(), Expect::Anything, action);
-            mutation.as_of = self.catalogue.last_id;
+            mutation.as_of = self.catalogue.generation;
             mutation.plan(catalogue)?;
             mutations.push(mutation);
         }

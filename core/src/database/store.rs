@@ -1,7 +1,7 @@
 //! What all the handles on one open store share.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use foldhash::HashMap;
@@ -10,7 +10,9 @@ use parking_lot::{Mutex, RwLock};
 use super::settings::Settings;
 use super::turns::Turns;
 use crate::backend::{Backend, Capabilities, Deadline, View};
-use crate::catalogue::{Catalogue, Declarations, Expiry, IndexClass, IndexState, Schema};
+use crate::catalogue::{
+    Catalogue, Declarations, Expiry, Generation, IndexClass, IndexState, Schema,
+};
 use crate::planning::{Spec, Walk};
 use crate::values::{Error, ErrorKind, IndexDefinition, Result};
 
@@ -47,8 +49,8 @@ pub(crate) struct Store {
     pub(super) index_provider: Option<Box<dyn IndexProvider>>,
     /// An epoch of the catalogue at which no kind expires. It spares most gets a look at the catalogue.
     epoch_without_expiry: AtomicU64,
-    /// The generation at which the program's models were last known to be the store's.
-    pub(crate) declared_at: AtomicU32,
+    /// When the program's models became the store's. There is none if the store has later ones.
+    pub(crate) declared_at: OnceLock<Generation>,
     pub(crate) random: Mutex<fastrand::Rng>,
     pub(super) turns: Turns,
     /// Held while indexes are added and built, so that racing queries build each once.
@@ -62,8 +64,7 @@ impl Store {
         program: Program,
         settings: Settings,
     ) -> Result<Self> {
-        let catalogue = backend.catalogue()?;
-        if catalogue.is_unfinished_copy {
+        if backend.catalogue()?.is_unfinished_copy {
             let message = "this store is a copy that has not been finished; run the copy again";
             return Err(Error::new(ErrorKind::Incompatible, message));
         }
@@ -85,7 +86,7 @@ impl Store {
             follows_store: program.follows_store,
             index_provider: program.index_provider,
             epoch_without_expiry: 0.into(),
-            declared_at: catalogue.last_id.into(),
+            declared_at: OnceLock::new(),
             random: fastrand::Rng::with_seed(seed).into(),
             turns: Turns::default(),
             building: Default::default(),

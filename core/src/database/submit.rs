@@ -227,7 +227,7 @@ impl Store {
         let preview = additions.preview(catalogue.clone())?;
         for mutation in mutations {
             mutation.plan(&preview)?;
-            mutation.as_of = catalogue.last_id;
+            mutation.as_of = catalogue.generation;
         }
         Ok(additions)
     }

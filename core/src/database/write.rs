@@ -1,11 +1,10 @@
 //! Writes as a caller gives them, and how they become mutations. [`submit`](super::submit) does the rest.
 
-use std::sync::atomic::Ordering;
-
 use tracing::{Instrument, debug_span};
 
 use super::handle::Database;
 use super::submit::Applied;
+use crate::catalogue::Generation;
 use crate::values::{AnyKey, Dynamic, Error, ErrorKind, RecordWriter, Result, Stored, Version};
 use crate::write::{Action, Expect, Keep, Mutation, Writer};
 
@@ -148,7 +147,7 @@ impl Database {
             Keep::UnknownAnd(schema, _) => Some(schema),
             Keep::Nothing => self.store.schemas.get(&*key.kind()).copied(),
         };
-        let declared_at = self.store.declared_at.load(Ordering::Relaxed);
+        let declared_at = self.store.declared_at.get().copied().unwrap_or(Generation::FIRST);
         let writer = Some(Writer { schema, declared_at, is_rewrite: false });
         Mutation { writer, ..Mutation::new(key, expect, Action::Put(stored, keep)) }
     }

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::merge::Merge;
 use super::writer::Writer;
-use crate::catalogue::{Catalogue, IndexRef, IndexState, Kind, Schema};
+use crate::catalogue::{Catalogue, Generation, IndexRef, IndexState, Kind, Schema};
 use crate::index::{Entries, Entry};
 use crate::values::{AnyKey, Error, ErrorKind, Result, Stored, Version};
 
@@ -21,8 +21,8 @@ pub struct Mutation {
     pub(crate) action: Action,
     /// There is none for the store's own writes, and for those that have been checked already.
     pub(crate) writer: Option<Writer>,
-    /// Rules added after this id have not been checked against this write.
-    pub(crate) as_of: u32,
+    /// Rules added after this generation have not been checked against this write.
+    pub(crate) as_of: Generation,
     /// An entity that has expired by this time counts as absent. The store's own writes have none.
     pub(crate) now: Option<i64>,
     /// The entries of the entity to put, as of a catalogue epoch.
@@ -81,7 +81,15 @@ impl Change<'_> {
 
 impl Mutation {
     pub(crate) fn new(key: AnyKey, expect: Expect, action: Action) -> Self {
-        Self { key, expect, action, writer: None, as_of: u32::MAX, now: None, planned: None }
+        Self {
+            key,
+            expect,
+            action,
+            writer: None,
+            as_of: Generation::LAST,
+            now: None,
+            planned: None,
+        }
     }
 
     /// The entity that it writes.

@@ -1,7 +1,7 @@
 //! Holding a program's write to what other programs have declared of the kind.
 
 use super::mutation::{Action, Keep, Mutation};
-use crate::catalogue::{Catalogue, Declaration, Kind, Schema};
+use crate::catalogue::{Catalogue, Declaration, Generation, Kind, Schema};
 use crate::values::{AnyKey, Dynamic, Error, ErrorKind, Result, Stored};
 
 /// What the program behind a put knows of the entity's kind.
@@ -9,8 +9,8 @@ use crate::values::{AnyKey, Dynamic, Error, ErrorKind, Result, Stored};
 pub(crate) struct Writer {
     /// Its model of the kind, whose computed properties are right in what it sends.
     pub(crate) schema: Option<&'static Schema>,
-    /// Its models were the store's as of this id. A narrowing after that has to be checked.
-    pub(crate) declared_at: u32,
+    /// Its models were the store's at this generation. A narrowing after that has to be checked.
+    pub(crate) declared_at: Generation,
     /// Whether it is rewriting entities for an `open`, which any such narrowing interrupts.
     pub(crate) is_rewrite: bool,
 }

@@ -14,7 +14,7 @@ use crate::exec::Context;
 use crate::exec::cursors::Cursors;
 use crate::exec::run::Run;
 use crate::planning::{Gql, IndexFile};
-use crate::values::{AnyKey, Column, Stored};
+use crate::values::{AnyKey, Column, ErrorKind, Stored, Value};
 
 /// An empty store that notes the ranges asked of it.
 #[derive(Default)]
