@@ -1,10 +1,12 @@
 //! `index.yaml`, the planner and GQL. With the values, this is all that the build script needs, so it
 //! uses no runtime.
 
+mod flatten;
 mod gql;
 mod index_yaml;
 pub mod plan;
 
+pub use self::flatten::{FlatProperty, Flattener};
 pub(crate) use self::gql::Aggregate;
 pub use self::gql::Gql;
 pub use self::index_yaml::{IndexFile, Listed, Origin, check_indexed, replace_file};

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use super::{AsIs, Codec, Contents, Fields, Model, Stamps, TimeField};
 use crate::catalogue::{Declaration, Form, Nesting, ParentRule, Schema};
+use crate::planning::{FlatProperty, Flattener};
 use crate::values::{Literal, Type};
 
 impl Schema {
@@ -51,8 +52,7 @@ inventory::collect!(Registration);
 pub struct Declarer {
     properties: Vec<(String, Declaration)>,
     recursions: Vec<(String, String)>,
-    /// The nested types being declared, each with the place of its property.
-    outer: Vec<(TypeId, usize)>,
+    flattener: Flattener<TypeId>,
 }
 
 impl Declarer {
@@ -65,32 +65,24 @@ impl Declarer {
         variants: &[&str],
         default: Option<fn() -> C::Field>,
     ) {
-        let own = C::declaration();
-        let given = default.and_then(|default| Literal::new(|out| C::encode(&default(), out)).ok());
-        let default = given.or(own.default);
-        let variants = variants.iter().map(|name| (*name).to_owned()).collect();
-        let read_as =
-            if own.ty == Type::Entity { String::new() } else { element_name::<C::Field>() };
-        let (mut name, mut declared) =
-            (name.to_owned(), Declaration { indexed, default, variants, computed, read_as, ..own });
-        if let Some((_, outer)) = self.outer.last() {
-            let (outer_name, outer) = &self.properties[*outer];
-            let top = || Nesting {
-                top: outer_name.clone(),
-                top_default: outer.default.clone(),
-                is_in_list: false,
-            };
-            let nesting = outer.nesting.clone().unwrap_or_else(top);
-            declared.nesting = Some(Nesting {
-                is_in_list: nesting.is_in_list || outer.form == Form::List,
-                ..nesting
-            });
-            declared.indexed &= outer.indexed;
-            declared.computed |= outer.computed;
-            declared.variants.clone_from(&outer.variants);
-            name = format!("{outer_name}.{name}");
+        let property = self.flattener.property(name, indexed);
+        let mut declared = C::declaration();
+        declared.indexed = property.indexed;
+        declared.computed = computed;
+        declared.variants = variants.iter().map(|name| (*name).to_owned()).collect();
+        if let Some(default) = default
+            && let Ok(literal) = Literal::new(|out| C::encode(&default(), out))
+        {
+            declared.default = Some(literal);
         }
-        self.properties.push((name, declared));
+        declared.read_as =
+            if declared.ty == Type::Entity { String::new() } else { element_name::<C::Field>() };
+        if let Some((holder_name, holder)) = self.holder() {
+            declared.nesting = Some(nesting_inside(holder_name, holder));
+            declared.computed |= holder.computed;
+            declared.variants.clone_from(&holder.variants);
+        }
+        self.properties.push((property.name, declared));
         C::declare_inner(self);
     }
 
@@ -102,18 +94,32 @@ impl Declarer {
         }
     }
 
-    /// Declares the fields of the last property's type. One that holds itself is declared once, so
-    /// what it holds of itself is stored but cannot be queried.
+    /// Declares the fields of the last property's type.
     pub fn nested<T: Fields>(&mut self) {
-        let (last, name) = (self.properties.len() - 1, |at: usize| self.properties[at].0.clone());
-        if let Some((_, outer)) = self.outer.iter().find(|(outer, _)| *outer == TypeId::of::<T>()) {
-            self.recursions.push((name(last), name(*outer)));
-        } else {
-            self.outer.push((TypeId::of::<T>(), last));
-            T::declare(self);
-            self.outer.pop();
+        let Some((name, declared)) = self.properties.last() else { return };
+        let holder = FlatProperty { name: name.clone(), indexed: declared.indexed };
+        if let Err(outer) = self.flattener.enter(TypeId::of::<T>(), holder) {
+            self.recursions.push((name.clone(), outer));
+            return;
         }
+        T::declare(self);
+        self.flattener.leave();
     }
+
+    /// The property that holds the struct whose fields are being declared.
+    fn holder(&self) -> Option<&(String, Declaration)> {
+        let holder = self.flattener.holder()?;
+        self.properties.iter().rfind(|(name, _)| *name == holder.name)
+    }
+}
+
+/// Where the fields are of a struct that this property holds.
+fn nesting_inside(name: &str, holder: &Declaration) -> Nesting {
+    let top =
+        || Nesting { top: name.to_owned(), top_default: holder.default.clone(), is_in_list: false };
+    let mut nesting = holder.nesting.clone().unwrap_or_else(top);
+    nesting.is_in_list |= holder.form == Form::List;
+    nesting
 }
 
 /// The name of what a field holds, without paths and containers: `Key Book` for an

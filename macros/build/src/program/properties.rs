@@ -1,6 +1,7 @@
 //! Which properties a model has, with those of its nested structs under their dotted names.
 
-use kinstore_syntax::{CLASS, Field};
+use kinstore_core::__private::{FlatProperty, Flattener};
+use kinstore_syntax::CLASS;
 use syn::{GenericArgument, PathArguments, Type};
 
 use super::{Program, type_path};
@@ -18,49 +19,48 @@ impl Program {
         check: impl FnOnce(&[(&str, bool)]) -> T,
     ) -> T {
         let mut properties = Vec::new();
-        self.add_properties(&mut vec![model], "", true, asked, &mut properties);
-        check(
-            &properties.iter().map(|(name, indexed)| (name.as_str(), *indexed)).collect::<Vec<_>>(),
-        )
+        self.add_properties(model, &mut Flattener::default(), asked, &mut properties);
+        let names: Vec<_> =
+            properties.iter().map(|property| (property.name.as_str(), property.indexed)).collect();
+        check(&names)
     }
 
-    /// `outer` ends with the struct whose fields these are.
+    /// Adds the properties of a model, or of a struct that is nested in one.
     fn add_properties(
         &self,
-        outer: &mut Vec<usize>,
-        prefix: &str,
-        indexed: bool,
+        model: usize,
+        flattener: &mut Flattener<usize>,
         asked: &[&str],
-        all: &mut Vec<(String, bool)>,
+        all: &mut Vec<FlatProperty>,
     ) {
-        let Some((model, scope)) = outer.last().map(|at| &self.models[*at]) else { return };
-        all.extend(
-            model.variants.iter().any(|it| it.names.is_some()).then(|| (CLASS.to_owned(), true)),
-        );
-        for field @ Field { name, ty, .. } in &model.fields {
-            let (prefix, indexed) = (format!("{prefix}{name}."), indexed && field.indexed);
-            all.push((prefix[..prefix.len() - 1].to_owned(), indexed));
-            let path = type_path(innermost(ty)).unwrap_or_default();
-            let is_plain = path
-                .last()
-                .is_some_and(|it| PLAIN.contains(&&**it) || it.starts_with(char::is_lowercase));
-            match self.model(*scope, &path) {
-                _ if is_plain => {}
-                Some(nested) if outer.contains(&nested) => {}
-                Some(nested) => {
-                    outer.push(nested);
-                    self.add_properties(outer, &prefix, indexed, asked, all);
-                    outer.pop();
+        let (model, scope) = &self.models[model];
+        if model.variants.iter().any(|variant| variant.names.is_some()) {
+            all.push(flattener.property(CLASS, true));
+        }
+        for field in &model.fields {
+            let property = flattener.property(&field.name, field.indexed);
+            all.push(property.clone());
+            let path = type_path(innermost(&field.ty)).unwrap_or_default();
+            if path.last().is_some_and(|name| is_plain(name)) {
+                continue;
+            }
+            let Some(nested) = self.model(*scope, &path) else {
+                let prefix = format!("{}.", property.name);
+                for name in asked.iter().filter(|name| name.starts_with(&prefix)) {
+                    all.push(FlatProperty { name: (*name).to_owned(), indexed: property.indexed });
                 }
-                None => all.extend(
-                    asked
-                        .iter()
-                        .filter(|it| it.starts_with(&prefix))
-                        .map(|it| ((*it).to_owned(), indexed)),
-                ),
+                continue;
+            };
+            if flattener.enter(nested, property).is_ok() {
+                self.add_properties(nested, flattener, asked, all);
+                flattener.leave();
             }
         }
     }
+}
+
+fn is_plain(type_name: &str) -> bool {
+    PLAIN.contains(&type_name) || type_name.starts_with(char::is_lowercase)
 }
 
 /// The `T` of an `Option<T>` or a `Vec<T>`.
