@@ -87,6 +87,7 @@ fn describe(index: &IndexStatus) -> [String; 3] {
         (IndexState::Building, None) => "building".to_owned(),
         (IndexState::Ready, _) => "ready".to_owned(),
         (IndexState::Dropping, _) => "dropping".to_owned(),
+        (other, _) => format!("{other:?}").to_lowercase(),
     };
     [
         index.definition.summary(),

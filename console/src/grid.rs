@@ -57,6 +57,7 @@ impl Cell {
             Value::GeoPoint(_) => "point",
             Value::List(_) => "list",
             Value::Entity(_) => "entity",
+            _ => "value",
         };
         let text = match value {
             Value::List(items) if !items.is_empty() => {

@@ -124,6 +124,7 @@ pub struct IndexRef {
 /// What the entries of an index look like. Each ends in its entity's key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum IndexClass {
     /// Nothing but the key. These are the entities of a kind, so no [`Change`](super::Change)
     /// lists them.
@@ -154,6 +155,7 @@ pub(crate) enum Reading {
 /// Where an index is in its life. Writes keep it up in every state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum IndexState {
     /// Stored entities have yet to be given their entries, so it serves no query.
     Building,
