@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use clap::ValueEnum;
+use kinstore::__private::is_control;
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 
@@ -88,11 +89,6 @@ impl Formatter for Inert {
             false => write!(out, "{c}"),
         })
     }
-}
-
-/// Those that a terminal obeys, and those that reorder what it shows.
-fn is_control(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// The text with its control characters escaped, bar line feeds, so that data cannot drive a terminal.

@@ -69,13 +69,14 @@ pub mod manifest {
     pub use crate::values::{Column, Direction, IndexDefinition, KEY};
 }
 
-/// What derived code and the build script use. It is no part of the API.
+/// What derived code, the build script and the command line use. It is no part of the API.
 #[doc(hidden)]
 pub mod __private {
     #[cfg(feature = "store")]
     pub use inventory;
 
-    pub use crate::values::{Encoded, Encoder, Literal, RecordWriter, did_you_mean};
+    pub use crate::planning::{FlatProperty, Flattener};
+    pub use crate::values::{Encoded, Encoder, Literal, RecordWriter, did_you_mean, is_control};
     #[cfg(feature = "store")]
     pub use crate::{
         __nested as nested,

@@ -36,7 +36,7 @@ pub(crate) use self::limits::{ALTERNATIVES, CATALOGUE_ENTRIES, QUERY_TERMS};
 #[cfg(feature = "store")]
 pub use self::stored::Stored;
 pub(crate) use self::text::{decode_base64, serde_as_text};
-pub use self::value::{Dynamic, GeoPoint, Value};
+pub use self::value::{Dynamic, GeoPoint, Value, is_control};
 pub(crate) use self::value::{civil, civil_micros, micros, parse_time};
 #[cfg(feature = "store")]
 pub use self::version::Version;

@@ -15,6 +15,7 @@ use crate::values::{
 
 /// The value of a property. `Display` writes it as GQL, and with `{:#}` leaves a time or plain text bare.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Value {
     /// No value. Unlike a missing property it is indexed, and sorts first.
     Null,
@@ -250,7 +251,7 @@ impl fmt::Display for Value {
 }
 
 /// Whether it is a control character, or reorders the text around it.
-fn is_control(c: char) -> bool {
+pub fn is_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
