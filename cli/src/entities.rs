@@ -1,9 +1,11 @@
 //! `kinds`, `get`, `delete` and `export`.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 
 use futures_util::TryStreamExt;
-use kinstore::{Datastore, Dynamic, Gql, Key, json};
+use kinstore::database::{AnyEntity, AnyQuery, Database, Write};
+use kinstore::{AnyKey, Datastore, Gql, json};
 use serde_json::json;
 
 use crate::failure::{Failure, Result};
@@ -12,12 +14,12 @@ use crate::progress;
 use crate::store::Store;
 use crate::table::Table;
 
-pub(crate) async fn kinds(db: &Datastore, output: &mut Output) -> Result<()> {
+pub(crate) async fn kinds(db: &Database, output: &mut Output) -> Result<()> {
     let mut table = Table::new(output);
     for namespace in db.namespaces(usize::MAX).await? {
         let db = db.namespace(&namespace)?;
         for kind in db.kinds().await? {
-            let count = Dynamic::query(kind.clone()).count(&db).await?;
+            let count = db.count(&AnyQuery::new(&kind)).await?;
             let cells = || {
                 [
                     ("kind", kind.clone()),
@@ -34,14 +36,15 @@ pub(crate) async fn kinds(db: &Datastore, output: &mut Output) -> Result<()> {
 
 /// Shows each entity whole, with a line for each property.
 pub(crate) async fn get(store: &Store, keys: &[String], output: &mut Output) -> Result<()> {
-    let (keys, mut absent) = (parse(store, keys)?, Vec::new());
-    for (key, entity) in keys.iter().zip(store.open().await?.get_many(&keys).await?) {
-        let Some(entity) = entity else {
+    let keys = parse(store, keys)?;
+    let mut absent = Vec::new();
+    for (key, entity) in keys.iter().zip(store.open_database().await?.get_many(&keys).await?) {
+        let Some(AnyEntity { properties, .. }) = entity else {
             absent.push(format!("{key:?}"));
             continue;
         };
-        output.result(&json::entity(key.as_any(), &entity), || {
-            let lines = entity
+        output.result(&json::entity(key, &properties), || {
+            let lines = properties
                 .iter()
                 .map(|(name, value, _)| format!("  {}: {value}\n", name.escape_debug()));
             format!("{key:?}\n") + &lines.collect::<String>()
@@ -54,18 +57,21 @@ pub(crate) async fn get(store: &Store, keys: &[String], output: &mut Output) -> 
 }
 
 pub(crate) async fn delete(store: &Store, keys: &[String]) -> Result<()> {
-    let (keys, db) = (parse(store, keys)?, store.open().await?);
-    let found = db.get_map(&keys).await?.len();
-    db.delete_many(&keys).await?;
+    let keys = Vec::from_iter(BTreeSet::from_iter(parse(store, keys)?));
+    let db = store.open_database().await?;
+    let found = db.get_many(&keys).await?.iter().flatten().count();
+    for outcome in db.write(keys.into_iter().map(Write::delete).collect()).await {
+        outcome?;
+    }
     say(format_args!("entities deleted: {found}"));
     Ok(())
 }
 
-fn parse(store: &Store, keys: &[String]) -> Result<Vec<Key<Dynamic>>> {
+fn parse(store: &Store, keys: &[String]) -> Result<Vec<AnyKey>> {
     let parse = |text: &String| {
         let key = Gql::key(text, store.namespace.as_deref().unwrap_or_default())
             .map_err(|error| Failure::from(error).noting("a key is like \"KEY('Book', 7)\""))?;
-        store.admit(&key).map(|()| key.into())
+        store.admit(&key).map(|()| key)
     };
     keys.iter().map(parse).collect()
 }

@@ -45,7 +45,7 @@ async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()>
         ));
     }
     match command {
-        Command::Kinds => entities::kinds(&store.open().await?, output).await,
+        Command::Kinds => entities::kinds(&store.open_database().await?, output).await,
         Command::Get { keys } => entities::get(store, &keys, output).await,
         Command::Delete { keys } => entities::delete(store, &keys).await,
         Command::Query { gql } => query::query(store, &gql, output).await,

@@ -1,6 +1,7 @@
 //! `query` and `explain`.
 
 use futures_util::TryStreamExt;
+use kinstore::database::{AnyQuery, QueryResult};
 use kinstore::{Dynamic, json};
 
 use crate::failure::Result;
@@ -10,23 +11,25 @@ use crate::store::Store;
 use crate::table::Table;
 
 pub(crate) async fn query(store: &Store, gql: &str, output: &mut Output) -> Result<()> {
-    let (gql, db, mut table) = (input::statement(gql)?, store.open().await?, Table::new(output));
+    let gql = input::statement(gql)?;
+    let db = store.open_database().await?;
+    let mut table = Table::new(output);
     if gql.is_aggregate() {
-        let totals = gql.aggregate(&db).await?;
+        let totals = db.aggregate(&gql).await?;
         table.row(&json::properties(&totals), || cells(&totals))?;
     } else {
-        let mut rows = gql.rows().stream(&db);
-        while let Some((key, properties)) = rows.try_next().await? {
+        let mut rows = db.stream(&AnyQuery::from(&gql));
+        while let Some(QueryResult { key, properties, .. }) = rows.try_next().await? {
             let cells = || [("__key__", format!("{key:?}"))].into_iter().chain(cells(&properties));
-            table.row(&json::entity(key.as_any(), &properties), cells)?;
+            table.row(&json::entity(&key, &properties), cells)?;
         }
     }
     table.finish()
 }
 
 pub(crate) async fn explain(store: &Store, gql: &str, output: &mut Output) -> Result<()> {
-    let (gql, db) = (input::statement(gql)?, store.open().await?);
-    let explanation = gql.rows().explain(&db).await?;
+    let query = AnyQuery::from(&input::statement(gql)?);
+    let explanation = store.open_database().await?.explain(&query).await?;
     output.result(&explanation, || &explanation)
 }
 

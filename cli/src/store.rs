@@ -1,6 +1,7 @@
 //! Which store a command is for, and opening it.
 
 use clap::Args;
+use kinstore::database::Database;
 use kinstore::{AnyKey, Datastore, Manifest, Options};
 
 use crate::account::Account;
@@ -34,6 +35,10 @@ pub(crate) struct Store {
 impl Store {
     pub(crate) async fn open(&self) -> Result<Datastore> {
         self.open_with(false).await
+    }
+
+    pub(crate) async fn open_database(&self) -> Result<Database> {
+        Ok(self.open().await?.database().clone())
     }
 
     pub(crate) async fn open_or_create(&self) -> Result<Datastore> {

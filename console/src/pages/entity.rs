@@ -3,7 +3,8 @@
 use askama::Template;
 use axum::extract::{Query, State};
 use axum::response::Html;
-use kinstore::{AnyKey, Cursor, Dynamic, Key, Value};
+use kinstore::database::{AnyFilter, AnyQuery, Operator};
+use kinstore::{AnyKey, Cursor, Value};
 use serde::Deserialize;
 
 use super::{App, PAGE, Place, Problem};
@@ -43,17 +44,20 @@ pub(super) async fn show(
     State(app): State<App>,
     Query(Parameters { key, after }): Query<Parameters>,
 ) -> Result<Html<String>, Problem> {
-    let (typed, depth) = (Key::<Dynamic>::from(key.clone()), key.path().count());
-    let (entity, mut lines) = (app.db.get(&typed).await?, Vec::new());
-    for (name, value, is_indexed) in entity.iter().flat_map(|entity| entity.iter()) {
+    let db = app.db.database();
+    let depth = key.path().count();
+    let entity = db.get(&key).await?;
+    let mut lines = Vec::new();
+    for (name, value, is_indexed) in entity.iter().flat_map(|entity| entity.properties.iter()) {
         add_lines(name.to_owned(), value, is_indexed, &mut lines);
     }
-    let under = Dynamic::kindless().ancestor(&typed).filter(Dynamic::KEY.gt(&key));
-    let (page, mut descendants) =
-        (under.page(&app.db, PAGE, after.as_ref()).await?, Grid::new(&["Key"]));
-    page.items
-        .iter()
-        .for_each(|it| descendants.push_entity(vec![Cell::key(it.key().as_any(), depth)], it));
+    let is_descendant = AnyFilter::new("__key__", Operator::Greater, key.clone());
+    let under = AnyQuery::kindless().ancestor(&key).filter(is_descendant);
+    let page = db.page(&under, PAGE, after.as_ref()).await?;
+    let mut descendants = Grid::new(&["Key"]);
+    for descendant in &page.items {
+        descendants.push_entity(vec![Cell::key(&descendant.key, depth)], &descendant.properties);
+    }
     descendants.first = after.map(|_| link::entity(&key));
     descendants.next = page.next.map(|next| {
         link::to("/entity", &[("key", &key.to_string()), ("after", &next.to_string())])
@@ -64,7 +68,7 @@ pub(super) async fn show(
     ancestors.reverse();
     let ancestors =
         ancestors.iter().enumerate().map(|(depth, key)| Cell::key(key, depth)).collect();
-    let version = entity.map(|entity| entity.version().to_string());
+    let version = entity.map(|entity| entity.version.to_string());
     let view = View {
         key: &key,
         title: &title,

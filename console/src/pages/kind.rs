@@ -3,7 +3,8 @@
 use askama::Template;
 use axum::extract::{Query, State};
 use axum::response::Html;
-use kinstore::{Cursor, Dynamic, Value};
+use kinstore::database::AnyQuery;
+use kinstore::{Cursor, Value};
 use serde::Deserialize;
 
 use super::{App, PAGE, Place, Problem};
@@ -39,19 +40,17 @@ pub(super) async fn show(
         Some(kind) => kind,
         None => db.kinds().await?.into_iter().next().unwrap_or_default(),
     };
-    let (page, mut grid) = (
-        Dynamic::query(kind.clone()).page(&db, PAGE, given.after.as_ref()).await?,
-        Grid::new(&["Key"]),
-    );
-    page.items
-        .iter()
-        .for_each(|entity| grid.push_entity(vec![Cell::key(entity.key().as_any(), 0)], entity));
+    let page = db.database().page(&AnyQuery::new(&kind), PAGE, given.after.as_ref()).await?;
+    let mut grid = Grid::new(&["Key"]);
+    for entity in &page.items {
+        grid.push_entity(vec![Cell::key(&entity.key, 0)], &entity.properties);
+    }
     let select = quoted(&kind).map(|kind| format!("SELECT * FROM {kind}"));
     for header in &mut grid.headers[1..] {
         let is_indexed = page
             .items
             .iter()
-            .flat_map(|it| it.iter())
+            .flat_map(|entity| entity.properties.iter())
             .any(|(name, value, indexed)| name == header.text && indexed && is_sortable(value));
         let sorted = select.as_ref().zip(quoted(&header.text)).filter(|_| is_indexed);
         header.link = sorted.map(|(select, name)| {

@@ -4,7 +4,8 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::response::Html;
 use futures_util::{StreamExt, TryStreamExt};
-use kinstore::{Cursor, Datastore, Gql};
+use kinstore::database::{AnyQuery, Database};
+use kinstore::{Cursor, Gql};
 use serde::Deserialize;
 
 use super::{App, PAGE, Place, Problem};
@@ -41,7 +42,7 @@ pub(super) async fn show(
     let Parameters { namespace, gql, after } = &given;
     let mut view = View { namespace, gql, ..View::default() };
     if !gql.trim().is_empty()
-        && let Err(error) = view.run(&app.db.namespace(namespace)?, after.as_ref()).await
+        && let Err(error) = view.run(&app.db.database().namespace(namespace)?, after.as_ref()).await
     {
         match error.missing_index() {
             Some(index) => view.missing_index = Some(index.to_string()),
@@ -52,19 +53,20 @@ pub(super) async fn show(
 }
 
 impl View<'_> {
-    async fn run(&mut self, db: &Datastore, after: Option<&Cursor>) -> kinstore::Result<()> {
+    async fn run(&mut self, db: &Database, after: Option<&Cursor>) -> kinstore::Result<()> {
         let gql = Gql::parse(self.gql)?.dynamic();
-        self.plan = Some(gql.rows().explain(db).await?.to_string());
+        let query = AnyQuery::from(&gql);
+        self.plan = Some(db.explain(&query).await?.to_string());
         if gql.is_aggregate() {
-            let totals = gql.aggregate(db).await?;
+            let totals = db.aggregate(&gql).await?;
             self.grid.insert(Grid::new(&[])).push_entity(Vec::new(), &totals);
             return Ok(());
         }
         let mut grid = Grid::new(&["Key"]);
         let rows = if gql.is_bounded() {
-            gql.rows().stream(db).take(MOST + 1).try_collect().await?
+            db.stream(&query).take(MOST + 1).try_collect().await?
         } else {
-            let page = gql.rows().page(db, PAGE, after).await?;
+            let page = db.page(&query, PAGE, after).await?;
             let parameters = [("namespace", self.namespace), ("gql", self.gql)];
             grid.first = after.map(|_| link::query(self.namespace, self.gql));
             grid.next = page.next.map(|next| {
@@ -72,10 +74,11 @@ impl View<'_> {
             });
             page.items
         };
-        rows.iter().take(MOST).for_each(|(key, properties)| {
-            grid.push_entity(vec![Cell::key(key.as_any(), 0)], properties)
-        });
-        (self.grid, self.is_cut_short) = (Some(grid), rows.len() > MOST);
+        for row in rows.iter().take(MOST) {
+            grid.push_entity(vec![Cell::key(&row.key, 0)], &row.properties);
+        }
+        self.grid = Some(grid);
+        self.is_cut_short = rows.len() > MOST;
         Ok(())
     }
 }
