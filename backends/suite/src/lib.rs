@@ -53,6 +53,11 @@ macro_rules! suite {
 }
 
 suite! {
+    untyped:
+        each_untyped_write_has_its_own_outcome
+        a_query_can_be_made_at_run_time
+        an_owned_transaction_commits_conflicts_or_rolls_back
+        a_forgotten_transaction_ends_at_its_deadline;
     entities:
         every_type_reads_back_as_written
         insert_refuses_a_taken_key

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use kinstore::ErrorKind::{Conflict, Incompatible, Incomplete, OutcomeUnknown, Unavailable};
+use kinstore::ErrorKind::{Conflict, Incompatible, OutcomeUnknown, Unavailable};
 use kinstore::prelude::*;
 use kinstore::{AnyKey, Dynamic, Error, Manifest, Result};
 use tokio::time::{Instant, sleep};

@@ -1,0 +1,152 @@
+//! The database API, which has no models.
+
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use kinstore::ErrorKind::{AlreadyExists, Conflict, Duplicate, Invalid, MissingIndex, NotFound, Unavailable};
+use kinstore::database::{AnyFilter, AnyQuery, Database, Operator, Write};
+use kinstore::manifest::Direction;
+use kinstore::prelude::*;
+use kinstore::{AnyKey, Dynamic, Gql, Manifest, Result, Value};
+
+use crate::fleet::{Fleet, only};
+use crate::site::*;
+
+fn shelf() -> AnyKey {
+    AnyKey::new("Shelf", 1)
+}
+
+fn jar(id: i64) -> AnyKey {
+    shelf().child("Jar", id)
+}
+
+fn weighing(grams: impl Into<Value>) -> Dynamic {
+    Dynamic::new().set("grams", grams).clone()
+}
+
+async fn open_tool(site: &dyn Site) -> Result<Database> {
+    Ok(open_with(site, Manifest::of_store(), settings()).await?.database().clone())
+}
+
+async fn write_all(db: &Database, writes: impl IntoIterator<Item = Write>) -> Result<()> {
+    db.write(writes.into_iter().collect()).await.into_iter().try_for_each(|outcome| outcome.map(drop))
+}
+
+async fn ids_of(db: &Database, query: AnyQuery) -> Result<Vec<i64>> {
+    Ok(db.fetch(&query).await?.iter().filter_map(|result| result.key.id().number()).collect())
+}
+
+pub async fn each_untyped_write_has_its_own_outcome(site: &dyn Site) -> Outcome {
+    #[derive(Model)]
+    struct Jar {
+        #[model(unique)]
+        grams: i64,
+    }
+
+    let fleet = Fleet::new(site).await?;
+    fleet.open(only::<Jar>("")).await?;
+    let db = fleet.open(Manifest::of_store()).await?.database().clone();
+    let first = db.write(vec![Write::put(jar(1), weighing(1))]).await.remove(0)?.version.unwrap();
+
+    let writes_and_errors = [
+        (Write::insert(Some(shelf()), "Jar", weighing(2)), None),
+        (Write::insert_at(jar(1), weighing(3)), Some(AlreadyExists)),
+        (Write::update(jar(1), first, weighing(4)), None),
+        (Write::delete_version(jar(1), first), Some(Conflict)),
+        (Write::update(jar(9), first, weighing(5)), Some(NotFound)),
+        (Write::put(jar(2), weighing(4)), Some(Duplicate)),
+        (Write::put(jar(3), weighing("heavy")), Some(Invalid)),
+        (Write::put(jar(0), weighing(6)), Some(Invalid)),
+        (Write::insert(None, "__unique__", Dynamic::new()), Some(Invalid)),
+        (Write::put(jar(4), weighing(1)), None),
+        (Write::delete(jar(8)), None),
+    ];
+    let (writes, errors): (Vec<_>, Vec<_>) = writes_and_errors.into_iter().unzip();
+    let outcomes = db.write(writes).await;
+    assert_eq!(Vec::from_iter(outcomes.iter().map(|it| it.as_ref().err().map(|it| it.kind()))), errors);
+
+    let inserted = outcomes[0].clone()?;
+    assert_eq!(inserted.key.parent(), Some(shelf()));
+    assert_eq!(db.get(&inserted.key).await?.map(|entity| entity.version), inserted.version);
+    let stored = db.get_many(&[jar(1), jar(2), jar(4)]).await?;
+    let properties = stored.into_iter().map(|entity| entity.map(|it| it.properties));
+    assert!(properties.eq([Some(weighing(4)), None, Some(weighing(1))]));
+    Ok(())
+}
+
+pub async fn a_query_can_be_made_at_run_time(site: &dyn Site) -> Outcome {
+    use Operator::*;
+
+    let db = open_tool(site).await?;
+    write_all(&db, (1..=5).map(|id| Write::put(jar(id), weighing(id * 10)))).await?;
+    let (kind, name) = (String::from("Jar"), String::from("grams"));
+    let jars = || AnyQuery::new(&kind);
+    let list = || Value::List(vec![20.into(), 40.into()]);
+    let cases = [
+        (Equal, 20.into(), vec![2]),
+        (NotEqual, 20.into(), vec![1, 3, 4, 5]),
+        (Less, 20.into(), vec![1]),
+        (AtMost, 20.into(), vec![1, 2]),
+        (Greater, 40.into(), vec![5]),
+        (AtLeast, 40.into(), vec![4, 5]),
+        (In, list(), vec![2, 4]),
+        (NotIn, list(), vec![1, 3, 5]),
+        (StartsWith, "2".into(), vec![]),
+    ];
+    for (operator, value, expected) in cases {
+        assert_eq!(ids_of(&db, jars().filter(AnyFilter::new(&name, operator, value))).await?, expected);
+    }
+    for (operator, value) in [(Equal, list()), (In, 20.into()), (StartsWith, 2.into())] {
+        assert_fails(db.count(&jars().filter(AnyFilter::new(&name, operator, value))).await, Invalid, &["`grams`"]);
+    }
+
+    let heaviest = jars().order(&name, Direction::Descending);
+    assert_eq!(ids_of(&db, heaviest.clone().offset(1).limit(2)).await?, [4, 3]);
+    assert_fails(db.fetch(&heaviest.clone().ancestor(&shelf())).await, MissingIndex, &["ancestor: yes"]);
+    let page = db.page(&heaviest, 2, None).await?;
+    assert_eq!(page.items[0].version, db.get(&jar(5)).await?.map(|entity| entity.version));
+    assert_eq!(ids_of(&db, heaviest.clone().start_at(page.next.unwrap())).await?, [3, 2, 1]);
+
+    let projected: Vec<_> = db.stream(&heaviest.clone().project([&name])).try_collect().await?;
+    assert_eq!((projected[0].version, &projected[0].properties), (None, &weighing(50)));
+    assert_eq!(db.fetch(&heaviest.keys_only()).await?[0].properties, Dynamic::new());
+    let gql = Gql::parse("SELECT SUM(grams) AS grams FROM Jar WHERE grams > 30")?.dynamic();
+    assert_eq!(db.aggregate(&gql).await?, weighing(90));
+    assert_eq!(ids_of(&db, AnyQuery::from(&gql)).await?, [4, 5]);
+    Ok(())
+}
+
+pub async fn an_owned_transaction_commits_conflicts_or_rolls_back(site: &dyn Site) -> Outcome {
+    let db = open_tool(site).await?;
+    let on_shelf = || AnyQuery::new("Jar").ancestor(&shelf());
+    write_all(&db, [Write::put(jar(1), weighing(1))]).await?;
+    let (winner, loser, undone) = (db.begin().await?, db.begin().await?, db.begin().await?);
+    for (id, tx) in [(2, &winner), (3, &loser), (4, &undone)] {
+        write_all(tx, [Write::delete(jar(1)), Write::put(jar(id), weighing(id))]).await?;
+        assert_eq!(ids_of(tx, on_shelf()).await?, [id]);
+    }
+    assert_eq!(ids_of(&db, on_shelf()).await?, [1]);
+    assert_fails(winner.begin().await, Invalid, &["inside another"]);
+
+    let kept = Database::clone(&undone);
+    undone.rollback();
+    assert_fails(kept.get(&jar(1)).await, Invalid, &["has ended"]);
+    // It can be handed to another task.
+    tokio::spawn(winner.commit()).await??;
+    assert_fails(loser.commit().await, Conflict, &[]);
+    assert_eq!(ids_of(&db, on_shelf()).await?, [2]);
+    Ok(())
+}
+
+pub async fn a_forgotten_transaction_ends_at_its_deadline(site: &dyn Site) -> Outcome {
+    let mut settings = settings();
+    settings.transaction_deadline = Duration::from_millis(20);
+    let db = open_with(site, Manifest::of_store(), settings).await?;
+    let tx = db.database().begin().await?;
+    while tx.get(&jar(1)).await.is_ok() {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    assert_fails(write_all(&tx, [Write::put(jar(1), weighing(1))]).await, Unavailable, &["did not commit within"]);
+    assert_fails(tx.commit().await, Unavailable, &["changed nothing"]);
+    Ok(())
+}
