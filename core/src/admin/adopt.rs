@@ -11,28 +11,19 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::build::build_kind;
-use super::misfits::{Extent, Fit, has_misfits, rewrite_misfits};
+use super::misfits::rewrite_misfits;
 use super::rehearse::rehearse_kind;
 use super::remove::finish_dropping;
 use super::rewrite::Rewrite;
-use super::sweep::{sweep_kind, sweep_stopped};
+use super::survey::{Adoption, survey};
+use super::sweep::sweep_stopped;
 use super::unique::{remove_markers, reserve_values};
-use crate::catalogue::{
-    Catalogue, Declarations, Generation, Index, IndexState, Kind, Proposal, Schema, Unchecked,
-    Wanted,
-};
-use crate::database::{Database, Store, Work};
+use crate::catalogue::{Catalogue, Declarations, Generation, Index, IndexState, Kind, Wanted};
+use crate::database::{Database, Work};
 use crate::values::{Error, ErrorKind, IndexDefinition, Result};
 
 /// How often an open starts again before it gives up.
 const TRIES: u32 = 12;
-
-/// One model on its way into the store.
-struct Adoption {
-    proposal: Proposal,
-    /// How to tell its misfits. There is none for a new kind, or an earlier model.
-    fit: Option<Fit>,
-}
 
 /// All that the tries of one open have done, which a failure has to take back or own up to.
 #[derive(Default)]
@@ -109,7 +100,7 @@ impl Opening<'_> {
         let may_be_restart = self.build.is_some_and(|build| before.builds.contains(&build));
         let mut adoptions = Vec::new();
         for schema in schemas {
-            adoptions.push(self.survey(schema, before, may_be_restart).await?);
+            adoptions.push(survey(self.db, self.rewrites, schema, before, may_be_restart).await?);
         }
 
         let now = store.now();
@@ -154,52 +145,6 @@ impl Opening<'_> {
             None => _ = store.declared_at.set(confirmed.generation),
         }
         Ok(())
-    }
-
-    /// Finds out where a model stands, reading as many of its kind's entities as that takes.
-    async fn survey(
-        &self,
-        schema: &'static Schema,
-        catalogue: &Catalogue,
-        may_be_restart: bool,
-    ) -> Result<Adoption> {
-        let store = &*self.db.store;
-        let mut proposal = Proposal {
-            schema,
-            is_latest: true,
-            is_rollback: false,
-            surveyed: None,
-            has_misfits: false,
-            replaces_models: false,
-        };
-        let Some(kind) = catalogue.kinds.get(schema.kind) else {
-            return Ok(Adoption { proposal, fit: None });
-        };
-        proposal.surveyed = Some(kind.declared());
-
-        // A rewrite from the store's own model asks for that to be replaced, whatever the entities.
-        let mut rewrites = self.rewrites.iter().filter(|rewrite| rewrite.new.kind == schema.kind);
-        let rewrites_latest = rewrites.any(|rewrite| rewrite.is_from_latest_model_of(kind));
-        let is_earlier = kind.has_later_model_than(schema);
-        if is_earlier && may_be_restart && !rewrites_latest {
-            // It must be able to read the entities, but may change none of them.
-            let fit = Fit::for_restart(store, schema, kind);
-            has_misfits(self.db, &fit, kind, fit.extent()).await?;
-            proposal.is_latest = false;
-            return Ok(Adoption { proposal, fit: None });
-        }
-        proposal.is_rollback = is_earlier;
-        let fit = Fit::new(store, schema, kind, self.rewrites);
-        let extent = fit.extent();
-        if extent == Extent::All {
-            // What has expired must not stand in the way of an index.
-            sweep_kind(self.db, kind, store.now(), &mut 0).await?;
-        }
-        proposal.has_misfits = has_misfits(self.db, &fit, kind, extent).await?;
-        let is_rewriting = proposal.has_misfits || rewrites_latest;
-        proposal.replaces_models =
-            fit.renames_now() || is_rewriting && changes_a_shape(schema, kind);
-        Ok(Adoption { proposal, fit: Some(fit) })
     }
 
     /// Proposes the models and the composite indexes, and says what they need.
@@ -337,17 +282,6 @@ impl Opening<'_> {
     }
 }
 
-impl Adoption {
-    /// How to tell the misfits, if the entities have to be read again once writers are held to the model.
-    fn recheck(&self, store: &Store, proposed: &Kind, rewrites: &[Rewrite]) -> Option<Fit> {
-        let schema = self.proposal.schema;
-        let is_needed = self.proposal.has_misfits
-            || self.proposal.replaces_models
-            || !Unchecked::of(schema, proposed).is_empty();
-        is_needed.then(|| Fit::new(store, schema, proposed, rewrites))
-    }
-}
-
 impl Traces {
     fn note(&mut self, adoptions: &[Adoption], proposed: &Catalogue, wanted: &Wanted) {
         for Adoption { proposal, .. } in adoptions {
@@ -359,12 +293,4 @@ impl Traces {
         self.wanted.indexes.extend(&wanted.indexes);
         self.wanted.uniques.extend(&wanted.uniques);
     }
-}
-
-/// Whether the model reads a property through another serde type than the store's model does.
-/// Release 0.1 recorded no shapes, so any may have changed since.
-fn changes_a_shape(schema: &Schema, kind: &Kind) -> bool {
-    schema.properties.iter().any(|(name, own)| {
-        kind.confirmed_properties().get(name).is_some_and(|declared| declared.shape != own.shape)
-    })
 }

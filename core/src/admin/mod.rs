@@ -20,6 +20,7 @@ mod remove;
 mod renames;
 mod rewrite;
 mod status;
+mod survey;
 mod sweep;
 mod unique;
 mod verify;

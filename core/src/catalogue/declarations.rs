@@ -1,7 +1,8 @@
 //! Finding the indexes and constraints that read a kind's properties as a program does.
 
-use super::contents::{Index, IndexClass, IndexState, Kind, Reading};
 use super::declaration::Declaration;
+use super::index::{Index, IndexClass, IndexState, Reading};
+use super::kind::Kind;
 use super::schema::Schema;
 use super::unique::Unique;
 use crate::values::{Column, Direction, IndexDefinition, KEY};

@@ -5,7 +5,8 @@
 use std::borrow::Borrow;
 use std::sync::Arc;
 
-use super::contents::{Catalogue, Kind};
+use super::contents::Catalogue;
+use super::kind::Kind;
 use crate::values::{AnyKey, Stored, Type};
 
 /// The kinds that expire, at one instant.

@@ -16,7 +16,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::contents::{Catalogue, Kind};
+use super::contents::Catalogue;
+use super::kind::Kind;
 use crate::values::{Error, ErrorKind, Result};
 
 /// The members of a JSON object that this release does not know. They are written back as they were.

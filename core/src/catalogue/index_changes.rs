@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::contents::{Catalogue, Index, IndexClass, IndexRef, IndexState, Kind};
+use super::contents::Catalogue;
 use super::declaration::is_within;
 use super::declarations::Declarations;
 use super::generation::Generation;
+use super::index::{Index, IndexClass, IndexRef, IndexState};
+use super::kind::Kind;
 use super::schema::Schema;
 use super::unique::Unique;
 use crate::planning::check_indexed;

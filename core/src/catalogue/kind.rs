@@ -1,0 +1,106 @@
+//! What the catalogue has of one kind.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::declaration::Declaration;
+use super::declared::Declared;
+use super::format::Unknown;
+use super::generation::Generation;
+use super::index::{Index, IndexClass, IndexRef, IndexState, Reading};
+use super::schema::ParentRule;
+use super::unique::Unique;
+use crate::values::Column;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Kind {
+    pub(super) id: u32,
+    /// When it last gained an index or a unique constraint, or was narrowed.
+    pub(crate) generation: Generation,
+    pub(crate) properties: BTreeMap<String, Declaration>,
+    /// It has none until a model declares it.
+    #[serde(rename = "family", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) parent_rule: Option<ParentRule>,
+    /// In the order of their ids.
+    pub(crate) indexes: Vec<Index>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) uniques: Vec<Unique>,
+    /// The property that says when an entity expires.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) expires: Option<String>,
+    /// While its expiry is being ended or replaced: no later time than this expires.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) expiry_stopped_at: Option<i64>,
+    /// When it was last *narrowed*, by a change of declarations that may refuse what an open
+    /// program writes.
+    #[serde(default)]
+    pub(crate) narrowed: Generation,
+    /// Properties whose declarations bind writes, but are not known to hold of what is stored.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) unchecked: BTreeSet<String>,
+    /// The parent rule that entities may still be in.
+    #[serde(rename = "former_family", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) former_parent_rule: Option<ParentRule>,
+    /// Properties that every write takes out of its entity.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) removing: BTreeSet<String>,
+    /// The fingerprints of the models that have been its own, oldest first. The last is now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) models: Vec<u64>,
+    /// Those of them that may not write, since a rewrite has moved or reshaped what they would.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) replaced_models: BTreeSet<u64>,
+    /// While it has changes of an `open` that has not succeeded yet: what it declares without those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) confirmed: Option<Declared>,
+    /// The mark of a prune that will remove it, unless something uses it first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) pruning: Option<Generation>,
+    #[serde(flatten)]
+    pub(super) unknown: Unknown,
+}
+
+impl Kind {
+    #[inline]
+    pub(crate) fn keys(&self) -> IndexRef {
+        IndexRef { id: self.id, class: IndexClass::Keys }
+    }
+
+    /// Adds an index whose id is the generation that has just been drawn.
+    pub(crate) fn push_index(
+        &mut self,
+        class: IndexClass,
+        columns: Vec<(Column, Reading)>,
+        state: IndexState,
+    ) -> IndexRef {
+        let at = IndexRef { id: self.generation.0, class };
+        self.indexes.push(Index {
+            at,
+            columns,
+            state,
+            served_until: None,
+            is_provisional: false,
+            pruning: None,
+            unknown: Unknown::new(),
+        });
+        at
+    }
+
+    /// Whether it has gained a rule, or been narrowed, after this generation.
+    pub(crate) fn has_rules_after(&self, generation: Generation) -> bool {
+        self.narrowed > generation
+            || self.uniques.iter().any(|unique| unique.added_at() > generation)
+    }
+
+    /// The index of a property that no model declares, which dynamic writes add.
+    pub(crate) fn dynamic_index(&self, name: &str) -> Option<&Index> {
+        self.indexes.iter().find(|index| {
+            index.dynamic_property() == Some(name) && index.state != IndexState::Dropping
+        })
+    }
+
+    pub(crate) fn building(&self) -> impl Iterator<Item = &Index> {
+        self.indexes.iter().filter(|index| index.state == IndexState::Building)
+    }
+}
