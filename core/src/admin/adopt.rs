@@ -255,28 +255,12 @@ impl Opening<'_> {
     async fn withdraw(&self, traces: &Traces) -> Result<()> {
         let store = &*self.db.store;
         let Traces { kinds, wanted, .. } = traces;
-        let withdraw = |catalogue: &mut Catalogue| {
-            for name in kinds {
-                catalogue.revert(name);
-            }
-            let epoch = catalogue.epoch;
-            let mut removed = Vec::new();
-            for kind in catalogue.kinds.values_mut() {
-                kind.begin_dropping(epoch, |index| {
-                    index.is_provisional && wanted.indexes.contains(&index.at)
-                });
-                removed.extend(kind.uniques.extract_if(.., |unique| {
-                    let is_unconfirmed =
-                        unique.is_provisional || unique.state == IndexState::Building;
-                    is_unconfirmed && wanted.uniques.contains(&unique.id)
-                }));
-            }
-            Ok(removed)
-        };
+
         if kinds.is_empty() && wanted.indexes.is_empty() && wanted.uniques.is_empty() {
             return Ok(());
         }
-        let (catalogue, removed): (_, Vec<_>) = store.change_catalogue(withdraw).await?;
+        let withdraw = |catalogue: &mut Catalogue| Ok(catalogue.withdraw(kinds, wanted));
+        let (catalogue, removed) = store.change_catalogue(withdraw).await?;
         remove_markers(store, &catalogue, &removed).await?;
         finish_dropping(store, &catalogue).await
     }

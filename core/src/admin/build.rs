@@ -58,30 +58,7 @@ pub(super) async fn add_and_build(store: &Store, indexes: &[IndexDefinition]) ->
 /// Replaces indexes by new ones of the same definitions. Each serves until its twin does.
 pub(super) async fn rebuild(store: &Store, faulty: &BTreeSet<IndexRef>) -> Result<()> {
     let _alone = store.building.lock().await;
-    let add_twins = |catalogue: &mut Catalogue| {
-        let mut twins = BTreeSet::new();
-        for (name, kind) in catalogue.kinds.clone() {
-            let is_sound =
-                |index: &&Index| !faulty.contains(&index.at) && index.state != IndexState::Dropping;
-            for index in kind.indexes.iter().filter(|index| faulty.contains(&index.at)) {
-                // A repair that was cut short has left one already.
-                let mut sound = kind.indexes.iter().filter(is_sound);
-                twins.insert(
-                    match sound
-                        .find(|it| it.at.class == index.at.class && it.columns == index.columns)
-                    {
-                        Some(twin) => twin.at,
-                        None => catalogue.advance(&name).push_index(
-                            index.at.class,
-                            index.columns.clone(),
-                            IndexState::Building,
-                        ),
-                    },
-                );
-            }
-        }
-        Ok(twins)
-    };
+    let add_twins = |catalogue: &mut Catalogue| Ok(catalogue.add_twins(faulty));
     let (catalogue, twins) = store.change_catalogue(add_twins).await?;
     build_wanted(store, &catalogue, &twins).await?;
     drop_by_id(store, faulty).await
@@ -119,10 +96,8 @@ pub(super) async fn build_kind(store: &Store, name: &str, work: Work) -> Result<
     let span = debug_span!("build_indexes", kind = name);
     let failures = reindex(store, name, kind, work).instrument(span).await?;
     let mark_ready = |catalogue: &mut Catalogue| {
-        for index in catalogue.kinds.get_mut(name).into_iter().flat_map(|kind| &mut kind.indexes) {
-            if index.state == IndexState::Building && index.added_at() <= kind.generation {
-                index.state = IndexState::Ready;
-            }
+        if let Some(current) = catalogue.kinds.get_mut(name) {
+            current.mark_built(kind.generation);
         }
         Ok(())
     };
@@ -157,7 +132,7 @@ async fn drop_index_refusing(store: &Store, key: &AnyKey) -> Result<Option<(Inde
     let indexes = catalogue.kind_of(key).map_or(&[][..], |kind| &kind.indexes);
     // The limits are for all of an entity's entries, so those that serve are counted first.
     let mut counted: Vec<_> =
-        indexes.iter().filter(|it| it.state != IndexState::Building).collect();
+        indexes.iter().filter(|index| index.state != IndexState::Building).collect();
     let refusal = |indexes: &[&Index]| {
         let mut in_order = indexes.to_vec();
         in_order.sort_unstable_by_key(|index| index.at);
@@ -166,20 +141,19 @@ async fn drop_index_refusing(store: &Store, key: &AnyKey) -> Result<Option<(Inde
     if let Some(error) = refusal(&counted) {
         return Err(error);
     }
-    for index in indexes.iter().filter(|it| it.state == IndexState::Building) {
+    for index in indexes.iter().filter(|index| index.state == IndexState::Building) {
         counted.push(index);
         let Some(error) = refusal(&counted) else { continue };
         let remove = |catalogue: &mut Catalogue| {
-            for kind in catalogue.kinds.values_mut() {
-                kind.indexes.retain(|it| it.at != index.at || it.state != IndexState::Building);
+            if let Some(kind) = catalogue.kinds.get_mut(&*key.kind()) {
+                kind.indexes
+                    .retain(|other| other.at != index.at || other.state != IndexState::Building);
             }
             Ok(())
         };
         store.change_catalogue(remove).await?;
-        return Ok(Some((
-            index.at,
-            error.within("this entity cannot be indexed, so the index was not added"),
-        )));
+        let error = error.within("this entity cannot be indexed, so the index was not added");
+        return Ok(Some((index.at, error)));
     }
     Ok(None)
 }

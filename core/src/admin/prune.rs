@@ -9,7 +9,7 @@ use super::remove::wait_out_lease;
 use crate::backend::Scan;
 use crate::catalogue::{Catalogue, IndexRef};
 use crate::database::{Database, Store};
-use crate::values::{Error, ErrorKind, Result, did_you_mean};
+use crate::values::{Error, Result};
 
 /// See [`Datastore::prune_kinds`](crate::Datastore::prune_kinds).
 pub(crate) async fn prune_kinds(db: &Database, retired: &[&str]) -> Result<u64> {
@@ -49,13 +49,7 @@ pub(crate) async fn prune_kinds(db: &Database, retired: &[&str]) -> Result<u64> 
 }
 
 async fn check_retired(store: &Store, name: &str, catalogue: &Catalogue) -> Result<()> {
-    let Some((_, kind)) = catalogue.user_kinds().find(|(known, _)| *known == name) else {
-        let hint = did_you_mean(name, catalogue.user_kinds().map(|(known, _)| known));
-        return Err(Error::new(
-            ErrorKind::NotFound,
-            format!("the store has no kind `{name}`{hint}"),
-        ));
-    };
+    let kind = catalogue.user_kind(name)?;
     if store.schemas.contains_key(name) {
         return Err(Error::invalid(format!(
             "this program has a model of `{name}`; take that out first"

@@ -35,14 +35,7 @@ pub(crate) async fn remove_property(db: &Database, kind: &str, property: &str) -
     }
     let _alone = store.building.lock().await;
     let catalogue = store.latest_catalogue().await?;
-    let kinds = || catalogue.user_kinds();
-    let Some((_, known)) = kinds().find(|(name, _)| *name == kind) else {
-        let hint = did_you_mean(kind, kinds().map(|(name, _)| name));
-        return Err(Error::new(
-            ErrorKind::NotFound,
-            format!("the store has no kind `{kind}`{hint}"),
-        ));
-    };
+    let known = catalogue.user_kind(kind)?;
     if !has_property(store, known, property).await? {
         let hint = did_you_mean(property, known.properties.keys().map(String::as_str));
         return Err(Error::new(

@@ -13,7 +13,7 @@ use super::index::{Index, IndexClass, IndexRef, IndexState, Reading};
 use super::kind::Kind;
 use super::schema::Schema;
 use super::unique::Unique;
-use crate::values::{AnyKey, Column, Error, Result, limits};
+use crate::values::{AnyKey, Column, Error, ErrorKind, Result, did_you_mean, limits};
 
 /// A store's kinds and indexes, at one epoch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -81,6 +81,15 @@ impl Catalogue {
     pub(crate) fn user_kinds(&self) -> impl Iterator<Item = (&str, &Kind)> {
         let kinds = self.kinds.iter().map(|(name, kind)| (name.as_str(), kind));
         kinds.filter(|(name, _)| !crate::values::is_reserved(name))
+    }
+
+    /// One of those kinds, or else an error that suggests another.
+    pub(crate) fn user_kind(&self, name: &str) -> Result<&Kind> {
+        if let Some((_, kind)) = self.user_kinds().find(|(known, _)| *known == name) {
+            return Ok(kind);
+        }
+        let hint = did_you_mean(name, self.user_kinds().map(|(known, _)| known));
+        Err(Error::new(ErrorKind::NotFound, format!("the store has no kind `{name}`{hint}")))
     }
 
     #[inline]

@@ -34,9 +34,14 @@ impl<'a> Declarations<'a> {
         }
     }
 
-    /// Whether an index with these columns can be had: none is declared as unindexed.
+    /// Whether an index can hold this property: it is not declared as unindexed.
+    pub(crate) fn is_indexable(self, name: &str) -> bool {
+        name == KEY || self.get(name).is_none_or(|declared| declared.indexed)
+    }
+
+    /// Whether an index can hold all of these columns.
     pub(crate) fn allow(self, columns: &[Column]) -> bool {
-        columns.iter().all(|it| it.name == KEY || self.get(&it.name).is_none_or(|it| it.indexed))
+        columns.iter().all(|column| self.is_indexable(&column.name))
     }
 
     /// The index with these columns that reads them as they are declared.

@@ -19,10 +19,11 @@ use super::contents::Catalogue;
 use super::declarations::Declarations;
 use super::declared::{Declared, add_as_optional};
 use super::format::Feature;
-use super::index::{IndexClass, IndexRef, IndexState};
+use super::index::{Index, IndexClass, IndexRef, IndexState};
 use super::kind::Kind;
 use super::schema::Schema;
 use super::unchecked::Unchecked;
+use super::unique::Unique;
 use crate::values::{Column, Direction, Error, Result};
 
 /// How many builds of its programs a store remembers.
@@ -235,9 +236,29 @@ impl Catalogue {
         }
     }
 
-    /// Step 3: takes back a kind's unconfirmed declarations, whoever proposed them. A program that
-    /// is still opening finds that out in step 2, and proposes its own again.
-    pub(crate) fn revert(&mut self, name: &str) {
+    /// Step 3: takes back what a failed open added to these kinds, unless another has confirmed it. It
+    /// returns the unique constraints that it has removed.
+    pub(crate) fn withdraw(&mut self, kinds: &BTreeSet<&str>, wanted: &Wanted) -> Vec<Unique> {
+        for name in kinds {
+            self.revert(name);
+        }
+        let is_own_index =
+            |index: &Index| index.is_provisional && wanted.indexes.contains(&index.at);
+        let is_own_unique = |unique: &mut Unique| {
+            let is_unconfirmed = unique.is_provisional || unique.state == IndexState::Building;
+            is_unconfirmed && wanted.uniques.contains(&unique.id)
+        };
+        let mut removed = Vec::new();
+        for kind in self.kinds.values_mut() {
+            kind.begin_dropping(self.epoch, is_own_index);
+            removed.extend(kind.uniques.extract_if(.., is_own_unique));
+        }
+        removed
+    }
+
+    /// Takes back a kind's unconfirmed declarations, whoever proposed them. A program that is still
+    /// opening finds that out in step 2, and proposes its own again.
+    fn revert(&mut self, name: &str) {
         let Some(kind) = self.kinds.get_mut(name) else { return };
         let was_stopped = kind.expiry_stopped_at.take().is_some();
         match kind.confirmed.take() {

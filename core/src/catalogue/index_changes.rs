@@ -1,4 +1,4 @@
-//! Adding and dropping composite indexes, and removing a property's.
+//! The changes in an index's life: it is added, built, replaced by a twin, and dropped.
 
 use std::collections::BTreeSet;
 
@@ -14,6 +14,30 @@ use crate::planning::check_indexed;
 use crate::values::{IndexDefinition, Result};
 
 impl Catalogue {
+    /// Gives each faulty index a *twin*, which is a new index of the same definition, and returns those.
+    pub(crate) fn add_twins(&mut self, faulty: &BTreeSet<IndexRef>) -> BTreeSet<IndexRef> {
+        let mut twins = BTreeSet::new();
+        for (name, kind) in self.kinds.clone() {
+            for index in kind.indexes.iter().filter(|index| faulty.contains(&index.at)) {
+                let is_twin = |other: &&Index| {
+                    let is_sound =
+                        !faulty.contains(&other.at) && other.state != IndexState::Dropping;
+                    is_sound && other.at.class == index.at.class && other.columns == index.columns
+                };
+                // A repair that was cut short has left one already.
+                let twin = match kind.indexes.iter().find(is_twin) {
+                    Some(twin) => twin.at,
+                    None => self.advance(&name).push_index(
+                        index.at.class,
+                        index.columns.clone(),
+                        IndexState::Building,
+                    ),
+                };
+                twins.insert(twin);
+            }
+        }
+        twins
+    }
     /// The state in which a new index of each kind starts. A kind that the store does not know yet
     /// has no entities to index.
     pub(crate) fn state_of_new(&self) -> impl Fn(&str) -> IndexState + use<> {
@@ -40,7 +64,7 @@ impl Catalogue {
         schema: Option<&Schema>,
     ) -> Result<()> {
         let declarations = Declarations { schema, kind: self.kinds.get(&index.kind) };
-        match index.properties.iter().find(|it| !declarations.allow(std::slice::from_ref(it))) {
+        match index.properties.iter().find(|column| !declarations.is_indexable(&column.name)) {
             Some(column) => check_indexed(&index.kind, &column.name, &[(&column.name, false)]),
             None => Ok(()),
         }
@@ -48,6 +72,14 @@ impl Catalogue {
 }
 
 impl Kind {
+    /// Lets the indexes serve that a pass has built, which are those added up to its generation.
+    pub(crate) fn mark_built(&mut self, generation: Generation) {
+        for index in &mut self.indexes {
+            if index.state == IndexState::Building && index.added_at() <= generation {
+                index.state = IndexState::Ready;
+            }
+        }
+    }
     /// When the last change was made that may still need a pass.
     pub(crate) fn last_change(&self) -> Generation {
         let indexes = self.building().map(Index::added_at);
@@ -55,14 +87,14 @@ impl Kind {
         indexes.chain(uniques.map(Unique::added_at)).fold(self.narrowed, Generation::max)
     }
 
-    /// An index that has never served goes at once.
+    /// Stops some indexes serving. One that has never served goes at once.
     pub(crate) fn begin_dropping(&mut self, epoch: u64, is_dropped: impl Fn(&Index) -> bool) {
         self.indexes.retain(|index| !(index.state == IndexState::Building && is_dropped(index)));
-        for index in
-            self.indexes.iter_mut().filter(|it| it.state == IndexState::Ready && is_dropped(it))
-        {
-            index.state = IndexState::Dropping;
-            index.served_until = Some(epoch);
+        for index in &mut self.indexes {
+            if index.state == IndexState::Ready && is_dropped(index) {
+                index.state = IndexState::Dropping;
+                index.served_until = Some(epoch);
+            }
         }
     }
 
