@@ -10,24 +10,25 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::build::build_kind;
-use super::misfits::rewrite_misfits;
-use super::rehearse::rehearse_kind;
-use super::remove::finish_dropping;
-use super::rewrite::Rewrite;
 use super::survey::{Adoption, survey};
-use super::sweep::sweep_stopped;
-use super::unique::{remove_markers, reserve_values};
 use crate::catalogue::{Catalogue, Declarations, Generation, Index, IndexState, Kind, Wanted};
 use crate::database::{Database, Work};
 use crate::values::{Error, ErrorKind, IndexDefinition, Result};
+use super::rewrite::{Rewrite};
+use super::build::{build_kind};
+use super::remove::{finish_dropping};
+use super::rehearse::{rehearse_kind};
+use super::unique::{remove_markers, reserve_values};
+use super::misfits::{rewrite_misfits};
+use super::sweep::{sweep_stopped};
 
 /// How often an open starts again before it gives up.
 const TRIES: u32 = 12;
 
-/// All that the tries of one open have done, which a failure has to take back or own up to.
+
+/// What an open has done over all its tries. If it fails, it takes that back or reports it.
 #[derive(Default)]
-struct Traces {
+struct Changes {
     /// The kinds that have had unconfirmed declarations.
     kinds: BTreeSet<&'static str>,
     wanted: Wanted,
@@ -47,27 +48,27 @@ pub(super) struct Opening<'a> {
 
 impl Opening<'_> {
     pub(super) async fn adopt(&self) -> Result<()> {
-        let mut traces = Traces::default();
-        let Err(error) = self.adopt_with_retries(&mut traces).await else {
+        let mut changes = Changes::default();
+        let Err(error) = self.adopt_with_retries(&mut changes).await else {
             return Ok(());
         };
         // After trouble that may pass, the next open goes on from here.
         if !error.is_passing() {
-            self.withdraw(&traces).await?;
+            self.withdraw(&changes).await?;
         }
-        Err(if traces.may_have_rewritten {
+        Err(if changes.may_have_rewritten {
             error.within("after some entities may have been rewritten")
         } else {
             error
         })
     }
 
-    async fn adopt_with_retries(&self, traces: &mut Traces) -> Result<()> {
+    async fn adopt_with_retries(&self, changes: &mut Changes) -> Result<()> {
         let store = &*self.db.store;
         let mut catalogue = store.backend.catalogue()?;
         for tries in 1..=TRIES {
             let started = Instant::now();
-            let Err(error) = self.try_to_adopt(&catalogue, traces).await else {
+            let Err(error) = self.try_to_adopt(&catalogue, changes).await else {
                 return Ok(());
             };
             if error.is_passing() && !error.is_stale() {
@@ -93,7 +94,7 @@ impl Opening<'_> {
         Err(Error::new(ErrorKind::Conflict, message))
     }
 
-    async fn try_to_adopt(&self, before: &Catalogue, traces: &mut Traces) -> Result<()> {
+    async fn try_to_adopt(&self, before: &Catalogue, changes: &mut Changes) -> Result<()> {
         let store = &*self.db.store;
         let mut schemas: Vec<_> = store.schemas.values().copied().collect();
         schemas.sort_unstable_by_key(|schema| schema.kind);
@@ -111,12 +112,12 @@ impl Opening<'_> {
             self.rehearse(before, &preview, &adoptions).await?;
         }
         let (proposed, wanted) = store.change_catalogue(propose).await?;
-        traces.note(&adoptions, &proposed, &wanted);
+        changes.note(&adoptions, &proposed, &wanted);
 
         for (name, kind) in &proposed.kinds {
-            let adoption = adoptions.iter().find(|it| it.proposal.schema.kind == name);
-            traces.may_have_rewritten |= adoption.is_some_and(|it| it.proposal.has_misfits);
-            self.bring_entities_up(name, kind, adoption, &wanted, proposed.generation).await?;
+            let adoption = adoption_of(name, &adoptions);
+            changes.may_have_rewritten |= adoption.is_some_and(|adoption| adoption.proposal.has_misfits);
+            self.run_passes(name, kind, adoption, &wanted, proposed.generation).await?;
         }
 
         if !(adoptions.is_empty() && self.indexes.is_empty()) {
@@ -146,6 +147,7 @@ impl Opening<'_> {
         }
         Ok(())
     }
+
 
     /// Proposes the models and the composite indexes, and says what they need.
     fn propose(
@@ -185,20 +187,20 @@ impl Opening<'_> {
     ) -> Result<()> {
         for (name, kind) in &preview.kinds {
             let Some(earlier) = before.kinds.get(name) else { continue };
-            let adoption = adoptions.iter().find(|it| it.proposal.schema.kind == name);
-            let fit = adoption.filter(|it| it.proposal.has_misfits).and_then(|it| it.fit.as_ref());
-            if fit.is_some()
-                || kind != earlier
-                || adoption.is_some() && kind.last_change() > kind.narrowed
-            {
-                rehearse_kind(self.db, kind, adoption.map(|it| it.proposal.schema), fit).await?;
+            let adoption = adoption_of(name, adoptions);
+            let schema = adoption.map(|adoption| adoption.proposal.schema);
+            let rewriting = adoption.filter(|adoption| adoption.proposal.has_misfits);
+            let fit = rewriting.and_then(|adoption| adoption.fit.as_ref());
+            let has_unbuilt = schema.is_some() && kind.last_change() > kind.narrowed;
+            if fit.is_some() || kind != earlier || has_unbuilt {
+                rehearse_kind(self.db, kind, schema, fit).await?;
             }
         }
         Ok(())
     }
 
     /// Does the passes over one kind that the program needs, as the kind stood after the proposal.
-    async fn bring_entities_up(
+    async fn run_passes(
         &self,
         name: &str,
         kind: &Kind,
@@ -215,7 +217,7 @@ impl Opening<'_> {
             uniques.filter(|unique| wanted.uniques.contains(&unique.id)).collect();
         // An unfinished index of what the model leaves unindexed could refuse this program's writes.
         // Building it finds out whether it can hold the entities, and drops it if not.
-        let own = Declarations { schema: adoption.map(|it| it.proposal.schema), kind: None };
+        let own = Declarations { schema: adoption.map(|adoption| adoption.proposal.schema), kind: None };
         let concerns_program = |index: &Index| {
             wanted.indexes.contains(&index.at) || !own.allow(&index.definition(name).properties)
         };
@@ -242,8 +244,10 @@ impl Opening<'_> {
         if let Some(fit) = &recheck {
             rewrite_misfits(self.db, fit, kind, proposed_at).await?;
         }
-        let expires =
-            latest.map_or_else(|| kind.expires.clone(), |it| kind.expiry_with(it.proposal.schema));
+        let expires = match latest {
+            Some(latest) => kind.expiry_with(latest.proposal.schema),
+            None => kind.expires.clone(),
+        };
         for unique in uniques {
             reserve_values(self.db, name, kind, unique, expires.as_deref()).await?;
         }
@@ -252,21 +256,22 @@ impl Opening<'_> {
 
     /// Takes back whatever of a failed open could stand in another program's way. What a program
     /// that has opened relies on is confirmed, and stays.
-    async fn withdraw(&self, traces: &Traces) -> Result<()> {
+    async fn withdraw(&self, changes: &Changes) -> Result<()> {
         let store = &*self.db.store;
-        let Traces { kinds, wanted, .. } = traces;
-
+        let Changes { kinds, wanted, .. } = changes;
+        
         if kinds.is_empty() && wanted.indexes.is_empty() && wanted.uniques.is_empty() {
             return Ok(());
         }
         let withdraw = |catalogue: &mut Catalogue| Ok(catalogue.withdraw(kinds, wanted));
-        let (catalogue, removed) = store.change_catalogue(withdraw).await?;
+let (catalogue, removed) = store.change_catalogue(withdraw).await?;
         remove_markers(store, &catalogue, &removed).await?;
         finish_dropping(store, &catalogue).await
     }
 }
 
-impl Traces {
+
+impl Changes {
     fn note(&mut self, adoptions: &[Adoption], proposed: &Catalogue, wanted: &Wanted) {
         for Adoption { proposal, .. } in adoptions {
             let name = proposal.schema.kind;
@@ -277,4 +282,9 @@ impl Traces {
         self.wanted.indexes.extend(&wanted.indexes);
         self.wanted.uniques.extend(&wanted.uniques);
     }
+}
+
+
+fn adoption_of<'a>(kind: &str, adoptions: &'a [Adoption]) -> Option<&'a Adoption> {
+    adoptions.iter().find(|adoption| adoption.proposal.schema.kind == kind)
 }

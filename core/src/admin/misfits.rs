@@ -2,13 +2,13 @@
 //!
 //! A rewritten entity is no misfit, so none is rewritten twice and no checkpoint is needed.
 
-use super::moves::move_with_descendants;
-use super::renames::Rename;
-use super::rewrite::Rewrite;
-use crate::catalogue::{Generation, Kind, Schema, Unchecked};
-use crate::database::{Database, EntityScan, Store, Work, count};
-use crate::values::{AnyKey, Error, ErrorKind, Result, Stored, Version};
 use crate::write::{Action, Expect, Keep, Mutation, Writer};
+use crate::values::{AnyKey, Error, ErrorKind, Result, Stored, Version};
+use crate::database::{Database, EntityScan, Store, Work, count};
+use crate::catalogue::{Generation, Kind, Schema, Unchecked};
+use super::renames::{Rename};
+use super::rewrite::{Rewrite};
+use super::moves::{move_with_descendants};
 
 /// How often a kind is scanned before its misfits are given up on.
 const SCANS: usize = 20;
@@ -92,7 +92,7 @@ impl Fit {
         if !self.unchecked.is_empty() || self.renames_now() {
             Extent::All
         } else if properties.any(|(_, own)| own.is_opaque())
-            || self.rewrites.iter().any(|it| it.rename.is_some())
+            || self.rewrites.iter().any(|candidate| candidate.rename.is_some())
         {
             Extent::Sample
         } else {

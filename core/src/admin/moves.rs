@@ -1,9 +1,9 @@
 //! Moving rewritten entities to their new keys, with their descendants.
 
-use super::misfits::Replacement;
+use crate::write::{Action, Expect, Keep, Mutation, Writer};
 use crate::database::{AnyFilter, AnyQuery, Database, Operator, TRANSACTION_CHUNK, chunk_length};
 use crate::values::{AnyKey, Error, ErrorKind, KEY, Result, Stored};
-use crate::write::{Action, Expect, Keep, Mutation, Writer};
+use super::misfits::{Replacement};
 
 pub(super) async fn move_with_descendants(
     db: &Database,
@@ -19,7 +19,7 @@ pub(super) async fn move_with_descendants(
 }
 
 pub(super) async fn check_destinations(db: &Database, moves: &[Replacement]) -> Result<()> {
-    let keys: Vec<_> = moves.iter().map(|it| it.new_key.clone()).collect();
+    let keys: Vec<_> = moves.iter().map(|replacement| replacement.new_key.clone()).collect();
     for (replacement, found) in moves.iter().zip(db.get_stored(&keys).await?) {
         if found.is_some() {
             return Err(taken(&replacement.key, &replacement.new_key));
@@ -70,7 +70,7 @@ async fn move_all(db: &Database, moves: Vec<Replacement>, writer: Writer) -> Res
 
 /// Each entity leaves its key and takes its new one, unless it has been written since it was read.
 async fn relocate(tx: &Database, moves: &[Replacement], arrivals: &[Mutation]) -> Result<()> {
-    let keys: Vec<_> = moves.iter().map(|it| it.key.clone()).collect();
+    let keys: Vec<_> = moves.iter().map(|replacement| replacement.key.clone()).collect();
     let current = tx.get_stored(&keys).await?;
     let mut mutations = Vec::new();
     for ((replacement, arrival), current) in moves.iter().zip(arrivals).zip(current) {

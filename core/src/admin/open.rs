@@ -7,12 +7,12 @@ use std::sync::{Arc, OnceLock};
 use tracing::{Instrument, debug_span};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::adopt::Opening;
-use super::rewrite::Rewrite;
-use crate::backend::Backend;
-use crate::catalogue::Catalogue;
+use crate::backend::{Backend};
+use crate::catalogue::{Catalogue};
 use crate::database::{Database, Program, Settings, Store};
-use crate::values::Result;
+use super::adopt::{Opening};
+use crate::values::{Result};
+use super::rewrite::{Rewrite};
 
 /// Returns once the store suits the program's models and has its indexes.
 pub(crate) async fn open(

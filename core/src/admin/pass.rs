@@ -4,10 +4,10 @@
 //! every key before some key has been dealt with, for all changes up to some generation. That stays true
 //! whatever happens next, so any number of processes may be on one pass.
 
+use crate::write::{Action, Keep};
+use crate::values::{AnyKey, Direction, Error, Result, Stored, Type, Value, Version};
 use crate::catalogue::{Catalogue, Generation, IndexRef};
 use crate::database::{IndexScan, Store, Work, count};
-use crate::values::{AnyKey, Direction, Error, Result, Stored, Type, Value, Version};
-use crate::write::{Action, Keep};
 
 pub(crate) const CHECKPOINTS: &str = "__checkpoint__";
 
@@ -27,18 +27,19 @@ pub(crate) struct Pass<'a> {
     kind: &'a str,
     keys: IndexRef,
     scan: IndexScan,
-    /// Where the checkpoint is kept, and whether it has been.
+    /// The key of the checkpoint.
     place: AnyKey,
+/// Whether there is a checkpoint at that key.
     is_saved: bool,
     checkpoint: Checkpoint,
     /// How many keys were last handed out.
-    handed: u64,
+    last_batch: u64,
 }
 
 impl Checkpoint {
-    /// Passes that send entities the same way share a checkpoint.
-    pub(super) fn place(way: &str, keys: IndexRef) -> AnyKey {
-        AnyKey::new(CHECKPOINTS, format!("{way}:{}", keys.id))
+    /// The key of the checkpoint that the passes of one job share, over one kind.
+    pub(super) fn place(job: &str, keys: IndexRef) -> AnyKey {
+        AnyKey::new(CHECKPOINTS, format!("{job}:{}", keys.id))
     }
 
     pub(super) async fn load(store: &Store, place: &AnyKey) -> Result<Option<Self>> {
@@ -72,31 +73,29 @@ impl<'a> Pass<'a> {
         store: &'a Store,
         work: Work,
         (kind, keys): (&'a str, IndexRef),
-        way: &str,
+        job: &str,
         needs: Generation,
     ) -> Result<Self> {
-        let place = Checkpoint::place(way, keys);
+        let place = Checkpoint::place(job, keys);
         let saved = Checkpoint::load(store, &place).await?;
         let is_saved = saved.is_some();
-        let checkpoint = saved
-            .filter(|it| it.covers >= needs)
-            .unwrap_or(Checkpoint { covers: needs, ..Checkpoint::default() });
+        let checkpoint = saved.filter(|saved| saved.covers >= needs).unwrap_or_default();
         let mut scan = IndexScan::new(keys, Direction::Ascending, false);
         scan.from = Some(checkpoint.from.clone());
-        // Under a later checkpoint, this pass vouches only for what it knows of.
+        // It may go on from a checkpoint of later changes, but does the work only for its own.
         let checkpoint = Checkpoint { covers: needs, ..checkpoint };
-        Ok(Self { store, work, kind, keys, scan, place, is_saved, checkpoint, handed: 0 })
+        Ok(Self { store, work, kind, keys, scan, place, is_saved, checkpoint, last_batch: 0 })
     }
 
     /// The next keys. Asking for them says that the last ones have been dealt with.
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<AnyKey>>> {
-        self.checkpoint.done += self.handed;
-        if let Some(from) = self.scan.from.as_ref().filter(|_| self.handed > 0) {
+        self.checkpoint.done += self.last_batch;
+        if let Some(from) = self.scan.from.as_ref().filter(|_| self.last_batch > 0) {
             self.checkpoint.from.clone_from(from);
             let stored = self.checkpoint.to_stored(&self.place, self.store.new_version())?;
             self.save(Action::Put(stored, Keep::Nothing)).await?;
         }
-        let keys = self.skip().await?;
+        let keys = self.next_unsaved().await?;
         if keys.is_none() && self.is_saved {
             self.save(Action::Delete).await?;
         }
@@ -104,16 +103,16 @@ impl<'a> Pass<'a> {
     }
 
     /// The next keys, without saying that the last ones have been dealt with.
-    pub(super) async fn skip(&mut self) -> Result<Option<Vec<AnyKey>>> {
+    pub(super) async fn next_unsaved(&mut self) -> Result<Option<Vec<AnyKey>>> {
         // A view for each batch, so that no snapshot is held for the whole pass.
         let view = self.store.backend.view().await?;
         let rows = self.scan.next(&*view).await?;
-        self.handed = rows.as_ref().map_or(0, |rows| rows.len()) as u64;
+        self.last_batch = rows.as_ref().map_or(0, |rows| rows.len()) as u64;
         let Checkpoint { done, total, .. } = &mut self.checkpoint;
         *total = match self.scan.from {
             Some(_) if *total == 0 => count(&*view, self.keys).await?,
             Some(_) => *total,
-            None => *done + self.handed,
+            None => *done + self.last_batch,
         };
         self.store.report(self.work, self.kind, *done, *total);
         Ok(rows.map(|rows| rows.iter().map(|row| AnyKey::from_stored(row.entry)).collect()))
@@ -125,7 +124,8 @@ impl<'a> Pass<'a> {
     }
 
     async fn save(&mut self, action: Action) -> Result<()> {
-        if !std::mem::replace(&mut self.is_saved, true) {
+        if !self.is_saved {
+self.is_saved = true;
             let register = |catalogue: &mut Catalogue| {
                 catalogue.add_kind(CHECKPOINTS);
                 Ok(())

@@ -4,12 +4,12 @@
 use foldhash::HashSet;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::misfits::Fit;
-use super::moves::{check_destinations, taken};
-use crate::catalogue::{Kind, Schema};
-use crate::database::{Database, EntityScan};
-use crate::index::Entries;
 use crate::values::{AnyKey, Result, Stored};
+use crate::database::{Database, EntityScan};
+use crate::index::{Entries};
+use super::misfits::{Fit};
+use crate::catalogue::{Kind, Schema};
+use super::moves::{check_destinations, taken};
 
 /// The keys that entities would move to, and the markers of their unique values. A hash of each
 /// keeps a million in a few tens of megabytes.
@@ -41,8 +41,10 @@ pub(super) async fn rehearse_kind(
                 Some(fit) => fit.replacement(store, &key, &old)?,
                 None => None,
             };
-            let (new_key, stored) =
-                replacement.as_ref().map_or((&key, &old), |it| (&it.new_key, &it.stored));
+            let (new_key, stored) = match &replacement {
+                Some(replacement) => (&replacement.new_key, &replacement.stored),
+                None => (&key, &old),
+            };
             Entries::new(new_key, stored, &kind.indexes)
                 .map_err(|error| error.within("this entity cannot be indexed").with_key(&key))?;
             let has_expired = kind.has_expired(stored, now)

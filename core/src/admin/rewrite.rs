@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::catalogue::{Kind, Schema};
-use crate::database::Store;
-use crate::values::{AnyKey, Error, Result, Stored};
 use crate::write::{Action, Expect, Keep, Mutation};
+use crate::values::{AnyKey, Error, Result, Stored};
+use crate::catalogue::{Kind, Schema};
+use crate::database::{Store};
 
 /// A rewrite without its types.
 #[derive(Clone)]
@@ -59,7 +59,7 @@ impl Rewrite {
             Some(old) if old.kind != *kind => {
                 format!("reads `{}`, which is not the kind `{kind}`", old.type_name)
             }
-            _ if schemas.get(kind).is_none_or(|it| it.properties != self.new.properties) => {
+            _ if schemas.get(kind).is_none_or(|known| known.properties != self.new.properties) => {
                 "gives a model that is not in the manifest".to_owned()
             }
             _ => return Ok(()),

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::build::REINDEX;
-use super::pass::Checkpoint;
-use crate::catalogue::{Catalogue, Declarations, IndexClass, IndexRef, IndexState};
+use crate::catalogue::{Catalogue, Declarations, IndexClass, IndexRef, IndexState, Kind};
+use super::pass::{Checkpoint};
 use crate::database::{Database, Store};
 use crate::values::{IndexDefinition, Result};
+use super::build::{REINDEX};
 
 /// One index of a store.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -56,30 +56,22 @@ pub(crate) async fn list_indexes(db: &Database) -> Result<Vec<IndexStatus>> {
 /// See [`Datastore::plan_indexes`](crate::Datastore::plan_indexes).
 pub(crate) async fn plan_indexes(db: &Database, wanted: &[IndexDefinition]) -> Result<IndexPlan> {
     db.check_reads_whole_store()?;
-    let (store, catalogue) = (&*db.store, db.store.latest_catalogue().await?);
-    let (mut plan, mut used) = (IndexPlan::default(), BTreeSet::new());
+    let store = &*db.store;
+    let catalogue = store.latest_catalogue().await?;
+    let mut plan = IndexPlan::default();
+    let mut used = BTreeSet::new();
     for index in wanted.iter().filter(|index| !index.is_redundant()) {
-        match (Declarations { schema: None, kind: catalogue.kinds.get(&index.kind) })
-            .composite(index)
-        {
-            Some(found) => used.extend([found.at]),
-            None if catalogue.check_indexable(index, None).is_err() => {
-                plan.blocked.push(index.clone())
-            }
-            None => plan.missing.push(index.clone()),
+        let declarations = Declarations { schema: None, kind: catalogue.kinds.get(&index.kind) };
+        if let Some(found) = declarations.composite(index) {
+            used.insert(found.at);
+        } else if catalogue.check_indexable(index, None).is_err() {
+            plan.blocked.push(index.clone());
+        } else {
+            plan.missing.push(index.clone());
         }
     }
     for (name, kind) in &catalogue.kinds {
-        let declarations = Declarations { schema: None, kind: Some(kind) };
-        let names = kind
-            .indexes
-            .iter()
-            .filter(|it| it.at.class == IndexClass::BuiltIn)
-            .flat_map(|it| &it.columns);
-        let indexed = names.filter(|(column, _)| declarations.allow(std::slice::from_ref(column)));
-        used.extend(
-            indexed.filter_map(|(column, _)| Some(declarations.built_in(&column.name)?.at)),
-        );
+        used.extend(current_built_in(kind));
         used.extend(indexes_in_use(store, name, &catalogue));
     }
     for status in statuses(store, &catalogue).await? {
@@ -92,23 +84,27 @@ pub(crate) async fn plan_indexes(db: &Database, wanted: &[IndexDefinition]) -> R
     Ok(plan)
 }
 
+/// The built-in indexes that read a kind's indexed properties as the store declares them.
+fn current_built_in(kind: &Kind) -> impl Iterator<Item = IndexRef> {
+    let declarations = Declarations { schema: None, kind: Some(kind) };
+    let built_in = kind.indexes.iter().filter(|index| index.at.class == IndexClass::BuiltIn);
+    let names = built_in.flat_map(|index| &index.columns).map(|(column, _)| &*column.name);
+    let indexed = names.filter(move |name| declarations.is_indexable(name));
+    indexed.filter_map(move |name| declarations.built_in(name)).map(|index| index.at)
+}
+
 /// The indexes of a kind that this program's queries can read.
-pub(super) fn indexes_in_use(
-    store: &Store,
-    kind: &str,
-    catalogue: &Catalogue,
-) -> BTreeSet<IndexRef> {
-    let (declarations, composites) = (store.declarations(kind, catalogue), store.indexes.read());
-    let composites = composites.get(kind).into_iter().flat_map(|all| &**all);
-    let properties = declarations.schema.into_iter().flat_map(|schema| &schema.properties);
-    let built_in = properties
-        .filter(|(_, own)| own.indexed)
-        .filter_map(|(name, _)| declarations.built_in(name));
-    composites
-        .filter_map(|index| declarations.composite(index))
-        .chain(built_in)
-        .map(|index| index.at)
-        .collect()
+fn indexes_in_use(store: &Store, kind: &str, catalogue: &Catalogue) -> Vec<IndexRef> {
+    let declarations = store.declarations(kind, catalogue);
+    let mut in_use = Vec::new();
+    if let Some(composites) = store.indexes.read().get(kind) {
+        in_use.extend(composites.iter().filter_map(|index| declarations.composite(index)));
+    }
+    if let Some(schema) = declarations.schema {
+        let indexed = schema.properties.iter().filter(|(_, declared)| declared.indexed);
+        in_use.extend(indexed.filter_map(|(name, _)| declarations.built_in(name)));
+    }
+    in_use.iter().map(|index| index.at).collect()
 }
 
 async fn statuses(store: &Store, catalogue: &Catalogue) -> Result<Vec<IndexStatus>> {
@@ -118,19 +114,23 @@ async fn statuses(store: &Store, catalogue: &Catalogue) -> Result<Vec<IndexStatu
             Some(_) => Checkpoint::load(store, &Checkpoint::place(REINDEX, kind.keys())).await?,
             None => None,
         };
-        statuses.extend(kind.indexes.iter().map(|index| {
-            let own = checkpoint
-                .as_ref()
-                .filter(|it| index.state == IndexState::Building && it.covers >= index.added_at());
-            IndexStatus {
+        for index in &kind.indexes {
+            let mut progress = None;
+            if let Some(checkpoint) = &checkpoint
+                && index.state == IndexState::Building
+                && checkpoint.covers >= index.added_at()
+            {
+                progress = Some((checkpoint.done, checkpoint.total.max(checkpoint.done)));
+            }
+            statuses.push(IndexStatus {
                 definition: index.definition(name),
                 built_in: index.at.class == IndexClass::BuiltIn,
                 state: index.state,
-                progress: own.map(|it| (it.done, it.total.max(it.done))),
+                progress,
                 at: index.at,
                 is_droppable: false,
-            }
-        }));
+            });
+        }
     }
     Ok(statuses)
 }

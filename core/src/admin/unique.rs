@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::pass::Pass;
+use crate::write::{Action, MARKERS};
+use crate::values::{AnyKey, Direction, Error, ErrorKind, Result};
 use crate::catalogue::{Catalogue, Kind, Unique};
 use crate::database::{Database, IndexScan, Store, TRANSACTION_CHUNK, Work};
-use crate::values::{AnyKey, Direction, Error, ErrorKind, Result};
-use crate::write::{Action, MARKERS};
+use super::pass::{Pass};
 
 /// How many duplicates an error lists.
 const REPORTED: usize = 20;
@@ -36,13 +36,13 @@ pub(super) async fn reserve_values(
 ) -> Result<()> {
     let store = &*db.store;
     // Programs share a pass only if they pass over the same entities.
-    let way = format!(
+    let job = format!(
         "reserve {} {}",
         unique.id,
         xxhash_rust::xxh3::xxh3_64(expires.unwrap_or_default().as_bytes())
     );
     let mut pass =
-        Pass::resume(store, Work::Reserving, (name, kind.keys()), &way, unique.added_at()).await?;
+        Pass::resume(store, Work::Reserving, (name, kind.keys()), &job, unique.added_at()).await?;
     let mut refusals = Vec::new();
     let mut count = 0;
     let mut next = pass.next().await?;
@@ -55,7 +55,7 @@ pub(super) async fn reserve_values(
             refusals.truncate(REPORTED);
         }
         // The checkpoint must not pass a duplicate.
-        next = if count == 0 { pass.next().await? } else { pass.skip().await? };
+        next = if count == 0 { pass.next().await? } else { pass.next_unsaved().await? };
     }
     let Some(first) = refusals.first() else { return Ok(()) };
     pass.abandon().await?;
@@ -75,7 +75,7 @@ async fn claim_values(
 ) -> Result<Vec<Error>> {
     let pending = tx.pending()?;
     let mut uniques = pending.catalogue.kinds.values().flat_map(|kind| &kind.uniques);
-    if !uniques.any(|it| it.id == unique.id) {
+    if !uniques.any(|known| known.id == unique.id) {
         return Err(Error::stale());
     }
     let now = tx.store.now();

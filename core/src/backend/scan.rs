@@ -1,7 +1,7 @@
 //! Reading a range of an index.
 
-use crate::catalogue::IndexRef;
 use crate::values::{AnyKey, Direction, Stored};
+use crate::catalogue::{IndexRef};
 
 /// A range of one index.
 #[derive(Clone, Copy, Debug)]
@@ -9,7 +9,8 @@ pub struct Scan<'a> {
     /// The index. Each entry of a kind's [key index](super::IndexClass::Keys) is just a key.
     pub index: IndexRef,
     /// Descending only for a [built-in index](super::IndexClass::BuiltIn). The bounds and the rows
-    /// are then [mirrored](super::EntryParts::mirrored) entries, and in an exact view of one namespace.
+    /// are then [mirrored](super::EntryParts::mirrored) entries, and the range is within one namespace unless the
+    /// backend [stores both directions](super::Capabilities::stores_both_directions).
     pub direction: Direction,
     /// The least entry wanted.
     pub start: &'a [u8],
@@ -27,10 +28,9 @@ pub struct Scan<'a> {
 }
 
 impl<'a> Scan<'a> {
-    /// Of the first entry from `start` on, in any namespace.
+    /// A scan for the first entry from `start` on, in any namespace.
     pub(crate) fn first(index: IndexRef, start: &'a [u8]) -> Self {
-        let (direction, end) = (Direction::Ascending, &[0xff]);
-        Self { index, direction, start, end, shared: 0, limit: 1, ancestor: None, entities: false }
+        Self { index, direction: Direction::Ascending, start, end: &[0xff], shared: 0, limit: 1, ancestor: None, entities: false }
     }
 }
 
@@ -118,15 +118,20 @@ impl Rows {
 
     /// The last row, if the range may go on after it.
     pub(crate) fn last_before_more(&self) -> Option<Row<'_>> {
-        Some(self.at(self.number(LAST).filter(|_| self.has_more())?)?.0)
+        if !self.has_more() {
+return None;
+}
+let (row, _) = self.at(self.number(LAST)?)?;
+Some(row)
     }
 
     /// The row that starts here, and where the next one does.
     #[inline]
     pub(crate) fn at(&self, start: usize) -> Option<(Row<'_>, usize)> {
-        let (entry, entity) = (self.number(start)?, self.number(start + 4)?);
-        let next = start + 8 + entry + entity;
-        let (entry, entity) = self.0.get(start + 8..next)?.split_at(entry);
+        let entry_length = self.number(start)?;
+        let entity_length = self.number(start + 4)?;
+        let next = start + 8 + entry_length + entity_length;
+        let (entry, entity) = self.0.get(start + 8..next)?.split_at(entry_length);
         Some((Row { entry, stored: Stored::nonempty(entity) }, next))
     }
 

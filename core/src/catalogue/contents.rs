@@ -6,14 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::declarations::Declarations;
-use super::format::Unknown;
-use super::generation::Generation;
-use super::index::{Index, IndexClass, IndexRef, IndexState, Reading};
-use super::kind::Kind;
-use super::schema::Schema;
-use super::unique::Unique;
 use crate::values::{AnyKey, Column, Error, ErrorKind, Result, did_you_mean, limits};
+use super::declarations::{Declarations};
+use super::generation::{Generation};
+use super::index::{Index, IndexClass, IndexRef, IndexState, Reading};
+use super::kind::{Kind};
+use super::schema::{Schema};
+use super::unique::{Unique};
+use super::format::{Unknown};
 
 /// A store's kinds and indexes, at one epoch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +41,12 @@ pub struct Catalogue {
     #[serde(flatten)]
     pub(crate) unknown: Unknown,
 }
+
+
+
+
+
+
 
 impl Catalogue {
     /// Rises by one with each change.
@@ -73,7 +79,7 @@ impl Catalogue {
         let mut indexes = self.kinds.values().flat_map(|kind| &kind.indexes);
         match index.class {
             IndexClass::Keys => Some(IndexState::Ready),
-            _ => indexes.find(|it| it.at == index).map(|it| it.state),
+            _ => indexes.find(|other| other.at == index).map(|found| found.state),
         }
     }
 
@@ -92,7 +98,8 @@ impl Catalogue {
         Err(Error::new(ErrorKind::NotFound, format!("the store has no kind `{name}`{hint}")))
     }
 
-    #[inline]
+    
+#[inline]
     pub(crate) fn kind_of(&self, key: &AnyKey) -> Option<&Kind> {
         self.kinds.get(&*key.kind())
     }
@@ -214,3 +221,6 @@ impl Catalogue {
         )))
     }
 }
+
+
+

@@ -5,9 +5,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
-use super::domain::Domain;
-use super::format::Unknown;
+use super::domain::{Domain};
 use crate::values::{Encoded, Error, Literal, Record, Result, Type};
+use super::format::{Unknown};
 
 /// The property that names the variant of an enum model.
 pub(crate) const CLASS: &str = "class";
@@ -38,7 +38,7 @@ pub struct Declaration {
     /// A function of the model's gives it its value.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) computed: bool,
-    /// A program that does not know it has used the store.
+    /// A model without this property has opened the store, so entities may lack it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) may_be_missing: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -155,7 +155,7 @@ impl Declaration {
     pub(crate) fn accepts_form_of(&self, other: &Self) -> bool {
         let is_wherever_needed = other.variants.is_empty()
             || !self.variants.is_empty()
-                && self.variants.iter().all(|it| other.variants.contains(it));
+                && self.variants.iter().all(|name| other.variants.contains(name));
         self.ty == other.ty
             && (self.form == other.form || other.form == Form::Required)
             && (!self.is_needed() || other.is_needed() && is_wherever_needed)
@@ -167,7 +167,8 @@ impl Declaration {
         Ok(self.variants.is_empty() || is_among(&self.variants, entity.find(CLASS.as_bytes())?))
     }
 
-    pub(crate) fn is_needed(&self) -> bool {
+    /// Whether an entity without it cannot be read.
+pub(crate) fn is_needed(&self) -> bool {
         self.form == Form::Required && self.default.is_none() && !self.may_be_missing
     }
 
@@ -225,7 +226,7 @@ pub(crate) fn is_within(name: &str, outer: &str) -> bool {
 
 /// Whether an entity's class names one of these variants.
 pub(crate) fn is_among(variants: &[String], class: Option<Encoded<'_>>) -> bool {
-    class.is_some_and(|class| variants.iter().any(|it| it.as_bytes() == class.payload()))
+    class.is_some_and(|class| variants.iter().any(|name| name.as_bytes() == class.payload()))
 }
 
 impl fmt::Display for Declaration {

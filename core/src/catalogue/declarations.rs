@@ -1,11 +1,11 @@
 //! Finding the indexes and constraints that read a kind's properties as a program does.
 
-use super::declaration::Declaration;
-use super::index::{Index, IndexClass, IndexState, Reading};
-use super::kind::Kind;
-use super::schema::Schema;
-use super::unique::Unique;
 use crate::values::{Column, Direction, IndexDefinition, KEY};
+use super::declaration::{Declaration};
+use super::index::{Index, IndexClass, IndexState, Reading};
+use super::kind::{Kind};
+use super::schema::{Schema};
+use super::unique::{Unique};
 
 /// What is declared of one kind: by this program's model, and failing that by the store.
 #[derive(Clone, Copy, Debug)]
@@ -20,7 +20,8 @@ impl<'a> Declarations<'a> {
         own.or_else(|| self.kind?.properties.get(name))
     }
 
-    pub(crate) fn reading(self, name: &str) -> Reading {
+    /// How an index reads a property, given its declaration.
+pub(crate) fn reading(self, name: &str) -> Reading {
         let Some(Declaration { default, nesting, variants, .. }) = self.get(name) else {
             return Reading::AsMarked;
         };
@@ -28,13 +29,10 @@ impl<'a> Declarations<'a> {
             Some(nesting) => Reading::Nested(default.clone(), nesting.clone()),
             None => Reading::Declared(default.clone()),
         };
-        match variants.is_empty() {
-            true => reading,
-            false => Reading::InVariants(variants.clone(), reading.into()),
-        }
+        if variants.is_empty() { reading } else { Reading::InVariants(variants.clone(), reading.into()) }
     }
 
-    /// Whether an index can hold this property: it is not declared as unindexed.
+/// Whether an index can hold this property: it is not declared as unindexed.
     pub(crate) fn is_indexable(self, name: &str) -> bool {
         name == KEY || self.get(name).is_none_or(|declared| declared.indexed)
     }
@@ -50,21 +48,21 @@ impl<'a> Declarations<'a> {
         class: IndexClass,
         columns: impl ExactSizeIterator<Item = (&'c str, Direction)> + Clone,
     ) -> Option<&'a Index> {
-        let same =
-            |((column, reading), (name, direction)): (&(Column, Reading), (&str, Direction))| {
-                (&*column.name, column.direction) == (name, direction)
-                    && *reading == self.reading(name)
-            };
+        let is_same = |(stored, reading): &(Column, Reading), name: &str, direction| {
+            stored.name == name && stored.direction == direction && *reading == self.reading(name)
+        };
         self.kind?.indexes.iter().find(|index| {
-            (index.at.class, index.columns.len()) == (class, columns.len())
+            let mut pairs = index.columns.iter().zip(columns.clone());
+            index.at.class == class
+                && index.columns.len() == columns.len()
                 && index.state != IndexState::Dropping
-                && index.columns.iter().zip(columns.clone()).all(same)
+                && pairs.all(|(stored, (name, direction))| is_same(stored, name, direction))
         })
     }
 
     pub(crate) fn composite(self, definition: &IndexDefinition) -> Option<&'a Index> {
         let class = IndexClass::of(definition.ancestor, definition.columns());
-        self.index(class, definition.columns().iter().map(|it| (&*it.name, it.direction)))
+        self.index(class, definition.columns().iter().map(|column| (&*column.name, column.direction)))
     }
 
     /// The unique constraint on these properties that reads them as they are declared.

@@ -15,19 +15,23 @@
 
 use std::collections::BTreeSet;
 
-use super::contents::Catalogue;
-use super::declarations::Declarations;
-use super::declared::{Declared, add_as_optional};
-use super::format::Feature;
-use super::index::{Index, IndexClass, IndexRef, IndexState};
-use super::kind::Kind;
-use super::schema::Schema;
-use super::unchecked::Unchecked;
-use super::unique::Unique;
+
+
+use super::contents::{Catalogue};
 use crate::values::{Column, Direction, Error, Result};
+use super::declarations::{Declarations};
+use super::declared::{Declared, add_as_optional};
+use super::format::{Feature};
+use super::index::{Index, IndexClass, IndexRef, IndexState};
+use super::kind::{Kind};
+use super::schema::{Schema};
+use super::unchecked::{Unchecked};
+use super::unique::{Unique};
 
 /// How many builds of its programs a store remembers.
 const REMEMBERED_BUILDS: usize = 128;
+
+
 
 /// A model, and what the program has found out about its kind's entities.
 pub(crate) struct Proposal {
@@ -165,12 +169,12 @@ impl Catalogue {
         if has_held {
             Unchecked::of(schema, proposed).mark_checked(kind);
         }
-        if !Unchecked::of(schema, kind).is_empty()
-            || proposed.expiry_stopped_at.is_some() && !has_held
-            || kind.expiry_stopped_at != proposed.expiry_stopped_at
-            || kind.expires != proposed.expires && kind.expires != kind.expiry_with(schema)
-            || proposal.replaces_models && kind.replaced_models != proposed.replaced_models
-        {
+        let is_expiry_undone = kind.expiry_stopped_at != proposed.expiry_stopped_at
+            || proposed.expiry_stopped_at.is_some() && !has_held;
+        let has_other_expiry = kind.expires != proposed.expires && kind.expires != kind.expiry_with(schema);
+        let is_replacement_undone = proposal.replaces_models && kind.replaced_models != proposed.replaced_models;
+        let is_checked = Unchecked::of(schema, kind).is_empty();
+        if !is_checked || is_expiry_undone || has_other_expiry || is_replacement_undone {
             return Err(Error::stale());
         }
         // Another model may have been declared since, which asks more of a property or lacks one.
@@ -201,29 +205,24 @@ impl Catalogue {
     /// Step 2, for indexes and constraints. The caller has built the constraints, and also the
     /// indexes unless they `may_be_building`.
     pub(crate) fn confirm_wanted(&mut self, wanted: &Wanted, may_be_building: bool) -> Result<()> {
-        let mut found = 0;
+        let mut missing = wanted.indexes.len() + wanted.uniques.len();
         for kind in self.kinds.values_mut() {
-            for index in kind.indexes.iter_mut().filter(|index| wanted.indexes.contains(&index.at))
-            {
-                index.is_provisional = false;
-                found += usize::from(
-                    index.state == IndexState::Ready
-                        || may_be_building && index.state == IndexState::Building,
-                );
+            for index in &mut kind.indexes {
+                let is_usable = index.state == IndexState::Ready || may_be_building && index.state == IndexState::Building;
+                if is_usable && wanted.indexes.contains(&index.at) {
+                    index.is_provisional = false;
+                    missing -= 1;
+                }
             }
-            for unique in
-                kind.uniques.iter_mut().filter(|unique| wanted.uniques.contains(&unique.id))
-            {
-                unique.is_provisional = false;
-                unique.state = IndexState::Ready;
-                found += 1;
+            for unique in &mut kind.uniques {
+                if wanted.uniques.contains(&unique.id) {
+                    unique.is_provisional = false;
+                    unique.state = IndexState::Ready;
+                    missing -= 1;
+                }
             }
         }
-        if found == wanted.indexes.len() + wanted.uniques.len() {
-            Ok(())
-        } else {
-            Err(Error::stale())
-        }
+        if missing == 0 { Ok(()) } else { Err(Error::stale()) }
     }
 
     /// Notes that a build of some program has opened the store.
@@ -242,8 +241,7 @@ impl Catalogue {
         for name in kinds {
             self.revert(name);
         }
-        let is_own_index =
-            |index: &Index| index.is_provisional && wanted.indexes.contains(&index.at);
+        let is_own_index = |index: &Index| index.is_provisional && wanted.indexes.contains(&index.at);
         let is_own_unique = |unique: &mut Unique| {
             let is_unconfirmed = unique.is_provisional || unique.state == IndexState::Building;
             is_unconfirmed && wanted.uniques.contains(&unique.id)
@@ -294,6 +292,9 @@ impl Proposal {
         if self.is_rollback || is_earlier != self.is_latest { Ok(()) } else { Err(Error::stale()) }
     }
 }
+
+
+
 
 /// A built-in index for each of a model's indexed properties and, where the latest model reads a
 /// property differently, each of that one's indexes anew.

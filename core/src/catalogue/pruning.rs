@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::contents::Catalogue;
-use super::format::Feature;
-use super::generation::Generation;
-use super::index::IndexRef;
-use super::kind::Kind;
+use super::contents::{Catalogue};
+use super::format::{Feature};
+use super::generation::{Generation};
+use super::index::{IndexRef};
+use super::kind::{Kind};
 
 impl Catalogue {
     /// Marks these indexes, and the kinds of those that are key indexes. It returns the mark.
@@ -31,7 +31,7 @@ impl Catalogue {
     pub(crate) fn remove_marked(&mut self, mark: Generation, empty: &BTreeSet<IndexRef>) -> u64 {
         let before = self.indexes().count();
         let goes = |pruning: &mut Option<Generation>, index: IndexRef| {
-            let was_marked = pruning.take_if(|it| *it == mark).is_some();
+            let was_marked = pruning.take_if(|own| *own == mark).is_some();
             was_marked && empty.contains(&index)
         };
         self.kinds.retain(|_, kind| {

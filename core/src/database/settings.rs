@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::progress::Watcher;
-use crate::values::Clock;
+use crate::values::{Clock};
+use super::progress::{Watcher};
 
 /// How a store behaves, whatever its backend.
 #[derive(Clone, Debug)]

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::additions::Additions;
-use super::handle::Database;
-use super::store::Store;
-use crate::backend::ENTITIES_PER_DEADLINE;
-use crate::catalogue::{Catalogue, Kind};
+use super::additions::{Additions};
 use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
-use crate::write::Mutation;
+use crate::catalogue::{Catalogue, Kind};
+use super::handle::{Database};
+use crate::backend::{ENTITIES_PER_DEADLINE};
+use crate::write::{Mutation};
+use super::store::{Store};
 
 /// A backend is given about this much at a time, so that a bulk load cannot stall other writers.
 const CHUNK_ENTITIES: usize = 4_000;
@@ -268,7 +268,8 @@ fn has_rules(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
     mutations.iter().any(|mutation| catalogue.kind_of(&mutation.key).is_some_and(Kind::has_rules))
 }
 
-/// Whether what is stored can refuse some of these, bar the taking of an automatic id.
+/// Whether any of these could be refused for what is stored now: by its precondition, or by
+/// declarations that are later than its program's.
 fn may_be_refused(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
     let is_behind = |mutation: &Mutation| match (mutation.writer, catalogue.kind_of(&mutation.key))
     {
@@ -276,7 +277,8 @@ fn may_be_refused(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
         (Some(writer), None) => writer.schema.is_some(),
         (None, _) => false,
     };
-    let model = |mutation: &Mutation| mutation.writer?.schema.map(std::ptr::from_ref);
+    // Neighbours of one model are all behind or none is, so the first stands for them.
+let model = |mutation: &Mutation| mutation.writer?.schema.map(std::ptr::from_ref);
     let mut runs = mutations.chunk_by(|a, b| model(a).is_some() && model(a) == model(b));
     mutations.iter().any(Mutation::is_conditional) || runs.any(|run| is_behind(&run[0]))
 }

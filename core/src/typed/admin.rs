@@ -4,10 +4,10 @@ use std::path::Path;
 
 use crate::admin;
 
-use super::datastore::Datastore;
-use crate::admin::{IndexPlan, IndexStatus, Verification};
-use crate::backend::Backend;
+use crate::backend::{Backend};
+use super::datastore::{Datastore};
 use crate::values::{IndexDefinition, Result};
+use crate::admin::{IndexPlan, IndexStatus, Verification};
 
 impl Datastore {
     /// Every index of the store, by kind and then oldest first.

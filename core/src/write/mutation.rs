@@ -7,11 +7,11 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use super::merge::Merge;
-use super::writer::Writer;
+use crate::values::{AnyKey, Error, ErrorKind, Result, Stored, Version};
 use crate::catalogue::{Catalogue, Generation, IndexRef, IndexState, Kind, Schema};
 use crate::index::{Entries, Entry};
-use crate::values::{AnyKey, Error, ErrorKind, Result, Stored, Version};
+use super::merge::{Merge};
+use super::writer::{Writer};
 
 /// A write to one entity.
 #[derive(Clone, Debug)]
@@ -19,7 +19,7 @@ pub struct Mutation {
     pub(crate) key: AnyKey,
     pub(crate) expect: Expect,
     pub(crate) action: Action,
-    /// There is none for the store's own writes, and for those that have been checked already.
+    /// The program that sent it. There is none for the store's own writes, and for those that have been checked already.
     pub(crate) writer: Option<Writer>,
     /// Rules added after this generation have not been checked against this write.
     pub(crate) as_of: Generation,
@@ -29,6 +29,7 @@ pub struct Mutation {
     pub(crate) planned: Option<(u64, Entries)>,
 }
 
+/// What a mutation needs to find at its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Expect {
     Anything,
@@ -97,7 +98,7 @@ impl Mutation {
         &self.key
     }
 
-    /// Whether the key's id was just drawn at random. A backend for which a read is dear may
+    /// Whether the key's id was just drawn at random. A backend whose reads are costly may
     /// then apply this to nothing, provided that its write fails if something is there.
     pub fn has_fresh_key(&self) -> bool {
         self.expect == Expect::Unused
@@ -109,15 +110,14 @@ impl Mutation {
         matches!(self.action, Action::Reindex)
     }
 
-    /// Whether it has a precondition, bar that its automatic id is free.
+    /// Whether what is stored can make it fail. An automatic id that is taken is just drawn again.
     pub(crate) fn is_conditional(&self) -> bool {
         matches!(self.expect, Expect::Absent | Expect::Version(_))
     }
 
     /// About how many bytes it will write.
     pub fn size(&self) -> usize {
-        let entity =
-            if let Action::Put(stored, _) = &self.action { stored.as_bytes().len() } else { 0 };
+        let entity = self.sent().map_or(0, |stored| stored.as_bytes().len());
         let entries = self.planned.iter().flat_map(|(_, entries)| entries.iter());
         self.key.as_bytes().len() + entity + entries.map(|entry| entry.bytes.len()).sum::<usize>()
     }

@@ -1,15 +1,16 @@
 //! Whether a stored entity suits what a model or the catalogue declares.
 
+use crate::values::{AnyKey, Error, RecordWriter, Result, Stored};
 use crate::catalogue::{Declarations, Kind, Schema, Unchecked};
-use crate::index::Leaves;
-use crate::values::{AnyKey, Error, Result, Stored};
+use crate::index::{Leaves};
 
 impl Kind {
     /// Refuses an entity that breaks a declaration.
     pub(crate) fn check(&self, stored: &Stored) -> Result<()> {
-        self.properties
-            .iter()
-            .try_for_each(|(name, declared)| declared.check(name, stored.record()))
+        for (name, declared) in &self.properties {
+declared.check(name, stored.record())?;
+}
+Ok(())
     }
 }
 
@@ -17,14 +18,15 @@ impl Schema {
     /// Refuses an entity that the model cannot read, or whose computed properties are not what the
     /// model makes them.
     pub(crate) fn check_whole(&self, key: &AnyKey, stored: &Stored) -> Result<()> {
-        let right =
-            Stored::encode(key, stored.version(), |out| (self.recompute)(stored.record(), out))?;
-        let (found, right) = (Leaves::of(stored.record())?, Leaves::of(right.record())?);
+        let recompute = |out: &mut RecordWriter<'_>| (self.recompute)(stored.record(), out);
+        let recomputed = Stored::encode(key, stored.version(), recompute)?;
+        let found = Leaves::of(stored.record())?;
+        let expected = Leaves::of(recomputed.record())?;
         for (name, _) in self.properties.iter().filter(|(_, declared)| declared.computed) {
             let reading = Declarations { schema: Some(self), kind: None }.reading(name);
-            let [found, right] =
-                [&found, &right].map(|it| it.values(name, &reading).collect::<Result<Vec<_>>>());
-            if found? != right? {
+            let found_values = found.values(name, &reading).collect::<Result<Vec<_>>>()?;
+            let expected_values = expected.values(name, &reading).collect::<Result<Vec<_>>>()?;
+            if found_values != expected_values {
                 return Err(Error::invalid("it does not have the value that the model computes")
                     .in_property(name));
             }

@@ -156,7 +156,7 @@ type Survivor = (Version, Process);
 pub(super) async fn scenario(world: World) -> Verdict {
     use Version::*;
     let seed = world.lock().seed;
-    let renames = seed % 5 == 0;
+    let renames = seed.is_multiple_of(5);
     let run = Run {
         world,
         versions: if renames {
@@ -167,8 +167,8 @@ pub(super) async fn scenario(world: World) -> Verdict {
         live: RefCell::default(),
         last_id: Cell::new(0),
         opened: RefCell::default(),
-        prunes: seed % 3 == 0,
-        rolls_back: !renames && seed % 4 == 0,
+        prunes: seed.is_multiple_of(3),
+        rolls_back: !renames && seed.is_multiple_of(4),
     };
     let whole = async {
         for version in if renames { &[First, Wider][..] } else { &[First] } {

@@ -45,14 +45,14 @@ fn no_write_is_lost_and_no_query_is_wrong() {
 
 #[test]
 fn transactions_are_serializable() {
-    let mut races_to_settle = 0;
+    let mut races_to_resolve = 0;
     for seed in seeds() {
         let (verdict, world) = simulate(seed, transactions::scenario);
         assert_eq!(verdict, Ok(()), "seed {seed}");
-        races_to_settle += world.lock().races_to_settle;
+        races_to_resolve += world.lock().races_to_resolve;
     }
     assert!(
-        races_to_settle >= seeds().count() / 10,
+        races_to_resolve >= seeds().count() / 10,
         "two processes seldom settled one commit at once"
     );
 }

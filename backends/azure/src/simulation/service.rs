@@ -29,7 +29,7 @@ pub(super) struct Table {
     /// The partition and the time of every batch that was applied.
     pub(super) trace: Vec<(String, Duration)>,
     /// How often a write over a marked row was refused because the mark had just been settled.
-    pub(super) races_to_settle: usize,
+    pub(super) races_to_resolve: usize,
     marked: BTreeSet<String>,
     started: Option<Instant>,
 }
@@ -59,7 +59,7 @@ impl World {
             trouble: Trouble::default(),
             requests: 0,
             trace,
-            races_to_settle: 0,
+            races_to_resolve: 0,
             marked,
             started: None,
         };
@@ -117,7 +117,7 @@ impl Table {
                 }
             };
             if !holds {
-                self.races_to_settle += usize::from(
+                self.races_to_resolve += usize::from(
                     matches!(&write.verb, Verb::Replace(it) if self.marked.contains(it)),
                 );
                 return if etag.is_none() { Reply::RowMissing } else { Reply::Refused };

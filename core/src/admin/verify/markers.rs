@@ -1,21 +1,21 @@
 //! Compares the unique values that entities have with their markers.
 
-use super::Verifier;
+use crate::write::{Action, Expect, Keep, MARKERS, Mutation};
+use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
 use crate::catalogue::{Catalogue, IndexState, Unique, live};
 use crate::database::{Database, EntityScan};
-use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
-use crate::write::{Action, Expect, Keep, MARKERS, Mutation};
+use super::{Verifier};
 
 /// A marker, and an entity that either has its value or is named by it.
 type Pair<'a> = (&'a Unique, AnyKey, AnyKey);
 
 impl Verifier<'_> {
-    pub(crate) async fn markers(&mut self, catalogue: &Catalogue) -> Result<()> {
+    pub(super) async fn verify_markers(&mut self, catalogue: &Catalogue) -> Result<()> {
         for kind in catalogue.kinds.values().filter(|kind| !kind.uniques.is_empty()) {
             let mut scan = EntityScan::new(self.view.clone(), kind.keys());
             while let Some(entities) = scan.next().await? {
                 let mut pairs = Vec::new();
-                for unique in kind.uniques.iter().filter(|it| it.state == IndexState::Ready) {
+                for unique in kind.uniques.iter().filter(|unique| unique.state == IndexState::Ready) {
                     // An entity that cannot be read has been reported.
                     let pair = |(key, stored): &(AnyKey, Stored)| {
                         Some((unique, unique.marker_of(key, stored).ok()??, key.clone()))
@@ -51,14 +51,14 @@ impl Verifier<'_> {
         {
             let is_owner = found.as_ref().map(Stored::owner).transpose()?.as_ref() == Some(key);
             if !(is_owner && has_value(unique, marker, key, entity.as_ref())) {
-                let mends = self.mends;
+                let is_repair = self.is_repair;
                 let allowed = self.db.store.settings.deadline;
                 let problem =
-                    self.db.retry(allowed, async |tx| confirm(tx, pair, mends).await).await?;
-                problem.inspect(|problem| {
+                    self.db.retry(allowed, async |tx| confirm(tx, pair, is_repair).await).await?;
+                if let Some(problem) = problem {
                     let message = format!("the unique {unique} {problem}");
                     self.report.fault(Error::new(ErrorKind::Corrupt, message).with_key(key));
-                });
+                }
             }
         }
         Ok(())
@@ -69,11 +69,11 @@ fn has_value(unique: &Unique, marker: &AnyKey, key: &AnyKey, stored: Option<&Sto
     stored.and_then(|stored| unique.marker_of(key, stored).ok()?).as_ref() == Some(marker)
 }
 
-/// Looks again in a transaction, since the two may have been read on either side of a write.
+/// What is wrong with a pair, which a repair also mends. It reads them again in a transaction, since the two may have been read on either side of a write.
 async fn confirm(
     tx: &Database,
     (unique, marker, key): &Pair<'_>,
-    mends: bool,
+    is_repair: bool,
 ) -> Result<Option<&'static str>> {
     let get = async |key: &AnyKey| tx.get_one(key).await;
     let expiry = tx.store.current_expiry(None)?;
@@ -94,7 +94,7 @@ async fn confirm(
             ("does not have this entity's value reserved for it", Action::Put(claim, Keep::Nothing))
         }
     };
-    if mends {
+    if is_repair {
         tx.submit_all(vec![Mutation::new(marker.clone(), Expect::Anything, action)]).await?;
     }
     Ok(Some(problem))

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use tracing::Instrument;
 
-use crate::admin::build::rebuild;
-use crate::backend::{Row, Scan, View};
-use crate::catalogue::{Index, IndexClass, IndexRef, IndexState, Kind, Schema};
+use crate::values::{AnyKey, Direction, Dynamic, Error, ErrorKind, Result, Stored, Version};
 use crate::database::{Database, EntityScan, IndexScan, Work};
 use crate::index::{Entries, Entry, EntryParts};
-use crate::values::{AnyKey, Direction, Dynamic, Error, ErrorKind, Result, Stored, Version};
+use crate::catalogue::{Index, IndexClass, IndexRef, IndexState, Kind, Schema};
+use crate::backend::{Row, Scan, View};
+use crate::admin::build::{rebuild};
 
 /// What [`Datastore::verify`](crate::Datastore::verify) found.
 #[derive(Clone, Debug, Default)]
@@ -68,38 +68,38 @@ pub(crate) async fn repair(db: &Database) -> Result<Verification> {
     repair.instrument(tracing::debug_span!("repair")).await
 }
 
-async fn examine(db: &Database, mends: bool) -> Result<Verification> {
+async fn examine(db: &Database, is_repair: bool) -> Result<Verification> {
     db.check_reads_whole_store()?;
     let view = db.store.latest_view().await?;
     let catalogue = view.catalogue();
-    let mut verifier = Verifier { db: db, view, mends, report: Verification::default() };
+    let mut verifier = Verifier { db, view, is_repair, report: Verification::default() };
     for (name, kind) in catalogue.user_kinds() {
-        verifier.kind(name, kind).await?;
+        verifier.verify_kind(name, kind).await?;
     }
-    verifier.markers(&catalogue).await?;
+    verifier.verify_markers(&catalogue).await?;
     Ok(verifier.report)
 }
 
 struct Verifier<'a> {
     db: &'a Database,
     view: Arc<dyn View>,
-    mends: bool,
+    is_repair: bool,
     report: Verification,
 }
 
 impl Verifier<'_> {
     /// Counts the entries that the entities should have, and then those that the indexes rightly
     /// have. Only if these differ, or an index cannot be read whole, is each entry looked up.
-    async fn kind(&mut self, name: &str, kind: &Kind) -> Result<()> {
+    async fn verify_kind(&mut self, name: &str, kind: &Kind) -> Result<()> {
         let expected = self.count_expected_entries(name, kind).await?;
-        let indexes =
-            Vec::from_iter(kind.indexes.iter().filter(|it| it.state != IndexState::Dropping));
-        let (mut done, total) = (0, expected.values().sum());
-        for index in indexes {
+        let total = expected.values().sum();
+let mut done = 0;
+for index in kind.indexes.iter().filter(|index| index.state != IndexState::Dropping) {
             self.db.store.report(Work::Verifying, name, done, total);
             let expected = expected.get(&index.at).copied().unwrap_or(0);
-            (done, self.report.entries) = (done + expected, self.report.entries + expected);
-            match self.index(kind, index, expected).await {
+            done += expected;
+self.report.entries += expected;
+            match self.verify_index(kind, index, expected).await {
                 // Every entity has been read, so the damage is the index's.
                 Err(error) if error.kind() == ErrorKind::Corrupt => {
                     self.report.fault(
@@ -114,14 +114,14 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    async fn index(&mut self, kind: &Kind, index: &Index, expected: u64) -> Result<()> {
+    async fn verify_index(&mut self, kind: &Kind, index: &Index, expected: u64) -> Result<()> {
         let capabilities = self.db.store.capabilities;
         let is_mirrored =
             index.at.class == IndexClass::BuiltIn && capabilities.stores_both_directions;
         let is_scattered =
             index.at.class == IndexClass::Ancestor && capabilities.partitions_by_group;
-        let directions = [Direction::Ascending, Direction::Descending];
-        for direction in directions.into_iter().take(1 + usize::from(is_mirrored)) {
+        let directions: &[_] = if is_mirrored { &[Direction::Ascending, Direction::Descending] } else { &[Direction::Ascending] };
+        for &direction in directions {
             let is_doubtful =
                 is_scattered || self.count_right_entries(index, direction).await? != expected;
             if is_doubtful && index.state == IndexState::Ready {
@@ -167,7 +167,8 @@ impl Verifier<'_> {
     }
 
     async fn count_right_entries(&mut self, index: &Index, direction: Direction) -> Result<u64> {
-        let (mut scan, mut right) = (IndexScan::new(index.at, direction, true), 0);
+        let mut scan = IndexScan::new(index.at, direction, true);
+let mut right = 0;
         let mut long_lists = LongLists::default();
         while let Some(rows) = scan.next(&*self.view).await? {
             let mut rows = Vec::from_iter(rows.iter());
@@ -179,13 +180,15 @@ impl Verifier<'_> {
                 let entry =
                     Entry { index: index.at, bytes: &oriented(row.entry, direction, direction) };
                 let is_listed =
-                    stored.as_ref().is_some_and(|it| long_lists.has(index, key, it, entry));
+                    stored.as_ref().is_some_and(|stored| long_lists.has(index, key, stored, entry));
                 right += u64::from(is_listed);
-                // Where a view is not exact, strays are part of the design.
                 let problem = if is_listed { outdated(*row, stored.as_ref()) } else { Some(STRAY) };
-                problem
-                    .filter(|_| self.db.store.capabilities.has_exact_entries)
-                    .inspect(|it| self.report.disagreement(key, index, it));
+                // On other backends strays are part of the design.
+                if let Some(problem) = problem
+                    && self.db.store.capabilities.has_exact_entries
+                {
+                    self.report.disagreement(key, index, problem);
+                }
             }
         }
         Ok(right)
@@ -204,7 +207,9 @@ impl Verifier<'_> {
                 lookups.push(look_up(&*self.view, index, direction, key, stored));
             }
             for ((key, _), problem) in entities.iter().zip(try_join_all(lookups).await?) {
-                problem.inspect(|problem| self.report.disagreement(key, index, problem));
+                if let Some(problem) = problem {
+self.report.disagreement(key, index, problem);
+}
             }
         }
         Ok(())
@@ -260,10 +265,12 @@ async fn look_up(
     key: &AnyKey,
     stored: &Stored,
 ) -> Result<Option<&'static str>> {
-    let (entries, root) = (Entries::existing(key, stored, [index]).unwrap_or_default(), key.root());
+    let entries = Entries::existing(key, stored, [index]).unwrap_or_default();
+let root = key.root();
     for entry in entries.iter() {
         let start = &oriented(entry.bytes, Direction::Ascending, direction);
-        let (end, ancestor) = (&[start.as_slice(), &[0]].concat(), Some(&root));
+        let end = &[start.as_slice(), &[0]].concat();
+let ancestor = Some(&root);
 
         let scan =
             Scan { direction, end, ancestor, entities: true, ..Scan::first(index.at, start) };

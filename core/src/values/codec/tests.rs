@@ -6,8 +6,8 @@ use proptest::test_runner::RngSeed;
 use super::ordered;
 use super::record::{Record, RecordWriter};
 use crate::manifest::Direction::{Ascending, Descending};
-use crate::values::value::{Dynamic, GeoPoint, Value};
 use crate::values::{AnyKey, Id};
+use crate::values::value::{Dynamic, GeoPoint, Value};
 
 pub(crate) fn seeded() -> ProptestConfig {
     ProptestConfig {
