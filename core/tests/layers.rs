@@ -1,5 +1,7 @@
 //! Each layer of core imports only from itself and the layers below it.
 
+#![allow(clippy::unwrap_used, reason = "these are tests")]
+
 use std::fs;
 use std::path::{Path, PathBuf};
 

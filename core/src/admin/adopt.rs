@@ -10,21 +10,20 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::build::build_kind;
+use super::misfits::rewrite_misfits;
+use super::rehearse::rehearse_kind;
+use super::remove::finish_dropping;
+use super::rewrite::Rewrite;
 use super::survey::{Adoption, survey};
+use super::sweep::sweep_stopped;
+use super::unique::{remove_markers, reserve_values};
 use crate::catalogue::{Catalogue, Declarations, Generation, Index, IndexState, Kind, Wanted};
 use crate::database::{Database, Work};
 use crate::values::{Error, ErrorKind, IndexDefinition, Result};
-use super::rewrite::{Rewrite};
-use super::build::{build_kind};
-use super::remove::{finish_dropping};
-use super::rehearse::{rehearse_kind};
-use super::unique::{remove_markers, reserve_values};
-use super::misfits::{rewrite_misfits};
-use super::sweep::{sweep_stopped};
 
 /// How often an open starts again before it gives up.
 const TRIES: u32 = 12;
-
 
 /// What an open has done over all its tries. If it fails, it takes that back or reports it.
 #[derive(Default)]
@@ -116,7 +115,8 @@ impl Opening<'_> {
 
         for (name, kind) in &proposed.kinds {
             let adoption = adoption_of(name, &adoptions);
-            changes.may_have_rewritten |= adoption.is_some_and(|adoption| adoption.proposal.has_misfits);
+            changes.may_have_rewritten |=
+                adoption.is_some_and(|adoption| adoption.proposal.has_misfits);
             self.run_passes(name, kind, adoption, &wanted, proposed.generation).await?;
         }
 
@@ -147,7 +147,6 @@ impl Opening<'_> {
         }
         Ok(())
     }
-
 
     /// Proposes the models and the composite indexes, and says what they need.
     fn propose(
@@ -217,7 +216,8 @@ impl Opening<'_> {
             uniques.filter(|unique| wanted.uniques.contains(&unique.id)).collect();
         // An unfinished index of what the model leaves unindexed could refuse this program's writes.
         // Building it finds out whether it can hold the entities, and drops it if not.
-        let own = Declarations { schema: adoption.map(|adoption| adoption.proposal.schema), kind: None };
+        let own =
+            Declarations { schema: adoption.map(|adoption| adoption.proposal.schema), kind: None };
         let concerns_program = |index: &Index| {
             wanted.indexes.contains(&index.at) || !own.allow(&index.definition(name).properties)
         };
@@ -259,17 +259,16 @@ impl Opening<'_> {
     async fn withdraw(&self, changes: &Changes) -> Result<()> {
         let store = &*self.db.store;
         let Changes { kinds, wanted, .. } = changes;
-        
+
         if kinds.is_empty() && wanted.indexes.is_empty() && wanted.uniques.is_empty() {
             return Ok(());
         }
         let withdraw = |catalogue: &mut Catalogue| Ok(catalogue.withdraw(kinds, wanted));
-let (catalogue, removed) = store.change_catalogue(withdraw).await?;
+        let (catalogue, removed) = store.change_catalogue(withdraw).await?;
         remove_markers(store, &catalogue, &removed).await?;
         finish_dropping(store, &catalogue).await
     }
 }
-
 
 impl Changes {
     fn note(&mut self, adoptions: &[Adoption], proposed: &Catalogue, wanted: &Wanted) {
@@ -283,7 +282,6 @@ impl Changes {
         self.wanted.uniques.extend(&wanted.uniques);
     }
 }
-
 
 fn adoption_of<'a>(kind: &str, adoptions: &'a [Adoption]) -> Option<&'a Adoption> {
     adoptions.iter().find(|adoption| adoption.proposal.schema.kind == kind)

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use tracing::{Instrument, debug_span};
 
-use crate::write::{Action};
-use crate::values::{AnyKey, Error, ErrorKind, IndexDefinition, Result};
+use super::pass::Pass;
+use super::remove::drop_by_id;
 use crate::catalogue::{Catalogue, Index, IndexRef, IndexState, Kind, Wanted};
 use crate::database::{Database, Store, Work};
-use crate::index::{Entries};
-use super::pass::{Pass};
-use super::remove::{drop_by_id};
+use crate::index::Entries;
+use crate::values::{AnyKey, Error, ErrorKind, IndexDefinition, Result};
+use crate::write::Action;
 
 /// Names the checkpoint of a pass that reindexes.
 pub(super) const REINDEX: &str = "reindex";
@@ -97,8 +97,8 @@ pub(super) async fn build_kind(store: &Store, name: &str, work: Work) -> Result<
     let failures = reindex(store, name, kind, work).instrument(span).await?;
     let mark_ready = |catalogue: &mut Catalogue| {
         if let Some(current) = catalogue.kinds.get_mut(name) {
-current.mark_built(kind.generation);
-}
+            current.mark_built(kind.generation);
+        }
         Ok(())
     };
     store.change_catalogue(mark_ready).await?;
@@ -146,13 +146,14 @@ async fn drop_index_refusing(store: &Store, key: &AnyKey) -> Result<Option<(Inde
         let Some(error) = refusal(&counted) else { continue };
         let remove = |catalogue: &mut Catalogue| {
             if let Some(kind) = catalogue.kinds.get_mut(&*key.kind()) {
-kind.indexes.retain(|other| other.at != index.at || other.state != IndexState::Building);
-}
+                kind.indexes
+                    .retain(|other| other.at != index.at || other.state != IndexState::Building);
+            }
             Ok(())
         };
         store.change_catalogue(remove).await?;
         let error = error.within("this entity cannot be indexed, so the index was not added");
-return Ok(Some((index.at, error)));
+        return Ok(Some((index.at, error)));
     }
     Ok(None)
 }

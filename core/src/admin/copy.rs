@@ -5,12 +5,12 @@
 
 use tracing::{Instrument, debug_span};
 
-use crate::write::{Action, Keep};
-use crate::values::{AnyKey, Direction, Error, ErrorKind, Result, is_reserved};
+use super::pass::CHECKPOINTS;
 use crate::backend::{Backend, View};
-use super::pass::{CHECKPOINTS};
 use crate::catalogue::{Catalogue, IndexRef};
 use crate::database::{Database, EntityScan, IndexScan, Store, Work, count};
+use crate::values::{AnyKey, Direction, Error, ErrorKind, Result, is_reserved};
+use crate::write::{Action, Keep};
 
 /// See [`Datastore::copy_to`](crate::Datastore::copy_to).
 pub(crate) async fn copy_to(db: &Database, target: &dyn Backend) -> Result<u64> {

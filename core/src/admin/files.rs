@@ -4,8 +4,8 @@ use std::path::Path;
 
 use tracing::{Instrument, debug_span};
 
-use crate::database::{Database};
-use crate::values::{Result};
+use crate::database::Database;
+use crate::values::Result;
 
 /// See [`Datastore::backup`](crate::Datastore::backup).
 pub(crate) async fn backup(db: &Database, to: impl AsRef<Path>) -> Result<()> {

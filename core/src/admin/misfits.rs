@@ -2,13 +2,13 @@
 //!
 //! A rewritten entity is no misfit, so none is rewritten twice and no checkpoint is needed.
 
-use crate::write::{Action, Expect, Keep, Mutation, Writer};
-use crate::values::{AnyKey, Error, ErrorKind, Result, Stored, Version};
-use crate::database::{Database, EntityScan, Store, Work, count};
+use super::moves::move_with_descendants;
+use super::renames::Rename;
+use super::rewrite::Rewrite;
 use crate::catalogue::{Generation, Kind, Schema, Unchecked};
-use super::renames::{Rename};
-use super::rewrite::{Rewrite};
-use super::moves::{move_with_descendants};
+use crate::database::{Database, EntityScan, Store, Work, count};
+use crate::values::{AnyKey, Error, ErrorKind, Result, Stored, Version};
+use crate::write::{Action, Expect, Keep, Mutation, Writer};
 
 /// How often a kind is scanned before its misfits are given up on.
 const SCANS: usize = 20;

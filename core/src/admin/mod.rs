@@ -26,19 +26,16 @@ mod unique;
 mod verify;
 
 pub(crate) use self::build::{add_indexes, build_indexes};
-pub(crate) use self::copy::{copy_to};
+pub(crate) use self::copy::copy_to;
 pub(crate) use self::files::{backup, vacuum};
-pub(crate) use self::on_demand::{OnDemand};
+pub(crate) use self::on_demand::OnDemand;
 pub(crate) use self::open::{allow_rollback, open};
-pub(crate) use self::prune::{prune_kinds};
+pub(crate) use self::prune::prune_kinds;
 pub(crate) use self::remove::{drop_indexes, remove_property};
-pub(crate) use self::rewrite::{Rewrite};
+pub(crate) use self::rewrite::Rewrite;
 pub use self::status::{IndexPlan, IndexStatus};
 pub(crate) use self::status::{list_indexes, plan_indexes};
-pub(crate) use self::sweep::{sweep};
-pub(crate) use self::unique::{remove_unique};
-pub use self::verify::{Verification};
+pub(crate) use self::sweep::sweep;
+pub(crate) use self::unique::remove_unique;
+pub use self::verify::Verification;
 pub(crate) use self::verify::{repair, verify};
-
-
-

@@ -1,9 +1,9 @@
 //! Moving rewritten entities to their new keys, with their descendants.
 
-use crate::write::{Action, Expect, Keep, Mutation, Writer};
+use super::misfits::Replacement;
 use crate::database::{AnyFilter, AnyQuery, Database, Operator, TRANSACTION_CHUNK, chunk_length};
 use crate::values::{AnyKey, Error, ErrorKind, KEY, Result, Stored};
-use super::misfits::{Replacement};
+use crate::write::{Action, Expect, Keep, Mutation, Writer};
 
 pub(super) async fn move_with_descendants(
     db: &Database,

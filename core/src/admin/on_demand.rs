@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 
-use crate::values::{Error, IndexDefinition, Result};
-use crate::planning::{IndexFile, Origin, Spec, Walk, replace_file};
+use super::build::add_and_build;
 use crate::database::{IndexProvider, Store, check_names};
-use super::build::{add_and_build};
+use crate::planning::{IndexFile, Origin, Spec, Walk, replace_file};
+use crate::values::{Error, IndexDefinition, Result};
 
 /// Which indexes a program may build for its queries.
 pub(crate) struct OnDemand {

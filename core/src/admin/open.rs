@@ -7,12 +7,12 @@ use std::sync::{Arc, OnceLock};
 use tracing::{Instrument, debug_span};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::backend::{Backend};
-use crate::catalogue::{Catalogue};
+use super::adopt::Opening;
+use super::rewrite::Rewrite;
+use crate::backend::Backend;
+use crate::catalogue::Catalogue;
 use crate::database::{Database, Program, Settings, Store};
-use super::adopt::{Opening};
-use crate::values::{Result};
-use super::rewrite::{Rewrite};
+use crate::values::Result;
 
 /// Returns once the store suits the program's models and has its indexes.
 pub(crate) async fn open(

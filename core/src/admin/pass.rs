@@ -4,10 +4,10 @@
 //! every key before some key has been dealt with, for all changes up to some generation. That stays true
 //! whatever happens next, so any number of processes may be on one pass.
 
-use crate::write::{Action, Keep};
-use crate::values::{AnyKey, Direction, Error, Result, Stored, Type, Value, Version};
 use crate::catalogue::{Catalogue, Generation, IndexRef};
 use crate::database::{IndexScan, Store, Work, count};
+use crate::values::{AnyKey, Direction, Error, Result, Stored, Type, Value, Version};
+use crate::write::{Action, Keep};
 
 pub(crate) const CHECKPOINTS: &str = "__checkpoint__";
 
@@ -29,7 +29,7 @@ pub(crate) struct Pass<'a> {
     scan: IndexScan,
     /// The key of the checkpoint.
     place: AnyKey,
-/// Whether there is a checkpoint at that key.
+    /// Whether there is a checkpoint at that key.
     is_saved: bool,
     checkpoint: Checkpoint,
     /// How many keys were last handed out.
@@ -125,7 +125,7 @@ impl<'a> Pass<'a> {
 
     async fn save(&mut self, action: Action) -> Result<()> {
         if !self.is_saved {
-self.is_saved = true;
+            self.is_saved = true;
             let register = |catalogue: &mut Catalogue| {
                 catalogue.add_kind(CHECKPOINTS);
                 Ok(())

@@ -5,11 +5,11 @@
 
 use std::collections::BTreeSet;
 
+use super::remove::wait_out_lease;
+use crate::backend::Scan;
 use crate::catalogue::{Catalogue, IndexRef};
 use crate::database::{Database, Store};
 use crate::values::{Error, Result};
-use crate::backend::{Scan};
-use super::remove::{wait_out_lease};
 
 /// See [`Datastore::prune_kinds`](crate::Datastore::prune_kinds).
 pub(crate) async fn prune_kinds(db: &Database, retired: &[&str]) -> Result<u64> {

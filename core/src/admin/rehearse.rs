@@ -4,12 +4,12 @@
 use foldhash::HashSet;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::values::{AnyKey, Result, Stored};
-use crate::database::{Database, EntityScan};
-use crate::index::{Entries};
-use super::misfits::{Fit};
-use crate::catalogue::{Kind, Schema};
+use super::misfits::Fit;
 use super::moves::{check_destinations, taken};
+use crate::catalogue::{Kind, Schema};
+use crate::database::{Database, EntityScan};
+use crate::index::Entries;
+use crate::values::{AnyKey, Result, Stored};
 
 /// The keys that entities would move to, and the markers of their unique values. A hash of each
 /// keeps a million in a few tens of megabytes.

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use super::build::build_kind;
+use super::status::IndexStatus;
+use super::sweep::sweep_stopped;
+use super::unique::remove_uniques;
 use crate::catalogue::{Catalogue, Feature, Generation, IndexRef, IndexState, Kind, is_within};
 use crate::database::{Database, EntityScan, Store, Work};
 use crate::values::{Error, ErrorKind, Result, did_you_mean};
-use super::status::{IndexStatus};
-use super::build::{build_kind};
-use super::unique::{remove_uniques};
-use super::sweep::{sweep_stopped};
 
 /// See [`Datastore::drop_indexes`](crate::Datastore::drop_indexes).
 pub(crate) async fn drop_indexes(db: &Database, indexes: &[IndexStatus]) -> Result<()> {
@@ -26,7 +26,9 @@ pub(crate) async fn drop_indexes(db: &Database, indexes: &[IndexStatus]) -> Resu
 pub(crate) async fn remove_property(db: &Database, kind: &str, property: &str) -> Result<()> {
     db.check_writes_whole_store()?;
     let store = &*db.store;
-    if let Some(schema) = store.schemas.get(kind)&& schema.declaration(property).is_some() {
+    if let Some(schema) = store.schemas.get(kind)
+        && schema.declaration(property).is_some()
+    {
         let message = format!(
             "`{}` has the property `{property}`; take it out of the model first",
             schema.type_name
@@ -103,7 +105,7 @@ async fn has_property(store: &Store, kind: &Kind, property: &str) -> Result<bool
         return Ok(true);
     }
     let names = BTreeSet::from([property.to_owned()]);
-let mut scan = EntityScan::new(store.backend.view().await?, kind.keys());
+    let mut scan = EntityScan::new(store.backend.view().await?, kind.keys());
     while let Some(entities) = scan.next().await? {
         for (key, stored) in entities {
             if stored.clone().without(&key, &names)? != stored {

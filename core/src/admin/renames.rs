@@ -4,9 +4,9 @@
 //! old properties, so having those does not show them either. What does is having a value under an
 //! old name and none of the new names at all: a model stores every field, even an empty one.
 
+use super::rewrite::Rewrite;
 use crate::catalogue::{Declaration, Kind, Schema};
 use crate::values::{Encoded, Result, Stored, Type};
-use super::rewrite::{Rewrite};
 
 /// The properties that a change of model takes out, and those that it brings in.
 pub(super) struct Rename {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::write::{Action, Expect, Keep, Mutation};
-use crate::values::{AnyKey, Error, Result, Stored};
 use crate::catalogue::{Kind, Schema};
-use crate::database::{Store};
+use crate::database::Store;
+use crate::values::{AnyKey, Error, Result, Stored};
+use crate::write::{Action, Expect, Keep, Mutation};
 
 /// A rewrite without its types.
 #[derive(Clone)]

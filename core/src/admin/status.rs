@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use super::build::REINDEX;
+use super::pass::Checkpoint;
 use crate::catalogue::{Catalogue, Declarations, IndexClass, IndexRef, IndexState, Kind};
-use super::pass::{Checkpoint};
 use crate::database::{Database, Store};
 use crate::values::{IndexDefinition, Result};
-use super::build::{REINDEX};
 
 /// One index of a store.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

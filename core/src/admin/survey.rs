@@ -1,11 +1,11 @@
 //! The first step of an open: what a model would change, and whether the stored entities suit it.
 
+use super::misfits::{Extent, Fit, has_misfits};
+use super::rewrite::Rewrite;
+use super::sweep::sweep_kind;
 use crate::catalogue::{Catalogue, Kind, Proposal, Schema, Unchecked};
 use crate::database::{Database, Store};
-use super::misfits::{Extent, Fit, has_misfits};
-use crate::values::{Result};
-use super::rewrite::{Rewrite};
-use super::sweep::{sweep_kind};
+use crate::values::Result;
 
 /// One model on its way into the store.
 pub(super) struct Adoption {
@@ -17,7 +17,7 @@ pub(super) struct Adoption {
 /// Finds out where a model stands, reading as many of its kind's entities as that takes.
 pub(super) async fn survey(
     db: &Database,
-rewrites: &[Rewrite],
+    rewrites: &[Rewrite],
     schema: &'static Schema,
     catalogue: &Catalogue,
     may_be_restart: bool,
@@ -56,14 +56,18 @@ rewrites: &[Rewrite],
     }
     proposal.has_misfits = has_misfits(db, &fit, kind, extent).await?;
     let is_rewriting = proposal.has_misfits || rewrites_latest;
-    proposal.replaces_models =
-        fit.renames_now() || is_rewriting && changes_a_shape(schema, kind);
+    proposal.replaces_models = fit.renames_now() || is_rewriting && changes_a_shape(schema, kind);
     Ok(Adoption { proposal, fit: Some(fit) })
 }
 
 impl Adoption {
     /// How to tell the misfits, if the entities have to be read again once writers are held to the model.
-    pub(super) fn recheck(&self, store: &Store, proposed: &Kind, rewrites: &[Rewrite]) -> Option<Fit> {
+    pub(super) fn recheck(
+        &self,
+        store: &Store,
+        proposed: &Kind,
+        rewrites: &[Rewrite],
+    ) -> Option<Fit> {
         let schema = self.proposal.schema;
         let is_needed = self.proposal.has_misfits
             || self.proposal.replaces_models

@@ -7,12 +7,12 @@ use std::collections::BTreeSet;
 
 use tracing::{Instrument, debug_span};
 
-use crate::values::{AnyKey, Direction, Result, Stored, Value, ordered};
-use crate::database::{Database, EntityScan, IndexScan, Work};
-use crate::catalogue::{Declarations, IndexRef, Kind};
-use crate::index::{EntryParts};
-use crate::write::{Expect};
 use crate::backend::{Scan, after};
+use crate::catalogue::{Declarations, IndexRef, Kind};
+use crate::database::{Database, EntityScan, IndexScan, Work};
+use crate::index::EntryParts;
+use crate::values::{AnyKey, Direction, Result, Stored, Value, ordered};
+use crate::write::Expect;
 
 /// How many entities are read at a time.
 const BATCH: usize = 128;

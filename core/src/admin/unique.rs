@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::write::{Action, MARKERS};
-use crate::values::{AnyKey, Direction, Error, ErrorKind, Result};
+use super::pass::Pass;
 use crate::catalogue::{Catalogue, Kind, Unique};
 use crate::database::{Database, IndexScan, Store, TRANSACTION_CHUNK, Work};
-use super::pass::{Pass};
+use crate::values::{AnyKey, Direction, Error, ErrorKind, Result};
+use crate::write::{Action, MARKERS};
 
 /// How many duplicates an error lists.
 const REPORTED: usize = 20;

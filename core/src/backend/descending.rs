@@ -5,10 +5,10 @@
 //! and a run that is cut off at either end is read forwards instead. However long the runs, this
 //! reads at most twice the rows that it returns, and one more.
 
-use crate::values::{Direction, Result};
-use crate::index::{EntryParts};
 use super::{Row, Rows, Scan, after};
+use crate::index::EntryParts;
 use crate::values::Direction::{Ascending, Descending};
+use crate::values::{Direction, Result};
 
 /// Serves a descending [`Scan`] for a backend that stores built-in indexes only ascending.
 ///

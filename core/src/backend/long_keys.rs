@@ -3,7 +3,7 @@
 //! Such a backend keys each row by the first bytes of its entry, the *cut*, and a hash of the whole.
 //! It keeps the whole entry beside that. Rows that share a cut then lie together, but in no order.
 
-use super::{Scan};
+use super::Scan;
 
 /// Puts pages of such rows in order, for one [`Scan`].
 ///

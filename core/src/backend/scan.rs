@@ -1,7 +1,7 @@
 //! Reading a range of an index.
 
+use crate::catalogue::IndexRef;
 use crate::values::{AnyKey, Direction, Stored};
-use crate::catalogue::{IndexRef};
 
 /// A range of one index.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +30,16 @@ pub struct Scan<'a> {
 impl<'a> Scan<'a> {
     /// A scan for the first entry from `start` on, in any namespace.
     pub(crate) fn first(index: IndexRef, start: &'a [u8]) -> Self {
-        Self { index, direction: Direction::Ascending, start, end: &[0xff], shared: 0, limit: 1, ancestor: None, entities: false }
+        Self {
+            index,
+            direction: Direction::Ascending,
+            start,
+            end: &[0xff],
+            shared: 0,
+            limit: 1,
+            ancestor: None,
+            entities: false,
+        }
     }
 }
 
@@ -119,10 +128,10 @@ impl Rows {
     /// The last row, if the range may go on after it.
     pub(crate) fn last_before_more(&self) -> Option<Row<'_>> {
         if !self.has_more() {
-return None;
-}
-let (row, _) = self.at(self.number(LAST)?)?;
-Some(row)
+            return None;
+        }
+        let (row, _) = self.at(self.number(LAST)?)?;
+        Some(row)
     }
 
     /// The row that starts here, and where the next one does.

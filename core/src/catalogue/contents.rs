@@ -6,14 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::values::{AnyKey, Column, Error, ErrorKind, Result, did_you_mean, limits};
-use super::declarations::{Declarations};
-use super::generation::{Generation};
+use super::declarations::Declarations;
+use super::format::Unknown;
+use super::generation::Generation;
 use super::index::{Index, IndexClass, IndexRef, IndexState, Reading};
-use super::kind::{Kind};
-use super::schema::{Schema};
-use super::unique::{Unique};
-use super::format::{Unknown};
+use super::kind::Kind;
+use super::schema::Schema;
+use super::unique::Unique;
+use crate::values::{AnyKey, Column, Error, ErrorKind, Result, did_you_mean, limits};
 
 /// A store's kinds and indexes, at one epoch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,12 +41,6 @@ pub struct Catalogue {
     #[serde(flatten)]
     pub(crate) unknown: Unknown,
 }
-
-
-
-
-
-
 
 impl Catalogue {
     /// Rises by one with each change.
@@ -98,8 +92,7 @@ impl Catalogue {
         Err(Error::new(ErrorKind::NotFound, format!("the store has no kind `{name}`{hint}")))
     }
 
-    
-#[inline]
+    #[inline]
     pub(crate) fn kind_of(&self, key: &AnyKey) -> Option<&Kind> {
         self.kinds.get(&*key.kind())
     }
@@ -221,6 +214,3 @@ impl Catalogue {
         )))
     }
 }
-
-
-

@@ -5,9 +5,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
-use super::domain::{Domain};
+use super::domain::Domain;
+use super::format::Unknown;
 use crate::values::{Encoded, Error, Literal, Record, Result, Type};
-use super::format::{Unknown};
 
 /// The property that names the variant of an enum model.
 pub(crate) const CLASS: &str = "class";
@@ -168,7 +168,7 @@ impl Declaration {
     }
 
     /// Whether an entity without it cannot be read.
-pub(crate) fn is_needed(&self) -> bool {
+    pub(crate) fn is_needed(&self) -> bool {
         self.form == Form::Required && self.default.is_none() && !self.may_be_missing
     }
 

@@ -1,11 +1,11 @@
 //! Finding the indexes and constraints that read a kind's properties as a program does.
 
-use crate::values::{Column, Direction, IndexDefinition, KEY};
-use super::declaration::{Declaration};
+use super::declaration::Declaration;
 use super::index::{Index, IndexClass, IndexState, Reading};
-use super::kind::{Kind};
-use super::schema::{Schema};
-use super::unique::{Unique};
+use super::kind::Kind;
+use super::schema::Schema;
+use super::unique::Unique;
+use crate::values::{Column, Direction, IndexDefinition, KEY};
 
 /// What is declared of one kind: by this program's model, and failing that by the store.
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +21,7 @@ impl<'a> Declarations<'a> {
     }
 
     /// How an index reads a property, given its declaration.
-pub(crate) fn reading(self, name: &str) -> Reading {
+    pub(crate) fn reading(self, name: &str) -> Reading {
         let Some(Declaration { default, nesting, variants, .. }) = self.get(name) else {
             return Reading::AsMarked;
         };
@@ -29,10 +29,14 @@ pub(crate) fn reading(self, name: &str) -> Reading {
             Some(nesting) => Reading::Nested(default.clone(), nesting.clone()),
             None => Reading::Declared(default.clone()),
         };
-        if variants.is_empty() { reading } else { Reading::InVariants(variants.clone(), reading.into()) }
+        if variants.is_empty() {
+            reading
+        } else {
+            Reading::InVariants(variants.clone(), reading.into())
+        }
     }
 
-/// Whether an index can hold this property: it is not declared as unindexed.
+    /// Whether an index can hold this property: it is not declared as unindexed.
     pub(crate) fn is_indexable(self, name: &str) -> bool {
         name == KEY || self.get(name).is_none_or(|declared| declared.indexed)
     }
@@ -62,7 +66,10 @@ pub(crate) fn reading(self, name: &str) -> Reading {
 
     pub(crate) fn composite(self, definition: &IndexDefinition) -> Option<&'a Index> {
         let class = IndexClass::of(definition.ancestor, definition.columns());
-        self.index(class, definition.columns().iter().map(|column| (&*column.name, column.direction)))
+        self.index(
+            class,
+            definition.columns().iter().map(|column| (&*column.name, column.direction)),
+        )
     }
 
     /// The unique constraint on these properties that reads them as they are declared.

@@ -15,23 +15,19 @@
 
 use std::collections::BTreeSet;
 
-
-
-use super::contents::{Catalogue};
-use crate::values::{Column, Direction, Error, Result};
-use super::declarations::{Declarations};
+use super::contents::Catalogue;
+use super::declarations::Declarations;
 use super::declared::{Declared, add_as_optional};
-use super::format::{Feature};
+use super::format::Feature;
 use super::index::{Index, IndexClass, IndexRef, IndexState};
-use super::kind::{Kind};
-use super::schema::{Schema};
-use super::unchecked::{Unchecked};
-use super::unique::{Unique};
+use super::kind::Kind;
+use super::schema::Schema;
+use super::unchecked::Unchecked;
+use super::unique::Unique;
+use crate::values::{Column, Direction, Error, Result};
 
 /// How many builds of its programs a store remembers.
 const REMEMBERED_BUILDS: usize = 128;
-
-
 
 /// A model, and what the program has found out about its kind's entities.
 pub(crate) struct Proposal {
@@ -171,8 +167,10 @@ impl Catalogue {
         }
         let is_expiry_undone = kind.expiry_stopped_at != proposed.expiry_stopped_at
             || proposed.expiry_stopped_at.is_some() && !has_held;
-        let has_other_expiry = kind.expires != proposed.expires && kind.expires != kind.expiry_with(schema);
-        let is_replacement_undone = proposal.replaces_models && kind.replaced_models != proposed.replaced_models;
+        let has_other_expiry =
+            kind.expires != proposed.expires && kind.expires != kind.expiry_with(schema);
+        let is_replacement_undone =
+            proposal.replaces_models && kind.replaced_models != proposed.replaced_models;
         let is_checked = Unchecked::of(schema, kind).is_empty();
         if !is_checked || is_expiry_undone || has_other_expiry || is_replacement_undone {
             return Err(Error::stale());
@@ -208,7 +206,8 @@ impl Catalogue {
         let mut missing = wanted.indexes.len() + wanted.uniques.len();
         for kind in self.kinds.values_mut() {
             for index in &mut kind.indexes {
-                let is_usable = index.state == IndexState::Ready || may_be_building && index.state == IndexState::Building;
+                let is_usable = index.state == IndexState::Ready
+                    || may_be_building && index.state == IndexState::Building;
                 if is_usable && wanted.indexes.contains(&index.at) {
                     index.is_provisional = false;
                     missing -= 1;
@@ -241,7 +240,8 @@ impl Catalogue {
         for name in kinds {
             self.revert(name);
         }
-        let is_own_index = |index: &Index| index.is_provisional && wanted.indexes.contains(&index.at);
+        let is_own_index =
+            |index: &Index| index.is_provisional && wanted.indexes.contains(&index.at);
         let is_own_unique = |unique: &mut Unique| {
             let is_unconfirmed = unique.is_provisional || unique.state == IndexState::Building;
             is_unconfirmed && wanted.uniques.contains(&unique.id)
@@ -292,9 +292,6 @@ impl Proposal {
         if self.is_rollback || is_earlier != self.is_latest { Ok(()) } else { Err(Error::stale()) }
     }
 }
-
-
-
 
 /// A built-in index for each of a model's indexed properties and, where the latest model reads a
 /// property differently, each of that one's indexes anew.

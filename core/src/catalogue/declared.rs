@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::declaration::{Declaration};
-use super::kind::{Kind};
+use super::declaration::Declaration;
+use super::kind::Kind;
 use super::schema::{ParentRule, Schema};
 
 /// How many of its models a kind remembers.
@@ -25,7 +25,7 @@ impl Kind {
     pub(crate) fn declared(&self) -> Declared {
         Declared {
             properties: self.properties.clone(),
-            pub(super) parent_rule: self.parent_rule.clone(),
+            parent_rule: self.parent_rule.clone(),
             replaced_models: self.replaced_models.clone(),
         }
     }

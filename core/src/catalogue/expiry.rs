@@ -5,9 +5,9 @@
 use std::borrow::Borrow;
 use std::sync::Arc;
 
+use super::contents::Catalogue;
+use super::kind::Kind;
 use crate::values::{AnyKey, Stored, Type};
-use super::contents::{Catalogue};
-use super::kind::{Kind};
 
 /// The kinds that expire, at one instant.
 #[derive(Clone, Debug)]

@@ -16,9 +16,9 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::contents::{Catalogue};
+use super::contents::Catalogue;
+use super::kind::Kind;
 use crate::values::{Error, ErrorKind, Result};
-use super::kind::{Kind};
 
 /// The members of a JSON object that this release does not know. They are written back as they were.
 pub(crate) type Unknown = serde_json::Map<String, serde_json::Value>;

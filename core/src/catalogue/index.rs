@@ -5,10 +5,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::declaration::Nesting;
+use super::format::Unknown;
+use super::generation::Generation;
 use crate::values::{Column, Direction, IndexDefinition, Literal};
-use super::generation::{Generation};
-use super::declaration::{Nesting};
-use super::format::{Unknown};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Index {

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::contents::{Catalogue};
-use super::declarations::{Declarations};
-use super::generation::{Generation};
+use super::contents::Catalogue;
+use super::declaration::is_within;
+use super::declarations::Declarations;
+use super::generation::Generation;
 use super::index::{Index, IndexClass, IndexRef, IndexState};
+use super::kind::Kind;
+use super::schema::Schema;
+use super::unique::Unique;
+use crate::planning::check_indexed;
 use crate::values::{IndexDefinition, Result};
-use super::kind::{Kind};
-use super::schema::{Schema};
-use super::unique::{Unique};
-use crate::planning::{check_indexed};
-use super::declaration::{is_within};
 
 impl Catalogue {
     /// Gives each faulty index a *twin*, which is a new index of the same definition, and returns those.
@@ -20,13 +20,18 @@ impl Catalogue {
         for (name, kind) in self.kinds.clone() {
             for index in kind.indexes.iter().filter(|index| faulty.contains(&index.at)) {
                 let is_twin = |other: &&Index| {
-                    let is_sound = !faulty.contains(&other.at) && other.state != IndexState::Dropping;
+                    let is_sound =
+                        !faulty.contains(&other.at) && other.state != IndexState::Dropping;
                     is_sound && other.at.class == index.at.class && other.columns == index.columns
                 };
                 // A repair that was cut short has left one already.
                 let twin = match kind.indexes.iter().find(is_twin) {
                     Some(twin) => twin.at,
-                    None => self.advance(&name).push_index(index.at.class, index.columns.clone(), IndexState::Building),
+                    None => self.advance(&name).push_index(
+                        index.at.class,
+                        index.columns.clone(),
+                        IndexState::Building,
+                    ),
                 };
                 twins.insert(twin);
             }
@@ -82,7 +87,7 @@ impl Kind {
         indexes.chain(uniques.map(Unique::added_at)).fold(self.narrowed, Generation::max)
     }
 
-/// Stops some indexes serving. One that has never served goes at once.
+    /// Stops some indexes serving. One that has never served goes at once.
     pub(crate) fn begin_dropping(&mut self, epoch: u64, is_dropped: impl Fn(&Index) -> bool) {
         self.indexes.retain(|index| !(index.state == IndexState::Building && is_dropped(index)));
         for index in &mut self.indexes {

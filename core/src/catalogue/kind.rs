@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::values::{Column};
-use super::declaration::{Declaration};
-use super::declared::{Declared};
-use super::generation::{Generation};
+use super::declaration::Declaration;
+use super::declared::Declared;
+use super::format::Unknown;
+use super::generation::Generation;
 use super::index::{Index, IndexClass, IndexRef, IndexState, Reading};
-use super::schema::{ParentRule};
-use super::unique::{Unique};
-use super::format::{Unknown};
+use super::schema::ParentRule;
+use super::unique::Unique;
+use crate::values::Column;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Kind {

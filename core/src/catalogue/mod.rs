@@ -19,22 +19,19 @@ mod schema;
 mod unchecked;
 mod unique;
 
-pub use self::contents::{Catalogue};
-pub use self::declaration::{Declaration};
+pub use self::contents::Catalogue;
+pub use self::declaration::Declaration;
 pub(crate) use self::declaration::{CLASS, Form, Nesting, is_among, is_within};
-pub(crate) use self::declarations::{Declarations};
+pub(crate) use self::declarations::Declarations;
 pub(crate) use self::declare::{Proposal, Wanted};
 pub(crate) use self::domain::{Domain, fits_f32, nearest_f32};
 pub(crate) use self::expiry::{Expiry, live};
-pub(crate) use self::format::{Feature};
-pub(crate) use self::generation::{Generation};
-pub use self::index::{IndexClass, IndexRef, IndexState};
+pub(crate) use self::format::Feature;
+pub(crate) use self::generation::Generation;
 pub(crate) use self::index::{Index, Reading};
-pub(crate) use self::kind::{Kind};
-pub use self::schema::{Schema};
-pub(crate) use self::schema::{ParentRule};
-pub(crate) use self::unchecked::{Unchecked};
-pub(crate) use self::unique::{Unique};
-
-
-
+pub use self::index::{IndexClass, IndexRef, IndexState};
+pub(crate) use self::kind::Kind;
+pub(crate) use self::schema::ParentRule;
+pub use self::schema::Schema;
+pub(crate) use self::unchecked::Unchecked;
+pub(crate) use self::unique::Unique;

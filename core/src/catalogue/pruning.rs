@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::contents::{Catalogue};
-use super::format::{Feature};
-use super::generation::{Generation};
-use super::index::{IndexRef};
-use super::kind::{Kind};
+use super::contents::Catalogue;
+use super::format::Feature;
+use super::generation::Generation;
+use super::index::IndexRef;
+use super::kind::Kind;
 
 impl Catalogue {
     /// Marks these indexes, and the kinds of those that are key indexes. It returns the mark.

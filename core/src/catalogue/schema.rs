@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
+use super::declaration::Declaration;
 use crate::values::{AnyKey, Column, IndexDefinition, Record, RecordWriter, Result};
-use super::declaration::{Declaration};
 
 /// A model's kind, properties and indexes.
 #[derive(Debug)]

@@ -2,8 +2,8 @@
 //!
 //! A kind's declarations hold of every stored entity, bar those that it lists as unchecked.
 
-use super::declaration::{Declaration};
-use super::kind::{Kind};
+use super::declaration::Declaration;
+use super::kind::Kind;
 use super::schema::{ParentRule, Schema};
 
 /// The parts of a model that stored entities are not known to suit.

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::generation::{Generation};
+use super::format::Unknown;
+use super::generation::Generation;
 use super::index::{IndexState, Reading};
-use super::format::{Unknown};
 
 /// Like an index it never changes, and while it is building it is kept up but proves nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::values::{AnyKey, CATALOGUE_ENTRIES, Column, Direction, Result, Stored};
+use super::store::Store;
 use crate::catalogue::{Catalogue, IndexClass, IndexState, Kind, Reading};
-use crate::index::{Leaves};
-use super::store::{Store};
+use crate::index::Leaves;
+use crate::values::{AnyKey, CATALOGUE_ENTRIES, Column, Direction, Result, Stored};
 
 /// The kinds and the indexed properties that a write is the first to use, or must save from a prune.
 #[derive(Default)]

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::write::{Action, Expect, Mutation};
+use super::store::Store;
+use crate::backend::Backend;
+use crate::catalogue::Catalogue;
 use crate::values::{AnyKey, ErrorKind, Result};
-use crate::backend::{Backend};
-use crate::catalogue::{Catalogue};
-use super::store::{Store};
+use crate::write::{Action, Expect, Mutation};
 
 impl Store {
     /// Applies `change` to the latest catalogue seen, and stores the outcome if it differs. If another

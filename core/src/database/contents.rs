@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use async_stream::try_stream;
 use futures_util::stream::{BoxStream, StreamExt};
 
-use crate::values::{AnyKey, Result, Stored};
-use crate::database::{AnyQuery, Output};
-use super::handle::{Database};
-use super::scan::{EntityScan};
+use super::handle::Database;
+use super::scan::EntityScan;
 use crate::backend::{Scan, after};
-use crate::catalogue::{live};
+use crate::catalogue::live;
+use crate::database::{AnyQuery, Output};
+use crate::values::{AnyKey, Result, Stored};
 
 impl Database {
     /// The kinds that have entities in this handle's namespace, in order.

@@ -3,10 +3,10 @@
 use futures_util::TryStreamExt;
 use tracing::Instrument;
 
-use crate::write::{Action, Expect, Mutation};
-use crate::values::{AnyKey, Error, ErrorKind, Result, limits};
+use super::handle::Database;
 use crate::database::{AnyQuery, Output};
-use super::handle::{Database};
+use crate::values::{AnyKey, Error, ErrorKind, Result, limits};
+use crate::write::{Action, Expect, Mutation};
 
 impl Database {
     /// Deletes a query's results, a batch at a time, and returns how many. An entity that is written

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::values::{AnyKey, Error, Result, Stored};
-use super::submit::{Applied};
+use super::handle::Database;
+use super::submit::Applied;
 use crate::catalogue::{Catalogue, Kind};
-use super::handle::{Database};
+use crate::values::{AnyKey, Error, Result, Stored};
 use crate::write::{Edit, Effect, Mutation, Overlay, Rule};
 
 pub(crate) struct Draft {

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::pending::Pending;
+use super::store::Store;
 use crate::values::{AnyKey, Error, Result, check_namespace};
-use super::pending::{Pending};
-use super::store::{Store};
 
 /// An open store, used without models: kinds and property names are run-time values, and entities
 /// are [`Dynamic`](crate::Dynamic). Writes still obey all that the store's catalogue declares.

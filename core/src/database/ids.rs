@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use crate::write::{Action, Expect, Keep, Mutation};
+use super::handle::Database;
+use super::store::Store;
 use crate::values::{AnyKey, Buffer, Error, Id, Result, Stored, Type, Version, namespace_prefix};
-use super::handle::{Database};
-use super::store::{Store};
+use crate::write::{Action, Expect, Keep, Mutation};
 
 /// Automatic ids are drawn from here: exact in JavaScript, and far above those that people pick.
 const AUTOMATIC_IDS: Range<i64> = 1 << 52..1 << 53;

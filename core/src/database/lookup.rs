@@ -1,8 +1,8 @@
 //! Looking an entity up by a unique value.
 
-use crate::values::{AnyKey, Error, ErrorKind, Literal, Result, Stored};
+use super::handle::Database;
 use crate::catalogue::{Catalogue, IndexState, Schema, Unique, live};
-use super::handle::{Database};
+use crate::values::{AnyKey, Error, ErrorKind, Literal, Result, Stored};
 
 impl Database {
     /// The entity that has these values of a unique constraint, under `parent` or else in the namespace.

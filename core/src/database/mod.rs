@@ -23,17 +23,14 @@ mod transaction;
 mod turns;
 mod write;
 
-pub use self::handle::{Database};
+pub use self::handle::Database;
 pub use self::progress::{Progress, Watcher, Work};
 pub use self::query::{AnyFilter, AnyQuery, Operator, Page, QueryResult};
 pub(crate) use self::query::{Output, Total, check_names};
-pub use self::read::{AnyEntity};
+pub use self::read::AnyEntity;
 pub(crate) use self::scan::{EntityScan, IndexScan, count};
-pub use self::settings::{Settings};
+pub use self::settings::Settings;
 pub(crate) use self::store::{IndexProvider, Program, Store};
 pub(crate) use self::submit::{Applied, TRANSACTION_CHUNK, chunk_length};
-pub use self::transaction::{AnyTransaction};
+pub use self::transaction::AnyTransaction;
 pub use self::write::{Write, Written};
-
-
-

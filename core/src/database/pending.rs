@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::write::{Action, Expect, Keep, Mutation};
-use super::additions::{Additions};
-use crate::values::{AnyKey, Error, Result, Stored, limits};
-use super::submit::{Applied};
+use super::additions::Additions;
+use super::draft::Draft;
+use super::handle::Database;
+use super::store::Store;
+use super::submit::Applied;
+use super::turns::Footprint;
 use crate::backend::{Attempt, Deadline};
-use crate::catalogue::{Catalogue};
-use super::handle::{Database};
-use super::draft::{Draft};
-use super::turns::{Footprint};
-use super::store::{Store};
+use crate::catalogue::Catalogue;
+use crate::values::{AnyKey, Error, Result, Stored, limits};
+use crate::write::{Action, Expect, Keep, Mutation};
 
 /// What one attempt has read and written so far.
 pub(crate) struct Pending {
@@ -112,7 +112,8 @@ impl Pending {
 
     /// Takes on a draft's writes, unless they would break a limit.
     pub(crate) fn add(&self, draft: Draft) -> Result<Vec<Applied>> {
-        let size = |stored: &Option<Stored>| stored.as_ref().map_or(0, |stored| stored.as_bytes().len());
+        let size =
+            |stored: &Option<Stored>| stored.as_ref().map_or(0, |stored| stored.as_bytes().len());
         let mut state = self.state.lock();
         if state.attempt.is_none() {
             return Err(state.ended());

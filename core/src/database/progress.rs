@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::store::{Store};
+use super::store::Store;
 
 /// How far one piece of work on one kind has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use tracing::{Instrument, debug_span};
 
-use crate::values::{AnyKey, Dynamic, Result, Stored, Version};
-use super::handle::{Database};
+use super::handle::Database;
 use crate::backend::{Deadline, ENTITIES_PER_DEADLINE, View};
-use crate::catalogue::{live};
+use crate::catalogue::live;
+use crate::values::{AnyKey, Dynamic, Result, Stored, Version};
 
 /// An entity of any kind, as it is stored.
 #[derive(Clone, Debug, PartialEq)]

@@ -8,12 +8,12 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, debug_span};
 
-use crate::values::{AnyKey, Error, ErrorKind, Result};
-use super::transaction::{AnyTransaction};
-use super::handle::{Database};
-use crate::backend::{Deadline};
+use super::handle::Database;
+use super::store::Store;
+use super::transaction::AnyTransaction;
 use super::turns::{Footprint, Turn};
-use super::store::{Store};
+use crate::backend::Deadline;
+use crate::values::{AnyKey, Error, ErrorKind, Result};
 
 /// The least time that a commit has, so that one begun at the deadline is not left in doubt.
 const COMMIT_TIME: Duration = Duration::from_secs(2);

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::values::{AnyKey, Direction, Result, Stored};
-use crate::catalogue::{IndexRef};
 use crate::backend::{Rows, Scan, View};
+use crate::catalogue::IndexRef;
+use crate::values::{AnyKey, Direction, Result, Stored};
 
 /// How many rows one scan asks for, without their entities and with them.
 const ENTRY_BATCH: usize = 1_000;
@@ -38,7 +38,8 @@ impl IndexScan {
         let Some(start) = self.from.take() else { return Ok(None) };
         let Self { index, direction, entities, .. } = *self;
         let limit = if entities { ENTITY_BATCH } else { ENTRY_BATCH };
-        let scan = Scan { direction, end: &self.end, limit, entities, ..Scan::first(index, &start) };
+        let scan =
+            Scan { direction, end: &self.end, limit, entities, ..Scan::first(index, &start) };
         let found = view.scan(scan).await?;
         self.from = found.last_before_more().map(|last| [last.entry, &[0]].concat());
         Ok(Some(found))
@@ -48,7 +49,7 @@ impl IndexScan {
 /// How many entities a kind has. Stray entries count too, if the backend has any.
 pub(crate) async fn count(view: &dyn View, keys: IndexRef) -> Result<u64> {
     let mut scan = IndexScan::new(keys, Direction::Ascending, false);
-let mut count = 0;
+    let mut count = 0;
     while let Some(rows) = scan.next(view).await? {
         count += rows.len() as u64;
     }
@@ -71,7 +72,7 @@ impl EntityScan {
         let Some(mut all) = self.next().await? else { return Ok(None) };
         let is_small = |all: &[(_, Stored)]| {
             let bytes: usize = all.iter().map(|(_, stored)| stored.as_bytes().len()).sum();
-all.len() < COMMIT_ENTITIES && bytes < COMMIT_BYTES
+            all.len() < COMMIT_ENTITIES && bytes < COMMIT_BYTES
         };
         while is_small(&all)
             && let Some(more) = self.next().await?

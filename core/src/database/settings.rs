@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::values::{Clock};
-use super::progress::{Watcher};
+use super::progress::Watcher;
+use crate::values::Clock;
 
 /// How a store behaves, whatever its backend.
 #[derive(Clone, Debug)]

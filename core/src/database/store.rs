@@ -7,12 +7,14 @@ use async_trait::async_trait;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 
+use super::settings::Settings;
+use super::turns::Turns;
 use crate::backend::{Backend, Capabilities, Deadline, View};
-use crate::catalogue::{Catalogue, Declarations, Expiry, Generation, IndexClass, IndexState, Schema};
-use crate::values::{Error, ErrorKind, IndexDefinition, Result};
-use super::settings::{Settings};
+use crate::catalogue::{
+    Catalogue, Declarations, Expiry, Generation, IndexClass, IndexState, Schema,
+};
 use crate::planning::{Spec, Walk};
-use super::turns::{Turns};
+use crate::values::{Error, ErrorKind, IndexDefinition, Result};
 
 /// What a program brings to a store, as data.
 pub(crate) struct Program {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::additions::{Additions};
-use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
+use super::additions::Additions;
+use super::handle::Database;
+use super::store::Store;
+use crate::backend::ENTITIES_PER_DEADLINE;
 use crate::catalogue::{Catalogue, Kind};
-use super::handle::{Database};
-use crate::backend::{ENTITIES_PER_DEADLINE};
-use crate::write::{Mutation};
-use super::store::{Store};
+use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
+use crate::write::Mutation;
 
 /// A backend is given about this much at a time, so that a bulk load cannot stall other writers.
 const CHUNK_ENTITIES: usize = 4_000;
@@ -278,7 +278,7 @@ fn may_be_refused(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
         (None, _) => false,
     };
     // Neighbours of one model are all behind or none is, so the first stands for them.
-let model = |mutation: &Mutation| mutation.writer?.schema.map(std::ptr::from_ref);
+    let model = |mutation: &Mutation| mutation.writer?.schema.map(std::ptr::from_ref);
     let mut runs = mutations.chunk_by(|a, b| model(a).is_some() && model(a) == model(b));
     mutations.iter().any(Mutation::is_conditional) || runs.any(|run| is_behind(&run[0]))
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use tokio::task::AbortHandle;
 
-use crate::backend::{Attempt};
-use super::handle::{Database};
+use super::handle::Database;
+use super::pending::Pending;
+use crate::backend::Attempt;
 use crate::values::{Error, ErrorKind, Result};
-use super::pending::{Pending};
 
 /// One attempt at a serializable transaction. It derefs to a [`Database`] whose reads see the
 /// transaction's own writes, and whose queries need an ancestor. Dropping it rolls it back.

@@ -14,8 +14,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::values::{AnyKey};
-use crate::backend::{Deadline};
+use crate::backend::Deadline;
+use crate::values::AnyKey;
 
 /// What a transaction has read and written.
 #[derive(Default)]

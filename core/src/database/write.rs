@@ -2,11 +2,11 @@
 
 use tracing::{Instrument, debug_span};
 
-use crate::write::{Action, Expect, Keep, Mutation, Writer};
+use super::handle::Database;
+use super::submit::Applied;
+use crate::catalogue::Generation;
 use crate::values::{AnyKey, Dynamic, Error, ErrorKind, RecordWriter, Result, Stored, Version};
-use super::submit::{Applied};
-use super::handle::{Database};
-use crate::catalogue::{Generation};
+use crate::write::{Action, Expect, Keep, Mutation, Writer};
 
 /// One write to one entity, for [`Database::write`].
 #[derive(Clone, Debug)]

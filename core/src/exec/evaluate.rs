@@ -7,10 +7,10 @@ use smallvec::{SmallVec, smallvec};
 
 use super::intervals::{Intervals, Layout};
 use super::{Context, Found, Held};
-use crate::values::{AnyKey, Buffer, Direction, Error, KEY, Result, Stored, limits, ordered};
+use crate::catalogue::Declarations;
+use crate::index::Leaves;
 use crate::planning::{Branch, Plan, Slot, Sort};
-use crate::catalogue::{Declarations};
-use crate::index::{Leaves};
+use crate::values::{AnyKey, Buffer, Direction, Error, KEY, Result, Stored, limits, ordered};
 
 type Values = SmallVec<[Buffer; 1]>;
 

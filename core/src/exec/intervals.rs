@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::values::{Buffer, Direction, Literal, Result, Type, ordered};
 use crate::planning::{Comparison, Test};
+use crate::values::{Buffer, Direction, Literal, Result, Type, ordered};
 
 /// Disjoint ranges, in order.
 #[derive(Clone, Debug)]

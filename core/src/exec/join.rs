@@ -11,9 +11,9 @@ use super::intervals::{Intervals, Layout};
 use super::position::Cut;
 use super::scanner::{Head, Scanner};
 use super::{Context, Held};
+use crate::catalogue::{Declarations, IndexClass, IndexRef, IndexState};
 use crate::planning::{Branch, Plan, Read, Source};
 use crate::values::{Buffer, Direction, Error, ErrorKind, Result, Stored, ordered};
-use crate::catalogue::{Declarations, IndexClass, IndexRef, IndexState};
 
 pub(super) struct Join {
     pub(super) branch: usize,

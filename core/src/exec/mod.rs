@@ -23,10 +23,10 @@ pub(crate) use self::cursors::Cursors;
 pub use self::explain::Explanation;
 pub(crate) use self::position::{Cut, Side};
 pub(crate) use self::run::Run;
-use crate::values::{AnyKey, Buffer, Error, IndexDefinition, Result, Stored};
 use crate::backend::{Capabilities, Deadline, View};
 use crate::catalogue::{Catalogue, Declarations, Expiry, Schema};
 use crate::planning::{Plan, Spec, Walk};
+use crate::values::{AnyKey, Buffer, Error, IndexDefinition, Result, Stored};
 
 /// A query, and all that it runs against.
 pub(crate) struct Context {

@@ -6,8 +6,8 @@
 //! column of descending keys.
 
 use super::{Found, Position};
-use crate::values::{Buffer, Cursor, Decoded, Direction, Result, ordered};
 use crate::planning::{Plan, Slot, Sort, Walk};
+use crate::values::{Buffer, Cursor, Decoded, Direction, Result, ordered};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Side {

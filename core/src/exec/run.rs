@@ -11,10 +11,10 @@ use super::join::Join;
 use super::position::{Cut, Side};
 use super::scanner::{Head, MAX_BATCH, Scanner};
 use super::{Context, Cursors, Found, Held, Position};
-use crate::values::{AnyKey, KEY, Result, Stored, Window};
-use crate::catalogue::{Declaration, Declarations};
 use crate::backend::{ENTITIES_PER_DEADLINE, Row};
+use crate::catalogue::{Declaration, Declarations};
 use crate::planning::{Plan, Read, Slot, Walk};
+use crate::values::{AnyKey, KEY, Result, Stored, Window};
 
 /// A batch starts this small, and then grows to about [`BATCH_BYTES`] of entities.
 const FIRST_BATCH: usize = 64;

@@ -4,9 +4,9 @@ use std::cmp::Ordering;
 
 use super::Context;
 use super::intervals::Intervals;
-use crate::values::{Buffer, Direction, Result};
-use crate::catalogue::{IndexRef};
 use crate::backend::{Row, Rows, Scan};
+use crate::catalogue::IndexRef;
+use crate::values::{Buffer, Direction, Result};
 
 /// The most entries that one scan asks for.
 pub(super) const MAX_BATCH: usize = 1_000;

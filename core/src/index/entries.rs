@@ -8,9 +8,11 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::values::{AnyKey, Buffer, Column, Direction, Error, ErrorKind, KEY, Result, Stored, Type, limits, ordered};
+use super::leaves::Leaves;
 use crate::catalogue::{Catalogue, Index, IndexClass, IndexRef, Reading};
-use super::leaves::{Leaves};
+use crate::values::{
+    AnyKey, Buffer, Column, Direction, Error, ErrorKind, KEY, Result, Stored, Type, limits, ordered,
+};
 
 /// All the index entries of an entity, in the order of their indexes and then their bytes.
 #[derive(Clone, Debug, Default)]

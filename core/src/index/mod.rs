@@ -4,7 +4,4 @@ mod entries;
 mod leaves;
 
 pub use self::entries::{Entries, Entry, EntryParts};
-pub(crate) use self::leaves::{Leaves};
-
-
-
+pub(crate) use self::leaves::Leaves;

@@ -7,10 +7,9 @@ mod index_yaml;
 pub mod plan;
 
 pub use self::flatten::{FlatProperty, Flattener};
-pub use self::gql::{Gql};
-pub(crate) use self::gql::{Aggregate};
+pub(crate) use self::gql::Aggregate;
+pub use self::gql::Gql;
 pub use self::index_yaml::{IndexFile, Listed, Origin, check_indexed, replace_file};
-pub(crate) use self::plan::{Branch, Comparison, Condition, Plan, Read, Slot, Sort, Source, Spec, Test, Walk, too_many_terms};
-
-
-
+pub(crate) use self::plan::{
+    Branch, Comparison, Condition, Plan, Read, Slot, Sort, Source, Spec, Test, Walk, too_many_terms,
+};

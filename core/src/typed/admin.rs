@@ -4,10 +4,10 @@ use std::path::Path;
 
 use crate::admin;
 
-use crate::backend::{Backend};
-use super::datastore::{Datastore};
-use crate::values::{IndexDefinition, Result};
+use super::datastore::Datastore;
 use crate::admin::{IndexPlan, IndexStatus, Verification};
+use crate::backend::Backend;
+use crate::values::{IndexDefinition, Result};
 
 impl Datastore {
     /// Every index of the store, by kind and then oldest first.

@@ -7,13 +7,13 @@ use futures_util::stream::{BoxStream, StreamExt};
 
 use crate::admin;
 
-use crate::values::{AnyKey, Dynamic, Error, Result, Stored};
-use crate::backend::{Backend};
+use super::handle::Handle;
+use super::manifest::Manifest;
+use super::transaction::Transaction;
+use crate::backend::Backend;
+use crate::database::Settings;
 use crate::typed::{Entity, Model};
-use super::handle::{Handle};
-use super::manifest::{Manifest};
-use crate::database::{Settings};
-use super::transaction::{Transaction};
+use crate::values::{AnyKey, Dynamic, Error, Result, Stored};
 
 /// An open store. Clones are cheap and share it; it closes when the last is dropped.
 ///

@@ -2,12 +2,12 @@
 
 use tracing::{Instrument, debug_span};
 
-use crate::values::{AnyKey, Error, Result, Stored};
-use crate::database::{Applied};
-use crate::typed::{Contents, Entity, Stamps};
-use crate::write::{Expect, Keep};
 use super::handle::{Handle, kind_of};
-use super::key::{Key};
+use super::key::Key;
+use crate::database::Applied;
+use crate::typed::{Contents, Entity, Stamps};
+use crate::values::{AnyKey, Error, Result, Stored};
+use crate::write::{Expect, Keep};
 
 /// A model to store, with where it goes and what must be there.
 pub(super) struct Put<M> {

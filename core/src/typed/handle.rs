@@ -5,10 +5,10 @@ use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
-use crate::values::{AnyKey, Literal, Result, ToId};
+use super::key::Key;
+use crate::database::Database;
 use crate::typed::{Contents, Entity, Model};
-use crate::database::{Database};
-use super::key::{Key};
+use crate::values::{AnyKey, Literal, Result, ToId};
 
 /// What a [`Datastore`](super::Datastore) and a [`Transaction`](super::Transaction) can both do. Both deref
 /// to it, so a function that takes `&Handle` serves either.

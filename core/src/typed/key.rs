@@ -9,8 +9,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::values::{AnyKey, Dynamic, Error, Id, Result, ToId, Value};
 use crate::typed::{ChildOf, Model};
+use crate::values::{AnyKey, Dynamic, Error, Id, Result, ToId, Value};
 
 /// The key of an `M`, from [`Model::key`] or [`Key::child`].
 ///

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 
-use crate::values::{Column, Error, IndexDefinition, Result};
-use crate::typed::{Contents, Entity, Model, Registration};
-use crate::planning::{IndexFile, check_indexed};
-use crate::database::{IndexProvider, Program};
-use crate::admin::{OnDemand, Rewrite};
 use super::rewrite::{Rewritten, without_types};
-use crate::catalogue::{Schema};
+use crate::admin::{OnDemand, Rewrite};
+use crate::catalogue::Schema;
+use crate::database::{IndexProvider, Program};
+use crate::planning::{IndexFile, check_indexed};
+use crate::typed::{Contents, Entity, Model, Registration};
+use crate::values::{Column, Error, IndexDefinition, Result};
 
 /// A program's models, and the composite indexes that its queries may use.
 ///
@@ -152,8 +152,9 @@ impl Manifest {
         let suits = |index: &IndexDefinition| match schemas.get(index.kind.as_str()) {
             Some(schema) => {
                 let names = schema.names();
-                let is_indexed = |column: &Column| check_indexed(schema.kind, &column.name, &names).is_ok();
-index.properties.iter().all(is_indexed)
+                let is_indexed =
+                    |column: &Column| check_indexed(schema.kind, &column.name, &names).is_ok();
+                index.properties.iter().all(is_indexed)
             }
             None => !generated.is_partial,
         };

@@ -14,15 +14,19 @@ mod target;
 mod transaction;
 mod write;
 
-pub use self::datastore::{Datastore};
-pub use self::handle::{Handle};
-pub use self::key::{Key};
-pub use self::manifest::{Manifest};
-pub use self::model::{AsIs, AsJson, Cause, ChildOf, Codec, Contents, Declarer, Element, Entity, FieldReader, Fields, Model, PropertyType, Registration, Single, Stamps, StoredAs, TimeField, Under, UniqueField, unique_value, unknown_variant, validated};
-pub use self::query::{Filter, Indexed, IsIndexed, Number, Operand, Order, Projection, Property, PropertyOf, Query, Unindexed, Variant};
-pub use self::rewrite::{Rewritten};
-pub use self::target::{Target};
-pub use self::transaction::{Transaction};
-
-
-
+pub use self::datastore::Datastore;
+pub use self::handle::Handle;
+pub use self::key::Key;
+pub use self::manifest::Manifest;
+pub use self::model::{
+    AsIs, AsJson, Cause, ChildOf, Codec, Contents, Declarer, Element, Entity, FieldReader, Fields,
+    Model, PropertyType, Registration, Single, Stamps, StoredAs, TimeField, Under, UniqueField,
+    unique_value, unknown_variant, validated,
+};
+pub use self::query::{
+    Filter, Indexed, IsIndexed, Number, Operand, Order, Projection, Property, PropertyOf, Query,
+    Unindexed, Variant,
+};
+pub use self::rewrite::Rewritten;
+pub use self::target::Target;
+pub use self::transaction::Transaction;

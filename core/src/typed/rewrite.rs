@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
+use super::key::Key;
+use crate::admin::Rewrite;
+use crate::database::Store;
 use crate::typed::{Cause, Contents, Entity, Model, Stamps};
-use super::key::{Key};
-use crate::admin::{Rewrite};
-use crate::database::{Store};
+use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
 
 /// What the function of a [rewrite](crate::Manifest::rewrite) returns: a model, or a new key and a
 /// model as a pair.

@@ -1,8 +1,8 @@
 //! The ways to name an entity that is to be deleted.
 
+use super::key::Key;
+use crate::typed::Entity;
 use crate::values::{AnyKey, Version};
-use crate::typed::{Entity};
-use super::key::{Key};
 
 /// What can be deleted: a [`Key`], an [`Entity`], or a key and a [`Version`] as a pair.
 #[diagnostic::on_unimplemented(

@@ -2,8 +2,8 @@
 
 use std::ops::Deref;
 
-use crate::database::{Database};
-use super::handle::{Handle};
+use super::handle::Handle;
+use crate::database::Database;
 
 /// One attempt at a transaction. It derefs to [`Handle`], and so has the store's reads and writes.
 #[derive(Debug)]

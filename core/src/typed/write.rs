@@ -1,12 +1,12 @@
 //! The writes that users call. Each only says where its entities go; [`encode`](super::encode) does the rest.
 
-use crate::values::{AnyKey, Error, ErrorKind, Result};
+use super::encode::Put;
+use super::handle::Handle;
+use super::key::Key;
+use super::target::Target;
 use crate::typed::{ChildOf, Contents, Entity, Model};
-use crate::write::{Expect};
-use super::handle::{Handle};
-use super::key::{Key};
-use super::encode::{Put};
-use super::target::{Target};
+use crate::values::{AnyKey, Error, ErrorKind, Result};
+use crate::write::Expect;
 
 /// Writes of many entities check them all before storing any, and then store each atomically.
 /// If the store fails part-way, or a rival takes a key at that moment, the error is

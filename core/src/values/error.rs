@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::index_definition::IndexDefinition;
-use crate::values::{AnyKey};
+use crate::values::AnyKey;
 
 /// A result whose error is an [`Error`] unless it says otherwise.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

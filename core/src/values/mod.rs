@@ -19,28 +19,27 @@ mod value;
 mod version;
 
 #[cfg(feature = "store")]
-pub use self::clock::{Clock};
-pub(crate) use self::codec::{Buffer, ordered};
+pub use self::clock::Clock;
 pub(crate) use self::codec::ordered::{Decoded, push_text, unescape};
 pub use self::codec::record::{Encoded, Encoder, Literal, RecordWriter};
 pub(crate) use self::codec::record::{Record, Type, too_deep};
-pub use self::cursor::{Cursor};
-pub(crate) use self::cursor::{Window};
+pub(crate) use self::codec::{Buffer, ordered};
+pub use self::cursor::Cursor;
+pub(crate) use self::cursor::Window;
 pub use self::error::{Error, ErrorKind, Result, did_you_mean};
 pub use self::index_definition::{Column, Direction, IndexDefinition, KEY};
 pub use self::key::{AnyKey, Id, ToId};
-pub(crate) use self::key::{check_name, check_namespace, is_reserved, namespace_prefix, root_length, terminated_length};
+pub(crate) use self::key::{
+    check_name, check_namespace, is_reserved, namespace_prefix, root_length, terminated_length,
+};
 pub(crate) use self::limits::{ALTERNATIVES, CATALOGUE_ENTRIES, QUERY_TERMS};
 #[cfg(feature = "store")]
-pub use self::stored::{Stored};
+pub use self::stored::Stored;
 pub(crate) use self::text::{decode_base64, serde_as_text};
 pub use self::value::{Dynamic, GeoPoint, Value, is_control};
 pub(crate) use self::value::{civil, civil_micros, micros, parse_time};
 #[cfg(feature = "store")]
-pub use self::version::{Version};
-
-
-
+pub use self::version::Version;
 
 #[cfg(test)]
 pub(crate) use self::codec::tests as samples;

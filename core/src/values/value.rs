@@ -9,7 +9,9 @@ use jiff::civil::{DateTime, datetime};
 use jiff::{SignedDuration, Timestamp};
 
 use super::error::{Error, Result};
-use crate::values::{AnyKey, Encoded, Encoder, Literal, Record, RecordWriter, Type, check_name, limits, too_deep};
+use crate::values::{
+    AnyKey, Encoded, Encoder, Literal, Record, RecordWriter, Type, check_name, limits, too_deep,
+};
 
 /// The value of a property. `Display` writes it as GQL, and with `{:#}` leaves a time or plain text bare.
 #[derive(Clone, Debug, PartialEq)]

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::error::{Error, Result};
-use crate::values::{serde_as_text};
+use crate::values::serde_as_text;
 
 /// Names one write of an entity. Versions have no order, and do not recur after a delete.
 ///

@@ -4,8 +4,10 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-use crate::values::{AnyKey, Encoded, Encoder, Error, ErrorKind, Literal, Record, RecordWriter, Result, Stored, Type};
 use crate::catalogue::{CLASS, Schema};
+use crate::values::{
+    AnyKey, Encoded, Encoder, Error, ErrorKind, Literal, Record, RecordWriter, Result, Stored, Type,
+};
 
 /// A model's view of an entity, or of a struct that is nested in one.
 pub(crate) struct Merge<'a> {

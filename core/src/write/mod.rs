@@ -11,11 +11,8 @@ mod suitability;
 mod unique;
 mod writer;
 
-pub use self::mutation::{Change, Mutation};
 pub(crate) use self::mutation::{Action, Expect, Keep};
+pub use self::mutation::{Change, Mutation};
 pub(crate) use self::rule::{Edit, Effect, Overlay, Rule};
-pub(crate) use self::unique::{MARKERS};
-pub(crate) use self::writer::{Writer};
-
-
-
+pub(crate) use self::unique::MARKERS;
+pub(crate) use self::writer::Writer;

@@ -7,11 +7,11 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use crate::values::{AnyKey, Error, ErrorKind, Result, Stored, Version};
+use super::merge::Merge;
+use super::writer::Writer;
 use crate::catalogue::{Catalogue, Generation, IndexRef, IndexState, Kind, Schema};
 use crate::index::{Entries, Entry};
-use super::merge::{Merge};
-use super::writer::{Writer};
+use crate::values::{AnyKey, Error, ErrorKind, Result, Stored, Version};
 
 /// A write to one entity.
 #[derive(Clone, Debug)]

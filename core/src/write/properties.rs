@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::values::{AnyKey, Encoded, Encoder, Record, RecordWriter, Result, Stored, Type};
 use crate::catalogue::{Kind, is_within};
+use crate::values::{AnyKey, Encoded, Encoder, Record, RecordWriter, Result, Stored, Type};
 
 impl Stored {
     /// The entity without these properties. It keeps its version: to a model that lacks them

@@ -11,8 +11,8 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use crate::values::{AnyKey, Result, Stored};
 use crate::catalogue::{Expiry, Kind};
+use crate::values::{AnyKey, Result, Stored};
 
 /// What one mutation does to its entity.
 #[derive(Debug)]

@@ -1,16 +1,16 @@
 //! Whether a stored entity suits what a model or the catalogue declares.
 
-use crate::values::{AnyKey, Error, RecordWriter, Result, Stored};
 use crate::catalogue::{Declarations, Kind, Schema, Unchecked};
-use crate::index::{Leaves};
+use crate::index::Leaves;
+use crate::values::{AnyKey, Error, RecordWriter, Result, Stored};
 
 impl Kind {
     /// Refuses an entity that breaks a declaration.
     pub(crate) fn check(&self, stored: &Stored) -> Result<()> {
         for (name, declared) in &self.properties {
-declared.check(name, stored.record())?;
-}
-Ok(())
+            declared.check(name, stored.record())?;
+        }
+        Ok(())
     }
 }
 

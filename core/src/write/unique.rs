@@ -6,10 +6,13 @@
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
-use crate::values::{AnyKey, Direction, Encoded, Error, ErrorKind, Id, Result, Stored, Type, Value, Version, limits, ordered};
 use super::rule::{Edit, Effect, Overlay, Rule};
 use crate::catalogue::{Expiry, Unique, live};
-use crate::index::{Leaves};
+use crate::index::Leaves;
+use crate::values::{
+    AnyKey, Direction, Encoded, Error, ErrorKind, Id, Result, Stored, Type, Value, Version, limits,
+    ordered,
+};
 
 /// The kind of the markers.
 pub(crate) const MARKERS: &str = "__unique__";

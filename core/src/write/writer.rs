@@ -1,8 +1,8 @@
 //! Holding a program's write to what other programs have declared of the kind.
 
 use super::mutation::{Action, Keep, Mutation};
-use crate::values::{AnyKey, Dynamic, Error, ErrorKind, Result, Stored};
 use crate::catalogue::{Catalogue, Declaration, Generation, Kind, Schema};
+use crate::values::{AnyKey, Dynamic, Error, ErrorKind, Result, Stored};
 
 /// What the program behind a put knows of the entity's kind.
 #[derive(Clone, Copy, Debug)]

@@ -1,10 +1,10 @@
 //! Compares the unique values that entities have with their markers.
 
-use crate::write::{Action, Expect, Keep, MARKERS, Mutation};
-use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
+use super::Verifier;
 use crate::catalogue::{Catalogue, IndexState, Unique, live};
 use crate::database::{Database, EntityScan};
-use super::{Verifier};
+use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
+use crate::write::{Action, Expect, Keep, MARKERS, Mutation};
 
 /// A marker, and an entity that either has its value or is named by it.
 type Pair<'a> = (&'a Unique, AnyKey, AnyKey);
@@ -15,7 +15,8 @@ impl Verifier<'_> {
             let mut scan = EntityScan::new(self.view.clone(), kind.keys());
             while let Some(entities) = scan.next().await? {
                 let mut pairs = Vec::new();
-                for unique in kind.uniques.iter().filter(|unique| unique.state == IndexState::Ready) {
+                for unique in kind.uniques.iter().filter(|unique| unique.state == IndexState::Ready)
+                {
                     // An entity that cannot be read has been reported.
                     let pair = |(key, stored): &(AnyKey, Stored)| {
                         Some((unique, unique.marker_of(key, stored).ok()??, key.clone()))

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use tracing::Instrument;
 
-use crate::values::{AnyKey, Direction, Dynamic, Error, ErrorKind, Result, Stored, Version};
+use crate::admin::build::rebuild;
+use crate::backend::{Row, Scan, View};
+use crate::catalogue::{Index, IndexClass, IndexRef, IndexState, Kind, Schema};
 use crate::database::{Database, EntityScan, IndexScan, Work};
 use crate::index::{Entries, Entry, EntryParts};
-use crate::catalogue::{Index, IndexClass, IndexRef, IndexState, Kind, Schema};
-use crate::backend::{Row, Scan, View};
-use crate::admin::build::{rebuild};
+use crate::values::{AnyKey, Direction, Dynamic, Error, ErrorKind, Result, Stored, Version};
 
 /// What [`Datastore::verify`](crate::Datastore::verify) found.
 #[derive(Clone, Debug, Default)]
@@ -93,12 +93,12 @@ impl Verifier<'_> {
     async fn verify_kind(&mut self, name: &str, kind: &Kind) -> Result<()> {
         let expected = self.count_expected_entries(name, kind).await?;
         let total = expected.values().sum();
-let mut done = 0;
-for index in kind.indexes.iter().filter(|index| index.state != IndexState::Dropping) {
+        let mut done = 0;
+        for index in kind.indexes.iter().filter(|index| index.state != IndexState::Dropping) {
             self.db.store.report(Work::Verifying, name, done, total);
             let expected = expected.get(&index.at).copied().unwrap_or(0);
             done += expected;
-self.report.entries += expected;
+            self.report.entries += expected;
             match self.verify_index(kind, index, expected).await {
                 // Every entity has been read, so the damage is the index's.
                 Err(error) if error.kind() == ErrorKind::Corrupt => {
@@ -120,7 +120,11 @@ self.report.entries += expected;
             index.at.class == IndexClass::BuiltIn && capabilities.stores_both_directions;
         let is_scattered =
             index.at.class == IndexClass::Ancestor && capabilities.partitions_by_group;
-        let directions: &[_] = if is_mirrored { &[Direction::Ascending, Direction::Descending] } else { &[Direction::Ascending] };
+        let directions: &[_] = if is_mirrored {
+            &[Direction::Ascending, Direction::Descending]
+        } else {
+            &[Direction::Ascending]
+        };
         for &direction in directions {
             let is_doubtful =
                 is_scattered || self.count_right_entries(index, direction).await? != expected;
@@ -168,7 +172,7 @@ self.report.entries += expected;
 
     async fn count_right_entries(&mut self, index: &Index, direction: Direction) -> Result<u64> {
         let mut scan = IndexScan::new(index.at, direction, true);
-let mut right = 0;
+        let mut right = 0;
         let mut long_lists = LongLists::default();
         while let Some(rows) = scan.next(&*self.view).await? {
             let mut rows = Vec::from_iter(rows.iter());
@@ -208,8 +212,8 @@ let mut right = 0;
             }
             for ((key, _), problem) in entities.iter().zip(try_join_all(lookups).await?) {
                 if let Some(problem) = problem {
-self.report.disagreement(key, index, problem);
-}
+                    self.report.disagreement(key, index, problem);
+                }
             }
         }
         Ok(())
@@ -266,11 +270,11 @@ async fn look_up(
     stored: &Stored,
 ) -> Result<Option<&'static str>> {
     let entries = Entries::existing(key, stored, [index]).unwrap_or_default();
-let root = key.root();
+    let root = key.root();
     for entry in entries.iter() {
         let start = &oriented(entry.bytes, Direction::Ascending, direction);
         let end = &[start.as_slice(), &[0]].concat();
-let ancestor = Some(&root);
+        let ancestor = Some(&root);
 
         let scan =
             Scan { direction, end, ancestor, entities: true, ..Scan::first(index.at, start) };

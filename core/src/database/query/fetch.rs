@@ -6,11 +6,11 @@ use async_stream::try_stream;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use tracing::Instrument;
 
-use crate::values::{AnyKey, Dynamic, Result, Value, Version};
-use super::{AnyQuery};
-use crate::database::handle::{Database};
+use super::AnyQuery;
+use crate::database::handle::Database;
 use crate::exec::{Explanation, Found, Run};
 use crate::planning::{Plan, Walk};
+use crate::values::{AnyKey, Dynamic, Result, Value, Version};
 
 /// The most results that room is made for before any is found.
 pub(super) const PREALLOCATED: usize = 128;

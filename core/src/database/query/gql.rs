@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use super::AnyQuery;
+use crate::database::handle::Database;
 use crate::planning::{Aggregate, Gql, Spec};
-use super::{AnyQuery};
-use crate::database::handle::{Database};
 use crate::values::{Dynamic, Error, Result};
 
 /// Any `SELECT` as a query. For an aggregate, its results are those that it is over.

@@ -13,9 +13,9 @@ use std::sync::Arc;
 
 use tracing::{Span, debug_span};
 
-use crate::values::{AnyKey, Column, Cursor, Direction, Error, Window};
+use crate::catalogue::Schema;
 use crate::planning::{Gql, Spec};
-use crate::catalogue::{Schema};
+use crate::values::{AnyKey, Column, Cursor, Direction, Error, Window};
 
 pub(crate) use self::fetch::Output;
 pub use self::fetch::QueryResult;

@@ -1,7 +1,7 @@
 //! Converting the operands of a query that no model has checked to their properties' declared types.
 
-use crate::planning::{Condition, Spec};
 use crate::catalogue::{Declaration, Declarations, Form, nearest_f32};
+use crate::planning::{Condition, Spec};
 use crate::values::{Error, Literal, Result, Type, Value};
 
 impl Spec {

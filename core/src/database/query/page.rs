@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 use tracing::Instrument;
 
+use super::fetch::PREALLOCATED;
 use super::{AnyQuery, Output, QueryResult};
+use crate::database::handle::Database;
 use crate::exec::{Context, Cursors, Cut, Found, Held, Run, Side};
-use crate::values::{Cursor, Error, Result, Window};
-use crate::database::handle::{Database};
-use super::fetch::{PREALLOCATED};
 use crate::planning::{Plan, Walk};
+use crate::values::{Cursor, Error, Result, Window};
 
 /// Some of a query's results, in the query's order, and the cursors on either side of them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{AnyQuery};
-use crate::values::{Buffer, Error, KEY, Literal, Result, Type, namespace_prefix};
+use super::AnyQuery;
 use crate::catalogue::{Catalogue, Declarations, Schema};
-use crate::exec::{Context};
-use crate::database::handle::{Database};
+use crate::database::handle::Database;
+use crate::exec::Context;
 use crate::planning::{Plan, Spec, Walk, check_indexed};
+use crate::values::{Buffer, Error, KEY, Literal, Result, Type, namespace_prefix};
 
 impl Database {
     pub(super) async fn prepare(&self, query: &AnyQuery, walk: Walk) -> Result<Context> {

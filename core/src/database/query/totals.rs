@@ -2,13 +2,13 @@
 
 use tracing::Instrument;
 
-use super::{AnyQuery};
-use crate::database::handle::{Database};
+use super::AnyQuery;
 use crate::catalogue::{Declarations, Reading};
-use crate::values::{Encoded, Error, Result, Type, Value};
+use crate::database::handle::Database;
 use crate::exec::{Found, Run};
-use crate::index::{Leaves};
-use crate::planning::{Walk};
+use crate::index::Leaves;
+use crate::planning::Walk;
+use crate::values::{Encoded, Error, Result, Type, Value};
 
 impl Database {
     /// How many results a query has. It reads an index entry for each; a limit bounds that.

@@ -8,13 +8,13 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 
 use super::*;
-use crate::values::{AnyKey, Column, ErrorKind, Stored, Value};
-use crate::catalogue::{Catalogue, IndexClass, IndexState};
-use crate::exec::{Context};
-use crate::exec::cursors::{Cursors};
 use crate::backend::{Deadline, Rows, Scan, View};
+use crate::catalogue::{Catalogue, IndexClass, IndexState};
+use crate::exec::Context;
+use crate::exec::cursors::Cursors;
+use crate::exec::run::Run;
 use crate::planning::{Gql, IndexFile};
-use crate::exec::run::{Run};
+use crate::values::{AnyKey, Column, ErrorKind, Stored, Value};
 
 /// An empty store that notes the ranges asked of it.
 #[derive(Default)]

@@ -14,8 +14,8 @@ use std::sync::Arc;
 
 pub(crate) use self::syntax::Aggregate;
 use self::syntax::{Expression, Operand, Operator, Statement, Term};
-use crate::values::{AnyKey, Cursor, Error, IndexDefinition, Literal, Result, Value, Window};
 use crate::planning::{Condition, Spec, Test, Walk};
+use crate::values::{AnyKey, Cursor, Error, IndexDefinition, Literal, Result, Value, Window};
 
 /// A GQL statement, with the values of its bindings.
 ///

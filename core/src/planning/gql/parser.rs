@@ -3,8 +3,8 @@
 
 use super::lexer::{Kind, Token, error_at, tokenize};
 use super::syntax::{Aggregate, Expression, Operand, Operator, Statement, Term};
+use crate::planning::Comparison;
 use crate::values::{AnyKey, Column, Direction, Error, KEY, Result, Value, limits};
-use crate::planning::{Comparison};
 
 /// Words that start a clause, and so are not taken for a missing name.
 const CLAUSES: [&str; 6] = ["SELECT", "FROM", "WHERE", "ORDER", "LIMIT", "OFFSET"];

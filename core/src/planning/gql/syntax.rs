@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use crate::planning::Comparison;
 use crate::values::{AnyKey, Column, Value};
-use crate::planning::{Comparison};
 
 #[derive(Debug, Default)]
 pub(super) struct Statement {

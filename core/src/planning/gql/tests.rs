@@ -1,9 +1,9 @@
 use proptest::prelude::*;
 
 use super::Gql;
-use crate::values::{ErrorKind, limits};
-use crate::planning::{Test};
+use crate::planning::Test;
 use crate::values::samples::{scalar, seeded};
+use crate::values::{ErrorKind, limits};
 
 const WORDS: &str = "SELECT DISTINCT ON * FROM A WHERE AND OR NOT IN IS NULL ORDER BY DESC LIMIT FIRST OFFSET HINT \
     ANCESTOR HAS DESCENDANT __key__ a.b ( ( ) ) , , = != <= > + ; 1 -1 1e999 99999999999999999999 .5 -. 'x' '' \" \"\\u12 \
@@ -24,7 +24,7 @@ proptest! {
         noise in "\\PC{0,3}",
     ) {
         if let Err(error) = Gql::parse(&format!("{start}{}{noise}", words.join(&between))).and_then(|it| it.check(&[])) {
-            prop_assert!(matches!(error.kind(), ErrorKind::Invalid | crate::ErrorKind::MissingIndex));
+            prop_assert!(matches!(error.kind(), ErrorKind::Invalid | ErrorKind::MissingIndex));
         }
     }
 

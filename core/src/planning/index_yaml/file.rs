@@ -6,7 +6,9 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 use super::edit::{MARKER, Origin};
-use crate::values::{Column, Direction, Error, IndexDefinition, KEY, Result, check_name, did_you_mean, limits};
+use crate::values::{
+    Column, Direction, Error, IndexDefinition, KEY, Result, check_name, did_you_mean, limits,
+};
 
 /// The text of an `index.yaml`, and its entries.
 #[derive(Clone, Debug, Default)]

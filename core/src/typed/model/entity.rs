@@ -4,9 +4,9 @@ use std::ops::{Deref, DerefMut};
 
 use serde::{Deserialize, Serialize};
 
+use super::Contents;
+use crate::typed::key::Key;
 use crate::values::{AnyKey, Result, Stored, Version};
-use super::{Contents};
-use crate::typed::key::{Key};
 
 /// A model with its key and version. It derefs to the model.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

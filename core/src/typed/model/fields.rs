@@ -8,11 +8,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use smallvec::SmallVec;
 
-use crate::values::{Clock, Encoded, Encoder, Error, ErrorKind, Literal, Record, RecordWriter, Result, Type};
-use crate::catalogue::{Declaration};
+use super::shape::shape_of;
 use super::{Declarer, PropertyType, Single};
-use crate::typed::{Operand};
-use super::shape::{shape_of};
+use crate::catalogue::Declaration;
+use crate::typed::Operand;
+use crate::values::{
+    Clock, Encoded, Encoder, Error, ErrorKind, Literal, Record, RecordWriter, Result, Type,
+};
 
 /// A type whose fields are properties: a model, or a struct that is nested in one.
 pub trait Fields: Sized + Send + 'static {

@@ -15,10 +15,10 @@ pub use self::fields::{
 };
 pub use self::property_type::{Element, PropertyType, Single};
 pub use self::stored_as::{Cause, StoredAs};
-use crate::values::{AnyKey, Dynamic, KEY, Record, RecordWriter, Result, ToId};
-use crate::typed::key::{Key};
+use crate::catalogue::Schema;
+use crate::typed::key::Key;
 use crate::typed::{Property, Query};
-use crate::catalogue::{Schema};
+use crate::values::{AnyKey, Dynamic, KEY, Record, RecordWriter, Result, ToId};
 
 /// A struct or an enum that is stored as entities of one kind. Derive it.
 #[diagnostic::on_unimplemented(

@@ -3,10 +3,13 @@
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time, date};
 
-use crate::values::{AnyKey, Encoded, Encoder, Error, ErrorKind, GeoPoint, Literal, Result, Type, Value, civil, civil_micros, micros};
-use crate::catalogue::{Declaration, Domain, Form, fits_f32};
 use super::{Declarer, Model, Stamps};
-use crate::typed::key::{Key};
+use crate::catalogue::{Declaration, Domain, Form, fits_f32};
+use crate::typed::key::Key;
+use crate::values::{
+    AnyKey, Encoded, Encoder, Error, ErrorKind, GeoPoint, Literal, Result, Type, Value, civil,
+    civil_micros, micros,
+};
 
 /// A type that a model's field can have. Derive it, or implement [`StoredAs`](super::StoredAs).
 #[diagnostic::on_unimplemented(

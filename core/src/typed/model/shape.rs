@@ -17,7 +17,7 @@ use serde::de::{
 };
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::values::{Result};
+use crate::values::Result;
 
 pub(super) fn shape_of<T: DeserializeOwned>() -> u64 {
     let mut description = String::new();

@@ -1,7 +1,7 @@
 //! Property types that are stored as other ones: a user's own, nested structs, and UUIDs.
 
-use crate::catalogue::{Declaration};
 use super::{Declarer, Element, PropertyType, Single, Stamps};
+use crate::catalogue::Declaration;
 use crate::values::{Encoded, Encoder, Error, ErrorKind, Result};
 
 /// Why a stored value is none of the type's.

@@ -2,11 +2,11 @@
 
 use futures_util::stream::BoxStream;
 
-use crate::values::{Cursor, Result};
-use crate::exec::{Explanation};
-use crate::typed::handle::{Handle};
 use super::{Number, Property, PropertyOf, Query};
-use crate::database::{Page};
+use crate::database::Page;
+use crate::exec::Explanation;
+use crate::typed::handle::Handle;
+use crate::values::{Cursor, Result};
 
 impl<M, T: Send + 'static> Query<M, T> {
     /// Every result.

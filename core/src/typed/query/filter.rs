@@ -3,10 +3,10 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use crate::database::{AnyFilter};
-use crate::values::{Column, Direction, Literal, Result, Type, Value};
+use crate::database::AnyFilter;
+use crate::planning::Test;
 use crate::typed::{Element, PropertyType, Single};
-use crate::planning::{Test};
+use crate::values::{Column, Direction, Literal, Result, Type, Value};
 
 /// A condition on the properties of `M`, such as `Greeting::AUTHOR.eq("ann")`.
 #[must_use = "pass it to `Query::filter`"]

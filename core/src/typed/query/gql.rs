@@ -1,12 +1,12 @@
 //! GQL statements as typed queries.
 
+use super::Query;
 use crate::database::{AnyQuery, Output, QueryResult};
-use crate::typed::{Contents};
+use crate::planning::Gql;
+use crate::typed::Contents;
+use crate::typed::handle::Handle;
+use crate::typed::key::Key;
 use crate::values::{Dynamic, Error, Result};
-use crate::planning::{Gql};
-use crate::typed::handle::{Handle};
-use crate::typed::key::{Key};
-use super::{Query};
 
 impl Gql {
     /// A `SELECT *` as a query for a model, or for [`Dynamic`] entities.

@@ -15,10 +15,10 @@ pub use self::filter::{Filter, Operand, Order, PropertyOf};
 
 pub use self::property::{Indexed, IsIndexed, Property, Unindexed, Variant};
 pub use self::select::{Number, Projection};
-use crate::values::{AnyKey, Cursor, Dynamic, KEY, ToId, Value};
 use crate::database::{AnyQuery, Output};
+use crate::typed::key::Key;
 use crate::typed::{Contents, Entity, Under};
-use crate::typed::key::{Key};
+use crate::values::{AnyKey, Cursor, Dynamic, KEY, ToId, Value};
 
 /// A query for entities of the model `M`, whose results are `T`.
 ///

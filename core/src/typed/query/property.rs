@@ -6,11 +6,11 @@ use std::marker::PhantomData;
 
 use parking_lot::Mutex;
 
-use crate::catalogue::{CLASS};
-use crate::planning::{Comparison, Test};
-use crate::values::{Direction, Literal, Result, Type, Value};
-use crate::typed::{Element, PropertyType};
 use super::{Filter, Operand, Order, PropertyOf};
+use crate::catalogue::CLASS;
+use crate::planning::{Comparison, Test};
+use crate::typed::{Element, PropertyType};
+use crate::values::{Direction, Literal, Result, Type, Value};
 
 /// A property of the model `M`, whose field has the type `T`. The derive makes a constant for each
 /// field: `Greeting::AUTHOR` for `author`.

@@ -1,10 +1,10 @@
 //! Queries that return less than whole entities: keys, projections and sums.
 
-use crate::values::{Decoded, Encoded, Result, Value};
 use super::{IsIndexed, Property, PropertyOf, Query};
-use crate::typed::key::{Key};
 use crate::database::{Output, Total};
-use crate::typed::{PropertyType};
+use crate::typed::PropertyType;
+use crate::typed::key::Key;
+use crate::values::{Decoded, Encoded, Result, Value};
 
 impl<M> Query<M> {
     /// Returns only keys, which reads no entities unless a list is sorted by.

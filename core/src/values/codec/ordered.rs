@@ -20,9 +20,9 @@
 
 use super::Buffer;
 use super::record::{Encoded, Type, zigzag};
-use crate::values::{AnyKey};
-use crate::values::index_definition::{Direction};
+use crate::values::AnyKey;
 use crate::values::error::{Error, Result};
+use crate::values::index_definition::Direction;
 
 const NULL: u8 = 0x10;
 const NUMBER: u8 = 0x20;

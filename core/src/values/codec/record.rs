@@ -21,9 +21,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::values::{AnyKey, limits};
 use crate::values::error::{Error, ErrorKind, Result};
-use crate::values::value::{GeoPoint};
+use crate::values::value::GeoPoint;
+use crate::values::{AnyKey, limits};
 
 const UNINDEXED: u8 = 0x80;
 

@@ -5,9 +5,9 @@ use proptest::test_runner::RngSeed;
 
 use super::ordered;
 use super::record::{Record, RecordWriter};
-use crate::manifest::Direction::{Ascending, Descending};
-use crate::values::{AnyKey, Id};
+use crate::values::Direction::{Ascending, Descending};
 use crate::values::value::{Dynamic, GeoPoint, Value};
+use crate::values::{AnyKey, Id};
 
 pub(crate) fn seeded() -> ProptestConfig {
     ProptestConfig {

@@ -6,10 +6,10 @@ use std::fmt;
 use serde::de::{self, IgnoredAny, MapAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use crate::values::{AnyKey, Id};
-use crate::values::value::{Dynamic, GeoPoint, Value, parse_time};
 use crate::values::error::{Error, Result};
-use crate::values::text::{decode_base64};
+use crate::values::text::decode_base64;
+use crate::values::value::{Dynamic, GeoPoint, Value, parse_time};
+use crate::values::{AnyKey, Id};
 
 /// Reads one entity. An error names the column.
 pub fn from_str(json: &str) -> Result<(AnyKey, Dynamic)> {

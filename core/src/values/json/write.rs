@@ -7,8 +7,8 @@ use base64::prelude::BASE64_STANDARD;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use crate::values::{AnyKey, Id};
 use crate::values::value::{Dynamic, Rfc3339, Value};
+use crate::values::{AnyKey, Id};
 
 /// An entity, ready to be serialized as Cloud Datastore's JSON.
 #[derive(Debug, Serialize)]

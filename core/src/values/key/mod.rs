@@ -15,8 +15,8 @@ mod text;
 use std::borrow::{Borrow, Cow};
 
 pub use self::id::{Id, ToId};
-use crate::values::{Buffer, limits, push_text, unescape};
 use crate::values::error::{Error, Result};
+use crate::values::{Buffer, limits, push_text, unescape};
 
 const ID: u8 = 0x01;
 const NAME: u8 = 0x10;

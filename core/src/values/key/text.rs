@@ -9,7 +9,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
 use super::{AnyKey, Id};
 use crate::values::error::{Error, Result};
-use crate::values::value::{Quoted};
+use crate::values::value::Quoted;
 use crate::values::{limits, serde_as_text};
 
 impl fmt::Display for Id<'_> {
