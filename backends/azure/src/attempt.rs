@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use kinstore_core::backend::{Attempt, Catalogue, Deadline, Mutation, Rows, Scan, Stored, View};
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use crate::change::Change;
 use crate::commit::Heads;
@@ -30,7 +30,8 @@ const RESERVED: usize = 16;
 
 pub(crate) struct AzureAttempt {
     store: Store,
-    reads: Mutex<Reads>,
+    /// `None` once the attempt has been released.
+    reads: Mutex<Option<Reads>>,
 }
 
 #[derive(Default)]
@@ -46,7 +47,7 @@ impl AzureAttempt {
     /// for the other.
     pub(crate) async fn begin(store: &Store, contended: &[AnyKey]) -> Result<Self> {
         store.renew_lease().await?;
-        let mut attempt = Self { store: store.clone(), reads: Mutex::default() };
+        let mut attempt = Self { store: store.clone(), reads: Mutex::new(Some(Reads::default())) };
         if contended.is_empty() {
             return Ok(attempt);
         }
@@ -60,13 +61,22 @@ impl AzureAttempt {
         Ok(attempt)
     }
 
+    /// Fails after a release, since a commit could no longer validate what was read before it.
+    fn reads(&self) -> Result<MappedMutexGuard<'_, Reads>> {
+        MutexGuard::try_map(self.reads.lock(), Option::as_mut)
+            .map_err(|_| Error::new(ErrorKind::Invalid, "the transaction has ended"))
+    }
+
     /// If two reads of one head race, each came before whatever its caller reads next, and the one
     /// that is kept was recorded before either caller went on.
     async fn read_heads(&self, store: &Store, keys: &[AnyKey]) -> Result<()> {
         let mut unread: BTreeMap<_, _> = keys.iter().map(|key| (names::group(key), key)).collect();
-        unread.retain(|partition, _| !self.reads.lock().heads.contains_key(partition));
+        {
+            let reads = self.reads()?;
+            unread.retain(|partition, _| !reads.heads.contains_key(partition));
+        }
         let heads = try_join_all(unread.keys().map(|partition| store.get(partition, HEAD))).await?;
-        let mut reads = self.reads.lock();
+        let mut reads = self.reads()?;
         for ((partition, key), head) in unread.into_iter().zip(heads) {
             reads.heads.entry(partition).or_insert((key.clone(), head.map(|head| head.etag)));
         }
@@ -79,11 +89,11 @@ impl AzureAttempt {
     }
 
     async fn row(&self, store: &Store, key: &AnyKey) -> Result<EntityRow> {
-        if let Some(row) = self.reads.lock().rows.get(key) {
+        if let Some(row) = self.reads()?.rows.get(key) {
             return Ok(row.clone());
         }
         let row = store.load(key, Undecided::Await).await?;
-        Ok(self.reads.lock().rows.entry(key.clone()).or_insert(row).clone())
+        Ok(self.reads()?.rows.entry(key.clone()).or_insert(row).clone())
     }
 
     /// The changes, with their index rows written ahead.
@@ -107,7 +117,7 @@ impl AzureAttempt {
         let changes = self.prepare(store, mutations).await?;
         let changes = Vec::from_iter(&changes);
         let (heads, is_one_get) = {
-            let reads = self.reads.lock();
+            let reads = self.reads()?;
             (reads.heads.clone(), reads.rows.len() <= 1 && !reads.has_queried)
         };
         // One get is consistent with itself.
@@ -131,7 +141,7 @@ impl AzureAttempt {
     /// Makes every read again, and says whether each gave the same. The transaction would then have
     /// done the same, had it begun now.
     async fn reads_the_same_again(&self, store: &Store) -> Result<bool> {
-        let earlier = std::mem::take(&mut *self.reads.lock());
+        let earlier = std::mem::take(&mut *self.reads()?);
         if earlier.has_queried {
             return Ok(false);
         }
@@ -156,12 +166,27 @@ impl View for AzureAttempt {
     async fn scan(&self, scan: Scan<'_>) -> Result<Rows> {
         self.store.scan_index(scan, Undecided::Await).await
     }
+
+    /// Frees what was read, and ends the reservation by deleting its record. Whoever then meets one
+    /// of its marks removes that mark.
+    fn release(&self) {
+        let reads = self.reads.lock().take();
+        if reads.is_none() {
+            return;
+        }
+        if let Some(id) = self.store.reservation {
+            let delete_record = move |store: Store| async move {
+                store.delete_all(&names::commit(id), vec![RECORD.to_owned()]).await
+            };
+            self.store.start_chore(delete_record).ok();
+        }
+    }
 }
 
 #[async_trait]
 impl Attempt for AzureAttempt {
     async fn observe(&self, ancestor: &AnyKey) -> Result<()> {
-        self.reads.lock().has_queried = true;
+        self.reads()?.has_queried = true;
         self.read_heads(&self.store, std::slice::from_ref(ancestor)).await
     }
 
@@ -180,13 +205,7 @@ impl Attempt for AzureAttempt {
 }
 
 impl Drop for AzureAttempt {
-    /// Ends the reservation. Whoever then meets one of its marks takes that off.
     fn drop(&mut self) {
-        if let Some(id) = self.store.reservation {
-            let end = move |store: Store| async move {
-                store.delete_all(&names::commit(id), vec![RECORD.to_owned()]).await
-            };
-            self.store.start_chore(end).ok();
-        }
+        self.release();
     }
 }
