@@ -26,7 +26,7 @@ impl Store {
                 } else if names::is_entity(&row.key) {
                     // A commit that is under way is seen to its end, so that it cannot land later.
                     let entity = EntityRow::parse(AnyKey::from_bytes(&bytes_of(&row)?)?, row)?;
-                    let entity = self.settle(entity, Undecided::Await).await?;
+                    let entity = self.resolve(entity, Undecided::Await).await?;
                     digest.update(entity.key.as_bytes());
                     digest.update(entity.etag.unwrap_or_default());
                 }

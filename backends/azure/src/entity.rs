@@ -1,4 +1,4 @@
-//! An entity's row, and settling a commit's mark on it.
+//! An entity's row, and resolving a commit's mark on it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -154,7 +154,7 @@ impl Store {
     }
 
     pub(crate) async fn load(&self, key: &AnyKey, undecided: Undecided) -> Result<EntityRow> {
-        self.settle(self.fetch(key).await?, undecided).await
+        self.resolve(self.fetch(key).await?, undecided).await
     }
 
     async fn fetch(&self, key: &AnyKey) -> Result<EntityRow> {
@@ -167,7 +167,7 @@ impl Store {
 
     /// Finishes or undoes the commit that has marked a row, for that row. Every step is conditional
     /// and is followed by a fresh read, so any number of processes may do this at once.
-    pub(crate) async fn settle(
+    pub(crate) async fn resolve(
         &self,
         mut row: EntityRow,
         patience: Undecided,

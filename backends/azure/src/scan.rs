@@ -77,19 +77,19 @@ impl Store {
                 .read_range(names::group(ancestor), &prefix, Scan { start: &start, limit, ..scan })
                 .await?;
             start = read.rows.last().map_or(start, |(key, _)| [key, &[0][..]].concat());
-            let settle = async |(key, row): (Bytes, Row)| {
+            let resolve = async |(key, row): (Bytes, Row)| {
                 let row = self
-                    .settle(EntityRow::parse(AnyKey::from_bytes(&key)?, row)?, undecided)
+                    .resolve(EntityRow::parse(AnyKey::from_bytes(&key)?, row)?, undecided)
                     .await?;
                 Ok::<_, kinstore_core::Error>(row.stored.map(|stored| (key, stored)))
             };
-            let mut settling = Vec::new();
+            let mut resolving = Vec::new();
             for row in read.rows {
-                settling.push(settle(row));
+                resolving.push(resolve(row));
             }
             let mut rows = Rows::default();
             rows.set_more(read.more);
-            for (key, stored) in try_join_all(settling).await?.into_iter().flatten() {
+            for (key, stored) in try_join_all(resolving).await?.into_iter().flatten() {
                 rows.push(backend::Row {
                     entry: &key[scan.shared..],
                     stored: Some(stored.borrowed()),

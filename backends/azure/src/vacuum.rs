@@ -182,7 +182,7 @@ impl Store {
             ([b't', ..], _) => return self.vacuum_commit(&row.partition).await,
             ([b'g', ..], [b'e', ..]) => {
                 let entity = EntityRow::parse(AnyKey::from_bytes(&bytes_of(&row)?)?, row.clone())?;
-                let entity = self.settle(entity, Undecided::Await).await?;
+                let entity = self.resolve(entity, Undecided::Await).await?;
                 row.age >= TOMBSTONE_LIFE && entity.stored.is_none()
             }
             _ if row.age < TOMBSTONE_LIFE => false,
