@@ -16,10 +16,10 @@ use kinstore_core::backend::{Attempt, Catalogue, Deadline, Mutation, Rows, Scan,
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use crate::change::Change;
 use crate::commit::Heads;
 use crate::entity::{EntityRow, Mark, Undecided};
 use crate::names::{self, HEAD, RECORD};
+use crate::prepare::PreparedMutation;
 use crate::service::{Verb, Write, fits};
 use crate::store::{Store, undecided};
 
@@ -97,44 +97,48 @@ impl AzureAttempt {
     }
 
     /// The changes, with their index rows written ahead.
-    async fn prepare(&self, store: &Store, mutations: &[Mutation]) -> Result<Vec<Change>> {
+    async fn prepare(
+        &self,
+        store: &Store,
+        mutations: &[Mutation],
+    ) -> Result<Vec<PreparedMutation>> {
         let keys: Vec<_> = mutations.iter().map(|mutation| mutation.key().clone()).collect();
         let rows = self.rows(store, &keys).await?;
         loop {
             let catalogue = store.catalogue_for(&rows).await?;
-            let mut changes = Vec::new();
+            let mut prepared = Vec::new();
             for (mutation, row) in mutations.iter().zip(&rows) {
-                changes.extend(store.prepare(mutation, row.clone(), &catalogue)?);
+                prepared.extend(store.prepare(mutation, row.clone(), &catalogue)?);
             }
-            if store.write_ahead(&Vec::from_iter(&changes)).await? {
-                return Ok(changes);
+            if store.write_ahead(&Vec::from_iter(&prepared)).await? {
+                return Ok(prepared);
             }
         }
     }
 
     /// Returns a key of the group over which it conflicted, if it did not commit.
     async fn try_commit(&self, store: &Store, mutations: &[Mutation]) -> Result<Option<AnyKey>> {
-        let changes = self.prepare(store, mutations).await?;
-        let changes = Vec::from_iter(&changes);
+        let prepared = self.prepare(store, mutations).await?;
+        let prepared = Vec::from_iter(&prepared);
         let (heads, is_one_get) = {
             let reads = self.reads()?;
             (reads.heads.clone(), reads.rows.len() <= 1 && !reads.has_queried)
         };
         // One get is consistent with itself.
-        if changes.is_empty() && is_one_get {
+        if prepared.is_empty() && is_one_get {
             return Ok(None);
         }
         let is_one_batch = heads.len() == 1
-            && !changes.is_empty()
-            && fits(changes.iter().flat_map(|change| &change.writes));
+            && !prepared.is_empty()
+            && fits(prepared.iter().flat_map(|mutation| &mutation.writes));
         let conflict = match heads.values().next() {
             Some((key, head)) if is_one_batch => {
-                let has_landed = store.land(&changes, Verb::over(head.as_ref())).await?;
+                let has_landed = store.land(&prepared, Verb::over(head.as_ref())).await?;
                 (!has_landed).then(|| key.clone())
             }
-            _ => store.commit_in_steps(&changes, &heads).await?,
+            _ => store.commit_in_steps(&prepared, &heads).await?,
         };
-        store.tidy(&changes, conflict.is_none()).await;
+        store.tidy(&prepared, conflict.is_none()).await;
         Ok(conflict)
     }
 

@@ -19,9 +19,9 @@ use futures_util::future::{join_all, try_join_all};
 use kinstore_core::{AnyKey, Result};
 use tokio::time::sleep;
 
-use crate::change::Change;
 use crate::entity::{COMMITTED, EntityRow, LEASE, Mark, Undecided};
 use crate::names::{self, HEAD, RECORD};
+use crate::prepare::PreparedMutation;
 use crate::rules::Rule;
 use crate::service::{Cells, Reply, Row, Verb, Write, pack, pack_each};
 use crate::store::{Store, undecided};
@@ -33,7 +33,7 @@ pub(crate) type Heads = BTreeMap<String, (AnyKey, Option<String>)>;
 struct Part<'a> {
     partition: String,
     /// Each change, with the number of its stage.
-    changes: Vec<(u32, &'a Change)>,
+    prepared: Vec<(u32, &'a PreparedMutation)>,
     /// The ETag of each row that is known to be marked, in the same order.
     marked: Vec<String>,
     /// How the group's head is written next: only as this commit read or left it or, outside a
@@ -42,17 +42,17 @@ struct Part<'a> {
 }
 
 impl<'a> Part<'a> {
-    fn split(changes: &[&'a Change], heads: &Heads) -> Vec<Self> {
+    fn split(prepared: &[&'a PreparedMutation], heads: &Heads) -> Vec<Self> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for (stage, change) in (0..).zip(changes) {
-            groups.entry(change.old.partition()).or_default().push((stage, *change));
+        for (stage, mutation) in (0..).zip(prepared) {
+            groups.entry(mutation.old.partition()).or_default().push((stage, *mutation));
         }
-        let part = |(partition, changes)| {
+        let part = |(partition, prepared)| {
             let head = match heads.get(&partition) {
                 Some((_, etag)) => Verb::over(etag.as_ref()),
                 None => Verb::Upsert,
             };
-            Part { partition, changes, marked: Vec::new(), head }
+            Part { partition, prepared, marked: Vec::new(), head }
         };
         groups.into_iter().map(part).collect()
     }
@@ -65,11 +65,11 @@ struct MarkEtags {
 }
 
 /// The record of a commit, and then each entity as it is to be.
-fn record_rows(changes: &[&Change]) -> Vec<Write> {
+fn record_rows(prepared: &[&PreparedMutation]) -> Vec<Write> {
     let mut rows = vec![Write::bare(RECORD, Verb::Insert)];
-    for (number, change) in (0..).zip(changes) {
-        let name = Some(Bytes::copy_from_slice(change.old.key.as_bytes()));
-        let cells = Cells { name, ..change.writes[0].cells.clone() };
+    for (number, mutation) in (0..).zip(prepared) {
+        let name = Some(Bytes::copy_from_slice(mutation.old.key.as_bytes()));
+        let cells = Cells { name, ..mutation.writes[0].cells.clone() };
         rows.push(Write { key: names::stage(number), verb: Verb::Upsert, cells });
     }
     rows
@@ -79,20 +79,20 @@ impl Store {
     /// Returns a key of the group over which it conflicted, if it did not commit.
     pub(crate) async fn commit_in_steps(
         &self,
-        changes: &[&Change],
+        prepared: &[&PreparedMutation],
         heads: &Heads,
     ) -> Result<Option<AnyKey>> {
-        let Some(first) = changes.first() else { return self.changed_head(heads).await };
-        let mut parts = Part::split(changes, heads);
-        let mut batches = pack_each(record_rows(changes)).into_iter();
+        let Some(first) = prepared.first() else { return self.changed_head(heads).await };
+        let mut parts = Part::split(prepared, heads);
+        let mut batches = pack_each(record_rows(prepared)).into_iter();
         let id = self.create_record(&batches.next().unwrap_or_default()).await?;
 
-        let prepared = tokio::select! {
+        let validated = tokio::select! {
             biased;
-            prepared = self.prepare_commit(id, batches, &mut parts, heads) => prepared,
+            validated = self.stage_mark_and_validate(id, batches, &mut parts, heads) => validated,
             never = self.show_life(id) => never,
         };
-        let conflict = match prepared {
+        let conflict = match validated {
             Ok(None) if self.decide(id, first).await? => Ok(None),
             // Another process took it for dead, and aborted it.
             Ok(None) => Ok(Some(first.old.key.clone())),
@@ -102,7 +102,7 @@ impl Store {
 
         // From here on the outcome stands whatever fails, and others can finish what is left.
         let mut rows = vec![RECORD.to_owned()];
-        rows.extend((0..changes.len() as u32).map(names::stage));
+        rows.extend((0..prepared.len() as u32).map(names::stage));
         let remove_record =
             move |store: Self| async move { store.delete_all(&names::commit(id), rows).await };
         match conflict {
@@ -138,7 +138,7 @@ impl Store {
     }
 
     /// The rest of step 1, and steps 2 and 3.
-    async fn prepare_commit(
+    async fn stage_mark_and_validate(
         &self,
         id: u64,
         stages: impl Iterator<Item = Vec<Write>>,
@@ -152,7 +152,7 @@ impl Store {
         let mut heads = heads.clone();
         for (part, is_marked) in parts.iter().zip(marked) {
             if !is_marked? {
-                return Ok(Some(part.changes[0].1.old.key.clone()));
+                return Ok(Some(part.prepared[0].1.old.key.clone()));
             }
             if parts.len() == 1 {
                 // Its last batch placed its last mark and checked its head at one instant.
@@ -169,14 +169,14 @@ impl Store {
     /// Step 2 for one group. The marks go first, so that no vacuum takes the hints for strays.
     async fn mark(&self, commit: u64, part: &mut Part<'_>) -> Result<bool> {
         let mut writes = Vec::new();
-        for &(stage, change) in &part.changes {
-            writes.push(change.old.with_mark(Mark { commit, stage })?);
+        for &(stage, mutation) in &part.prepared {
+            writes.push(mutation.old.with_mark(Mark { commit, stage })?);
         }
         if Rule::Hints.holds() {
-            writes.extend(part.changes.iter().flat_map(|(_, change)| change.hints.clone()));
+            writes.extend(part.prepared.iter().flat_map(|(_, mutation)| mutation.hints.clone()));
         }
         for mut batch in pack_each(writes) {
-            let marks = batch.len().min(part.changes.len() - part.marked.len());
+            let marks = batch.len().min(part.prepared.len() - part.marked.len());
             batch.push(self.head(part.head.clone()));
             let Some(etags) = self.send_marks(&part.partition, &batch, marks).await? else {
                 return Ok(false);
@@ -246,7 +246,7 @@ impl Store {
     }
 
     /// Step 4. After a lost reply, a missing record may be one that was finished and vacuumed.
-    async fn decide(&self, id: u64, first: &Change) -> Result<bool> {
+    async fn decide(&self, id: u64, first: &PreparedMutation) -> Result<bool> {
         let sent = self
             .send(&names::commit(id), &[Write::marking(RECORD, Verb::Merge(None), COMMITTED)])
             .await?;
@@ -256,13 +256,13 @@ impl Store {
 
     /// Step 5 for one group. When it succeeds, none of the group's marks is left.
     async fn finish(&self, commit: u64, part: &Part<'_>) -> Result<()> {
-        let over_mark = |(&(stage, change), etag): (&(u32, &Change), &String)| {
-            let mut writes = change.writes.clone();
+        let over_mark = |(&(stage, mutation), etag): (&(u32, &PreparedMutation), &String)| {
+            let mut writes = mutation.writes.clone();
             writes[0].verb = Verb::Replace(etag.clone());
-            (change.old.key.clone(), Mark { commit, stage }, writes)
+            (mutation.old.key.clone(), Mark { commit, stage }, writes)
         };
         for batch in
-            pack(part.changes.iter().zip(&part.marked).map(over_mark), |(.., writes)| writes)
+            pack(part.prepared.iter().zip(&part.marked).map(over_mark), |(.., writes)| writes)
         {
             let (keys, marks, writes): (Vec<_>, Vec<_>, Vec<_>) = batch.into_iter().collect();
             // An entity whose writes do not fit one batch is alone here.
@@ -275,7 +275,7 @@ impl Store {
 
     /// Takes an aborted commit's marks off, which spares the next reader doing so.
     async fn unmark(&self, part: &Part<'_>) -> Result<()> {
-        let marked = part.changes.iter().zip(&part.marked);
+        let marked = part.prepared.iter().zip(&part.marked);
         let writes = marked.map(|((_, it), etag)| {
             EntityRow { etag: Some(etag.clone()), ..it.old.clone() }.raise(0)
         });

@@ -9,10 +9,10 @@ use futures_util::future::{join_all, try_join_all};
 use kinstore_core::backend::{Mutation, Stored};
 use kinstore_core::{Error, ErrorKind, Result};
 
-use crate::change::Change;
 use crate::commit::Heads;
 use crate::entity::{EntityRow, Undecided};
 use crate::names::HEAD;
+use crate::prepare::PreparedMutation;
 use crate::rules::Rule;
 use crate::service::{Verb, Write, fits, pack};
 use crate::store::Store;
@@ -83,27 +83,27 @@ impl Store {
         let catalogue = self.catalogue_for(&rows).await?;
 
         let mut finished = Vec::new();
-        let mut changes = Vec::new();
+        let mut prepared = Vec::new();
         for (&at, row) in wave.iter().zip(rows) {
             let unchanged = row.stored.clone();
             match self.prepare(&mutations[at], row, &catalogue) {
-                Ok(Some(change)) => changes.push((at, change)),
+                Ok(Some(mutation)) => prepared.push((at, mutation)),
                 Ok(None) => finished.push((at, Ok(unchanged))),
                 Err(refusal) => finished.push((at, Err(refusal))),
             }
         }
-        let all: Vec<_> = changes.iter().map(|(_, change)| change).collect();
+        let all: Vec<_> = prepared.iter().map(|(_, mutation)| mutation).collect();
         if Rule::WriteAhead.holds() && !self.write_ahead(&all).await? {
             return Ok(finished);
         }
 
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for (at, change) in &changes {
-            groups.entry(change.old.partition()).or_default().push((*at, change));
+        for (at, mutation) in &prepared {
+            groups.entry(mutation.old.partition()).or_default().push((*at, mutation));
         }
         let mut landing = Vec::new();
         for group in groups.into_values() {
-            for batch in pack(group, |(_, change)| &change.writes) {
+            for batch in pack(group, |(_, mutation)| &mutation.writes) {
                 landing.push(self.write_batch(batch));
             }
         }
@@ -115,28 +115,28 @@ impl Store {
     }
 
     /// Writes changes of one group. It returns no outcomes if a rival was first.
-    async fn write_batch(&self, batch: Vec<(usize, &Change)>) -> Vec<(usize, Outcome)> {
-        let changes: Vec<_> = batch.iter().map(|(_, change)| *change).collect();
-        let landed = if fits(changes.iter().flat_map(|change| &change.writes)) {
-            self.land(&changes, Verb::Upsert).await
+    async fn write_batch(&self, batch: Vec<(usize, &PreparedMutation)>) -> Vec<(usize, Outcome)> {
+        let prepared: Vec<_> = batch.iter().map(|(_, mutation)| *mutation).collect();
+        let landed = if fits(prepared.iter().flat_map(|mutation| &mutation.writes)) {
+            self.land(&prepared, Verb::Upsert).await
         } else {
-            let conflict = self.commit_in_steps(&changes, &Heads::new()).await;
+            let conflict = self.commit_in_steps(&prepared, &Heads::new()).await;
             conflict.map(|key| key.is_none())
         };
-        self.tidy(&changes, matches!(landed, Ok(true))).await;
-        let outcome = |(at, change): (usize, &Change)| match &landed {
-            Ok(true) => Some((at, Ok(change.stored.clone()))),
+        self.tidy(&prepared, matches!(landed, Ok(true))).await;
+        let outcome = |(at, mutation): (usize, &PreparedMutation)| match &landed {
+            Ok(true) => Some((at, Ok(mutation.stored.clone()))),
             Ok(false) => None,
-            Err(error) => Some((at, Err(error.clone().with_key(&change.old.key)))),
+            Err(error) => Some((at, Err(error.clone().with_key(&mutation.old.key)))),
         };
         batch.into_iter().filter_map(outcome).collect()
     }
 
     /// Writes changes of one group in one batch, with its head. It returns false if a rival was
     /// first, in which case the batch has not been applied and never will be.
-    pub(crate) async fn land(&self, changes: &[&Change], head: Verb) -> Result<bool> {
-        let Some(first) = changes.first() else { return Ok(true) };
-        let writes = changes.iter().flat_map(|change| &change.writes).cloned();
+    pub(crate) async fn land(&self, prepared: &[&PreparedMutation], head: Verb) -> Result<bool> {
+        let Some(first) = prepared.first() else { return Ok(true) };
+        let writes = prepared.iter().flat_map(|mutation| &mutation.writes).cloned();
         let batch: Vec<_> = writes.chain([self.head(head)]).collect();
         let sent = self.send_with_deletes(&first.old.partition(), &batch).await?;
         Ok(sent.is_applied()
@@ -149,15 +149,18 @@ impl Store {
     }
 
     /// Removes the index rows that changes made outdated or, if they did not land, wrote in vain.
-    pub(crate) async fn tidy(&self, changes: &[&Change], has_landed: bool) {
+    pub(crate) async fn tidy(&self, prepared: &[&PreparedMutation], has_landed: bool) {
         let mut shards = BTreeMap::<_, Vec<_>>::new();
-        for change in changes {
+        for mutation in prepared {
             if has_landed {
-                shards.entry(change.shard.clone()).or_default().extend_from_slice(&change.outdated);
-            } else if !change.ahead.is_empty() {
-                let shard = change.shard.clone();
-                let key = change.old.key.clone();
-                let rows = change.ahead.clone();
+                shards
+                    .entry(mutation.shard.clone())
+                    .or_default()
+                    .extend_from_slice(&mutation.outdated);
+            } else if !mutation.ahead.is_empty() {
+                let shard = mutation.shard.clone();
+                let key = mutation.old.key.clone();
+                let rows = mutation.ahead.clone();
                 self.chore(|store| async move { store.remove_abandoned(&shard, &key, rows).await })
                     .await;
             }

@@ -25,7 +25,7 @@ use crate::store::{Store, undecided};
 /// from this which rows carry a copy, so it is part of the format.
 const CARRIED_BYTES: usize = 4_096;
 
-pub(crate) struct Change {
+pub(crate) struct PreparedMutation {
     pub(crate) old: EntityRow,
     pub(crate) meta: Meta,
     pub(crate) stored: Option<Stored>,
@@ -62,7 +62,7 @@ impl Store {
         mutation: &Mutation,
         old: EntityRow,
         catalogue: &Catalogue,
-    ) -> Result<Option<Change>> {
+    ) -> Result<Option<PreparedMutation>> {
         let applied = mutation.apply(old.stored.as_ref(), catalogue)?;
         let (is_rewritten, generation) =
             (applied.stored != old.stored, catalogue.generation(&old.key.kind()));
@@ -79,7 +79,7 @@ impl Store {
         }
         let shard = names::shard_of(applied.kind, &old.key, self.layout.shards);
         let (ahead, outdated, writes, hints) = Default::default();
-        let mut change = Change {
+        let mut prepared = PreparedMutation {
             old,
             meta,
             stored: applied.stored.clone(),
@@ -92,38 +92,38 @@ impl Store {
 
         let own_key = [Entry { index: applied.kind, bytes: mutation.key().as_bytes() }];
         let listed = |stored: &Option<Stored>| &own_key[..usize::from(stored.is_some())];
-        change.add_global(applied.kind, listed(&change.old.stored), listed(&change.stored));
+        prepared.add_global(applied.kind, listed(&prepared.old.stored), listed(&prepared.stored));
         let (before, after): (&Entries, &Entries) =
             (if is_rewritten { &applied.before } else { &applied.after }, &applied.after);
         for index in
             before.iter().chain(after.iter()).map(|entry| entry.index).collect::<BTreeSet<_>>()
         {
             // An index that is being built may not have reached the entity yet.
-            let is_listed = change.old.meta.stamps.contains_key(&index.id);
+            let is_listed = prepared.old.meta.stamps.contains_key(&index.id);
             let before: Vec<_> = before.of_index(index).filter(|_| is_listed).collect();
             let after: Vec<_> = after.of_index(index).collect();
             match index.class {
-                IndexClass::Ancestor => change.add_ancestors(index, &before, &after),
-                _ => change.add_global(index, &before, &after),
+                IndexClass::Ancestor => prepared.add_ancestors(index, &before, &after),
+                _ => prepared.add_global(index, &before, &after),
             }
         }
-        let mut own = change.old.replace(&change.meta, change.stored.as_ref())?;
-        if change.stored.is_none() && change.old.etag.is_some() && !Rule::Tombstones.holds() {
-            own.verb = Verb::Delete(change.old.etag.clone());
+        let mut own = prepared.old.replace(&prepared.meta, prepared.stored.as_ref())?;
+        if prepared.stored.is_none() && prepared.old.etag.is_some() && !Rule::Tombstones.holds() {
+            own.verb = Verb::Delete(prepared.old.etag.clone());
         }
-        change.writes.insert(0, own);
-        Ok(Some(change))
+        prepared.writes.insert(0, own);
+        Ok(Some(prepared))
     }
 
     /// Writes the index rows of these changes. It returns false if they were prepared under a
     /// catalogue that is out of date, and must be prepared again.
-    pub(crate) async fn write_ahead(&self, changes: &[&Change]) -> Result<bool> {
+    pub(crate) async fn write_ahead(&self, prepared: &[&PreparedMutation]) -> Result<bool> {
         let mut shards = BTreeMap::<_, Vec<_>>::new();
-        for change in changes {
+        for mutation in prepared {
             shards
-                .entry((&change.shard, change.meta.generation))
+                .entry((&mutation.shard, mutation.meta.generation))
                 .or_default()
-                .extend_from_slice(&change.ahead);
+                .extend_from_slice(&mutation.ahead);
         }
         let mut sending = Vec::new();
         for ((shard, generation), writes) in shards {
@@ -153,7 +153,7 @@ impl Store {
     }
 }
 
-impl Change {
+impl PreparedMutation {
     fn add_global(&mut self, index: IndexRef, before: &[Entry<'_>], after: &[Entry<'_>]) {
         let old_stamp = self.old.meta.stamps.get(&index.id).copied().unwrap_or_default();
         let stamp =
