@@ -21,7 +21,7 @@ use crate::entity::{EntityRow, Mark, Undecided};
 use crate::names::{self, HEAD, RECORD};
 use crate::prepare::PreparedMutation;
 use crate::service::{Verb, Write, fits};
-use crate::store::{Store, undecided};
+use crate::store::{Store, nothing_changed};
 
 /// How often a commit is tried again on new heads.
 const REREADS: usize = 4;
@@ -56,7 +56,7 @@ impl AzureAttempt {
         for key in contended.iter().take(RESERVED) {
             let row = store.load(key, Undecided::Await).await?;
             let mark = row.with_mark(Mark { commit: id, stage: 0 })?;
-            store.send(&row.partition(), &[mark]).await.map_err(undecided)?;
+            store.send(&row.partition(), &[mark]).await.map_err(nothing_changed)?;
         }
         Ok(attempt)
     }

@@ -17,8 +17,8 @@ use crate::catalogue::no_store;
 use crate::entity::Undecided;
 use crate::root::{Layout, MAX_SHARDS};
 use crate::rules::Rule;
-use crate::store::{Store, too_late};
-use crate::table::{AzureTable, failure, is_missing_table};
+use crate::store::{Store, timed_out};
+use crate::table::{AzureTable, client_error, is_missing_table};
 
 /// How an Azure store is opened.
 #[derive(Clone, Debug)]
@@ -66,7 +66,7 @@ impl AzureBackend {
         }
         let connected = tokio::time::timeout(options.deadline, connect(table, options)).await;
         let store = connected
-            .unwrap_or_else(|_| Err(too_late()))
+            .unwrap_or_else(|_| Err(timed_out()))
             .map_err(|error| error.within(format_args!("cannot open azure:{table}")))?;
         Ok(Self { table: table.to_owned(), store })
     }
@@ -79,7 +79,7 @@ async fn connect(table: &str, options: &AzureOptions) -> Result<Store> {
             format!("a store has from 1 to {MAX_SHARDS} shards"),
         ));
     }
-    let client = options.client.clone().map_or_else(Client::from_env, Ok).map_err(failure)?;
+    let client = options.client.clone().map_or_else(Client::from_env, Ok).map_err(client_error)?;
     if client.is_cosmos_db() {
         let message = "Cosmos DB does not return rows in order, so it cannot hold indexes; use a storage account";
         return Err(Error::new(ErrorKind::Incompatible, message));
@@ -94,7 +94,7 @@ async fn connect(table: &str, options: &AzureOptions) -> Result<Store> {
     // Creating a table takes a right that a table's own SAS lacks, so it is tried only when needed.
     match open().await {
         Err(error) if is_missing_table(&error) && options.create => {
-            client.create_table_if_missing(table).await.map_err(failure)?;
+            client.create_table_if_missing(table).await.map_err(client_error)?;
             open().await
         }
         Err(error) if is_missing_table(&error) => Err(no_store()),

@@ -17,7 +17,7 @@ use crate::names::{self, FENCE, STORE, STORE_PARTITION};
 use crate::root::{Layout, Root, RootMeta};
 use crate::rules::Rule;
 use crate::service::{Cells, Verb, Write};
-use crate::store::{Store, damaged, from_json, to_json, undecided};
+use crate::store::{Store, corrupt, from_json, nothing_changed, to_json};
 
 /// The latest catalogue seen.
 #[derive(Clone, Default)]
@@ -67,7 +67,7 @@ impl Store {
 
     pub(crate) async fn reload_catalogue(&self) -> Result<Arc<Catalogue>> {
         let asked_at = Instant::now();
-        let row = self.get(STORE_PARTITION, STORE).await?.ok_or_else(damaged)?;
+        let row = self.get(STORE_PARTITION, STORE).await?.ok_or_else(corrupt)?;
         let mut root = self.latest.lock().root.clone();
         if root.etag != row.etag {
             root = self.read_root(row).await?.into();
@@ -108,7 +108,7 @@ impl Store {
         }
         match self.reload_catalogue().await?.state(index) {
             Some(_) => Ok(()),
-            None => Err(dropped()),
+            None => Err(index_dropped()),
         }
     }
 
@@ -136,7 +136,7 @@ impl Store {
         let catalogue = self.catalogue();
         let Some(keys) = catalogue.keys_of(kind) else { return Ok(()) };
         let raise = |shard| self.raise_fence(names::shard(keys, shard), catalogue.generation(kind));
-        try_join_all((0..self.layout.shards).map(raise)).await.map(drop).map_err(undecided)
+        try_join_all((0..self.layout.shards).map(raise)).await.map(drop).map_err(nothing_changed)
     }
 
     /// The row with the fixed name only ever rises, so no late request can bring an old fence back.
@@ -165,7 +165,7 @@ impl Store {
     }
 }
 
-pub(crate) fn dropped() -> Error {
+pub(crate) fn index_dropped() -> Error {
     Error::new(ErrorKind::Unavailable, "an index that this query reads has just been dropped")
 }
 

@@ -24,7 +24,7 @@ use crate::names::{self, HEAD, RECORD};
 use crate::prepare::PreparedMutation;
 use crate::rules::Rule;
 use crate::service::{Cells, Reply, Row, Verb, Write, pack, pack_each};
-use crate::store::{Store, undecided};
+use crate::store::{Store, nothing_changed};
 
 /// By partition: a key of each group that a transaction read, and its head's ETag if it had a head.
 pub(crate) type Heads = BTreeMap<String, (AnyKey, Option<String>)>;
@@ -97,7 +97,7 @@ impl Store {
             // Another process took it for dead, and aborted it.
             Ok(None) => Ok(Some(first.old.key.clone())),
             Ok(Some(key)) => Ok(Some(key)),
-            Err(error) => Err(undecided(error)),
+            Err(error) => Err(nothing_changed(error)),
         };
 
         // From here on the outcome stands whatever fails, and others can finish what is left.
@@ -132,7 +132,7 @@ impl Store {
                 Ok(Reply::Applied(_)) => return Ok(id),
                 Ok(_) => {}
                 Err(error) if store.pause_before_retry(&error, &mut pauses).await => {}
-                Err(error) => return Err(undecided(error)),
+                Err(error) => return Err(nothing_changed(error)),
             }
         }
     }

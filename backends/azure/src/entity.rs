@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use crate::names::{self, RECORD};
 use crate::rules::Rule;
 use crate::service::{Cells, Reply, Row, Verb, Write, pack_each};
-use crate::store::{Store, damaged, from_json, to_json, undecided, unknown};
+use crate::store::{Store, corrupt, from_json, nothing_changed, outcome_unknown, to_json};
 
 /// How many write ids a row remembers.
 const REMEMBERED: usize = 8;
@@ -195,7 +195,7 @@ impl Store {
             }
             let again = self.fetch(&row.key).await?;
             if write.is_none() && again.etag == row.etag {
-                return Err(damaged().with_key(&row.key));
+                return Err(corrupt().with_key(&row.key));
             }
             row = again;
         }
@@ -240,9 +240,9 @@ impl Store {
 
     /// The new ETag of the first row, if the batch is applied.
     async fn send_for_etag(&self, partition: &str, batch: &[Write]) -> Result<Option<String>> {
-        match self.send_with_deletes(partition, batch).await.map_err(undecided)?.reply {
+        match self.send_with_deletes(partition, batch).await.map_err(nothing_changed)?.reply {
             Reply::Applied(etags) => {
-                etags.into_iter().next().flatten().map(Some).ok_or_else(damaged)
+                etags.into_iter().next().flatten().map(Some).ok_or_else(corrupt)
             }
             Reply::Refused | Reply::RowMissing => Ok(None),
         }
@@ -266,7 +266,7 @@ impl Store {
             // Its age spares the wait. It rests on two clocks, but aborting early is only unkind.
             if since.elapsed() > LEASE || record.age > LEASE * 120 {
                 let abort = Write::bare(RECORD, Verb::Delete(Some(record.etag)));
-                self.send(&partition, &[abort]).await.map_err(undecided)?;
+                self.send(&partition, &[abort]).await.map_err(nothing_changed)?;
             } else {
                 sleep(pauses.next().unwrap_or_default()).await;
             }
@@ -283,11 +283,11 @@ impl Store {
         else {
             return Ok(false);
         };
-        let now = self.load(key, Undecided::Await).await.map_err(unknown)?.meta;
+        let now = self.load(key, Undecided::Await).await.map_err(outcome_unknown)?.meta;
         if now.forgotten >= meta.sequence {
             let cause =
                 Error::new(ErrorKind::Conflict, "the entity has been written many times since");
-            return Err(unknown(cause).with_key(key));
+            return Err(outcome_unknown(cause).with_key(key));
         }
         Ok(now.writes.contains(write))
     }

@@ -19,7 +19,7 @@ use crate::entity::{EntityRow, Meta};
 use crate::names;
 use crate::rules::Rule;
 use crate::service::{Cells, Verb, Write, pack_each};
-use crate::store::{Store, undecided};
+use crate::store::{Store, nothing_changed};
 
 /// The most that the copies of one entity in one ancestor index may come to. Writers work out
 /// from this which rows carry a copy, so it is part of the format.
@@ -133,7 +133,11 @@ impl Store {
                     .map(|batch| self.send_fenced(shard, generation, batch)),
             );
         }
-        Ok(try_join_all(sending).await.map_err(undecided)?.into_iter().all(|is_applied| is_applied))
+        Ok(try_join_all(sending)
+            .await
+            .map_err(nothing_changed)?
+            .into_iter()
+            .all(|is_applied| is_applied))
     }
 
     async fn send_fenced(

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::names::{self, STORE, STORE_PARTITION};
 use crate::service::{Cells, Row, Verb, Write};
-use crate::store::{Store, damaged, from_json, to_json, undecided};
+use crate::store::{Store, corrupt, from_json, nothing_changed, to_json};
 
 pub(crate) const MAX_SHARDS: u8 = 64;
 /// The most of a catalogue that one row holds. The simulation's catalogues are small.
@@ -87,7 +87,7 @@ impl RootMeta {
             return Err(Catalogue::later_format(meta.format));
         }
         if !(1..=MAX_SHARDS).contains(&meta.layout.shards) {
-            return Err(damaged());
+            return Err(corrupt());
         }
         Ok(meta)
     }
@@ -108,7 +108,7 @@ impl Store {
             }
             // Parts are removed only after the root has stopped naming them.
             let newer = self.get(STORE_PARTITION, STORE).await?;
-            row = newer.filter(|newer| newer.etag != row.etag).ok_or_else(damaged)?;
+            row = newer.filter(|newer| newer.etag != row.etag).ok_or_else(corrupt)?;
         }
     }
 
@@ -139,7 +139,7 @@ impl Store {
         }
         cells.meta = Some(to_json(&meta)?);
         let root = Write { key: STORE.to_owned(), verb, cells };
-        let sent = self.send(STORE_PARTITION, &[root]).await.map_err(undecided)?;
+        let sent = self.send(STORE_PARTITION, &[root]).await.map_err(nothing_changed)?;
 
         // After a lost reply, a refusal does not say whose parts the root names. Vacuum will tell.
         let unused = match (sent.is_applied(), sent.is_repeat) {
@@ -160,7 +160,7 @@ impl Store {
             let key = names::part(parts.id, parts.count);
             let cells = Cells { data: Some(Bytes::copy_from_slice(piece)), ..Cells::default() };
             let part = Write { key, verb: Verb::Upsert, cells };
-            self.send(STORE_PARTITION, &[part]).await.map_err(undecided)?;
+            self.send(STORE_PARTITION, &[part]).await.map_err(nothing_changed)?;
             parts.count += 1;
         }
         Ok(parts)
@@ -168,7 +168,7 @@ impl Store {
 
     /// Whether the root names the part with this row key.
     pub(crate) async fn is_part_in_use(&self, key: &str) -> Result<bool> {
-        let row = self.get(STORE_PARTITION, STORE).await?.ok_or_else(damaged)?;
+        let row = self.get(STORE_PARTITION, STORE).await?.ok_or_else(corrupt)?;
         let mut keys = RootMeta::of(&row)?.parts.into_iter().flat_map(Parts::keys);
         Ok(keys.any(|used| used == key))
     }

@@ -5,11 +5,11 @@ use futures_util::future::try_join_all;
 use kinstore_core::backend::{self, CutScan, IndexClass, IndexRef, Rows, Scan, Stored};
 use kinstore_core::{AnyKey, Result};
 
-use crate::catalogue::dropped;
+use crate::catalogue::index_dropped;
 use crate::entity::{EntityRow, Undecided};
 use crate::names::{self, CUT};
 use crate::service::{Row, Span};
-use crate::store::{Store, damaged};
+use crate::store::{Store, corrupt};
 
 /// The most entities, of up to a megabyte each, that one page is asked for.
 const ENTITY_PAGE: usize = 128;
@@ -20,14 +20,17 @@ pub(crate) fn bytes_of(row: &Row) -> Result<Bytes> {
         .name
         .clone()
         .or_else(|| names::bytes_of(&row.key).map(Bytes::from))
-        .ok_or_else(damaged)
+        .ok_or_else(corrupt)
 }
 
 impl Store {
     pub(crate) async fn scan_index(&self, scan: Scan<'_>, undecided: Undecided) -> Result<Rows> {
         let catalogue = self.catalogue();
-        let kind =
-            catalogue.indexes().find(|(_, index)| *index == scan.index).ok_or_else(dropped)?.0;
+        let kind = catalogue
+            .indexes()
+            .find(|(_, index)| *index == scan.index)
+            .ok_or_else(index_dropped)?
+            .0;
         let prefix = names::entries(scan.index, scan.direction);
         let rows = match (scan.index.class, scan.ancestor) {
             (IndexClass::Keys, Some(ancestor)) => {
@@ -36,9 +39,9 @@ impl Store {
             (IndexClass::Ancestor, Some(ancestor)) => {
                 entries(scan, self.read_range(names::group(ancestor), &prefix, scan).await?)
             }
-            (IndexClass::Ancestor, None) => Err(damaged()),
+            (IndexClass::Ancestor, None) => Err(corrupt()),
             _ => {
-                self.scan_shards(scan, catalogue.keys_of(kind).ok_or_else(damaged)?, &prefix).await
+                self.scan_shards(scan, catalogue.keys_of(kind).ok_or_else(corrupt)?, &prefix).await
             }
         }?;
         self.confirm(scan.index).await.map(|()| rows)

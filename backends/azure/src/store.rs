@@ -111,22 +111,23 @@ impl Store {
     async fn read<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
         let deadline = self.deadline();
         let _permit = self.permit(deadline).await?;
-        timeout_at(deadline, request).await.map_err(|_| too_late())?
+        timeout_at(deadline, request).await.map_err(|_| timed_out())?
     }
 
     /// Waits until there is room for one more request.
     async fn permit(&self, deadline: Instant) -> Result<SemaphorePermit<'_>> {
         if Instant::now() >= deadline {
-            return Err(too_late());
+            return Err(timed_out());
         }
-        let permit = timeout_at(deadline, self.requests.acquire()).await.map_err(|_| too_late())?;
+        let permit =
+            timeout_at(deadline, self.requests.acquire()).await.map_err(|_| timed_out())?;
         permit.map_err(|_| Error::new(ErrorKind::Closed, "the store has been closed"))
     }
 
     /// Sends a batch once, without waiting for room.
     pub(crate) async fn send_at_once(&self, partition: &str, writes: &[Write]) -> Result<Reply> {
         let reply = timeout_at(self.deadline(), self.service.batch(partition, writes)).await;
-        reply.map_err(|_| unknown(too_late()))?
+        reply.map_err(|_| outcome_unknown(timed_out()))?
     }
 
     /// Sends a batch, unchanged, until the service replies or the deadline passes.
@@ -179,7 +180,7 @@ impl Store {
         let mut sent = self.send(partition, &writes).await?;
         while matches!(sent.reply, Reply::RowMissing) && Rule::MissingRows.holds() {
             let is_repeat = sent.is_repeat;
-            let in_doubt = |error| if is_repeat { unknown(error) } else { error };
+            let in_doubt = |error| if is_repeat { outcome_unknown(error) } else { error };
             let missing = self.missing_deletes(partition, &writes).await.map_err(in_doubt)?;
             if missing.is_empty() {
                 break;
@@ -256,12 +257,12 @@ impl Store {
     }
 }
 
-pub(crate) fn too_late() -> Error {
+pub(crate) fn timed_out() -> Error {
     Error::new(ErrorKind::Unavailable, "Azure did not serve the operation before its deadline")
 }
 
 /// For a step that comes before the one that decides: whatever became of it, no entity changed.
-pub(crate) fn undecided(error: Error) -> Error {
+pub(crate) fn nothing_changed(error: Error) -> Error {
     match error.kind() {
         ErrorKind::OutcomeUnknown => Error::new(
             ErrorKind::Unavailable,
@@ -273,19 +274,19 @@ pub(crate) fn undecided(error: Error) -> Error {
 }
 
 /// For a step that comes after one whose reply was lost.
-pub(crate) fn unknown(cause: Error) -> Error {
+pub(crate) fn outcome_unknown(cause: Error) -> Error {
     Error::new(ErrorKind::OutcomeUnknown, "Azure's reply was lost, and the write may have happened")
         .with_source(cause)
 }
 
 pub(crate) fn to_json(value: &impl Serialize) -> Result<Bytes> {
-    serde_json::to_vec(value).map(Bytes::from).map_err(|error| damaged().with_source(error))
+    serde_json::to_vec(value).map(Bytes::from).map_err(|error| corrupt().with_source(error))
 }
 
 pub(crate) fn from_json<T: DeserializeOwned>(cell: Option<&Bytes>) -> Result<T> {
-    serde_json::from_slice(cell.ok_or_else(damaged)?).map_err(|error| damaged().with_source(error))
+    serde_json::from_slice(cell.ok_or_else(corrupt)?).map_err(|error| corrupt().with_source(error))
 }
 
-pub(crate) fn damaged() -> Error {
+pub(crate) fn corrupt() -> Error {
     Error::new(ErrorKind::Corrupt, "a row of the store's table is damaged")
 }

@@ -19,15 +19,15 @@ pub(crate) struct AzureTable {
 
 impl AzureTable {
     pub(crate) fn new(client: &Client, name: &str) -> Result<Self> {
-        let writer = client.with_retry(Retry::never()).table(name).map_err(failure)?;
-        Ok(Self { reader: client.table(name).map_err(failure)?, writer })
+        let writer = client.with_retry(Retry::never()).table(name).map_err(client_error)?;
+        Ok(Self { reader: client.table(name).map_err(client_error)?, writer })
     }
 }
 
 #[async_trait]
 impl Service for AzureTable {
     async fn get(&self, partition: &str, key: &str) -> Result<Option<Row>> {
-        self.reader.get(partition, key).await.map_err(failure)?.map(read).transpose()
+        self.reader.get(partition, key).await.map_err(client_error)?.map(read).transpose()
     }
 
     async fn page(
@@ -43,9 +43,13 @@ impl Service for AzureTable {
         let resume = resume
             .map(|token| token.parse::<tables::Continuation>())
             .transpose()
-            .map_err(failure)?;
-        let page =
-            query.page_size(limit.clamp(1, 1_000)).resume(resume).page().await.map_err(failure)?;
+            .map_err(client_error)?;
+        let page = query
+            .page_size(limit.clamp(1, 1_000))
+            .resume(resume)
+            .page()
+            .await
+            .map_err(client_error)?;
         let rows = page.rows.into_iter().map(read).collect::<Result<_>>()?;
         Ok(Page { rows, resume: page.next.map(|next| next.to_string()) })
     }
@@ -64,7 +68,7 @@ impl Service for AzureTable {
                 if let Some(wait) = error.retry_after() {
                     tokio::time::sleep(wait.min(std::time::Duration::from_secs(30))).await;
                 }
-                Err(failure(error))
+                Err(client_error(error))
             }
         }
     }
@@ -124,7 +128,7 @@ fn read(mut row: tables::Row) -> Result<Row> {
     Ok(Row { partition, key, etag: etag.to_string(), age: age.unwrap_or_default(), cells })
 }
 
-pub(crate) fn failure(error: tables::Error) -> Error {
+pub(crate) fn client_error(error: tables::Error) -> Error {
     let (kind, message) = match error.kind() {
         tables::ErrorKind::InvalidInput => (ErrorKind::Invalid, "Azure cannot be asked this"),
         // Without a status, the request was never sent.
@@ -148,7 +152,7 @@ pub(crate) fn failure(error: tables::Error) -> Error {
     Error::new(kind, message).with_source(error)
 }
 
-/// Whether [`failure`] made this of a missing table.
+/// Whether [`client_error`] made this of a missing table.
 pub(crate) fn is_missing_table(error: &Error) -> bool {
     let cause =
         std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<tables::Error>());

@@ -17,7 +17,7 @@ use crate::names::{self, HEAD, RECORD};
 use crate::rules::Rule;
 use crate::scan::bytes_of;
 use crate::service::{Row, Span, Verb, Write};
-use crate::store::{Store, damaged};
+use crate::store::{Store, corrupt};
 
 pub(crate) const TOMBSTONE_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 const PAGE: usize = 256;
@@ -34,7 +34,7 @@ struct IndexRow {
 impl IndexRow {
     /// There is none for a row of an index that has been dropped.
     fn parse(key: String, bytes: &[u8], catalogue: &Catalogue) -> Result<Option<Self>> {
-        let (id, direction) = names::index_of(&key).ok_or_else(damaged)?;
+        let (id, direction) = names::index_of(&key).ok_or_else(corrupt)?;
         let entry = match direction {
             Direction::Ascending => bytes.to_vec(),
             Direction::Descending => EntryParts::new(bytes, direction).mirrored().collect(),
@@ -127,7 +127,7 @@ impl Store {
                 .name
                 .map(Vec::from)
                 .or_else(|| names::bytes_of(&row.key))
-                .ok_or_else(damaged)?;
+                .ok_or_else(corrupt)?;
             parsed.extend(IndexRow::parse(row.key, &bytes, &catalogue)?);
         }
         self.remove_strays(shard, key, &parsed, false).await.map(drop)
@@ -199,7 +199,7 @@ impl Store {
 
     /// Sees a commit decided and its marks gone, and only then removes its record and stages.
     async fn vacuum_commit(&self, partition: &str) -> Result<u64> {
-        let id = u64::from_str_radix(&partition[1..], 16).map_err(|_| damaged())?;
+        let id = u64::from_str_radix(&partition[1..], 16).map_err(|_| corrupt())?;
         let is_committed = self.decision(id, Undecided::Await).await? == Some(true);
         let stages = self.first_rows(partition, "s".."t", usize::MAX).await?;
         for stage in stages.iter().filter(|_| is_committed) {
