@@ -5,7 +5,7 @@
 //!
 //! - If a head has changed but the entities that it read have not, it commits on the new heads.
 //! - After several losses it *reserves* those entities: it marks them as a commit would, so that
-//!   writers wait. Nothing rests on that, and a writer ends it after [`LEASE`](crate::entity::LEASE).
+//!   writers wait. Nothing rests on that, and a writer ends it after [`HEARTBEAT_TIMEOUT`](crate::entity::HEARTBEAT_TIMEOUT).
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,9 +24,9 @@ use crate::service::{Verb, Write, fits};
 use crate::store::{Store, nothing_changed};
 
 /// How often a commit is tried again on new heads.
-const REREADS: usize = 4;
+const MAX_REREADS: usize = 4;
 /// The most entities that a transaction reserves. Each takes two requests, one after the other.
-const RESERVED: usize = 16;
+const MAX_RESERVED: usize = 16;
 
 pub(crate) struct AzureAttempt {
     store: Store,
@@ -53,7 +53,7 @@ impl AzureAttempt {
         }
         let id = store.create_record(&[Write::bare(RECORD, Verb::Insert)]).await?;
         attempt.store.reservation = Some(id);
-        for key in contended.iter().take(RESERVED) {
+        for key in contended.iter().take(MAX_RESERVED) {
             let row = store.load(key, Undecided::Await).await?;
             let mark = row.with_mark(Mark { commit: id, stage: 0 })?;
             store.send(&row.partition(), &[mark]).await.map_err(nothing_changed)?;
@@ -133,12 +133,13 @@ impl AzureAttempt {
             && fits(prepared.iter().flat_map(|mutation| &mutation.writes));
         let conflict = match heads.values().next() {
             Some((key, head)) if is_one_batch => {
-                let has_landed = store.land(&prepared, Verb::over(head.as_ref())).await?;
-                (!has_landed).then(|| key.clone())
+                let is_committed =
+                    store.commit_in_one_batch(&prepared, Verb::if_unchanged(head.as_ref())).await?;
+                (!is_committed).then(|| key.clone())
             }
             _ => store.commit_in_steps(&prepared, &heads).await?,
         };
-        store.tidy(&prepared, conflict.is_none()).await;
+        store.clean_up_index_rows(&prepared, conflict.is_none()).await;
         Ok(conflict)
     }
 
@@ -182,7 +183,7 @@ impl View for AzureAttempt {
             let delete_record = move |store: Store| async move {
                 store.delete_all(&names::commit(id), vec![RECORD.to_owned()]).await
             };
-            self.store.start_chore(delete_record).ok();
+            self.store.spawn_cleanup(delete_record).ok();
         }
     }
 }
@@ -198,7 +199,7 @@ impl Attempt for AzureAttempt {
         let store = self.store.until(deadline.end());
         let mut rereads = 0;
         while let Some(key) = self.try_commit(&store, &mutations).await? {
-            if rereads == REREADS || !self.reads_the_same_again(&store).await? {
+            if rereads == MAX_REREADS || !self.reads_the_same_again(&store).await? {
                 let message = "its entity group was written during the transaction";
                 return Err(Error::new(ErrorKind::Conflict, message).with_key(&key));
             }

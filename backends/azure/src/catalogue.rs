@@ -21,7 +21,7 @@ use crate::store::{Store, corrupt, from_json, nothing_changed, to_json};
 
 /// The latest catalogue seen.
 #[derive(Clone, Default)]
-pub(crate) struct Latest {
+pub(crate) struct CachedRoot {
     root: Arc<Root>,
     /// When it was asked for. It was the stored one at some time after that.
     asked_at: Option<Instant>,
@@ -49,7 +49,7 @@ impl Store {
         })?;
         let root = self.read_root(row).await?;
         self.layout = root.meta.layout;
-        self.keep(root.into(), asked_at);
+        self.cache_root(root.into(), asked_at);
         Ok(self)
     }
 
@@ -72,14 +72,14 @@ impl Store {
         if root.etag != row.etag {
             root = self.read_root(row).await?.into();
         }
-        Ok(self.keep(root, asked_at))
+        Ok(self.cache_root(root, asked_at))
     }
 
     /// Replies may arrive out of order, so an older catalogue never replaces a newer.
-    fn keep(&self, root: Arc<Root>, asked_at: Instant) -> Arc<Catalogue> {
+    fn cache_root(&self, root: Arc<Root>, asked_at: Instant) -> Arc<Catalogue> {
         let mut latest = self.latest.lock();
         if root.catalogue.epoch() >= latest.root.catalogue.epoch() {
-            *latest = Latest { root, asked_at: Some(asked_at) };
+            *latest = CachedRoot { root, asked_at: Some(asked_at) };
         }
         latest.root.catalogue.clone()
     }
@@ -98,7 +98,7 @@ impl Store {
     }
 
     /// Called after reading an index, to be sure that every writer was still keeping it up.
-    pub(crate) async fn confirm(&self, index: IndexRef) -> Result<()> {
+    pub(crate) async fn check_not_dropped(&self, index: IndexRef) -> Result<()> {
         // A key index goes only with its kind, once that has no entities.
         if index.class == IndexClass::Keys {
             return Ok(());
@@ -152,7 +152,7 @@ impl Store {
             let mut writes = vec![
                 Write {
                     key: FENCE.to_owned(),
-                    verb: Verb::over(row.as_ref().map(|row| &row.etag)),
+                    verb: Verb::if_unchanged(row.as_ref().map(|row| &row.etag)),
                     cells,
                 },
                 Write::bare(names::fence(generation), Verb::Upsert),

@@ -19,7 +19,7 @@ use futures_util::future::{join_all, try_join_all};
 use kinstore_core::{AnyKey, Result};
 use tokio::time::sleep;
 
-use crate::entity::{COMMITTED, EntityRow, LEASE, Mark, Undecided};
+use crate::entity::{COMMITTED, EntityRow, HEARTBEAT_TIMEOUT, Mark, Undecided};
 use crate::names::{self, HEAD, RECORD};
 use crate::prepare::PreparedMutation;
 use crate::rules::Rule;
@@ -30,7 +30,7 @@ use crate::store::{Store, nothing_changed};
 pub(crate) type Heads = BTreeMap<String, (AnyKey, Option<String>)>;
 
 /// One group's part of a commit.
-struct Part<'a> {
+struct Participant<'a> {
     partition: String,
     /// Each change, with the number of its stage.
     prepared: Vec<(u32, &'a PreparedMutation)>,
@@ -41,20 +41,20 @@ struct Part<'a> {
     head: Verb,
 }
 
-impl<'a> Part<'a> {
+impl<'a> Participant<'a> {
     fn split(prepared: &[&'a PreparedMutation], heads: &Heads) -> Vec<Self> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for (stage, mutation) in (0..).zip(prepared) {
             groups.entry(mutation.old.partition()).or_default().push((stage, *mutation));
         }
-        let part = |(partition, prepared)| {
+        let participant = |(partition, prepared)| {
             let head = match heads.get(&partition) {
-                Some((_, etag)) => Verb::over(etag.as_ref()),
+                Some((_, etag)) => Verb::if_unchanged(etag.as_ref()),
                 None => Verb::Upsert,
             };
-            Part { partition, prepared, marked: Vec::new(), head }
+            Participant { partition, prepared, marked: Vec::new(), head }
         };
-        groups.into_iter().map(part).collect()
+        groups.into_iter().map(participant).collect()
     }
 }
 
@@ -83,14 +83,14 @@ impl Store {
         heads: &Heads,
     ) -> Result<Option<AnyKey>> {
         let Some(first) = prepared.first() else { return self.changed_head(heads).await };
-        let mut parts = Part::split(prepared, heads);
+        let mut participants = Participant::split(prepared, heads);
         let mut batches = pack_each(record_rows(prepared)).into_iter();
         let id = self.create_record(&batches.next().unwrap_or_default()).await?;
 
         let validated = tokio::select! {
             biased;
-            validated = self.stage_mark_and_validate(id, batches, &mut parts, heads) => validated,
-            never = self.show_life(id) => never,
+            validated = self.stage_mark_and_validate(id, batches, &mut participants, heads) => validated,
+            never = self.send_heartbeats(id) => never,
         };
         let conflict = match validated {
             Ok(None) if self.decide(id, first).await? => Ok(None),
@@ -107,16 +107,19 @@ impl Store {
             move |store: Self| async move { store.delete_all(&names::commit(id), rows).await };
         match conflict {
             Ok(None) => {
-                if try_join_all(parts.iter().map(|part| self.finish(id, part))).await.is_ok() {
-                    self.chore(remove_record).await;
+                if try_join_all(participants.iter().map(|participant| self.finish(id, participant)))
+                    .await
+                    .is_ok()
+                {
+                    self.clean_up(remove_record).await;
                 }
             }
             Ok(Some(_)) => {
                 if remove_record(self.clone()).await.is_ok() {
-                    join_all(parts.iter().map(|part| self.unmark(part))).await;
+                    join_all(participants.iter().map(|participant| self.unmark(participant))).await;
                 }
             }
-            Err(_) => self.chore(remove_record).await,
+            Err(_) => self.clean_up(remove_record).await,
         }
         conflict
     }
@@ -125,13 +128,13 @@ impl Store {
     /// since a late copy of one that was sent twice could bring back a record that has been aborted.
     pub(crate) async fn create_record(&self, batch: &[Write]) -> Result<u64> {
         let store = self.until(self.deadline());
-        let mut pauses = self.pauses(Duration::from_secs(3));
+        let mut backoff = self.backoff(Duration::from_secs(3));
         loop {
             let id = self.new_id();
             match store.send_once(&names::commit(id), batch).await {
                 Ok(Reply::Applied(_)) => return Ok(id),
                 Ok(_) => {}
-                Err(error) if store.pause_before_retry(&error, &mut pauses).await => {}
+                Err(error) if store.pause_before_retry(&error, &mut backoff).await => {}
                 Err(error) => return Err(nothing_changed(error)),
             }
         }
@@ -142,23 +145,24 @@ impl Store {
         &self,
         id: u64,
         stages: impl Iterator<Item = Vec<Write>>,
-        parts: &mut [Part<'_>],
+        participants: &mut [Participant<'_>],
         heads: &Heads,
     ) -> Result<Option<AnyKey>> {
         for batch in stages {
             self.send(&names::commit(id), &batch).await?;
         }
-        let marked = join_all(parts.iter_mut().map(|part| self.mark(id, part))).await;
+        let marked =
+            join_all(participants.iter_mut().map(|participant| self.mark(id, participant))).await;
         let mut heads = heads.clone();
-        for (part, is_marked) in parts.iter().zip(marked) {
+        for (participant, is_marked) in participants.iter().zip(marked) {
             if !is_marked? {
-                return Ok(Some(part.prepared[0].1.old.key.clone()));
+                return Ok(Some(participant.prepared[0].1.old.key.clone()));
             }
-            if parts.len() == 1 {
+            if participants.len() == 1 {
                 // Its last batch placed its last mark and checked its head at one instant.
-                heads.remove(&part.partition);
-            } else if let Verb::Replace(now) = &part.head
-                && let Some((_, etag)) = heads.get_mut(&part.partition)
+                heads.remove(&participant.partition);
+            } else if let Verb::Replace(now) = &participant.head
+                && let Some((_, etag)) = heads.get_mut(&participant.partition)
             {
                 *etag = Some(now.clone());
             }
@@ -167,23 +171,25 @@ impl Store {
     }
 
     /// Step 2 for one group. The marks go first, so that no vacuum takes the hints for strays.
-    async fn mark(&self, commit: u64, part: &mut Part<'_>) -> Result<bool> {
+    async fn mark(&self, commit: u64, participant: &mut Participant<'_>) -> Result<bool> {
         let mut writes = Vec::new();
-        for &(stage, mutation) in &part.prepared {
+        for &(stage, mutation) in &participant.prepared {
             writes.push(mutation.old.with_mark(Mark { commit, stage })?);
         }
-        if Rule::Hints.holds() {
-            writes.extend(part.prepared.iter().flat_map(|(_, mutation)| mutation.hints.clone()));
+        if Rule::Pointers.holds() {
+            writes.extend(
+                participant.prepared.iter().flat_map(|(_, mutation)| mutation.pointers.clone()),
+            );
         }
         for mut batch in pack_each(writes) {
-            let marks = batch.len().min(part.prepared.len() - part.marked.len());
-            batch.push(self.head(part.head.clone()));
-            let Some(etags) = self.send_marks(&part.partition, &batch, marks).await? else {
+            let marks = batch.len().min(participant.prepared.len() - participant.marked.len());
+            batch.push(self.touch_head(participant.head.clone()));
+            let Some(etags) = self.send_marks(&participant.partition, &batch, marks).await? else {
                 return Ok(false);
             };
-            part.marked.extend(etags.marks);
-            if !matches!(part.head, Verb::Upsert) {
-                part.head = Verb::Replace(etags.head);
+            participant.marked.extend(etags.marks);
+            if !matches!(participant.head, Verb::Upsert) {
+                participant.head = Verb::Replace(etags.head);
             }
         }
         Ok(true)
@@ -200,7 +206,7 @@ impl Store {
         let sent = self.send(partition, batch).await?;
         let mut etags = match sent.reply {
             Reply::Applied(etags) => etags,
-            _ if sent.is_repeat => self.own_etags(partition, batch, marks).await?,
+            _ if sent.had_lost_reply => self.own_etags(partition, batch, marks).await?,
             _ => return Ok(None),
         };
         let head = etags.pop().flatten();
@@ -235,13 +241,13 @@ impl Store {
     }
 
     /// Keeps others from taking a slow commit for a dead one. It never returns.
-    async fn show_life<T>(&self, id: u64) -> T {
+    async fn send_heartbeats<T>(&self, id: u64) -> T {
         loop {
-            sleep(LEASE / 3).await;
+            sleep(HEARTBEAT_TIMEOUT / 3).await;
             let cells = Cells { meta: Some(self.new_id().to_string().into()), ..Cells::default() };
             let sign = Write { key: RECORD.to_owned(), verb: Verb::Merge(None), cells };
             // It must not queue behind the commit's own requests.
-            self.send_at_once(&names::commit(id), &[sign]).await.ok();
+            self.send_without_permit(&names::commit(id), &[sign]).await.ok();
         }
     }
 
@@ -251,22 +257,23 @@ impl Store {
             .send(&names::commit(id), &[Write::marking(RECORD, Verb::Merge(None), COMMITTED)])
             .await?;
         Ok(sent.is_applied()
-            || sent.is_repeat && self.has_received(&first.old.key, &first.meta).await?)
+            || sent.had_lost_reply && self.was_applied(&first.old.key, &first.meta).await?)
     }
 
     /// Step 5 for one group. When it succeeds, none of the group's marks is left.
-    async fn finish(&self, commit: u64, part: &Part<'_>) -> Result<()> {
+    async fn finish(&self, commit: u64, participant: &Participant<'_>) -> Result<()> {
         let over_mark = |(&(stage, mutation), etag): (&(u32, &PreparedMutation), &String)| {
             let mut writes = mutation.writes.clone();
             writes[0].verb = Verb::Replace(etag.clone());
             (mutation.old.key.clone(), Mark { commit, stage }, writes)
         };
-        for batch in
-            pack(part.prepared.iter().zip(&part.marked).map(over_mark), |(.., writes)| writes)
-        {
+        for batch in pack(
+            participant.prepared.iter().zip(&participant.marked).map(over_mark),
+            |(.., writes)| writes,
+        ) {
             let (keys, marks, writes): (Vec<_>, Vec<_>, Vec<_>) = batch.into_iter().collect();
             // An entity whose writes do not fit one batch is alone here.
-            if !self.replace_marked(&part.partition, marks[0], writes.concat()).await? {
+            if !self.replace_marked(&participant.partition, marks[0], writes.concat()).await? {
                 try_join_all(keys.iter().map(|key| self.load(key, Undecided::Ignore))).await?;
             }
         }
@@ -274,13 +281,13 @@ impl Store {
     }
 
     /// Takes an aborted commit's marks off, which spares the next reader doing so.
-    async fn unmark(&self, part: &Part<'_>) -> Result<()> {
-        let marked = part.prepared.iter().zip(&part.marked);
+    async fn unmark(&self, participant: &Participant<'_>) -> Result<()> {
+        let marked = participant.prepared.iter().zip(&participant.marked);
         let writes = marked.map(|((_, it), etag)| {
-            EntityRow { etag: Some(etag.clone()), ..it.old.clone() }.raise(0)
+            EntityRow { etag: Some(etag.clone()), ..it.old.clone() }.raise_sequence(0)
         });
         for batch in pack_each(writes.collect::<Result<Vec<_>>>()?) {
-            self.send_once(&part.partition, &batch).await?;
+            self.send_once(&participant.partition, &batch).await?;
         }
         Ok(())
     }

@@ -16,9 +16,9 @@ use crate::service::{Cells, Reply, Row, Verb, Write, pack_each};
 use crate::store::{Store, corrupt, from_json, nothing_changed, outcome_unknown, to_json};
 
 /// How many write ids a row remembers.
-const REMEMBERED: usize = 8;
+const REMEMBERED_WRITES: usize = 8;
 /// How long a commit's record may go without a sign of life before others abort it.
-pub(crate) const LEASE: Duration = Duration::from_secs(5);
+pub(crate) const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The mark of a record that has been decided. Aborting one deletes it.
 pub(crate) const COMMITTED: &[u8] = b"committed";
 
@@ -45,7 +45,7 @@ pub(crate) struct Meta {
 impl Meta {
     pub(crate) fn remember(&mut self, id: u64) {
         self.writes.push((self.sequence, id));
-        if self.writes.len() > REMEMBERED {
+        if self.writes.len() > REMEMBERED_WRITES {
             self.forgotten = self.writes.remove(0).0;
         }
     }
@@ -119,7 +119,7 @@ impl EntityRow {
         let tail =
             data.as_mut().filter(|data| data.len() > TAIL_AT).map(|data| data.split_off(TAIL_AT));
         let cells = Cells { meta: Some(to_json(meta)?), name, data, tail, mark: None };
-        Ok(Write { key, verb: Verb::over(self.etag.as_ref()), cells })
+        Ok(Write { key, verb: Verb::if_unchanged(self.etag.as_ref()), cells })
     }
 
     /// Puts a mark on the row, if it is still as it was read.
@@ -134,7 +134,7 @@ impl EntityRow {
 
     /// Keeps the entity, drops any mark and raises the sequence to at least `least`. No write that
     /// was prepared on the row as it was can land after this.
-    pub(crate) fn raise(&self, least: u64) -> Result<Write> {
+    pub(crate) fn raise_sequence(&self, least: u64) -> Result<Write> {
         let meta = Meta { sequence: least.max(self.meta.sequence + 1), ..self.meta.clone() };
         let mut write = self.replace(&meta, None)?;
         if self.etag.is_some() {
@@ -170,15 +170,15 @@ impl Store {
     pub(crate) async fn resolve(
         &self,
         mut row: EntityRow,
-        patience: Undecided,
+        undecided: Undecided,
     ) -> Result<EntityRow> {
         while let Some(mark) = row.mark {
             if self.reservation == Some(mark.commit) {
                 return Ok(row);
             }
-            let write = match self.decision(mark.commit, patience).await? {
+            let write = match self.decision(mark.commit, undecided).await? {
                 None => return Ok(row),
-                Some(false) => Some(row.raise(0)?),
+                Some(false) => Some(row.raise_sequence(0)?),
                 // The stages go only after every mark has, so without one the row has changed.
                 Some(true) => {
                     match self.get(&names::commit(mark.commit), &names::stage(mark.stage)).await? {
@@ -218,12 +218,12 @@ impl Store {
             first.verb = Verb::Merge(Some(etag));
             first.cells = Cells { tail, mark: Some(UNMARKED.into()), ..Cells::default() };
         }
-        self.send_in_turn(partition, writes).await
+        self.send_chained(partition, writes).await
     }
 
     /// Sends writes that start with an entity's row. If they take several batches, each later one
     /// holds only while that row is as the one before left it.
-    pub(crate) async fn send_in_turn(&self, partition: &str, writes: Vec<Write>) -> Result<bool> {
+    pub(crate) async fn send_chained(&self, partition: &str, writes: Vec<Write>) -> Result<bool> {
         let Some(entity) = writes.first().map(|write| write.key.clone()) else { return Ok(true) };
         let mut etag = None;
         for mut batch in pack_each(writes) {
@@ -249,33 +249,34 @@ impl Store {
     }
 
     /// Whether a commit has committed. One whose record is missing has not, or is all finished.
-    pub(crate) async fn decision(&self, commit: u64, patience: Undecided) -> Result<Option<bool>> {
-        let (partition, mut pauses) =
-            (names::commit(commit), self.pauses(Duration::from_millis(100)));
-        let mut last_sign: Option<(String, Instant)> = None;
+    pub(crate) async fn decision(&self, commit: u64, undecided: Undecided) -> Result<Option<bool>> {
+        let (partition, mut backoff) =
+            (names::commit(commit), self.backoff(Duration::from_millis(100)));
+        let mut last_heartbeat: Option<(String, Instant)> = None;
         loop {
             let Some(record) = self.get(&partition, RECORD).await? else { return Ok(Some(false)) };
             if record.cells.mark.as_deref() == Some(COMMITTED) {
                 return Ok(Some(true));
             }
-            if patience == Undecided::Ignore {
+            if undecided == Undecided::Ignore {
                 return Ok(None);
             }
-            last_sign.take_if(|(etag, _)| *etag != record.etag);
-            let (_, since) = last_sign.get_or_insert_with(|| (record.etag.clone(), Instant::now()));
+            last_heartbeat.take_if(|(etag, _)| *etag != record.etag);
+            let (_, since) =
+                last_heartbeat.get_or_insert_with(|| (record.etag.clone(), Instant::now()));
             // Its age spares the wait. It rests on two clocks, but aborting early is only unkind.
-            if since.elapsed() > LEASE || record.age > LEASE * 120 {
+            if since.elapsed() > HEARTBEAT_TIMEOUT || record.age > HEARTBEAT_TIMEOUT * 120 {
                 let abort = Write::bare(RECORD, Verb::Delete(Some(record.etag)));
                 self.send(&partition, &[abort]).await.map_err(nothing_changed)?;
             } else {
-                sleep(pauses.next().unwrap_or_default()).await;
+                sleep(backoff.next().unwrap_or_default()).await;
             }
         }
     }
 
     /// After a lost reply and then a refusal: whether the row got the write that would have given
     /// it `meta`. If it has forgotten, nobody can tell, and the write must not be made again.
-    pub(crate) async fn has_received(&self, key: &AnyKey, meta: &Meta) -> Result<bool> {
+    pub(crate) async fn was_applied(&self, key: &AnyKey, meta: &Meta) -> Result<bool> {
         let Some(write) = meta
             .writes
             .last()

@@ -23,7 +23,7 @@ use crate::store::{Store, nothing_changed};
 
 /// The most that the copies of one entity in one ancestor index may come to. Writers work out
 /// from this which rows carry a copy, so it is part of the format.
-const CARRIED_BYTES: usize = 4_096;
+const MAX_COPIED_BYTES: usize = 4_096;
 
 pub(crate) struct PreparedMutation {
     pub(crate) old: EntityRow,
@@ -38,7 +38,7 @@ pub(crate) struct PreparedMutation {
     pub(crate) writes: Vec<Write>,
     /// Ancestor rows, without copies, for every entry that the entity has or will have and that
     /// would otherwise be missing or misleading while a commit is being decided.
-    pub(crate) hints: Vec<Write>,
+    pub(crate) pointers: Vec<Write>,
 }
 
 impl Store {
@@ -78,7 +78,7 @@ impl Store {
             meta.remember(self.new_id());
         }
         let shard = names::shard_of(applied.kind, &old.key, self.layout.shards);
-        let (ahead, outdated, writes, hints) = Default::default();
+        let (ahead, outdated, writes, pointers) = Default::default();
         let mut prepared = PreparedMutation {
             old,
             meta,
@@ -87,7 +87,7 @@ impl Store {
             ahead,
             outdated,
             writes,
-            hints,
+            pointers,
         };
 
         let own_key = [Entry { index: applied.kind, bytes: mutation.key().as_bytes() }];
@@ -183,8 +183,9 @@ impl PreparedMutation {
             self.meta.stamps.insert(index.id, self.meta.sequence);
         }
         let copy = |stored: &Option<Stored>, entries: &[_]| {
-            let small =
-                stored.as_ref().filter(|it| it.as_bytes().len() * entries.len() <= CARRIED_BYTES);
+            let small = stored
+                .as_ref()
+                .filter(|it| it.as_bytes().len() * entries.len() <= MAX_COPIED_BYTES);
             small.map(|stored| Bytes::copy_from_slice(stored.as_bytes()))
         };
         let (old_copy, new_copy) = (copy(&self.old.stored, before), copy(&self.stored, after));
@@ -198,12 +199,12 @@ impl PreparedMutation {
             if is_new || old_copy != new_copy {
                 self.writes.push(row(entry, Verb::Upsert, new_copy.clone()));
             }
-            self.hints.extend(is_new.then(|| row(entry, Verb::Upsert, None)));
+            self.pointers.extend(is_new.then(|| row(entry, Verb::Upsert, None)));
         }
         for entry in before {
             let is_gone = after.binary_search(entry).is_err();
             self.writes.extend(is_gone.then(|| row(entry, Verb::Delete(None), None)));
-            self.hints.extend(old_copy.is_some().then(|| row(entry, Verb::Upsert, None)));
+            self.pointers.extend(old_copy.is_some().then(|| row(entry, Verb::Upsert, None)));
         }
     }
 }

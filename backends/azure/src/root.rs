@@ -142,14 +142,15 @@ impl Store {
         let sent = self.send(STORE_PARTITION, &[root]).await.map_err(nothing_changed)?;
 
         // After a lost reply, a refusal does not say whose parts the root names. Vacuum will tell.
-        let unused = match (sent.is_applied(), sent.is_repeat) {
+        let unused = match (sent.is_applied(), sent.had_lost_reply) {
             (true, _) => old.parts,
             (false, false) => meta.parts,
             (false, true) => None,
         };
         if let Some(parts) = unused {
             let keys = parts.keys().collect();
-            self.chore(|store| async move { store.delete_all(STORE_PARTITION, keys).await }).await;
+            self.clean_up(|store| async move { store.delete_all(STORE_PARTITION, keys).await })
+                .await;
         }
         Ok(sent.is_applied())
     }

@@ -24,7 +24,7 @@ pub(crate) enum Rule {
     /// A transaction checks the head of every group that it read.
     Validate,
     /// A marked entity's ancestor rows lead readers to it, and carry no copy.
-    Hints,
+    Pointers,
     /// A reader trusts a catalogue only for a while, which the dropping of an index waits out.
     Lease,
     /// An ancestor row that is to be deleted with its entity may be gone already.

@@ -44,7 +44,7 @@ impl Store {
                 self.scan_shards(scan, catalogue.keys_of(kind).ok_or_else(corrupt)?, &prefix).await
             }
         }?;
-        self.confirm(scan.index).await.map(|()| rows)
+        self.check_not_dropped(scan.index).await.map(|()| rows)
     }
 
     async fn scan_shards(&self, scan: Scan<'_>, kind: IndexRef, prefix: &str) -> Result<Rows> {

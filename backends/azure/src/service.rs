@@ -91,7 +91,7 @@ pub(crate) enum Reply {
 
 impl Verb {
     /// Writes a row as long as it is as it was read: with this ETag, or absent.
-    pub(crate) fn over(etag: Option<&String>) -> Self {
+    pub(crate) fn if_unchanged(etag: Option<&String>) -> Self {
         etag.cloned().map_or(Self::Insert, Self::Replace)
     }
 }

@@ -14,25 +14,25 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::catalogue::Latest;
+use crate::catalogue::CachedRoot;
 use crate::root::Layout;
 use crate::rules::Rule;
 use crate::service::{Page, Reply, Row, Service, Span, Verb, Write, pack_each};
 
 /// The most requests that one process has under way.
-const REQUESTS: usize = 32;
+const MAX_REQUESTS: usize = 32;
 /// The most chores that run in the background. A write that finds no room does its own.
-const CHORES: u32 = 256;
+const MAX_CLEANUPS: u32 = 256;
 
 /// Clones share the connection. Each may work for another operation, with a deadline of its own.
 #[derive(Clone)]
 pub(crate) struct Store {
     service: Arc<dyn Service>,
     pub(crate) layout: Layout,
-    pub(crate) latest: Arc<Mutex<Latest>>,
+    pub(crate) latest: Arc<Mutex<CachedRoot>>,
     random: Arc<Mutex<fastrand::Rng>>,
     requests: Arc<Semaphore>,
-    chores: Arc<Semaphore>,
+    cleanups: Arc<Semaphore>,
     /// When the operation must end.
     deadline: Option<Instant>,
     /// How long a request may take, with its retries, if there is no such deadline.
@@ -45,7 +45,7 @@ pub(crate) struct Store {
 pub(crate) struct Sent {
     pub(crate) reply: Reply,
     /// Whether an earlier reply was lost, so that a refusal may be the batch's own doing.
-    pub(crate) is_repeat: bool,
+    pub(crate) had_lost_reply: bool,
 }
 
 impl Sent {
@@ -62,8 +62,8 @@ impl Store {
             layout: Layout::default(),
             latest: Arc::default(),
             random: Arc::new(fastrand::Rng::with_seed(seed).into()),
-            requests: Semaphore::new(REQUESTS).into(),
-            chores: Semaphore::new(CHORES as usize).into(),
+            requests: Semaphore::new(MAX_REQUESTS).into(),
+            cleanups: Semaphore::new(MAX_CLEANUPS as usize).into(),
             deadline: None,
             timeout,
             reservation: None,
@@ -85,7 +85,7 @@ impl Store {
     }
 
     /// Growing pauses, without end.
-    pub(crate) fn pauses(&self, longest: Duration) -> impl Iterator<Item = Duration> + use<> {
+    pub(crate) fn backoff(&self, longest: Duration) -> impl Iterator<Item = Duration> + use<> {
         ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(4))
             .with_max_delay(longest)
@@ -125,7 +125,11 @@ impl Store {
     }
 
     /// Sends a batch once, without waiting for room.
-    pub(crate) async fn send_at_once(&self, partition: &str, writes: &[Write]) -> Result<Reply> {
+    pub(crate) async fn send_without_permit(
+        &self,
+        partition: &str,
+        writes: &[Write],
+    ) -> Result<Reply> {
         let reply = timeout_at(self.deadline(), self.service.batch(partition, writes)).await;
         reply.map_err(|_| outcome_unknown(timed_out()))?
     }
@@ -133,17 +137,17 @@ impl Store {
     /// Sends a batch, unchanged, until the service replies or the deadline passes.
     pub(crate) async fn send(&self, partition: &str, writes: &[Write]) -> Result<Sent> {
         let store = self.until(self.deadline());
-        let mut pauses = self.pauses(Duration::from_secs(3));
+        let mut backoff = self.backoff(Duration::from_secs(3));
         let mut lost_reply = None;
         loop {
             let error = match store.send_once(partition, writes).await {
-                Ok(reply) => return Ok(Sent { reply, is_repeat: lost_reply.is_some() }),
+                Ok(reply) => return Ok(Sent { reply, had_lost_reply: lost_reply.is_some() }),
                 Err(error) => error,
             };
             if error.kind() == ErrorKind::OutcomeUnknown {
                 lost_reply = Some(error.clone());
             }
-            if !store.pause_before_retry(&error, &mut pauses).await {
+            if !store.pause_before_retry(&error, &mut backoff).await {
                 return Err(lost_reply.unwrap_or(error));
             }
         }
@@ -151,17 +155,17 @@ impl Store {
 
     pub(crate) async fn send_once(&self, partition: &str, writes: &[Write]) -> Result<Reply> {
         let _permit = self.permit(self.deadline()).await?;
-        self.send_at_once(partition, writes).await
+        self.send_without_permit(partition, writes).await
     }
 
     /// Takes the next pause, unless a retry would not help or would be too late.
     pub(crate) async fn pause_before_retry(
         &self,
         error: &Error,
-        pauses: &mut impl Iterator<Item = Duration>,
+        backoff: &mut impl Iterator<Item = Duration>,
     ) -> bool {
         let may_pass = matches!(error.kind(), ErrorKind::OutcomeUnknown | ErrorKind::Unavailable);
-        let pause = pauses.next().unwrap_or_default();
+        let pause = backoff.next().unwrap_or_default();
         if !may_pass || Instant::now() + pause >= self.deadline() {
             return false;
         }
@@ -179,8 +183,8 @@ impl Store {
         let mut writes = writes.to_vec();
         let mut sent = self.send(partition, &writes).await?;
         while matches!(sent.reply, Reply::RowMissing) && Rule::MissingRows.holds() {
-            let is_repeat = sent.is_repeat;
-            let in_doubt = |error| if is_repeat { outcome_unknown(error) } else { error };
+            let had_lost_reply = sent.had_lost_reply;
+            let in_doubt = |error| if had_lost_reply { outcome_unknown(error) } else { error };
             let missing = self.missing_deletes(partition, &writes).await.map_err(in_doubt)?;
             if missing.is_empty() {
                 break;
@@ -189,7 +193,7 @@ impl Store {
             self.reload_catalogue().await.map_err(in_doubt)?;
             writes.retain(|write| !missing.contains(&write.key));
             sent = self.send(partition, &writes).await.map_err(in_doubt)?;
-            sent.is_repeat |= is_repeat;
+            sent.had_lost_reply |= had_lost_reply;
         }
         Ok(sent)
     }
@@ -225,24 +229,24 @@ impl Store {
     }
 
     /// Tidies up without holding up the caller. What a chore leaves undone, vacuum does.
-    pub(crate) async fn chore<F>(&self, chore: impl FnOnce(Self) -> F)
+    pub(crate) async fn clean_up<F>(&self, cleanup: impl FnOnce(Self) -> F)
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        if let Err(chore) = self.start_chore(chore) {
-            chore(self.clone()).await.ok();
+        if let Err(cleanup) = self.spawn_cleanup(cleanup) {
+            cleanup(self.clone()).await.ok();
         }
     }
 
     /// Starts a chore in the background, with a deadline of its own, or gives it back if there is no room.
-    pub(crate) fn start_chore<C, F>(&self, chore: C) -> Result<(), C>
+    pub(crate) fn spawn_cleanup<C, F>(&self, cleanup: C) -> Result<(), C>
     where
         C: FnOnce(Self) -> F,
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return Err(chore) };
-        let Ok(permit) = self.chores.clone().try_acquire_owned() else { return Err(chore) };
-        let work = chore(self.until(Deadline::after(self.timeout).end()));
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return Err(cleanup) };
+        let Ok(permit) = self.cleanups.clone().try_acquire_owned() else { return Err(cleanup) };
+        let work = cleanup(self.until(Deadline::after(self.timeout).end()));
         runtime.spawn(async move {
             work.await.ok();
             drop(permit);
@@ -252,7 +256,7 @@ impl Store {
 
     /// Waits for the chores, and refuses all later requests.
     pub(crate) async fn close(&self) {
-        drop(self.chores.acquire_many(CHORES).await);
+        drop(self.cleanups.acquire_many(MAX_CLEANUPS).await);
         self.requests.close();
     }
 }

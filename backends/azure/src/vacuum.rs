@@ -157,8 +157,8 @@ impl Store {
         }
         if partition == entity.partition() {
             let deletes = strays.iter().map(|row| Write::bare(&row.key, Verb::Delete(None)));
-            let writes = [entity.raise(0)?].into_iter().chain(deletes).collect();
-            return Ok(if self.send_in_turn(partition, writes).await? {
+            let writes = [entity.raise_sequence(0)?].into_iter().chain(deletes).collect();
+            return Ok(if self.send_chained(partition, writes).await? {
                 strays.len() as u64
             } else {
                 0
@@ -167,7 +167,10 @@ impl Store {
         let latest = strays.iter().filter_map(|row| row.stamp()).max().unwrap_or_default();
         if latest > entity.meta.sequence && Rule::SequenceFirst.holds() {
             let is_raised = may_interrupt
-                && self.send(&entity.partition(), &[entity.raise(latest)?]).await?.is_applied();
+                && self
+                    .send(&entity.partition(), &[entity.raise_sequence(latest)?])
+                    .await?
+                    .is_applied();
             strays.retain(|row| is_raised || row.stamp() <= Some(entity.meta.sequence));
         }
         // Meanwhile another vacuum may purge the tombstone, and the entity be created again with

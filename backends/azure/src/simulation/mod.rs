@@ -84,7 +84,7 @@ fn removing_any_rule_is_caught() {
         WriteIds,
         CheckRows,
         Validate,
-        Hints,
+        Pointers,
         Lease,
         MissingRows,
         StraysByEtag,
