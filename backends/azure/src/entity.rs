@@ -10,16 +10,16 @@ use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use crate::names::{self, RECORD};
+use crate::names::{self, RECORD, RowName};
 use crate::rules::Rule;
 use crate::service::{Cells, Reply, Row, Verb, Write, pack_each};
 use crate::store::{Store, corrupt, from_json, nothing_changed, outcome_unknown, to_json};
 
 /// How many write ids a row remembers.
 const REMEMBERED_WRITES: usize = 8;
-/// How long a commit's record may go without a sign of life before others abort it.
+/// How long a commit's record may go without a heartbeat before others abort the commit.
 pub(crate) const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);
-/// The mark of a record that has been decided. Aborting one deletes it.
+/// What a record's `mark` cell holds once it has committed. An aborted record is deleted instead.
 pub(crate) const COMMITTED: &[u8] = b"committed";
 
 /// A merge cannot remove a cell, so this stands for no mark.
@@ -30,32 +30,44 @@ const TAIL_AT: usize = if cfg!(test) { 160 } else { 640_000 };
 /// What the backend keeps beside an entity, and in its tombstone.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Meta {
-    /// It rises with every write, and when vacuum needs it to.
+    /// The sequence number. Every write raises it, and so may a vacuum or the removal of a mark.
     pub(crate) sequence: u64,
-    /// That of the kind when the entries were worked out.
+    /// The kind's generation when the entity's index entries were worked out.
     pub(crate) generation: u32,
-    /// For each index that lists the entity, the sequence at which its entries last changed.
+    /// By the id of each index that lists the entity, the stamp of its rows there. An ancestor
+    /// index's rows have no stamp, so only its presence here matters.
     pub(crate) stamps: BTreeMap<u32, u64>,
-    /// The sequence and id of the last few writes, oldest first.
+    /// The `(sequence number, write id)` of the last few writes, oldest first.
     pub(crate) writes: Vec<(u64, u64)>,
-    /// The sequence of the last write that has dropped out of those.
+    /// The sequence number of the latest write that has dropped out of `writes`.
     forgotten: u64,
 }
 
 impl Meta {
+    /// Records the id of the write that gives the row its current sequence number.
     pub(crate) fn remember(&mut self, id: u64) {
         self.writes.push((self.sequence, id));
         if self.writes.len() > REMEMBERED_WRITES {
-            self.forgotten = self.writes.remove(0).0;
+            let (oldest_sequence, _) = self.writes.remove(0);
+            self.forgotten = oldest_sequence;
         }
     }
 }
 
-/// Says that a commit means to replace the row with one of its stages.
+/// A write intent: if `commit` commits, its staged entity number `stage` replaces the row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Mark {
     pub(crate) commit: u64,
     pub(crate) stage: u32,
+}
+
+/// What a commit's record says.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CommitStatus {
+    Undecided,
+    Committed,
+    /// There is no record. The commit was aborted, or has committed and has no marks left.
+    Gone,
 }
 
 /// An entity's row as it was read, whether that was an entity, a tombstone or nothing.
@@ -71,7 +83,7 @@ pub(crate) struct EntityRow {
 /// What a reader does about the mark of a commit that is still undecided.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Undecided {
-    /// Takes the entity as it is, which is right at this instant.
+    /// Takes the old entity, which is still the current one.
     Ignore,
     /// Waits for the decision, as anything that may go on to write must.
     Await,
@@ -82,21 +94,12 @@ impl EntityRow {
         Self { key, etag: None, meta: Meta::default(), stored: None, mark: None }
     }
 
-    pub(crate) fn parse(key: AnyKey, Row { etag, cells, .. }: Row) -> Result<Self> {
-        let read = || {
-            let mark = cells.mark.as_ref().map_or(Ok(None), |mark| from_json(Some(mark)))?;
-            let data = match (&cells.data, &cells.tail) {
-                (Some(data), Some(tail)) => Some([&**data, tail].concat().into()),
-                (data, _) => data.clone(),
-            };
-            Ok((
-                from_json(cells.meta.as_ref())?,
-                data.as_deref().map(Stored::from_bytes).transpose()?.map(Stored::to_shared),
-                mark,
-            ))
-        };
-        let (meta, stored, mark) = read().map_err(|error: Error| error.with_key(&key))?;
-        Ok(Self { key, etag: Some(etag), meta, stored, mark })
+    pub(crate) fn parse(key: AnyKey, row: Row) -> Result<Self> {
+        let with_key = |error: Error| error.with_key(&key);
+        let mark = parse_mark(&row.cells).map_err(with_key)?;
+        let meta = from_json(row.cells.meta.as_ref()).map_err(with_key)?;
+        let stored = parse_entity(&row.cells).map_err(with_key)?;
+        Ok(Self { key, etag: Some(row.etag), meta, stored, mark })
     }
 
     /// Whether it was written under a later catalogue.
@@ -108,65 +111,89 @@ impl EntityRow {
         names::group(&self.key)
     }
 
-    pub(crate) fn name(&self) -> (String, Option<Bytes>) {
+    fn name(&self) -> RowName {
         names::row(&names::entities(&self.key.kind()), self.key.as_bytes(), None)
     }
 
-    /// Replaces the row, if it is still as it was read.
+    /// A write that replaces the row, if it is still as it was read.
     pub(crate) fn replace(&self, meta: &Meta, stored: Option<&Stored>) -> Result<Write> {
-        let ((key, name), mut data) =
-            (self.name(), stored.map(|it| Bytes::copy_from_slice(it.as_bytes())));
-        let tail =
-            data.as_mut().filter(|data| data.len() > TAIL_AT).map(|data| data.split_off(TAIL_AT));
-        let cells = Cells { meta: Some(to_json(meta)?), name, data, tail, mark: None };
+        let RowName { key, name } = self.name();
+        let mut cells = Cells { meta: Some(to_json(meta)?), name, ..Cells::default() };
+        if let Some(stored) = stored {
+            let mut data = Bytes::copy_from_slice(stored.as_bytes());
+            if data.len() > TAIL_AT {
+                cells.tail = Some(data.split_off(TAIL_AT));
+            }
+            cells.data = Some(data);
+        }
         Ok(Write { key, verb: Verb::if_unchanged(self.etag.as_ref()), cells })
     }
 
-    /// Puts a mark on the row, if it is still as it was read.
+    /// A write that marks the row, if it is still as it was read.
     pub(crate) fn with_mark(&self, mark: Mark) -> Result<Write> {
         let mut write = match &self.etag {
-            Some(etag) => Write::bare(self.name().0, Verb::Merge(Some(etag.clone()))),
+            Some(etag) => Write::bare(self.name().key, Verb::Merge(Some(etag.clone()))),
             None => self.replace(&self.meta, None)?,
         };
         write.cells.mark = Some(to_json(&mark)?);
         Ok(write)
     }
 
-    /// Keeps the entity, drops any mark and raises the sequence to at least `least`. No write that
-    /// was prepared on the row as it was can land after this.
-    pub(crate) fn raise_sequence(&self, least: u64) -> Result<Write> {
-        let meta = Meta { sequence: least.max(self.meta.sequence + 1), ..self.meta.clone() };
+    /// A write that keeps the entity, removes any mark, and raises the sequence number by one, or to
+    /// `at_least` if that is higher. No mutation prepared on the old row can commit after it.
+    pub(crate) fn raise_sequence(&self, at_least: u64) -> Result<Write> {
+        let meta = Meta { sequence: at_least.max(self.meta.sequence + 1), ..self.meta.clone() };
         let mut write = self.replace(&meta, None)?;
         if self.etag.is_some() {
-            (write.verb, write.cells.mark) =
-                (Verb::Merge(self.etag.clone()), Some(UNMARKED.into()));
+            write.verb = Verb::Merge(self.etag.clone());
+            write.cells.mark = Some(UNMARKED.into());
         }
         Ok(write)
     }
 }
 
+fn parse_mark(cells: &Cells) -> Result<Option<Mark>> {
+    match &cells.mark {
+        // `UNMARKED` is JSON for `None`.
+        Some(mark) => from_json(Some(mark)),
+        None => Ok(None),
+    }
+}
+
+fn parse_entity(cells: &Cells) -> Result<Option<Stored>> {
+    let Some(data) = &cells.data else { return Ok(None) };
+    let bytes = match &cells.tail {
+        Some(tail) => Bytes::from([&data[..], &tail[..]].concat()),
+        None => data.clone(),
+    };
+    Ok(Some(Stored::from_bytes(&bytes)?.to_shared()))
+}
+
 impl Store {
-    /// The entities as they are now, with a catalogue at hand that has their kinds' rules.
+    /// Gets entities. It also reloads the catalogue if any was written under a later one.
     pub(crate) async fn entities(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
         let rows = try_join_all(keys.iter().map(|key| self.load(key, Undecided::Ignore))).await?;
         self.catalogue_for(&rows).await?;
         Ok(rows.into_iter().map(|row| row.stored).collect())
     }
 
+    /// Reads an entity's row, and resolves any mark on it.
     pub(crate) async fn load(&self, key: &AnyKey, undecided: Undecided) -> Result<EntityRow> {
-        self.resolve(self.fetch(key).await?, undecided).await
+        let row = self.fetch(key).await?;
+        self.resolve(row, undecided).await
     }
 
+    /// Reads an entity's row, mark and all.
     async fn fetch(&self, key: &AnyKey) -> Result<EntityRow> {
         let absent = EntityRow::absent(key.clone());
-        match self.get(&absent.partition(), &absent.name().0).await? {
+        match self.get(&absent.partition(), &absent.name().key).await? {
             Some(row) => EntityRow::parse(absent.key, row),
             None => Ok(absent),
         }
     }
 
-    /// Finishes or undoes the commit that has marked a row, for that row. Every step is conditional
-    /// and is followed by a fresh read, so any number of processes may do this at once.
+    /// Rolls a marked row forward if its commit has committed, and back if that was aborted. Every
+    /// write is conditional and is followed by a fresh read, so many processes may do this at once.
     pub(crate) async fn resolve(
         &self,
         mut row: EntityRow,
@@ -176,43 +203,48 @@ impl Store {
             if self.reservation == Some(mark.commit) {
                 return Ok(row);
             }
-            let write = match self.decision(mark.commit, undecided).await? {
-                None => return Ok(row),
-                Some(false) => Some(row.raise_sequence(0)?),
-                // The stages go only after every mark has, so without one the row has changed.
-                Some(true) => {
-                    match self.get(&names::commit(mark.commit), &names::stage(mark.stage)).await? {
-                        Some(stage) => {
-                            let staged = EntityRow::parse(row.key.clone(), stage)?;
-                            Some(row.replace(&staged.meta, staged.stored.as_ref())?)
-                        }
-                        None => None,
-                    }
-                }
+            let write = match self.commit_status(mark.commit, undecided).await? {
+                CommitStatus::Undecided => return Ok(row),
+                CommitStatus::Gone => Some(row.raise_sequence(0)?),
+                CommitStatus::Committed => self.staged_write(&row, mark).await?,
             };
             if let Some(write) = &write {
                 self.replace_marked(&row.partition(), mark, vec![write.clone()]).await?;
             }
-            let again = self.fetch(&row.key).await?;
-            if write.is_none() && again.etag == row.etag {
+            let reread = self.fetch(&row.key).await?;
+            // Staged entities are deleted only after all marks are gone. So if this one was
+            // missing, someone else must have resolved the row.
+            if write.is_none() && reread.etag == row.etag {
                 return Err(corrupt().with_key(&row.key));
             }
-            row = again;
+            row = reread;
         }
         Ok(row)
     }
 
-    /// Sends writes that start with the replacement of a marked row, and says whether all were applied.
+    /// The write that replaces a marked row with its staged entity, or `None` if that is missing.
+    async fn staged_write(&self, row: &EntityRow, mark: Mark) -> Result<Option<Write>> {
+        let staged = self.get(&names::commit(mark.commit), &names::stage(mark.stage)).await?;
+        let Some(staged) = staged else { return Ok(None) };
+        let staged = EntityRow::parse(row.key.clone(), staged)?;
+        row.replace(&staged.meta, staged.stored.as_ref()).map(Some)
+    }
+
+    /// Sends writes of which the first replaces a marked row. Returns whether all were applied.
     pub(crate) async fn replace_marked(
         &self,
         partition: &str,
         mark: Mark,
         mut writes: Vec<Write>,
     ) -> Result<bool> {
-        if let Some(first) = writes.first_mut().filter(|first| first.is_too_large()) {
-            let (tail, mut start) = (first.cells.tail.take(), first.clone());
-            start.cells.mark = Some(to_json(&mark)?);
-            let Some(etag) = self.send_for_etag(partition, &[start]).await? else {
+        if let Some(first) = writes.first_mut()
+            && first.is_too_large()
+        {
+            // Write the row without its tail and still marked. Then merge the tail and unmark it.
+            let tail = first.cells.tail.take();
+            let mut without_tail = first.clone();
+            without_tail.cells.mark = Some(to_json(&mark)?);
+            let Some(etag) = self.send_for_etag(partition, &[without_tail]).await? else {
                 return Ok(false);
             };
             first.verb = Verb::Merge(Some(etag));
@@ -221,14 +253,15 @@ impl Store {
         self.send_chained(partition, writes).await
     }
 
-    /// Sends writes that start with an entity's row. If they take several batches, each later one
-    /// holds only while that row is as the one before left it.
+    /// Sends writes of which the first is to an entity's row, and returns whether all were applied.
+    /// If they take several batches, each is conditional on the ETag that the last gave that row.
     pub(crate) async fn send_chained(&self, partition: &str, writes: Vec<Write>) -> Result<bool> {
-        let Some(entity) = writes.first().map(|write| write.key.clone()) else { return Ok(true) };
+        let Some(first) = writes.first() else { return Ok(true) };
+        let entity_row = first.key.clone();
         let mut etag = None;
         for mut batch in pack_each(writes) {
             if etag.is_some() {
-                batch.insert(0, Write::bare(&entity, Verb::Merge(etag)));
+                batch.insert(0, Write::bare(&entity_row, Verb::Merge(etag)));
             }
             etag = self.send_for_etag(partition, &batch).await?;
             if etag.is_none() {
@@ -238,34 +271,48 @@ impl Store {
         Ok(true)
     }
 
-    /// The new ETag of the first row, if the batch is applied.
+    /// Sends a batch, and returns the new ETag of its first row, or `None` if it was refused.
     async fn send_for_etag(&self, partition: &str, batch: &[Write]) -> Result<Option<String>> {
-        match self.send_with_deletes(partition, batch).await.map_err(nothing_changed)?.reply {
+        let sent = self.send_with_deletes(partition, batch).await.map_err(nothing_changed)?;
+        match sent.reply {
             Reply::Applied(etags) => {
-                etags.into_iter().next().flatten().map(Some).ok_or_else(corrupt)
+                let etag = etags.into_iter().next().flatten().ok_or_else(corrupt)?;
+                Ok(Some(etag))
             }
             Reply::Refused | Reply::RowMissing => Ok(None),
         }
     }
 
-    /// Whether a commit has committed. One whose record is missing has not, or is all finished.
-    pub(crate) async fn decision(&self, commit: u64, undecided: Undecided) -> Result<Option<bool>> {
-        let (partition, mut backoff) =
-            (names::commit(commit), self.backoff(Duration::from_millis(100)));
-        let mut last_heartbeat: Option<(String, Instant)> = None;
+    /// Reads a commit's record. With [`Undecided::Await`] it polls until the commit is decided,
+    /// and aborts the commit if its heartbeats stop.
+    pub(crate) async fn commit_status(
+        &self,
+        commit: u64,
+        undecided: Undecided,
+    ) -> Result<CommitStatus> {
+        let partition = names::commit(commit);
+        let mut backoff = self.backoff(Duration::from_millis(100));
+        // Each heartbeat gives the record a new ETag.
+        let mut last_etag = None;
+        let mut last_heartbeat = Instant::now();
         loop {
-            let Some(record) = self.get(&partition, RECORD).await? else { return Ok(Some(false)) };
+            let Some(record) = self.get(&partition, RECORD).await? else {
+                return Ok(CommitStatus::Gone);
+            };
             if record.cells.mark.as_deref() == Some(COMMITTED) {
-                return Ok(Some(true));
+                return Ok(CommitStatus::Committed);
             }
             if undecided == Undecided::Ignore {
-                return Ok(None);
+                return Ok(CommitStatus::Undecided);
             }
-            last_heartbeat.take_if(|(etag, _)| *etag != record.etag);
-            let (_, since) =
-                last_heartbeat.get_or_insert_with(|| (record.etag.clone(), Instant::now()));
-            // Its age spares the wait. It rests on two clocks, but aborting early is only unkind.
-            if since.elapsed() > HEARTBEAT_TIMEOUT || record.age > HEARTBEAT_TIMEOUT * 120 {
+            if last_etag.as_ref() != Some(&record.etag) {
+                last_etag = Some(record.etag.clone());
+                last_heartbeat = Instant::now();
+            }
+            // A very old record is aborted without waiting. Its age compares this clock with the
+            // service's and may be wrong, but aborting a live commit is still safe.
+            let is_very_old = record.age > HEARTBEAT_TIMEOUT * 120;
+            if last_heartbeat.elapsed() > HEARTBEAT_TIMEOUT || is_very_old {
                 let abort = Write::bare(RECORD, Verb::Delete(Some(record.etag)));
                 self.send(&partition, &[abort]).await.map_err(nothing_changed)?;
             } else {
@@ -274,22 +321,22 @@ impl Store {
         }
     }
 
-    /// After a lost reply and then a refusal: whether the row got the write that would have given
-    /// it `meta`. If it has forgotten, nobody can tell, and the write must not be made again.
+    /// Whether the write that would have given the row `meta` was applied, judging by its write id.
+    /// This is asked when a reply was lost and the retry was refused. If the row no longer remembers
+    /// that far back, the outcome is unknown and the write must not be made again.
     pub(crate) async fn was_applied(&self, key: &AnyKey, meta: &Meta) -> Result<bool> {
-        let Some(write) = meta
-            .writes
-            .last()
-            .filter(|(sequence, _)| *sequence == meta.sequence && Rule::WriteIds.holds())
-        else {
+        let Some(&(sequence, id)) = meta.writes.last() else { return Ok(false) };
+        // A reindex has no write id, and is safe to make again.
+        let has_own_id = sequence == meta.sequence;
+        if !has_own_id || !Rule::WriteIds.holds() {
             return Ok(false);
-        };
-        let now = self.load(key, Undecided::Await).await.map_err(outcome_unknown)?.meta;
-        if now.forgotten >= meta.sequence {
+        }
+        let current = self.load(key, Undecided::Await).await.map_err(outcome_unknown)?;
+        if current.meta.forgotten >= sequence {
             let cause =
                 Error::new(ErrorKind::Conflict, "the entity has been written many times since");
             return Err(outcome_unknown(cause).with_key(key));
         }
-        Ok(now.writes.contains(write))
+        Ok(current.meta.writes.contains(&(sequence, id)))
     }
 }

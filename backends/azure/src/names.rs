@@ -4,13 +4,13 @@
 //! |---|---|---|
 //! | `kinstore` | `store` | the format, the number of shards and the catalogue |
 //! | | `c` + id + number | a part of a catalogue that is too large for that row |
-//! | `g` + hash of a root key | `h` | the group's head, which every write to the group changes |
+//! | `g` + hash of a root key | `h` | the group's head, whose ETag every write to the group changes |
 //! | | `e` + hash of the kind + key | an entity, or its tombstone |
 //! | | `x` + index + `a` + entry | an entry of an ancestor index, with the entity if it is small |
 //! | `i` + kind + `-` + shard | `x` + index + `a` or `d` + entry + stamp | any other entry |
 //! | | `f`, and `f` + generation | the fence: the kind's generation, and a row named after it |
 //! | `t` + commit id | `r` | the record of a commit that takes several batches |
-//! | | `s` + number | one of its entities as it is to be |
+//! | | `s` + number | a staged entity: the new value of one that it writes |
 //!
 //! Numbers are fixed-width hexadecimal. Bytes are base64 in the alphabet `.0-9A-Z_a-z`, which
 //! keeps their order, and then `-`, which sorts before all of those. A row key has room for 512
@@ -55,7 +55,8 @@ pub(crate) fn shard(kind: IndexRef, shard: u8) -> String {
 
 pub(crate) fn shard_of(kind: IndexRef, key: &AnyKey, shards: u8) -> String {
     let digest = Sha256::digest(key.as_bytes());
-    shard(kind, (u16::from_be_bytes([digest[0], digest[1]]) % u16::from(shards)) as u8)
+    let number = u16::from_be_bytes([digest[0], digest[1]]) % u16::from(shards);
+    shard(kind, number as u8)
 }
 
 pub(crate) fn part(id: u64, number: u16) -> String {
@@ -74,7 +75,7 @@ pub(crate) fn fence(generation: u32) -> String {
     format!("{FENCE}{generation:08x}")
 }
 
-/// It names the kind by hash, so that a get needs no catalogue.
+/// The prefix of the rows of a kind's entities. It is a hash, so that a get needs no catalogue.
 pub(crate) fn entities(kind: &str) -> String {
     format!("e{}-", hash(kind.as_bytes(), 6))
 }
@@ -83,38 +84,57 @@ pub(crate) fn is_entity(row_key: &str) -> bool {
     row_key.starts_with('e')
 }
 
+/// The prefix of an index's rows in one direction.
 pub(crate) fn entries(index: IndexRef, direction: Direction) -> String {
-    format!("x{:08x}{}", index.id, if direction == Direction::Ascending { 'a' } else { 'd' })
+    let letter = if direction == Direction::Ascending { 'a' } else { 'd' };
+    format!("x{:08x}{letter}", index.id)
 }
 
-/// A row key, and the column that it needs if its bytes are cut.
-pub(crate) fn row(prefix: &str, bytes: &[u8], stamp: Option<u64>) -> (String, Option<Bytes>) {
-    let whole = (bytes.len() >= CUT).then(|| Bytes::copy_from_slice(bytes));
-    let rest = whole.as_ref().map_or_else(String::new, |whole| hash(whole, 18));
-    let stamp = stamp.map_or_else(String::new, |stamp| format!("{stamp:016x}"));
-    (format!("{prefix}{}-{rest}{stamp}", cut(bytes)), whole)
+/// How a row is named after a key or an entry.
+pub(crate) struct RowName {
+    pub(crate) key: String,
+    /// The whole bytes, for the row's `name` cell, if the row key has them cut.
+    pub(crate) name: Option<Bytes>,
+}
+
+pub(crate) fn row(prefix: &str, bytes: &[u8], stamp: Option<u64>) -> RowName {
+    let mut key = format!("{prefix}{}-", cut(bytes));
+    let mut name = None;
+    if bytes.len() >= CUT {
+        key.push_str(&hash(bytes, 18));
+        name = Some(Bytes::copy_from_slice(bytes));
+    }
+    if let Some(stamp) = stamp {
+        key.push_str(&format!("{stamp:016x}"));
+    }
+    RowName { key, name }
 }
 
 /// The row keys that hold a range of bytes, and perhaps others that share a cut with its ends.
 pub(crate) fn range(prefix: &str, bytes: Range<&[u8]>) -> Range<String> {
     let past_cut = if bytes.end.len() > CUT { "." } else { "" };
-    format!("{prefix}{}", cut(bytes.start))..format!("{prefix}{}{past_cut}", cut(bytes.end))
+    let start = format!("{prefix}{}", cut(bytes.start));
+    let end = format!("{prefix}{}{past_cut}", cut(bytes.end));
+    start..end
 }
 
 /// The bytes of a row key that [`row`] made, up to the cut.
 pub(crate) fn bytes_of(row_key: &str) -> Option<Vec<u8>> {
-    ORDERED.decode(row_key.get(PREFIX..)?.split_once('-')?.0).ok()
+    let (encoded, _) = row_key.get(PREFIX..)?.split_once('-')?;
+    ORDERED.decode(encoded).ok()
 }
 
 /// The index and the direction of an entry's row.
 pub(crate) fn index_of(row_key: &str) -> Option<(u32, Direction)> {
     let direction =
         if row_key.get(9..PREFIX)? == "a" { Direction::Ascending } else { Direction::Descending };
-    Some((u32::from_str_radix(row_key.get(1..9)?, 16).ok()?, direction))
+    let id = u32::from_str_radix(row_key.get(1..9)?, 16).ok()?;
+    Some((id, direction))
 }
 
 pub(crate) fn stamp_of(row_key: &str) -> Option<u64> {
-    u64::from_str_radix(row_key.get(row_key.len().checked_sub(16)?..)?, 16).ok()
+    let start = row_key.len().checked_sub(16)?;
+    u64::from_str_radix(row_key.get(start..)?, 16).ok()
 }
 
 fn cut(bytes: &[u8]) -> String {
@@ -131,7 +151,8 @@ mod tests {
 
     #[test]
     fn a_range_of_row_keys_holds_its_bytes_in_order() {
-        let (mut random, prefix) = (fastrand::Rng::with_seed(1), entities("A"));
+        let mut random = fastrand::Rng::with_seed(1);
+        let prefix = entities("A");
         let mut bytes = || -> Vec<u8> {
             let shared = vec![7; if random.bool() { CUT - 2 } else { 0 }];
             shared
@@ -140,15 +161,17 @@ mod tests {
                 .collect()
         };
         for _ in 0..20_000 {
-            let (start, middle, end) = (bytes(), bytes(), bytes());
-            let (key, whole) = row(&prefix, &middle, Some(u64::MAX));
+            let start = bytes();
+            let middle = bytes();
+            let end = bytes();
+            let RowName { key, name } = row(&prefix, &middle, Some(u64::MAX));
             assert!(key.len() <= 512 && stamp_of(&key) == Some(u64::MAX));
-            assert_eq!(whole.map(Vec::from).or_else(|| bytes_of(&key)), Some(middle.clone()));
-            let (is_held, is_within) =
-                (range(&prefix, &start..&end).contains(&key), (&start..&end).contains(&&middle));
+            assert_eq!(name.map(Vec::from).or_else(|| bytes_of(&key)), Some(middle.clone()));
+            let is_held = range(&prefix, &start..&end).contains(&key);
+            let is_within = (&start..&end).contains(&&middle);
             assert!(is_held == is_within || (is_held && middle.len() >= CUT));
             if cut(&start) != cut(&middle) {
-                assert_eq!(row(&prefix, &start, None).0.cmp(&key), start.cmp(&middle));
+                assert_eq!(row(&prefix, &start, None).key.cmp(&key), start.cmp(&middle));
             }
         }
     }
@@ -157,7 +180,7 @@ mod tests {
     fn the_names_are_those_of_format_1() {
         let key = AnyKey::new("A", 1);
         assert_eq!(
-            [group(&key), row(&entities("A"), key.as_bytes(), None).0],
+            [group(&key), row(&entities("A"), key.as_bytes(), None).key],
             ["g0kiRz4DzFfcCCVl0", "eKOfeo78Z-.33..V3-"]
         );
     }

@@ -1,8 +1,9 @@
-//! The rows that one mutation comes to, and writing those that go ahead of it.
+//! Turning a mutation into row writes, and writing its index rows ahead of the entity.
 //!
-//! Ancestor rows change with their entity. Every other index row lies in another partition, so it
-//! is written first, under a stamp that the entity takes on if its write lands. A crash therefore
-//! leaves a stray row, which readers skip, and never an entity that an index lacks.
+//! Ancestor rows are written in one batch with their entity. Every other index row lies in another
+//! partition, so it is written first. Its key ends in a *stamp*: the sequence number that the entity
+//! will have if its write commits. A crash therefore leaves a stray row, which readers skip, and
+//! never an entity that an index lacks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,153 +12,172 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use kinstore_core::Result;
 use kinstore_core::backend::{
-    Catalogue, Entries, Entry, EntryParts, IndexClass, IndexRef, Mutation, Stored,
+    Catalogue, Change, Entry, EntryParts, IndexClass, IndexRef, Mutation, Stored,
 };
 use kinstore_core::manifest::Direction;
 
 use crate::entity::{EntityRow, Meta};
-use crate::names;
+use crate::names::{self, RowName};
 use crate::rules::Rule;
 use crate::service::{Cells, Verb, Write, pack_each};
 use crate::store::{Store, nothing_changed};
 
-/// The most that the copies of one entity in one ancestor index may come to. Writers work out
-/// from this which rows carry a copy, so it is part of the format.
+/// An ancestor index's rows hold copies of an entity if those total at most this many bytes.
+/// Writers work out from this which stored rows have a copy, so it is part of the format.
 const MAX_COPIED_BYTES: usize = 4_096;
 
+/// A mutation as the row writes that carry it out. They are valid only while the entity's row is
+/// still `old`.
 pub(crate) struct PreparedMutation {
+    /// The entity's row as it was read.
     pub(crate) old: EntityRow,
+    /// The row's new metadata.
     pub(crate) meta: Meta,
+    /// The new entity, or `None` for a tombstone.
     pub(crate) stored: Option<Stored>,
     /// The partition of its index rows.
     pub(crate) shard: String,
-    /// The index rows to write first, and those to remove afterwards.
+    /// The index rows to write before the entity.
     pub(crate) ahead: Vec<Write>,
+    /// The keys of the index rows to delete after the commit.
     pub(crate) outdated: Vec<String>,
     /// The entity's own row, and then the ancestor rows to write or delete with it.
     pub(crate) writes: Vec<Write>,
-    /// Ancestor rows, without copies, for every entry that the entity has or will have and that
-    /// would otherwise be missing or misleading while a commit is being decided.
+    /// Ancestor rows without a copy of the entity, which make a reader get the entity's own row.
+    /// A commit in steps writes them for the new entries, and over the old copies, so that queries
+    /// are right whichever way it is decided.
     pub(crate) pointers: Vec<Write>,
 }
 
 impl Store {
-    /// A catalogue that knows every index that these rows are in.
+    /// Returns a catalogue that knows every index that these rows are in, reloading it if needed.
     pub(crate) async fn catalogue_for<'a>(
         &self,
         rows: impl IntoIterator<Item = &'a EntityRow>,
     ) -> Result<Arc<Catalogue>> {
         let catalogue = self.catalogue();
-        let is_ahead = rows.into_iter().any(|row| row.is_ahead_of(&catalogue));
-        if is_ahead && Rule::Generation.holds() {
+        let is_stale = rows.into_iter().any(|row| row.is_ahead_of(&catalogue));
+        if is_stale && Rule::Generation.holds() {
             self.reload_catalogue().await
         } else {
             Ok(catalogue)
         }
     }
 
-    /// There is no change if the mutation leaves everything as it is.
+    /// Works out a mutation's row writes. Returns `None` if there is nothing to write.
     pub(crate) fn prepare(
         &self,
         mutation: &Mutation,
         old: EntityRow,
         catalogue: &Catalogue,
     ) -> Result<Option<PreparedMutation>> {
-        let applied = mutation.apply(old.stored.as_ref(), catalogue)?;
-        let (is_rewritten, generation) =
-            (applied.stored != old.stored, catalogue.generation(&old.key.kind()));
+        let change = mutation.apply(old.stored.as_ref(), catalogue)?;
+        let generation = catalogue.generation(&old.key.kind());
+        let is_modified = change.stored != old.stored;
         let is_behind = old.meta.generation < generation
             && (old.stored.is_some() || Rule::RewriteAbsent.holds());
-        if !(is_rewritten || mutation.is_reindex() && is_behind) {
+        let needs_reindex = mutation.is_reindex() && is_behind;
+        if !is_modified && !needs_reindex {
             return Ok(None);
         }
+
         let mut meta = old.meta.clone();
-        (meta.sequence, meta.generation, meta.stamps) =
-            (meta.sequence + 1, generation, BTreeMap::new());
-        if is_rewritten {
+        meta.sequence += 1;
+        meta.generation = generation;
+        meta.stamps.clear();
+        if is_modified {
             meta.remember(self.new_id());
         }
-        let shard = names::shard_of(applied.kind, &old.key, self.layout.shards);
-        let (ahead, outdated, writes, pointers) = Default::default();
+        let shard = names::shard_of(change.kind, &old.key, self.layout.shards);
         let mut prepared = PreparedMutation {
             old,
             meta,
-            stored: applied.stored.clone(),
+            stored: change.stored.clone(),
             shard,
-            ahead,
-            outdated,
-            writes,
-            pointers,
+            ahead: Vec::new(),
+            outdated: Vec::new(),
+            writes: Vec::new(),
+            pointers: Vec::new(),
         };
-
-        let own_key = [Entry { index: applied.kind, bytes: mutation.key().as_bytes() }];
-        let listed = |stored: &Option<Stored>| &own_key[..usize::from(stored.is_some())];
-        prepared.add_global(applied.kind, listed(&prepared.old.stored), listed(&prepared.stored));
-        let (before, after): (&Entries, &Entries) =
-            (if is_rewritten { &applied.before } else { &applied.after }, &applied.after);
-        for index in
-            before.iter().chain(after.iter()).map(|entry| entry.index).collect::<BTreeSet<_>>()
-        {
-            // An index that is being built may not have reached the entity yet.
-            let is_listed = prepared.old.meta.stamps.contains_key(&index.id);
-            let before: Vec<_> = before.of_index(index).filter(|_| is_listed).collect();
-            let after: Vec<_> = after.of_index(index).collect();
-            match index.class {
-                IndexClass::Ancestor => prepared.add_ancestors(index, &before, &after),
-                _ => prepared.add_global(index, &before, &after),
-            }
-        }
-        let mut own = prepared.old.replace(&prepared.meta, prepared.stored.as_ref())?;
-        if prepared.stored.is_none() && prepared.old.etag.is_some() && !Rule::Tombstones.holds() {
-            own.verb = Verb::Delete(prepared.old.etag.clone());
-        }
-        prepared.writes.insert(0, own);
+        prepared.add_key_index(Entry { index: change.kind, bytes: mutation.key().as_bytes() });
+        prepared.add_other_indexes(&change, is_modified);
+        prepared.add_entity_row()?;
         Ok(Some(prepared))
     }
 
-    /// Writes the index rows of these changes. It returns false if they were prepared under a
-    /// catalogue that is out of date, and must be prepared again.
+    /// Writes the index rows that go before the entities. Returns false if a fence refused some,
+    /// in which case the mutations must be prepared again.
     pub(crate) async fn write_ahead(&self, prepared: &[&PreparedMutation]) -> Result<bool> {
-        let mut shards = BTreeMap::<_, Vec<_>>::new();
+        let mut by_fence = BTreeMap::<_, Vec<_>>::new();
         for mutation in prepared {
-            shards
-                .entry((&mutation.shard, mutation.meta.generation))
-                .or_default()
-                .extend_from_slice(&mutation.ahead);
+            let fence = (&mutation.shard, mutation.meta.generation);
+            by_fence.entry(fence).or_default().extend_from_slice(&mutation.ahead);
         }
         let mut sending = Vec::new();
-        for ((shard, generation), writes) in shards {
-            sending.extend(
-                pack_each(writes)
-                    .into_iter()
-                    .map(|batch| self.send_fenced(shard, generation, batch)),
-            );
+        for ((shard, generation), writes) in by_fence {
+            for batch in pack_each(writes) {
+                sending.push(self.send_fenced(shard, generation, batch));
+            }
         }
-        Ok(try_join_all(sending)
-            .await
-            .map_err(nothing_changed)?
-            .into_iter()
-            .all(|is_applied| is_applied))
+        let applied = try_join_all(sending).await.map_err(nothing_changed)?;
+        Ok(!applied.contains(&false))
     }
 
+    /// Sends a batch that is applied only if the shard's fence is at `generation`.
     async fn send_fenced(
         &self,
         shard: &str,
         generation: u32,
         mut batch: Vec<Write>,
     ) -> Result<bool> {
-        let fence = Write::marking(names::fence(generation), Verb::Merge(None), "passed");
-        batch.extend(Rule::Fence.holds().then_some(fence));
+        if Rule::Fence.holds() {
+            batch.push(Write::marking(names::fence(generation), Verb::Merge(None), "passed"));
+        }
         if self.send(shard, &batch).await?.is_applied() {
             return Ok(true);
         }
-        // Either the fence is ahead of this writer, or whoever changed the catalogue left it behind.
+        // Either the fence has not been raised to this generation yet, or the catalogue is stale.
         self.raise_fence(shard.to_owned(), generation).await?;
-        self.reload_catalogue().await.map(|_| false)
+        self.reload_catalogue().await?;
+        Ok(false)
     }
 }
 
 impl PreparedMutation {
+    /// The key index has this one entry while the entity exists.
+    fn add_key_index(&mut self, entry: Entry<'_>) {
+        let before = self.old.stored.is_some().then_some(entry);
+        let after = self.stored.is_some().then_some(entry);
+        self.add_global(entry.index, before.as_slice(), after.as_slice());
+    }
+
+    fn add_other_indexes(&mut self, change: &Change<'_>, is_modified: bool) {
+        let old_entries = if is_modified { &change.before } else { &*change.after };
+        let all_entries = old_entries.iter().chain(change.after.iter());
+        let indexes: BTreeSet<_> = all_entries.map(|entry| entry.index).collect();
+        for index in indexes {
+            // An index that is being built may not have reached the entity yet.
+            let is_listed = self.old.meta.stamps.contains_key(&index.id);
+            let before = if is_listed { old_entries.of_index(index).collect() } else { Vec::new() };
+            let after: Vec<_> = change.after.of_index(index).collect();
+            match index.class {
+                IndexClass::Ancestor => self.add_ancestors(index, &before, &after),
+                _ => self.add_global(index, &before, &after),
+            }
+        }
+    }
+
+    /// Call this last, since the row's metadata has the stamp of every index.
+    fn add_entity_row(&mut self) -> Result<()> {
+        let mut write = self.old.replace(&self.meta, self.stored.as_ref())?;
+        if self.stored.is_none() && self.old.etag.is_some() && !Rule::Tombstones.holds() {
+            write.verb = Verb::Delete(self.old.etag.clone());
+        }
+        self.writes.insert(0, write);
+        Ok(())
+    }
+
+    /// An entity's rows in one index share a stamp, so all are written anew if any entry differs.
     fn add_global(&mut self, index: IndexRef, before: &[Entry<'_>], after: &[Entry<'_>]) {
         let old_stamp = self.old.meta.stamps.get(&index.id).copied().unwrap_or_default();
         let stamp =
@@ -165,16 +185,17 @@ impl PreparedMutation {
         if !after.is_empty() {
             self.meta.stamps.insert(index.id, stamp);
         }
-        if before != after {
-            let is_kept = |entry: &&Entry<'_>| stamp == old_stamp && after.contains(entry);
-            self.outdated.extend(
-                before
-                    .iter()
-                    .filter(|it| !is_kept(it))
-                    .flat_map(|it| global_rows(*it, old_stamp))
-                    .map(|it| it.key),
-            );
-            self.ahead.extend(after.iter().flat_map(|entry| global_rows(*entry, stamp)));
+        if before == after {
+            return;
+        }
+        for entry in before {
+            let is_kept = stamp == old_stamp && after.contains(entry);
+            if !is_kept {
+                self.outdated.extend(global_rows(*entry, old_stamp).map(|row| row.key));
+            }
+        }
+        for entry in after {
+            self.ahead.extend(global_rows(*entry, stamp));
         }
     }
 
@@ -182,47 +203,53 @@ impl PreparedMutation {
         if !after.is_empty() {
             self.meta.stamps.insert(index.id, self.meta.sequence);
         }
-        let copy = |stored: &Option<Stored>, entries: &[_]| {
-            let small = stored
-                .as_ref()
-                .filter(|it| it.as_bytes().len() * entries.len() <= MAX_COPIED_BYTES);
-            small.map(|stored| Bytes::copy_from_slice(stored.as_bytes()))
-        };
-        let (old_copy, new_copy) = (copy(&self.old.stored, before), copy(&self.stored, after));
-        let row = |entry: &Entry<'_>, verb, data| {
-            let (key, name) =
-                names::row(&names::entries(index, Direction::Ascending), entry.bytes, None);
-            Write { key, verb, cells: Cells { name, data, ..Cells::default() } }
-        };
+        let old_copy = copy_if_small(self.old.stored.as_ref(), before.len());
+        let new_copy = copy_if_small(self.stored.as_ref(), after.len());
         for entry in after {
             let is_new = before.binary_search(entry).is_err();
             if is_new || old_copy != new_copy {
-                self.writes.push(row(entry, Verb::Upsert, new_copy.clone()));
+                self.writes.push(ancestor_row(*entry, Verb::Upsert, new_copy.clone()));
             }
-            self.pointers.extend(is_new.then(|| row(entry, Verb::Upsert, None)));
+            if is_new {
+                self.pointers.push(ancestor_row(*entry, Verb::Upsert, None));
+            }
         }
         for entry in before {
             let is_gone = after.binary_search(entry).is_err();
-            self.writes.extend(is_gone.then(|| row(entry, Verb::Delete(None), None)));
-            self.pointers.extend(old_copy.is_some().then(|| row(entry, Verb::Upsert, None)));
+            if is_gone {
+                self.writes.push(ancestor_row(*entry, Verb::Delete(None), None));
+            }
+            if old_copy.is_some() {
+                self.pointers.push(ancestor_row(*entry, Verb::Upsert, None));
+            }
         }
     }
 }
 
-/// The service reads only upwards, so an entry of a built-in index has a row for each direction.
+/// The copy of an entity that each of its `rows` in an ancestor index holds, if they hold one.
+fn copy_if_small(stored: Option<&Stored>, rows: usize) -> Option<Bytes> {
+    let bytes = stored?.as_bytes();
+    (bytes.len() * rows <= MAX_COPIED_BYTES).then(|| Bytes::copy_from_slice(bytes))
+}
+
+fn ancestor_row(entry: Entry<'_>, verb: Verb, copy: Option<Bytes>) -> Write {
+    let prefix = names::entries(entry.index, Direction::Ascending);
+    let RowName { key, name } = names::row(&prefix, entry.bytes, None);
+    Write { key, verb, cells: Cells { name, data: copy, ..Cells::default() } }
+}
+
+/// The service scans only upwards, so an entry of a built-in index has a row for each direction.
 fn global_rows(entry: Entry<'_>, stamp: u64) -> impl Iterator<Item = Write> {
-    let mirrored = || {
-        (
-            Direction::Descending,
-            EntryParts::new(entry.bytes, Direction::Ascending).mirrored().collect(),
-        )
+    let row = |direction, bytes: &[u8]| {
+        let prefix = names::entries(entry.index, direction);
+        let RowName { key, name } = names::row(&prefix, bytes, Some(stamp));
+        Write { key, verb: Verb::Upsert, cells: Cells { name, ..Cells::default() } }
     };
-    let directions = [(Direction::Ascending, entry.bytes.to_vec())].into_iter();
-    directions.chain((entry.index.class == IndexClass::BuiltIn).then(mirrored)).map(
-        move |(direction, bytes)| {
-            let (key, name) =
-                names::row(&names::entries(entry.index, direction), &bytes, Some(stamp));
-            Write { key, verb: Verb::Upsert, cells: Cells { name, ..Cells::default() } }
-        },
-    )
+    let mut rows = vec![row(Direction::Ascending, entry.bytes)];
+    if entry.index.class == IndexClass::BuiltIn {
+        let parts = EntryParts::new(entry.bytes, Direction::Ascending);
+        let mirrored: Vec<_> = parts.mirrored().collect();
+        rows.push(row(Direction::Descending, &mirrored));
+    }
+    rows.into_iter()
 }
