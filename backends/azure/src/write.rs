@@ -2,7 +2,6 @@
 //! each group's rows in batches that are conditional on the entities' ETags.
 
 use std::collections::{BTreeMap, BTreeSet};
-
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
@@ -15,9 +14,15 @@ use crate::names::HEAD;
 use crate::prepare::PreparedMutation;
 use crate::rules::Rule;
 use crate::service::{Verb, Write, fits, pack};
-use crate::store::Store;
+use crate::store::{Sent, Store};
 
 type Outcome = Result<Option<Stored>>;
+
+/// A mutation that is ready to commit, and its position among those that the caller gave.
+struct Pending<'a> {
+    position: usize,
+    mutation: &'a PreparedMutation,
+}
 
 impl Store {
     pub(crate) async fn write(&self, mutations: &[Mutation]) -> Vec<Outcome> {
@@ -37,86 +42,100 @@ impl Store {
         outcomes: &mut [Option<Outcome>],
     ) -> Result<()> {
         let mut backoff = self.backoff(Duration::from_millis(250));
-        let mut is_first = true;
+        let mut is_first_round = true;
         loop {
-            // The mutations of one key take their turns in order.
-            let mut keys = BTreeSet::new();
-            let open = (0..mutations.len()).filter(|at| outcomes[*at].is_none());
-            let round: Vec<_> = open.filter(|at| keys.insert(mutations[*at].key())).collect();
+            let round = next_round(mutations, outcomes);
             if round.is_empty() {
                 return Ok(());
             }
-            let finished = self.write_round(mutations, &round, is_first).await?;
-            is_first = false;
+            let finished = self.write_round(mutations, &round, is_first_round).await?;
+            is_first_round = false;
             if finished.is_empty() {
                 let message = "other writers kept getting there first; nothing was changed";
-                let beaten = Error::new(ErrorKind::Unavailable, message);
-                if !self.pause_before_retry(&beaten, &mut backoff).await {
-                    return Err(beaten);
+                let error = Error::new(ErrorKind::Unavailable, message);
+                if !self.pause_before_retry(&error, &mut backoff).await {
+                    return Err(error);
                 }
             }
-            for (at, outcome) in finished {
-                outcomes[at] = Some(outcome);
+            for (position, outcome) in finished {
+                outcomes[position] = Some(outcome);
             }
         }
     }
 
-    /// Tries mutations of distinct keys, and returns the outcomes of those that need no more tries.
+    /// Tries the mutations at the positions in `round`. Returns the position and the outcome of
+    /// each that needs no retry.
     async fn write_round(
         &self,
         mutations: &[Mutation],
         round: &[usize],
-        is_first: bool,
+        is_first_round: bool,
     ) -> Result<Vec<(usize, Outcome)>> {
         let mut loading = Vec::new();
-        for &at in round {
-            let mutation = &mutations[at];
-            loading.push(async move {
-                if is_first && mutation.has_fresh_key() {
-                    Ok(EntityRow::absent(mutation.key().clone()))
-                } else {
-                    self.load(mutation.key(), Undecided::Await).await
-                }
-            });
+        for &position in round {
+            loading.push(self.load_for_write(&mutations[position], is_first_round));
         }
         let rows = try_join_all(loading).await?;
         let catalogue = self.catalogue_for(&rows).await?;
 
         let mut finished = Vec::new();
+        let mut positions = Vec::new();
         let mut prepared = Vec::new();
-        for (&at, row) in round.iter().zip(rows) {
+        for (&position, row) in round.iter().zip(rows) {
             let unchanged = row.stored.clone();
-            match self.prepare(&mutations[at], row, &catalogue) {
-                Ok(Some(mutation)) => prepared.push((at, mutation)),
-                Ok(None) => finished.push((at, Ok(unchanged))),
-                Err(refusal) => finished.push((at, Err(refusal))),
+            match self.prepare(&mutations[position], row, &catalogue) {
+                Ok(Some(mutation)) => {
+                    positions.push(position);
+                    prepared.push(mutation);
+                }
+                Ok(None) => finished.push((position, Ok(unchanged))),
+                Err(error) => finished.push((position, Err(error))),
             }
         }
-        let all: Vec<_> = prepared.iter().map(|(_, mutation)| mutation).collect();
-        if Rule::WriteAhead.holds() && !self.write_ahead(&all).await? {
+        let prepared: Vec<_> = prepared.iter().collect();
+        if Rule::WriteAhead.holds() && !self.write_ahead(&prepared).await? {
             return Ok(finished);
         }
-
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for (at, mutation) in &prepared {
-            groups.entry(mutation.old.partition()).or_default().push((*at, mutation));
-        }
-        let mut committing = Vec::new();
-        for group in groups.into_values() {
-            for batch in pack(group, |(_, mutation)| &mutation.writes) {
-                committing.push(self.write_batch(batch));
-            }
-        }
-        finished.extend(join_all(committing).await.into_iter().flatten());
+        finished.extend(self.write_groups(&positions, &prepared).await);
         if !Rule::WriteAhead.holds() {
-            self.write_ahead(&all).await?;
+            self.write_ahead(&prepared).await?;
         }
         Ok(finished)
     }
 
-    /// Writes changes of one group. It returns no outcomes if a rival was first.
-    async fn write_batch(&self, batch: Vec<(usize, &PreparedMutation)>) -> Vec<(usize, Outcome)> {
-        let prepared: Vec<_> = batch.iter().map(|(_, mutation)| *mutation).collect();
+    /// A fresh key is assumed to have no row, which saves a read. If it has one, the insert is
+    /// refused and the next round reads it.
+    async fn load_for_write(&self, mutation: &Mutation, is_first_round: bool) -> Result<EntityRow> {
+        if is_first_round && mutation.has_fresh_key() {
+            Ok(EntityRow::absent(mutation.key().clone()))
+        } else {
+            self.load(mutation.key(), Undecided::Await).await
+        }
+    }
+
+    /// Packs each group's mutations into batches, and commits all the batches concurrently.
+    async fn write_groups(
+        &self,
+        positions: &[usize],
+        prepared: &[&PreparedMutation],
+    ) -> Vec<(usize, Outcome)> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (&position, &mutation) in positions.iter().zip(prepared) {
+            let group = groups.entry(mutation.old.partition()).or_default();
+            group.push(Pending { position, mutation });
+        }
+        let mut committing = Vec::new();
+        for group in groups.into_values() {
+            for batch in pack(group, |pending| &pending.mutation.writes) {
+                committing.push(self.write_batch(batch));
+            }
+        }
+        join_all(committing).await.into_iter().flatten().collect()
+    }
+
+    /// Commits mutations of one group. Returns no outcomes if another writer was first.
+    async fn write_batch(&self, batch: Vec<Pending<'_>>) -> Vec<(usize, Outcome)> {
+        let prepared: Vec<_> = batch.iter().map(|pending| pending.mutation).collect();
         let committed = if fits(prepared.iter().flat_map(|mutation| &mutation.writes)) {
             self.commit_in_one_batch(&prepared, Verb::Upsert).await
         } else {
@@ -124,59 +143,105 @@ impl Store {
             conflict.map(|key| key.is_none())
         };
         self.clean_up_index_rows(&prepared, matches!(committed, Ok(true))).await;
-        let outcome = |(at, mutation): (usize, &PreparedMutation)| match &committed {
-            Ok(true) => Some((at, Ok(mutation.stored.clone()))),
-            Ok(false) => None,
-            Err(error) => Some((at, Err(error.clone().with_key(&mutation.old.key)))),
-        };
-        batch.into_iter().filter_map(outcome).collect()
+
+        let mut finished = Vec::new();
+        for Pending { position, mutation } in batch {
+            let outcome = match &committed {
+                Ok(true) => Ok(mutation.stored.clone()),
+                Ok(false) => continue,
+                Err(error) => Err(error.clone().with_key(&mutation.old.key)),
+            };
+            finished.push((position, outcome));
+        }
+        finished
     }
 
-    /// Writes changes of one group in one batch, with its head. It returns false if a rival was
-    /// first, in which case the batch has not been applied and never will be.
+    /// Commits mutations of one group in one batch, with its head. Returns false if another writer
+    /// was first, in which case the batch has not been applied and never will be.
     pub(crate) async fn commit_in_one_batch(
         &self,
         prepared: &[&PreparedMutation],
         head: Verb,
     ) -> Result<bool> {
         let Some(first) = prepared.first() else { return Ok(true) };
-        let writes = prepared.iter().flat_map(|mutation| &mutation.writes).cloned();
-        let batch: Vec<_> = writes.chain([self.touch_head(head)]).collect();
+        let mut batch = Vec::new();
+        for mutation in prepared {
+            batch.extend_from_slice(&mutation.writes);
+        }
+        batch.push(self.touch_head(head));
         let sent = self.send_with_deletes(&first.old.partition(), &batch).await?;
-        Ok(sent.is_applied()
-            || sent.had_lost_reply && self.was_applied(&first.old.key, &first.meta).await?)
+        self.is_committed(&sent, first).await
     }
 
-    /// Gives a group's head a new ETag.
+    /// Whether the batch that decides a commit took effect, given any one of its mutations.
+    pub(crate) async fn is_committed(
+        &self,
+        sent: &Sent,
+        mutation: &PreparedMutation,
+    ) -> Result<bool> {
+        if sent.is_applied() {
+            Ok(true)
+        } else if sent.had_lost_reply {
+            self.was_applied(&mutation.old.key, &mutation.meta).await
+        } else {
+            Ok(false)
+        }
+    }
+
+    /// A write that gives a group's head a new ETag.
     pub(crate) fn touch_head(&self, verb: Verb) -> Write {
         Write::marking(HEAD, verb, self.new_id().to_le_bytes().to_vec())
     }
 
-    /// Removes the index rows that changes made outdated or, if they did not land, wrote in vain.
+    /// Removes the outdated index rows if the mutations committed, and otherwise the rows that
+    /// were written ahead of them.
     pub(crate) async fn clean_up_index_rows(
         &self,
         prepared: &[&PreparedMutation],
         is_committed: bool,
     ) {
-        let mut shards = BTreeMap::<_, Vec<_>>::new();
-        for mutation in prepared {
-            if is_committed {
-                shards
-                    .entry(mutation.shard.clone())
-                    .or_default()
-                    .extend_from_slice(&mutation.outdated);
-            } else if !mutation.ahead.is_empty() {
-                let shard = mutation.shard.clone();
-                let key = mutation.old.key.clone();
-                let rows = mutation.ahead.clone();
-                self.clean_up(
-                    |store| async move { store.remove_abandoned(&shard, &key, rows).await },
-                )
-                .await;
-            }
-        }
-        for (shard, keys) in shards.into_iter().filter(|(_, keys)| !keys.is_empty()) {
-            self.clean_up(|store| async move { store.delete_all(&shard, keys).await }).await;
+        if is_committed {
+            self.clean_up_outdated(prepared).await;
+        } else {
+            self.clean_up_abandoned(prepared).await;
         }
     }
+
+    async fn clean_up_outdated(&self, prepared: &[&PreparedMutation]) {
+        let mut by_shard = BTreeMap::<_, Vec<_>>::new();
+        for mutation in prepared {
+            let keys = by_shard.entry(mutation.shard.clone()).or_default();
+            keys.extend_from_slice(&mutation.outdated);
+        }
+        for (shard, keys) in by_shard {
+            if !keys.is_empty() {
+                self.clean_up(|store| async move { store.delete_all(&shard, keys).await }).await;
+            }
+        }
+    }
+
+    async fn clean_up_abandoned(&self, prepared: &[&PreparedMutation]) {
+        for mutation in prepared {
+            if mutation.ahead.is_empty() {
+                continue;
+            }
+            let shard = mutation.shard.clone();
+            let key = mutation.old.key.clone();
+            let rows = mutation.ahead.clone();
+            self.clean_up(|store| async move { store.remove_abandoned(&shard, &key, rows).await })
+                .await;
+        }
+    }
+}
+
+/// The position of the first unfinished mutation of each key, so that a key's mutations apply in order.
+fn next_round(mutations: &[Mutation], outcomes: &[Option<Outcome>]) -> Vec<usize> {
+    let mut keys = BTreeSet::new();
+    let mut round = Vec::new();
+    for (position, mutation) in mutations.iter().enumerate() {
+        if outcomes[position].is_none() && keys.insert(mutation.key()) {
+            round.push(position);
+        }
+    }
+    round
 }
