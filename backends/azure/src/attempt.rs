@@ -3,9 +3,11 @@
 //!
 //! Two things keep a slow transaction from losing for ever to another process's quick writes:
 //!
-//! - If a head has changed but the entities that it read have not, it commits on the new heads.
-//! - After several losses it *reserves* those entities: it marks them as a commit would, so that
-//!   writers wait. Nothing rests on that, and a writer ends it after [`HEARTBEAT_TIMEOUT`](crate::entity::HEARTBEAT_TIMEOUT).
+//! - If a head has changed but the entities that it read have not, it retries the commit against
+//!   the new heads.
+//! - After several conflicts it *reserves* those entities: it marks them as a commit would, so that
+//!   writers wait. Safety does not depend on a reservation, and a waiting writer ends it after
+//!   [`HEARTBEAT_TIMEOUT`](crate::entity::HEARTBEAT_TIMEOUT).
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,14 +18,14 @@ use kinstore_core::backend::{Attempt, Catalogue, Deadline, Mutation, Rows, Scan,
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use crate::commit::Heads;
+use crate::commit::{Head, Heads};
 use crate::entity::{EntityRow, Mark, Undecided};
 use crate::names::{self, HEAD, RECORD};
 use crate::prepare::PreparedMutation;
 use crate::service::{Verb, Write, fits};
 use crate::store::{Store, nothing_changed};
 
-/// How often a commit is tried again on new heads.
+/// How many times a commit is retried against new heads.
 const MAX_REREADS: usize = 4;
 /// The most entities that a transaction reserves. Each takes two requests, one after the other.
 const MAX_RESERVED: usize = 16;
@@ -37,9 +39,27 @@ pub(crate) struct AzureAttempt {
 #[derive(Default)]
 struct Reads {
     heads: Heads,
-    /// Read once each: a repeat is free, and the commit has their ETags.
+    /// Each row is read only once. Later gets are served from here, and the commit uses its ETag.
     rows: BTreeMap<AnyKey, EntityRow>,
     has_queried: bool,
+}
+
+impl Reads {
+    /// By partition, one of these keys for each group whose head has not been read.
+    fn unread_groups<'a>(&self, keys: &'a [AnyKey]) -> BTreeMap<String, &'a AnyKey> {
+        let mut unread = BTreeMap::new();
+        for key in keys {
+            let partition = names::group(key);
+            if !self.heads.contains_key(&partition) {
+                unread.insert(partition, key);
+            }
+        }
+        unread
+    }
+
+    fn is_at_most_one_get(&self) -> bool {
+        self.rows.len() <= 1 && !self.has_queried
+    }
 }
 
 impl AzureAttempt {
@@ -67,18 +87,17 @@ impl AzureAttempt {
             .map_err(|_| Error::new(ErrorKind::Invalid, "the transaction has ended"))
     }
 
-    /// If two reads of one head race, each came before whatever its caller reads next, and the one
-    /// that is kept was recorded before either caller went on.
+    /// Reads the heads of those of the keys' groups that have not been read yet.
+    ///
+    /// If two calls race to read one head, the first result to be recorded is kept. Neither call
+    /// returns before then, so that head was read before anything else in its group.
     async fn read_heads(&self, store: &Store, keys: &[AnyKey]) -> Result<()> {
-        let mut unread: BTreeMap<_, _> = keys.iter().map(|key| (names::group(key), key)).collect();
-        {
-            let reads = self.reads()?;
-            unread.retain(|partition, _| !reads.heads.contains_key(partition));
-        }
-        let heads = try_join_all(unread.keys().map(|partition| store.get(partition, HEAD))).await?;
+        let unread = self.reads()?.unread_groups(keys);
+        let rows = try_join_all(unread.keys().map(|partition| store.get(partition, HEAD))).await?;
         let mut reads = self.reads()?;
-        for ((partition, key), head) in unread.into_iter().zip(heads) {
-            reads.heads.entry(partition).or_insert((key.clone(), head.map(|head| head.etag)));
+        for ((partition, key), row) in unread.into_iter().zip(rows) {
+            let head = Head { key: key.clone(), etag: row.map(|row| row.etag) };
+            reads.heads.entry(partition).or_insert(head);
         }
         Ok(())
     }
@@ -96,7 +115,7 @@ impl AzureAttempt {
         Ok(self.reads()?.rows.entry(key.clone()).or_insert(row).clone())
     }
 
-    /// The changes, with their index rows written ahead.
+    /// Prepares the mutations, and writes their index rows ahead.
     async fn prepare(
         &self,
         store: &Store,
@@ -110,32 +129,30 @@ impl AzureAttempt {
             for (mutation, row) in mutations.iter().zip(&rows) {
                 prepared.extend(store.prepare(mutation, row.clone(), &catalogue)?);
             }
-            if store.write_ahead(&Vec::from_iter(&prepared)).await? {
+            let borrowed: Vec<_> = prepared.iter().collect();
+            if store.write_ahead(&borrowed).await? {
                 return Ok(prepared);
             }
         }
     }
 
-    /// Returns a key of the group over which it conflicted, if it did not commit.
+    /// Returns `None` if it committed, and otherwise a key of the group over which it conflicted.
     async fn try_commit(&self, store: &Store, mutations: &[Mutation]) -> Result<Option<AnyKey>> {
         let prepared = self.prepare(store, mutations).await?;
-        let prepared = Vec::from_iter(&prepared);
-        let (heads, is_one_get) = {
-            let reads = self.reads()?;
-            (reads.heads.clone(), reads.rows.len() <= 1 && !reads.has_queried)
-        };
+        let prepared: Vec<_> = prepared.iter().collect();
         // One get is consistent with itself.
-        if prepared.is_empty() && is_one_get {
+        if prepared.is_empty() && self.reads()?.is_at_most_one_get() {
             return Ok(None);
         }
+        let heads = self.reads()?.heads.clone();
         let is_one_batch = heads.len() == 1
             && !prepared.is_empty()
             && fits(prepared.iter().flat_map(|mutation| &mutation.writes));
         let conflict = match heads.values().next() {
-            Some((key, head)) if is_one_batch => {
-                let is_committed =
-                    store.commit_in_one_batch(&prepared, Verb::if_unchanged(head.as_ref())).await?;
-                (!is_committed).then(|| key.clone())
+            Some(head) if is_one_batch => {
+                let condition = Verb::if_unchanged(head.etag.as_ref());
+                let is_committed = store.commit_in_one_batch(&prepared, condition).await?;
+                if is_committed { None } else { Some(head.key.clone()) }
             }
             _ => store.commit_in_steps(&prepared, &heads).await?,
         };
@@ -143,8 +160,8 @@ impl AzureAttempt {
         Ok(conflict)
     }
 
-    /// Makes every read again, and says whether each gave the same. The transaction would then have
-    /// done the same, had it begun now.
+    /// Repeats every read, and returns whether all entities are unchanged. If so, the transaction
+    /// would do the same if it began now. A query cannot be checked this way.
     async fn reads_the_same_again(&self, store: &Store) -> Result<bool> {
         let earlier = std::mem::take(&mut *self.reads()?);
         if earlier.has_queried {

@@ -1,15 +1,16 @@
-//! Commits that span groups or are too large for one batch.
+//! Commits *in steps*: a two-phase commit, for writes that span groups or do not fit one batch.
 //!
-//! 1. Create a record, and stage each entity beside it as it is to be.
-//! 2. Mark each entity's row, and put hints in its ancestor rows. Each batch is conditional on the
-//!    group's head and changes it, so a rival that read the group before the last of them fails,
-//!    and one that reads it afterwards meets the marks.
-//! 3. With every mark in place, check that no head has changed. The commit takes its place in the
-//!    serial order here.
-//! 4. Decide, by marking the record as committed. Aborting deletes it, so only one can happen.
-//! 5. Replace the marked rows, and remove the record once no mark is left.
+//! 1. Create a record, and stage the new value of each entity beside it.
+//! 2. Mark each entity's row, and turn its ancestor rows into pointers. Each batch is conditional on
+//!    the group's head and changes it. So a transaction that read the group before the last batch
+//!    fails, and one that reads it afterwards meets the marks.
+//! 3. With every mark in place, validate: check that no head has changed. The commit takes its place
+//!    in the serial order here.
+//! 4. Decide, by writing "committed" to the record. Aborting deletes it, so only one can happen.
+//! 5. Replace the marked rows, and delete the record once no mark is left.
 //!
-//! Whoever meets a mark can do step 5 for that row, or undo the mark if the record is gone.
+//! Whoever meets a mark can *resolve* it: do step 5 for that row, or remove the mark if the record
+//! is gone.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -23,38 +24,53 @@ use crate::entity::{COMMITTED, EntityRow, HEARTBEAT_TIMEOUT, Mark, Undecided};
 use crate::names::{self, HEAD, RECORD};
 use crate::prepare::PreparedMutation;
 use crate::rules::Rule;
-use crate::service::{Cells, Reply, Row, Verb, Write, pack, pack_each};
+use crate::service::{Cells, Reply, Verb, Write, pack, pack_each};
 use crate::store::{Store, nothing_changed};
 
-/// By partition: a key of each group that a transaction read, and its head's ETag if it had a head.
-pub(crate) type Heads = BTreeMap<String, (AnyKey, Option<String>)>;
+/// The head of each group that a transaction read, by partition.
+pub(crate) type Heads = BTreeMap<String, Head>;
 
-/// One group's part of a commit.
+/// A group's head as a transaction read it.
+#[derive(Clone)]
+pub(crate) struct Head {
+    /// A key in the group, to name in a conflict.
+    pub(crate) key: AnyKey,
+    /// `None` if the group had no head.
+    pub(crate) etag: Option<String>,
+}
+
+/// A group that a commit writes to.
 struct Participant<'a> {
     partition: String,
-    /// Each change, with the number of its stage.
-    prepared: Vec<(u32, &'a PreparedMutation)>,
-    /// The ETag of each row that is known to be marked, in the same order.
+    staged: Vec<Staged<'a>>,
+    /// The ETag of each row that is known to be marked, in the order of `staged`.
     marked: Vec<String>,
-    /// How the group's head is written next: only as this commit read or left it or, outside a
-    /// transaction, whatever it is.
+    /// The condition on the next write of the group's head. In a transaction, the head must be as
+    /// this commit read it or last wrote it. Outside one there is no condition.
     head: Verb,
 }
 
+/// A mutation, and the number of the row in which its entity is staged.
+struct Staged<'a> {
+    stage: u32,
+    mutation: &'a PreparedMutation,
+}
+
 impl<'a> Participant<'a> {
-    fn split(prepared: &[&'a PreparedMutation], heads: &Heads) -> Vec<Self> {
+    fn by_group(prepared: &[&'a PreparedMutation], heads: &Heads) -> Vec<Self> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for (stage, mutation) in (0..).zip(prepared) {
-            groups.entry(mutation.old.partition()).or_default().push((stage, *mutation));
+        for (stage, &mutation) in (0..).zip(prepared) {
+            groups.entry(mutation.old.partition()).or_default().push(Staged { stage, mutation });
         }
-        let participant = |(partition, prepared)| {
+        let mut participants = Vec::new();
+        for (partition, staged) in groups {
             let head = match heads.get(&partition) {
-                Some((_, etag)) => Verb::if_unchanged(etag.as_ref()),
+                Some(head) => Verb::if_unchanged(head.etag.as_ref()),
                 None => Verb::Upsert,
             };
-            Participant { partition, prepared, marked: Vec::new(), head }
-        };
-        groups.into_iter().map(participant).collect()
+            participants.push(Self { partition, staged, marked: Vec::new(), head });
+        }
+        participants
     }
 }
 
@@ -64,62 +80,70 @@ struct MarkEtags {
     head: String,
 }
 
-/// The record of a commit, and then each entity as it is to be.
+/// The writes of step 5 for one entity.
+struct Replacement<'a> {
+    key: &'a AnyKey,
+    mark: Mark,
+    writes: Vec<Write>,
+}
+
+/// The rows of step 1: the record, and then the staged entities.
 fn record_rows(prepared: &[&PreparedMutation]) -> Vec<Write> {
     let mut rows = vec![Write::bare(RECORD, Verb::Insert)];
-    for (number, mutation) in (0..).zip(prepared) {
+    for (stage, mutation) in (0..).zip(prepared) {
         let name = Some(Bytes::copy_from_slice(mutation.old.key.as_bytes()));
         let cells = Cells { name, ..mutation.writes[0].cells.clone() };
-        rows.push(Write { key: names::stage(number), verb: Verb::Upsert, cells });
+        rows.push(Write { key: names::stage(stage), verb: Verb::Upsert, cells });
     }
     rows
 }
 
 impl Store {
-    /// Returns a key of the group over which it conflicted, if it did not commit.
+    /// Returns `None` if it committed, and otherwise a key of the group over which it conflicted.
     pub(crate) async fn commit_in_steps(
         &self,
         prepared: &[&PreparedMutation],
         heads: &Heads,
     ) -> Result<Option<AnyKey>> {
         let Some(first) = prepared.first() else { return self.changed_head(heads).await };
-        let mut participants = Participant::split(prepared, heads);
+        let mut participants = Participant::by_group(prepared, heads);
         let mut batches = pack_each(record_rows(prepared)).into_iter();
-        let id = self.create_record(&batches.next().unwrap_or_default()).await?;
+        let first_batch = batches.next().unwrap_or_default();
+        let id = self.create_record(&first_batch).await?;
 
         let validated = tokio::select! {
             biased;
-            validated = self.stage_mark_and_validate(id, batches, &mut participants, heads) => validated,
+            result = self.stage_mark_and_validate(id, batches, &mut participants, heads) => result,
             never = self.send_heartbeats(id) => never,
         };
         let conflict = match validated {
-            Ok(None) if self.decide(id, first).await? => Ok(None),
-            // Another process took it for dead, and aborted it.
-            Ok(None) => Ok(Some(first.old.key.clone())),
+            Ok(None) => {
+                let is_committed = self.decide(id, first).await?;
+                // If not, another process took the commit for dead and aborted it.
+                Ok(if is_committed { None } else { Some(first.old.key.clone()) })
+            }
             Ok(Some(key)) => Ok(Some(key)),
             Err(error) => Err(nothing_changed(error)),
         };
 
-        // From here on the outcome stands whatever fails, and others can finish what is left.
+        // From here on the outcome stands whatever fails, and others can resolve what is left.
         let mut rows = vec![RECORD.to_owned()];
         rows.extend((0..prepared.len() as u32).map(names::stage));
-        let remove_record =
+        let delete_record =
             move |store: Self| async move { store.delete_all(&names::commit(id), rows).await };
         match conflict {
             Ok(None) => {
-                if try_join_all(participants.iter().map(|participant| self.finish(id, participant)))
-                    .await
-                    .is_ok()
-                {
-                    self.clean_up(remove_record).await;
+                let rolling = participants.iter().map(|group| self.roll_forward(id, group));
+                if try_join_all(rolling).await.is_ok() {
+                    self.clean_up(delete_record).await;
                 }
             }
             Ok(Some(_)) => {
-                if remove_record(self.clone()).await.is_ok() {
-                    join_all(participants.iter().map(|participant| self.unmark(participant))).await;
+                if delete_record(self.clone()).await.is_ok() {
+                    join_all(participants.iter().map(|group| self.roll_back(group))).await;
                 }
             }
-            Err(_) => self.clean_up(remove_record).await,
+            Err(_) => self.clean_up(delete_record).await,
         }
         conflict
     }
@@ -140,53 +164,53 @@ impl Store {
         }
     }
 
-    /// The rest of step 1, and steps 2 and 3.
+    /// The rest of step 1, and steps 2 and 3. Returns a key of a group that conflicts, if any does.
     async fn stage_mark_and_validate(
         &self,
         id: u64,
-        stages: impl Iterator<Item = Vec<Write>>,
+        unsent_batches: impl Iterator<Item = Vec<Write>>,
         participants: &mut [Participant<'_>],
         heads: &Heads,
     ) -> Result<Option<AnyKey>> {
-        for batch in stages {
+        for batch in unsent_batches {
             self.send(&names::commit(id), &batch).await?;
         }
-        let marked =
-            join_all(participants.iter_mut().map(|participant| self.mark(id, participant))).await;
-        let mut heads = heads.clone();
+        let marked = join_all(participants.iter_mut().map(|group| self.mark(id, group))).await;
+        let mut expected = heads.clone();
         for (participant, is_marked) in participants.iter().zip(marked) {
             if !is_marked? {
-                return Ok(Some(participant.prepared[0].1.old.key.clone()));
+                return Ok(Some(participant.staged[0].mutation.old.key.clone()));
             }
             if participants.len() == 1 {
-                // Its last batch placed its last mark and checked its head at one instant.
-                heads.remove(&participant.partition);
-            } else if let Verb::Replace(now) = &participant.head
-                && let Some((_, etag)) = heads.get_mut(&participant.partition)
+                // Its last batch placed the commit's last mark and checked this head atomically.
+                expected.remove(&participant.partition);
+            } else if let Verb::Replace(etag) = &participant.head
+                && let Some(head) = expected.get_mut(&participant.partition)
             {
-                *etag = Some(now.clone());
+                head.etag = Some(etag.clone());
             }
         }
-        self.changed_head(&heads).await
+        self.changed_head(&expected).await
     }
 
-    /// Step 2 for one group. The marks go first, so that no vacuum takes the hints for strays.
+    /// Step 2 for one group. Returns false if another writer was first. The marks are written
+    /// before the pointers, so that no vacuum takes those for strays.
     async fn mark(&self, commit: u64, participant: &mut Participant<'_>) -> Result<bool> {
         let mut writes = Vec::new();
-        for &(stage, mutation) in &participant.prepared {
-            writes.push(mutation.old.with_mark(Mark { commit, stage })?);
+        for staged in &participant.staged {
+            writes.push(staged.mutation.old.with_mark(Mark { commit, stage: staged.stage })?);
         }
         if Rule::Pointers.holds() {
-            writes.extend(
-                participant.prepared.iter().flat_map(|(_, mutation)| mutation.pointers.clone()),
-            );
+            for staged in &participant.staged {
+                writes.extend_from_slice(&staged.mutation.pointers);
+            }
         }
         for mut batch in pack_each(writes) {
-            let marks = batch.len().min(participant.prepared.len() - participant.marked.len());
+            let unmarked = participant.staged.len() - participant.marked.len();
+            let mark_count = batch.len().min(unmarked);
             batch.push(self.touch_head(participant.head.clone()));
-            let Some(etags) = self.send_marks(&participant.partition, &batch, marks).await? else {
-                return Ok(false);
-            };
+            let etags = self.send_marks(&participant.partition, &batch, mark_count).await?;
+            let Some(etags) = etags else { return Ok(false) };
             participant.marked.extend(etags.marks);
             if !matches!(participant.head, Verb::Upsert) {
                 participant.head = Verb::Replace(etags.head);
@@ -195,49 +219,53 @@ impl Store {
         Ok(true)
     }
 
-    /// Sends a batch that starts with this many marks and ends with the head. It returns nothing
-    /// if a rival was first.
+    /// Sends a batch that starts with `mark_count` marks and ends with the head. Returns `None` if
+    /// another writer was first.
     async fn send_marks(
         &self,
         partition: &str,
         batch: &[Write],
-        marks: usize,
+        mark_count: usize,
     ) -> Result<Option<MarkEtags>> {
         let sent = self.send(partition, batch).await?;
         let mut etags = match sent.reply {
             Reply::Applied(etags) => etags,
-            _ if sent.had_lost_reply => self.own_etags(partition, batch, marks).await?,
+            _ if sent.had_lost_reply => self.recover_etags(partition, batch, mark_count).await?,
             _ => return Ok(None),
         };
-        let head = etags.pop().flatten();
-        let marks: Option<Vec<_>> = etags.into_iter().take(marks).collect();
-        Ok(marks.zip(head).map(|(marks, head)| MarkEtags { marks, head }))
+        let Some(head) = etags.pop().flatten() else { return Ok(None) };
+        let marks: Option<Vec<_>> = etags.into_iter().take(mark_count).collect();
+        Ok(marks.map(|marks| MarkEtags { marks, head }))
     }
 
-    /// After a lost reply and then a refusal: the ETags of such a batch's marks and of its head,
-    /// for each that still has what the batch wrote there.
-    async fn own_etags(
+    /// Reads the ETags that a lost reply would have given for a batch's marks and its head. A row
+    /// that does not hold what the batch wrote gives `None`.
+    async fn recover_etags(
         &self,
         partition: &str,
         batch: &[Write],
-        marks: usize,
+        mark_count: usize,
     ) -> Result<Vec<Option<String>>> {
-        let writes: Vec<_> = batch[..marks].iter().chain(batch.last()).collect();
+        let writes: Vec<_> = batch[..mark_count].iter().chain(batch.last()).collect();
         let rows = try_join_all(writes.iter().map(|write| self.get(partition, &write.key))).await?;
-        let own_etag = |(write, row): (&&Write, Option<Row>)| {
-            let row = row.filter(|row| row.cells.mark == write.cells.mark)?;
-            Some(row.etag)
-        };
-        Ok(writes.iter().zip(rows).map(own_etag).collect())
+        let mut etags = Vec::new();
+        for (write, row) in writes.iter().zip(rows) {
+            let own_row = row.filter(|row| row.cells.mark == write.cells.mark);
+            etags.push(own_row.map(|row| row.etag));
+        }
+        Ok(etags)
     }
 
-    /// A key of a group whose head is no longer as it was read.
-    pub(crate) async fn changed_head(&self, heads: &Heads) -> Result<Option<AnyKey>> {
-        let now = try_join_all(heads.keys().map(|partition| self.get(partition, HEAD))).await?;
-        let mut compared = heads.values().zip(now).filter(|_| Rule::Validate.holds());
-        Ok(compared
-            .find(|((_, etag), now)| etag.as_ref() != now.as_ref().map(|row| &row.etag))
-            .map(|((key, _), _)| key.clone()))
+    /// Step 3. Returns a key of the first group whose head is no longer as expected.
+    async fn changed_head(&self, heads: &Heads) -> Result<Option<AnyKey>> {
+        let rows = try_join_all(heads.keys().map(|partition| self.get(partition, HEAD))).await?;
+        for (head, row) in heads.values().zip(rows) {
+            let current_etag = row.map(|row| row.etag);
+            if head.etag != current_etag && Rule::Validate.holds() {
+                return Ok(Some(head.key.clone()));
+            }
+        }
+        Ok(None)
     }
 
     /// Keeps others from taking a slow commit for a dead one. It never returns.
@@ -245,48 +273,54 @@ impl Store {
         loop {
             sleep(HEARTBEAT_TIMEOUT / 3).await;
             let cells = Cells { meta: Some(self.new_id().to_string().into()), ..Cells::default() };
-            let sign = Write { key: RECORD.to_owned(), verb: Verb::Merge(None), cells };
+            let heartbeat = Write { key: RECORD.to_owned(), verb: Verb::Merge(None), cells };
             // It must not queue behind the commit's own requests.
-            self.send_without_permit(&names::commit(id), &[sign]).await.ok();
+            self.send_without_permit(&names::commit(id), &[heartbeat]).await.ok();
         }
     }
 
-    /// Step 4. After a lost reply, a missing record may be one that was finished and vacuumed.
+    /// Step 4. Returns whether it committed.
     async fn decide(&self, id: u64, first: &PreparedMutation) -> Result<bool> {
-        let sent = self
-            .send(&names::commit(id), &[Write::marking(RECORD, Verb::Merge(None), COMMITTED)])
-            .await?;
-        Ok(sent.is_applied()
-            || sent.had_lost_reply && self.was_applied(&first.old.key, &first.meta).await?)
+        let decision = Write::marking(RECORD, Verb::Merge(None), COMMITTED);
+        let sent = self.send(&names::commit(id), &[decision]).await?;
+        // After a lost reply, the record may be missing because it committed and was vacuumed.
+        self.is_committed(&sent, first).await
     }
 
     /// Step 5 for one group. When it succeeds, none of the group's marks is left.
-    async fn finish(&self, commit: u64, participant: &Participant<'_>) -> Result<()> {
-        let over_mark = |(&(stage, mutation), etag): (&(u32, &PreparedMutation), &String)| {
-            let mut writes = mutation.writes.clone();
+    async fn roll_forward(&self, commit: u64, participant: &Participant<'_>) -> Result<()> {
+        let mut replacements = Vec::new();
+        for (staged, etag) in participant.staged.iter().zip(&participant.marked) {
+            let mut writes = staged.mutation.writes.clone();
             writes[0].verb = Verb::Replace(etag.clone());
-            (mutation.old.key.clone(), Mark { commit, stage }, writes)
-        };
-        for batch in pack(
-            participant.prepared.iter().zip(&participant.marked).map(over_mark),
-            |(.., writes)| writes,
-        ) {
-            let (keys, marks, writes): (Vec<_>, Vec<_>, Vec<_>) = batch.into_iter().collect();
-            // An entity whose writes do not fit one batch is alone here.
-            if !self.replace_marked(&participant.partition, marks[0], writes.concat()).await? {
+            let mark = Mark { commit, stage: staged.stage };
+            replacements.push(Replacement { key: &staged.mutation.old.key, mark, writes });
+        }
+        for batch in pack(replacements, |replacement| &replacement.writes) {
+            // The mark is needed only for an entity too large for one write, which is packed alone.
+            let mark = batch[0].mark;
+            let mut keys = Vec::new();
+            let mut writes = Vec::new();
+            for replacement in batch {
+                keys.push(replacement.key);
+                writes.extend(replacement.writes);
+            }
+            if !self.replace_marked(&participant.partition, mark, writes).await? {
+                // Some row has been resolved already. Loading each resolves the rest.
                 try_join_all(keys.iter().map(|key| self.load(key, Undecided::Ignore))).await?;
             }
         }
         Ok(())
     }
 
-    /// Takes an aborted commit's marks off, which spares the next reader doing so.
-    async fn unmark(&self, participant: &Participant<'_>) -> Result<()> {
-        let marked = participant.prepared.iter().zip(&participant.marked);
-        let writes = marked.map(|((_, it), etag)| {
-            EntityRow { etag: Some(etag.clone()), ..it.old.clone() }.raise_sequence(0)
-        });
-        for batch in pack_each(writes.collect::<Result<Vec<_>>>()?) {
+    /// Removes an aborted commit's marks from one group, which spares the next reader doing so.
+    async fn roll_back(&self, participant: &Participant<'_>) -> Result<()> {
+        let mut writes = Vec::new();
+        for (staged, etag) in participant.staged.iter().zip(&participant.marked) {
+            let marked_row = EntityRow { etag: Some(etag.clone()), ..staged.mutation.old.clone() };
+            writes.push(marked_row.raise_sequence(0)?);
+        }
+        for batch in pack_each(writes) {
             self.send_once(&participant.partition, &batch).await?;
         }
         Ok(())
