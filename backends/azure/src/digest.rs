@@ -24,8 +24,9 @@ impl Store {
                 if row.key == STORE {
                     digest.update(row.etag);
                 } else if names::is_entity(&row.key) {
-                    // A commit that is under way is seen to its end, so that it cannot land later.
-                    let entity = EntityRow::parse(AnyKey::from_bytes(&bytes_of(&row)?)?, row)?;
+                    // Wait for any commit in progress, so that it cannot take effect unnoticed.
+                    let key = AnyKey::from_bytes(&bytes_of(&row)?)?;
+                    let entity = EntityRow::parse(key, row)?;
                     let entity = self.resolve(entity, Undecided::Await).await?;
                     digest.update(entity.key.as_bytes());
                     digest.update(entity.etag.unwrap_or_default());

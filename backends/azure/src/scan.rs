@@ -16,56 +16,57 @@ const ENTITY_PAGE: usize = 128;
 
 /// The key or the entry that a row is named after.
 pub(crate) fn bytes_of(row: &Row) -> Result<Bytes> {
-    row.cells
-        .name
-        .clone()
-        .or_else(|| names::bytes_of(&row.key).map(Bytes::from))
-        .ok_or_else(corrupt)
+    match &row.cells.name {
+        Some(name) => Ok(name.clone()),
+        None => names::bytes_of(&row.key).map(Bytes::from).ok_or_else(corrupt),
+    }
 }
 
 impl Store {
     pub(crate) async fn scan_index(&self, scan: Scan<'_>, undecided: Undecided) -> Result<Rows> {
         let catalogue = self.catalogue();
-        let kind = catalogue
-            .indexes()
-            .find(|(_, index)| *index == scan.index)
-            .ok_or_else(index_dropped)?
-            .0;
+        let found = catalogue.indexes().find(|(_, index)| *index == scan.index);
+        let (kind, _) = found.ok_or_else(index_dropped)?;
         let prefix = names::entries(scan.index, scan.direction);
         let rows = match (scan.index.class, scan.ancestor) {
             (IndexClass::Keys, Some(ancestor)) => {
-                self.scan_entities(scan, kind, ancestor, undecided).await
+                self.scan_entities(scan, kind, ancestor, undecided).await?
             }
             (IndexClass::Ancestor, Some(ancestor)) => {
-                entries(scan, self.read_range(names::group(ancestor), &prefix, scan).await?)
+                let read = self.read_range(names::group(ancestor), &prefix, scan).await?;
+                entries(scan, read)?
             }
-            (IndexClass::Ancestor, None) => Err(corrupt()),
+            (IndexClass::Ancestor, None) => return Err(corrupt()),
             _ => {
-                self.scan_shards(scan, catalogue.keys_of(kind).ok_or_else(corrupt)?, &prefix).await
+                let key_index = catalogue.keys_of(kind).ok_or_else(corrupt)?;
+                self.scan_shards(scan, key_index, &prefix).await?
             }
-        }?;
-        self.check_not_dropped(scan.index).await.map(|()| rows)
+        };
+        self.check_not_dropped(scan.index).await?;
+        Ok(rows)
     }
 
+    /// Reads the range in every shard, and merges the rows.
     async fn scan_shards(&self, scan: Scan<'_>, kind: IndexRef, prefix: &str) -> Result<Rows> {
-        let shards = (0..self.layout.shards)
+        let reading = (0..self.layout.shards)
             .map(|shard| self.read_range(names::shard(kind, shard), prefix, scan));
-        let shards = try_join_all(shards).await?;
-        // Past the end of a shard that has more, the others' rows might not come next.
-        let horizon = shards
-            .iter()
-            .filter(|it| it.more)
-            .filter_map(|it| it.rows.last())
-            .map(|(entry, _)| entry)
-            .min()
-            .cloned();
+        let shards = try_join_all(reading).await?;
+        // A shard's unread rows may sort before rows that other shards gave. So the merged rows
+        // are complete only up to the earliest point at which an unfinished shard stopped.
+        let unfinished = shards.iter().filter(|shard| shard.more);
+        let last_rows = unfinished.filter_map(|shard| shard.rows.last());
+        let complete_to = last_rows.map(|(entry, _)| entry).min().cloned();
+
         let mut rows: Vec<_> = shards.into_iter().flat_map(|shard| shard.rows).collect();
-        rows.retain(|(entry, _)| horizon.as_ref().is_none_or(|horizon| entry <= horizon));
+        if let Some(complete_to) = &complete_to {
+            rows.retain(|(entry, _)| entry <= complete_to);
+        }
         rows.sort_by(|(a, _), (b, _)| a.cmp(b));
-        entries(scan, Read { rows, more: horizon.is_some() })
+        entries(scan, Read { rows, more: complete_to.is_some() })
     }
 
-    /// The entities under an ancestor lie together in its partition, among their tombstones.
+    /// The entities under an ancestor lie together in its partition, among their tombstones. This
+    /// reads ever larger pages until it finds an entity, or the range ends.
     async fn scan_entities(
         &self,
         scan: Scan<'_>,
@@ -73,36 +74,43 @@ impl Store {
         ancestor: &AnyKey,
         undecided: Undecided,
     ) -> Result<Rows> {
-        let (prefix, mut start, mut limit) =
-            (names::entities(kind), scan.start.to_vec(), scan.limit.min(ENTITY_PAGE));
+        let prefix = names::entities(kind);
+        let mut start = scan.start.to_vec();
+        let mut limit = scan.limit.min(ENTITY_PAGE);
         loop {
-            let read = self
-                .read_range(names::group(ancestor), &prefix, Scan { start: &start, limit, ..scan })
-                .await?;
-            start = read.rows.last().map_or(start, |(key, _)| [key, &[0][..]].concat());
-            let resolve = async |(key, row): (Bytes, Row)| {
-                let row = self
-                    .resolve(EntityRow::parse(AnyKey::from_bytes(&key)?, row)?, undecided)
-                    .await?;
-                Ok::<_, kinstore_core::Error>(row.stored.map(|stored| (key, stored)))
-            };
+            let rest = Scan { start: &start, limit, ..scan };
+            let read = self.read_range(names::group(ancestor), &prefix, rest).await?;
+            if let Some((last_key, _)) = read.rows.last() {
+                start = [last_key, &[0][..]].concat();
+            }
             let mut resolving = Vec::new();
-            for row in read.rows {
-                resolving.push(resolve(row));
+            for (key, row) in read.rows {
+                resolving.push(self.resolve_scanned(key, row, undecided));
             }
             let mut rows = Rows::default();
             rows.set_more(read.more);
-            for (key, stored) in try_join_all(resolving).await?.into_iter().flatten() {
-                rows.push(backend::Row {
-                    entry: &key[scan.shared..],
-                    stored: Some(stored.borrowed()),
-                });
+            for (key, entity) in try_join_all(resolving).await? {
+                if let Some(stored) = entity.stored {
+                    let entry = &key[scan.shared..];
+                    rows.push(backend::Row { entry, stored: Some(stored.borrowed()) });
+                }
             }
             if !rows.is_empty() || !read.more {
                 return Ok(rows);
             }
             limit = (limit * 4).min(ENTITY_PAGE);
         }
+    }
+
+    async fn resolve_scanned(
+        &self,
+        key: Bytes,
+        row: Row,
+        undecided: Undecided,
+    ) -> Result<(Bytes, EntityRow)> {
+        let entity = EntityRow::parse(AnyKey::from_bytes(&key)?, row)?;
+        let entity = self.resolve(entity, undecided).await?;
+        Ok((key, entity))
     }
 
     /// Reads until it has `limit` rows and all that share the last one's cut, or the range ends.
@@ -115,8 +123,11 @@ impl Store {
         let mut resume = None;
         while let Some(wanted) = cut_scan.wanted() {
             let page = self.page(Some(&span), wanted, resume).await?;
-            let rows = page.rows.into_iter().map(|row| Ok((bytes_of(&row)?, row)));
-            cut_scan.add_page(rows.collect::<Result<Vec<_>>>()?, page.resume.is_some());
+            let mut rows = Vec::new();
+            for row in page.rows {
+                rows.push((bytes_of(&row)?, row));
+            }
+            cut_scan.add_page(rows, page.resume.is_some());
             resume = page.resume;
         }
         let (rows, more) = cut_scan.finish();
@@ -124,7 +135,7 @@ impl Store {
     }
 }
 
-/// Rows in the order of their bytes.
+/// Rows, each with the key or entry that it is named after, in the order of those bytes.
 struct Read {
     rows: Vec<(Bytes, Row)>,
     more: bool,
