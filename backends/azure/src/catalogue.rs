@@ -3,8 +3,8 @@
 //! Every index batch merges into the row named after its kind's generation. Before a build that
 //! row is replaced, so a stale writer's batch fails, and it reloads the catalogue.
 //!
-//! Readers write nothing, so no fence stops them. Each instead trusts a catalogue only for the
-//! store's *lease* after reading it, and an index is kept up for longer than that after it last served.
+//! Readers write nothing, so no fence stops them. Instead each trusts a catalogue only for the
+//! store's *lease* after reading it. Writers maintain a dropped index for longer than that.
 
 use std::sync::Arc;
 
@@ -23,30 +23,28 @@ use crate::store::{Store, corrupt, from_json, nothing_changed, to_json};
 #[derive(Clone, Default)]
 pub(crate) struct CachedRoot {
     root: Arc<Root>,
-    /// When it was asked for. It was the stored one at some time after that.
+    /// When the request for it began. The lease counts from then, since it was current at some
+    /// later moment.
     asked_at: Option<Instant>,
 }
 
 impl Store {
-    /// Reads the store's row. If the table is empty and a layout is given, it creates that first.
+    /// Reads the root row. If the table is empty and a layout is given, it creates that row first.
     pub(crate) async fn open(mut self, layout: Option<Layout>) -> Result<Self> {
         let asked_at = Instant::now();
         let mut row = self.get(STORE_PARTITION, STORE).await?;
         if row.is_none() {
             if self.is_empty().await? {
-                let layout = layout.ok_or_else(no_store)?;
+                let meta = RootMeta::new(layout.ok_or_else(no_store)?);
                 // If another process is first, its row serves as well.
-                self.write_root(&RootMeta::new(layout), &Catalogue::default(), Verb::Insert)
-                    .await?;
+                self.write_root(&meta, &Catalogue::default(), Verb::Insert).await?;
             }
             row = self.get(STORE_PARTITION, STORE).await?;
         }
-        let row = row.filter(RootMeta::is_in).ok_or_else(|| {
-            Error::new(
-                ErrorKind::Incompatible,
-                "the table holds something other than a kinstore store",
-            )
-        })?;
+        let Some(row) = row.filter(RootMeta::is_in) else {
+            let message = "the table holds something other than a kinstore store";
+            return Err(Error::new(ErrorKind::Incompatible, message));
+        };
         let root = self.read_root(row).await?;
         self.layout = root.meta.layout;
         self.cache_root(root.into(), asked_at);
@@ -86,7 +84,8 @@ impl Store {
 
     fn is_leased(&self) -> bool {
         let asked_at = self.latest.lock().asked_at;
-        asked_at.is_some_and(|it| it.elapsed() < self.layout.lease()) || !Rule::Lease.holds()
+        asked_at.is_some_and(|asked_at| asked_at.elapsed() < self.layout.lease())
+            || !Rule::Lease.holds()
     }
 
     /// Reads the catalogue again if its lease has run out.
@@ -97,9 +96,9 @@ impl Store {
         Ok(())
     }
 
-    /// Called after reading an index, to be sure that every writer was still keeping it up.
+    /// Called after reading an index, to be sure that every writer was still maintaining it.
     pub(crate) async fn check_not_dropped(&self, index: IndexRef) -> Result<()> {
-        // A key index goes only with its kind, once that has no entities.
+        // A key index is dropped only with its kind, once that has no entities.
         if index.class == IndexClass::Keys {
             return Ok(());
         }
@@ -112,16 +111,20 @@ impl Store {
         }
     }
 
-    /// A conflict with its own lost reply is harmless: the caller finds its change made.
+    /// After a lost reply, this may report a conflict with its own write. That is harmless: the
+    /// caller then finds that the catalogue already has what it wanted.
     pub(crate) async fn replace_catalogue(&self, next: &Catalogue) -> Result<()> {
         let before = self.latest.lock().root.clone();
-        let is_stored = next.epoch() == before.catalogue.epoch() + 1
-            && self.write_root(&before.meta, next, Verb::Replace(before.etag.clone())).await?;
+        let mut is_stored = false;
+        if next.epoch() == before.catalogue.epoch() + 1 {
+            let condition = Verb::Replace(before.etag.clone());
+            is_stored = self.write_root(&before.meta, next, condition).await?;
+        }
         self.reload_catalogue().await?;
         if !is_stored {
             return Err(Error::new(ErrorKind::Conflict, "the catalogue has changed"));
         }
-        // The first write would do this otherwise.
+        // Raising the fences now spares each kind's first writer doing so.
         let mut changed: Vec<_> = next.indexes().map(|(kind, _)| kind).collect();
         changed.dedup();
         changed.retain(|kind| next.generation(kind) != before.catalogue.generation(kind));
@@ -134,30 +137,36 @@ impl Store {
     /// Brings each shard's fence up to the kind's generation in the latest catalogue seen.
     pub(crate) async fn raise_fences(&self, kind: &str) -> Result<()> {
         let catalogue = self.catalogue();
-        let Some(keys) = catalogue.keys_of(kind) else { return Ok(()) };
-        let raise = |shard| self.raise_fence(names::shard(keys, shard), catalogue.generation(kind));
-        try_join_all((0..self.layout.shards).map(raise)).await.map(drop).map_err(nothing_changed)
+        let Some(key_index) = catalogue.keys_of(kind) else { return Ok(()) };
+        let generation = catalogue.generation(kind);
+        let raising = (0..self.layout.shards)
+            .map(|shard| self.raise_fence(names::shard(key_index, shard), generation));
+        try_join_all(raising).await.map_err(nothing_changed)?;
+        Ok(())
     }
 
-    /// The row with the fixed name only ever rises, so no late request can bring an old fence back.
+    /// Replaces the row named after the shard's generation with one named after `generation`. The
+    /// same batch raises the number in the [`FENCE`] row, conditional on its ETag, so no late request
+    /// can bring an old fence back.
     pub(crate) async fn raise_fence(&self, partition: String, generation: u32) -> Result<()> {
         loop {
             let row = self.get(&partition, FENCE).await?;
-            let current: Option<u32> =
-                row.as_ref().map(|row| from_json(row.cells.meta.as_ref())).transpose()?;
-            if current >= Some(generation) {
+            let current: Option<u32> = match &row {
+                Some(row) => Some(from_json(row.cells.meta.as_ref())?),
+                None => None,
+            };
+            if current.is_some_and(|current| current >= generation) {
                 return Ok(());
             }
+            let verb = Verb::if_unchanged(row.as_ref().map(|row| &row.etag));
             let cells = Cells { meta: Some(to_json(&generation)?), ..Cells::default() };
             let mut writes = vec![
-                Write {
-                    key: FENCE.to_owned(),
-                    verb: Verb::if_unchanged(row.as_ref().map(|row| &row.etag)),
-                    cells,
-                },
+                Write { key: FENCE.to_owned(), verb, cells },
                 Write::bare(names::fence(generation), Verb::Upsert),
             ];
-            writes.extend(current.map(|old| Write::bare(names::fence(old), Verb::Delete(None))));
+            if let Some(old) = current {
+                writes.push(Write::bare(names::fence(old), Verb::Delete(None)));
+            }
             if self.send(&partition, &writes).await?.is_applied() {
                 return Ok(());
             }

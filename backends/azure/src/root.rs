@@ -75,13 +75,13 @@ impl RootMeta {
         Self { layout, ..Self::default() }
     }
 
-    /// Whether a row has this cell, as no other program's would.
+    /// Whether the row has a root's metadata, which tells a store from another program's table.
     pub(crate) fn is_in(row: &Row) -> bool {
         from_json::<Self>(row.cells.meta.as_ref()).is_ok()
     }
 
-    /// Refuses a later format. This happens at every read, since a store's format can rise.
-    fn of(row: &Row) -> Result<Self> {
+    /// Refuses a later format. Every read checks, since another process can raise the format.
+    fn parse(row: &Row) -> Result<Self> {
         let meta: Self = from_json(row.cells.meta.as_ref())?;
         if meta.format > Catalogue::LATEST_FORMAT {
             return Err(Catalogue::later_format(meta.format));
@@ -94,10 +94,10 @@ impl RootMeta {
 }
 
 impl Store {
-    /// Reads the catalogue that a root row has, or a later one.
+    /// Reads a root row's catalogue. If its parts have been removed, it reads the newer root's.
     pub(crate) async fn read_root(&self, mut row: Row) -> Result<Root> {
         loop {
-            let meta = RootMeta::of(&row)?;
+            let meta = RootMeta::parse(&row)?;
             let bytes = match meta.parts {
                 Some(parts) => self.read_parts(parts).await?,
                 None => row.cells.data.clone(),
@@ -112,7 +112,7 @@ impl Store {
         }
     }
 
-    /// There is nothing if a part is missing.
+    /// Returns `None` if a part is missing.
     async fn read_parts(&self, parts: Parts) -> Result<Option<Bytes>> {
         let keys: Vec<_> = parts.keys().collect();
         let rows = try_join_all(keys.iter().map(|key| self.get(STORE_PARTITION, key))).await?;
@@ -120,8 +120,8 @@ impl Store {
         Ok(pieces.map(|pieces| pieces.concat().into()))
     }
 
-    /// Stores a catalogue in place of the one that `old` came with, and says whether that is known
-    /// to have happened.
+    /// Writes the root with a new catalogue, keeping the layout of `old`. Returns false if that was
+    /// refused. After a lost reply, it may have been applied all the same.
     pub(crate) async fn write_root(
         &self,
         old: &RootMeta,
@@ -141,11 +141,13 @@ impl Store {
         let root = Write { key: STORE.to_owned(), verb, cells };
         let sent = self.send(STORE_PARTITION, &[root]).await.map_err(nothing_changed)?;
 
-        // After a lost reply, a refusal does not say whose parts the root names. Vacuum will tell.
-        let unused = match (sent.is_applied(), sent.had_lost_reply) {
-            (true, _) => old.parts,
-            (false, false) => meta.parts,
-            (false, true) => None,
+        let unused = if sent.is_applied() {
+            old.parts
+        } else if sent.had_lost_reply {
+            // The root may name the old parts or the new. Vacuum will remove the unused ones.
+            None
+        } else {
+            meta.parts
         };
         if let Some(parts) = unused {
             let keys = parts.keys().collect();
@@ -170,7 +172,7 @@ impl Store {
     /// Whether the root names the part with this row key.
     pub(crate) async fn is_part_in_use(&self, key: &str) -> Result<bool> {
         let row = self.get(STORE_PARTITION, STORE).await?.ok_or_else(corrupt)?;
-        let mut keys = RootMeta::of(&row)?.parts.into_iter().flat_map(Parts::keys);
-        Ok(keys.any(|used| used == key))
+        let Some(parts) = RootMeta::parse(&row)?.parts else { return Ok(false) };
+        Ok(parts.keys().any(|used| used == key))
     }
 }
