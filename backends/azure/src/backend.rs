@@ -1,4 +1,4 @@
-//! Opening an Azure store, and its face to core.
+//! Opening an Azure store, and its implementation of core's [`Backend`].
 
 use std::fmt;
 use std::sync::Arc;
@@ -58,7 +58,7 @@ pub struct AzureBackend {
 impl AzureBackend {
     /// Opens the store in a table. One that holds anything else is refused and left untouched.
     pub async fn open(table: &str, options: &AzureOptions) -> Result<Self> {
-        // The name is not repeated before it is checked, in case it is a connection string.
+        // No error quotes the name until it is checked, in case it is a connection string.
         if !table.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
             let message = "`azure:` is followed by a table's name, of letters and digits; credentials come \
                            from AZURE_STORAGE_CONNECTION_STRING";
@@ -79,17 +79,20 @@ async fn connect(table: &str, options: &AzureOptions) -> Result<Store> {
             format!("a store has from 1 to {MAX_SHARDS} shards"),
         ));
     }
-    let client = options.client.clone().map_or_else(Client::from_env, Ok).map_err(client_error)?;
+    let client = match &options.client {
+        Some(client) => client.clone(),
+        None => Client::from_env().map_err(client_error)?,
+    };
     if client.is_cosmos_db() {
         let message = "Cosmos DB does not return rows in order, so it cannot hold indexes; use a storage account";
         return Err(Error::new(ErrorKind::Incompatible, message));
     }
     let open = async || {
-        let seed =
-            getrandom::u64().map_err(|it| Error::new(ErrorKind::Unavailable, it.to_string()))?;
-        Store::new(AzureTable::new(&client, table)?, seed, options.deadline)
-            .open(options.create.then_some(Layout::new(options.shards, options.lease)))
-            .await
+        let seed = getrandom::u64()
+            .map_err(|error| Error::new(ErrorKind::Unavailable, error.to_string()))?;
+        let store = Store::new(AzureTable::new(&client, table)?, seed, options.deadline);
+        let layout = options.create.then_some(Layout::new(options.shards, options.lease));
+        store.open(layout).await
     };
     // Creating a table takes a right that a table's own SAS lacks, so it is tried only when needed.
     match open().await {
@@ -141,7 +144,8 @@ impl Backend for AzureBackend {
 
     async fn get(&self, key: &AnyKey) -> Result<Option<Stored>> {
         self.store.renew_lease().await?;
-        Ok(self.store.entities(std::slice::from_ref(key)).await?.pop().flatten())
+        let mut entities = self.store.entities(std::slice::from_ref(key)).await?;
+        Ok(entities.pop().flatten())
     }
 
     async fn view(&self) -> Result<Arc<dyn View>> {
@@ -175,7 +179,7 @@ impl Backend for AzureBackend {
     }
 }
 
-/// The store as it is from one request to the next.
+/// A view that is not a snapshot: each request reads the store as it is then.
 #[async_trait]
 impl View for Store {
     fn catalogue(&self) -> Arc<Catalogue> {

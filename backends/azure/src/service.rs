@@ -48,7 +48,7 @@ pub(crate) struct Row {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Cells {
-    /// The backend's own notes, as JSON.
+    /// The backend's metadata, as JSON.
     pub(crate) meta: Option<Bytes>,
     /// A key or an entry that the row key is too short for.
     pub(crate) name: Option<Bytes>,
@@ -57,7 +57,7 @@ pub(crate) struct Cells {
     /// The end of a very large entity. Azurite refuses to replace a row by one with over 1 MiB of
     /// JSON, so a row is given this in a second step, while a mark keeps readers from its data.
     pub(crate) tail: Option<Bytes>,
-    /// The cell that is merged into a row.
+    /// A commit's mark on an entity, a record's decision, or filler that gives a row a new ETag.
     pub(crate) mark: Option<Bytes>,
 }
 
@@ -68,7 +68,8 @@ pub(crate) struct Write {
     pub(crate) cells: Cells,
 }
 
-/// With an ETag, the row must still have it. Without one it must exist, unless this says otherwise.
+/// An operation and its precondition. Given an ETag, the row must still have it. A merge or a delete
+/// without one requires only that the row exists.
 #[derive(Clone, Debug)]
 pub(crate) enum Verb {
     /// The row must not exist.
@@ -92,15 +93,20 @@ pub(crate) enum Reply {
 impl Verb {
     /// Writes a row as long as it is as it was read: with this ETag, or absent.
     pub(crate) fn if_unchanged(etag: Option<&String>) -> Self {
-        etag.cloned().map_or(Self::Insert, Self::Replace)
+        match etag {
+            Some(etag) => Self::Replace(etag.clone()),
+            None => Self::Insert,
+        }
     }
 }
 
 impl Write {
+    /// A write with no cells.
     pub(crate) fn bare(key: impl Into<String>, verb: Verb) -> Self {
         Self { key: key.into(), verb, cells: Cells::default() }
     }
 
+    /// A write of the `mark` cell alone.
     pub(crate) fn marking(key: impl Into<String>, verb: Verb, mark: impl Into<Bytes>) -> Self {
         Self { key: key.into(), verb, cells: Cells { mark: Some(mark.into()), ..Cells::default() } }
     }
@@ -110,25 +116,27 @@ impl Write {
         self.cells.tail.is_some() && matches!(self.verb, Verb::Replace(_))
     }
 
-    /// At least its bytes in a batch: base64, with its headers and its key twice.
+    /// An upper bound on its bytes in a batch: its cells in base64, its headers, and its key twice.
     fn size(&self) -> usize {
         let Cells { meta, name, data, tail, mark } = &self.cells;
-        [meta, name, data, tail, mark]
-            .into_iter()
-            .flatten()
-            .map(|cell| cell.len() * 27 / 20)
-            .sum::<usize>()
-            + 3_000
+        let cells = [meta, name, data, tail, mark].into_iter().flatten();
+        let encoded: usize = cells.map(|cell| cell.len() * 27 / 20).sum();
+        encoded + 3_000
     }
 }
 
 /// Whether these fit one batch, with a place left for the head or the fence.
 pub(crate) fn fits<'a>(writes: impl IntoIterator<Item = &'a Write>) -> bool {
+    let mut rows = 0;
     let mut bytes = 0;
-    writes.into_iter().zip(1..).all(|(write, rows)| {
+    for write in writes {
+        rows += 1;
         bytes += write.size();
-        rows < BATCH_ROWS && bytes <= BATCH_BYTES && !write.is_too_large()
-    })
+        if rows >= BATCH_ROWS || bytes > BATCH_BYTES || write.is_too_large() {
+            return false;
+        }
+    }
+    true
 }
 
 /// Splits items, in order, into batches that [fit](fits). An item's writes stay together.

@@ -21,7 +21,7 @@ use crate::service::{Page, Reply, Row, Service, Span, Verb, Write, pack_each};
 
 /// The most requests that one process has under way.
 const MAX_REQUESTS: usize = 32;
-/// The most chores that run in the background. A write that finds no room does its own.
+/// The most cleanups that run in the background. Beyond that, a write waits for its own.
 const MAX_CLEANUPS: u32 = 256;
 
 /// Clones share the connection. Each may work for another operation, with a deadline of its own.
@@ -44,7 +44,7 @@ pub(crate) struct Store {
 /// The service's last reply to a batch.
 pub(crate) struct Sent {
     pub(crate) reply: Reply,
-    /// Whether an earlier reply was lost, so that a refusal may be the batch's own doing.
+    /// Whether an earlier reply was lost. If so, a refusal may mean that the batch was applied then.
     pub(crate) had_lost_reply: bool,
 }
 
@@ -124,7 +124,7 @@ impl Store {
         permit.map_err(|_| Error::new(ErrorKind::Closed, "the store has been closed"))
     }
 
-    /// Sends a batch once, without waiting for room.
+    /// Sends a batch once, even if [`MAX_REQUESTS`] are under way.
     pub(crate) async fn send_without_permit(
         &self,
         partition: &str,
@@ -158,15 +158,16 @@ impl Store {
         self.send_without_permit(partition, writes).await
     }
 
-    /// Takes the next pause, unless a retry would not help or would be too late.
+    /// Sleeps for the next pause. Returns false at once if a retry would not help or would be too late.
     pub(crate) async fn pause_before_retry(
         &self,
         error: &Error,
         backoff: &mut impl Iterator<Item = Duration>,
     ) -> bool {
-        let may_pass = matches!(error.kind(), ErrorKind::OutcomeUnknown | ErrorKind::Unavailable);
+        let is_transient =
+            matches!(error.kind(), ErrorKind::OutcomeUnknown | ErrorKind::Unavailable);
         let pause = backoff.next().unwrap_or_default();
-        if !may_pass || Instant::now() + pause >= self.deadline() {
+        if !is_transient || Instant::now() + pause >= self.deadline() {
             return false;
         }
         sleep(pause).await;
@@ -184,36 +185,46 @@ impl Store {
         let mut sent = self.send(partition, &writes).await?;
         while matches!(sent.reply, Reply::RowMissing) && Rule::MissingRows.holds() {
             let had_lost_reply = sent.had_lost_reply;
-            let in_doubt = |error| if had_lost_reply { outcome_unknown(error) } else { error };
-            let missing = self.missing_deletes(partition, &writes).await.map_err(in_doubt)?;
+            let after_lost_reply =
+                |error| if had_lost_reply { outcome_unknown(error) } else { error };
+            let missing =
+                self.missing_deletes(partition, &writes).await.map_err(after_lost_reply)?;
             if missing.is_empty() {
                 break;
             }
             // This process probably does not know yet that an index has been dropped.
-            self.reload_catalogue().await.map_err(in_doubt)?;
+            self.reload_catalogue().await.map_err(after_lost_reply)?;
             writes.retain(|write| !missing.contains(&write.key));
-            sent = self.send(partition, &writes).await.map_err(in_doubt)?;
+            sent = self.send(partition, &writes).await.map_err(after_lost_reply)?;
             sent.had_lost_reply |= had_lost_reply;
         }
         Ok(sent)
     }
 
+    /// The keys of the unconditional deletes whose rows do not exist.
     async fn missing_deletes(&self, partition: &str, writes: &[Write]) -> Result<Vec<String>> {
         let deletes: Vec<_> =
             writes.iter().filter(|write| matches!(write.verb, Verb::Delete(None))).collect();
         let rows =
             try_join_all(deletes.iter().map(|write| self.get(partition, &write.key))).await?;
-        let missing = deletes.iter().zip(rows).filter(|(_, row)| row.is_none());
-        Ok(missing.map(|(write, _)| write.key.clone()).collect())
+        let mut missing = Vec::new();
+        for (delete, row) in deletes.iter().zip(rows) {
+            if row.is_none() {
+                missing.push(delete.key.clone());
+            }
+        }
+        Ok(missing)
     }
 
     /// Deletes rows, any of which may be gone already.
     pub(crate) async fn delete_all(&self, partition: &str, keys: Vec<String>) -> Result<()> {
         let deletes = keys.into_iter().map(|key| Write::bare(key, Verb::Delete(None)));
-        self.send_each(partition, deletes.collect()).await.map(drop)
+        self.send_each(partition, deletes.collect()).await?;
+        Ok(())
     }
 
-    /// Applies those of the writes whose preconditions hold, and counts them.
+    /// Applies those of the writes whose preconditions hold, and counts them. A refused batch is
+    /// split in half until the writes at fault are alone.
     pub(crate) async fn send_each(&self, partition: &str, writes: Vec<Write>) -> Result<u64> {
         let mut batches = pack_each(writes);
         let mut applied = 0;
@@ -228,7 +239,8 @@ impl Store {
         Ok(applied)
     }
 
-    /// Tidies up without holding up the caller. What a chore leaves undone, vacuum does.
+    /// Runs a cleanup in the background if there is room, and otherwise now. Its errors are
+    /// ignored, since vacuum removes whatever it leaves.
     pub(crate) async fn clean_up<F>(&self, cleanup: impl FnOnce(Self) -> F)
     where
         F: Future<Output = Result<()>> + Send + 'static,
@@ -238,7 +250,7 @@ impl Store {
         }
     }
 
-    /// Starts a chore in the background, with a deadline of its own, or gives it back if there is no room.
+    /// Starts a cleanup in the background, with its own deadline, or gives it back if there is no room.
     pub(crate) fn spawn_cleanup<C, F>(&self, cleanup: C) -> Result<(), C>
     where
         C: FnOnce(Self) -> F,
@@ -254,7 +266,7 @@ impl Store {
         Ok(())
     }
 
-    /// Waits for the chores, and refuses all later requests.
+    /// Waits for the cleanups, and refuses all later requests.
     pub(crate) async fn close(&self) {
         drop(self.cleanups.acquire_many(MAX_CLEANUPS).await);
         self.requests.close();
@@ -265,7 +277,8 @@ pub(crate) fn timed_out() -> Error {
     Error::new(ErrorKind::Unavailable, "Azure did not serve the operation before its deadline")
 }
 
-/// For a step that comes before the one that decides: whatever became of it, no entity changed.
+/// Turns `OutcomeUnknown` into `Unavailable`. This is for a request before the commit point, which
+/// changes no entity whether or not it was applied.
 pub(crate) fn nothing_changed(error: Error) -> Error {
     match error.kind() {
         ErrorKind::OutcomeUnknown => Error::new(
@@ -277,7 +290,7 @@ pub(crate) fn nothing_changed(error: Error) -> Error {
     }
 }
 
-/// For a step that comes after one whose reply was lost.
+/// For a failure after a write's reply was lost, when that write may have been applied.
 pub(crate) fn outcome_unknown(cause: Error) -> Error {
     Error::new(ErrorKind::OutcomeUnknown, "Azure's reply was lost, and the write may have happened")
         .with_source(cause)

@@ -27,7 +27,8 @@ impl AzureTable {
 #[async_trait]
 impl Service for AzureTable {
     async fn get(&self, partition: &str, key: &str) -> Result<Option<Row>> {
-        self.reader.get(partition, key).await.map_err(client_error)?.map(read).transpose()
+        let row = self.reader.get(partition, key).await.map_err(client_error)?;
+        row.map(parse_row).transpose()
     }
 
     async fn page(
@@ -36,21 +37,17 @@ impl Service for AzureTable {
         limit: usize,
         resume: Option<String>,
     ) -> Result<Page> {
-        let query = span.map_or_else(
-            || self.reader.scan(),
-            |it| self.reader.range(&it.partition, it.keys.clone()),
-        );
-        let resume = resume
-            .map(|token| token.parse::<tables::Continuation>())
-            .transpose()
-            .map_err(client_error)?;
-        let page = query
-            .page_size(limit.clamp(1, 1_000))
-            .resume(resume)
-            .page()
-            .await
-            .map_err(client_error)?;
-        let rows = page.rows.into_iter().map(read).collect::<Result<_>>()?;
+        let query = match span {
+            Some(span) => self.reader.range(&span.partition, span.keys.clone()),
+            None => self.reader.scan(),
+        };
+        let resume = match resume {
+            Some(token) => Some(token.parse::<tables::Continuation>().map_err(client_error)?),
+            None => None,
+        };
+        let query = query.page_size(limit.clamp(1, 1_000)).resume(resume);
+        let page = query.page().await.map_err(client_error)?;
+        let rows = page.rows.into_iter().map(parse_row).collect::<Result<_>>()?;
         Ok(Page { rows, resume: page.next.map(|next| next.to_string()) })
     }
 
@@ -83,8 +80,9 @@ fn operation(partition: &str, Write { key, verb, cells }: &Write) -> Operation {
         ("Tail", &cells.tail),
         ("Mark", &cells.mark),
     ] {
-        for (at, chunk) in cell.iter().flat_map(|cell| cell.chunks(COLUMN_BYTES)).enumerate() {
-            row.set(&format!("{name}{at}"), Value::Binary(chunk.to_vec()));
+        let Some(cell) = cell else { continue };
+        for (number, chunk) in cell.chunks(COLUMN_BYTES).enumerate() {
+            row.set(&format!("{name}{number}"), Value::Binary(chunk.to_vec()));
         }
     }
     let condition =
@@ -98,34 +96,40 @@ fn operation(partition: &str, Write { key, verb, cells }: &Write) -> Operation {
     }
 }
 
-fn read(mut row: tables::Row) -> Result<Row> {
-    let mut cell = |name: &str| {
-        let chunks = (0..).map_while(|at| match row.remove(&format!("{name}{at}"))? {
-            Value::Binary(chunk) => Some(chunk),
-            _ => None,
-        });
-        chunks
-            .reduce(|mut whole, chunk| {
-                whole.extend(chunk);
-                whole
-            })
-            .map(Bytes::from)
-    };
+fn parse_row(mut row: tables::Row) -> Result<Row> {
     let cells = Cells {
-        meta: cell("Meta"),
-        name: cell("Name"),
-        data: cell("Data"),
-        tail: cell("Tail"),
-        mark: cell("Mark"),
+        meta: take_cell(&mut row, "Meta"),
+        name: take_cell(&mut row, "Name"),
+        data: take_cell(&mut row, "Data"),
+        tail: take_cell(&mut row, "Tail"),
+        mark: take_cell(&mut row, "Mark"),
     };
-    let etag = row.etag().ok_or_else(|| {
-        Error::new(ErrorKind::Unavailable, "the service gave a row without an ETag")
-    })?;
+    let Some(etag) = row.etag() else {
+        return Err(Error::new(ErrorKind::Unavailable, "the service gave a row without an ETag"));
+    };
     let age = row
         .timestamp()
         .and_then(|written| jiff::Timestamp::now().duration_since(written).try_into().ok());
-    let (partition, key) = (row.partition_key().to_owned(), row.row_key().to_owned());
-    Ok(Row { partition, key, etag: etag.to_string(), age: age.unwrap_or_default(), cells })
+    Ok(Row {
+        partition: row.partition_key().to_owned(),
+        key: row.row_key().to_owned(),
+        etag: etag.to_string(),
+        age: age.unwrap_or_default(),
+        cells,
+    })
+}
+
+/// Removes a cell's numbered columns from a row, and joins them.
+fn take_cell(row: &mut tables::Row, name: &str) -> Option<Bytes> {
+    let mut take_column = |number: usize| match row.remove(&format!("{name}{number}")) {
+        Some(Value::Binary(chunk)) => Some(chunk),
+        _ => None,
+    };
+    let mut cell = take_column(0)?;
+    for chunk in (1..).map_while(take_column) {
+        cell.extend(chunk);
+    }
+    Some(cell.into())
 }
 
 pub(crate) fn client_error(error: tables::Error) -> Error {
@@ -152,7 +156,7 @@ pub(crate) fn client_error(error: tables::Error) -> Error {
     Error::new(kind, message).with_source(error)
 }
 
-/// Whether [`client_error`] made this of a missing table.
+/// Whether [`client_error`] made this error for a missing table.
 pub(crate) fn is_missing_table(error: &Error) -> bool {
     let cause =
         std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<tables::Error>());
