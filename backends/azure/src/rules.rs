@@ -1,15 +1,15 @@
-//! The rules that the protocol's safety rests on. Each is asked for where it is kept, so that the
-//! simulation can remove one and show that it notices. Outside tests they always hold.
+//! The rules that the protocol's safety rests on. The code that enforces one asks whether it
+//! holds, so that the simulation can remove it and show a failure. Outside tests they always hold.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Rule {
     /// Index rows are written before their entity.
     WriteAhead,
-    /// An index row's key has the sequence at which it was written, so a late delete misses its twin.
+    /// An index row's key ends in a stamp, so a late delete cannot hit a newer row of the same entry.
     Stamps,
     /// A deleted entity leaves a row, since an absent row cannot refuse a late insert.
     Tombstones,
-    /// An index row is removed only once its entity's sequence has reached its stamp.
+    /// An index row is removed only once its entity's sequence number has reached its stamp.
     SequenceFirst,
     /// An index batch fails if the kind has gained an index that its writer does not know.
     Fence,
@@ -17,7 +17,7 @@ pub(crate) enum Rule {
     Generation,
     /// An index build rewrites absent entities too.
     RewriteAbsent,
-    /// After a lost reply, a conflict may be with the write itself.
+    /// After a lost reply, a refused writer looks for its write id, in case it conflicted with itself.
     WriteIds,
     /// Readers check each index row against its entity.
     CheckRows,
@@ -29,7 +29,7 @@ pub(crate) enum Rule {
     Lease,
     /// An ancestor row that is to be deleted with its entity may be gone already.
     MissingRows,
-    /// Vacuum deletes an index row only as it read it, since a key that is used anew repeats its stamps.
+    /// Vacuum deletes an index row only by its ETag, since an entity created anew repeats its stamps.
     StraysByEtag,
 }
 
