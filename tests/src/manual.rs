@@ -45,6 +45,7 @@ pages! {
     Gql "docs/gql.md"
     Deploying "docs/deploying.md"
     Transactions "docs/transactions.md"
+    Database "docs/database.md"
     Console "docs/console.md"
     WritingABackend "docs/writing-a-backend.md"
 }
