@@ -1,20 +1,20 @@
-//! How a job reaches the [committer](crate::commit), and on which thread that runs.
+//! How a job reaches the [committer](crate::commit), which has a thread of its own.
 //!
-//! Jobs wait in a queue, and a thread commits all that are waiting together. A job is whole once it
-//! is queued, so a caller that goes away cannot leave half of it.
+//! Jobs wait in a queue, and the thread commits all that are waiting together. A job is whole once
+//! it is queued, so a caller that goes away cannot leave half of it. No caller ever syncs, because
+//! any sync may be slow, and would stall every other task of the caller's thread.
 //!
-//! On a disk that syncs in a fraction of a millisecond, waking that thread and then the caller adds
-//! half as much again. So while small writes come one at a time, and each has been that quick, the
-//! caller commits its own. The first that is slow, or that has company, ends this.
+//! On a disk that syncs in a fraction of a millisecond, waking the thread and then the caller is a
+//! large part of a commit. So after a quick commit of a lone job, both stay awake for a moment: the
+//! thread spins for the next job, and that job's caller polls for its reply between other tasks.
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use kinstore_core::backend::Deadline;
 use kinstore_core::{Error, ErrorKind, Result};
-use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::commit::{Committer, Job, Outcomes, unknown};
@@ -22,76 +22,68 @@ use crate::state::{Shared, closed};
 
 /// How many jobs may wait. Further callers wait for room, holding their own data.
 const QUEUE: usize = 256;
-/// A commit that takes longer than this is no work for an async task.
-const QUICK: Duration = Duration::from_micros(750);
-/// After this many quick commits of one job each, callers commit their own.
-const STREAK: u32 = 8;
-/// The most mutations that a caller commits itself.
-const SMALL: usize = 8;
+/// The most jobs that share one sync.
+const GROUP_JOBS: usize = 4 * QUEUE;
+/// Beside a commit that takes longer than this, the cost of waking a thread does not matter.
+const QUICK: Duration = Duration::from_micros(500);
+/// How long the thread spins for a lone writer's next job before it sleeps.
+const SPIN: Duration = Duration::from_micros(50);
 
-/// A job, where its outcome goes, and its [ticket](Inner::tickets).
-type Waiting = (Job, oneshot::Sender<Result<Outcomes>>, Arc<()>);
+/// A job, and where its outcome goes.
+struct Request {
+    job: Job,
+    reply: oneshot::Sender<Result<Outcomes>>,
+}
 
 /// The callers' end.
 #[derive(Clone)]
-pub(crate) struct Queue(Arc<Inner>);
+pub(crate) struct Queue {
+    requests: mpsc::Sender<Request>,
+    /// For how many microseconds the next caller may poll for its reply. It is zero unless the last
+    /// commit was a quick one of a lone job.
+    poll_micros: Arc<AtomicU64>,
+    shared: Arc<Shared>,
+}
 
-struct Inner {
-    jobs: mpsc::Sender<Waiting>,
-    /// There is none once the store is closed.
-    committer: Mutex<Option<Committer>>,
-    /// A job that its caller means to commit. Any later one queues it first, and so never overtakes it.
-    parked: Mutex<Option<(Waiting, mpsc::OwnedPermit<Waiting>)>>,
-    /// Each job holds a clone until it is committed, which counts them.
-    tickets: Arc<()>,
-    streak: AtomicU32,
+/// The thread's end.
+struct CommitThread {
+    committer: Committer,
+    requests: mpsc::Receiver<Request>,
+    poll_micros: Arc<AtomicU64>,
     shared: Arc<Shared>,
 }
 
 impl Queue {
     /// Also gives the work of the thread, which ends once the queue is [stopped](Self::stop).
     pub(crate) fn new(committer: Committer, shared: Arc<Shared>) -> (Self, impl FnOnce() + Send) {
-        let (jobs, waiting) = mpsc::channel(QUEUE);
-        let (committer, tickets, streak) = (Some(committer).into(), Arc::default(), 0.into());
-        let queue = Self(Arc::new(Inner {
-            jobs,
-            committer,
-            parked: Mutex::default(),
-            tickets,
-            streak,
-            shared,
-        }));
-        (queue.clone(), move || queue.serve(waiting))
+        let (sender, receiver) = mpsc::channel(QUEUE);
+        let queue = Self { requests: sender, poll_micros: Arc::default(), shared: shared.clone() };
+        let poll_micros = queue.poll_micros.clone();
+        let thread = CommitThread { committer, requests: receiver, poll_micros, shared };
+        (queue, move || thread.run())
     }
 
     /// Refuses new jobs, and has the thread finish those that are waiting and close the engine.
     pub(crate) fn stop(&self) {
-        self.0.shared.stopping.store(true, Ordering::SeqCst);
-        drop(Unpark(self));
-        // This only wakes it. If the queue is full, it is awake.
-        self.0.jobs.try_send((Job::Stop, oneshot::channel().0, Arc::default())).ok();
+        self.shared.stopping.store(true, Ordering::SeqCst);
+        // This job only wakes the thread. If the queue is full, the thread is awake already.
+        let (reply, _) = oneshot::channel();
+        self.requests.try_send(Request { job: Job::Stop, reply }).ok();
     }
 
     pub(crate) async fn submit(&self, job: Job, deadline: &Deadline) -> Result<Outcomes> {
-        let is_small = matches!(&job, Job::Write(mutations, _) if mutations.len() <= SMALL);
         let (reply, replied) = oneshot::channel();
-        let waiting = (job, reply, self.0.tickets.clone());
-        if is_small
-            && self.is_alone()
-            && let Ok(room) = self.0.jobs.clone().try_reserve_owned()
-        {
-            *self.0.parked.lock() = Some((waiting, room));
-            let _unpark = Unpark(self);
-            // Other tasks of this thread may have writes that could share the sync.
+        // Taking it leaves zero, so that only one of several callers polls.
+        let poll_time = Duration::from_micros(self.poll_micros.swap(0, Ordering::Relaxed));
+        match deadline.wait_for(pin!(self.requests.send(Request { job, reply }))).await {
+            Some(Ok(())) => {}
+            Some(Err(_)) => return Err(closed()),
+            None => return Err(deadline.missed()),
+        }
+
+        let started = Instant::now();
+        while replied.is_empty() && started.elapsed() < poll_time {
             tokio::task::yield_now().await;
-            if let Some(mut committer) = self.0.committer.try_lock() {
-                let parked = self.0.parked.lock().take();
-                self.commit(&mut committer, parked.into_iter().map(|(waiting, _)| waiting));
-            }
-        } else {
-            drop(Unpark(self));
-            let queued = deadline.wait_for(pin!(self.0.jobs.send(waiting))).await;
-            queued.ok_or_else(|| deadline.missed())?.map_err(|_| closed())?;
         }
         match deadline.wait_for(replied).await {
             Some(Ok(outcomes)) => outcomes,
@@ -102,55 +94,51 @@ impl Queue {
             )),
         }
     }
-
-    /// Whether the caller's is the only job, and the last ones were alone and quick too.
-    fn is_alone(&self) -> bool {
-        self.0.streak.load(Ordering::Relaxed) == STREAK
-            && Arc::strong_count(&self.0.tickets) == 2
-            && !self.0.shared.stopping.load(Ordering::SeqCst)
-    }
-
-    fn serve(&self, mut waiting: mpsc::Receiver<Waiting>) {
-        while let Some(first) = waiting.blocking_recv() {
-            let group =
-                std::iter::once(first).chain(std::iter::from_fn(|| waiting.try_recv().ok()));
-            self.commit(&mut self.0.committer.lock(), group.take(4 * QUEUE));
-            if self.0.shared.stopping.load(Ordering::SeqCst) {
-                waiting.close();
-            }
-        }
-        self.0.committer.lock().take();
-    }
-
-    /// Commits a group and replies. A panic drops the committer, and so closes the store.
-    fn commit(&self, place: &mut Option<Committer>, group: impl Iterator<Item = Waiting>) {
-        let (started, Some(mut committer)) = (Instant::now(), place.take()) else {
-            return group.for_each(|(_, reply, _)| drop(reply.send(Err(closed()))));
-        };
-        let (mut replies, mut tickets) = (Vec::new(), Vec::new());
-        let outcomes = committer.commit(group.map(|(job, reply, ticket)| {
-            replies.push(reply);
-            tickets.push(ticket);
-            job
-        }));
-        *place = Some(committer);
-        let was_alone = tickets.len() == 1 && Arc::strong_count(&self.0.tickets) == 2;
-        let next = |streak| {
-            if was_alone && started.elapsed() < QUICK { STREAK.min(streak + 1) } else { 0 }
-        };
-        self.0.streak.update(Ordering::Relaxed, Ordering::Relaxed, next);
-        drop(tickets);
-        replies.into_iter().zip(outcomes).for_each(|(reply, outcome)| drop(reply.send(outcome)));
-    }
 }
 
-/// Dropping it queues the job that is parked, if there is one.
-struct Unpark<'a>(&'a Queue);
+impl CommitThread {
+    /// However this ends, even by a panic, it drops the committer and so closes the store.
+    fn run(mut self) {
+        while let Some(first) = self.requests.blocking_recv() {
+            let was_lone_and_quick = self.commit_group(first);
+            if self.shared.stopping.load(Ordering::SeqCst) {
+                self.requests.close();
+            } else if was_lone_and_quick {
+                self.spin_for_next_job();
+            }
+        }
+    }
 
-impl Drop for Unpark<'_> {
-    fn drop(&mut self) {
-        if let Some((waiting, room)) = self.0.0.parked.lock().take() {
-            room.send(waiting);
+    /// Commits a job together with those behind it, and replies to each. Returns whether the job
+    /// was alone and its commit quick.
+    fn commit_group(&mut self, first: Request) -> bool {
+        let started = Instant::now();
+        let mut replies = Vec::new();
+        let others = std::iter::from_fn(|| self.requests.try_recv().ok());
+        // The committer stops taking jobs when its group is full, and the rest stay in the queue.
+        let jobs = std::iter::once(first).chain(others).take(GROUP_JOBS).map(|request| {
+            replies.push(request.reply);
+            request.job
+        });
+        let outcomes = self.committer.commit(jobs);
+
+        let elapsed = started.elapsed();
+        let was_lone_and_quick = replies.len() == 1 && self.requests.is_empty() && elapsed < QUICK;
+        // The next commit will take about as long as this one. Twice that allows for most.
+        let poll_time = if was_lone_and_quick { 2 * elapsed } else { Duration::ZERO };
+        self.poll_micros.store(poll_time.as_micros() as u64, Ordering::Relaxed);
+
+        for (reply, outcome) in replies.into_iter().zip(outcomes) {
+            // The caller may have gone away.
+            reply.send(outcome).ok();
+        }
+        was_lone_and_quick
+    }
+
+    fn spin_for_next_job(&self) {
+        let started = Instant::now();
+        while self.requests.is_empty() && started.elapsed() < SPIN {
+            std::hint::spin_loop();
         }
     }
 }

@@ -3,12 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use kinstore_core::{
     AnyKey, Datastore, Dynamic, Error, ErrorKind, Gql, Key, Manifest, Result, Settings, Value,
 };
-use tokio::sync::{Notify, Semaphore};
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::Notify;
 
 use crate::engine::redb::Redb;
 use crate::engine::{Batch, Costs, Engine, Part, Range, Snapshot, Visitor, unavailable};
@@ -19,10 +21,42 @@ struct Probe {
     engine: Redb,
     rows_read: Arc<AtomicUsize>,
     commits: AtomicUsize,
-    is_held: AtomicBool,
-    reached: Notify,
-    released: Semaphore,
+    sync_gate: Gate,
     fails: AtomicBool,
+}
+
+/// Blocks one thread, as a slow disk would, until the test opens it.
+#[derive(Default)]
+struct Gate {
+    /// How many more threads pass before one is blocked. The gate is open if this is `None`.
+    passes_left: Mutex<Option<usize>>,
+    reached: Notify,
+    opened: Condvar,
+}
+
+impl Gate {
+    fn close_after(&self, passes: usize) {
+        *self.passes_left.lock() = Some(passes);
+    }
+
+    fn open(&self) {
+        *self.passes_left.lock() = None;
+        self.opened.notify_all();
+    }
+
+    fn pass(&self) {
+        let mut passes_left = self.passes_left.lock();
+        match *passes_left {
+            None => {}
+            Some(0) => {
+                self.reached.notify_one();
+                // The time limit only turns a deadlock into a failure.
+                let wait = self.opened.wait_for(&mut passes_left, Duration::from_secs(60));
+                assert!(!wait.timed_out(), "the task that opens the gate never ran");
+            }
+            Some(passes) => *passes_left = Some(passes - 1),
+        }
+    }
 }
 
 struct Counting(Box<dyn Snapshot>, Arc<AtomicUsize>);
@@ -40,11 +74,7 @@ impl Engine for Probe {
     fn commit(&self, batch: &Batch) -> Result<()> {
         self.commits.fetch_add(1, SeqCst);
         self.engine.commit(batch)?;
-        if self.is_held.swap(false, SeqCst) {
-            self.reached.notify_one();
-            let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-            runtime.block_on(self.released.acquire()).unwrap().forget();
-        }
+        self.sync_gate.pass();
         if self.fails.load(SeqCst) { Err(unavailable("no sync")) } else { Ok(()) }
     }
 
@@ -72,9 +102,7 @@ async fn open(yaml: &'static str, cache_bytes: usize) -> (Datastore, Arc<Probe>)
         engine: Redb::in_memory().unwrap(),
         rows_read: Arc::default(),
         commits: 0.into(),
-        is_held: false.into(),
-        reached: Notify::new(),
-        released: Semaphore::new(0),
+        sync_gate: Gate::default(),
         fails: false.into(),
     });
     let options = LocalOptions { cache_bytes, ..LocalOptions::default() };
@@ -100,10 +128,10 @@ async fn hold_a_sync(
     probe: &Probe,
     value: i64,
 ) -> tokio::task::JoinHandle<Result<()>> {
-    probe.is_held.store(true, SeqCst);
+    probe.sync_gate.close_after(0);
     let db = db.clone();
     let put = tokio::spawn(async move { db.put(&key(1), valued(value)).await.map(drop) });
-    probe.reached.notified().await;
+    probe.sync_gate.reached.notified().await;
     put
 }
 
@@ -156,11 +184,28 @@ async fn waiting_commits_share_one_sync_and_nobody_reads_one_early() {
     assert!((&mut others).now_or_never().is_none());
     assert_eq!((value(&db, 1).await, newest.count(&db).await.unwrap()), (Some(1.into()), 0));
 
-    probe.released.add_permits(1);
+    probe.sync_gate.open();
     first.await.unwrap().unwrap();
     assert_eq!((value(&db, 1).await, newest.count(&db).await.unwrap()), (Some(2.into()), 1));
     others.await.unwrap();
     assert_eq!(probe.commits.load(SeqCst), commits + 1);
+}
+
+/// The test's runtime has one thread, so the gate opens only if the sync leaves that thread free.
+#[tokio::test]
+async fn other_tasks_run_during_a_lone_writers_slow_sync() {
+    let (db, probe) = open("", 0).await;
+    // A run of quick commits comes first, since a writer is treated as lone only after those.
+    probe.sync_gate.close_after(200);
+    let writer = tokio::spawn(async move {
+        for value in 0..=200 {
+            db.put(&key(1), valued(value)).await.unwrap();
+        }
+    });
+    probe.sync_gate.reached.notified().await;
+    assert!(!writer.is_finished());
+    probe.sync_gate.open();
+    writer.await.unwrap();
 }
 
 #[tokio::test]
@@ -174,7 +219,7 @@ async fn a_cancelled_commit_is_whole_and_the_queue_is_bounded() {
         };
         assert!(tokio::task::unconstrained(db.transaction(pair)).now_or_never().is_none());
     }
-    probe.released.add_permits(1);
+    probe.sync_gate.open();
     first.await.unwrap().unwrap();
     db.put(&key(1), valued(3)).await.unwrap();
     // Those that found room in the queue are stored whole, and the rest not at all.
