@@ -4,6 +4,8 @@
 //! can say beforehand whether the system has a page cached. So reads run on the caller's thread
 //! and are timed. Once they are seen to wait for the disk they go to the pool, until a run of
 //! them has been quick again.
+//!
+//! Many quick reads add up too, so a batch moves to the pool once it has used its time slice.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
@@ -13,6 +15,8 @@ const SLOW: Duration = Duration::from_millis(1);
 const PER_ROW: Duration = Duration::from_micros(10);
 /// How many quick reads it takes to leave the pool.
 const PROBATION: u32 = 32;
+/// How long a batch of reads may keep the caller's thread.
+const TIME_SLICE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(crate) struct Pace {
@@ -35,6 +39,21 @@ impl Pace {
                 .update(Ordering::Relaxed, Ordering::Relaxed, |left| left.saturating_sub(1));
         }
         outcome
+    }
+}
+
+/// The time that one batch of reads may spend on the caller's thread. It starts at the first check,
+/// so a short batch of cache hits never reads the clock.
+#[derive(Default)]
+pub(crate) struct TimeSlice {
+    end: Option<Instant>,
+}
+
+impl TimeSlice {
+    pub(crate) fn is_over(&mut self) -> bool {
+        let now = Instant::now();
+        let end = *self.end.get_or_insert(now + TIME_SLICE);
+        now >= end
     }
 }
 

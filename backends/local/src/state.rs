@@ -12,10 +12,12 @@ use parking_lot::RwLock;
 use tokio::task::coop::consume_budget;
 
 use crate::cache::{Caches, ScanKey};
-
 use crate::engine::{Snapshot, Way, unavailable};
-use crate::pace::Pace;
+use crate::pace::{Pace, TimeSlice};
 use crate::rows;
+
+/// A cache hit is so cheap that reading the clock after each would slow a batch down.
+const HITS_PER_CLOCK_READ: usize = 32;
 
 /// What readers and the committer share.
 pub(crate) struct Shared {
@@ -115,6 +117,38 @@ impl State {
         Ok(stored)
     }
 
+    /// Reads the first of the keys on this thread, for one [`TimeSlice`]. While reads are slow, it
+    /// stops at the first entity that is not cached.
+    fn get_many_briefly(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
+        let mut entities = Vec::with_capacity(keys.len());
+        let mut slice = TimeSlice::default();
+        for key in keys {
+            if let Some(stored) = self.shared.caches.entity(key, self.sequence) {
+                entities.push(Some(stored));
+                if entities.len().is_multiple_of(HITS_PER_CLOCK_READ) && slice.is_over() {
+                    break;
+                }
+            } else if self.shared.pace.is_slow() || slice.is_over() {
+                break;
+            } else {
+                entities.push(self.load_here(key)?);
+            }
+        }
+        Ok(entities)
+    }
+
+    /// Reads all the keys on this thread, however long that takes.
+    fn get_many_here(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
+        let mut entities = Vec::with_capacity(keys.len());
+        for key in keys {
+            match self.shared.caches.entity(key, self.sequence) {
+                Some(stored) => entities.push(Some(stored)),
+                None => entities.push(self.load_here(key)?),
+            }
+        }
+        Ok(entities)
+    }
+
     fn scan_here(&self, scan: &Scan<'_>) -> Result<Rows> {
         let read = |snapshot: &dyn Snapshot| match scan.direction {
             Direction::Ascending => rows::read(snapshot, scan, Way::Up),
@@ -159,12 +193,11 @@ impl View for State {
 
     async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
         consume_budget().await;
-        let mut entities = Vec::with_capacity(keys.len());
-        for key in keys {
-            entities.push(match self.shared.caches.entity(key, self.sequence) {
-                Some(stored) => Some(stored),
-                None => self.load(key).await?,
-            });
+        let mut entities = self.get_many_briefly(keys)?;
+        if entities.len() < keys.len() {
+            let rest = keys[entities.len()..].to_vec();
+            let read = move |state: &Self| state.get_many_here(&rest);
+            entities.extend(Box::pin(self.on_pool(read)).await?);
         }
         Ok(entities)
     }

@@ -16,10 +16,10 @@ use crate::engine::redb::Redb;
 use crate::engine::{Batch, Costs, Engine, Part, Range, Snapshot, Visitor, unavailable};
 use crate::{LocalBackend, LocalOptions};
 
-/// An engine that counts, and whose syncs can be held up or failed.
+/// An engine that counts, whose reads and syncs can be held up, and whose syncs can fail.
 struct Probe {
     engine: Redb,
-    rows_read: Arc<AtomicUsize>,
+    reads: Arc<ReadProbe>,
     commits: AtomicUsize,
     sync_gate: Gate,
     fails: AtomicBool,
@@ -59,7 +59,19 @@ impl Gate {
     }
 }
 
-struct Counting(Box<dyn Snapshot>, Arc<AtomicUsize>);
+/// What all the snapshots of a [`Probe`] share.
+#[derive(Default)]
+struct ReadProbe {
+    rows: AtomicUsize,
+    /// How long each get takes, at least.
+    delay: Mutex<Duration>,
+    gate: Gate,
+}
+
+struct ProbedSnapshot {
+    snapshot: Box<dyn Snapshot>,
+    reads: Arc<ReadProbe>,
+}
 
 impl Engine for Probe {
     fn costs(&self) -> Costs {
@@ -67,7 +79,8 @@ impl Engine for Probe {
     }
 
     fn snapshot(&self) -> Result<Box<dyn Snapshot>> {
-        Ok(Box::new(Counting(self.engine.snapshot()?, self.rows_read.clone())))
+        let snapshot = self.engine.snapshot()?;
+        Ok(Box::new(ProbedSnapshot { snapshot, reads: self.reads.clone() }))
     }
 
     /// The rows are in the engine before the "sync" ends, which is the worst case for readers.
@@ -83,15 +96,18 @@ impl Engine for Probe {
     }
 }
 
-impl Snapshot for Counting {
+impl Snapshot for ProbedSnapshot {
     fn get(&self, key: &[u8], visit: &mut Visitor<'_>) -> Result<()> {
-        self.1.fetch_add(1, SeqCst);
-        self.0.get(key, visit)
+        self.reads.rows.fetch_add(1, SeqCst);
+        let delay = *self.reads.delay.lock();
+        std::thread::sleep(delay);
+        self.reads.gate.pass();
+        self.snapshot.get(key, visit)
     }
 
     fn scan(&self, range: Range<'_>, visit: &mut Visitor<'_>) -> Result<()> {
-        self.0.scan(range, &mut |key, value| {
-            self.1.fetch_add(1, SeqCst);
+        self.snapshot.scan(range, &mut |key, value| {
+            self.reads.rows.fetch_add(1, SeqCst);
             visit(key, value)
         })
     }
@@ -100,7 +116,7 @@ impl Snapshot for Counting {
 async fn open(yaml: &'static str, cache_bytes: usize) -> (Datastore, Arc<Probe>) {
     let probe = Arc::new(Probe {
         engine: Redb::in_memory().unwrap(),
-        rows_read: Arc::default(),
+        reads: Arc::default(),
         commits: 0.into(),
         sync_gate: Gate::default(),
         fails: false.into(),
@@ -156,10 +172,10 @@ async fn a_query_reads_no_more_of_a_larger_store() {
             |id: i64| valued(id).set("common", true).set("rare", id % (size / 10) == 0).clone();
         db.put_many((1..=size).map(|id| (key(id), entity(id)))).await.unwrap();
         for gql in QUERIES {
-            probe.rows_read.store(0, SeqCst);
+            probe.reads.rows.store(0, SeqCst);
             let rows = Gql::parse(gql).unwrap().rows().limit(10).fetch(&db).await.unwrap();
             assert_eq!(rows.len(), if gql.contains("DISTINCT") { 1 } else { 10 }, "{gql}");
-            reads.push(probe.rows_read.load(SeqCst));
+            reads.push(probe.reads.rows.load(SeqCst));
         }
     }
     let (small, large) = reads.split_at(QUERIES.len());
@@ -169,6 +185,42 @@ async fn a_query_reads_no_more_of_a_larger_store() {
             "{gql}: {small} rows, and then {large}"
         );
     }
+}
+
+/// Reads entities 1 to 100 in one batch, and opens the gate from another task of the same thread.
+async fn get_many_through_the_gate(db: Datastore, probe: &Probe) {
+    let keys: Vec<_> = (1..=100).map(key).collect();
+    let reader = tokio::spawn(async move { db.get_many(&keys).await });
+    probe.reads.gate.reached.notified().await;
+    assert!(!reader.is_finished());
+    probe.reads.gate.open();
+
+    let entities = reader.await.unwrap().unwrap();
+    assert_eq!(entities.len(), 100);
+    for (id, entity) in (1_i64..).zip(entities) {
+        assert_eq!(entity.unwrap().get("value"), Some(&id.into()));
+    }
+}
+
+#[tokio::test]
+async fn other_tasks_run_during_a_long_batch_of_quick_reads() {
+    let (db, probe) = open("", 0).await;
+    db.put_many((1..=100).map(|id| (key(id), valued(id)))).await.unwrap();
+    // No one read is slow, but fifty are far more than a time slice.
+    *probe.reads.delay.lock() = Duration::from_micros(100);
+    probe.reads.gate.close_after(50);
+    get_many_through_the_gate(db, &probe).await;
+}
+
+#[tokio::test]
+async fn after_a_slow_read_other_tasks_run_during_a_whole_batch() {
+    let (db, probe) = open("", 0).await;
+    db.put_many((1..=100).map(|id| (key(id), valued(id)))).await.unwrap();
+    *probe.reads.delay.lock() = Duration::from_millis(5);
+    value(&db, 1).await;
+    *probe.reads.delay.lock() = Duration::ZERO;
+    probe.reads.gate.close_after(0);
+    get_many_through_the_gate(db, &probe).await;
 }
 
 #[tokio::test]
