@@ -4,55 +4,83 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use kinstore_core::backend::{Attempt, Catalogue, Deadline, Mutation, Rows, Scan, Stored, View};
-use kinstore_core::{AnyKey, Result};
-use parking_lot::Mutex;
+use kinstore_core::{AnyKey, Error, ErrorKind, Result};
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use crate::commit::{Job, Reads};
 use crate::queue::Queue;
 use crate::state::{Published, State};
 
 pub(crate) struct LocalAttempt {
-    state: Arc<State>,
-    reads: Mutex<Reads>,
+    catalogue: Arc<Catalogue>,
+    /// `None` once the attempt has been committed or released.
+    active: Mutex<Option<Active>>,
     queue: Queue,
 }
 
+/// What an attempt holds until it ends.
+struct Active {
+    state: Arc<State>,
+    reads: Reads,
+}
+
 impl LocalAttempt {
-    pub(crate) fn new(Published { state, transactions }: Published, queue: Queue) -> Self {
+    pub(crate) fn new(published: Published, queue: Queue) -> Self {
+        let Published { state, transactions } = published;
+        let catalogue = state.catalogue();
         let reads = Reads { sequence: state.sequence, _pin: transactions, ..Reads::default() };
-        Self { state, reads: reads.into(), queue }
+        Self { catalogue, active: Mutex::new(Some(Active { state, reads })), queue }
+    }
+
+    fn active(&self) -> Result<MappedMutexGuard<'_, Active>> {
+        MutexGuard::try_map(self.active.lock(), Option::as_mut).map_err(|_| ended())
     }
 }
 
 #[async_trait]
 impl View for LocalAttempt {
     fn catalogue(&self) -> Arc<Catalogue> {
-        self.state.catalogue()
+        self.catalogue.clone()
     }
 
     async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
-        self.reads.lock().keys.extend(keys.iter().cloned());
-        self.state.get_many(keys).await
+        let state = {
+            let mut active = self.active()?;
+            active.reads.keys.extend(keys.iter().cloned());
+            active.state.clone()
+        };
+        state.get_many(keys).await
     }
 
     async fn scan(&self, scan: Scan<'_>) -> Result<Rows> {
-        self.state.scan(scan).await
+        let state = self.active()?.state.clone();
+        state.scan(scan).await
+    }
+
+    fn release(&self) {
+        *self.active.lock() = None;
     }
 }
 
 #[async_trait]
 impl Attempt for LocalAttempt {
     async fn observe(&self, ancestor: &AnyKey) -> Result<()> {
-        self.reads.lock().ancestors.insert(ancestor.clone());
+        self.active()?.reads.ancestors.insert(ancestor.clone());
         Ok(())
     }
 
     async fn commit(&self, mutations: Vec<Mutation>, deadline: &Deadline) -> Result<()> {
+        // The job takes the reads, whose pin keeps the history until the job has been validated.
+        let reads = self.active.lock().take().ok_or_else(ended)?.reads;
         // Reads of one state are consistent whatever has happened since.
         if mutations.is_empty() {
             return Ok(());
         }
-        let reads = std::mem::take(&mut *self.reads.lock());
-        self.queue.submit(Job::Write(mutations.into(), Some(reads)), deadline).await.map(drop)
+        self.queue.submit(Job::Write(mutations.into(), Some(reads)), deadline).await?;
+        Ok(())
     }
+}
+
+fn ended() -> Error {
+    Error::new(ErrorKind::Invalid, "the transaction that this belongs to has ended")
 }

@@ -238,3 +238,40 @@ fn copy(engine: &dyn Engine, to: &Path) -> Result<()> {
     check_free()?;
     std::fs::rename(partial, to).and_then(|()| sync_folder_of(to)).map_err(unavailable)
 }
+
+#[cfg(test)]
+mod tests {
+    use kinstore_core::{Datastore, Dynamic, Manifest, Settings};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_released_attempt_holds_nothing_and_refuses_reads() {
+        let backend = Arc::new(LocalBackend::memory(&LocalOptions::default()).unwrap());
+        let manifest = Manifest::from_yaml("");
+        let db = Datastore::open(backend.clone(), manifest, Settings::default()).await.unwrap();
+        let keys = [AnyKey::new("A", 1)];
+
+        let attempt = backend.begin(&[]).await.unwrap();
+        attempt.get_many(&keys).await.unwrap();
+        let published = backend.shared.published.read().clone().unwrap();
+        let state = Arc::downgrade(&published.state);
+        let pin = Arc::downgrade(&published.transactions);
+        drop(published);
+        // After a later commit, only the attempt holds them.
+        db.put(&Dynamic::key("A", 1), Dynamic::new()).await.unwrap();
+        assert_eq!((state.strong_count(), pin.strong_count()), (1, 1));
+
+        attempt.release();
+        assert_eq!((state.strong_count(), pin.strong_count()), (0, 0));
+        let errors = [
+            attempt.get_many(&keys).await.unwrap_err(),
+            attempt.observe(&keys[0]).await.unwrap_err(),
+            attempt.commit(Vec::new(), &Deadline::after(Duration::MAX)).await.unwrap_err(),
+        ];
+        for error in errors {
+            assert_eq!(error.kind(), ErrorKind::Invalid);
+            assert!(error.to_string().contains("has ended"), "{error}");
+        }
+    }
+}
