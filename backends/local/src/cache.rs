@@ -18,28 +18,31 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::ring::Ring;
 
-const STAMPS: usize = 1 << 18;
+const SLOTS: usize = 1 << 18;
 /// Scans that find more rows than this are parts of streams and counts, which seldom recur.
 const SHORT_SCAN: usize = 256;
 
 pub(crate) struct Caches {
     /// Each entity and each scan, tagged with the sequence of the state that it was read from.
     ring: Ring,
-    stamps: Box<[AtomicU64]>,
+    last_written: Box<[AtomicU64]>,
 }
 
 /// Identifies a scan.
 pub(crate) struct ScanKey {
     /// They start with `ff`, as no entity's key does.
     bytes: SmallVec<[u8; 192]>,
-    stamp: usize,
+    slot: usize,
     /// Whether it runs on to the end of the index, across namespaces, as no query does.
     is_walk: bool,
 }
 
 impl Caches {
     pub(crate) fn new(bytes: usize) -> Self {
-        Self { ring: Ring::new(bytes), stamps: (0..STAMPS).map(|_| AtomicU64::new(0)).collect() }
+        Self {
+            ring: Ring::new(bytes),
+            last_written: (0..SLOTS).map(|_| AtomicU64::new(0)).collect(),
+        }
     }
 
     /// The entity as of a state, if it has been the latest since then.
@@ -62,7 +65,7 @@ impl Caches {
 
     pub(crate) fn scan(&self, key: &ScanKey, sequence: u64) -> Option<Rows> {
         self.ring.get(&key.bytes, |bytes, read_at| {
-            let written = self.stamps[key.stamp].load(Ordering::Acquire);
+            let written = self.last_written[key.slot].load(Ordering::Acquire);
             (written <= sequence.min(read_at)).then(|| Rows::from_bytes(bytes))
         })
     }
@@ -70,16 +73,16 @@ impl Caches {
     pub(crate) fn fill_scan(&self, key: &ScanKey, rows: &Rows, sequence: u64) {
         if rows.len() <= SHORT_SCAN
             && !key.is_walk
-            && self.stamps[key.stamp].load(Ordering::Acquire) <= sequence
+            && self.last_written[key.slot].load(Ordering::Acquire) <= sequence
         {
             self.ring.insert(&key.bytes, rows.as_bytes(), sequence, true);
         }
     }
 
     /// Retires the cached scans that could hold this entry.
-    pub(crate) fn stamp(&self, index: IndexRef, entry: &[u8], sequence: u64) {
+    pub(crate) fn mark_written(&self, index: IndexRef, entry: &[u8], sequence: u64) {
         for part in [&[][..], index.partition_prefix(entry).unwrap_or_default()] {
-            self.stamps[stamp_of(index, part)].store(sequence, Ordering::Release);
+            self.last_written[slot_of(index, part)].store(sequence, Ordering::Release);
         }
     }
 }
@@ -103,10 +106,10 @@ impl ScanKey {
         let is_confined =
             |lead: &&[u8]| !descending && (scan.end.starts_with(lead) || *scan.end <= *after(lead));
         let part = scan.index.partition_prefix(scan.start).filter(is_confined).unwrap_or_default();
-        Self { bytes, stamp: stamp_of(scan.index, part), is_walk: scan.end == [0xff] }
+        Self { bytes, slot: slot_of(scan.index, part), is_walk: scan.end == [0xff] }
     }
 }
 
-fn stamp_of(index: IndexRef, part: &[u8]) -> usize {
-    xxh3_64_with_seed(part, index.id.into()) as usize % STAMPS
+fn slot_of(index: IndexRef, part: &[u8]) -> usize {
+    xxh3_64_with_seed(part, index.id.into()) as usize % SLOTS
 }

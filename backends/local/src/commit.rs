@@ -38,7 +38,7 @@ pub(crate) struct Reads {
 }
 
 impl Reads {
-    fn include(&self, key: &AnyKey) -> bool {
+    fn covers(&self, key: &AnyKey) -> bool {
         self.keys.contains(key) || self.ancestors.iter().any(|ancestor| key.is_under(ancestor))
     }
 }
@@ -98,7 +98,7 @@ impl Committer {
                 .entered();
         if let Err(failure) = self.sync(group) {
             // Even a refusal may have rested on a write that is now in doubt.
-            outcomes.fill(Err(unknown(self.failure.insert(failure).clone())));
+            outcomes.fill(Err(outcome_unknown(self.failure.insert(failure).clone())));
         }
         outcomes
     }
@@ -114,19 +114,21 @@ impl Committer {
                 group.written.reserve(mutations.len());
                 Ok(mutations
                     .iter()
-                    .map(|it| self.change(it, group).map(|change| self.add(it, change, group)))
+                    .map(|it| {
+                        self.prepare(it, group).map(|change| self.add_to_group(it, change, group))
+                    })
                     .collect())
             }
             Job::Write(mutations, Some(reads)) => {
                 self.validate(&reads, group)?;
                 let changes = mutations
                     .iter()
-                    .map(|it| self.change(it, group))
+                    .map(|it| self.prepare(it, group))
                     .collect::<Result<Vec<_>>>()?;
                 Ok(mutations
                     .iter()
                     .zip(changes)
-                    .map(|(it, change)| Ok(self.add(it, change, group)))
+                    .map(|(it, change)| Ok(self.add_to_group(it, change, group)))
                     .collect())
             }
             Job::Catalogue(next) if next.epoch() == group.catalogue.epoch() + 1 => {
@@ -144,7 +146,7 @@ impl Committer {
     fn validate(&self, reads: &Reads, group: &Group) -> Result<()> {
         let since = self.history.iter().rev().take_while(|commit| commit.sequence > reads.sequence);
         let mut written = group.written.keys().chain(since.flat_map(|commit| &commit.keys));
-        match written.find(|key| reads.include(key)) {
+        match written.find(|key| reads.covers(key)) {
             Some(key) => {
                 Err(Error::new(ErrorKind::Conflict, "it was written during the transaction")
                     .with_key(key))
@@ -154,7 +156,7 @@ impl Committer {
     }
 
     /// The change that a mutation makes, and whether it alters the entity itself.
-    fn change<'m>(&self, mutation: &'m Mutation, group: &Group) -> Result<(Change<'m>, bool)> {
+    fn prepare<'m>(&self, mutation: &'m Mutation, group: &Group) -> Result<(Change<'m>, bool)> {
         let current = match group.written.get(mutation.key()) {
             Some(written) => written.clone(),
             None => self.state.peek(mutation.key())?,
@@ -164,14 +166,15 @@ impl Committer {
         Ok((change, is_rewritten))
     }
 
-    fn add(
+    fn add_to_group(
         &self,
         mutation: &Mutation,
         (change, is_rewritten): (Change<'_>, bool),
         group: &mut Group,
     ) -> Option<Stored> {
-        let stamp =
-            |index, entry: &[u8]| self.shared.caches.stamp(index, entry, self.state.sequence + 1);
+        let stamp = |index, entry: &[u8]| {
+            self.shared.caches.mark_written(index, entry, self.state.sequence + 1)
+        };
         group.batch.add_change(
             mutation.key(),
             &change,
@@ -229,7 +232,7 @@ impl Drop for Committer {
     }
 }
 
-pub(crate) fn unknown(cause: Error) -> Error {
+pub(crate) fn outcome_unknown(cause: Error) -> Error {
     let message = "the write may or may not be on disk; open the store again and read it back";
     Error::new(ErrorKind::OutcomeUnknown, message).with_source(cause)
 }

@@ -14,18 +14,18 @@ use std::time::{Duration, Instant};
 const SLOW: Duration = Duration::from_millis(1);
 const PER_ROW: Duration = Duration::from_micros(10);
 /// How many quick reads it takes to leave the pool.
-const PROBATION: u32 = 32;
+const QUICK_READS: u32 = 32;
 /// How long a batch of reads may keep the caller's thread.
 const TIME_SLICE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(crate) struct Pace {
-    probation: AtomicU32,
+    quick_reads_needed: AtomicU32,
 }
 
 impl Pace {
     pub(crate) fn is_slow(&self) -> bool {
-        self.probation.load(Ordering::Relaxed) > 0
+        self.quick_reads_needed.load(Ordering::Relaxed) > 0
     }
 
     /// Runs a read of up to `rows` rows, and notes how long it took.
@@ -33,9 +33,9 @@ impl Pace {
         let started = Instant::now();
         let outcome = read();
         if started.elapsed() > SLOW + PER_ROW * rows as u32 {
-            self.probation.store(PROBATION, Ordering::Relaxed);
+            self.quick_reads_needed.store(QUICK_READS, Ordering::Relaxed);
         } else if self.is_slow() {
-            self.probation
+            self.quick_reads_needed
                 .update(Ordering::Relaxed, Ordering::Relaxed, |left| left.saturating_sub(1));
         }
         outcome
@@ -68,7 +68,7 @@ mod tests {
         pace.time(1, || std::thread::sleep(SLOW * 2));
         assert!(pace.is_slow());
         // With this many rows allowed for, no pause of the test's thread counts as slow.
-        (0..PROBATION).for_each(|_| pace.time(100_000_000, || ()));
+        (0..QUICK_READS).for_each(|_| pace.time(100_000_000, || ()));
         assert!(!pace.is_slow());
     }
 }

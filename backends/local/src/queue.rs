@@ -17,7 +17,7 @@ use kinstore_core::backend::Deadline;
 use kinstore_core::{Error, ErrorKind, Result};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::commit::{Committer, Job, Outcomes, unknown};
+use crate::commit::{Committer, Job, Outcomes, outcome_unknown};
 use crate::state::{Shared, closed};
 
 /// How many jobs may wait. Further callers wait for room, holding their own data.
@@ -87,7 +87,9 @@ impl Queue {
         }
         match deadline.wait_for(replied).await {
             Some(Ok(outcomes)) => outcomes,
-            Some(Err(_)) => Err(unknown(Error::new(ErrorKind::Closed, "the committer ended"))),
+            Some(Err(_)) => {
+                Err(outcome_unknown(Error::new(ErrorKind::Closed, "the committer ended")))
+            }
             None => Err(Error::new(
                 ErrorKind::OutcomeUnknown,
                 "the disk did not take the write before its deadline, and may yet do so",

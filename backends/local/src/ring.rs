@@ -25,14 +25,14 @@ pub(crate) struct Ring {
 #[repr(align(128))]
 struct Shard {
     /// By a hash of its key, where each item is. Of two keys with one hash it has the later.
-    places: HashMap<u32, Place>,
+    locations: HashMap<u32, Location>,
     segments: Vec<Vec<u8>>,
     segment_bytes: usize,
     /// How often it has moved on to another segment.
-    turns: usize,
+    advances: usize,
 }
 
-struct Place {
+struct Location {
     offset: u32,
     segment: u8,
     was_read: AtomicBool,
@@ -47,7 +47,7 @@ struct Item<'a> {
 impl Ring {
     pub(crate) fn new(bytes: usize) -> Self {
         let count = (bytes >> 22).clamp(1, 16);
-        // The rest is for the places.
+        // The rest is for the locations.
         let segment_bytes = (bytes / count / 8 * 7 / SEGMENTS).min(u32::MAX as usize);
         let shard = |_| Shard { segment_bytes, ..Shard::default() }.into();
         Self { shards: (0..count).map(shard).collect(), hasher: RandomState::default() }
@@ -68,10 +68,11 @@ impl Ring {
     ) -> Option<T> {
         let (shard, hash) = self.shard(key);
         let shard = shard.read();
-        let place = shard.places.get(&hash)?;
-        let item = Item::at(&shard.segments[usize::from(place.segment)], place.offset as usize)?;
-        if !place.was_read.load(Relaxed) {
-            place.was_read.store(true, Relaxed);
+        let location = shard.locations.get(&hash)?;
+        let item =
+            Item::at(&shard.segments[usize::from(location.segment)], location.offset as usize)?;
+        if !location.was_read.load(Relaxed) {
+            location.was_read.store(true, Relaxed);
         }
         (item.key == key).then(|| read(item.value, item.tag))?
     }
@@ -79,7 +80,7 @@ impl Ring {
     /// Says whether the key may have been there.
     pub(crate) fn remove(&self, key: &[u8]) -> bool {
         let (shard, hash) = self.shard(key);
-        shard.write().places.remove(&hash).is_some()
+        shard.write().locations.remove(&hash).is_some()
     }
 
     /// Replaces any value that the key has. It adds none that is too large, nor one that is not
@@ -87,22 +88,22 @@ impl Ring {
     pub(crate) fn insert(&self, key: &[u8], value: &[u8], tag: u64, is_wanted: bool) {
         let ((shard, hash), size) = (self.shard(key), HEADER + key.len() + value.len());
         let shard = &mut *shard.write();
-        if size > shard.segment_bytes / 2 || !(is_wanted || shard.turns + 1 < SEGMENTS) {
-            shard.places.remove(&hash);
+        if size > shard.segment_bytes / 2 || !(is_wanted || shard.advances + 1 < SEGMENTS) {
+            shard.locations.remove(&hash);
             return;
         }
         if shard
             .segments
-            .get(shard.turns % SEGMENTS)
+            .get(shard.advances % SEGMENTS)
             .is_none_or(|it| it.len() + size > shard.segment_bytes)
         {
-            shard.turn(size, |key| self.hasher.hash_one(key) as u32);
+            shard.advance(size, |key| self.hasher.hash_one(key) as u32);
         }
-        let segment = shard.turns % SEGMENTS;
+        let segment = shard.advances % SEGMENTS;
         let bytes = &mut shard.segments[segment];
-        shard.places.insert(
+        shard.locations.insert(
             hash,
-            Place { offset: bytes.len() as u32, segment: segment as u8, was_read: false.into() },
+            Location { offset: bytes.len() as u32, segment: segment as u8, was_read: false.into() },
         );
         let lengths = (key.len() as u64) << 32 | value.len() as u64;
         for part in [[lengths, tag].map(u64::to_le_bytes).as_flattened(), key, value] {
@@ -113,26 +114,26 @@ impl Ring {
 
 impl Shard {
     /// Moves on to the next segment, and leaves at least `room` in it.
-    fn turn(&mut self, room: usize, hash: impl Fn(&[u8]) -> u32) {
-        self.turns += usize::from(!self.segments.is_empty());
-        if self.turns < SEGMENTS {
+    fn advance(&mut self, room: usize, hash: impl Fn(&[u8]) -> u32) {
+        self.advances += usize::from(!self.segments.is_empty());
+        if self.advances < SEGMENTS {
             return self.segments.push(Vec::with_capacity(self.segment_bytes));
         }
-        let segment = self.turns % SEGMENTS;
+        let segment = self.advances % SEGMENTS;
         let (bytes, mut offset, mut kept) = (&mut self.segments[segment], 0, 0);
         // Were all of it kept, each insert would take a turn.
         let most = self.segment_bytes - room.max(self.segment_bytes / 8);
         while let Some(item) = Item::at(bytes, offset) {
             let (hash, size) = (hash(item.key), HEADER + item.key.len() + item.value.len());
-            let is_here = |place: &&mut Place| {
-                (usize::from(place.segment), place.offset as usize) == (segment, offset)
+            let is_here = |location: &&mut Location| {
+                (usize::from(location.segment), location.offset as usize) == (segment, offset)
             };
-            if let Some(place) = self.places.get_mut(&hash).filter(is_here) {
-                if std::mem::take(place.was_read.get_mut()) && kept + size <= most {
+            if let Some(location) = self.locations.get_mut(&hash).filter(is_here) {
+                if std::mem::take(location.was_read.get_mut()) && kept + size <= most {
                     bytes.copy_within(offset..offset + size, kept);
-                    (place.offset, kept) = (kept as u32, kept + size);
+                    (location.offset, kept) = (kept as u32, kept + size);
                 } else {
-                    self.places.remove(&hash);
+                    self.locations.remove(&hash);
                 }
             }
             offset += size;

@@ -21,7 +21,7 @@ const LONG_ID: u8 = 0xf0;
 /// A scan stops early once it has this much.
 const SCAN_BYTES: usize = 1 << 20;
 /// A scan of this many entities is taken to be part of a walk over many more.
-const WALK: usize = 128;
+const BULK_ROWS: usize = 128;
 
 type RowKey = SmallVec<[u8; 128]>;
 
@@ -48,7 +48,7 @@ fn checksum(id: u32, entry: &[u8], payload: &[u8]) -> [u8; 4] {
 
 /// The entry and the payload of a row that passes its checksum.
 #[inline]
-pub(crate) fn unseal<'a>(key: &'a [u8], value: &'a [u8]) -> Result<(&'a [u8], &'a [u8])> {
+pub(crate) fn split_checked<'a>(key: &'a [u8], value: &'a [u8]) -> Result<(&'a [u8], &'a [u8])> {
     let (id, entry) = match key {
         [LONG_ID, a, b, c, d, entry @ ..] => (u32::from_be_bytes([*a, *b, *c, *d]), entry),
         [id, entry @ ..] => (u32::from(*id), entry),
@@ -85,7 +85,7 @@ impl Batch {
         self.delete(part_of(index), &[&row_key(index.id, &[]), entry]);
     }
 
-    /// Adds the rows of a change, and tells `touched` of each. With `is_rewritten` false the
+    /// Adds the rows of a change, and tells `on_row` of each. With `is_rewritten` false the
     /// entity itself is as it was.
     pub(crate) fn add_change(
         &mut self,
@@ -93,7 +93,7 @@ impl Batch {
         change: &Change<'_>,
         is_rewritten: bool,
         carried_bytes: usize,
-        mut touched: impl FnMut(IndexRef, &[u8]),
+        mut on_row: impl FnMut(IndexRef, &[u8]),
     ) {
         let entity = change.stored.as_ref().map_or(&[][..], Stored::as_bytes);
         if is_rewritten {
@@ -101,11 +101,11 @@ impl Batch {
                 Some(_) => self.put_row(change.kind, key.as_bytes(), entity),
                 None => self.delete_row(change.kind, key.as_bytes()),
             }
-            touched(change.kind, key.as_bytes());
+            on_row(change.kind, key.as_bytes());
         }
         for entry in change.removed() {
             self.delete_row(entry.index, entry.bytes);
-            touched(entry.index, entry.bytes);
+            on_row(entry.index, entry.bytes);
         }
         for entry in change.after.iter() {
             let can_carry = entry.index.class != IndexClass::BuiltIn && carried_bytes > 0;
@@ -113,7 +113,7 @@ impl Batch {
                 let carries = can_carry
                     && change.after.of_index(entry.index).len() * entity.len() <= carried_bytes;
                 self.put_row(entry.index, entry.bytes, if carries { entity } else { &[] });
-                touched(entry.index, entry.bytes);
+                on_row(entry.index, entry.bytes);
             }
         }
     }
@@ -139,7 +139,7 @@ fn read_row<T>(
 ) -> Result<Option<T>> {
     let mut found = None;
     snapshot.get(&row_key(index.id, entry), &mut |key, value| {
-        found = Some(read(unseal(key, value)?.1)?);
+        found = Some(read(split_checked(key, value)?.1)?);
         Ok(false)
     })?;
     Ok(found)
@@ -213,11 +213,11 @@ pub(crate) fn read(snapshot: &dyn Snapshot, scan: &Scan<'_>, way: Way) -> Result
     }
     let (start, end) = (row_key(index.id, scan.start), row_key(index.id, scan.end));
     // A walk over a whole kind would push everything else out of the engine's cache.
-    let is_walk = index.class == IndexClass::Keys && limit >= WALK;
+    let is_walk = index.class == IndexClass::Keys && limit >= BULK_ROWS;
     snapshot.scan(
         Range { part: part_of(index), start: &start, end: &end, way, is_walk },
         &mut |key, value| {
-            let (entry, entity) = unseal(key, value)?;
+            let (entry, entity) = split_checked(key, value)?;
             let stored =
                 (entities && !entity.is_empty()).then(|| Stored::from_bytes(entity)).transpose()?;
             let entry = entry.get(shared..).unwrap_or_default();
@@ -227,7 +227,7 @@ pub(crate) fn read(snapshot: &dyn Snapshot, scan: &Scan<'_>, way: Way) -> Result
                     limit.min(1 + SCAN_BYTES / 8 / (size + 1)).min(if is_walk {
                         limit
                     } else {
-                        WALK
+                        BULK_ROWS
                     }),
                     size,
                 );

@@ -86,7 +86,7 @@ fn name_damaged_row(path: &Path, error: Error) -> Error {
 fn check_every_row(path: &Path) -> Result<()> {
     let database = Builder::new().open_read_only(path).map_err(failure)?;
     snapshot(&database)?.scan(Range::whole(Part::Entities), &mut |key, value| {
-        rows::unseal(key, value)?;
+        rows::split_checked(key, value)?;
         Ok(true)
     })
 }
@@ -124,7 +124,7 @@ impl Engine for Redb {
         let copy = Self(database);
         let mut batch = Batch::default();
         self.snapshot()?.scan(Range::whole(Part::Entities), &mut |key, value| {
-            rows::unseal(key, value)?;
+            rows::split_checked(key, value)?;
             batch.put(Part::Entities, &[key], &[value]);
             if batch.size() > COPY_BYTES {
                 copy.commit(&std::mem::take(&mut batch))?;
