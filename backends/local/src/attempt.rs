@@ -76,7 +76,7 @@ impl Attempt for LocalAttempt {
         if mutations.is_empty() {
             return Ok(());
         }
-        self.queue.submit(Job::Write(mutations.into(), Some(reads)), deadline).await?;
+        self.queue.submit(Job::Transaction { mutations, reads }, deadline).await?;
         Ok(())
     }
 }

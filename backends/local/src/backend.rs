@@ -200,7 +200,7 @@ impl Backend for LocalBackend {
         deadline: &Deadline,
     ) -> Vec<Result<Option<Stored>>> {
         let count = mutations.len();
-        let outcomes = self.queue.submit(Job::Write(mutations, None), deadline).await;
+        let outcomes = self.queue.submit(Job::Write(mutations), deadline).await;
         outcomes.unwrap_or_else(|error| vec![Err(error); count])
     }
 

@@ -20,16 +20,22 @@ const GROUP_BYTES: usize = 8 << 20;
 pub(crate) type Outcomes = Vec<Result<Option<Stored>>>;
 
 pub(crate) enum Job {
-    /// With reads it is a transaction, and is applied whole or not at all.
-    Write(Arc<[Mutation]>, Option<Reads>),
+    /// Mutations that succeed or fail one by one.
+    Write(Arc<[Mutation]>),
+    /// Mutations that are applied together or not at all, provided that the reads still hold.
+    Transaction {
+        mutations: Vec<Mutation>,
+        reads: Reads,
+    },
     Catalogue(Catalogue),
-    /// Does nothing.
+    /// Does nothing but wake the thread, so that it sees that the store is closing.
     Stop,
 }
 
-/// What must not have been written since a state, for a transaction to commit.
+/// What a transaction has read. It can commit only if none of this has been written since.
 #[derive(Default)]
 pub(crate) struct Reads {
+    /// The sequence number of the state that it read.
     pub(crate) sequence: u64,
     pub(crate) keys: HashSet<AnyKey>,
     pub(crate) ancestors: HashSet<AnyKey>,
@@ -47,9 +53,9 @@ pub(crate) struct Committer {
     engine: Arc<dyn Engine>,
     shared: Arc<Shared>,
     state: Arc<State>,
-    /// The states before that one which a reader may still hold.
+    /// Older states that a reader may still hold. Closing the store must close them too.
     earlier_states: Vec<Weak<State>>,
-    /// The keys of each recent commit, oldest first, for as long as a transaction began before it.
+    /// Recent commits, oldest first. Each is kept while a transaction that began before it is open.
     history: VecDeque<Commit>,
     /// After a failed sync the disk may or may not have the group, so nothing can follow it.
     failure: Option<Error>,
@@ -68,6 +74,14 @@ struct Group {
     /// What each key that was written now holds.
     written: HashMap<AnyKey, Option<Stored>>,
     catalogue: Arc<Catalogue>,
+}
+
+/// What a mutation would do, before it is added to a group.
+struct Prepared<'m> {
+    key: &'m AnyKey,
+    change: Change<'m>,
+    /// Whether the entity itself changes, and not just its index entries.
+    is_rewritten: bool,
 }
 
 impl Committer {
@@ -98,7 +112,8 @@ impl Committer {
                 .entered();
         if let Err(failure) = self.sync(group) {
             // Even a refusal may have rested on a write that is now in doubt.
-            outcomes.fill(Err(outcome_unknown(self.failure.insert(failure).clone())));
+            outcomes.fill(Err(outcome_unknown(failure.clone())));
+            self.failure = Some(failure);
         }
         outcomes
     }
@@ -110,26 +125,10 @@ impl Committer {
             return Err(Error::new(ErrorKind::Closed, message).with_source(failure.clone()));
         }
         match job {
-            Job::Write(mutations, None) => {
-                group.written.reserve(mutations.len());
-                Ok(mutations
-                    .iter()
-                    .map(|it| {
-                        self.prepare(it, group).map(|change| self.add_to_group(it, change, group))
-                    })
-                    .collect())
-            }
-            Job::Write(mutations, Some(reads)) => {
+            Job::Write(mutations) => Ok(self.apply_each(&mutations, group)),
+            Job::Transaction { mutations, reads } => {
                 self.validate(&reads, group)?;
-                let changes = mutations
-                    .iter()
-                    .map(|it| self.prepare(it, group))
-                    .collect::<Result<Vec<_>>>()?;
-                Ok(mutations
-                    .iter()
-                    .zip(changes)
-                    .map(|(it, change)| Ok(self.add_to_group(it, change, group)))
-                    .collect())
+                self.apply_all_or_none(&mutations, group)
             }
             Job::Catalogue(next) if next.epoch() == group.catalogue.epoch() + 1 => {
                 group.batch.set_catalogue(&group.catalogue, &next)?;
@@ -139,6 +138,31 @@ impl Committer {
             Job::Catalogue(_) => Err(Error::new(ErrorKind::Conflict, "the catalogue has changed")),
             Job::Stop => Ok(Vec::new()),
         }
+    }
+
+    fn apply_each(&self, mutations: &[Mutation], group: &mut Group) -> Outcomes {
+        group.written.reserve(mutations.len());
+        let mut outcomes = Vec::with_capacity(mutations.len());
+        for mutation in mutations {
+            match self.prepare(mutation, group) {
+                Ok(prepared) => outcomes.push(Ok(self.add_to_group(prepared, group))),
+                Err(error) => outcomes.push(Err(error)),
+            }
+        }
+        outcomes
+    }
+
+    /// Prepares every mutation before it adds any, so a failure leaves the group as it was.
+    fn apply_all_or_none(&self, mutations: &[Mutation], group: &mut Group) -> Result<Outcomes> {
+        let mut all_prepared = Vec::with_capacity(mutations.len());
+        for mutation in mutations {
+            all_prepared.push(self.prepare(mutation, group)?);
+        }
+        let mut outcomes = Vec::with_capacity(mutations.len());
+        for prepared in all_prepared {
+            outcomes.push(Ok(self.add_to_group(prepared, group)));
+        }
+        Ok(outcomes)
     }
 
     /// A transaction conflicts with the commits since its state, and with the jobs ahead of it in
@@ -155,69 +179,75 @@ impl Committer {
         }
     }
 
-    /// The change that a mutation makes, and whether it alters the entity itself.
-    fn prepare<'m>(&self, mutation: &'m Mutation, group: &Group) -> Result<(Change<'m>, bool)> {
-        let current = match group.written.get(mutation.key()) {
+    /// Applies a mutation to the entity as the group has left it so far.
+    fn prepare<'m>(&self, mutation: &'m Mutation, group: &Group) -> Result<Prepared<'m>> {
+        let key = mutation.key();
+        let current = match group.written.get(key) {
             Some(written) => written.clone(),
-            None => self.state.peek(mutation.key())?,
+            None => self.state.peek(key)?,
         };
         let change = mutation.apply(current.as_ref(), &group.catalogue)?;
         let is_rewritten = change.stored != current;
-        Ok((change, is_rewritten))
+        Ok(Prepared { key, change, is_rewritten })
     }
 
-    fn add_to_group(
-        &self,
-        mutation: &Mutation,
-        (change, is_rewritten): (Change<'_>, bool),
-        group: &mut Group,
-    ) -> Option<Stored> {
-        let stamp = |index, entry: &[u8]| {
-            self.shared.caches.mark_written(index, entry, self.state.sequence + 1)
-        };
-        group.batch.add_change(
-            mutation.key(),
-            &change,
-            is_rewritten,
-            self.engine.costs().carried_bytes,
-            stamp,
-        );
+    /// Adds a mutation's rows to the group, and returns the entity that it leaves.
+    fn add_to_group(&self, prepared: Prepared<'_>, group: &mut Group) -> Option<Stored> {
+        let Prepared { key, change, is_rewritten } = prepared;
+        let sequence = self.state.sequence + 1;
+        let on_row = |index, entry: &[u8]| self.shared.caches.mark_written(index, entry, sequence);
+        let carried_bytes = self.engine.costs().carried_bytes;
+        group.batch.add_change(key, &change, is_rewritten, carried_bytes, on_row);
         if is_rewritten {
-            group.written.insert(mutation.key().clone(), change.stored.clone());
+            group.written.insert(key.clone(), change.stored.clone());
         }
         change.stored
     }
 
-    fn sync(&mut self, Group { mut batch, written, catalogue }: Group) -> Result<()> {
-        if batch.size() > 0 {
-            batch.sort();
-            self.engine.commit(&batch)?;
-            let (sequence, snapshot) = (self.state.sequence + 1, self.engine.snapshot()?);
-            self.publish(State::new(self.shared.clone(), sequence, catalogue, snapshot), written);
+    /// Makes the group durable, and then visible.
+    fn sync(&mut self, group: Group) -> Result<()> {
+        let Group { mut batch, written, catalogue } = group;
+        if batch.size() == 0 {
+            return Ok(());
         }
+        batch.sort();
+        self.engine.commit(&batch)?;
+        let snapshot = self.engine.snapshot()?;
+        let next = State::new(self.shared.clone(), self.state.sequence + 1, catalogue, snapshot);
+        self.publish(next, written);
         Ok(())
     }
 
     fn publish(&mut self, next: Arc<State>, written: HashMap<AnyKey, Option<Stored>>) {
         let caches = &self.shared.caches;
+
+        // While this lock is held, no reader can put an old entity back in the cache.
         let mut published = self.shared.published.write();
-        let written: Vec<_> =
-            written.into_iter().map(|it| (caches.evict_entity(&it.0), it)).collect();
+        let was_cached: Vec<bool> = written.keys().map(|key| caches.evict_entity(key)).collect();
         let before = published.replace(next.clone().into());
         self.shared.epoch.store(next.catalogue.epoch(), Ordering::Release);
         drop(published);
-        let mut keys = Vec::with_capacity(written.len());
-        for (was_cached, (key, stored)) in written {
-            stored.inspect(|stored| caches.fill_entity(&key, stored, next.sequence, was_cached));
-            keys.push(key);
+
+        for ((key, stored), was_cached) in written.iter().zip(was_cached) {
+            if let Some(stored) = stored {
+                caches.fill_entity(key, stored, next.sequence, was_cached);
+            }
         }
 
         let readers = before.map_or_else(Weak::new, |before| Arc::downgrade(&before.transactions));
+        let keys = written.into_keys().collect();
         self.history.push_back(Commit { sequence: next.sequence, keys, readers });
         let earlier = std::mem::replace(&mut self.state, next);
-        self.earlier_states.retain(|state| state.strong_count() > 0);
+        self.forget_unused();
         self.earlier_states.push(Arc::downgrade(&earlier));
-        while self.history.pop_front_if(|commit| commit.readers.strong_count() == 0).is_some() {}
+    }
+
+    /// Forgets the states that nobody holds, and the commits that no transaction can conflict with.
+    fn forget_unused(&mut self) {
+        self.earlier_states.retain(|state| state.strong_count() > 0);
+        while self.history.front().is_some_and(|oldest| oldest.readers.strong_count() == 0) {
+            self.history.pop_front();
+        }
     }
 }
 
