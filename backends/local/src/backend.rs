@@ -1,4 +1,4 @@
-//! Opening and closing a local store, and its face to core.
+//! Opening and closing a local store, and its implementation of [`Backend`].
 
 use std::fmt;
 use std::path::Path;
@@ -61,7 +61,7 @@ pub struct LocalBackend {
     resources: Arc<Mutex<Option<Resources>>>,
 }
 
-/// What an open store holds. A backup and a close each keep the lock on it until they end.
+/// What an open store holds. A backup or a close keeps it locked throughout, so they never overlap.
 struct Resources {
     engine: Arc<dyn Engine>,
     committer: JoinHandle<()>,
@@ -90,12 +90,15 @@ impl LocalBackend {
         options: &LocalOptions,
         open: fn(&Path, &LocalOptions) -> Result<E>,
     ) -> Result<Self> {
-        let (name, path, options) =
-            (format!("{scheme}:{}", path.display()), path.to_owned(), options.clone());
-        let place = format!("cannot open {name}");
-        let opened =
-            blocking(move || Self::start(name, Arc::new(open(&path, &options)?), &options));
-        opened.await.map_err(|error| error.within(place))
+        let name = format!("{scheme}:{}", path.display());
+        let context = format!("cannot open {name}");
+        let path = path.to_owned();
+        let options = options.clone();
+        let opened = blocking(move || {
+            let engine = open(&path, &options)?;
+            Self::start(name, Arc::new(engine), &options)
+        });
+        opened.await.map_err(|error| error.within(context))
     }
 
     pub(crate) fn start(
@@ -103,27 +106,20 @@ impl LocalBackend {
         engine: Arc<dyn Engine>,
         options: &LocalOptions,
     ) -> Result<Self> {
-        let catalogue = rows::read_catalogue(&*engine.snapshot()?)?;
-        if catalogue.is_none() {
-            let mut batch = Batch::default();
-            batch.set_catalogue(&Catalogue::default(), &Catalogue::default())?;
-            engine.commit(&batch)?;
-        }
+        let catalogue = read_or_create_catalogue(&*engine)?;
+        let engine_cache_bytes = options.cache_bytes / engine.costs().cache_share;
         let shared = Arc::new(Shared {
             published: Default::default(),
-            epoch: catalogue.as_ref().map_or(0, Catalogue::epoch).into(),
-            caches: Caches::new(
-                options.cache_bytes - options.cache_bytes / engine.costs().cache_share,
-            ),
+            epoch: catalogue.epoch().into(),
+            caches: Caches::new(options.cache_bytes - engine_cache_bytes),
             pace: Default::default(),
             stopping: false.into(),
         });
-        let state =
-            State::new(shared.clone(), 0, catalogue.unwrap_or_default().into(), engine.snapshot()?);
+        let state = State::new(shared.clone(), 0, Arc::new(catalogue), engine.snapshot()?);
         *shared.published.write() = Some(state.clone().into());
 
-        let (queue, serve) =
-            Queue::new(Committer::new(engine.clone(), shared.clone(), state), shared.clone());
+        let committer = Committer::new(engine.clone(), shared.clone(), state);
+        let (queue, serve) = Queue::new(committer, shared.clone());
         let thread = std::thread::Builder::new().name("kinstore-commit".to_owned());
         let committer = thread.spawn(serve).map_err(unavailable)?;
         let resources = Arc::new(Mutex::new(Some(Resources { engine, committer })));
@@ -146,7 +142,8 @@ impl LocalBackend {
 
 impl Drop for LocalBackend {
     fn drop(&mut self) {
-        self.stop()().ok();
+        let wait_until_closed = self.stop();
+        wait_until_closed().ok();
     }
 }
 
@@ -163,12 +160,9 @@ impl Backend for LocalBackend {
     }
 
     fn catalogue(&self) -> Result<Arc<Catalogue>> {
-        self.shared
-            .published
-            .read()
-            .as_ref()
-            .map(|latest| latest.state.catalogue.clone())
-            .ok_or_else(closed)
+        let published = self.shared.published.read();
+        let latest = published.as_ref().ok_or_else(closed)?;
+        Ok(latest.state.catalogue.clone())
     }
 
     fn epoch(&self) -> u64 {
@@ -176,7 +170,9 @@ impl Backend for LocalBackend {
     }
 
     async fn replace_catalogue(&self, next: Catalogue) -> Result<()> {
-        self.queue.submit(Job::Catalogue(next), &Deadline::after(Duration::MAX)).await.map(drop)
+        let no_deadline = Deadline::after(Duration::MAX);
+        self.queue.submit(Job::Catalogue(next), &no_deadline).await?;
+        Ok(())
     }
 
     async fn get(&self, key: &AnyKey) -> Result<Option<Stored>> {
@@ -225,7 +221,19 @@ impl Backend for LocalBackend {
     }
 }
 
-/// Copies beside the path and then renames, so that a backup that exists is whole.
+/// Reads the catalogue. A new store is given an empty one.
+fn read_or_create_catalogue(engine: &dyn Engine) -> Result<Catalogue> {
+    if let Some(catalogue) = rows::read_catalogue(&*engine.snapshot()?)? {
+        return Ok(catalogue);
+    }
+    let empty = Catalogue::default();
+    let mut batch = Batch::default();
+    batch.set_catalogue(&empty, &empty)?;
+    engine.commit(&batch)?;
+    Ok(empty)
+}
+
+/// Copies to a temporary folder and then renames, so that half a backup never appears at `to`.
 fn copy(engine: &dyn Engine, to: &Path) -> Result<()> {
     let check_free = || match to.symlink_metadata() {
         Ok(_) => Err(Error::new(ErrorKind::AlreadyExists, "something is there already")),
@@ -236,7 +244,8 @@ fn copy(engine: &dyn Engine, to: &Path) -> Result<()> {
     let partial = beside.path().join("store");
     engine.copy_to(&partial)?;
     check_free()?;
-    std::fs::rename(partial, to).and_then(|()| sync_folder_of(to)).map_err(unavailable)
+    std::fs::rename(partial, to).map_err(unavailable)?;
+    sync_folder_of(to).map_err(unavailable)
 }
 
 #[cfg(test)]

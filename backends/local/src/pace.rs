@@ -10,7 +10,7 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-/// Far more than any read from memory needs, less [`PER_ROW`] for each row.
+/// A read is slow if it takes this long, plus [`PER_ROW`] for each row. One from memory never does.
 const SLOW: Duration = Duration::from_millis(1);
 const PER_ROW: Duration = Duration::from_micros(10);
 /// How many quick reads it takes to leave the pool.
@@ -20,6 +20,7 @@ const TIME_SLICE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(crate) struct Pace {
+    /// Reads go to the pool until this is back at zero.
     quick_reads_needed: AtomicU32,
 }
 
@@ -68,7 +69,9 @@ mod tests {
         pace.time(1, || std::thread::sleep(SLOW * 2));
         assert!(pace.is_slow());
         // With this many rows allowed for, no pause of the test's thread counts as slow.
-        (0..QUICK_READS).for_each(|_| pace.time(100_000_000, || ()));
+        for _ in 0..QUICK_READS {
+            pace.time(100_000_000, || ());
+        }
         assert!(!pace.is_slow());
     }
 }

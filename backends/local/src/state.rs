@@ -47,7 +47,9 @@ impl From<Arc<State>> for Published {
 impl Shared {
     #[inline]
     pub(crate) fn state(&self) -> Result<Arc<State>> {
-        self.published.read().as_ref().map(|latest| latest.state.clone()).ok_or_else(closed)
+        let published = self.published.read();
+        let latest = published.as_ref().ok_or_else(closed)?;
+        Ok(latest.state.clone())
     }
 }
 
@@ -58,9 +60,10 @@ pub(crate) fn closed() -> Error {
 pub(crate) struct State {
     pub(crate) sequence: u64,
     pub(crate) catalogue: Arc<Catalogue>,
-    /// Closing the store takes it away, since it would keep the engine open.
+    /// `None` once the store is closed, since a snapshot would keep the engine open.
     snapshot: RwLock<Option<Box<dyn Snapshot>>>,
     shared: Arc<Shared>,
+    /// Lets a read that has only `&self` move to the blocking pool.
     this: Weak<Self>,
 }
 
@@ -81,7 +84,8 @@ impl State {
     }
 
     fn read<T>(&self, read: impl FnOnce(&dyn Snapshot) -> Result<T>) -> Result<T> {
-        read(self.snapshot.read().as_deref().ok_or_else(closed)?)
+        let snapshot = self.snapshot.read();
+        read(snapshot.as_deref().ok_or_else(closed)?)
     }
 
     fn read_entity(&self, key: &AnyKey) -> Result<Option<Stored>> {
@@ -107,7 +111,7 @@ impl State {
 
     fn load_here(&self, key: &AnyKey) -> Result<Option<Stored>> {
         let stored = self.shared.pace.time(1, || self.read_entity(key))?;
-        // Were a later state published, its commit may have evicted a newer entity than this.
+        // Only the latest state may fill the cache: a later commit may have changed this entity.
         if let Some(stored) = &stored
             && let Some(published) = self.shared.published.try_read()
             && published.as_ref().is_some_and(|latest| latest.state.sequence == self.sequence)
@@ -157,6 +161,25 @@ impl State {
         self.shared.pace.time(scan.limit, || self.read(read))
     }
 
+    async fn scan_on_pool(&self, scan: &Scan<'_>) -> Result<Rows> {
+        let Scan { index, direction, shared, limit, entities, .. } = *scan;
+        let start = scan.start.to_vec();
+        let end = scan.end.to_vec();
+        let read = move |state: &Self| {
+            state.scan_here(&Scan {
+                index,
+                direction,
+                start: &start,
+                end: &end,
+                shared,
+                limit,
+                ancestor: None,
+                entities,
+            })
+        };
+        self.on_pool(read).await
+    }
+
     async fn on_pool<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Self) -> Result<T> + Send + 'static,
@@ -204,26 +227,13 @@ impl View for State {
 
     async fn scan(&self, scan: Scan<'_>) -> Result<Rows> {
         consume_budget().await;
-        let (caches, key) = (&self.shared.caches, ScanKey::of(&scan));
+        let caches = &self.shared.caches;
+        let key = ScanKey::of(&scan);
         if let Some(rows) = caches.scan(&key, self.sequence) {
             return Ok(rows);
         }
         let rows = if self.shared.pace.is_slow() {
-            let (start, end) = (scan.start.to_vec(), scan.end.to_vec());
-            let Scan { index, direction, shared, limit, entities, .. } = scan;
-            let read = move |state: &Self| {
-                state.scan_here(&Scan {
-                    index,
-                    direction,
-                    start: &start,
-                    end: &end,
-                    shared,
-                    limit,
-                    ancestor: None,
-                    entities,
-                })
-            };
-            Box::pin(self.on_pool(read)).await?
+            Box::pin(self.scan_on_pool(&scan)).await?
         } else {
             self.scan_here(&scan)?
         };
