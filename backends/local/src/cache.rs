@@ -4,9 +4,10 @@
 //!
 //! - A cached *entity* is the latest. The committer evicts it under the lock that publishes the
 //!   next state, and a reader fills it only while its own state is the published one.
-//! - A cached *scan* is of the state that read it. The committer stamps each part of an index that
-//!   it writes, before publishing, and a scan serves only if no stamp is later than either state.
-//!   Parts share stamps by hash, which can cost a miss but never a wrong hit.
+//! - A cached *scan* is of the state that read it. Before publishing, the committer records its
+//!   sequence number for each index and each partition that it writes. A cached scan is used only
+//!   if its partition was last written no later than both its own state and the reader's.
+//!   Partitions share slots by hash, which can cost a miss but never a wrong hit.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -25,15 +26,17 @@ const SHORT_SCAN: usize = 256;
 pub(crate) struct Caches {
     /// Each entity and each scan, tagged with the sequence of the state that it was read from.
     ring: Ring,
+    /// For each [slot](slot_of), the sequence number of the last commit that wrote there.
     last_written: Box<[AtomicU64]>,
 }
 
 /// Identifies a scan.
 pub(crate) struct ScanKey {
-    /// They start with `ff`, as no entity's key does.
+    /// Its key in the ring. This starts with `ff`, which no entity's key does.
     bytes: SmallVec<[u8; 192]>,
+    /// The slot that every write to its range marks.
     slot: usize,
-    /// Whether it runs on to the end of the index, across namespaces, as no query does.
+    /// Whether it runs to the end of the index, across namespaces. No query does, so it is not cached.
     is_walk: bool,
 }
 
@@ -45,15 +48,18 @@ impl Caches {
         }
     }
 
-    /// The entity as of a state, if it has been the latest since then.
+    /// The cached entity, unless it is newer than the state with this sequence number.
     #[inline]
     pub(crate) fn entity(&self, key: &AnyKey, sequence: u64) -> Option<Stored> {
         self.ring.get(key.as_bytes(), |bytes, since| {
-            Stored::from_bytes(bytes).ok().filter(|_| since <= sequence).map(Stored::to_shared)
+            if since > sequence {
+                return None;
+            }
+            Stored::from_bytes(bytes).ok().map(Stored::to_shared)
         })
     }
 
-    /// One that nobody `has_read` is kept only while there is room to spare.
+    /// Caches an entity. If nobody `has_read` it, it is added only while the ring has unused room.
     pub(crate) fn fill_entity(&self, key: &AnyKey, stored: &Stored, sequence: u64, has_read: bool) {
         self.ring.insert(key.as_bytes(), stored.as_bytes(), sequence, has_read);
     }
@@ -81,35 +87,38 @@ impl Caches {
 
     /// Retires the cached scans that could hold this entry.
     pub(crate) fn mark_written(&self, index: IndexRef, entry: &[u8], sequence: u64) {
-        for part in [&[][..], index.partition_prefix(entry).unwrap_or_default()] {
-            self.last_written[slot_of(index, part)].store(sequence, Ordering::Release);
-        }
+        let whole_index = slot_of(index, &[]);
+        let partition = slot_of(index, index.partition_prefix(entry).unwrap_or_default());
+        self.last_written[whole_index].store(sequence, Ordering::Release);
+        self.last_written[partition].store(sequence, Ordering::Release);
     }
 }
 
 impl ScanKey {
     pub(crate) fn of(scan: &Scan<'_>) -> Self {
         let descending = scan.direction == Direction::Descending;
+        let limit_and_flags =
+            scan.limit << 2 | usize::from(descending) << 1 | usize::from(scan.entities);
+        let header =
+            [scan.index.id, limit_and_flags as u32, scan.shared as u32, scan.start.len() as u32];
         let mut bytes = smallvec![0xff];
-        let numbers = [
-            scan.limit << 2 | usize::from(descending) << 1 | usize::from(scan.entities),
-            scan.shared,
-            scan.start.len(),
-        ];
-        let [flags, shared, start] = numbers.map(|it| it as u32);
-        bytes.extend_from_slice(
-            [scan.index.id, flags, shared, start].map(u32::to_le_bytes).as_flattened(),
-        );
+        bytes.extend_from_slice(header.map(u32::to_le_bytes).as_flattened());
         bytes.extend_from_slice(scan.start);
         bytes.extend_from_slice(&scan.end[scan.shared..]);
-        // A scan that keeps to one lead is affected only by writes there; any other, by all.
-        let is_confined =
-            |lead: &&[u8]| !descending && (scan.end.starts_with(lead) || *scan.end <= *after(lead));
-        let part = scan.index.partition_prefix(scan.start).filter(is_confined).unwrap_or_default();
-        Self { bytes, slot: slot_of(scan.index, part), is_walk: scan.end == [0xff] }
+
+        // A scan within one partition is affected only by writes there. Any other scan is affected
+        // by every write to its index.
+        let ends_within =
+            |prefix: &[u8]| scan.end.starts_with(prefix) || *scan.end <= *after(prefix);
+        let slot = match scan.index.partition_prefix(scan.start) {
+            Some(prefix) if !descending && ends_within(prefix) => slot_of(scan.index, prefix),
+            _ => slot_of(scan.index, &[]),
+        };
+        Self { bytes, slot, is_walk: scan.end == [0xff] }
     }
 }
 
-fn slot_of(index: IndexRef, part: &[u8]) -> usize {
-    xxh3_64_with_seed(part, index.id.into()) as usize % SLOTS
+/// Where writes to a partition are recorded. The empty prefix stands for the whole index.
+fn slot_of(index: IndexRef, partition_prefix: &[u8]) -> usize {
+    xxh3_64_with_seed(partition_prefix, index.id.into()) as usize % SLOTS
 }

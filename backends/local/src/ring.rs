@@ -1,9 +1,10 @@
 //! A map of bytes in a fixed amount of memory, which forgets what is least used.
 //!
-//! A cache of separate allocations holds a third fewer small entities and, as threads take turns to
-//! fill it, leaves the allocator holding as much again. So items lie end to end in segments that are
-//! never freed. When all are full the oldest is used again, keeping the items that have been read
-//! since its last turn.
+//! Items lie end to end in segments that are never freed. When all are full, the oldest segment is
+//! reused, and keeps only the items that have been read since it was last written.
+//!
+//! With an allocation for each item, the same memory would hold a third fewer small entities. And
+//! as different threads filled the cache, the allocator would hold on to as much memory again.
 
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -13,7 +14,7 @@ use foldhash::quality::RandomState;
 use parking_lot::RwLock;
 
 const SEGMENTS: usize = 64;
-/// The lengths of an item's key and value, and its tag.
+/// The bytes before an item's key: the lengths of its key and value in one `u64`, and then its tag.
 const HEADER: usize = 16;
 
 pub(crate) struct Ring {
@@ -24,11 +25,11 @@ pub(crate) struct Ring {
 #[derive(Default)]
 #[repr(align(128))]
 struct Shard {
-    /// By a hash of its key, where each item is. Of two keys with one hash it has the later.
+    /// Where each item is, by the hash of its key. If two keys collide, the later replaces the earlier.
     locations: HashMap<u32, Location>,
     segments: Vec<Vec<u8>>,
     segment_bytes: usize,
-    /// How often it has moved on to another segment.
+    /// How many times writing has moved on to the next segment.
     advances: usize,
 }
 
@@ -47,19 +48,22 @@ struct Item<'a> {
 impl Ring {
     pub(crate) fn new(bytes: usize) -> Self {
         let count = (bytes >> 22).clamp(1, 16);
-        // The rest is for the locations.
+        // An eighth of the memory is left for the locations.
         let segment_bytes = (bytes / count / 8 * 7 / SEGMENTS).min(u32::MAX as usize);
         let shard = |_| Shard { segment_bytes, ..Shard::default() }.into();
         Self { shards: (0..count).map(shard).collect(), hasher: RandomState::default() }
     }
 
+    /// The key's shard, and its hash within that shard.
     #[inline]
     fn shard(&self, key: &[u8]) -> (&RwLock<Shard>, u32) {
         let hash = self.hasher.hash_one(key);
-        (&self.shards[(((hash >> 32) * self.shards.len() as u64) >> 32) as usize], hash as u32)
+        // This scales the high half of the hash to the number of shards, without a division.
+        let index = ((hash >> 32) * self.shards.len() as u64) >> 32;
+        (&self.shards[index as usize], hash as u32)
     }
 
-    /// Shows `read` the key's value and tag.
+    /// Calls `read` with the key's value and tag, if the key is there.
     #[inline]
     pub(crate) fn get<T>(
         &self,
@@ -69,12 +73,12 @@ impl Ring {
         let (shard, hash) = self.shard(key);
         let shard = shard.read();
         let location = shard.locations.get(&hash)?;
-        let item =
-            Item::at(&shard.segments[usize::from(location.segment)], location.offset as usize)?;
+        let segment = &shard.segments[usize::from(location.segment)];
+        let item = Item::at(segment, location.offset as usize)?;
         if !location.was_read.load(Relaxed) {
             location.was_read.store(true, Relaxed);
         }
-        (item.key == key).then(|| read(item.value, item.tag))?
+        if item.key == key { read(item.value, item.tag) } else { None }
     }
 
     /// Says whether the key may have been there.
@@ -83,55 +87,74 @@ impl Ring {
         shard.write().locations.remove(&hash).is_some()
     }
 
-    /// Replaces any value that the key has. It adds none that is too large, nor one that is not
-    /// `is_wanted` once that would push others out.
+    /// Replaces any value that the key has. The old value is only removed if the new one is too
+    /// large, or if the ring is full and `is_wanted` is false.
     pub(crate) fn insert(&self, key: &[u8], value: &[u8], tag: u64, is_wanted: bool) {
-        let ((shard, hash), size) = (self.shard(key), HEADER + key.len() + value.len());
+        let item = Item { key, value, tag };
+        let (shard, hash) = self.shard(key);
         let shard = &mut *shard.write();
-        if size > shard.segment_bytes / 2 || !(is_wanted || shard.advances + 1 < SEGMENTS) {
+        let is_too_large = item.size() > shard.segment_bytes / 2;
+        let is_full = shard.advances + 1 >= SEGMENTS;
+        if is_too_large || (is_full && !is_wanted) {
             shard.locations.remove(&hash);
             return;
         }
-        if shard
-            .segments
-            .get(shard.advances % SEGMENTS)
-            .is_none_or(|it| it.len() + size > shard.segment_bytes)
-        {
-            shard.advance(size, |key| self.hasher.hash_one(key) as u32);
+        if !shard.has_room(item.size()) {
+            shard.advance(item.size(), |key| self.hasher.hash_one(key) as u32);
         }
-        let segment = shard.advances % SEGMENTS;
+        let segment = shard.current_segment();
         let bytes = &mut shard.segments[segment];
-        shard.locations.insert(
-            hash,
-            Location { offset: bytes.len() as u32, segment: segment as u8, was_read: false.into() },
-        );
-        let lengths = (key.len() as u64) << 32 | value.len() as u64;
-        for part in [[lengths, tag].map(u64::to_le_bytes).as_flattened(), key, value] {
-            bytes.extend_from_slice(part);
-        }
+        let location =
+            Location { offset: bytes.len() as u32, segment: segment as u8, was_read: false.into() };
+        shard.locations.insert(hash, location);
+        item.append_to(bytes);
     }
 }
 
 impl Shard {
+    fn current_segment(&self) -> usize {
+        self.advances % SEGMENTS
+    }
+
+    fn has_room(&self, size: usize) -> bool {
+        let current = self.segments.get(self.current_segment());
+        current.is_some_and(|segment| segment.len() + size <= self.segment_bytes)
+    }
+
     /// Moves on to the next segment, and leaves at least `room` in it.
     fn advance(&mut self, room: usize, hash: impl Fn(&[u8]) -> u32) {
-        self.advances += usize::from(!self.segments.is_empty());
-        if self.advances < SEGMENTS {
-            return self.segments.push(Vec::with_capacity(self.segment_bytes));
+        if !self.segments.is_empty() {
+            self.advances += 1;
         }
-        let segment = self.advances % SEGMENTS;
-        let (bytes, mut offset, mut kept) = (&mut self.segments[segment], 0, 0);
-        // Were all of it kept, each insert would take a turn.
-        let most = self.segment_bytes - room.max(self.segment_bytes / 8);
+        if self.advances < SEGMENTS {
+            self.segments.push(Vec::with_capacity(self.segment_bytes));
+        } else {
+            // At least an eighth is freed, or else every insert might have to advance again.
+            let most_kept = self.segment_bytes - room.max(self.segment_bytes / 8);
+            self.compact(most_kept, hash);
+        }
+    }
+
+    /// Moves the current segment's items that have been read to its front, up to `most_kept` bytes
+    /// of them, and forgets the others.
+    fn compact(&mut self, most_kept: usize, hash: impl Fn(&[u8]) -> u32) {
+        let segment = self.current_segment();
+        let bytes = &mut self.segments[segment];
+        let mut offset = 0;
+        let mut kept = 0;
         while let Some(item) = Item::at(bytes, offset) {
-            let (hash, size) = (hash(item.key), HEADER + item.key.len() + item.value.len());
-            let is_here = |location: &&mut Location| {
-                (usize::from(location.segment), location.offset as usize) == (segment, offset)
-            };
-            if let Some(location) = self.locations.get_mut(&hash).filter(is_here) {
-                if std::mem::take(location.was_read.get_mut()) && kept + size <= most {
+            let hash = hash(item.key);
+            let size = item.size();
+            // An item that was removed or replaced is still in the segment, but nothing points to it.
+            if let Some(location) = self.locations.get_mut(&hash)
+                && usize::from(location.segment) == segment
+                && location.offset as usize == offset
+            {
+                let was_read = std::mem::take(location.was_read.get_mut());
+                if was_read && kept + size <= most_kept {
                     bytes.copy_within(offset..offset + size, kept);
-                    (location.offset, kept) = (kept as u32, kept + size);
+                    location.offset = kept as u32;
+                    kept += size;
                 } else {
                     self.locations.remove(&hash);
                 }
@@ -146,13 +169,25 @@ impl<'a> Item<'a> {
     #[inline]
     fn at(segment: &'a [u8], offset: usize) -> Option<Self> {
         let (lengths, rest) = segment.get(offset..)?.split_first_chunk()?;
-        let ((tag, rest), lengths) = (rest.split_first_chunk()?, u64::from_le_bytes(*lengths));
-        let (key, rest) = rest.split_at_checked((lengths >> 32) as usize)?;
-        Some(Self {
-            key,
-            value: rest.get(..lengths as u32 as usize)?,
-            tag: u64::from_le_bytes(*tag),
-        })
+        let (tag, rest) = rest.split_first_chunk()?;
+        let lengths = u64::from_le_bytes(*lengths);
+        let key_length = (lengths >> 32) as usize;
+        let value_length = lengths as u32 as usize;
+        let (key, rest) = rest.split_at_checked(key_length)?;
+        let value = rest.get(..value_length)?;
+        Some(Self { key, value, tag: u64::from_le_bytes(*tag) })
+    }
+
+    fn size(&self) -> usize {
+        HEADER + self.key.len() + self.value.len()
+    }
+
+    fn append_to(&self, segment: &mut Vec<u8>) {
+        let lengths = (self.key.len() as u64) << 32 | self.value.len() as u64;
+        segment.extend_from_slice(&lengths.to_le_bytes());
+        segment.extend_from_slice(&self.tag.to_le_bytes());
+        segment.extend_from_slice(self.key);
+        segment.extend_from_slice(self.value);
     }
 }
 
@@ -168,12 +203,17 @@ mod tests {
 
     #[test]
     fn it_gives_the_last_value_or_none_and_keeps_to_its_size() {
-        let (ring, mut model, mut hits) = (Ring::new(BYTES), HashMap::default(), 0);
+        let ring = Ring::new(BYTES);
+        let mut model = HashMap::default();
+        let mut hits = 0;
         let mut random = fastrand::Rng::with_seed(1);
         for tag in 0..200_000 {
             let key = random.u32(..2_000).to_string().into_bytes();
             match random.u8(..8) {
-                0 => drop((ring.remove(&key), model.remove(&key))),
+                0 => {
+                    ring.remove(&key);
+                    model.remove(&key);
+                }
                 1..4 => {
                     let longest = if random.u8(..50) == 0 { 5_000 } else { 300 };
                     let value = vec![tag as u8; random.usize(..longest)];
@@ -194,7 +234,8 @@ mod tests {
     #[test]
     fn what_is_read_outlasts_what_is_not() {
         let ring = Ring::new(BYTES);
-        ["read", "unread"].iter().for_each(|key| ring.insert(key.as_bytes(), b"value", 0, true));
+        ring.insert(b"read", b"value", 0, true);
+        ring.insert(b"unread", b"value", 0, true);
         for number in 0..20_000u32 {
             ring.insert(&number.to_le_bytes(), &[0; 100], 0, true);
             assert!(get(&ring, b"read").is_some());
