@@ -13,14 +13,15 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::engine::{Batch, Part, Range, Snapshot, Way};
 
 const FORMAT_PREFIX: &str = "kinstore format ";
-/// The store's own rows lie among the entities.
+/// The index of the store's own rows, its format and its catalogue. They lie among the entities.
 const META: IndexRef = IndexRef { id: 0, class: IndexClass::Keys };
 const FORMAT: &[u8] = b"format";
 const CATALOGUE: &[u8] = b"catalogue";
+/// An index id below this is one byte. Any other is this byte and then four more.
 const LONG_ID: u8 = 0xf0;
 /// A scan stops early once it has this much.
 const SCAN_BYTES: usize = 1 << 20;
-/// A scan of this many entities is taken to be part of a walk over many more.
+/// A scan of this many entities is taken to be one page of a bulk scan.
 const BULK_ROWS: usize = 128;
 
 type RowKey = SmallVec<[u8; 128]>;
@@ -43,7 +44,9 @@ fn part_of(index: IndexRef) -> Part {
 }
 
 fn checksum(id: u32, entry: &[u8], payload: &[u8]) -> [u8; 4] {
-    (xxh3_64_with_seed(payload, xxh3_64_with_seed(entry, id.into())) as u32).to_le_bytes()
+    let entry_hash = xxh3_64_with_seed(entry, id.into());
+    let row_hash = xxh3_64_with_seed(payload, entry_hash);
+    (row_hash as u32).to_le_bytes()
 }
 
 /// The entry and the payload of a row that passes its checksum.
@@ -60,13 +63,14 @@ pub(crate) fn split_checked<'a>(key: &'a [u8], value: &'a [u8]) -> Result<(&'a [
     }
 }
 
-/// Names the entity by the key that every entry ends in. Which index it is in may not be known.
+/// The error for a row that fails its checksum. Every entry ends in its entity's key, so this names
+/// the entity by the longest suffix that is a valid key.
 #[cold]
 fn damaged(entry: &[u8]) -> Error {
     let error = Error::new(ErrorKind::Corrupt, "a stored row fails its checksum");
-    let is_sound = |key: &AnyKey| key.to_string().parse::<AnyKey>().is_ok();
-    let mut endings = (0..entry.len()).filter_map(|at| AnyKey::from_bytes(&entry[at..]).ok());
-    match endings.find(is_sound) {
+    let is_valid = |key: &AnyKey| key.to_string().parse::<AnyKey>().is_ok();
+    let mut suffixes = (0..entry.len()).filter_map(|at| AnyKey::from_bytes(&entry[at..]).ok());
+    match suffixes.find(is_valid) {
         Some(key) => error.with_key(&key),
         None => error,
     }
@@ -74,19 +78,17 @@ fn damaged(entry: &[u8]) -> Error {
 
 impl Batch {
     fn put_row(&mut self, index: IndexRef, entry: &[u8], payload: &[u8]) {
-        self.put(
-            part_of(index),
-            &[&row_key(index.id, &[]), entry],
-            &[payload, &checksum(index.id, entry, payload)],
-        );
+        let prefix = row_key(index.id, &[]);
+        let checksum = checksum(index.id, entry, payload);
+        self.put(part_of(index), &[&prefix, entry], &[payload, &checksum]);
     }
 
     fn delete_row(&mut self, index: IndexRef, entry: &[u8]) {
         self.delete(part_of(index), &[&row_key(index.id, &[]), entry]);
     }
 
-    /// Adds the rows of a change, and tells `on_row` of each. With `is_rewritten` false the
-    /// entity itself is as it was.
+    /// Adds the rows of a change, and calls `on_row` for each. If `is_rewritten` is false, the
+    /// entity itself is unchanged and only its index entries may differ.
     pub(crate) fn add_change(
         &mut self,
         key: &AnyKey,
@@ -109,16 +111,19 @@ impl Batch {
         }
         for entry in change.after.iter() {
             let can_carry = entry.index.class != IndexClass::BuiltIn && carried_bytes > 0;
-            if (can_carry && is_rewritten) || !change.before.contains(entry) {
+            // An entry that the entity already had is written again if it may hold an old copy.
+            let may_be_stale = can_carry && is_rewritten;
+            if may_be_stale || !change.before.contains(entry) {
                 let carries = can_carry
                     && change.after.of_index(entry.index).len() * entity.len() <= carried_bytes;
-                self.put_row(entry.index, entry.bytes, if carries { entity } else { &[] });
+                let payload = if carries { entity } else { &[] };
+                self.put_row(entry.index, entry.bytes, payload);
                 on_row(entry.index, entry.bytes);
             }
         }
     }
 
-    /// Stores a catalogue, and empties the indexes that it has lost.
+    /// Stores a catalogue, and empties the indexes that it no longer lists.
     pub(crate) fn set_catalogue(&mut self, old: &Catalogue, new: &Catalogue) -> Result<()> {
         self.put_row(META, FORMAT, format_line(new.format()).as_bytes());
         self.put_row(META, CATALOGUE, &new.to_bytes()?);
@@ -139,7 +144,8 @@ fn read_row<T>(
 ) -> Result<Option<T>> {
     let mut found = None;
     snapshot.get(&row_key(index.id, entry), &mut |key, value| {
-        found = Some(read(split_checked(key, value)?.1)?);
+        let (_, payload) = split_checked(key, value)?;
+        found = Some(read(payload)?);
         Ok(false)
     })?;
     Ok(found)
@@ -151,10 +157,8 @@ pub(crate) fn read_entity(
     key: &AnyKey,
 ) -> Result<Option<Stored>> {
     let Some(kind) = catalogue.keys_of(&key.kind()) else { return Ok(None) };
-    read_row(snapshot, kind, key.as_bytes(), |bytes| {
-        Stored::from_bytes(bytes).map(Stored::to_shared)
-    })
-    .map_err(|error| error.with_key(key))
+    let decode = |bytes: &[u8]| Stored::from_bytes(bytes).map(Stored::to_shared);
+    read_row(snapshot, kind, key.as_bytes(), decode).map_err(|error| error.with_key(key))
 }
 
 /// The catalogue, or nothing if the store has never been written.
@@ -162,8 +166,10 @@ pub(crate) fn read_catalogue(snapshot: &dyn Snapshot) -> Result<Option<Catalogue
     if !check_format(snapshot)? {
         return Ok(None);
     }
-    let lost = || Error::new(ErrorKind::Corrupt, "the catalogue is missing");
-    read_row(snapshot, META, CATALOGUE, Catalogue::from_bytes)?.ok_or_else(lost).map(Some)
+    match read_row(snapshot, META, CATALOGUE, Catalogue::from_bytes)? {
+        Some(catalogue) => Ok(Some(catalogue)),
+        None => Err(Error::new(ErrorKind::Corrupt, "the catalogue is missing")),
+    }
 }
 
 pub(crate) fn format_line(format: u32) -> String {
@@ -172,26 +178,31 @@ pub(crate) fn format_line(format: u32) -> String {
 
 /// Refuses rows of another program or a later format, and says whether there are any rows.
 pub(crate) fn check_format(snapshot: &dyn Snapshot) -> Result<bool> {
-    let (mut has_format, mut has_rows) = (false, false);
-    // Read before its checksum, which a later format may work out differently.
+    let mut has_format = false;
+    // The checksum is not checked, because a later format may compute it differently.
     snapshot.get(&row_key(META.id, FORMAT), &mut |_, value| {
         has_format = true;
-        check_version(value).map(|()| false)
+        check_version(value)?;
+        Ok(false)
     })?;
-    if !has_format {
-        snapshot.scan(Range::whole(Part::Entities), &mut |_, _| {
-            has_rows = true;
-            Ok(false)
-        })?;
+    if has_format {
+        return Ok(true);
     }
-    if has_rows { Err(foreign()) } else { Ok(has_format) }
+    let mut has_rows = false;
+    snapshot.scan(Range::whole(Part::Entities), &mut |_, _| {
+        has_rows = true;
+        Ok(false)
+    })?;
+    if has_rows { Err(foreign()) } else { Ok(false) }
 }
 
-/// Checks the first line of `text`.
+/// Checks that the first line of `text` names a format that this release can read.
 pub(crate) fn check_version(text: &[u8]) -> Result<()> {
-    let line =
-        String::from_utf8_lossy(text.split(|byte| *byte == b'\n').next().unwrap_or_default());
-    match line.strip_prefix(FORMAT_PREFIX).and_then(|number| number.trim().parse::<u32>().ok()) {
+    let line = text.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    let line = String::from_utf8_lossy(line);
+    let format =
+        line.strip_prefix(FORMAT_PREFIX).and_then(|number| number.trim().parse::<u32>().ok());
+    match format {
         Some(1..=Catalogue::LATEST_FORMAT) => Ok(()),
         Some(later @ 1..) => Err(Catalogue::later_format(later)),
         _ => Err(foreign()),
@@ -207,38 +218,40 @@ pub(crate) fn foreign() -> Error {
 
 /// Reads up to `limit` rows of a range of the scan's index, without their first `shared` bytes.
 pub(crate) fn read(snapshot: &dyn Snapshot, scan: &Scan<'_>, way: Way) -> Result<Rows> {
-    let (mut rows, Scan { index, limit, shared, entities, .. }) = (Rows::default(), *scan);
+    let Scan { index, limit, shared, entities, .. } = *scan;
+    let mut rows = Rows::default();
     if scan.start >= scan.end {
         return Ok(rows);
     }
-    let (start, end) = (row_key(index.id, scan.start), row_key(index.id, scan.end));
-    // A walk over a whole kind would push everything else out of the engine's cache.
+    let start = row_key(index.id, scan.start);
+    let end = row_key(index.id, scan.end);
+    // A bulk scan of a whole kind would push everything else out of the engine's cache.
     let is_walk = index.class == IndexClass::Keys && limit >= BULK_ROWS;
-    snapshot.scan(
-        Range { part: part_of(index), start: &start, end: &end, way, is_walk },
-        &mut |key, value| {
-            let (entry, entity) = split_checked(key, value)?;
-            let stored =
-                (entities && !entity.is_empty()).then(|| Stored::from_bytes(entity)).transpose()?;
-            let entry = entry.get(shared..).unwrap_or_default();
-            if rows.is_empty() {
-                let size = entry.len() + stored.map_or(0, |it| it.as_bytes().len() + 32);
-                rows.reserve(
-                    limit.min(1 + SCAN_BYTES / 8 / (size + 1)).min(if is_walk {
-                        limit
-                    } else {
-                        BULK_ROWS
-                    }),
-                    size,
-                );
-            }
-            rows.push(Row { entry, stored });
-            let is_full = rows.len() == limit || rows.as_bytes().len() > SCAN_BYTES;
-            if is_full {
-                rows.set_more(true);
-            }
-            Ok(!is_full)
-        },
-    )?;
+    let expected_rows = if is_walk { limit } else { limit.min(BULK_ROWS) };
+    let range = Range { part: part_of(index), start: &start, end: &end, way, is_walk };
+    snapshot.scan(range, &mut |key, value| {
+        let (entry, entity) = split_checked(key, value)?;
+        let entry = entry.get(shared..).unwrap_or_default();
+        let stored =
+            if entities && !entity.is_empty() { Some(Stored::from_bytes(entity)?) } else { None };
+        let row = Row { entry, stored };
+        if rows.is_empty() {
+            reserve_like(&mut rows, &row, expected_rows);
+        }
+        rows.push(row);
+        let is_full = rows.len() == limit || rows.as_bytes().len() > SCAN_BYTES;
+        if is_full {
+            rows.set_more(true);
+        }
+        Ok(!is_full)
+    })?;
     Ok(rows)
+}
+
+/// Makes room for `count` rows of the size of `first`, up to about an eighth of [`SCAN_BYTES`].
+fn reserve_like(rows: &mut Rows, first: &Row<'_>, count: usize) {
+    let entity_size = first.stored.map_or(0, |stored| stored.as_bytes().len() + 32);
+    let size = first.entry.len() + entity_size;
+    let most = 1 + SCAN_BYTES / 8 / (size + 1);
+    rows.reserve(count.min(most), size);
 }
