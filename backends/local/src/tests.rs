@@ -123,7 +123,9 @@ async fn open(yaml: &'static str, cache_bytes: usize) -> (Datastore, Arc<Probe>)
     });
     let options = LocalOptions { cache_bytes, ..LocalOptions::default() };
     let backend = Arc::new(LocalBackend::start("probe".into(), probe.clone(), &options).unwrap());
-    (Datastore::open(backend, Manifest::from_yaml(yaml), Settings::default()).await.unwrap(), probe)
+    let db =
+        Datastore::open(backend, Manifest::from_yaml(yaml), Settings::default()).await.unwrap();
+    (db, probe)
 }
 
 fn key(id: i64) -> Key<Dynamic> {
@@ -293,7 +295,8 @@ async fn a_failed_sync_has_an_unknown_outcome_and_stops_writes() {
 #[tokio::test]
 async fn one_group_conflicts_only_if_it_was_queried() {
     for (queries, expected) in [(false, 1), (true, 2)] {
-        let (db, attempts) = (open("", 1 << 20).await.0, AtomicUsize::new(0));
+        let (db, _) = open("", 1 << 20).await;
+        let attempts = AtomicUsize::new(0);
         let body = async |tx: &kinstore_core::Transaction| {
             if queries {
                 Dynamic::query("A").ancestor(&Dynamic::key("P", 1)).count(tx).await?;
@@ -319,7 +322,7 @@ async fn an_old_snapshot_neither_reads_nor_fills_the_cache_with_the_wrong_entity
             [value(&db, 1).await, value(tx, 1).await, value(tx, 2).await, value(&db, 2).await];
         Ok::<_, Error>(reads)
     };
-    assert_eq!(db.transaction(body).await.unwrap(), [2, 1, 1, 2].map(|it| Some(it.into())));
+    assert_eq!(db.transaction(body).await.unwrap(), [2, 1, 1, 2].map(|value| Some(value.into())));
 }
 
 #[tokio::test]
@@ -331,15 +334,12 @@ async fn a_missing_entry_and_a_stray_one_are_found_and_repaired() {
         rows.push(key.to_vec());
         Ok(true)
     };
-    probe
-        .engine
-        .snapshot()
-        .unwrap()
-        .scan(Range { start: &[1], ..Range::whole(Part::Entities) }, &mut keep)
-        .unwrap();
+    let after_own_rows = Range { start: &[1], ..Range::whole(Part::Entities) };
+    probe.engine.snapshot().unwrap().scan(after_own_rows, &mut keep).unwrap();
     let [entity_1, _, _, entry_2] = rows.as_slice() else { panic!("{rows:?}") };
     let mut batch = Batch::default();
-    [entity_1, entry_2].into_iter().for_each(|row| batch.delete(Part::Entities, &[row]));
+    batch.delete(Part::Entities, &[entity_1]);
+    batch.delete(Part::Entities, &[entry_2]);
     probe.engine.commit(&batch).unwrap();
     db.put(&key(3), valued(3)).await.unwrap();
 
@@ -350,7 +350,8 @@ async fn a_missing_entry_and_a_stray_one_are_found_and_repaired() {
     ];
     assert_eq!(faults, expected);
 
-    assert_eq!((db.repair().await.unwrap().faults, db.verify().await.unwrap().faults), (2, 0));
+    assert_eq!(db.repair().await.unwrap().faults, 2);
+    assert_eq!(db.verify().await.unwrap().faults, 0);
     let by_value = Dynamic::query("A").order(Dynamic::property("value").asc()).keys_only();
     assert_eq!(by_value.fetch(&db).await.unwrap(), [key(2), key(3)]);
     assert_eq!(db.indexes().await.unwrap().len(), 1);
