@@ -33,10 +33,10 @@ pub(crate) async fn submit(
     let content_type = format!("multipart/mixed; boundary=batch_{id}");
     let mut request = Request::new(Method::POST, "$batch".into());
     request.body = Some((&content_type, body.into()));
-    transport.send(&request, |reply| outcome(&reply, operations)).await
+    transport.send(&request, |reply| read_outcome(&reply, operations)).await
 }
 
-fn blame(error: Error, index: usize, operation: &Operation) -> Error {
+fn in_operation(error: Error, index: usize, operation: &Operation) -> Error {
     error.with_operation(index).context(format_args!("operation {index}, {}", operation.as_write()))
 }
 
@@ -52,7 +52,7 @@ fn check_rows(operations: &[Operation]) -> Result<()> {
         } else {
             continue;
         };
-        return Err(blame(Error::invalid(why), index, operation));
+        return Err(in_operation(Error::invalid(why), index, operation));
     }
     Ok(())
 }
@@ -62,12 +62,12 @@ fn encode(endpoint: &str, table: &str, operations: &[Operation], id: &str) -> Re
         format!("--batch_{id}\r\nContent-Type: multipart/mixed; boundary=changeset_{id}\r\n\r\n");
     let end = format!("--changeset_{id}--\r\n--batch_{id}--\r\n");
     for (index, operation) in operations.iter().enumerate() {
-        let blame = |error| blame(error, index, operation);
-        let request = operation.as_write().request(table).map_err(blame)?;
+        let in_operation = |error| in_operation(error, index, operation);
+        let request = operation.as_write().request(table).map_err(in_operation)?;
         body.extend(["--changeset_", id, "\r\n"]);
         push_part(&mut body, endpoint, &request);
         check_count(body.len() + end.len(), MAX_BATCH_BYTES, "bytes in the batch so far")
-            .map_err(blame)?;
+            .map_err(in_operation)?;
     }
     Ok(body + &end)
 }
@@ -92,8 +92,8 @@ fn push_part(body: &mut String, endpoint: &str, request: &Request<'_>) {
     body.push_str("\r\n");
 }
 
-fn outcome(reply: &Reply, operations: &[Operation]) -> Result<Vec<Option<ETag>>> {
-    let mut parts = parts(reply).ok_or_else(|| Error::decode("malformed reply"))?;
+fn read_outcome(reply: &Reply, operations: &[Operation]) -> Result<Vec<Option<ETag>>> {
+    let mut parts = split_reply(reply).ok_or_else(|| Error::decode("malformed reply"))?;
     if let Some(failed) = parts.iter_mut().find(|part| !part.is_success()) {
         for name in ["x-ms-request-id", "retry-after"] {
             if let Some(value) = reply.headers.get(name) {
@@ -103,7 +103,7 @@ fn outcome(reply: &Reply, operations: &[Operation]) -> Result<Vec<Option<ETag>>>
         let (error, index) = failed.failure();
         let index = index.or((operations.len() == 1).then_some(0));
         return Err(match index.and_then(|index| Some((index, operations.get(index)?))) {
-            Some((index, operation)) => blame(error, index, operation),
+            Some((index, operation)) => in_operation(error, index, operation),
             None => error,
         });
     }
@@ -119,7 +119,7 @@ fn outcome(reply: &Reply, operations: &[Operation]) -> Result<Vec<Option<ETag>>>
 }
 
 /// Finds the responses by their status lines, which no line of JSON can look like.
-fn parts(reply: &Reply) -> Option<Vec<Reply>> {
+fn split_reply(reply: &Reply) -> Option<Vec<Reply>> {
     let text = str::from_utf8(&reply.body).ok()?;
     let part = |text: &str| {
         let text = text.split("\n--").next()?;

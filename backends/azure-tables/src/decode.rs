@@ -30,12 +30,12 @@ fn parse<'a, S: DeserializeSeed<'a>>(body: &'a [u8], seed: S) -> Result<S::Value
 
 /// Reads a page, and converts each row while it is still in the processor's cache.
 pub(crate) fn page<T>(body: &[u8], convert: fn(Row) -> Result<T>) -> Result<Vec<T>> {
-    parse(body, Rows(convert))?
+    parse(body, PageVisitor(convert))?
 }
 
-struct Rows<T>(fn(Row) -> Result<T>);
+struct PageVisitor<T>(fn(Row) -> Result<T>);
 
-impl<'de, T> DeserializeSeed<'de> for Rows<T> {
+impl<'de, T> DeserializeSeed<'de> for PageVisitor<T> {
     type Value = Result<Vec<T>>;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
@@ -44,7 +44,7 @@ impl<'de, T> DeserializeSeed<'de> for Rows<T> {
 }
 
 /// Visits both the page and the array that is its member `value`.
-impl<'de, T> Visitor<'de> for Rows<T> {
+impl<'de, T> Visitor<'de> for PageVisitor<T> {
     type Value = Result<Vec<T>>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -68,7 +68,7 @@ impl<'de, T> Visitor<'de> for Rows<T> {
             columns = row.columns.len();
             match self.0(row) {
                 Ok(row) => rows.push(row),
-                Err(misfit) => return IgnoredAny.visit_seq(array).map(|_| Err(misfit)),
+                Err(error) => return IgnoredAny.visit_seq(array).map(|_| Err(error)),
             }
         }
         Ok(Ok(rows))
@@ -106,10 +106,11 @@ impl<'de> Visitor<'de> for RowVisitor {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Row, A::Error> {
         let mut row = Row::new("", "");
         row.columns.reserve_exact(self.columns);
-        let (mut partition_key, mut row_key, mut timestamp, mut fault) = (None, None, None, None);
+        let (mut partition_key, mut row_key, mut timestamp, mut bad_column) =
+            (None, None, None, None);
         // The latest type to be named, and those that did not come just before their value.
         let mut latest: Option<Annotation<'de>> = None;
-        let mut strays = Vec::new();
+        let mut out_of_order = Vec::new();
 
         while let Some(Text(name)) = map.next_key()? {
             match &*name {
@@ -119,7 +120,7 @@ impl<'de> Visitor<'de> for RowVisitor {
                 "Timestamp" => timestamp = map.next_value::<Option<Text>>()?,
                 _ if name.ends_with(TYPE_SUFFIX) => {
                     let Text(type_name) = map.next_value()?;
-                    strays.extend(latest.replace(Annotation { member: name, type_name }));
+                    out_of_order.extend(latest.replace(Annotation { member: name, type_name }));
                 }
                 _ if name.starts_with("odata.") => _ = map.next_value::<IgnoredAny>()?,
                 _ => {
@@ -129,7 +130,7 @@ impl<'de> Visitor<'de> for RowVisitor {
                         Ok(Some(value)) => row.set(&name, value),
                         Ok(None) => {}
                         // Reported at the end, when the row's keys are known.
-                        Err(why) => fault = Some((name, why)),
+                        Err(why) => bad_column = Some((name, why)),
                     }
                 }
             }
@@ -139,19 +140,21 @@ impl<'de> Visitor<'de> for RowVisitor {
             partition_key.ok_or_else(|| de::Error::missing_field("PartitionKey"))?;
         row.row_key = row_key.ok_or_else(|| de::Error::missing_field("RowKey"))?;
         let timestamp = timestamp.map(|Text(text)| text.parse()).transpose();
-        row.timestamp = timestamp.map_err(|why| misfit(&row, "Timestamp", why))?;
-        for annotation in strays.iter().chain(&latest) {
-            annotation.apply(&mut row).map_err(|why| misfit(&row, annotation.column(), why))?;
+        row.timestamp = timestamp.map_err(|why| column_error(&row, "Timestamp", why))?;
+        for annotation in out_of_order.iter().chain(&latest) {
+            annotation
+                .apply(&mut row)
+                .map_err(|why| column_error(&row, annotation.column(), why))?;
         }
-        match fault {
-            Some((column, why)) => Err(misfit(&row, &column, why)),
+        match bad_column {
+            Some((column, why)) => Err(column_error(&row, &column, why)),
             None => Ok(row),
         }
     }
 }
 
 #[cold]
-fn misfit<E: de::Error>(row: &Row, column: &str, why: impl fmt::Display) -> E {
+fn column_error<E: de::Error>(row: &Row, column: &str, why: impl fmt::Display) -> E {
     E::custom(format_args!("column {} of {}: {why}", Quoted(column), row.name()))
 }
 

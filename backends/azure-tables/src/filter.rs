@@ -160,7 +160,7 @@ impl Filter {
         };
         let form = Form::Chain(operator);
         Self::checked(Ok(Expression {
-            text: format!("{} {operator} {}", left.within(form), right.within(form)),
+            text: format!("{} {operator} {}", left.as_operand_of(form), right.as_operand_of(form)),
             comparisons: left.comparisons + right.comparisons,
             form,
         }))
@@ -180,7 +180,7 @@ impl Not for Filter {
 }
 
 impl Expression {
-    fn within(&self, outer: Form) -> Cow<'_, str> {
+    fn as_operand_of(&self, outer: Form) -> Cow<'_, str> {
         if self.form == Form::Comparison || self.form == outer {
             Cow::Borrowed(&self.text)
         } else {

@@ -31,26 +31,26 @@ pub const MAX_SELECTED: usize = 255;
 fn row_size(row: &Row) -> usize {
     let column = |(name, value): (&str, &Value)| {
         let size = match value {
-            Value::String(text) => 4 + 2 * units(text),
+            Value::String(text) => 4 + 2 * utf16_units(text),
             Value::Binary(bytes) => 4 + bytes.len(),
             Value::Boolean(_) => 1,
             Value::Int32(_) => 4,
             Value::Int64(_) | Value::Double(_) | Value::DateTime(_) => 8,
             Value::Guid(_) => 16,
         };
-        8 + 2 * units(name) + size
+        8 + 2 * utf16_units(name) + size
     };
-    let keys = units(row.partition_key()) + units(row.row_key());
+    let keys = utf16_units(row.partition_key()) + utf16_units(row.row_key());
     4 + 2 * keys + row.columns().map(column).sum::<usize>()
 }
 
-fn units(text: &str) -> usize {
+fn utf16_units(text: &str) -> usize {
     if text.is_ascii() { text.len() } else { text.encode_utf16().count() }
 }
 
 /// A UTF-16 unit takes one to three bytes of UTF-8, so most lengths need no counting.
 fn longer_than(text: &str, max_units: usize) -> bool {
-    text.len() > max_units && (text.len() > 3 * max_units || units(text) > max_units)
+    text.len() > max_units && (text.len() > 3 * max_units || utf16_units(text) > max_units)
 }
 
 pub(crate) fn check_count(count: usize, max: usize, what: &str) -> Result<()> {

@@ -52,7 +52,7 @@ impl Query {
         self
     }
 
-    pub(crate) fn yielding<T>(self, convert: fn(Row) -> Result<T>) -> Query<T> {
+    pub(crate) fn convert_with<T>(self, convert: fn(Row) -> Result<T>) -> Query<T> {
         Query { plan: self.plan, convert }
     }
 }

@@ -75,7 +75,7 @@ impl Retry {
                 .map(|delay| delay.max(error.retry_after().unwrap_or_default()))
                 .filter(|delay| start.elapsed().saturating_add(*delay) <= self.max_elapsed);
             let Some(delay) = delay else {
-                return Err(verdict(error, in_doubt));
+                return Err(final_error(error, in_doubt));
             };
             tracing::debug!(%error, ?delay, "retrying");
             tokio::time::sleep(delay).await;
@@ -83,7 +83,7 @@ impl Retry {
     }
 }
 
-fn verdict(error: Error, in_doubt: bool) -> Error {
+fn final_error(error: Error, in_doubt: bool) -> Error {
     match error.kind() {
         ErrorKind::OutcomeUnknown | ErrorKind::Decode if in_doubt => {
             error.with_kind(ErrorKind::OutcomeUnknown).context("the outcome is unknown")

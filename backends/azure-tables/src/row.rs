@@ -106,11 +106,12 @@ impl Row {
 
     /// The value of a column as a Rust type. Read an `Option` if the row may lack the column.
     pub fn read<T: Field>(&self, name: &str) -> Result<T> {
-        let misfit = |why: &dyn fmt::Display| {
+        let column_error = |why: &dyn fmt::Display| {
             Error::decode(format!("column {} of {}: {why}", Quoted(name), self.name()))
         };
         let value = self.get(name).map(T::Present::from_value).transpose();
-        T::from_present(value.map_err(|why| misfit(&why))?).ok_or_else(|| misfit(&"it is missing"))
+        T::from_present(value.map_err(|why| column_error(&why))?)
+            .ok_or_else(|| column_error(&"it is missing"))
     }
 
     /// Adds a column, or changes its value.

@@ -143,7 +143,7 @@ impl<T: TableRow> TypedTable<T> {
 
     /// Queries one partition.
     pub fn partition(&self, partition_key: &str) -> Query<Stored<T>> {
-        self.table.partition(partition_key).yielding(Stored::from_row)
+        self.table.partition(partition_key).convert_with(Stored::from_row)
     }
 
     /// Queries a range of row keys, as [`Table::range`] does.
@@ -152,12 +152,12 @@ impl<T: TableRow> TypedTable<T> {
         partition_key: &str,
         keys: impl RangeBounds<K>,
     ) -> Query<Stored<T>> {
-        self.table.range(partition_key, keys).yielding(Stored::from_row)
+        self.table.range(partition_key, keys).convert_with(Stored::from_row)
     }
 
     /// Queries the whole table, at the cost that [`Table::scan`] describes.
     pub fn scan(&self) -> Query<Stored<T>> {
-        self.table.scan().yielding(Stored::from_row)
+        self.table.scan().convert_with(Stored::from_row)
     }
 }
 
