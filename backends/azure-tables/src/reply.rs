@@ -15,6 +15,19 @@ pub(crate) struct Reply {
     pub(crate) body: Bytes,
 }
 
+/// What a failed reply says.
+pub(crate) struct Failure {
+    pub(crate) error: Error,
+    /// In a batch, the index of the operation that failed, if the message starts with one.
+    pub(crate) operation: Option<usize>,
+}
+
+/// The error code and message in the body of a failed reply.
+struct Explanation {
+    code: String,
+    message: String,
+}
+
 impl Reply {
     pub(crate) fn is_success(&self) -> bool {
         (200..300).contains(&self.status)
@@ -28,57 +41,76 @@ impl Reply {
         self.header("etag").map(ETag::new).ok_or_else(|| Error::decode("the reply has no ETag"))
     }
 
-    /// The error for a failed reply, with the index that its message starts with in a batch.
-    pub(crate) fn failure(&self) -> (Error, Option<usize>) {
-        let (code, message) = self.explanation().unzip();
-        let code = code.or_else(|| self.header("x-ms-error-code").map(str::to_owned));
-        let message = message.as_deref().and_then(|text| text.lines().next());
-        let message = message.unwrap_or(match self.status {
+    pub(crate) fn failure(&self) -> Failure {
+        let explanation = self.explanation();
+        let (code, first_line) = match &explanation {
+            Some(Explanation { code, message }) => (Some(code.as_str()), message.lines().next()),
+            None => (self.header("x-ms-error-code"), None),
+        };
+        let message = first_line.unwrap_or(match self.status {
             300..400 => "the endpoint redirects, and a credential never follows a redirect",
             _ => "the request failed",
         });
-        let (index, message) = message
-            .split_once(':')
-            .and_then(|(index, rest)| Some((Some(index.parse().ok()?), rest)))
-            .unwrap_or((None, message));
+        let (operation, message) = split_operation_index(message);
         // A message that quotes the request's URL is cut before its signature.
         let message = message.split("sig=").next().unwrap_or_default();
 
         let status = self.status;
-        let text = match &code {
+        let text = match code {
             Some(code) => format!("{message} ({status} {code})"),
             None => format!("{message} ({status})"),
         };
-        let error = Error::new(kind(status, code.as_deref()), text);
+        let error = Error::new(kind(status, code), text);
+        let code = code.map(str::to_owned);
         let request_id = self.header("x-ms-request-id").map(str::to_owned);
         let answer = Answer { status, code, request_id, retry_after: self.retry_after() };
-        (error.with_answer(answer), index)
+        Failure { error: error.with_answer(answer), operation }
     }
 
-    /// The code and message: JSON as a rule, XML for some failures of authentication. Any other
-    /// body comes from something in between, and is left out because it may echo the request.
-    fn explanation(&self) -> Option<(String, String)> {
+    /// The service explains in JSON, or in XML for some failures of authentication. Any other body
+    /// comes from a proxy or gateway, and is ignored because it may echo the request.
+    fn explanation(&self) -> Option<Explanation> {
         let body = str::from_utf8(&self.body).ok()?;
         if let Ok(json) = serde_json::from_str::<serde_json::Value>(body) {
             let error = &json["odata.error"];
-            let (code, message) = (error["code"].as_str()?, error["message"]["value"].as_str()?);
-            return Some((code.to_owned(), message.to_owned()));
+            let code = error["code"].as_str()?.to_owned();
+            let message = error["message"]["value"].as_str()?.to_owned();
+            return Some(Explanation { code, message });
         }
-        let element = |tag| Some(body.split_once(tag)?.1.split_once('<')?.0.to_owned());
-        Some((element("<Code>")?, element("<Message>")?))
+        let code = xml_text(body, "<Code>")?.to_owned();
+        let message = xml_text(body, "<Message>")?.to_owned();
+        Some(Explanation { code, message })
     }
 
     /// `Retry-After` is a number of seconds or a date.
     fn retry_after(&self) -> Option<Duration> {
         let text = self.header("retry-after")?;
-        text.parse().map(Duration::from_secs).ok().or_else(|| {
-            let time = DateTimeParser::new().parse_timestamp(text).ok()?;
-            time.duration_since(Timestamp::now()).try_into().ok()
-        })
+        if let Ok(seconds) = text.parse() {
+            return Some(Duration::from_secs(seconds));
+        }
+        let time = DateTimeParser::new().parse_timestamp(text).ok()?;
+        time.duration_since(Timestamp::now()).try_into().ok()
     }
 }
 
-/// A 404 or 409 means nothing without its code: it may not even be the service's.
+/// Splits a message such as `3:The entity exists` into the operation's index and the rest.
+fn split_operation_index(message: &str) -> (Option<usize>, &str) {
+    if let Some((prefix, rest)) = message.split_once(':')
+        && let Ok(index) = prefix.parse()
+    {
+        return (Some(index), rest);
+    }
+    (None, message)
+}
+
+/// The text between an opening tag and the next tag.
+fn xml_text<'a>(xml: &'a str, tag: &str) -> Option<&'a str> {
+    let (_, after_tag) = xml.split_once(tag)?;
+    let (text, _) = after_tag.split_once('<')?;
+    Some(text)
+}
+
+/// A 404 or 409 counts only with the service's error code, since a proxy may send one too.
 fn kind(status: u16, code: Option<&str>) -> ErrorKind {
     match (status, code.unwrap_or_default()) {
         (400..500, "TableNotFound") => ErrorKind::TableNotFound,
@@ -118,7 +150,7 @@ mod tests {
                 "Bad /T? (403 No)",
             ),
         ] {
-            let (error, _) = reply(403, body).failure();
+            let error = reply(403, body).failure().error;
             assert_eq!(error.to_string(), shown);
             assert!(!format!("{error:?}").contains("secret"));
         }

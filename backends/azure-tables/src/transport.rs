@@ -107,7 +107,7 @@ impl Transport {
         }
         let attempt = || async {
             let reply = self.attempt(request).await?;
-            if reply.is_success() { read(reply) } else { Err(reply.failure().0) }
+            if reply.is_success() { read(reply) } else { Err(reply.failure().error) }
         };
         self.retry.run(is_write, attempt).await
     }
