@@ -16,7 +16,7 @@ use crate::{
     ETag, Error, Operation, Result,
     limits::{MAX_BATCH_BYTES, MAX_BATCH_OPERATIONS, check_count},
     reply::{Failure, Reply},
-    transport::{MINIMAL_METADATA, Request, Transport},
+    transport::{Body, MINIMAL_METADATA, Request, Transport},
 };
 
 pub(crate) async fn submit(
@@ -32,7 +32,7 @@ pub(crate) async fn submit(
     let body = encode(transport.endpoint().as_str(), table, operations, &id)?;
     let content_type = format!("multipart/mixed; boundary=batch_{id}");
     let mut request = Request::new(Method::POST, "$batch".into());
-    request.body = Some((&content_type, body.into()));
+    request.body = Some(Body { content_type: &content_type, content: body.into() });
     transport.send(&request, |reply| read_outcome(&reply, operations)).await
 }
 
@@ -85,9 +85,9 @@ fn push_part(body: &mut String, endpoint: &str, request: &Request<'_>) {
         body.push_str("Prefer: return-no-content\r\n");
     }
     match &request.body {
-        Some((content_type, json)) => {
+        Some(Body { content_type, content }) => {
             body.extend(["Content-Type: ", content_type, "\r\n\r\n"]);
-            body.push_str(&String::from_utf8_lossy(json));
+            body.push_str(&String::from_utf8_lossy(content));
         }
         None => body.push_str("\r\n"),
     }

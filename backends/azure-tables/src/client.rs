@@ -8,7 +8,7 @@ use crate::{
     endpoint::push_parameter,
     limits::check_table_name,
     reply::Reply,
-    transport::{JSON, Request, Transport},
+    transport::{Body, JSON, Request, Transport},
 };
 
 /// The Table service of one storage account.
@@ -112,7 +112,7 @@ impl Client {
         let table = self.table(name)?;
         let body = serde_json::json!({ "TableName": name }).to_string();
         let mut request = Request::new(Method::POST, "Tables".into());
-        request.body = Some((JSON, body.into()));
+        request.body = Some(Body { content_type: JSON, content: body.into() });
         let sent = self.transport.send(&request, |_| Ok(table.clone())).await;
         sent.map_err(|error| error.context(format_args!("creating table {name}")))
     }
@@ -120,7 +120,8 @@ impl Client {
     /// Creates a table unless it exists. One that is still being deleted is an error.
     pub async fn create_table_if_missing(&self, name: &str) -> Result<Table> {
         match self.create_table(name).await {
-            // By the code and not the kind: after a lost reply, it is no matter who created it.
+            // After a lost reply the kind is `OutcomeUnknown`, but the code still says that the
+            // table exists, and it does not matter who created it.
             Err(error) if error.code() == Some("TableAlreadyExists") => self.table(name),
             created => created,
         }

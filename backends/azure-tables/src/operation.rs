@@ -9,7 +9,7 @@ use crate::{
     endpoint::row_path,
     error::Quoted,
     limits,
-    transport::{JSON, Request},
+    transport::{Body, JSON, Request},
 };
 
 /// Which version of an existing row a write applies to.
@@ -34,8 +34,8 @@ impl From<&ETag> for IfMatch {
 }
 
 impl IfMatch {
-    /// An ETag may have been through a user's hands. It must not turn into the wildcard, into a
-    /// missing condition, or into a second header of a batch.
+    /// The value of `If-Match`. An ETag may come from a user's input, so this refuses one that would
+    /// act as the wildcard, as no condition, or as a further header in a batch.
     fn header(&self) -> Result<&str> {
         let Self::ETag(etag) = self else { return Ok("*") };
         let text = etag.as_str();
@@ -117,7 +117,7 @@ impl<'a> Write<'a> {
         request.if_match = if_match.map(IfMatch::header).transpose()?;
         if verb != Verb::Delete {
             limits::check_columns(row)?;
-            request.body = Some((JSON, encode::body(row)?.into()));
+            request.body = Some(Body { content_type: JSON, content: encode::body(row)?.into() });
         }
         Ok(request)
     }

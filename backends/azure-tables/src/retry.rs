@@ -1,7 +1,7 @@
 //! When a request is sent again, and what its failure means once it has been.
 //!
 //! A write whose reply was lost may have been applied, and its retry then fails against it with
-//! 409, 412 or 404. So after one attempt in doubt, every failure is an unknown outcome.
+//! 409, 412 or 404. So once any attempt may have been applied, every failure is an unknown outcome.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::{Error, ErrorKind, Result};
 
-/// How often and how patiently a request is sent again after a passing fault: a failed
+/// How often and how patiently a request is sent again after a transient fault: a failed
 /// connection, a time-out, status 408 or 429, or a 5xx status other than 501 and 505.
 ///
 /// ```
@@ -48,8 +48,9 @@ impl Retry {
         Self { max_retries: 0, ..Self::default() }
     }
 
-    /// Runs attempts until one settles the matter. They report a passing fault as `Unavailable`
-    /// if the request certainly had no effect, and as `OutcomeUnknown` otherwise.
+    /// Runs attempts until one succeeds, one fails for good, or the retries run out. An attempt
+    /// reports a transient fault as `Unavailable` if the request certainly had no effect, and as
+    /// `OutcomeUnknown` otherwise.
     pub(crate) async fn run<T, F>(&self, is_write: bool, attempt: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
@@ -68,21 +69,26 @@ impl Retry {
                 Err(error) => error,
             };
             let kind = error.kind();
-            in_doubt |= is_write && matches!(kind, ErrorKind::OutcomeUnknown | ErrorKind::Decode);
-            let delay = delays
-                .next()
-                .filter(|_| matches!(kind, ErrorKind::Unavailable | ErrorKind::OutcomeUnknown))
-                .map(|delay| delay.max(error.retry_after().unwrap_or_default()))
-                .filter(|delay| start.elapsed().saturating_add(*delay) <= self.max_elapsed);
-            let Some(delay) = delay else {
-                return Err(final_error(error, in_doubt));
+            if is_write && matches!(kind, ErrorKind::OutcomeUnknown | ErrorKind::Decode) {
+                in_doubt = true;
+            }
+            let is_transient = matches!(kind, ErrorKind::Unavailable | ErrorKind::OutcomeUnknown);
+            let delay = match delays.next() {
+                Some(backoff) if is_transient => {
+                    backoff.max(error.retry_after().unwrap_or_default())
+                }
+                _ => return Err(final_error(error, in_doubt)),
             };
+            if start.elapsed().saturating_add(delay) > self.max_elapsed {
+                return Err(final_error(error, in_doubt));
+            }
             tracing::debug!(%error, ?delay, "retrying");
             tokio::time::sleep(delay).await;
         }
     }
 }
 
+/// What the caller is told. `in_doubt` says that some attempt at a write may have been applied.
 fn final_error(error: Error, in_doubt: bool) -> Error {
     match error.kind() {
         ErrorKind::OutcomeUnknown | ErrorKind::Decode if in_doubt => {
@@ -91,6 +97,7 @@ fn final_error(error: Error, in_doubt: bool) -> Error {
         _ if in_doubt => error
             .with_kind(ErrorKind::OutcomeUnknown)
             .context("the outcome is unknown, as an earlier attempt may have been applied"),
+        // This was a read, which changes nothing.
         ErrorKind::OutcomeUnknown => error.with_kind(ErrorKind::Unavailable),
         _ => error,
     }

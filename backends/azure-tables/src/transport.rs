@@ -32,8 +32,12 @@ pub(crate) struct Request<'a> {
     /// The path and query below the endpoint, escaped.
     pub(crate) path: String,
     pub(crate) if_match: Option<&'a str>,
-    /// The content type and the content.
-    pub(crate) body: Option<(&'a str, Bytes)>,
+    pub(crate) body: Option<Body<'a>>,
+}
+
+pub(crate) struct Body<'a> {
+    pub(crate) content_type: &'a str,
+    pub(crate) content: Bytes,
 }
 
 impl Request<'_> {
@@ -41,9 +45,9 @@ impl Request<'_> {
         Self { method, path, if_match: None, body: None }
     }
 
-    /// Whether the service would otherwise echo what it creates.
+    /// Whether to send `Prefer: return-no-content`. Without it, the service echoes what it creates.
     pub(crate) fn declines_content(&self) -> bool {
-        self.method == Method::POST && matches!(self.body, Some((JSON, _)))
+        self.method == Method::POST && matches!(self.body, Some(Body { content_type: JSON, .. }))
     }
 }
 
@@ -86,16 +90,18 @@ impl Transport {
     }
 
     pub(crate) fn endpoint(&self) -> &Endpoint {
-        let secondary = self.account.secondary.as_ref().filter(|_| self.on_secondary);
-        secondary.unwrap_or(&self.account.primary)
+        match &self.account.secondary {
+            Some(secondary) if self.on_secondary => secondary,
+            _ => &self.account.primary,
+        }
     }
 
     pub(crate) fn set_credential(&self, credential: Credential) {
         *self.account.credential.write().unwrap_or_else(PoisonError::into_inner) = credential;
     }
 
-    /// Sends a request until it is settled. `read` sees each successful reply, and may yet find
-    /// a failure inside it, which is retried like any other.
+    /// Sends a request, with retries. `read` is given each successful reply. If it finds a failure
+    /// inside, as in the reply to a batch, that is retried like any other.
     pub(crate) async fn send<T>(
         &self,
         request: &Request<'_>,
@@ -145,7 +151,7 @@ impl Transport {
         if request.declines_content() {
             headers.insert("prefer", HeaderValue::from_static("return-no-content"));
         }
-        if let Some((content_type, content)) = &request.body {
+        if let Some(Body { content_type, content }) = &request.body {
             headers.insert(CONTENT_TYPE, header(content_type)?);
             *outgoing.body_mut() = Some(content.clone().into());
         }
