@@ -49,7 +49,8 @@ pub trait Field: Sized {
     /// The value to store, if there is one.
     fn present(&self) -> Option<&Self::Present>;
 
-    /// The field for what a row holds, or `None` if it cannot do without a value.
+    /// Makes the field from a column that may be absent. Returns `None` if the field needs a value
+    /// and there is none.
     fn from_present(value: Option<Self::Present>) -> Option<Self>;
 }
 
@@ -124,7 +125,7 @@ impl ColumnType for Value {
 
 fn exact_double(n: i64) -> Result<f64, String> {
     let x = n as f64;
-    (x as i128 == i128::from(n)).then_some(x).ok_or_else(|| format!("no f64 is exactly {n}"))
+    if x as i128 == i128::from(n) { Ok(x) } else { Err(format!("no f64 is exactly {n}")) }
 }
 
 fn timestamp(time: DateTime) -> Result<Timestamp, String> {

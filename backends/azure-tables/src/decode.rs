@@ -1,7 +1,8 @@
 //! The service's JSON as rows.
 //!
 //! A column's type may be named anywhere in its row. The service names it just before the value,
-//! and that order is read in one pass with no allocation of its own. A null is an absent column.
+//! and in that order the value is decoded at once. In any other order it is read as plain JSON, and
+//! converted at the end of the row. A null is an absent column.
 
 use std::{borrow::Cow, fmt, marker::PhantomData};
 
@@ -30,10 +31,13 @@ fn parse<'a, S: DeserializeSeed<'a>>(body: &'a [u8], seed: S) -> Result<S::Value
 
 /// Reads a page, and converts each row while it is still in the processor's cache.
 pub(crate) fn page<T>(body: &[u8], convert: fn(Row) -> Result<T>) -> Result<Vec<T>> {
-    parse(body, PageVisitor(convert))?
+    parse(body, PageVisitor { convert })?
 }
 
-struct PageVisitor<T>(fn(Row) -> Result<T>);
+/// Reads the rows of a page. A row that does not convert is an inner error, since the JSON is sound.
+struct PageVisitor<T> {
+    convert: fn(Row) -> Result<T>,
+}
 
 impl<'de, T> DeserializeSeed<'de> for PageVisitor<T> {
     type Value = Result<Vec<T>>;
@@ -54,21 +58,28 @@ impl<'de, T> Visitor<'de> for PageVisitor<T> {
     fn visit_map<A: MapAccess<'de>>(self, mut page: A) -> Result<Self::Value, A::Error> {
         let mut rows = None;
         while let Some(Text(name)) = page.next_key()? {
-            match &*name {
-                "value" => rows = Some(page.next_value_seed(Self(self.0))?),
-                _ => _ = page.next_value::<IgnoredAny>()?,
+            if name == "value" {
+                rows = Some(page.next_value_seed(Self { convert: self.convert })?);
+            } else {
+                page.next_value::<IgnoredAny>()?;
             }
         }
         rows.ok_or_else(|| de::Error::missing_field("value"))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<Self::Value, A::Error> {
-        let (mut rows, mut columns) = (Vec::new(), 0);
+        let mut rows = Vec::new();
+        // A row most likely has as many columns as the one before.
+        let mut columns = 0;
         while let Some(row) = array.next_element_seed(RowVisitor { columns })? {
             columns = row.columns.len();
-            match self.0(row) {
+            match (self.convert)(row) {
                 Ok(row) => rows.push(row),
-                Err(error) => return IgnoredAny.visit_seq(array).map(|_| Err(error)),
+                Err(error) => {
+                    // The parser must still reach the end of the array.
+                    IgnoredAny.visit_seq(array)?;
+                    return Ok(Err(error));
+                }
             }
         }
         Ok(Ok(rows))
@@ -82,7 +93,7 @@ impl<'de> Deserialize<'de> for Row {
 }
 
 struct RowVisitor {
-    /// How many to make room for.
+    /// How many columns to make room for.
     columns: usize,
 }
 
@@ -106,10 +117,13 @@ impl<'de> Visitor<'de> for RowVisitor {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Row, A::Error> {
         let mut row = Row::new("", "");
         row.columns.reserve_exact(self.columns);
-        let (mut partition_key, mut row_key, mut timestamp, mut bad_column) =
-            (None, None, None, None);
-        // The latest type to be named, and those that did not come just before their value.
+        let mut partition_key = None;
+        let mut row_key = None;
+        let mut timestamp = None;
+        let mut bad_column = None;
+        // The last annotation read, until its column's value uses it.
         let mut latest: Option<Annotation<'de>> = None;
+        // Annotations that did not come just before their value.
         let mut out_of_order = Vec::new();
 
         while let Some(Text(name)) = map.next_key()? {
@@ -120,12 +134,17 @@ impl<'de> Visitor<'de> for RowVisitor {
                 "Timestamp" => timestamp = map.next_value::<Option<Text>>()?,
                 _ if name.ends_with(TYPE_SUFFIX) => {
                     let Text(type_name) = map.next_value()?;
-                    out_of_order.extend(latest.replace(Annotation { member: name, type_name }));
+                    let annotation = Annotation { member: name, type_name };
+                    if let Some(unused) = latest.replace(annotation) {
+                        out_of_order.push(unused);
+                    }
                 }
-                _ if name.starts_with("odata.") => _ = map.next_value::<IgnoredAny>()?,
+                _ if name.starts_with("odata.") => {
+                    map.next_value::<IgnoredAny>()?;
+                }
                 _ => {
                     let annotation = latest.take_if(|latest| latest.column() == name);
-                    let type_name = annotation.as_ref().map(|named| &*named.type_name);
+                    let type_name = annotation.as_ref().map(|annotation| &*annotation.type_name);
                     match map.next_value::<Scalar>()?.typed(type_name) {
                         Ok(Some(value)) => row.set(&name, value),
                         Ok(None) => {}
@@ -225,7 +244,7 @@ impl Scalar<'_> {
     }
 }
 
-/// Parses by way of the pieces, since the last day of 9999 is no `Timestamp`.
+/// Parses a time and converts it to UTC. It avoids `Timestamp`, which cannot hold the last day of 9999.
 fn utc(text: &str) -> Result<DateTime, jiff::Error> {
     let pieces = Pieces::parse(text)?;
     let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());

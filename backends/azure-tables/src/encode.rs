@@ -34,10 +34,13 @@ impl Formatter for Ascii {
         if text.is_ascii() {
             return writer.write_all(text.as_bytes());
         }
-        text.encode_utf16().try_for_each(|unit| match u8::try_from(unit) {
-            Ok(byte) if byte.is_ascii() => writer.write_all(&[byte]),
-            _ => write!(writer, "\\u{unit:04x}"),
-        })
+        for unit in text.encode_utf16() {
+            match u8::try_from(unit) {
+                Ok(byte) if byte.is_ascii() => writer.write_all(&[byte])?,
+                _ => write!(writer, "\\u{unit:04x}")?,
+            }
+        }
+        Ok(())
     }
 }
 
@@ -76,6 +79,7 @@ impl Serialize for Json<'_> {
     }
 }
 
+/// A value without the member that names its type.
 struct Untyped<'a>(&'a Value);
 
 impl Serialize for Untyped<'_> {

@@ -109,9 +109,11 @@ impl Row {
         let column_error = |why: &dyn fmt::Display| {
             Error::decode(format!("column {} of {}: {why}", Quoted(name), self.name()))
         };
-        let value = self.get(name).map(T::Present::from_value).transpose();
-        T::from_present(value.map_err(|why| column_error(&why))?)
-            .ok_or_else(|| column_error(&"it is missing"))
+        let value = match self.get(name) {
+            Some(value) => Some(T::Present::from_value(value).map_err(|why| column_error(&why))?),
+            None => None,
+        };
+        T::from_present(value).ok_or_else(|| column_error(&"it is missing"))
     }
 
     /// Adds a column, or changes its value.

@@ -55,16 +55,22 @@ impl<T: TableRow> Stored<T> {
         self.row.etag().ok_or_else(missing)
     }
 
-    /// Compares with the row as `T` would write it, not as it is stored, so that an untouched
-    /// field keeps its Edm type, its absence and a key's spelling.
+    /// The stored row, with the fields that have changed.
+    ///
+    /// Changes are found by comparing what `T` would have written when it was read with what it
+    /// would write now. So an untouched field stays exactly as it is stored: in its Edm type, in
+    /// being absent, or in how a key is spelled.
     fn updated_row(&self) -> Result<Row> {
-        let (before, after) = (T::from_row(&self.row)?.to_row(), self.value.to_row());
-        if (before.partition_key(), before.row_key()) != (after.partition_key(), after.row_key()) {
-            let (from, to) = (self.row.name(), after.name());
+        let before = T::from_row(&self.row)?.to_row();
+        let after = self.value.to_row();
+        if before.partition_key() != after.partition_key() || before.row_key() != after.row_key() {
+            let from = self.row.name();
+            let to = after.name();
             return Err(Error::invalid(format!("an update cannot turn {from} into {to}")));
         }
         let mut row = self.row.clone();
-        row.columns.retain(|(name, _)| before.get(name).is_none() || after.get(name).is_some());
+        let became_none = |name: &str| before.get(name).is_some() && after.get(name).is_none();
+        row.columns.retain(|(name, _)| !became_none(name));
         for (name, value) in after.columns() {
             if before.get(name) != Some(value) {
                 row.set(name, value.clone());
@@ -180,7 +186,7 @@ pub fn parse_key<K: FromStr<Err: fmt::Display>>(row: &Row, name: &str, key: &str
 
 /// Reads a field marked `#[row(default)]`.
 pub fn read_or_default<T: Field + Default>(row: &Row, name: &str) -> Result<T> {
-    row.get(name).map_or_else(|| Ok(T::default()), |_| row.read(name))
+    if row.get(name).is_some() { row.read(name) } else { Ok(T::default()) }
 }
 
 /// Writes a field, unless it is `None`.
