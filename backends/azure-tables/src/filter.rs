@@ -104,11 +104,10 @@ impl Filter {
     /// is, once its quotes and parentheses are seen to balance.
     pub fn raw(text: impl Into<String>) -> Self {
         let text = text.into();
-        Self::checked(count_comparisons(&text).map(|comparisons| Expression {
-            text,
-            comparisons,
-            form: Form::Other,
-        }))
+        let comparisons = count_comparisons(&text);
+        let expression =
+            comparisons.map(|comparisons| Expression { text, comparisons, form: Form::Other });
+        Self::checked(expression)
     }
 
     /// Matches rows that match both.
@@ -129,7 +128,7 @@ impl Filter {
         }
     }
 
-    /// Unlike a bound of a range, a partition's key must be one that a row can have.
+    /// Matches one partition. The key must be valid for a row, which a range's bounds need not be.
     pub(crate) fn partition(key: &str) -> Self {
         match limits::check_key("PartitionKey", key) {
             Ok(()) => column("PartitionKey").eq(key),
@@ -180,6 +179,7 @@ impl Not for Filter {
 }
 
 impl Expression {
+    /// The text, in parentheses if the outer operator needs them.
     fn as_operand_of(&self, outer: Form) -> Cow<'_, str> {
         if self.form == Form::Comparison || self.form == outer {
             Cow::Borrowed(&self.text)
@@ -214,7 +214,8 @@ fn literal(name: &str, value: &Value) -> Result<String> {
     })
 }
 
-/// Also checks that raw text cannot reach out of the parentheses that it will be put in.
+/// Counts the comparisons in raw text. It also checks that quotes and parentheses balance, so that
+/// the text cannot escape the parentheses that it will be put in.
 fn count_comparisons(text: &str) -> Result<usize> {
     if text.trim().is_empty() {
         return Err(Error::invalid("it is empty"));
@@ -222,16 +223,29 @@ fn count_comparisons(text: &str) -> Result<usize> {
     if !text.matches('\'').count().is_multiple_of(2) {
         return Err(Error::invalid("a quote is not closed; write a quote in a string as ''"));
     }
-    // A doubled quote leaves an empty piece, so every other piece lies outside the strings.
-    let code = || text.split('\'').step_by(2);
-    let depth = code().flat_map(str::chars).try_fold(0_usize, |depth, c| match c {
-        '(' => Some(depth + 1),
-        ')' => depth.checked_sub(1),
-        _ => Some(depth),
-    });
-    if depth != Some(0) {
+    if !parentheses_balance(text) {
         return Err(Error::invalid("its parentheses do not balance"));
     }
-    let words = code().flat_map(|piece| piece.split(|c| !unicode_ident::is_xid_continue(c)));
+    let words =
+        outside_strings(text).flat_map(|piece| piece.split(|c| !unicode_ident::is_xid_continue(c)));
     Ok(words.filter(|word| matches!(*word, "eq" | "ne" | "gt" | "ge" | "lt" | "le")).count())
+}
+
+fn parentheses_balance(text: &str) -> bool {
+    let mut depth = 0_usize;
+    for c in outside_strings(text).flat_map(str::chars) {
+        match c {
+            '(' => depth += 1,
+            ')' if depth == 0 => return false,
+            ')' => depth -= 1,
+            _ => {}
+        }
+    }
+    depth == 0
+}
+
+/// The pieces of a filter that are not inside string literals. Split at its quotes, those are
+/// every other piece, since a doubled quote in a string only adds an empty one.
+fn outside_strings(text: &str) -> impl Iterator<Item = &str> {
+    text.split('\'').step_by(2)
 }

@@ -61,17 +61,17 @@ pub(crate) fn check_count(count: usize, max: usize, what: &str) -> Result<()> {
 }
 
 pub(crate) fn check_table_name(name: &str) -> Result<()> {
-    let why = if name.eq_ignore_ascii_case("tables") {
-        "is reserved"
-    } else if (3..=63).contains(&name.len())
+    let refuse = |why: &str| Err(Error::invalid(format!("the table name {} {why}", Quoted(name))));
+    if name.eq_ignore_ascii_case("tables") {
+        return refuse("is reserved");
+    }
+    let is_valid = (3..=63).contains(&name.len())
         && name.starts_with(|c: char| c.is_ascii_alphabetic())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric())
-    {
-        return Ok(());
-    } else {
-        "must be 3 to 63 ASCII letters and digits, starting with a letter"
-    };
-    Err(Error::invalid(format!("the table name {} {why}", Quoted(name))))
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    if !is_valid {
+        return refuse("must be 3 to 63 ASCII letters and digits, starting with a letter");
+    }
+    Ok(())
 }
 
 pub(crate) fn check_keys(partition_key: &str, row_key: &str) -> Result<()> {
@@ -90,16 +90,16 @@ pub(crate) fn check_key(name: &str, key: &str) -> Result<()> {
 }
 
 pub(crate) fn check_column_name(name: &str) -> Result<()> {
-    let why = if longer_than(name, MAX_NAME_UNITS) {
-        format!("is longer than {MAX_NAME_UNITS} UTF-16 units")
-    } else if name.starts_with(|c| c == '_' || unicode_ident::is_xid_start(c))
-        && name.chars().all(unicode_ident::is_xid_continue)
-    {
-        return Ok(());
-    } else {
-        "must be letters, digits and underscores, not starting with a digit".into()
-    };
-    Err(Error::invalid(format!("the column name {} {why}", Quoted(name))))
+    let refuse = |why: &str| Err(Error::invalid(format!("the column name {} {why}", Quoted(name))));
+    if longer_than(name, MAX_NAME_UNITS) {
+        return refuse(&format!("is longer than {MAX_NAME_UNITS} UTF-16 units"));
+    }
+    let is_identifier = name.starts_with(|c| c == '_' || unicode_ident::is_xid_start(c))
+        && name.chars().all(unicode_ident::is_xid_continue);
+    if !is_identifier {
+        return refuse("must be letters, digits and underscores, not starting with a digit");
+    }
+    Ok(())
 }
 
 pub(crate) fn check_value(name: &str, value: &Value) -> Result<()> {

@@ -31,7 +31,10 @@ impl Continuation {
         let token = |name| reply.header(name).unwrap_or_default().to_owned();
         let partition = token("x-ms-continuation-nextpartitionkey");
         let row = token("x-ms-continuation-nextrowkey");
-        (!partition.is_empty() || !row.is_empty()).then_some(Self { partition, row })
+        if partition.is_empty() && row.is_empty() {
+            return None;
+        }
+        Some(Self { partition, row })
     }
 
     pub(crate) fn push_onto(&self, path: &mut String) {
@@ -55,10 +58,10 @@ impl FromStr for Continuation {
 
     fn from_str(text: &str) -> Result<Self> {
         let decode = |token| String::from_utf8(URL_SAFE_NO_PAD.decode(token).ok()?).ok();
-        text.split_once('.')
-            .and_then(|(partition, row)| {
-                Some(Self { partition: decode(partition)?, row: decode(row)? })
-            })
-            .ok_or_else(|| Error::invalid("the text is not a continuation token"))
+        let invalid = || Error::invalid("the text is not a continuation token");
+        let (partition, row) = text.split_once('.').ok_or_else(invalid)?;
+        let partition = decode(partition).ok_or_else(invalid)?;
+        let row = decode(row).ok_or_else(invalid)?;
+        Ok(Self { partition, row })
     }
 }

@@ -110,8 +110,8 @@ impl<T: Send + 'static> Query<T> {
             let plan = &mut query.plan;
             plan.limit = plan.limit.map(|rows| rows.saturating_sub(page.rows.len()));
             plan.start.clone_from(&page.next);
-            let goes_on = plan.start.is_some() && plan.limit != Some(0);
-            Ok(Some((page, goes_on.then_some(query))))
+            let has_more = plan.start.is_some() && plan.limit != Some(0);
+            Ok(Some((page, has_more.then_some(query))))
         }))
     }
 
@@ -134,7 +134,9 @@ impl Plan {
         }
         if let Some(names) = &self.select {
             limits::check_count(names.len(), MAX_SELECTED, "selected columns")?;
-            names.iter().try_for_each(|name| limits::check_column_name(name))?;
+            for name in names {
+                limits::check_column_name(name)?;
+            }
             push_parameter(&mut path, "$select", &names.join(","));
         }
         let page_size = self.page_size.unwrap_or(MAX_PAGE_ROWS);
@@ -142,7 +144,7 @@ impl Plan {
             let why = format!("the page size is {page_size}, and must be 1 to {MAX_PAGE_ROWS}");
             return Err(Error::invalid(why));
         }
-        if self.page_size.or(self.limit).is_some() {
+        if self.page_size.is_some() || self.limit.is_some() {
             let top = self.limit.map_or(page_size, |limit| limit.min(page_size));
             push_parameter(&mut path, "$top", &top.to_string());
         }

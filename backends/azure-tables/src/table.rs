@@ -128,7 +128,14 @@ impl Table {
             Bound::Excluded(key) => Some(column("RowKey").lt(key.as_ref())),
             Bound::Unbounded => None,
         };
-        start.into_iter().chain(end).fold(self.partition(partition_key), Query::filter)
+        let mut query = self.partition(partition_key);
+        if let Some(start) = start {
+            query = query.filter(start);
+        }
+        if let Some(end) = end {
+            query = query.filter(end);
+        }
+        query
     }
 
     /// Queries the whole table. The service reads every row, however few the filter lets through,
