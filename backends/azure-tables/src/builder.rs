@@ -94,34 +94,49 @@ impl ClientBuilder {
 
     /// Makes the client. Nothing is sent yet.
     pub fn build(self) -> Result<Client> {
-        let endpoints = || std::iter::once(&self.primary).chain(&self.secondary);
-        let exposed = endpoints().find(|endpoint| !endpoint.is_https() && !endpoint.is_loopback());
-        if let Some(endpoint) = exposed.filter(|_| !self.allow_http) {
+        self.check_encryption()?;
+        let http = self.http_client()?;
+        let transport =
+            Transport::new(http, self.primary, self.secondary, self.credential, self.timeout);
+        Ok(Client { transport: transport.with_retry(self.retry) })
+    }
+
+    fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        std::iter::once(&self.primary).chain(&self.secondary)
+    }
+
+    /// Refuses to send the credential to another machine over plain HTTP, unless that is allowed.
+    fn check_encryption(&self) -> Result<()> {
+        let exposed =
+            self.endpoints().find(|endpoint| !endpoint.is_https() && !endpoint.is_loopback());
+        if let Some(endpoint) = exposed
+            && !self.allow_http
+        {
             return Err(Error::invalid(format!(
                 "{} would receive the credential over plain HTTP; use https, or `allow_http`",
                 endpoint.as_str()
             )));
         }
+        Ok(())
+    }
 
+    fn http_client(&self) -> Result<reqwest::Client> {
         let mut http = reqwest::Client::builder()
             .user_agent(concat!("kinstore-azure-tables/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
             .connect_timeout(self.connect_timeout)
             .timeout(self.timeout);
-        if endpoints().any(Endpoint::is_loopback) {
+        if self.endpoints().any(Endpoint::is_loopback) {
             // HTTP_PROXY would carry the credential off the machine.
             http = http.no_proxy();
         }
-        if !endpoints().any(Endpoint::is_https) {
+        if !self.endpoints().any(Endpoint::is_https) {
             // Loading the system's roots is slow, and fails where there are none.
             http = http.tls_certs_only([]);
         }
-        let http = http.build().map_err(|error| {
+        http.build().map_err(|error| {
             Error::new(ErrorKind::Unexpected, "could not set up HTTP").with_source(error)
-        })?;
-        let transport =
-            Transport::new(http, self.primary, self.secondary, self.credential, self.timeout);
-        Ok(Client { transport: transport.with_retry(self.retry) })
+        })
     }
 }

@@ -109,12 +109,10 @@ impl<'a> Settings<'a> {
     /// A proxy URI moves the emulator to another host, where its port stays the same.
     fn emulator(&self, account: &str) -> Result<Endpoint> {
         let given = self.get("DevelopmentStorageProxyUri").unwrap_or("http://127.0.0.1");
-        let url = url::Url::parse(given).ok().and_then(|mut url| {
-            url.set_port(Some(10002)).ok()?;
-            url.set_path(account);
-            Some(url)
-        });
-        let url = url.ok_or_else(|| Error::invalid("DevelopmentStorageProxyUri is not a URL"))?;
+        let invalid = || Error::invalid("DevelopmentStorageProxyUri is not a URL");
+        let mut url = url::Url::parse(given).map_err(|_| invalid())?;
+        url.set_port(Some(10002)).map_err(|()| invalid())?;
+        url.set_path(account);
         Endpoint::parse(url.as_str())
     }
 }

@@ -41,10 +41,12 @@ impl Endpoint {
 
     /// The read-only replica, by the naming conventions of Azure and of its emulator.
     pub(crate) fn secondary(&self) -> Option<Self> {
+        if self.is_cosmos_db() {
+            return None;
+        }
         let mut url = self.0.clone();
         let path = self.0.path().trim_end_matches('/');
         match self.0.domain().and_then(|host| host.split_once(".table.")) {
-            _ if self.is_cosmos_db() => return None,
             Some((account, rest)) => {
                 let dot = account.find('.').unwrap_or(account.len());
                 let (name, zone) = account.split_at(dot);
@@ -101,7 +103,8 @@ pub(crate) fn push_parameter(path: &mut String, name: &str, value: &str) {
 
 /// The path of one row. A quote in a key is doubled first, and then escaped with the rest.
 pub(crate) fn row_path(table: &str, partition_key: &str, row_key: &str) -> String {
-    let (partition_key, row_key) = (partition_key.replace('\'', "''"), row_key.replace('\'', "''"));
+    let partition_key = partition_key.replace('\'', "''");
+    let row_key = row_key.replace('\'', "''");
     format!("{table}(PartitionKey='{}',RowKey='{}')", escape(&partition_key), escape(&row_key))
 }
 

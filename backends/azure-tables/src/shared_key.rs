@@ -19,10 +19,13 @@ pub(crate) struct SharedKey {
 impl SharedKey {
     pub(crate) fn new(account: &str, key: &str) -> Result<Self> {
         check_account(account)?;
-        // The decoder's own error would quote a byte of the key.
-        let key = STANDARD.decode(key).ok().filter(|key| !key.is_empty());
-        let mac = key.and_then(|key| Hmac::new_from_slice(&key).ok());
-        let mac = mac.ok_or_else(|| Error::invalid("the account key is empty or not base64"))?;
+        // The decoder's own error is dropped, since it would quote a byte of the key.
+        let invalid = || Error::invalid("the account key is empty or not base64");
+        let key = STANDARD.decode(key).map_err(|_| invalid())?;
+        if key.is_empty() {
+            return Err(invalid());
+        }
+        let mac = Hmac::new_from_slice(&key).map_err(|_| invalid())?;
         Ok(Self { account: account.to_owned(), mac })
     }
 
