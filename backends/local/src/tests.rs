@@ -249,7 +249,7 @@ async fn waiting_commits_share_one_sync_and_nobody_reads_one_early() {
 #[tokio::test]
 async fn other_tasks_run_during_a_lone_writers_slow_sync() {
     let (db, probe) = open("", 0).await;
-    // A run of quick commits comes first, since a writer is treated as lone only after those.
+    // However many quick syncs come first, the next may be slow.
     probe.sync_gate.close_after(200);
     let writer = tokio::spawn(async move {
         for value in 0..=200 {
