@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 use tracing::{Instrument, debug_span};
 
 use crate::backend::{Scan, after};
-use crate::catalogue::{Declarations, IndexRef, Kind};
+use crate::catalogue::{Declarations, Index, IndexRef, Kind};
 use crate::database::{Database, EntityScan, IndexScan, Work};
 use crate::index::EntryParts;
-use crate::values::{AnyKey, Direction, Result, Stored, Value, ordered};
+use crate::values::{AnyKey, Direction, ErrorKind, Result, Stored, Value, ordered};
 use crate::write::Expect;
 
 /// How many entities are read at a time.
@@ -47,6 +47,25 @@ pub(super) async fn sweep_kind(
     let Some(index) = kind.expires.as_ref().and_then(|name| declarations.built_in(name)) else {
         return Ok(());
     };
+    match sweep_index(db, kind, index, now, deleted).await {
+        // Another program has ended the expiry and dropped its index, so there is nothing to sweep.
+        Err(error)
+            if error.kind() == ErrorKind::Unavailable
+                && db.store.backend.catalogue()?.state(index.at).is_none() =>
+        {
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}
+
+async fn sweep_index(
+    db: &Database,
+    kind: &Kind,
+    index: &Index,
+    now: i64,
+    deleted: &mut u64,
+) -> Result<()> {
     let last = Value::Timestamp(kind.expiry_time(now)).to_literal()?;
     let last = ordered::encode(last.get(), Direction::Ascending)?;
     let mut from = Vec::new();

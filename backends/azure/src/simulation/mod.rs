@@ -59,7 +59,8 @@ fn transactions_are_serializable() {
 
 #[test]
 fn random_deploys_lose_nothing_and_leave_every_opener_whole() {
-    for seed in seeds_or(0..250) {
+    // In the run of the last seed, a prune takes an index away under a sweep.
+    for seed in seeds_or(0..250).chain([2_817]) {
         assert_eq!(simulate(seed, deploys::scenario).0, Ok(()), "seed {seed}");
     }
 }
