@@ -13,7 +13,7 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
     let constants = model.fields.iter().map(|field| constant(model, field));
     let classes = variants.iter().filter_map(|it| it.names.as_ref()).map(|(variant, constant, name)| {
         let doc = format!("The variant `{variant}`, for queries.");
-        quote!(#[doc = #doc] #vis const #constant: ::kinstore::Variant<Self> = ::kinstore::Variant::new(#name);)
+        quote!(#[doc = #doc] #vis const #constant: __kinstore::Variant<Self> = __kinstore::Variant::new(#name);)
     });
     let (declare, prepare, decode) = (declare(model), prepare(model), decode(model));
     let encode = variants.iter().map(encode);
@@ -26,17 +26,17 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
 
         #[automatically_derived]
         #[allow(irrefutable_let_patterns, unused_variables, clippy::all)]
-        impl __kinstore::Fields for #ident {
-            fn declare(__declared: &mut __kinstore::Declarer) {
+        impl __kinstore::__private::Fields for #ident {
+            fn declare(__declared: &mut __kinstore::__private::Declarer) {
                 #declare
             }
 
-            fn prepare(&mut self, __stamps: &mut __kinstore::Stamps<'_>) -> ::kinstore::Result<()> {
+            fn prepare(&mut self, __stamps: &mut __kinstore::__private::Stamps<'_>) -> __kinstore::Result<()> {
                 #prepare
                 ::core::result::Result::Ok(())
             }
 
-            fn encode(&self, __out: &mut __kinstore::RecordWriter<'_>) -> ::kinstore::Result<()> {
+            fn encode(&self, __out: &mut __kinstore::__private::RecordWriter<'_>) -> __kinstore::Result<()> {
                 match self {
                     #(#encode)*
                 }
@@ -44,7 +44,7 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
             }
 
             #[inline]
-            fn decode(__fields: &mut __kinstore::FieldReader<'_>) -> ::kinstore::Result<Self> {
+            fn decode(__fields: &mut __kinstore::__private::FieldReader<'_>) -> __kinstore::Result<Self> {
                 ::core::result::Result::Ok(#decode)
             }
         }
@@ -57,7 +57,7 @@ fn constant(model: &Model, Field { constant, name, ty, indexed, .. }: &Field) ->
     let doc = format!("The property `{name}`, for queries.");
     quote! {
         #[doc = #doc]
-        #vis const #constant: ::kinstore::Property<Self, #ty, ::kinstore::#marker> = ::kinstore::Property::new(#name);
+        #vis const #constant: __kinstore::Property<Self, #ty, __kinstore::#marker> = __kinstore::Property::new(#name);
     }
 }
 
@@ -81,9 +81,9 @@ fn pattern(variant: &Variant) -> TokenStream {
 /// How a field is stored: as its own type, or as JSON.
 fn codec(Field { ty, is_serde, .. }: &Field) -> TokenStream {
     if *is_serde {
-        quote_spanned!(ty.span()=> __kinstore::AsJson<#ty>)
+        quote_spanned!(ty.span()=> __kinstore::__private::AsJson<#ty>)
     } else {
-        quote_spanned!(ty.span()=> __kinstore::AsIs<#ty>)
+        quote_spanned!(ty.span()=> __kinstore::__private::AsIs<#ty>)
     }
 }
 
@@ -140,7 +140,7 @@ fn prepare(model: &Model) -> TokenStream {
         });
         let validated = variant.fields.iter().filter_map(|field @ Field { name, .. }| {
             let (validate, value) = (field.validate.as_ref()?, binding(field));
-            Some(quote_spanned!(validate.span()=> __kinstore::validated(::core::option::Option::Some(#name), (#validate)(#value))?;))
+            Some(quote_spanned!(validate.span()=> __kinstore::__private::validated(::core::option::Option::Some(#name), (#validate)(#value))?;))
         });
         quote! {
             if let #pattern = self {
@@ -154,7 +154,7 @@ fn prepare(model: &Model) -> TokenStream {
     quote! {
         #(if __stamps.is_write() { (#before_write)(self); })*
         #(#variants)*
-        #(if __stamps.is_write() { __kinstore::validated(::core::option::Option::None, (#validate)(&*self))?; })*
+        #(if __stamps.is_write() { __kinstore::__private::validated(::core::option::Option::None, (#validate)(&*self))?; })*
     }
 }
 
@@ -189,7 +189,7 @@ fn decode(model: &Model) -> TokenStream {
     quote! {
         match __fields.class(#CLASS)? {
             #(#names => #built,)*
-            __other => return ::core::result::Result::Err(__kinstore::unknown_variant::<Self>(__other)),
+            __other => return ::core::result::Result::Err(__kinstore::__private::unknown_variant::<Self>(__other)),
         }
     }
 }

@@ -1,4 +1,6 @@
 //! The derive macros of kinstore. Programs use them through the `kinstore` crate.
+//!
+//! Generated code calls that crate `__kinstore`, whatever the program calls it.
 
 mod fields;
 mod model;
@@ -6,7 +8,10 @@ mod property_type;
 
 use kinstore_syntax::{Model, PropertyType};
 use proc_macro::TokenStream;
-use syn::DeriveInput;
+use proc_macro_crate::FoundCrate;
+use proc_macro2::Span;
+use quote::quote;
+use syn::{DeriveInput, Ident, Path};
 
 /// Makes a struct or an enum a model, and gives it a constant for each field to query by.
 ///
@@ -23,6 +28,7 @@ use syn::DeriveInput;
 /// | `unique(a, b)`, `unique(parent, a)` | Unique together, or within the parent. It adds `get_by_a_and_b`. |
 /// | `before_write = f` | `fn(&mut Self)`, called first in each write. |
 /// | `validate = f` | `fn(&Self) -> Result<(), impl Display>`, called last in each write. |
+/// | `crate = "path"` | The path of kinstore, if it comes through a crate that re-exports it. A dependency renamed in `Cargo.toml` needs no attribute. |
 ///
 /// On a field:
 ///
@@ -41,7 +47,11 @@ use syn::DeriveInput;
 /// | `skip` | Not stored, and read as its `Default`. |
 #[proc_macro_derive(Model, attributes(model))]
 pub fn derive_model(input: TokenStream) -> TokenStream {
-    derive(input, |input| Ok(model::expand(&Model::parse(input)?)))
+    let input = syn::parse_macro_input!(input as DeriveInput);
+    match Model::parse(&input) {
+        Ok(model) => in_private_scope(model.crate_path.as_ref(), model::expand(&model)),
+        Err(error) => error.into_compile_error().into(),
+    }
 }
 
 /// Lets a type be a model's field.
@@ -50,25 +60,41 @@ pub fn derive_model(input: TokenStream) -> TokenStream {
 ///   key or clock, and is queried as `Person::HOME.dot(Address::CITY)`.
 /// - A newtype is stored as what it wraps.
 /// - An enum without fields is stored as its variant's name, and so sorts by that.
+///
+/// Each of them takes `#[model(crate = "path")]`, as a [`Model`](macro@Model) does.
 #[proc_macro_derive(PropertyType, attributes(model))]
 pub fn derive_property_type(input: TokenStream) -> TokenStream {
-    derive(input, |input| Ok(property_type::expand(&input.ident, &PropertyType::parse(input)?)))
+    let input = syn::parse_macro_input!(input as DeriveInput);
+    match PropertyType::parse(&input) {
+        Ok(parsed) => {
+            in_private_scope(parsed.crate_path(), property_type::expand(&input.ident, &parsed))
+        }
+        Err(error) => error.into_compile_error().into(),
+    }
 }
 
-fn derive(
-    input: TokenStream,
-    expand: fn(&DeriveInput) -> syn::Result<proc_macro2::TokenStream>,
-) -> TokenStream {
-    let in_private_scope = |items| {
-        quote::quote! {
-            const _: () = {
-                use ::kinstore::__private as __kinstore;
-                #items
-            };
-        }
+/// Puts generated items in an anonymous constant, in which kinstore is imported as `__kinstore`.
+fn in_private_scope(crate_path: Option<&Path>, items: proc_macro2::TokenStream) -> TokenStream {
+    let kinstore = crate_path.cloned().unwrap_or_else(dependency_path);
+    let scoped = quote! {
+        const _: () = {
+            use #kinstore as __kinstore;
+            #items
+        };
     };
-    syn::parse(input)
-        .and_then(|input| expand(&input))
-        .map_or_else(syn::Error::into_compile_error, in_private_scope)
-        .into()
+    scoped.into()
+}
+
+/// The path of kinstore, by the name that the package's `Cargo.toml` gives it.
+fn dependency_path() -> Path {
+    match proc_macro_crate::crate_name("kinstore") {
+        Ok(FoundCrate::Name(name)) => {
+            // Raw, because a dependency can be named after a keyword.
+            let name = Ident::new_raw(&name, Span::call_site());
+            syn::parse_quote!(::#name)
+        }
+        // `Itself` is one of kinstore's own doctests, which use it as an outside crate. The lookup
+        // fails in a build script, or in a build without Cargo.
+        Ok(FoundCrate::Itself) | Err(_) => syn::parse_quote!(::kinstore),
+    }
 }

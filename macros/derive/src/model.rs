@@ -9,7 +9,7 @@ use syn::spanned::Spanned;
 pub(crate) fn expand(model: &Model) -> TokenStream {
     let Model { ident, kind, indexes, uniques, is_tree, .. } = model;
     let parent = match &model.parent {
-        Some(parent) => quote!(Some(<#parent as ::kinstore::Model>::KIND)),
+        Some(parent) => quote!(Some(<#parent as __kinstore::Model>::KIND)),
         None => quote!(None),
     };
     let (fields, family) = (crate::fields::expand(model), family(model));
@@ -26,12 +26,12 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
         #fields
 
         #[automatically_derived]
-        impl ::kinstore::Model for #ident {
+        impl __kinstore::Model for #ident {
             const KIND: &'static str = #kind;
 
-            fn __schema() -> &'static __kinstore::Schema {
-                static SCHEMA: ::std::sync::OnceLock<__kinstore::Schema> = ::std::sync::OnceLock::new();
-                SCHEMA.get_or_init(|| __kinstore::Schema::new::<Self>().under(::core::option::Option::#parent, #is_tree) #(#indexes)* #(#constraints)* #(#expires)*)
+            fn __schema() -> &'static __kinstore::__private::Schema {
+                static SCHEMA: ::std::sync::OnceLock<__kinstore::__private::Schema> = ::std::sync::OnceLock::new();
+                SCHEMA.get_or_init(|| __kinstore::__private::Schema::new::<Self>().under(::core::option::Option::#parent, #is_tree) #(#indexes)* #(#constraints)* #(#expires)*)
             }
         }
 
@@ -42,8 +42,8 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
 
         #family
 
-        __kinstore::inventory::submit! {
-            __kinstore::Registration(<#ident as ::kinstore::Model>::__schema)
+        __kinstore::__private::inventory::submit! {
+            __kinstore::__private::Registration(<#ident as __kinstore::Model>::__schema)
         }
     }
 }
@@ -51,7 +51,7 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
 fn index(Index { ancestor, columns }: &Index) -> TokenStream {
     let columns = columns.iter().map(|(name, descending)| {
         let direction = if *descending { quote!(Descending) } else { quote!(Ascending) };
-        quote!(::kinstore::manifest::Column::new(#name, ::kinstore::manifest::Direction::#direction))
+        quote!(__kinstore::manifest::Column::new(#name, __kinstore::manifest::Direction::#direction))
     });
     quote!(.index(#ancestor, ::std::vec![#(#columns),*]))
 }
@@ -64,23 +64,23 @@ fn lookup(model: &Model, Unique { within_parent, fields }: &Unique) -> TokenStre
     let (names, idents) =
         (fields.iter().map(|field| &field.name), fields.iter().map(|field| &field.ident));
     let types = fields.iter().map(|field| &field.ty);
-    let values = fields.iter().map(|Field { ident, ty, .. }| quote_spanned!(ty.span()=> __kinstore::unique_value::<#ty>(#ident)));
+    let values = fields.iter().map(|Field { ident, ty, .. }| quote_spanned!(ty.span()=> __kinstore::__private::unique_value::<#ty>(#ident)));
     let (generic, parameter, parent) = match within_parent {
         true => (
             quote!(__P),
-            quote!(__parent: &::kinstore::Key<__P>,),
+            quote!(__parent: &__kinstore::Key<__P>,),
             quote!(Some(__parent.as_any().clone())),
         ),
         false => (quote!(), quote!(), quote!(None)),
     };
-    let bound = within_parent.then(|| quote!(where Self: ::kinstore::ChildOf<__P>));
+    let bound = within_parent.then(|| quote!(where Self: __kinstore::ChildOf<__P>));
     quote! {
         #[doc = #doc]
         #vis fn #function<#generic>(
-            __db: &::kinstore::Handle,
+            __db: &__kinstore::Handle,
             #parameter
-            #(#idents: impl ::kinstore::Operand<#types>),*
-        ) -> impl ::core::future::Future<Output = ::kinstore::Result<::core::option::Option<::kinstore::Entity<Self>>>> + ::core::marker::Send
+            #(#idents: impl __kinstore::Operand<#types>),*
+        ) -> impl ::core::future::Future<Output = __kinstore::Result<::core::option::Option<__kinstore::Entity<Self>>>> + ::core::marker::Send
         #bound
         {
             __db.__get_unique(::core::option::Option::#parent, &[#(#names),*], ::std::vec![#(#values),*])
@@ -91,25 +91,25 @@ fn lookup(model: &Model, Unique { within_parent, fields }: &Unique) -> TokenStre
 /// Who the model can be under. A tree adds no ancestor, since every model is under itself.
 fn family(Model { ident, parent, is_tree, .. }: &Model) -> TokenStream {
     let tree = is_tree.then(
-        || quote!(#[diagnostic::do_not_recommend] impl ::kinstore::ChildOf<#ident> for #ident {}),
+        || quote!(#[diagnostic::do_not_recommend] impl __kinstore::ChildOf<#ident> for #ident {}),
     );
     let ancestors = match parent {
         Some(parent) => quote! {
             #[diagnostic::do_not_recommend]
-            impl ::kinstore::ChildOf<#parent> for #ident {}
+            impl __kinstore::ChildOf<#parent> for #ident {}
 
             #[diagnostic::do_not_recommend]
-            impl<__A> ::kinstore::Under<__A> for #ident where #parent: ::kinstore::Under<__A> {}
+            impl<__A> __kinstore::Under<__A> for #ident where #parent: __kinstore::Under<__A> {}
         },
         // With only one impl the compiler would infer the ancestor, and report mismatched types.
         None => quote! {
             #[diagnostic::do_not_recommend]
-            impl ::kinstore::Under<::core::convert::Infallible> for #ident {}
+            impl __kinstore::Under<::core::convert::Infallible> for #ident {}
         },
     };
     quote! {
         #[diagnostic::do_not_recommend]
-        impl ::kinstore::Under<#ident> for #ident {}
+        impl __kinstore::Under<#ident> for #ident {}
         #tree
         #ancestors
     }

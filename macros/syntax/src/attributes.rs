@@ -19,6 +19,8 @@ pub(crate) struct OnModel {
     pub(crate) unique: Vec<SpannedValue<Columns>>,
     pub(crate) before_write: Option<Callable>,
     pub(crate) validate: Option<Callable>,
+    #[darling(rename = "crate")]
+    pub(crate) crate_path: Option<Path>,
 }
 
 /// A type that is nested in a model has no key, and so none of the attributes that need one.
@@ -27,6 +29,16 @@ pub(crate) struct OnModel {
 pub(crate) struct OnNested {
     pub(crate) before_write: Option<Callable>,
     pub(crate) validate: Option<Callable>,
+    #[darling(rename = "crate")]
+    pub(crate) crate_path: Option<Path>,
+}
+
+/// A newtype or an enum without fields, which is stored as a single value.
+#[derive(Default, FromAttributes)]
+#[darling(attributes(model))]
+pub(crate) struct OnScalar {
+    #[darling(rename = "crate")]
+    pub(crate) crate_path: Option<Path>,
 }
 
 #[derive(Default, FromAttributes)]

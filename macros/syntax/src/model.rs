@@ -41,6 +41,8 @@ pub struct Model {
     pub before_write: Option<Callable>,
     /// The function that may refuse it.
     pub validate: Option<Callable>,
+    /// The path of kinstore, if `crate = ".."` gives one.
+    pub crate_path: Option<Path>,
 }
 
 /// One shape that a model's values take.
@@ -78,6 +80,7 @@ impl Model {
         let mut errors = Error::accumulator();
         let on = errors.handle(OnModel::from_attributes(&input.attrs)).unwrap_or_default();
         let mut model = Self::of_fields(input, on.before_write, on.validate, &mut errors);
+        model.crate_path = on.crate_path;
         model.kind = errors.handle(stored_name(on.kind.as_ref(), &input.ident)).unwrap_or_default();
 
         let is_itself = |path: &Path| path.is_ident("Self") || path.is_ident(&input.ident);
@@ -111,7 +114,8 @@ impl Model {
     pub(crate) fn parse_nested(input: &DeriveInput) -> Result<Self> {
         let mut errors = Error::accumulator();
         let on = errors.handle(OnNested::from_attributes(&input.attrs)).unwrap_or_default();
-        let nested = Self::of_fields(input, on.before_write, on.validate, &mut errors);
+        let mut nested = Self::of_fields(input, on.before_write, on.validate, &mut errors);
+        nested.crate_path = on.crate_path;
         for field in &nested.fields {
             if field.is_unique || field.expires || field.stamp.is_some() {
                 errors.push(at(
@@ -183,6 +187,7 @@ impl Model {
             uniques,
             before_write,
             validate,
+            crate_path: None,
         }
     }
 

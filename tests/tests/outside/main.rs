@@ -10,6 +10,7 @@ mod damage;
 #[cfg(target_os = "linux")]
 mod faults;
 mod opening;
+mod renaming;
 #[cfg(feature = "rocksdb")]
 mod rocksdb_files;
 

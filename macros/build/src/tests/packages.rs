@@ -38,6 +38,22 @@ fn path_dependencies_are_read() {
 }
 
 #[test]
+fn a_dependency_that_renames_kinstore_is_read() {
+    let package = Package::new("");
+    package.write("Cargo.toml", "[package]\nname = 'my-app'\n[dependencies]\nlib.path = 'lib'\n");
+    let manifest = "[package]\nname = 'lib'\n[dependencies]\nstore.package = 'kinstore'\n";
+    package.write("lib/Cargo.toml", manifest);
+    let models = r#"
+        #[derive(store::Model)] #[model(crate = "store")] struct Note { a: Stars }
+        #[derive(store::PropertyType)] #[model(crate = "store")] struct Stars(u8);
+    "#;
+    package.write("lib/src/lib.rs", &format!("{models}{}", sorted_by("Note", "A")));
+    let built = package.build().unwrap();
+    assert_eq!(built.indexes, ["Note(ancestor, a)"]);
+    assert!(built.warnings.is_empty(), "{:?}", built.warnings);
+}
+
+#[test]
 fn indexes_that_only_tests_need_stay_out_of_the_file() {
     let tests = format!(
         "#[cfg(all(test, unix))] mod tests {{ use super::*; {} }}",
