@@ -1,4 +1,4 @@
-//! What only a model has: a kind, a family, indexes and unique constraints.
+//! What only a model has: a kind, a parent rule, indexes and unique constraints.
 
 use kinstore_syntax::{Field, Index, Model, Unique};
 use proc_macro2::TokenStream;
@@ -12,7 +12,7 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
         Some(parent) => quote!(Some(<#parent as __kinstore::Model>::KIND)),
         None => quote!(None),
     };
-    let (fields, family) = (crate::fields::expand(model), family(model));
+    let (fields, parent_rule) = (crate::fields::expand(model), parent_rule(model));
     let indexes = indexes.iter().map(index);
     let constraints = uniques.iter().map(|Unique { within_parent, fields }| {
         let names = fields.iter().map(|field| &field.name);
@@ -40,7 +40,7 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
             #(#lookups)*
         }
 
-        #family
+        #parent_rule
 
         __kinstore::__private::inventory::submit! {
             __kinstore::__private::Registration(<#ident as __kinstore::Model>::__schema)
@@ -89,7 +89,7 @@ fn lookup(model: &Model, Unique { within_parent, fields }: &Unique) -> TokenStre
 }
 
 /// Who the model can be under. A tree adds no ancestor, since every model is under itself.
-fn family(Model { ident, parent, is_tree, .. }: &Model) -> TokenStream {
+fn parent_rule(Model { ident, parent, is_tree, .. }: &Model) -> TokenStream {
     let tree = is_tree.then(
         || quote!(#[diagnostic::do_not_recommend] impl __kinstore::ChildOf<#ident> for #ident {}),
     );
