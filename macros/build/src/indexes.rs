@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kinstore_core::Error;
 use kinstore_core::manifest::{Column, Direction, IndexDefinition, check_indexed};
 use kinstore_core::plan::{Spec, Test, Walk};
+use kinstore_syntax::IndexColumn;
 
 use crate::Place;
 use crate::program::Program;
@@ -62,7 +63,7 @@ impl Wanted {
         for (model, scope) in &program.models {
             let scope = &program.scopes[*scope];
             for index in model.indexes.iter().filter(|_| scope.is_test == for_tests) {
-                let column = |(name, descending): &(String, bool)| {
+                let column = |IndexColumn { name, descending }: &IndexColumn| {
                     Column::new(
                         name.clone(),
                         if *descending { Direction::Descending } else { Direction::Ascending },

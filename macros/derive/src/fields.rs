@@ -2,7 +2,7 @@
 //! their fields. A struct is treated as an enum with one variant. Each use of a field's type carries
 //! that type's span, so that a type error points at the field.
 
-use kinstore_syntax::{CLASS, Field, Model, Stamp, Variant};
+use kinstore_syntax::{CLASS, Field, Model, Stamp, Variant, VariantNames};
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
@@ -11,7 +11,7 @@ use syn::spanned::Spanned;
 pub(crate) fn expand(model: &Model) -> TokenStream {
     let Model { ident, vis, variants, .. } = model;
     let constants = model.fields.iter().map(|field| constant(model, field));
-    let classes = variants.iter().filter_map(|it| it.names.as_ref()).map(|(variant, constant, name)| {
+    let classes = variants.iter().filter_map(|it| it.names.as_ref()).map(|VariantNames { ident: variant, constant, stored: name }| {
         let doc = format!("The variant `{variant}`, for queries.");
         quote!(#[doc = #doc] #vis const #constant: __kinstore::Variant<Self> = __kinstore::Variant::new(#name);)
     });
@@ -63,7 +63,7 @@ fn constant(model: &Model, Field { constant, name, ty, indexed, .. }: &Field) ->
 
 /// The path of a variant: `Self` or `Self::Cat`.
 fn path(variant: &Variant) -> TokenStream {
-    let name = variant.names.iter().map(|(ident, ..)| ident);
+    let name = variant.names.iter().map(|names| &names.ident);
     quote!(Self #(::#name)*)
 }
 
@@ -96,14 +96,15 @@ fn default(Field { default, .. }: &Field) -> TokenStream {
 
 fn declare(model: &Model) -> TokenStream {
     let class = model.variants.iter().any(|it| it.names.is_some()).then(|| {
-        let names = model.variants.iter().filter_map(|variant| Some(&variant.names.as_ref()?.2));
+        let names =
+            model.variants.iter().filter_map(|variant| Some(&variant.names.as_ref()?.stored));
         quote!(__declared.class(#CLASS, &[#(#names),*]);)
     });
     let fields = model.fields.iter().map(|field @ Field { name, indexed, .. }| {
         let has_it = |variant: &&Variant| variant.fields.iter().any(|it| it.name == *name);
         let in_all = model.variants.iter().all(|variant| has_it(&variant));
         let variants = model.variants.iter().filter(|it| !in_all && has_it(it));
-        let variants = variants.filter_map(|variant| Some(&variant.names.as_ref()?.2));
+        let variants = variants.filter_map(|variant| Some(&variant.names.as_ref()?.stored));
         let computed = field.computed.is_some();
         let (codec, default) = (codec(field), default(field));
         // A type that cannot be stored is reported at the method's name.
@@ -161,7 +162,10 @@ fn prepare(model: &Model) -> TokenStream {
 fn encode(variant: &Variant) -> TokenStream {
     let (pattern, class) = (
         pattern(variant),
-        variant.names.as_ref().map(|(.., name)| quote!(__out.class(#CLASS, #name);)),
+        variant
+            .names
+            .as_ref()
+            .map(|VariantNames { stored: name, .. }| quote!(__out.class(#CLASS, #name);)),
     );
     let fields = variant.fields.iter().map(|field @ Field { name, indexed, .. }| {
         let (value, codec) = (binding(field), codec(field));
@@ -183,7 +187,7 @@ fn decode(model: &Model) -> TokenStream {
         return build(only);
     }
     let (names, built) = (
-        model.variants.iter().filter_map(|it| Some(&it.names.as_ref()?.2)),
+        model.variants.iter().filter_map(|it| Some(&it.names.as_ref()?.stored)),
         model.variants.iter().map(build),
     );
     quote! {

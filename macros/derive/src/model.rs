@@ -1,6 +1,6 @@
 //! What only a model has: a kind, a parent rule, indexes and unique constraints.
 
-use kinstore_syntax::{Field, Index, Model, Unique};
+use kinstore_syntax::{Field, Index, IndexColumn, Model, Unique};
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
@@ -49,7 +49,7 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
 }
 
 fn index(Index { ancestor, columns }: &Index) -> TokenStream {
-    let columns = columns.iter().map(|(name, descending)| {
+    let columns = columns.iter().map(|IndexColumn { name, descending }| {
         let direction = if *descending { quote!(Descending) } else { quote!(Ascending) };
         quote!(__kinstore::manifest::Column::new(#name, __kinstore::manifest::Direction::#direction))
     });

@@ -14,7 +14,7 @@ use syn::spanned::Spanned;
 use syn::{Ident, LitStr};
 
 pub use crate::field::{Field, Stamp};
-pub use crate::model::{CLASS, Index, Model, Unique, Variant};
+pub use crate::model::{CLASS, Index, IndexColumn, Model, Unique, Variant, VariantNames};
 pub use crate::property_type::PropertyType;
 
 fn at(tokens: &impl Spanned, message: impl std::fmt::Display) -> Error {

@@ -48,12 +48,23 @@ pub struct Model {
 /// One shape that a model's values take.
 #[derive(Clone)]
 pub struct Variant {
-    /// For an enum: the variant's name, its constant's, and the name that it is stored as.
-    pub names: Option<(Ident, Ident, String)>,
+    /// The names of an enum's variant. A struct has none.
+    pub names: Option<VariantNames>,
     /// Its stored fields.
     pub fields: Vec<Field>,
     /// Its fields that are not stored.
     pub skipped: Vec<Ident>,
+}
+
+/// What one variant of an enum is called.
+#[derive(Clone)]
+pub struct VariantNames {
+    /// Its name in Rust: `GiftCard`.
+    pub ident: Ident,
+    /// The name of its constant: `GIFT_CARD`.
+    pub constant: Ident,
+    /// The name that it is stored as.
+    pub stored: String,
 }
 
 /// An `index(..)` attribute.
@@ -61,8 +72,17 @@ pub struct Variant {
 pub struct Index {
     /// Whether it starts with `ancestor`.
     pub ancestor: bool,
-    /// Each column's stored name, and whether it is descending.
-    pub columns: Vec<(String, bool)>,
+    /// Its columns, in order.
+    pub columns: Vec<IndexColumn>,
+}
+
+/// One column of an `index(..)` attribute.
+#[derive(Clone, Debug)]
+pub struct IndexColumn {
+    /// The stored name of the property.
+    pub name: String,
+    /// Whether it is written as `desc(..)`.
+    pub descending: bool,
 }
 
 /// A `unique` field, or a `unique(..)` attribute.
@@ -156,7 +176,7 @@ impl Model {
             }
         };
         let classes = variants.iter().filter_map(|variant| variant.names.as_ref());
-        errors.extend(repeated_names(classes.map(|(ident, _, name)| (ident, name))));
+        errors.extend(repeated_names(classes.map(|names| (&names.ident, &names.stored))));
         let mut fields: Vec<Field> = Vec::new();
         for (variant, field) in
             variants.iter().flat_map(|it| it.fields.iter().map(move |field| (it, field)))
@@ -226,7 +246,7 @@ impl Model {
                 }
                 Err(unknown) => return Err(unknown),
             };
-            Ok((name, column.descending == Some(true)))
+            Ok(IndexColumn { name, descending: column.descending == Some(true) })
         });
         Ok(Index { ancestor, columns: columns.collect::<Result<_>>()? })
     }
@@ -266,11 +286,11 @@ impl Variant {
     }
 
     fn parse_named(declared: &syn::Variant, errors: &mut Accumulator) -> Self {
-        let names = Some((
-            declared.ident.clone(),
-            constant(&declared.ident),
-            variant_name(declared, errors),
-        ));
+        let names = Some(VariantNames {
+            ident: declared.ident.clone(),
+            constant: constant(&declared.ident),
+            stored: variant_name(declared, errors),
+        });
         Self { names, ..Self::parse(&declared.ident, &declared.fields, errors) }
     }
 }

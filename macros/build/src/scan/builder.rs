@@ -125,7 +125,7 @@ impl Scanner<'_> {
         match declared.fields.iter().find(|field| field.constant == constant) {
             Some(field) if field.indexed => Some(Value::Property(Some(model), field.name.clone())),
             Some(_) => Some(Value::Mistake),
-            None if variants.any(|(_, variant, _)| variant == constant) => {
+            None if variants.any(|names| names.constant == constant) => {
                 Some(Value::Filter(Some(model), Alternatives::test(CLASS, false)))
             }
             None => key(Some(model)),
