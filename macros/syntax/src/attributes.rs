@@ -71,7 +71,7 @@ impl FromMeta for DefaultValue {
         Ok(Self(syn::parse_quote!(::core::default::Default::default())))
     }
 
-    /// A string is the value, and not code to parse.
+    /// A string literal is the default value itself. darling would otherwise parse it as code.
     fn from_expr(value: &Expr) -> darling::Result<Self> {
         Ok(Self(match value {
             Expr::Lit(syn::ExprLit { lit: syn::Lit::Str(text), .. }) => {
@@ -87,7 +87,7 @@ pub(crate) struct Columns(pub(crate) Vec<Column>);
 
 pub(crate) struct Column {
     pub(crate) field: Ident,
-    /// Whether it is descending, if it says.
+    /// `Some(true)` for `desc(field)`, `Some(false)` for `asc(field)`, and `None` for a bare field.
     pub(crate) descending: Option<bool>,
 }
 

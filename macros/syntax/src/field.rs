@@ -27,7 +27,7 @@ pub struct Field {
     pub expires: bool,
     /// When it is given the time of a write, if ever.
     pub stamp: Option<Stamp>,
-    /// What it is read as where it is not stored.
+    /// The value that it is read as from an entity that lacks the property.
     pub default: Option<Expr>,
     /// The function that gives its value before each write.
     pub computed: Option<Callable>,
@@ -46,16 +46,27 @@ pub enum Stamp {
 }
 
 impl Field {
-    /// There is none for a field that is skipped.
+    /// Reads a field and its attributes. Returns `None` for a `skip` field.
     pub(crate) fn parse(
         ident: &Ident,
         declared: &syn::Field,
         errors: &mut Accumulator,
     ) -> Option<Self> {
         let on = errors.handle(OnField::from_attributes(&declared.attrs)).unwrap_or_default();
-        errors.extend(conflicts(&on).into_iter().map(|message| at(ident, message)));
-        let on_create = on.auto_now_add.is_present().then_some(Stamp::OnCreate);
-        (!on.skip.is_present()).then(|| Self {
+        for message in conflicts(&on) {
+            errors.push(at(ident, message));
+        }
+        if on.skip.is_present() {
+            return None;
+        }
+        let stamp = if on.auto_now_add.is_present() {
+            Some(Stamp::OnCreate)
+        } else if on.auto_now.is_present() {
+            Some(Stamp::OnEveryWrite)
+        } else {
+            None
+        };
+        Some(Self {
             ident: ident.clone(),
             constant: constant(ident),
             name: errors.handle(stored_name(on.rename.as_ref(), ident)).unwrap_or_default(),
@@ -63,7 +74,7 @@ impl Field {
             indexed: on.indexed.map_or(!on.serde.is_present(), |indexed| *indexed),
             is_serde: on.serde.is_present(),
             expires: on.expires.is_present(),
-            stamp: on_create.or(on.auto_now.is_present().then_some(Stamp::OnEveryWrite)),
+            stamp,
             default: on.default.map(|default| default.0),
             computed: on.computed,
             validate: on.validate,
@@ -72,35 +83,42 @@ impl Field {
     }
 }
 
+/// A message for each combination of attributes that makes no sense.
 fn conflicts(on: &OnField) -> Vec<&'static str> {
     let indexed = on.indexed.as_deref().copied();
-    let sources = [on.auto_now_add.is_present(), on.auto_now.is_present(), on.computed.is_some()];
-    let needs_plain_value =
-        on.unique.is_present() || on.expires.is_present() || sources[0] || sources[1];
-    let says_more = needs_plain_value || sources[2] || indexed.is_some() || on.serde.is_present();
-    let says_more =
-        says_more || on.rename.is_some() || on.default.is_some() || on.validate.is_some();
-    let rules = [
-        (
-            sources.into_iter().filter(|is_set| *is_set).count() > 1,
+    let is_stamped = on.auto_now_add.is_present() || on.auto_now.is_present();
+    let needs_plain_value = on.unique.is_present() || on.expires.is_present() || is_stamped;
+    let has_storage_attribute = needs_plain_value
+        || indexed.is_some()
+        || on.computed.is_some()
+        || on.serde.is_present()
+        || on.rename.is_some()
+        || on.default.is_some()
+        || on.validate.is_some();
+    let value_sources =
+        [on.auto_now_add.is_present(), on.auto_now.is_present(), on.computed.is_some()];
+
+    let mut messages = Vec::new();
+    if value_sources.into_iter().filter(|is_set| *is_set).count() > 1 {
+        messages.push(
             "choose one: `auto_now_add` is set once, `auto_now` on every write, and `computed` by a function",
-        ),
-        (
-            on.skip.is_present() && says_more,
-            "a `skip` field is not stored, so it takes no other attribute",
-        ),
-        (
-            on.serde.is_present() && (needs_plain_value || indexed == Some(true)),
+        );
+    }
+    if on.skip.is_present() && has_storage_attribute {
+        messages.push("a `skip` field is not stored, so it takes no other attribute");
+    }
+    if on.serde.is_present() && (needs_plain_value || indexed == Some(true)) {
+        messages.push(
             "a `serde` field is stored as opaque JSON, so it cannot be indexed, unique or a time",
-        ),
-        (
-            on.expires.is_present() && indexed == Some(false),
-            "`expires` needs its index, to sweep by",
-        ),
-        (
-            on.expires.is_present() && on.default.is_some(),
+        );
+    }
+    if on.expires.is_present() && indexed == Some(false) {
+        messages.push("`expires` needs its index, to sweep by");
+    }
+    if on.expires.is_present() && on.default.is_some() {
+        messages.push(
             "only a stored time expires an entity, so this takes no `default`; use an `Option<Timestamp>`",
-        ),
-    ];
-    rules.into_iter().filter(|(is_broken, _)| *is_broken).map(|(_, message)| message).collect()
+        );
+    }
+    messages
 }

@@ -17,6 +17,7 @@ pub use crate::field::{Field, Stamp};
 pub use crate::model::{CLASS, Index, IndexColumn, Model, Unique, Variant, VariantNames};
 pub use crate::property_type::PropertyType;
 
+/// An error that points at these tokens.
 fn at(tokens: &impl Spanned, message: impl std::fmt::Display) -> Error {
     Error::custom(message).with_span(tokens)
 }
@@ -24,8 +25,8 @@ fn at(tokens: &impl Spanned, message: impl std::fmt::Display) -> Error {
 /// The name under which a kind, a property or a variant is stored.
 fn stored_name(given: Option<&LitStr>, ident: &Ident) -> darling::Result<String> {
     let name = given.map_or_else(|| ident.unraw().to_string(), LitStr::value);
-    if matches!(name.as_bytes(), [b'_', b'_', .., b'_', b'_']) || !(1..=1_500).contains(&name.len())
-    {
+    let is_reserved = matches!(name.as_bytes(), [b'_', b'_', .., b'_', b'_']);
+    if is_reserved || !(1..=1_500).contains(&name.len()) {
         let message = "a stored name has 1 to 1500 bytes, and is not of the reserved form `__x__`";
         return Err(at(&given.map_or(ident.span(), LitStr::span), message));
     }
@@ -34,11 +35,14 @@ fn stored_name(given: Option<&LitStr>, ident: &Ident) -> darling::Result<String>
 
 /// `AUTHOR` for `author`, and `GIFT_CARD` for `GiftCard`.
 fn constant(ident: &Ident) -> Ident {
-    let name = ident.unraw().to_string();
-    let breaks =
-        [false].into_iter().chain(name.chars().map(|c| c.is_lowercase() || c.is_numeric()));
-    let parts = name.chars().zip(breaks).flat_map(|(c, after_lower)| {
-        (after_lower && c.is_uppercase()).then_some('_').into_iter().chain(c.to_uppercase())
-    });
-    Ident::new(&parts.collect::<String>(), ident.span())
+    let mut name = String::new();
+    let mut follows_lowercase = false;
+    for letter in ident.unraw().to_string().chars() {
+        if follows_lowercase && letter.is_uppercase() {
+            name.push('_');
+        }
+        name.extend(letter.to_uppercase());
+        follows_lowercase = letter.is_lowercase() || letter.is_numeric();
+    }
+    Ident::new(&name, ident.span())
 }

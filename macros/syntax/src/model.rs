@@ -1,8 +1,9 @@
 //! A struct or an enum whose fields are properties, and the rules that span several fields.
 
+use std::collections::BTreeSet;
+
 use darling::error::Accumulator;
-use darling::util::Callable;
-use darling::util::SpannedValue;
+use darling::util::{Callable, SpannedValue};
 use darling::{Error, FromAttributes, Result};
 use quote::ToTokens;
 use syn::ext::IdentExt;
@@ -12,7 +13,7 @@ use crate::attributes::{Columns, OnModel, OnNested, OnVariant};
 use crate::field::Field;
 use crate::{at, constant, stored_name};
 
-/// The property in which an enum's entities have their variant.
+/// The property that stores which variant of an enum an entity is.
 pub const CLASS: &str = "class";
 const KEY: &str = "__key__";
 
@@ -29,7 +30,7 @@ pub struct Model {
     pub parent: Option<Path>,
     /// Whether its entities can be under one another.
     pub is_tree: bool,
-    /// Its stored fields, in order. One that several variants have comes once.
+    /// Its stored fields, in order. A field that several variants share is listed once.
     pub fields: Vec<Field>,
     /// An enum's variants. A struct has one, without a name.
     pub variants: Vec<Variant>,
@@ -45,7 +46,7 @@ pub struct Model {
     pub crate_path: Option<Path>,
 }
 
-/// One shape that a model's values take.
+/// A variant of an enum, or the whole of a struct.
 #[derive(Clone)]
 pub struct Variant {
     /// The names of an enum's variant. A struct has none.
@@ -99,42 +100,49 @@ impl Model {
     pub fn parse(input: &DeriveInput) -> syn::Result<Self> {
         let mut errors = Error::accumulator();
         let on = errors.handle(OnModel::from_attributes(&input.attrs)).unwrap_or_default();
-        let mut model = Self::of_fields(input, on.before_write, on.validate, &mut errors);
+        let mut model = Self::of_fields(input, &mut errors);
+        model.before_write = on.before_write;
+        model.validate = on.validate;
         model.crate_path = on.crate_path;
         model.kind = errors.handle(stored_name(on.kind.as_ref(), &input.ident)).unwrap_or_default();
+        model.set_parents(on.parent, &mut errors);
 
-        let is_itself = |path: &Path| path.is_ident("Self") || path.is_ident(&input.ident);
-        let (itself, mut parents): (Vec<_>, Vec<_>) = on.parent.into_iter().partition(is_itself);
-        errors.extend(
-            parents.get(1).map(|it| {
-                at(it, "a model has one parent kind, and optionally `parent = Self` too")
-            }),
-        );
-        (model.parent, model.is_tree) = (parents.pop(), !itself.is_empty());
-        let expiring = model.fields.iter().filter(|field| field.expires);
-        errors.extend(
-            expiring
-                .skip(1)
-                .map(|field| at(&field.ident, "only one field says when an entity `expires`")),
-        );
-
-        model.indexes = on.index.iter().filter_map(|it| errors.handle(model.index(it))).collect();
-        let alone = model
-            .fields
-            .iter()
-            .filter(|it| it.is_unique)
-            .map(|it| Unique { within_parent: false, fields: vec![it.clone()] });
-        model.uniques = alone
-            .chain(on.unique.iter().filter_map(|it| errors.handle(model.unique(it))))
-            .collect();
+        for extra in model.fields.iter().filter(|field| field.expires).skip(1) {
+            errors.push(at(&extra.ident, "only one field says when an entity `expires`"));
+        }
+        for written in &on.index {
+            if let Some(index) = errors.handle(model.index(written)) {
+                model.indexes.push(index);
+            }
+        }
+        for field in model.fields.iter().filter(|field| field.is_unique) {
+            model.uniques.push(Unique { within_parent: false, fields: vec![field.clone()] });
+        }
+        for written in &on.unique {
+            if let Some(unique) = errors.handle(model.unique(written)) {
+                model.uniques.push(unique);
+            }
+        }
         Ok(errors.finish_with(model)?)
+    }
+
+    /// Whether the type is an enum.
+    pub fn is_enum(&self) -> bool {
+        self.variant_names().next().is_some()
+    }
+
+    /// The names of each variant of an enum. A struct has none.
+    pub fn variant_names(&self) -> impl Iterator<Item = &VariantNames> {
+        self.variants.iter().filter_map(|variant| variant.names.as_ref())
     }
 
     /// Reads a struct that derives `PropertyType`.
     pub(crate) fn parse_nested(input: &DeriveInput) -> Result<Self> {
         let mut errors = Error::accumulator();
         let on = errors.handle(OnNested::from_attributes(&input.attrs)).unwrap_or_default();
-        let mut nested = Self::of_fields(input, on.before_write, on.validate, &mut errors);
+        let mut nested = Self::of_fields(input, &mut errors);
+        nested.before_write = on.before_write;
+        nested.validate = on.validate;
         nested.crate_path = on.crate_path;
         for field in &nested.fields {
             if field.is_unique || field.expires || field.stamp.is_some() {
@@ -152,71 +160,52 @@ impl Model {
         errors.finish_with(nested)
     }
 
-    fn of_fields(
-        input: &DeriveInput,
-        before_write: Option<Callable>,
-        validate: Option<Callable>,
-        errors: &mut Accumulator,
-    ) -> Self {
+    /// Reads the variants and fields, and leaves what the type's own attributes say unset.
+    fn of_fields(input: &DeriveInput, errors: &mut Accumulator) -> Self {
         if !input.generics.params.is_empty() {
-            errors
-                .push(at(&input.generics, "a stored type has one schema, so it cannot be generic"));
+            let message = "a stored type has one schema, so it cannot be generic";
+            errors.push(at(&input.generics, message));
         }
-        let variants = match &input.data {
-            Data::Struct(data) => vec![Variant::parse(&input.ident, &data.fields, errors)],
-            Data::Enum(data) if !data.variants.is_empty() => {
-                data.variants.iter().map(|it| Variant::parse_named(it, errors)).collect()
-            }
-            _ => {
-                errors.push(at(
-                    &input.ident,
-                    "a model is a struct, or an enum with at least one variant",
-                ));
-                Vec::new()
-            }
-        };
-        let classes = variants.iter().filter_map(|variant| variant.names.as_ref());
-        errors.extend(repeated_names(classes.map(|names| (&names.ident, &names.stored))));
-        let mut fields: Vec<Field> = Vec::new();
-        for (variant, field) in
-            variants.iter().flat_map(|it| it.fields.iter().map(move |field| (it, field)))
-        {
-            match fields.iter().find(|other| other.name == field.name || other.ident == field.ident)
-            {
-                None if field.name == CLASS && variant.names.is_some() => {
-                    errors.push(at(
-                        &field.ident,
-                        "an enum's variant is stored as `class`; give this field a `rename`",
-                    ));
-                }
-                None => fields.push(field.clone()),
-                Some(other) => errors.extend(disagreement(other, field)),
-            }
-        }
-        let (kind, parent, is_tree, indexes, uniques) = Default::default();
-        let (ident, vis) = (input.ident.clone(), input.vis.clone());
+        let variants = parse_variants(input, errors);
         Self {
-            ident,
-            vis,
-            kind,
-            parent,
-            is_tree,
-            fields,
+            ident: input.ident.clone(),
+            vis: input.vis.clone(),
+            kind: String::new(),
+            parent: None,
+            is_tree: false,
+            fields: merge_fields(&variants, errors),
             variants,
-            indexes,
-            uniques,
-            before_write,
-            validate,
+            indexes: Vec::new(),
+            uniques: Vec::new(),
+            before_write: None,
+            validate: None,
             crate_path: None,
         }
     }
 
+    fn set_parents(&mut self, parents: Vec<Path>, errors: &mut Accumulator) {
+        let mut others = Vec::new();
+        for parent in parents {
+            if parent.is_ident("Self") || parent.is_ident(&self.ident) {
+                self.is_tree = true;
+            } else {
+                others.push(parent);
+            }
+        }
+        if let Some(second) = others.get(1) {
+            let message = "a model has one parent kind, and optionally `parent = Self` too";
+            errors.push(at(second, message));
+        }
+        self.parent = others.pop();
+    }
+
     fn field(&self, ident: &Ident) -> Result<&Field> {
-        self.fields.iter().find(|field| field.ident.unraw() == ident.unraw()).ok_or_else(|| {
-            let known: Vec<_> =
-                self.fields.iter().map(|field| field.ident.unraw().to_string()).collect();
-            Error::unknown_field_with_alts(&ident.unraw().to_string(), &known).with_span(ident)
-        })
+        if let Some(field) = self.fields.iter().find(|field| field.ident.unraw() == ident.unraw()) {
+            return Ok(field);
+        }
+        let known: Vec<_> =
+            self.fields.iter().map(|field| field.ident.unraw().to_string()).collect();
+        Err(Error::unknown_field_with_alts(&ident.unraw().to_string(), &known).with_span(ident))
     }
 
     fn index(&self, written: &SpannedValue<Columns>) -> Result<Index> {
@@ -227,28 +216,25 @@ impl Model {
                 "an index needs a field: `index(ancestor, author, desc(date))`",
             ));
         }
-        let columns = columns.iter().map(|column| {
-            let ident = &column.field;
-            let name = match self.field(ident) {
-                Ok(field) if field.indexed => field.name.clone(),
-                Ok(_) => {
-                    return Err(at(
-                        ident,
-                        format!("`{ident}` has `indexed = false`, so no index can hold it"),
-                    ));
-                }
-                Err(_)
-                    if ident == KEY
-                        || (ident == CLASS
-                            && self.variants.iter().any(|it| it.names.is_some())) =>
-                {
-                    ident.to_string()
-                }
-                Err(unknown) => return Err(unknown),
-            };
-            Ok(IndexColumn { name, descending: column.descending == Some(true) })
-        });
-        Ok(Index { ancestor, columns: columns.collect::<Result<_>>()? })
+        let mut index = Index { ancestor, columns: Vec::new() };
+        for column in columns {
+            let name = self.column_name(&column.field)?;
+            index.columns.push(IndexColumn { name, descending: column.descending == Some(true) });
+        }
+        Ok(index)
+    }
+
+    /// The stored name of what an index lists: an indexed field, the key, or an enum's variant.
+    fn column_name(&self, ident: &Ident) -> Result<String> {
+        let is_built_in = ident == KEY || (ident == CLASS && self.is_enum());
+        match self.field(ident) {
+            Ok(field) if field.indexed => Ok(field.name.clone()),
+            Ok(_) => {
+                Err(at(ident, format!("`{ident}` has `indexed = false`, so no index can hold it")))
+            }
+            Err(_) if is_built_in => Ok(ident.to_string()),
+            Err(unknown) => Err(unknown),
+        }
     }
 
     fn unique(&self, written: &SpannedValue<Columns>) -> Result<Unique> {
@@ -262,12 +248,53 @@ impl Model {
         if within_parent && self.parent.is_none() && !self.is_tree {
             return Err(at(&written.span(), "this model has no `parent` to be unique within"));
         }
-        let fields = columns.iter().map(|column| match self.field(&column.field)? {
-            field if field.is_serde => Err(at(&column.field, "a `serde` field cannot be unique")),
-            field => Ok(field.clone()),
-        });
-        Ok(Unique { within_parent, fields: fields.collect::<Result<_>>()? })
+        let mut fields = Vec::new();
+        for column in columns {
+            let field = self.field(&column.field)?;
+            if field.is_serde {
+                return Err(at(&column.field, "a `serde` field cannot be unique"));
+            }
+            fields.push(field.clone());
+        }
+        Ok(Unique { within_parent, fields })
     }
+}
+
+fn parse_variants(input: &DeriveInput, errors: &mut Accumulator) -> Vec<Variant> {
+    let variants = match &input.data {
+        Data::Struct(data) => vec![Variant::parse(&input.ident, &data.fields, errors)],
+        Data::Enum(data) if !data.variants.is_empty() => {
+            data.variants.iter().map(|variant| Variant::parse_named(variant, errors)).collect()
+        }
+        _ => {
+            let message = "a model is a struct, or an enum with at least one variant";
+            errors.push(at(&input.ident, message));
+            Vec::new()
+        }
+    };
+    let names = variants.iter().filter_map(|variant| variant.names.as_ref());
+    errors.extend(repeated_names(names.map(|names| (&names.ident, &names.stored))));
+    variants
+}
+
+/// The fields of all variants, with each shared field once.
+fn merge_fields(variants: &[Variant], errors: &mut Accumulator) -> Vec<Field> {
+    let mut fields: Vec<Field> = Vec::new();
+    for variant in variants {
+        for field in &variant.fields {
+            let earlier =
+                fields.iter().find(|other| other.name == field.name || other.ident == field.ident);
+            if let Some(earlier) = earlier {
+                errors.handle(check_same_property(earlier, field));
+            } else if field.name == CLASS && variant.names.is_some() {
+                let message = "an enum's variant is stored as `class`; give this field a `rename`";
+                errors.push(at(&field.ident, message));
+            } else {
+                fields.push(field.clone());
+            }
+        }
+    }
+    fields
 }
 
 impl Variant {
@@ -276,8 +303,9 @@ impl Variant {
             errors.push(at(ident, "properties need names: give this named fields, or none"));
         }
         let mut variant = Self { names: None, fields: Vec::new(), skipped: Vec::new() };
-        for (ident, declared) in declared.iter().filter_map(|it| Some((it.ident.as_ref()?, it))) {
-            match Field::parse(ident, declared, errors) {
+        for field in declared {
+            let Some(ident) = &field.ident else { continue };
+            match Field::parse(ident, field, errors) {
                 Some(field) => variant.fields.push(field),
                 None => variant.skipped.push(ident.clone()),
             }
@@ -295,34 +323,46 @@ impl Variant {
     }
 }
 
+/// The name that a variant is stored as.
 pub(crate) fn variant_name(declared: &syn::Variant, errors: &mut Accumulator) -> String {
     let on = errors.handle(OnVariant::from_attributes(&declared.attrs)).unwrap_or_default();
     errors.handle(stored_name(on.rename.as_ref(), &declared.ident)).unwrap_or_default()
 }
 
+/// An error for each variant whose stored name an earlier variant has.
 pub(crate) fn repeated_names<'a>(
     names: impl Iterator<Item = (&'a Ident, &'a String)>,
 ) -> Vec<Error> {
-    let mut seen = std::collections::BTreeSet::new();
-    let repeated = names.filter(|(_, name)| !seen.insert(*name));
-    repeated
-        .map(|(ident, name)| at(ident, format!("another variant is stored as `{name}` already")))
-        .collect()
+    let mut seen = BTreeSet::new();
+    let mut errors = Vec::new();
+    for (ident, name) in names {
+        if !seen.insert(name) {
+            errors.push(at(ident, format!("another variant is stored as `{name}` already")));
+        }
+    }
+    errors
 }
 
-/// Fields of different variants that have one name are one property.
-fn disagreement(first: &Field, field: &Field) -> Option<Error> {
-    let traits = |it: &Field| {
-        let code = (it.ty.to_token_stream().to_string(), it.default.to_token_stream().to_string());
-        (it.name.clone(), code, [it.indexed, it.is_serde, it.is_unique, it.expires])
-    };
-    if first.ident != field.ident {
-        return Some(at(
-            &field.ident,
-            format!("`{}` is stored as `{}` already", first.ident, field.name),
-        ));
+/// Two fields that share a Rust name or a stored name are one property, so they have to agree.
+fn check_same_property(first: &Field, second: &Field) -> Result<()> {
+    if first.ident != second.ident {
+        let message = format!("`{}` is stored as `{}` already", first.ident, second.name);
+        return Err(at(&second.ident, message));
     }
-    (traits(first) != traits(field)).then(|| {
-        at(&field.ident, "another variant has this field with another type or other attributes")
-    })
+    let agree = first.name == second.name
+        && same_tokens(&first.ty, &second.ty)
+        && same_tokens(&first.default, &second.default)
+        && first.indexed == second.indexed
+        && first.is_serde == second.is_serde
+        && first.is_unique == second.is_unique
+        && first.expires == second.expires;
+    if !agree {
+        let message = "another variant has this field with another type or other attributes";
+        return Err(at(&second.ident, message));
+    }
+    Ok(())
+}
+
+fn same_tokens<T: ToTokens>(first: &T, second: &T) -> bool {
+    first.to_token_stream().to_string() == second.to_token_stream().to_string()
 }
