@@ -9,19 +9,18 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 
 pub(crate) fn expand(model: &Model) -> TokenStream {
-    let Model { ident, vis, variants, .. } = model;
-    let constants = model.fields.iter().map(|field| constant(model, field));
-    let classes = variants.iter().filter_map(|it| it.names.as_ref()).map(|VariantNames { ident: variant, constant, stored: name }| {
-        let doc = format!("The variant `{variant}`, for queries.");
-        quote!(#[doc = #doc] #vis const #constant: __kinstore::Variant<Self> = __kinstore::Variant::new(#name);)
-    });
-    let (declare, prepare, decode) = (declare(model), prepare(model), decode(model));
+    let Model { ident, variants, .. } = model;
+    let property_constants = model.fields.iter().map(|field| property_constant(model, field));
+    let variant_constants = model.variant_names().map(|names| variant_constant(model, names));
+    let declare = declare(model);
+    let prepare = prepare(model);
+    let decode = decode(model);
     let encode = variants.iter().map(encode);
     quote! {
         #[allow(dead_code, private_interfaces)]
         impl #ident {
-            #(#constants)*
-            #(#classes)*
+            #(#property_constants)*
+            #(#variant_constants)*
         }
 
         #[automatically_derived]
@@ -51,29 +50,45 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
     }
 }
 
-fn constant(model: &Model, Field { constant, name, ty, indexed, .. }: &Field) -> TokenStream {
+fn property_constant(model: &Model, field: &Field) -> TokenStream {
+    let Field { constant, name, ty, indexed, .. } = field;
     let vis = &model.vis;
     let marker = if *indexed { quote!(Indexed) } else { quote!(Unindexed) };
     let doc = format!("The property `{name}`, for queries.");
     quote! {
         #[doc = #doc]
-        #vis const #constant: __kinstore::Property<Self, #ty, __kinstore::#marker> = __kinstore::Property::new(#name);
+        #vis const #constant: __kinstore::Property<Self, #ty, __kinstore::#marker> =
+            __kinstore::Property::new(#name);
+    }
+}
+
+fn variant_constant(model: &Model, names: &VariantNames) -> TokenStream {
+    let VariantNames { ident, constant, stored } = names;
+    let vis = &model.vis;
+    let doc = format!("The variant `{ident}`, for queries.");
+    quote! {
+        #[doc = #doc]
+        #vis const #constant: __kinstore::Variant<Self> = __kinstore::Variant::new(#stored);
     }
 }
 
 /// The path of a variant: `Self` or `Self::Cat`.
 fn path(variant: &Variant) -> TokenStream {
-    let name = variant.names.iter().map(|names| &names.ident);
-    quote!(Self #(::#name)*)
+    match &variant.names {
+        Some(VariantNames { ident, .. }) => quote!(Self::#ident),
+        None => quote!(Self),
+    }
 }
 
+/// The local that [`pattern`] binds a field to.
 fn binding(Field { ident, ty, .. }: &Field) -> Ident {
     format_ident!("__field_{}", ident.unraw(), span = ty.span())
 }
 
 /// A pattern that binds each stored field of a variant.
 fn pattern(variant: &Variant) -> TokenStream {
-    let (path, idents) = (path(variant), variant.fields.iter().map(|field| &field.ident));
+    let path = path(variant);
+    let idents = variant.fields.iter().map(|field| &field.ident);
     let bindings = variant.fields.iter().map(binding);
     quote!(#path { #(#idents: #bindings,)* .. })
 }
@@ -95,105 +110,169 @@ fn default(Field { default, .. }: &Field) -> TokenStream {
 }
 
 fn declare(model: &Model) -> TokenStream {
-    let class = model.variants.iter().any(|it| it.names.is_some()).then(|| {
-        let names =
-            model.variants.iter().filter_map(|variant| Some(&variant.names.as_ref()?.stored));
+    let class = model.is_enum().then(|| {
+        let names = model.variant_names().map(|names| &names.stored);
         quote!(__declared.class(#CLASS, &[#(#names),*]);)
     });
-    let fields = model.fields.iter().map(|field @ Field { name, indexed, .. }| {
-        let has_it = |variant: &&Variant| variant.fields.iter().any(|it| it.name == *name);
-        let in_all = model.variants.iter().all(|variant| has_it(&variant));
-        let variants = model.variants.iter().filter(|it| !in_all && has_it(it));
-        let variants = variants.filter_map(|variant| Some(&variant.names.as_ref()?.stored));
-        let computed = field.computed.is_some();
-        let (codec, default) = (codec(field), default(field));
-        // A type that cannot be stored is reported at the method's name.
-        let method = Ident::new("field", field.ty.span());
-        quote!(__declared.#method::<#codec>(#name, #indexed, #computed, &[#(#variants),*], #default);)
-    });
+    let fields = model.fields.iter().map(|field| declare_field(model, field));
     quote!(#class #(#fields)*)
 }
 
-/// The hook; then stamps, and rounding to what is stored; then computed fields; then validators.
+fn declare_field(model: &Model, field: &Field) -> TokenStream {
+    let Field { name, indexed, .. } = field;
+    let is_computed = field.computed.is_some();
+    let variants = only_in_variants(model, field);
+    let codec = codec(field);
+    let default = default(field);
+    // The compiler reports a type that cannot be stored at the method's name, so that name gets
+    // the span of the type.
+    let method = Ident::new("field", field.ty.span());
+    quote!(__declared.#method::<#codec>(#name, #indexed, #is_computed, &[#(#variants),*], #default);)
+}
+
+/// The stored names of the variants that have a field, or none if every variant has it.
+fn only_in_variants<'a>(model: &'a Model, field: &Field) -> Vec<&'a str> {
+    let mut having = Vec::new();
+    for variant in &model.variants {
+        if let Some(names) = &variant.names
+            && variant.fields.iter().any(|own| own.name == field.name)
+        {
+            having.push(names.stored.as_str());
+        }
+    }
+    if having.len() == model.variants.len() { Vec::new() } else { having }
+}
+
+/// What is done to a value before it is stored: the `before_write` hook, then the work on each
+/// field, then the model's validator.
 fn prepare(model: &Model) -> TokenStream {
-    let before_write = model.before_write.iter();
-    let validate = model.validate.iter();
-    let variants = model.variants.iter().map(|variant| {
-        let (path, pattern, skipped) = (path(variant), pattern(variant), &variant.skipped);
-        let settled = variant.fields.iter().map(|field @ Field { name, stamp, .. }| {
-            let (value, codec) = (binding(field), codec(field));
-            let stamp = stamp.map(|stamp| match stamp {
-                Stamp::OnCreate => quote!(__stamps.auto_now_add(#name, #value);),
-                Stamp::OnEveryWrite => quote!(__stamps.auto_now(#value);),
-            });
-            quote!(#stamp __stamps.settle::<#codec>(#name, #value)?;)
-        });
-        let computed = variant.fields.iter().filter_map(|field @ Field { name, ty, .. }| {
-            let (compute, value, codec) = (field.computed.as_ref()?, binding(field), codec(field));
-            // Under the user's span these names would not resolve, in a model that a macro writes.
-            let (local, model) = (quote!(__value), quote!(&*self));
-            let computed = quote_spanned!(compute.span()=> let mut #local: #ty = (#compute)(#model););
-            Some(quote! {
-                #computed
-                __stamps.settle::<#codec>(#name, &mut __value)?;
-                if let #pattern = self { *#value = __value; }
-            })
-        });
-        let validated = variant.fields.iter().filter_map(|field @ Field { name, .. }| {
-            let (validate, value) = (field.validate.as_ref()?, binding(field));
-            Some(quote_spanned!(validate.span()=> __kinstore::__private::validated(::core::option::Option::Some(#name), (#validate)(#value))?;))
-        });
+    let before_write =
+        model.before_write.as_ref().map(|hook| quote!(if __stamps.is_write() { (#hook)(self); }));
+    let variants = model.variants.iter().map(prepare_variant);
+    let validate = model.validate.as_ref().map(|validate| {
         quote! {
-            if let #pattern = self {
-                #(#settled)*
-                #(if let #path { #skipped: __skipped, .. } = self { *__skipped = ::core::default::Default::default(); })*
-                #(#computed)*
-                if __stamps.is_write() { if let #pattern = &*self { #(#validated)* } }
+            if __stamps.is_write() {
+                __kinstore::__private::validated(::core::option::Option::None, (#validate)(&*self))?;
             }
         }
     });
     quote! {
-        #(if __stamps.is_write() { (#before_write)(self); })*
+        #before_write
         #(#variants)*
-        #(if __stamps.is_write() { __kinstore::__private::validated(::core::option::Option::None, (#validate)(&*self))?; })*
+        #validate
     }
 }
 
+/// The order matters: a computed field sees the other fields as they will be stored, and a
+/// validator sees the computed values.
+fn prepare_variant(variant: &Variant) -> TokenStream {
+    let path = path(variant);
+    let pattern = pattern(variant);
+    let skipped = &variant.skipped;
+    let stamp_and_round = variant.fields.iter().map(stamp_and_round_field);
+    let compute = variant.fields.iter().filter_map(|field| compute_field(field, &pattern));
+    let validate = variant.fields.iter().filter_map(validate_field);
+    quote! {
+        if let #pattern = self {
+            #(#stamp_and_round)*
+            #(
+                if let #path { #skipped: __skipped, .. } = self {
+                    *__skipped = ::core::default::Default::default();
+                }
+            )*
+            #(#compute)*
+            if __stamps.is_write() {
+                if let #pattern = &*self {
+                    #(#validate)*
+                }
+            }
+        }
+    }
+}
+
+/// Sets an automatic time, and rounds the value to what will be stored.
+fn stamp_and_round_field(field: &Field) -> TokenStream {
+    let name = &field.name;
+    let value = binding(field);
+    let codec = codec(field);
+    let stamp = field.stamp.map(|stamp| match stamp {
+        Stamp::OnCreate => quote!(__stamps.auto_now_add(#name, #value);),
+        Stamp::OnEveryWrite => quote!(__stamps.auto_now(#value);),
+    });
+    quote! {
+        #stamp
+        __stamps.settle::<#codec>(#name, #value)?;
+    }
+}
+
+fn compute_field(field: &Field, pattern: &TokenStream) -> Option<TokenStream> {
+    let Field { name, ty, .. } = field;
+    let compute = field.computed.as_ref()?;
+    let value = binding(field);
+    let codec = codec(field);
+    // These two keep the derive's span. With the span of the user's function they would not
+    // resolve in a model that is written by a `macro_rules!` macro.
+    let local = quote!(__value);
+    let model = quote!(&*self);
+    let call = quote_spanned!(compute.span()=> let mut #local: #ty = (#compute)(#model););
+    Some(quote! {
+        #call
+        __stamps.settle::<#codec>(#name, &mut __value)?;
+        if let #pattern = self {
+            *#value = __value;
+        }
+    })
+}
+
+fn validate_field(field: &Field) -> Option<TokenStream> {
+    let validate = field.validate.as_ref()?;
+    let name = &field.name;
+    let value = binding(field);
+    Some(quote_spanned! {validate.span()=>
+        __kinstore::__private::validated(::core::option::Option::Some(#name), (#validate)(#value))?;
+    })
+}
+
+/// The match arm that writes one variant.
 fn encode(variant: &Variant) -> TokenStream {
-    let (pattern, class) = (
-        pattern(variant),
-        variant
-            .names
-            .as_ref()
-            .map(|VariantNames { stored: name, .. }| quote!(__out.class(#CLASS, #name);)),
-    );
-    let fields = variant.fields.iter().map(|field @ Field { name, indexed, .. }| {
-        let (value, codec) = (binding(field), codec(field));
+    let pattern = pattern(variant);
+    let class = variant
+        .names
+        .as_ref()
+        .map(|VariantNames { stored, .. }| quote!(__out.class(#CLASS, #stored);));
+    let fields = variant.fields.iter().map(|field| {
+        let Field { name, indexed, .. } = field;
+        let value = binding(field);
+        let codec = codec(field);
         quote!(__out.field::<#codec>(#name, #indexed, #value)?;)
     });
     quote!(#pattern => { #class #(#fields)* })
 }
 
 fn decode(model: &Model) -> TokenStream {
-    let build = |variant: &Variant| {
-        let (path, skipped) = (path(variant), &variant.skipped);
-        let fields = variant.fields.iter().map(|field @ Field { ident, name, .. }| {
-            let (codec, default) = (codec(field), default(field));
-            quote!(#ident: __fields.field::<#codec>(#name, #default)?)
-        });
-        quote!(#path { #(#fields,)* #(#skipped: ::core::default::Default::default(),)* })
-    };
     if let [only @ Variant { names: None, .. }] = model.variants.as_slice() {
-        return build(only);
+        return decode_variant(only);
     }
-    let (names, built) = (
-        model.variants.iter().filter_map(|it| Some(&it.names.as_ref()?.stored)),
-        model.variants.iter().map(build),
-    );
+    let names = model.variant_names().map(|names| &names.stored);
+    let values = model.variants.iter().map(decode_variant);
     quote! {
         match __fields.class(#CLASS)? {
-            #(#names => #built,)*
-            __other => return ::core::result::Result::Err(__kinstore::__private::unknown_variant::<Self>(__other)),
+            #(#names => #values,)*
+            __other => return ::core::result::Result::Err(
+                __kinstore::__private::unknown_variant::<Self>(__other)
+            ),
         }
     }
+}
+
+fn decode_variant(variant: &Variant) -> TokenStream {
+    let path = path(variant);
+    let skipped = &variant.skipped;
+    let fields = variant.fields.iter().map(|field| {
+        let Field { ident, name, .. } = field;
+        let codec = codec(field);
+        let default = default(field);
+        quote!(#ident: __fields.field::<#codec>(#name, #default)?)
+    });
+    quote!(#path { #(#fields,)* #(#skipped: ::core::default::Default::default(),)* })
 }

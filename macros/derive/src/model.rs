@@ -7,20 +7,10 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 
 pub(crate) fn expand(model: &Model) -> TokenStream {
-    let Model { ident, kind, indexes, uniques, is_tree, .. } = model;
-    let parent = match &model.parent {
-        Some(parent) => quote!(Some(<#parent as __kinstore::Model>::KIND)),
-        None => quote!(None),
-    };
-    let (fields, parent_rule) = (crate::fields::expand(model), parent_rule(model));
-    let indexes = indexes.iter().map(index);
-    let constraints = uniques.iter().map(|Unique { within_parent, fields }| {
-        let names = fields.iter().map(|field| &field.name);
-        quote!(.unique(#within_parent, &[#(#names),*]))
-    });
-    let expires = model.fields.iter().filter(|field| field.expires);
-    let expires =
-        expires.map(|Field { name, ty, .. }| quote_spanned!(ty.span()=> .expires::<#ty>(#name)));
+    let Model { ident, kind, uniques, .. } = model;
+    let fields = crate::fields::expand(model);
+    let schema = schema(model);
+    let parent_rule = parent_rule(model);
     let lookups = uniques.iter().map(|unique| lookup(model, unique));
     quote! {
         #fields
@@ -30,8 +20,9 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
             const KIND: &'static str = #kind;
 
             fn __schema() -> &'static __kinstore::__private::Schema {
-                static SCHEMA: ::std::sync::OnceLock<__kinstore::__private::Schema> = ::std::sync::OnceLock::new();
-                SCHEMA.get_or_init(|| __kinstore::__private::Schema::new::<Self>().under(::core::option::Option::#parent, #is_tree) #(#indexes)* #(#constraints)* #(#expires)*)
+                static SCHEMA: ::std::sync::OnceLock<__kinstore::__private::Schema> =
+                    ::std::sync::OnceLock::new();
+                SCHEMA.get_or_init(|| #schema)
             }
         }
 
@@ -48,10 +39,36 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
     }
 }
 
+/// The expression that builds the model's `Schema`.
+fn schema(model: &Model) -> TokenStream {
+    let is_tree = model.is_tree;
+    let parent = match &model.parent {
+        Some(parent) => quote!(Some(<#parent as __kinstore::Model>::KIND)),
+        None => quote!(None),
+    };
+    let indexes = model.indexes.iter().map(index);
+    let constraints = model.uniques.iter().map(|Unique { within_parent, fields }| {
+        let names = fields.iter().map(|field| &field.name);
+        quote!(.unique(#within_parent, &[#(#names),*]))
+    });
+    let expiry_field = model.fields.iter().find(|field| field.expires);
+    let expires = expiry_field
+        .map(|Field { name, ty, .. }| quote_spanned!(ty.span()=> .expires::<#ty>(#name)));
+    quote! {
+        __kinstore::__private::Schema::new::<Self>()
+            .under(::core::option::Option::#parent, #is_tree)
+            #(#indexes)*
+            #(#constraints)*
+            #expires
+    }
+}
+
 fn index(Index { ancestor, columns }: &Index) -> TokenStream {
     let columns = columns.iter().map(|IndexColumn { name, descending }| {
         let direction = if *descending { quote!(Descending) } else { quote!(Ascending) };
-        quote!(__kinstore::manifest::Column::new(#name, __kinstore::manifest::Direction::#direction))
+        quote! {
+            __kinstore::manifest::Column::new(#name, __kinstore::manifest::Direction::#direction)
+        }
     });
     quote!(.index(#ancestor, ::std::vec![#(#columns),*]))
 }
@@ -59,20 +76,21 @@ fn index(Index { ancestor, columns }: &Index) -> TokenStream {
 /// `get_by_email`, or `get_by_row_and_seat`.
 fn lookup(model: &Model, Unique { within_parent, fields }: &Unique) -> TokenStream {
     let words: Vec<_> = fields.iter().map(|field| field.ident.unraw().to_string()).collect();
-    let (vis, function) = (&model.vis, format_ident!("get_by_{}", words.join("_and_")));
+    let vis = &model.vis;
+    let function = format_ident!("get_by_{}", words.join("_and_"));
     let doc = format!("The entity that has this `{}`, if there is one.", words.join("` and `"));
-    let (names, idents) =
-        (fields.iter().map(|field| &field.name), fields.iter().map(|field| &field.ident));
+    let names = fields.iter().map(|field| &field.name);
+    let idents = fields.iter().map(|field| &field.ident);
     let types = fields.iter().map(|field| &field.ty);
-    let values = fields.iter().map(|Field { ident, ty, .. }| quote_spanned!(ty.span()=> __kinstore::__private::unique_value::<#ty>(#ident)));
-    let (generic, parameter, parent) = match within_parent {
-        true => (
-            quote!(__P),
-            quote!(__parent: &__kinstore::Key<__P>,),
-            quote!(Some(__parent.as_any().clone())),
-        ),
-        false => (quote!(), quote!(), quote!(None)),
-    };
+    let values = fields.iter().map(|Field { ident, ty, .. }| {
+        quote_spanned!(ty.span()=> __kinstore::__private::unique_value::<#ty>(#ident))
+    });
+
+    // A value that is unique within its parent is looked up with the parent's key.
+    let generic = within_parent.then(|| quote!(__P));
+    let parameter = within_parent.then(|| quote!(__parent: &__kinstore::Key<__P>,));
+    let parent =
+        if *within_parent { quote!(Some(__parent.as_any().clone())) } else { quote!(None) };
     let bound = within_parent.then(|| quote!(where Self: __kinstore::ChildOf<__P>));
     quote! {
         #[doc = #doc]
@@ -80,19 +98,30 @@ fn lookup(model: &Model, Unique { within_parent, fields }: &Unique) -> TokenStre
             __db: &__kinstore::Handle,
             #parameter
             #(#idents: impl __kinstore::Operand<#types>),*
-        ) -> impl ::core::future::Future<Output = __kinstore::Result<::core::option::Option<__kinstore::Entity<Self>>>> + ::core::marker::Send
+        ) -> impl ::core::future::Future<
+            Output = __kinstore::Result<::core::option::Option<__kinstore::Entity<Self>>>
+        > + ::core::marker::Send
         #bound
         {
-            __db.__get_unique(::core::option::Option::#parent, &[#(#names),*], ::std::vec![#(#values),*])
+            __db.__get_unique(
+                ::core::option::Option::#parent,
+                &[#(#names),*],
+                ::std::vec![#(#values),*],
+            )
         }
     }
 }
 
-/// Who the model can be under. A tree adds no ancestor, since every model is under itself.
+/// The `ChildOf` and `Under` impls, which say what the model's parent and ancestors can be.
+///
+/// Every model is `Under` itself already, so a tree only adds a `ChildOf`.
 fn parent_rule(Model { ident, parent, is_tree, .. }: &Model) -> TokenStream {
-    let tree = is_tree.then(
-        || quote!(#[diagnostic::do_not_recommend] impl __kinstore::ChildOf<#ident> for #ident {}),
-    );
+    let tree = is_tree.then(|| {
+        quote! {
+            #[diagnostic::do_not_recommend]
+            impl __kinstore::ChildOf<#ident> for #ident {}
+        }
+    });
     let ancestors = match parent {
         Some(parent) => quote! {
             #[diagnostic::do_not_recommend]
@@ -101,7 +130,8 @@ fn parent_rule(Model { ident, parent, is_tree, .. }: &Model) -> TokenStream {
             #[diagnostic::do_not_recommend]
             impl<__A> __kinstore::Under<__A> for #ident where #parent: __kinstore::Under<__A> {}
         },
-        // With only one impl the compiler would infer the ancestor, and report mismatched types.
+        // A second impl that nothing can use. With only one, the compiler would infer the ancestor's
+        // type and report mismatched types instead of the message on `Under`.
         None => quote! {
             #[diagnostic::do_not_recommend]
             impl __kinstore::Under<::core::convert::Infallible> for #ident {}
