@@ -15,11 +15,8 @@ pub(crate) fn table_row(mapping: &Mapping<'_>) -> TokenStream {
     let (parameters, arguments, bounds) = input.generics.split_for_impl();
     let row = Ident::new("row", Span::mixed_site());
 
-    let keys = [Role::PartitionKey, Role::RowKey].into_iter().flat_map(|key| {
-        fields.iter().filter(move |field| field.role == key).map(|Field { ident, ty, .. }| {
-            quote_spanned!(ty.span()=> <#ty as ::std::string::ToString>::to_string(&self.#ident))
-        })
-    });
+    let partition_key = key(fields, &Role::PartitionKey);
+    let row_key = key(fields, &Role::RowKey);
     let writes = fields.iter().filter_map(|Field { ident, ty, role }| {
         let Role::Column { name, .. } = role else { return None };
         Some(quote!(#client::__private::write_field::<#ty>(&mut #row, #name, &self.#ident);))
@@ -32,7 +29,7 @@ pub(crate) fn table_row(mapping: &Mapping<'_>) -> TokenStream {
         impl #parameters #client::TableRow for #name #arguments #bounds {
             fn to_row(&self) -> #client::Row {
                 #[allow(unused_mut)]
-                let mut #row = #client::Row::new(#(#keys),*);
+                let mut #row = #client::Row::new(#partition_key, #row_key);
                 #(#writes)*
                 #row
             }
@@ -47,6 +44,12 @@ pub(crate) fn table_row(mapping: &Mapping<'_>) -> TokenStream {
             #(#constants)*
         }
     }
+}
+
+/// The text of the field that is this key. Parsing has checked that there is exactly one.
+fn key(fields: &[Field<'_>], role: &Role) -> Option<TokenStream> {
+    let Field { ident, ty, .. } = fields.iter().find(|field| field.role == *role)?;
+    Some(quote_spanned!(ty.span()=> <#ty as ::std::string::ToString>::to_string(&self.#ident)))
 }
 
 fn read(Mapping { client, .. }: &Mapping<'_>, field: &Field<'_>, row: &Ident) -> TokenStream {

@@ -70,19 +70,25 @@ impl FromMeta for Case {
 
 impl Case {
     fn apply(self, field: &str) -> String {
-        let capitalize = |word: &str| {
-            let mut letters = word.chars();
-            letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
-        };
         let mut words = field.split('_').filter(|word| !word.is_empty());
         match self {
-            Self::Pascal => words.map(capitalize).collect::<Vec<String>>().concat(),
+            Self::Pascal => words.map(capitalize).collect(),
             Self::Camel => {
-                words.next().map(str::to_owned).into_iter().chain(words.map(capitalize)).collect()
+                let mut name = words.next().unwrap_or_default().to_owned();
+                name.extend(words.map(capitalize));
+                name
             }
             Self::Snake => field.to_owned(),
             Self::ScreamingSnake => field.to_uppercase(),
         }
+    }
+}
+
+fn capitalize(word: &str) -> String {
+    let mut letters = word.chars();
+    match letters.next() {
+        Some(first) => first.to_uppercase().chain(letters).collect(),
+        None => String::new(),
     }
 }
 
@@ -98,11 +104,14 @@ impl<'a> Mapping<'a> {
         for field in &named.named {
             let Some(ident) = &field.ident else { continue };
             let role = FieldOptions::from_field(field)
-                .and_then(|field| field.role(ident, options.rename_all));
-            fields.extend(errors.handle(role).map(|role| Field { ident, ty: &field.ty, role }));
+                .and_then(|field_options| field_options.role(ident, options.rename_all));
+            if let Some(role) = errors.handle(role) {
+                fields.push(Field { ident, ty: &field.ty, role });
+            }
         }
         check_distinct(&fields, &mut errors);
-        // A field with a faulty attribute may have been meant as a key.
+        // A field with a faulty attribute may have been meant as a key, so a missing key is only
+        // reported when every field was read.
         if fields.len() == named.named.len() {
             check_keys(&input.ident, &fields, &mut errors);
         }
@@ -114,25 +123,33 @@ impl<'a> Mapping<'a> {
 impl FieldOptions {
     fn role(self, ident: &Ident, case: Case) -> Result<Role> {
         let default = self.default.is_present();
-        let is_column = default || self.rename.is_some();
-        let flags = [self.partition_key, self.row_key, self.skip].map(|flag| flag.is_present());
-        match (flags, is_column) {
-            ([true, false, false], false) => Ok(Role::PartitionKey),
-            ([false, true, false], false) => Ok(Role::RowKey),
-            ([false, false, true], false) => Ok(Role::Skipped),
-            ([false, false, false], _) => {
-                let (name, span) = match self.rename {
-                    Some(name) => (name.value(), name.span()),
-                    None => (case.apply(&ident.unraw().to_string()), ident.span()),
-                };
-                check_name(&name).map_err(|why| syn::Error::new(span, why))?;
-                Ok(Role::Column { name, default })
-            }
-            _ => {
-                let why = "`partition_key`, `row_key` and `skip` each go with no other option";
-                Err(Error::custom(why).with_span(ident))
-            }
+        let has_column_option = default || self.rename.is_some();
+        let chosen = [
+            self.partition_key.is_present(),
+            self.row_key.is_present(),
+            self.skip.is_present(),
+            has_column_option,
+        ];
+        if chosen.into_iter().filter(|is_chosen| *is_chosen).count() > 1 {
+            let why = "`partition_key`, `row_key` and `skip` each go with no other option";
+            return Err(Error::custom(why).with_span(ident));
         }
+        if self.partition_key.is_present() {
+            return Ok(Role::PartitionKey);
+        }
+        if self.row_key.is_present() {
+            return Ok(Role::RowKey);
+        }
+        if self.skip.is_present() {
+            return Ok(Role::Skipped);
+        }
+        let name = match &self.rename {
+            Some(name) => name.value(),
+            None => case.apply(&ident.unraw().to_string()),
+        };
+        let span = self.rename.as_ref().map_or(ident.span(), LitStr::span);
+        check_name(&name).map_err(|why| syn::Error::new(span, why))?;
+        Ok(Role::Column { name, default })
     }
 }
 
@@ -142,14 +159,15 @@ fn check_name(name: &str) -> std::result::Result<(), String> {
         "RowKey" => "is reserved; mark the field `#[row(row_key)]`",
         "Timestamp" => "is the service's own; read it with `stored.row().timestamp()`",
         _ if name.encode_utf16().count() > 255 => "is longer than 255 UTF-16 units",
-        _ if name.starts_with(|c: char| c == '_' || c.is_alphabetic())
-            && name.chars().all(|c| c == '_' || c.is_alphanumeric()) =>
-        {
-            return Ok(());
-        }
+        _ if is_identifier(name) => return Ok(()),
         _ => "must be letters, digits and underscores, not starting with a digit",
     };
     Err(format!("the column name `{name}` {why}"))
+}
+
+fn is_identifier(name: &str) -> bool {
+    name.starts_with(|c: char| c == '_' || c.is_alphabetic())
+        && name.chars().all(|c| c == '_' || c.is_alphanumeric())
 }
 
 impl Role {
@@ -167,7 +185,8 @@ impl Role {
 fn check_distinct(fields: &[Field<'_>], errors: &mut Accumulator) {
     for (index, field) in fields.iter().enumerate() {
         if let Some(name) = field.role.name()
-            && let Some(first) = fields[..index].iter().find(|f| f.role.name() == Some(name))
+            && let Some(first) =
+                fields[..index].iter().find(|other| other.role.name() == Some(name))
         {
             let why = format!("`{name}` is already mapped to the field `{}`", first.ident);
             errors.push(Error::custom(why).with_span(field.ident));
