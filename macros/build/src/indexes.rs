@@ -9,11 +9,11 @@ use kinstore_syntax::IndexColumn;
 
 use crate::Place;
 use crate::program::Program;
-use crate::scan::Need;
+use crate::scan::QueryRun;
 
 /// Indexes that were not given, and who needs each.
 #[derive(Default)]
-pub(crate) struct Wanted {
+pub(crate) struct NeededIndexes {
     pub(crate) indexes: BTreeMap<IndexDefinition, Users>,
     pub(crate) errors: BTreeSet<String>,
     pub(crate) warnings: BTreeSet<String>,
@@ -26,37 +26,37 @@ pub(crate) struct Users {
     pub(crate) places: BTreeSet<Place>,
 }
 
-impl Wanted {
+impl NeededIndexes {
     /// What the program, or only its tests, needs beyond the `given` indexes.
     pub(crate) fn of(
         program: &Program,
-        needs: &[Need],
+        runs: &[QueryRun],
         given: &[IndexDefinition],
         for_tests: bool,
     ) -> Self {
-        let mut wanted = Self::default();
-        wanted.add_declared(program, given, for_tests);
-        let mut queries = BTreeMap::<_, Vec<&Need>>::new();
-        for need in needs.iter().filter(|need| need.is_test == for_tests) {
-            queries.entry((&need.origin, &need.end, &need.function)).or_default().push(need);
+        let mut needed = Self::default();
+        needed.add_declared(program, given, for_tests);
+        let mut queries = BTreeMap::<_, Vec<&QueryRun>>::new();
+        for run in runs.iter().filter(|run| run.is_test == for_tests) {
+            queries.entry((&run.origin, &run.end, &run.function)).or_default().push(run);
         }
-        let declared: Vec<_> = given.iter().chain(wanted.indexes.keys()).cloned().collect();
+        let declared: Vec<_> = given.iter().chain(needed.indexes.keys()).cloned().collect();
         let mut backward = Vec::new();
         for forms in queries.into_values() {
-            let forms = wanted.valid_forms(program, forms);
-            wanted.serve(&forms, &declared);
-            backward.extend(forms.into_iter().filter(|(need, _)| need.walk == Walk::Backward));
+            let forms = needed.valid_forms(program, forms);
+            needed.serve(&forms, &declared);
+            backward.extend(forms.into_iter().filter(|(run, _)| run.walk == Walk::Backward));
         }
         // Which index going back needs depends on which one going forward picks from them all.
         let mut count = usize::MAX;
-        while count != wanted.indexes.len() {
-            count = wanted.indexes.len();
-            let all: Vec<_> = given.iter().chain(wanted.indexes.keys()).cloned().collect();
-            for (need, spec) in &backward {
-                wanted.serve_backward(need, spec, all.clone());
+        while count != needed.indexes.len() {
+            count = needed.indexes.len();
+            let all: Vec<_> = given.iter().chain(needed.indexes.keys()).cloned().collect();
+            for (run, spec) in &backward {
+                needed.serve_backward(run, spec, all.clone());
             }
         }
-        wanted
+        needed
     }
 
     fn add_declared(&mut self, program: &Program, given: &[IndexDefinition], for_tests: bool) {
@@ -92,23 +92,23 @@ impl Wanted {
     fn valid_forms<'a>(
         &mut self,
         program: &Program,
-        forms: Vec<&'a Need>,
-    ) -> Vec<(&'a Need, &'a Spec)> {
+        forms: Vec<&'a QueryRun>,
+    ) -> Vec<(&'a QueryRun, &'a Spec)> {
         let (mut valid, mut invalid) = (Vec::new(), Vec::new());
-        for need in forms {
-            match need.spec.as_ref().map(|spec| (spec, problem_of(program, spec, need.walk))) {
-                Ok((_, Some(error))) => invalid.push((need, error.to_string())),
-                Ok((spec, None)) => valid.push((need, spec)),
-                Err(problem) => invalid.push((need, problem.clone())),
+        for run in forms {
+            match run.spec.as_ref().map(|spec| (spec, problem_of(program, spec, run.walk))) {
+                Ok((_, Some(error))) => invalid.push((run, error.to_string())),
+                Ok((spec, None)) => valid.push((run, spec)),
+                Err(problem) => invalid.push((run, problem.clone())),
             }
         }
-        for (need, problem) in invalid {
+        for (run, problem) in invalid {
             if valid.is_empty() {
-                self.errors.insert(format!("{}: this query is invalid: {problem}", need.origin));
+                self.errors.insert(format!("{}: this query is invalid: {problem}", run.origin));
             } else {
                 self.warnings.insert(format!(
                     "{}: some path makes this query invalid: {problem}",
-                    need.origin
+                    run.origin
                 ));
             }
         }
@@ -118,10 +118,10 @@ impl Wanted {
 
     /// A query may merge the indexes of its own simpler forms, so that n optional filters take n
     /// indexes and not 2^n. It shares another query's only if that serves it alone.
-    fn serve(&mut self, forms: &[(&Need, &Spec)], declared: &[IndexDefinition]) {
+    fn serve(&mut self, forms: &[(&QueryRun, &Spec)], declared: &[IndexDefinition]) {
         let Some(kind) = forms.first().and_then(|(_, spec)| spec.kind.as_deref()) else { return };
         let mut own: Vec<_> = declared.iter().filter(|index| index.kind == kind).cloned().collect();
-        for (need, spec) in forms {
+        for (run, spec) in forms {
             while let Some(missing) =
                 missing_index(spec, &own, Walk::Forward).filter(|it| !own.contains(it))
             {
@@ -131,24 +131,24 @@ impl Wanted {
                 };
                 let shared = self.indexes.keys().filter(|it| !own.contains(it)).find(serves_alone);
                 own.push(shared.cloned().unwrap_or(missing));
-                self.add(own[own.len() - 1].clone(), need);
+                self.add(own[own.len() - 1].clone(), run);
             }
         }
     }
 
-    fn serve_backward(&mut self, need: &Need, spec: &Spec, mut all: Vec<IndexDefinition>) {
+    fn serve_backward(&mut self, run: &QueryRun, spec: &Spec, mut all: Vec<IndexDefinition>) {
         while let Some(missing) =
             missing_index(spec, &all, Walk::Backward).filter(|it| !all.contains(it))
         {
             all.push(missing.clone());
-            self.add(missing, need);
+            self.add(missing, run);
         }
     }
 
-    fn add(&mut self, index: IndexDefinition, need: &Need) {
+    fn add(&mut self, index: IndexDefinition, run: &QueryRun) {
         let users = self.indexes.entry(index).or_default();
-        users.names.insert(need.function.clone());
-        users.places.insert(need.origin.clone());
+        users.names.insert(run.function.clone());
+        users.places.insert(run.origin.clone());
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use kinstore_core::manifest::{IndexDefinition, IndexFile, Origin, replace_file};
 
 use crate::Place;
-use crate::indexes::Wanted;
+use crate::indexes::NeededIndexes;
 use crate::packages::Packages;
 use crate::program::Program;
 use crate::scan::scan;
@@ -50,17 +50,17 @@ impl Build {
         let kept =
             kept.filter(|it| is_partial || is_frozen || !matches!(it.origin, Origin::Build(_)));
         let mut indexes: Vec<_> = kept.clone().map(|entry| entry.index.clone()).collect();
-        let wanted = Wanted::of(&program, &findings.needs, &indexes, false);
-        indexes.extend(wanted.indexes.keys().cloned());
-        let for_tests = Wanted::of(&program, &findings.needs, &indexes, true);
+        let needed = NeededIndexes::of(&program, &findings.runs, &indexes, false);
+        indexes.extend(needed.indexes.keys().cloned());
+        let for_tests = NeededIndexes::of(&program, &findings.runs, &indexes, true);
 
         if !is_partial {
             let mut errors: Errors =
                 kept.filter_map(|entry| check(entry, &program, &path)).collect();
-            errors.extend(wanted.errors.iter().chain(&for_tests.errors).cloned());
+            errors.extend(needed.errors.iter().chain(&for_tests.errors).cloned());
             if is_frozen {
                 errors.extend(
-                    wanted
+                    needed
                         .indexes
                         .iter()
                         .map(|(index, users)| self.missing(index, users.places.iter())),
@@ -73,7 +73,7 @@ impl Build {
         let mut watched: Vec<&Path> = packages.watched.iter().map(|path| &**path).collect();
         watched.extend(program.files.iter().map(|path| &**path));
         if !is_partial && !is_frozen {
-            update(&path, &file, &wanted, &watched)
+            update(&path, &file, &needed, &watched)
                 .map_err(|problem| vec![format!("{FILE}: {problem}")])?;
         }
         self.embed(FILE, indexes.iter())?;
@@ -103,7 +103,7 @@ impl Build {
             )
         });
         let warnings =
-            unreadable.chain(unfollowed).chain(wanted.warnings).chain(for_tests.warnings);
+            unreadable.chain(unfollowed).chain(needed.warnings).chain(for_tests.warnings);
         directives.extend(
             warnings.map(|warning| format!("warning={}", warning.replace(['\r', '\n'], " "))),
         );
@@ -167,10 +167,15 @@ fn check(
     Some(format!("{}: {problem}", Place { file: path.into(), line }))
 }
 
-fn update(path: &Path, file: &IndexFile, wanted: &Wanted, sources: &[&Path]) -> Result<(), String> {
+fn update(
+    path: &Path,
+    file: &IndexFile,
+    needed: &NeededIndexes,
+    sources: &[&Path],
+) -> Result<(), String> {
     let mut generated: BTreeMap<_, _> = file.generated();
     generated.retain(|_, origin| *origin == Origin::Development);
-    for (index, users) in &wanted.indexes {
+    for (index, users) in &needed.indexes {
         generated.insert(index.clone(), Origin::Build(users.names.iter().cloned().collect()));
     }
     if generated == file.generated() && path.exists() {

@@ -10,7 +10,7 @@ use syn::{
 };
 
 use super::syntax::{derived, is_test, string, type_path, words};
-use super::{Body, Meaning, Program};
+use super::{Body, Definition, Program};
 
 /// The types that make a function a *helper*: one that is followed from each of its calls.
 const BUILDER_TYPES: [&str; 5] = ["Query", "Filter", "Order", "Property", "Gql"];
@@ -34,11 +34,11 @@ impl Program {
             Item::Enum(item) if self.is_stored(&item.attrs) => self.add_stored(scope, &item.into()),
             Item::Struct(syn::ItemStruct { ident, .. })
             | Item::Enum(syn::ItemEnum { ident, .. }) => {
-                self.define(scope, ident.unraw().to_string(), Meaning::Type);
+                self.define(scope, ident.unraw().to_string(), Definition::Type);
             }
             Item::Type(alias) => {
-                let meaning = type_path(&alias.ty).map_or(Meaning::Type, Meaning::Alias);
-                self.define(scope, alias.ident.unraw().to_string(), meaning);
+                let definition = type_path(&alias.ty).map_or(Definition::Type, Definition::Alias);
+                self.define(scope, alias.ident.unraw().to_string(), definition);
             }
             Item::Fn(it) => self.add_function(scope, folder, &free, &it.attrs, it.sig, *it.block),
             Item::Const(it) => self.add_constant(scope, folder, &free, &it.ident, &it.ty, *it.expr),
@@ -98,10 +98,10 @@ impl Program {
             PropertyType::parse(input).map(nested)
         } {
             Ok(Some(model)) => {
-                self.define(scope, name, Meaning::Model(self.models.len()));
+                self.define(scope, name, Definition::Model(self.models.len()));
                 self.models.push((model, scope));
             }
-            Ok(None) => self.define(scope, name, Meaning::Type),
+            Ok(None) => self.define(scope, name, Definition::Type),
             Err(error) => self.unreadable.push(format!("the type `{name}`: {error}")),
         }
     }
@@ -127,7 +127,7 @@ impl Program {
             path.push(original.unraw().to_string());
         }
         if let Some(name) = local.or_else(|| path.last().cloned()) {
-            self.define(scope, name, Meaning::Alias(path));
+            self.define(scope, name, Definition::Alias(path));
         }
     }
 
@@ -188,7 +188,7 @@ impl Program {
             let inner = self.add_scope(scope, "", false, owner.is_test);
             self.scopes[inner].file =
                 self.scopes[scope].file.with_file_name(included.value()).into();
-            self.define(scope, format!("<{inner}>"), Meaning::Module(inner));
+            self.define(scope, format!("<{inner}>"), Definition::Module(inner));
             self.scopes[scope].globs.push(vec!["self".to_owned(), format!("<{inner}>")]);
             return self.add_file(inner, folder);
         }
@@ -211,7 +211,7 @@ impl Program {
         let prefix = owner.path.iter().flat_map(|path| path.last()).map(|it| format!("{it}::"));
         let name: String = prefix.chain([body.name.clone()]).collect();
         if owner.path.is_none() {
-            self.define(body.scope, body.name.clone(), Meaning::Body(self.bodies.len()));
+            self.define(body.scope, body.name.clone(), Definition::Body(self.bodies.len()));
         }
         body.scope = self.add_scope(body.scope, &name, false, owner.is_test);
         body.owner.clone_from(&owner.path);

@@ -45,13 +45,13 @@ pub(crate) struct Scope {
     pub(crate) is_test: bool,
     pub(crate) is_module: bool,
     pub(crate) parent: Option<usize>,
-    /// Types, modules and imports. `#[cfg]` can give a name several meanings.
-    pub(crate) names: HashMap<String, Vec<Meaning>>,
+    /// Types, modules and imports. `#[cfg]` can give a name several definitions.
+    pub(crate) names: HashMap<String, Vec<Definition>>,
     pub(crate) globs: Vec<Vec<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Meaning {
+pub(crate) enum Definition {
     Module(usize),
     Model(usize),
     /// A type that is no model.
@@ -76,15 +76,15 @@ pub(crate) struct Body {
 }
 
 impl Program {
-    fn define(&mut self, scope: usize, name: String, meaning: Meaning) {
-        if let Meaning::Alias(path) = &meaning
+    fn define(&mut self, scope: usize, name: String, definition: Definition) {
+        if let Definition::Alias(path) = &definition
             && let Some(last) = path.last()
             && let Some(original) = ENTRY_POINTS.into_iter().find(|it| it == last)
         {
             self.renamed.insert(name.clone(), original);
         }
         self.defined.insert(name.clone());
-        self.scopes[scope].names.entry(name).or_default().push(meaning);
+        self.scopes[scope].names.entry(name).or_default().push(definition);
     }
 
     fn add_scope(&mut self, parent: usize, name: &str, is_module: bool, is_test: bool) -> usize {

@@ -7,7 +7,7 @@ use syn::Meta;
 use syn::ext::IdentExt;
 
 use super::syntax::{is_test, string};
-use super::{Meaning, Program, Scope};
+use super::{Definition, Program, Scope};
 use crate::packages::Crate;
 
 impl Program {
@@ -80,7 +80,7 @@ impl Program {
     pub(super) fn add_module(&mut self, parent: usize, folder: &Path, module: syn::ItemMod) {
         let name = module.ident.unraw().to_string();
         let scope = self.add_scope(parent, &name, true, is_test(&module.attrs));
-        self.define(parent, name.clone(), Meaning::Module(scope));
+        self.define(parent, name.clone(), Definition::Module(scope));
         let chosen = module.attrs.iter().find_map(|attribute| match &attribute.meta {
             Meta::NameValue(pair) if pair.path.is_ident("path") => string(&pair.value),
             _ => None,

@@ -1,13 +1,13 @@
 //! What a path means: through modules, imports, globs and type aliases.
 
-use super::{Meaning, Program};
+use super::{Definition, Program};
 
 /// The lookups under way, so that globs and aliases that go round in a circle come to an end.
 type Visiting = Vec<(usize, String)>;
 
 impl Program {
     /// The module, type or body that a path names, if it is in the source that was read.
-    pub(crate) fn resolve(&self, scope: usize, path: &[String]) -> Option<Meaning> {
+    pub(crate) fn resolve(&self, scope: usize, path: &[String]) -> Option<Definition> {
         self.resolve_path(scope, path, &mut Visiting::new())
     }
 
@@ -15,7 +15,7 @@ impl Program {
     /// macro's, is still found if no other model has its name.
     pub(crate) fn model(&self, scope: usize, path: &[String]) -> Option<usize> {
         match self.resolve(scope, path) {
-            Some(Meaning::Model(model)) => Some(model),
+            Some(Definition::Model(model)) => Some(model),
             Some(_) => None,
             None => {
                 let name = path.last()?;
@@ -38,22 +38,22 @@ impl Program {
         scope: usize,
         path: &[String],
         visiting: &mut Visiting,
-    ) -> Option<Meaning> {
+    ) -> Option<Definition> {
         let (first, rest) = path.split_first()?;
         let outward = || std::iter::successors(Some(scope), |at| self.scopes[*at].parent);
         let start = match first.as_str() {
-            "crate" => Meaning::Module(outward().last()?),
-            "self" => Meaning::Module(self.module_of(scope)),
+            "crate" => Definition::Module(outward().last()?),
+            "self" => Definition::Module(self.module_of(scope)),
             "super" => self.member(self.module_of(scope), first, visiting)?,
             _ => {
                 let module = self.module_of(scope);
                 let visible = outward().take_while(|at| *at != module).chain([module]);
                 let local = visible.into_iter().find_map(|at| self.member(at, first, visiting));
-                local.or_else(|| self.libraries.get(first).copied().map(Meaning::Module))?
+                local.or_else(|| self.libraries.get(first).copied().map(Definition::Module))?
             }
         };
         rest.iter().try_fold(start, |outer, name| match outer {
-            Meaning::Module(module) => self.member(module, name, visiting),
+            Definition::Module(module) => self.member(module, name, visiting),
             _ => None,
         })
     }
@@ -63,32 +63,32 @@ impl Program {
         outward.find(|at| self.scopes[*at].is_module).unwrap_or(scope)
     }
 
-    fn member(&self, scope: usize, name: &str, visiting: &mut Visiting) -> Option<Meaning> {
+    fn member(&self, scope: usize, name: &str, visiting: &mut Visiting) -> Option<Definition> {
         let inside = &self.scopes[scope];
         if name == "super" {
-            return inside.parent.map(|parent| Meaning::Module(self.module_of(parent)));
+            return inside.parent.map(|parent| Definition::Module(self.module_of(parent)));
         }
-        let meanings = inside.names.get(name);
+        let definitions = inside.names.get(name);
         // Most names are other crates', and no search through the globs would find them.
-        if (meanings.is_none() && (inside.globs.is_empty() || !self.defined.contains(name)))
+        if (definitions.is_none() && (inside.globs.is_empty() || !self.defined.contains(name)))
             || visiting.iter().any(|it| it.0 == scope && it.1 == name)
         {
             return None;
         }
         // It stays among those visited if it fails, so that no lookup is tried twice.
         visiting.push((scope, name.to_owned()));
-        let found = match meanings {
-            Some(meanings) => {
-                let resolved = meanings.iter().filter_map(|meaning| match meaning {
-                    Meaning::Alias(path) => self.resolve_path(scope, path, visiting),
+        let found = match definitions {
+            Some(definitions) => {
+                let resolved = definitions.iter().filter_map(|definition| match definition {
+                    Definition::Alias(path) => self.resolve_path(scope, path, visiting),
                     direct => Some(direct.clone()),
                 });
                 // A function may share its name with a module, which is the one that a path goes on through.
-                resolved.min_by_key(|meaning| matches!(meaning, Meaning::Body(_)))
+                resolved.min_by_key(|definition| matches!(definition, Definition::Body(_)))
             }
             None => inside.globs.iter().find_map(|glob| {
                 match self.resolve_path(scope, glob, visiting)? {
-                    Meaning::Module(module) => self.member(module, name, visiting),
+                    Definition::Module(module) => self.member(module, name, visiting),
                     _ => None,
                 }
             }),

@@ -7,10 +7,10 @@ use proc_macro2::Span;
 
 use super::Scanner;
 use super::value::{Alternatives, Draft, MAX_FORMS, Model, Start, Value, Values, unknown};
-use crate::program::Meaning;
+use crate::program::Definition;
 
 /// Methods that give back what they were called on, as far as an index goes.
-const NEUTRAL: [&str; 26] = [
+const PASS_THROUGH: [&str; 26] = [
     "limit",
     "offset",
     "start_at",
@@ -40,7 +40,7 @@ const NEUTRAL: [&str; 26] = [
 ];
 /// Methods that only look at what they are called on.
 const INSPECTIONS: [&str; 4] = ["is_some", "is_none", "is_ok", "is_err"];
-const RUNS: [&str; 10] = [
+const TERMINALS: [&str; 10] = [
     "fetch",
     "first",
     "stream",
@@ -68,7 +68,7 @@ impl Scanner<'_> {
         let query = |start, model| Value::Query(Box::new(Draft::new(origin.clone(), start, model)));
         let unseen = || {
             Draft::new(origin.clone(), Start::UnknownKind, None)
-                .lose("its text is not a literal".into())
+                .give_up("its text is not a literal".into())
         };
         let each_text = |texts: &Values, make: &dyn Fn(&String) -> Value, otherwise: Value| {
             let make = |value: &Value| {
@@ -77,7 +77,7 @@ impl Scanner<'_> {
             texts.iter().map(make).collect()
         };
         Some(match (self.program.original_name(scope, owner)?, function, arguments) {
-            ("Dynamic", "kindless", []) => query(Start::Kindless, None).alone(),
+            ("Dynamic", "kindless", []) => query(Start::Kindless, None).into_set(),
             ("Dynamic", "query", [kinds]) => each_text(
                 kinds,
                 &|kind| query(Start::Kind(kind.clone()), None),
@@ -92,16 +92,16 @@ impl Scanner<'_> {
             (_, "query", []) => match self.program.model(scope, owner) {
                 Some(model) => {
                     query(Start::Kind(self.program.models[model].0.kind.clone()), Some(model))
-                        .alone()
+                        .into_set()
                 }
                 None if matches!(
                     self.program.resolve(scope, owner),
-                    Some(Meaning::Type | Meaning::Module(_))
+                    Some(Definition::Type | Definition::Module(_))
                 ) =>
                 {
                     return None;
                 }
-                None => query(Start::UnknownKind, None).alone(),
+                None => query(Start::UnknownKind, None).into_set(),
             },
             _ => return None,
         })
@@ -143,13 +143,13 @@ impl Scanner<'_> {
         let argument = arguments.first().cloned().unwrap_or_else(unknown);
         Some(match (receiver, name) {
             (Value::Unknown, _) => return None,
-            (Value::Mistake, _) => Value::Mistake.alone(),
-            _ if NEUTRAL.contains(&name) => receiver.clone().alone(),
+            (Value::Mistake, _) => Value::Mistake.into_set(),
+            _ if PASS_THROUGH.contains(&name) => receiver.clone().into_set(),
             _ if INSPECTIONS.contains(&name) => unknown(),
             (Value::Query(draft), "variant") => {
                 self.query_method(draft, "filter", &argument, span)?
             }
-            (Value::Filter(..), "is") => receiver.clone().alone(),
+            (Value::Filter(..), "is") => receiver.clone().into_set(),
             (Value::Property(model, outer), "dot") => {
                 let joined = argument.into_iter().map(|inner| match inner {
                     Value::Property(_, inner) => {
@@ -164,18 +164,18 @@ impl Scanner<'_> {
             (Value::Property(model, property), "asc" | "desc") => {
                 let direction =
                     if name == "asc" { Direction::Ascending } else { Direction::Descending };
-                Value::Order(*model, Column::new(property.clone(), direction)).alone()
+                Value::Order(*model, Column::new(property.clone(), direction)).into_set()
             }
             (Value::Property(model, property), _)
                 if EQUALITIES.contains(&name) || INEQUALITIES.contains(&name) =>
             {
                 Value::Filter(*model, Alternatives::test(property, INEQUALITIES.contains(&name)))
-                    .alone()
+                    .into_set()
             }
             (Value::Filter(model, first), "and" | "or") => {
                 let join = if name == "and" { Alternatives::and } else { Alternatives::or };
                 let joined = argument.into_iter().map(|second| match second {
-                    Value::Filter(other, second) if agree(*model, other) => {
+                    Value::Filter(other, second) if may_be_same_model(*model, other) => {
                         Value::Filter(*model, join(first, &second))
                     }
                     Value::Filter(..) | Value::Mistake => Value::Mistake,
@@ -183,7 +183,7 @@ impl Scanner<'_> {
                 });
                 // This may be an `Option`'s method, given `None`.
                 let joined: Values = joined.collect();
-                if joined.is_empty() { receiver.clone().alone() } else { joined }
+                if joined.is_empty() { receiver.clone().into_set() } else { joined }
             }
             _ => return None,
         })
@@ -198,7 +198,7 @@ impl Scanner<'_> {
     ) -> Option<Values> {
         let changed = |change: &dyn Fn(&mut Draft)| {
             let mut draft = Box::new(draft.clone());
-            if draft.lost.is_none() {
+            if draft.unfollowed.is_none() {
                 change(&mut draft);
             }
             Value::Query(draft)
@@ -212,13 +212,13 @@ impl Scanner<'_> {
             }
         };
         let step = |value: &Value| match (name, value) {
-            ("filter", Value::Filter(model, filter)) if agree(draft.model, *model) => {
+            ("filter", Value::Filter(model, filter)) if may_be_same_model(draft.model, *model) => {
                 changed(&|draft| {
                     adopt(draft, *model);
                     draft.filter = draft.filter.and(filter);
                 })
             }
-            ("order", Value::Order(model, sort)) if agree(draft.model, *model) => {
+            ("order", Value::Order(model, sort)) if may_be_same_model(draft.model, *model) => {
                 changed(&|draft| {
                     adopt(draft, *model);
                     if draft.sorts.iter().all(|earlier| earlier.name != sort.name) {
@@ -234,15 +234,16 @@ impl Scanner<'_> {
                 })
             }
             (_, Value::Filter(..) | Value::Order(..) | Value::Mistake) => Value::Mistake,
-            _ => draft
-                .lose(format!("what `{name}` is given on line {line} is not known until run time")),
+            _ => draft.give_up(format!(
+                "what `{name}` is given on line {line} is not known until run time"
+            )),
         };
         Some(match name {
             "filter" | "order" | "project" | "distinct_on" => argument.iter().map(step).collect(),
-            "ancestor" => changed(&|draft| draft.ancestors = 2.min(draft.ancestors + 1)).alone(),
-            "distinct" => changed(&|draft| draft.distinct.clone_from(&draft.projection)).alone(),
+            "ancestor" => changed(&|draft| draft.ancestors = 2.min(draft.ancestors + 1)).into_set(),
+            "distinct" => changed(&|draft| draft.distinct.clone_from(&draft.projection)).into_set(),
             "dynamic" | "check" | "is_aggregate" => unknown(),
-            _ if RUNS.contains(&name) || name == "page_before" => {
+            _ if TERMINALS.contains(&name) || name == "page_before" => {
                 self.run(
                     draft,
                     span,
@@ -257,8 +258,8 @@ impl Scanner<'_> {
 
 /// The outcome of a method on what is certainly `None`, or was taken out of that and so is never
 /// reached, if the method cannot put anything there.
-pub(super) fn method_on_nothing(name: &str, arguments: &[Values]) -> Option<Values> {
-    let yields_nothing = [&NEUTRAL[..], &EQUALITIES, &INEQUALITIES, &["and", "asc", "desc"]];
+pub(super) fn method_on_none(name: &str, arguments: &[Values]) -> Option<Values> {
+    let yields_nothing = [&PASS_THROUGH[..], &EQUALITIES, &INEQUALITIES, &["and", "asc", "desc"]];
     match (name, arguments) {
         ("or", [other]) => Some(other.clone()),
         _ if INSPECTIONS.contains(&name) => Some(unknown()),
@@ -267,19 +268,19 @@ pub(super) fn method_on_nothing(name: &str, arguments: &[Values]) -> Option<Valu
 }
 
 /// Gives up on values that have too many alternatives, so that a scan stays quick.
-pub(super) fn limit(values: Values) -> Values {
+pub(super) fn cap_forms(values: Values) -> Values {
     if values.len() <= MAX_FORMS {
         return values;
     }
     let give_up = |value| match value {
-        Value::Query(draft) => draft.lose(format!("it has more than {MAX_FORMS} forms")),
+        Value::Query(draft) => draft.give_up(format!("it has more than {MAX_FORMS} forms")),
         Value::Tuple(_) => value,
         _ => Value::Unknown,
     };
     values.into_iter().map(give_up).collect()
 }
 
-fn agree(query: Model, property: Model) -> bool {
+fn may_be_same_model(query: Model, property: Model) -> bool {
     query.zip(property).is_none_or(|(query, property)| query == property)
 }
 

@@ -5,10 +5,10 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Expr, ExprCall, ExprMethodCall, ExprPath};
 
-use super::builder::{limit, method_on_nothing};
+use super::builder::{cap_forms, method_on_none};
 use super::value::{Draft, Start, Value, Values, unknown};
 use super::{Frame, Scanner};
-use crate::program::{Meaning, segments, type_path};
+use crate::program::{Definition, segments, type_path};
 
 /// How many helpers deep a query is followed.
 const MAX_DEPTH: usize = 8;
@@ -40,7 +40,7 @@ impl Scanner<'_> {
         let mut result = self.block(&code.block.stmts);
         result.extend(std::mem::replace(&mut self.frame, caller).returned);
         self.stack.pop();
-        limit(result)
+        cap_forms(result)
     }
 
     /// A path in two parts: `Self` and `<T as Trait>` replaced by the type, and the last segment.
@@ -60,7 +60,7 @@ impl Scanner<'_> {
     fn helpers_at(&self, owner: &[String], name: &str) -> Vec<usize> {
         let program = self.program;
         let path = [owner, &[name.to_owned()]].concat();
-        if let Some(Meaning::Body(body)) = program.resolve(self.scope(), &path) {
+        if let Some(Definition::Body(body)) = program.resolve(self.scope(), &path) {
             return Some(body).into_iter().filter(|body| program.bodies[*body].is_helper).collect();
         }
         let named = self.helpers.iter().copied().filter(|at| program.bodies[*at].name == name);
@@ -70,10 +70,12 @@ impl Scanner<'_> {
             match (&body.owner, &meant) {
                 // A trait's own method, or a type that is generic or was not read.
                 (Some(own), _) if own.is_empty() || meant.is_none() => !owner.is_empty(),
-                (Some(own), Some(Meaning::Model(_))) => program.resolve(body.scope, own) == meant,
+                (Some(own), Some(Definition::Model(_))) => {
+                    program.resolve(body.scope, own) == meant
+                }
                 (Some(own), _) => own.last() == owner.last(),
                 (None, None) => true,
-                (None, Some(meant)) => matches!(meant, Meaning::Module(_)),
+                (None, Some(meant)) => matches!(meant, Definition::Module(_)),
             }
         };
         named.filter(may_be_meant).collect()
@@ -90,7 +92,7 @@ impl Scanner<'_> {
                 return Values::new();
             }
         } else if let Some(property) = self.property(&owner, &name) {
-            return property.alone();
+            return property.into_set();
         } else if self.is_constructor(&owner, &name) {
             let draft = Draft::new(self.place(path.span()), Start::UnknownKind, None);
             self.report(&draft, &format!("`{name}` is passed on as a function"));
@@ -161,7 +163,7 @@ impl Scanner<'_> {
             return arguments.into_iter().flatten().collect();
         }
         if receiver.is_empty()
-            && let Some(values) = method_on_nothing(&name, &arguments)
+            && let Some(values) = method_on_none(&name, &arguments)
         {
             return values;
         }
@@ -174,10 +176,10 @@ impl Scanner<'_> {
         }
         if others.is_empty() && !receiver.is_empty() {
             self.pass_to_unknown(arguments, &format!("`{name}`"), span);
-            return limit(result);
+            return cap_forms(result);
         }
         // It may be `push` or `insert`, and put something into the receiver.
-        self.distrust(&call.receiver);
+        self.mark_place_changed(&call.receiver);
         let is_meant = |at: &usize| {
             self.program.bodies[*at].is_method && self.program.bodies[*at].name == name
         };
@@ -188,7 +190,7 @@ impl Scanner<'_> {
             &name,
             span,
         ));
-        limit(result)
+        cap_forms(result)
     }
 
     fn call_helpers(

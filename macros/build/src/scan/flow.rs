@@ -6,7 +6,7 @@ use syn::visit::{self, Visit};
 use syn::{BinOp, Expr, Pat, Stmt};
 
 use super::Scanner;
-use super::builder::limit;
+use super::builder::cap_forms;
 use super::value::{Value, Values, unknown};
 use crate::program::string;
 
@@ -16,7 +16,7 @@ pub(super) struct Locals {
     /// In the order of their declaration, so that a later one shadows an earlier.
     bound: Vec<Local>,
     /// Whether control has left by `return`, `break` or `continue`.
-    has_left: bool,
+    is_unreachable: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -42,27 +42,28 @@ impl Locals {
     }
 
     /// Allows that a local has been changed to anything, if it can be.
-    pub(super) fn distrust(&mut self, name: &syn::Ident) {
+    pub(super) fn mark_changed(&mut self, name: &syn::Ident) {
         if let Some(local) = self.get_mut(name).filter(|local| local.is_mutable) {
-            doubt(&mut local.values);
+            add_unknown(&mut local.values);
         }
     }
 
     /// Adds another way of reaching this point.
     fn join(&mut self, mut other: Self) {
         other.bound.truncate(self.bound.len());
-        if self.has_left {
+        if self.is_unreachable {
             *self = other;
-        } else if !other.has_left {
+        } else if !other.is_unreachable {
             for (Local { values, .. }, more) in self.bound.iter_mut().zip(other.bound) {
-                *values = limit(std::mem::take(values).into_iter().chain(more.values).collect());
+                *values =
+                    cap_forms(std::mem::take(values).into_iter().chain(more.values).collect());
             }
         }
     }
 }
 
 /// Text that may have been added to says nothing: its beginning need not even be valid.
-fn doubt(values: &mut Values) {
+fn add_unknown(values: &mut Values) {
     values.retain(|value| !matches!(value, Value::Text(_)));
     values.insert(Value::Unknown);
 }
@@ -84,7 +85,7 @@ impl Scanner<'_> {
                     Stmt::Item(item) => scanner.item(item),
                 }
             }
-            if scanner.frame.locals.has_left { Values::new() } else { result }
+            if scanner.frame.locals.is_unreachable { Values::new() } else { result }
         })
     }
 
@@ -109,12 +110,12 @@ impl Scanner<'_> {
             Expr::Call(call) => self.call(call),
             Expr::MethodCall(call) => self.method_call(call),
             Expr::Macro(call) => self.macro_call(&call.mac),
-            Expr::Lit(_) => string(expression).map_or(Value::Unknown, Value::Text).alone(),
+            Expr::Lit(_) => string(expression).map_or(Value::Unknown, Value::Text).into_set(),
             Expr::Reference(syn::ExprReference { expr, mutability, .. }) => {
                 let mut values = self.evaluate(expr);
                 if mutability.is_some() {
-                    self.distrust(expr);
-                    doubt(&mut values);
+                    self.mark_place_changed(expr);
+                    add_unknown(&mut values);
                 }
                 values
             }
@@ -124,15 +125,15 @@ impl Scanner<'_> {
             | Expr::Await(syn::ExprAwait { base: expr, .. })
             | Expr::Unary(syn::ExprUnary { expr, .. }) => self.evaluate(expr),
             Expr::Array(array) => {
-                limit(array.elems.iter().flat_map(|it| self.evaluate(it)).collect())
+                cap_forms(array.elems.iter().flat_map(|it| self.evaluate(it)).collect())
             }
             Expr::Tuple(tuple) => {
-                Value::Tuple(tuple.elems.iter().map(|it| self.evaluate(it)).collect()).alone()
+                Value::Tuple(tuple.elems.iter().map(|it| self.evaluate(it)).collect()).into_set()
             }
             Expr::Assign(assignment) => self.assign(assignment),
             Expr::Binary(sum) if matches!(sum.op, BinOp::AddAssign(_)) => {
                 visit::visit_expr_binary(&mut Opaque(self), sum);
-                self.distrust(&sum.left);
+                self.mark_place_changed(&sum.left);
                 unknown()
             }
             Expr::Let(binding) => {
@@ -160,7 +161,7 @@ impl Scanner<'_> {
 
     fn branch(&mut self, expression: &Expr) -> Values {
         match expression {
-            Expr::If(branch) => self.either([true, false], |scanner, holds| {
+            Expr::If(branch) => self.join_branches([true, false], |scanner, holds| {
                 if holds {
                     scanner.evaluate(&branch.cond);
                     return scanner.block(&branch.then_branch.stmts);
@@ -174,7 +175,7 @@ impl Scanner<'_> {
             }),
             Expr::Match(choice) => {
                 let subject = self.evaluate(&choice.expr);
-                self.either(&choice.arms, |scanner, arm| {
+                self.join_branches(&choice.arms, |scanner, arm| {
                     scanner.bind(&arm.pat, subject.clone());
                     scanner.evaluate(&arm.body)
                 })
@@ -210,7 +211,7 @@ impl Scanner<'_> {
                 self.frame.jumps.push((self.frame.locals.clone(), has_label));
             }
         }
-        self.frame.locals.has_left = true;
+        self.frame.locals.is_unreachable = true;
         Values::new()
     }
 
@@ -222,7 +223,7 @@ impl Scanner<'_> {
         {
             local.values = values;
         } else {
-            self.distrust(&assignment.left);
+            self.mark_place_changed(&assignment.left);
             self.escape(
                 values,
                 &format!("it is stored on line {}", assignment.eq_token.span.start().line),
@@ -232,16 +233,16 @@ impl Scanner<'_> {
     }
 
     /// Allows that the locals in a place have been changed to anything.
-    pub(super) fn distrust(&mut self, place: &Expr) {
+    pub(super) fn mark_place_changed(&mut self, place: &Expr) {
         match place {
             Expr::Path(path) if let Some(name) = path.path.get_ident() => {
-                self.frame.locals.distrust(name);
+                self.frame.locals.mark_changed(name);
             }
             Expr::Field(syn::ExprField { base: expr, .. })
             | Expr::Index(syn::ExprIndex { expr, .. })
             | Expr::Unary(syn::ExprUnary { expr, .. })
-            | Expr::Paren(syn::ExprParen { expr, .. }) => self.distrust(expr),
-            Expr::Tuple(tuple) => tuple.elems.iter().for_each(|part| self.distrust(part)),
+            | Expr::Paren(syn::ExprParen { expr, .. }) => self.mark_place_changed(expr),
+            Expr::Tuple(tuple) => tuple.elems.iter().for_each(|part| self.mark_place_changed(part)),
             _ => {}
         }
     }
@@ -287,19 +288,20 @@ impl Scanner<'_> {
     }
 
     /// Runs each alternative from the same start, and joins their ends.
-    pub(super) fn either<T>(
+    pub(super) fn join_branches<T>(
         &mut self,
         paths: impl IntoIterator<Item = T>,
         mut run: impl FnMut(&mut Self, T) -> Values,
     ) -> Values {
         let start = self.frame.locals.clone();
-        let (mut end, mut result) = (Locals { has_left: true, ..start.clone() }, Values::new());
+        let (mut end, mut result) =
+            (Locals { is_unreachable: true, ..start.clone() }, Values::new());
         for path in paths {
             result.extend(self.scoped(|scanner| run(scanner, path)));
             end.join(std::mem::replace(&mut self.frame.locals, start.clone()));
         }
         self.frame.locals = end;
-        limit(result)
+        cap_forms(result)
     }
 
     /// Runs a body any number of times, none included.
@@ -337,7 +339,7 @@ impl Scanner<'_> {
         let mut result = Values::new();
         self.repeat(|scanner| {
             result.extend(body(scanner));
-            scanner.frame.locals.has_left = false;
+            scanner.frame.locals.is_unreachable = false;
             Values::new()
         });
         result.extend(std::mem::replace(&mut self.frame.returned, outer));

@@ -22,7 +22,7 @@ use crate::Place;
 use crate::program::Program;
 
 /// A query as it may be when it runs.
-pub(crate) struct Need {
+pub(crate) struct QueryRun {
     /// Where it starts.
     pub(crate) origin: Place,
     /// Where it runs.
@@ -36,7 +36,7 @@ pub(crate) struct Need {
 
 #[derive(Default)]
 pub(crate) struct Findings {
-    pub(crate) needs: Vec<Need>,
+    pub(crate) runs: Vec<QueryRun>,
     /// Where each query that could not be followed starts, and why.
     pub(crate) unfollowed: BTreeMap<Place, String>,
 }
@@ -118,14 +118,14 @@ impl Scanner<'_> {
     }
 
     fn report(&mut self, draft: &Draft, reason: &str) {
-        let reason = draft.lost.as_deref().unwrap_or(reason);
+        let reason = draft.unfollowed.as_deref().unwrap_or(reason);
         self.findings.unfollowed.entry(draft.origin.clone()).or_insert_with(|| reason.to_owned());
     }
 
     /// Notes that a query runs here.
     fn run(&mut self, draft: &Draft, span: Span, walk: Walk) {
         let spec = draft.spec();
-        if draft.lost.is_some() {
+        if draft.unfollowed.is_some() {
             return self.report(draft, "");
         }
         if draft.has_unknown_kind() {
@@ -139,6 +139,6 @@ impl Scanner<'_> {
         let is_test = self.is_in_test();
         let function = self.stack.first().map(|body| scope(body).path.clone()).unwrap_or_default();
         let (origin, end) = (draft.origin.clone(), self.place(span));
-        self.findings.needs.push(Need { origin, end, function, is_test, spec, walk });
+        self.findings.runs.push(QueryRun { origin, end, function, is_test, spec, walk });
     }
 }

@@ -47,7 +47,7 @@ impl Scanner<'_> {
         }
         for token in call.tokens.clone() {
             if let TokenTree::Ident(word) = token {
-                self.frame.locals.distrust(&word);
+                self.frame.locals.mark_changed(&word);
             }
         }
         if !WRITING.contains(&name.as_str()) {
@@ -72,25 +72,25 @@ impl Scanner<'_> {
         for word in words(definition.tokens.clone()) {
             let values = self.frame.locals.get(&word.to_string()).cloned().unwrap_or_default();
             self.escape(values, &format!("a macro uses it on line {}", word.span().start().line));
-            self.frame.locals.distrust(&word);
+            self.frame.locals.mark_changed(&word);
         }
     }
 
     /// Returns the values of the expressions that stand in the tokens.
     fn tokens(&mut self, tokens: TokenStream) -> Values {
         // A macro may run its parts, or not.
-        self.either([Some(tokens), None], |scanner, tokens| {
+        self.join_branches([Some(tokens), None], |scanner, tokens| {
             let Some(tokens) = tokens else { return Values::new() };
             match Block::parse_within.parse2(tokens.clone()) {
                 Ok(statements) => scanner.block(&statements),
-                Err(_) => (|input: ParseStream<'_>| scanner.pieces(input))
+                Err(_) => (|input: ParseStream<'_>| scanner.fragments(input))
                     .parse2(tokens)
                     .unwrap_or_default(),
             }
         })
     }
 
-    fn pieces(&mut self, input: ParseStream<'_>) -> syn::Result<Values> {
+    fn fragments(&mut self, input: ParseStream<'_>) -> syn::Result<Values> {
         let (mut values, mut follows_colon) = (Values::new(), false);
         while !input.is_empty() {
             let ahead = input.fork();

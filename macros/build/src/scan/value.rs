@@ -57,17 +57,17 @@ pub(super) struct Draft {
     pub(super) projection: Vec<String>,
     pub(super) distinct: Vec<String>,
     /// Why it can no longer be followed. A later `.dynamic()` may still excuse that.
-    pub(super) lost: Option<String>,
+    pub(super) unfollowed: Option<String>,
 }
 
 impl Value {
-    pub(super) fn alone(self) -> Values {
+    pub(super) fn into_set(self) -> Values {
         Values::from([self])
     }
 }
 
 pub(super) fn unknown() -> Values {
-    Value::Unknown.alone()
+    Value::Unknown.into_set()
 }
 
 impl Alternatives {
@@ -108,14 +108,24 @@ impl Draft {
     pub(super) fn new(origin: Place, start: Start, model: Model) -> Self {
         let filter = Alternatives([BTreeSet::new()].into());
         let (sorts, projection, distinct) = Default::default();
-        Self { origin, start, model, ancestors: 0, filter, sorts, projection, distinct, lost: None }
+        Self {
+            origin,
+            start,
+            model,
+            ancestors: 0,
+            filter,
+            sorts,
+            projection,
+            distinct,
+            unfollowed: None,
+        }
     }
 
     /// The same query, with nothing known of it but where it starts.
-    pub(super) fn lose(&self, reason: String) -> Value {
-        let lost = self.lost.clone().or(Some(reason));
+    pub(super) fn give_up(&self, reason: String) -> Value {
+        let unfollowed = self.unfollowed.clone().or(Some(reason));
         Value::Query(Box::new(Self {
-            lost,
+            unfollowed,
             ..Self::new(self.origin.clone(), Start::UnknownKind, None)
         }))
     }
