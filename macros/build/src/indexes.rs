@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use kinstore_core::Error;
 use kinstore_core::manifest::{Column, Direction, IndexDefinition, check_indexed};
 use kinstore_core::plan::{Spec, Test, Walk};
-use kinstore_syntax::IndexColumn;
+use kinstore_syntax::Index;
 
 use crate::Place;
 use crate::program::Program;
 use crate::scan::QueryRun;
 
-/// Indexes that were not given, and who needs each.
+/// The indexes that are needed beyond those already listed, and what needs each.
 #[derive(Default)]
 pub(crate) struct NeededIndexes {
     pub(crate) indexes: BTreeMap<IndexDefinition, Users>,
@@ -21,9 +21,15 @@ pub(crate) struct NeededIndexes {
 
 #[derive(Default)]
 pub(crate) struct Users {
-    /// Functions and models.
+    /// The functions that run the queries, and the models that declare the index.
     pub(crate) names: BTreeSet<String>,
     pub(crate) places: BTreeSet<Place>,
+}
+
+/// One valid shape that a query can have when it runs. Optional filters give a query several.
+struct Form<'a> {
+    run: &'a QueryRun,
+    spec: &'a Spec,
 }
 
 impl NeededIndexes {
@@ -36,112 +42,107 @@ impl NeededIndexes {
     ) -> Self {
         let mut needed = Self::default();
         needed.add_declared(program, given, for_tests);
+        // The runs that start and end at the same places, in one function, are one query's forms.
         let mut queries = BTreeMap::<_, Vec<&QueryRun>>::new();
         for run in runs.iter().filter(|run| run.is_test == for_tests) {
             queries.entry((&run.origin, &run.end, &run.function)).or_default().push(run);
         }
-        let declared: Vec<_> = given.iter().chain(needed.indexes.keys()).cloned().collect();
+        let declared = needed.together_with(given);
         let mut backward = Vec::new();
-        for forms in queries.into_values() {
-            let forms = needed.valid_forms(program, forms);
+        for runs in queries.into_values() {
+            let forms = needed.valid_forms(program, runs);
             needed.serve(&forms, &declared);
-            backward.extend(forms.into_iter().filter(|(run, _)| run.walk == Walk::Backward));
+            backward.extend(forms.into_iter().filter(|form| form.run.walk == Walk::Backward));
         }
-        // Which index going back needs depends on which one going forward picks from them all.
-        let mut count = usize::MAX;
-        while count != needed.indexes.len() {
-            count = needed.indexes.len();
-            let all: Vec<_> = given.iter().chain(needed.indexes.keys()).cloned().collect();
-            for (run, spec) in &backward {
-                needed.serve_backward(run, spec, all.clone());
+        // The index for paging backward depends on which index the forward query picks, and a new
+        // index can change that pick. So repeat until none is added.
+        loop {
+            let count_before = needed.indexes.len();
+            let all = needed.together_with(given);
+            for form in &backward {
+                needed.serve_backward(form, all.clone());
+            }
+            if needed.indexes.len() == count_before {
+                return needed;
             }
         }
-        needed
     }
 
+    fn together_with(&self, given: &[IndexDefinition]) -> Vec<IndexDefinition> {
+        given.iter().chain(self.indexes.keys()).cloned().collect()
+    }
+
+    /// Adds the indexes that models declare with `index(..)`.
     fn add_declared(&mut self, program: &Program, given: &[IndexDefinition], for_tests: bool) {
         for (model, scope) in &program.models {
             let scope = &program.scopes[*scope];
-            for index in model.indexes.iter().filter(|_| scope.is_test == for_tests) {
-                let column = |IndexColumn { name, descending }: &IndexColumn| {
-                    Column::new(
-                        name.clone(),
-                        if *descending { Direction::Descending } else { Direction::Ascending },
-                    )
-                };
-                let properties = index.columns.iter().map(column).collect();
-                let index = IndexDefinition {
-                    kind: model.kind.clone(),
-                    ancestor: index.ancestor,
-                    properties,
-                };
-                if !given.contains(&index) {
-                    let users = self.indexes.entry(index).or_default();
-                    users.names.insert(format!("{}::{}", scope.path, model.ident));
-                    users.places.insert(Place {
-                        file: scope.file.clone(),
-                        line: model.ident.span().start().line,
-                    });
+            if scope.is_test != for_tests {
+                continue;
+            }
+            for declared in &model.indexes {
+                let index = definition(&model.kind, declared);
+                if given.contains(&index) {
+                    continue;
                 }
+                let line = model.ident.span().start().line;
+                let users = self.indexes.entry(index).or_default();
+                users.names.insert(format!("{}::{}", scope.path, model.ident));
+                users.places.insert(Place { file: scope.file.clone(), line });
             }
         }
     }
 
     /// The valid forms of one query, those with the fewest equalities first. If only some are
     /// invalid that is a warning, since the branches that would make them may exclude each other.
-    fn valid_forms<'a>(
-        &mut self,
-        program: &Program,
-        forms: Vec<&'a QueryRun>,
-    ) -> Vec<(&'a QueryRun, &'a Spec)> {
-        let (mut valid, mut invalid) = (Vec::new(), Vec::new());
-        for run in forms {
-            match run.spec.as_ref().map(|spec| (spec, problem_of(program, spec, run.walk))) {
-                Ok((_, Some(error))) => invalid.push((run, error.to_string())),
-                Ok((spec, None)) => valid.push((run, spec)),
-                Err(problem) => invalid.push((run, problem.clone())),
+    fn valid_forms<'a>(&mut self, program: &Program, runs: Vec<&'a QueryRun>) -> Vec<Form<'a>> {
+        let mut valid = Vec::new();
+        let mut invalid = Vec::new();
+        for run in runs {
+            match &run.spec {
+                Ok(spec) => match problem_of(program, spec, run.walk) {
+                    None => valid.push(Form { run, spec }),
+                    Some(error) => invalid.push((&run.origin, error.to_string())),
+                },
+                Err(problem) => invalid.push((&run.origin, problem.clone())),
             }
         }
-        for (run, problem) in invalid {
+        for (origin, problem) in invalid {
             if valid.is_empty() {
-                self.errors.insert(format!("{}: this query is invalid: {problem}", run.origin));
+                self.errors.insert(format!("{origin}: this query is invalid: {problem}"));
             } else {
-                self.warnings.insert(format!(
-                    "{}: some path makes this query invalid: {problem}",
-                    run.origin
-                ));
+                self.warnings
+                    .insert(format!("{origin}: some path makes this query invalid: {problem}"));
             }
         }
-        valid.sort_by_key(|(_, spec)| equalities(spec));
+        valid.sort_by_key(|form| equalities(form.spec));
         valid
     }
 
-    /// A query may merge the indexes of its own simpler forms, so that n optional filters take n
-    /// indexes and not 2^n. It shares another query's only if that serves it alone.
-    fn serve(&mut self, forms: &[(&QueryRun, &Spec)], declared: &[IndexDefinition]) {
-        let Some(kind) = forms.first().and_then(|(_, spec)| spec.kind.as_deref()) else { return };
+    /// Adds the indexes that one query needs, in all its forms.
+    ///
+    /// A form may merge the indexes of the query's simpler forms, so that n optional filters take n
+    /// indexes and not 2^n. Another query's index is reused only if it serves the form by itself.
+    fn serve(&mut self, forms: &[Form<'_>], declared: &[IndexDefinition]) {
+        let Some(kind) = forms.first().and_then(|form| form.spec.kind.as_deref()) else { return };
         let mut own: Vec<_> = declared.iter().filter(|index| index.kind == kind).cloned().collect();
-        for (run, spec) in forms {
-            while let Some(missing) =
-                missing_index(spec, &own, Walk::Forward).filter(|it| !own.contains(it))
-            {
-                let serves_alone = |other: &&IndexDefinition| {
+        for Form { run, spec } in forms {
+            while let Some(missing) = missing_index(spec, &own, Walk::Forward) {
+                let reusable = self.indexes.keys().find(|other| {
                     other.kind == kind
+                        && !own.contains(other)
                         && spec.check(std::slice::from_ref(*other), Walk::Forward).is_ok()
-                };
-                let shared = self.indexes.keys().filter(|it| !own.contains(it)).find(serves_alone);
-                own.push(shared.cloned().unwrap_or(missing));
-                self.add(own[own.len() - 1].clone(), run);
+                });
+                let index = reusable.cloned().unwrap_or(missing);
+                own.push(index.clone());
+                self.add(index, run);
             }
         }
     }
 
-    fn serve_backward(&mut self, run: &QueryRun, spec: &Spec, mut all: Vec<IndexDefinition>) {
-        while let Some(missing) =
-            missing_index(spec, &all, Walk::Backward).filter(|it| !all.contains(it))
-        {
+    fn serve_backward(&mut self, form: &Form<'_>, mut all: Vec<IndexDefinition>) {
+        while let Some(missing) = missing_index(form.spec, &all, Walk::Backward) {
             all.push(missing.clone());
-            self.add(missing, run);
+            self.add(missing, form.run);
         }
     }
 
@@ -152,6 +153,16 @@ impl NeededIndexes {
     }
 }
 
+fn definition(kind: &str, declared: &Index) -> IndexDefinition {
+    let mut properties = Vec::new();
+    for column in &declared.columns {
+        let direction =
+            if column.descending { Direction::Descending } else { Direction::Ascending };
+        properties.push(Column::new(column.name.clone(), direction));
+    }
+    IndexDefinition { kind: kind.to_owned(), ancestor: declared.ancestor, properties }
+}
+
 /// Why no index could serve the query.
 fn problem_of(program: &Program, spec: &Spec, walk: Walk) -> Option<Error> {
     let needs_composite = match spec.check(&[], walk) {
@@ -160,31 +171,49 @@ fn problem_of(program: &Program, spec: &Spec, walk: Walk) -> Option<Error> {
     };
     let mut used: Vec<&str> = spec.sorts.iter().map(|sort| &*sort.name).collect();
     used.extend(spec.projection.iter().map(|name| &**name));
-    spec.conditions.iter().for_each(|it| it.each_test(&mut |name, _| used.push(name)));
+    for condition in &spec.conditions {
+        condition.each_test(&mut |name, _| used.push(name));
+    }
 
-    // GQL and dynamic queries name properties in text, which the compiler cannot check.
+    // GQL and dynamic queries name properties in text, which the compiler cannot check. The query
+    // has to suit one of its kind's models, unless all of those are in tests.
     let kind = spec.kind.as_deref()?;
-    let models = program.models.iter().enumerate().filter(|(_, (model, _))| model.kind == kind);
-    let problems = models.map(|(at, (_, scope))| {
-        let problem = program.with_properties(at, &used, |names| {
-            // A store may have a built-in index of a property that the model lacks.
-            let matters = |name: &&&str| needs_composite || names.iter().any(|it| it.0 == **name);
-            used.iter().filter(matters).find_map(|it| check_indexed(kind, it, names).err())
+    let mut first_problem = None;
+    for model in program.models_of_kind(kind) {
+        let checked = program.with_properties(model, &used, |properties| {
+            for name in &used {
+                // A store may have a built-in index of a property that the model lacks.
+                let is_in_model = properties.iter().any(|(property, _)| property == name);
+                if needs_composite || is_in_model {
+                    check_indexed(kind, name, properties)?;
+                }
+            }
+            Ok(())
         });
-        Some((problem?, &program.scopes[*scope]))
-    });
-    // It has to suit one of the kind's models, unless only tests have any.
-    let problems = problems.collect::<Option<Vec<_>>>()?;
-    problems.into_iter().find(|(_, scope)| !scope.is_test).map(|(problem, _)| problem)
+        let Err(problem) = checked else { return None };
+        let (_, scope) = program.models[model];
+        if first_problem.is_none() && !program.scopes[scope].is_test {
+            first_problem = Some(problem);
+        }
+    }
+    first_problem
 }
 
+/// The index that the planner asks for, unless it is among `indexes` already.
 fn missing_index(spec: &Spec, indexes: &[IndexDefinition], walk: Walk) -> Option<IndexDefinition> {
-    spec.check(indexes, walk).err()?.missing_index().cloned()
+    let error = spec.check(indexes, walk).err()?;
+    error.missing_index().filter(|missing| !indexes.contains(missing)).cloned()
 }
 
+/// How many equality filters a query has, with its ancestor counted as one.
 fn equalities(spec: &Spec) -> usize {
     let mut count = usize::from(spec.ancestor.is_some());
-    let mut visit = |_, test: &Test| count += usize::from(matches!(test, Test::In(_)));
-    spec.conditions.iter().for_each(|condition| condition.each_test(&mut visit));
+    for condition in &spec.conditions {
+        condition.each_test(&mut |_, test| {
+            if matches!(test, Test::In(_)) {
+                count += 1;
+            }
+        });
+    }
     count
 }

@@ -4,19 +4,20 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use kinstore_core::manifest::{IndexDefinition, IndexFile, Origin, replace_file};
+use kinstore_core::manifest::{IndexDefinition, IndexFile, Listed, Origin, replace_file};
 
 use crate::Place;
 use crate::indexes::NeededIndexes;
 use crate::packages::Packages;
 use crate::program::Program;
-use crate::scan::scan;
+use crate::scan::{Findings, scan};
 
 const FILE: &str = "index.yaml";
 
 pub(crate) struct Build {
     pub(crate) package: PathBuf,
     pub(crate) out: PathBuf,
+    /// Whether `KINSTORE_LOCKED=1` forbids changes to `index.yaml`.
     pub(crate) is_locked: bool,
     /// Whether the package is a copy that cargo made or fetched, and so not the user's to change.
     pub(crate) is_copy: bool,
@@ -43,73 +44,75 @@ impl Build {
         let program = Program::read(&packages.crates);
         let findings = scan(&program);
 
-        // With only part of the source in sight, an entry may be needed by the rest.
+        // If only part of the source was read, an entry that looks unused may serve the rest.
         let is_partial = self.is_copy || !program.unreadable.is_empty();
         let is_frozen = self.is_locked || !file.is_editable();
-        let kept = file.entries().iter();
-        let kept =
-            kept.filter(|it| is_partial || is_frozen || !matches!(it.origin, Origin::Build(_)));
-        let mut indexes: Vec<_> = kept.clone().map(|entry| entry.index.clone()).collect();
+        let will_update = !is_partial && !is_frozen;
+
+        // An update works out anew the entries that earlier builds generated.
+        let mut kept: Vec<&Listed> = file.entries().iter().collect();
+        if will_update {
+            kept.retain(|entry| !matches!(entry.origin, Origin::Build(_)));
+        }
+        let mut indexes: Vec<_> = kept.iter().map(|entry| entry.index.clone()).collect();
         let needed = NeededIndexes::of(&program, &findings.runs, &indexes, false);
         indexes.extend(needed.indexes.keys().cloned());
         let for_tests = NeededIndexes::of(&program, &findings.runs, &indexes, true);
 
         if !is_partial {
             let mut errors: Errors =
-                kept.filter_map(|entry| check(entry, &program, &path)).collect();
-            errors.extend(needed.errors.iter().chain(&for_tests.errors).cloned());
+                kept.iter().filter_map(|entry| entry_error(entry, &program, &path)).collect();
+            errors.extend(needed.errors.iter().cloned());
+            errors.extend(for_tests.errors.iter().cloned());
             if is_frozen {
-                errors.extend(
-                    needed
-                        .indexes
-                        .iter()
-                        .map(|(index, users)| self.missing(index, users.places.iter())),
-                );
+                for (index, users) in &needed.indexes {
+                    errors.push(self.missing(index, users.places.iter()));
+                }
             }
             if !errors.is_empty() {
                 return Err(errors);
             }
         }
-        let mut watched: Vec<&Path> = packages.watched.iter().map(|path| &**path).collect();
-        watched.extend(program.files.iter().map(|path| &**path));
-        if !is_partial && !is_frozen {
-            update(&path, &file, &needed, &watched)
+        let mut sources: Vec<&Path> = packages.watched.iter().map(PathBuf::as_path).collect();
+        sources.extend(program.files.iter().map(|path| &**path));
+        if will_update {
+            update(&path, &file, &needed, &sources)
                 .map_err(|problem| vec![format!("{FILE}: {problem}")])?;
         }
         self.embed(FILE, indexes.iter())?;
         self.embed("index.test.yaml", for_tests.indexes.keys())?;
 
+        let mut warnings = scan_warnings(&program, &findings);
+        warnings.extend(needed.warnings);
+        warnings.extend(for_tests.warnings);
+        Ok(self.directives(&path, &sources, &warnings))
+    }
+
+    /// What cargo is told: the variables for `manifest!`, the files to watch, and the warnings.
+    fn directives(&self, index_file: &Path, sources: &[&Path], warnings: &[String]) -> Vec<String> {
         let mut directives = vec![
             "rerun-if-env-changed=KINSTORE_LOCKED".to_owned(),
             format!("rustc-env=KINSTORE_OUT_DIR={}", self.out.display()),
         ];
         if !self.is_copy {
-            directives.push(format!("rustc-env=KINSTORE_INDEX_FILE={}", path.display()));
+            directives.push(format!("rustc-env=KINSTORE_INDEX_FILE={}", index_file.display()));
         }
-        // Cargo takes a path that does not exist for one that has changed, every time.
-        watched.push(&path);
+        let mut watched = sources.to_vec();
+        watched.push(index_file);
+        // Cargo reruns the script on every build if a watched path does not exist.
         watched.retain(|path| path.exists());
         watched.sort();
         watched.dedup();
+        for path in watched {
+            directives.push(format!("rerun-if-changed={}", path.display()));
+        }
+        for warning in warnings {
+            directives.push(format!("warning={}", warning.replace(['\r', '\n'], " ")));
+        }
         directives
-            .extend(watched.iter().map(|path| format!("rerun-if-changed={}", path.display())));
-
-        let unreadable =
-            program.unreadable.iter().map(|problem| format!("{FILE} was left as it is: {problem}"));
-        let unfollowed = findings.unfollowed.iter().map(|(origin, reason)| {
-            format!(
-                "{origin}: this query cannot be followed, so it may lack an index: {reason}. Declare \
-                 its indexes in {FILE} or with `#[model(index(..))]`, and mark it with `.dynamic()`"
-            )
-        });
-        let warnings =
-            unreadable.chain(unfollowed).chain(needed.warnings).chain(for_tests.warnings);
-        directives.extend(
-            warnings.map(|warning| format!("warning={}", warning.replace(['\r', '\n'], " "))),
-        );
-        Ok(directives)
     }
 
+    /// The error for an index that is needed and cannot be added to the file.
     fn missing<'a>(
         &self,
         index: &IndexDefinition,
@@ -127,21 +130,42 @@ impl Build {
         )
     }
 
+    /// Writes indexes to a file in `OUT_DIR`, where `manifest!` finds them.
     fn embed<'a>(
         &self,
         name: &str,
         indexes: impl Iterator<Item = &'a IndexDefinition>,
     ) -> Result<(), Errors> {
-        let text = indexes.fold("indexes:\n".to_owned(), |text, index| text + &index.to_string());
+        let mut text = "indexes:\n".to_owned();
+        for index in indexes {
+            text.push_str(&index.to_string());
+        }
         let path = self.out.join(name);
         std::fs::write(&path, text).map_err(|error| vec![format!("{}: {error}", path.display())])
     }
 }
 
-/// Packaged and vendored crates have these files; a git checkout of cargo's has one at its root.
+/// A warning for each file that could not be read, and each query that could not be followed.
+fn scan_warnings(program: &Program, findings: &Findings) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for problem in &program.unreadable {
+        warnings.push(format!("{FILE} was left as it is: {problem}"));
+    }
+    for (origin, reason) in &findings.unfollowed {
+        warnings.push(format!(
+            "{origin}: this query cannot be followed, so it may lack an index: {reason}. Declare \
+             its indexes in {FILE} or with `#[model(index(..))]`, and mark it with `.dynamic()`"
+        ));
+    }
+    warnings
+}
+
+/// Whether cargo made or fetched this package, going by the marker files that it leaves.
 pub(crate) fn is_copy(package: &Path) -> bool {
-    ["Cargo.toml.orig", ".cargo-checksum.json"].iter().any(|file| package.join(file).exists())
-        || package.ancestors().any(|folder| folder.join(".cargo-ok").exists())
+    let is_packaged = package.join("Cargo.toml.orig").exists();
+    let is_vendored = package.join(".cargo-checksum.json").exists();
+    let is_git_checkout = package.ancestors().any(|folder| folder.join(".cargo-ok").exists());
+    is_packaged || is_vendored || is_git_checkout
 }
 
 fn read(path: &Path) -> Result<IndexFile, String> {
@@ -152,21 +176,22 @@ fn read(path: &Path) -> Result<IndexFile, String> {
     }
 }
 
-/// An entry has to suit one of its kind's models, if there are any.
-fn check(
-    entry: &kinstore_core::manifest::Listed,
-    program: &Program,
-    path: &Path,
-) -> Option<String> {
-    let models =
-        (0..program.models.len()).filter(|at| program.models[*at].0.kind == entry.index.kind);
-    let asked: Vec<_> = entry.index.properties.iter().map(|column| &*column.name).collect();
-    let problems =
-        models.map(|model| program.with_properties(model, &asked, |all| entry.check(all).err()));
-    let (line, problem) = problems.collect::<Option<Vec<_>>>()?.into_iter().next()?;
-    Some(format!("{}: {problem}", Place { file: path.into(), line }))
+/// The error for an entry that suits none of its kind's models. A kind without models has none.
+fn entry_error(entry: &Listed, program: &Program, path: &Path) -> Option<String> {
+    let columns: Vec<_> = entry.index.properties.iter().map(|column| &*column.name).collect();
+    let mut first_error = None;
+    for model in program.models_of_kind(&entry.index.kind) {
+        let checked =
+            program.with_properties(model, &columns, |properties| entry.check(properties));
+        let Err((line, problem)) = checked else { return None };
+        if first_error.is_none() {
+            first_error = Some(format!("{}: {problem}", Place { file: path.into(), line }));
+        }
+    }
+    first_error
 }
 
+/// Rewrites the generated part of the file, if it has changed.
 fn update(
     path: &Path,
     file: &IndexFile,
@@ -182,14 +207,16 @@ fn update(
         return Ok(());
     }
     let text = file.with_generated(&generated).map_err(|error| error.to_string())?;
-    let write = || {
-        replace_file(path, &text)?;
-        // Dated now, it would look to cargo like a change made after this run, and cost another.
-        let newest =
-            sources.iter().filter_map(|source| source.metadata().ok()?.modified().ok()).max();
-        newest.map_or(Ok(()), |time| {
-            std::fs::File::options().append(true).open(path)?.set_modified(time)
-        })
-    };
-    write().map_err(|error| error.to_string())
+    write_backdated(path, &text, sources).map_err(|error| error.to_string())
+}
+
+/// Writes a file and gives it the time of the newest source. With the current time, cargo would
+/// take it for a change made after this run, and run the script again.
+fn write_backdated(path: &Path, text: &str, sources: &[&Path]) -> io::Result<()> {
+    replace_file(path, text)?;
+    let times = sources.iter().filter_map(|source| source.metadata().ok()?.modified().ok());
+    if let Some(newest) = times.max() {
+        std::fs::File::options().append(true).open(path)?.set_modified(newest)?;
+    }
+    Ok(())
 }

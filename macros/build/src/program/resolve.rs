@@ -26,6 +26,12 @@ impl Program {
         }
     }
 
+    /// The models that are stored as this kind.
+    pub(crate) fn models_of_kind(&self, kind: &str) -> Vec<usize> {
+        let all = self.models.iter().enumerate();
+        all.filter(|(_, (model, _))| model.kind == kind).map(|(id, _)| id).collect()
+    }
+
     /// The last name of a path, or the name in kinstore of what it stands for.
     pub(crate) fn original_name<'a>(&self, scope: usize, path: &'a [String]) -> Option<&'a str> {
         let name = path.last()?;
