@@ -22,7 +22,7 @@ pub(crate) struct Packages {
     pub(crate) crates: Vec<Crate>,
     /// The manifests, and the folders in which a new file is a new crate.
     pub(crate) watched: Vec<PathBuf>,
-    /// Each dependency's folder, and its place among the crates if it has to do with kinstore.
+    /// Each dependency's folder, and its position in `crates` if it uses kinstore.
     visited: BTreeMap<PathBuf, Option<usize>>,
 }
 
@@ -33,30 +33,41 @@ impl Packages {
         packages.visited.insert(folder.canonicalize().unwrap_or_default(), None);
         packages.add_dependencies(folder, &manifest, "dependencies", false)?;
         packages.add_dependencies(folder, &manifest, "dev-dependencies", true)?;
-        packages.crates.extend(library(folder, &manifest, false));
-        let main = Some(folder.join("src/main.rs")).filter(|main| main.is_file());
-        let kinds =
-            [("bin", "src/bin"), ("test", "tests"), ("bench", "benches"), ("example", "examples")];
-        for (kind, conventional) in kinds {
-            let conventional = folder.join(conventional);
-            let listed = manifest.get(kind).and_then(Value::as_array).into_iter().flatten();
-            let listed =
-                listed.filter_map(|target| Some(folder.join(target.get("path")?.as_str()?)));
-            let mut roots: Vec<_> = listed.chain(roots_in(&conventional)).collect();
-            roots.extend(main.clone().filter(|_| kind == "bin"));
-            roots.sort();
-            roots.dedup();
-            packages.crates.extend(roots.into_iter().filter(|root| root.is_file()).map(|root| {
-                let name = if Some(&root) == main.as_ref() {
-                    package_name(&manifest)
-                } else {
-                    target_name(&root)
-                };
-                Crate { root, names: vec![name], is_library: false, is_test: kind != "bin" }
-            }));
-            packages.watched.extend(Some(conventional).filter(|folder| folder.is_dir()));
+        if let Some(library) = library(folder, &manifest, false) {
+            packages.crates.push(library);
         }
+        packages.add_targets(folder, &manifest, "bin", "src/bin");
+        packages.add_targets(folder, &manifest, "test", "tests");
+        packages.add_targets(folder, &manifest, "bench", "benches");
+        packages.add_targets(folder, &manifest, "example", "examples");
         Ok(packages)
+    }
+
+    /// Adds the targets of one kind: those that the manifest lists, and those that cargo finds in
+    /// the kind's usual folder.
+    fn add_targets(&mut self, folder: &Path, manifest: &Table, kind: &str, usual_folder: &str) {
+        let usual_folder = folder.join(usual_folder);
+        let main = folder.join("src/main.rs");
+        let mut roots: Vec<_> = roots_in(&usual_folder).collect();
+        for target in manifest.get(kind).and_then(Value::as_array).into_iter().flatten() {
+            if let Some(path) = target.get("path").and_then(Value::as_str) {
+                roots.push(folder.join(path));
+            }
+        }
+        if kind == "bin" {
+            roots.push(main.clone());
+        }
+        roots.retain(|root| root.is_file());
+        roots.sort();
+        roots.dedup();
+        for root in roots {
+            let name = if root == main { package_name(manifest) } else { target_name(&root) };
+            let is_test = kind != "bin";
+            self.crates.push(Crate { root, names: vec![name], is_library: false, is_test });
+        }
+        if usual_folder.is_dir() {
+            self.watched.push(usual_folder);
+        }
     }
 
     fn read_manifest(&mut self, folder: &Path) -> Result<Table, String> {
@@ -87,18 +98,20 @@ impl Packages {
                 None => (folder.to_owned(), dependency.clone()),
             };
             let path = dependency.get("path").and_then(Value::as_str);
-            if dependency.get("package").and_then(Value::as_str).unwrap_or(name) == "kinstore" {
+            let package = dependency.get("package").and_then(Value::as_str).unwrap_or(name);
+            if package == "kinstore" {
                 uses_kinstore = true;
             } else if let Some(folder) = path.and_then(|path| base.join(path).canonicalize().ok())
-                && let Some(at) = self.add_library(folder, is_test)?
+                && let Some(library) = self.add_library(folder, is_test)?
             {
-                self.crates[at].names.push(name.replace('-', "_"));
+                self.crates[library].names.push(name.replace('-', "_"));
                 uses_kinstore = true;
             }
         }
         Ok(uses_kinstore)
     }
 
+    /// Adds the library in a folder if it uses kinstore, and returns its position in `crates`.
     fn add_library(&mut self, folder: PathBuf, is_test: bool) -> Result<Option<usize>, String> {
         if let Some(known) = self.visited.get(&folder) {
             return Ok(*known);
@@ -106,12 +119,14 @@ impl Packages {
         self.visited.insert(folder.clone(), None);
         let manifest = self.read_manifest(&folder)?;
         let uses_kinstore = self.add_dependencies(&folder, &manifest, "dependencies", is_test)?;
-        let Some(library) = library(&folder, &manifest, is_test).filter(|_| uses_kinstore) else {
+        if !uses_kinstore {
             return Ok(None);
-        };
+        }
+        let Some(library) = library(&folder, &manifest, is_test) else { return Ok(None) };
+        let position = self.crates.len();
         self.crates.push(library);
-        self.visited.insert(folder, Some(self.crates.len() - 1));
-        Ok(Some(self.crates.len() - 1))
+        self.visited.insert(folder, Some(position));
+        Ok(Some(position))
     }
 
     /// A dependency as the workspace declares it, and the folder that its path starts from.
@@ -146,7 +161,7 @@ fn target_name(root: &Path) -> String {
     named.file_stem().unwrap_or_default().to_string_lossy().replace('-', "_")
 }
 
-/// `NAME.rs` and `NAME/main.rs`.
+/// The crate roots that a folder may hold: `NAME.rs` and `NAME/main.rs`.
 fn roots_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
     let paths = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let roots = paths.map(|path| if path.is_dir() { path.join("main.rs") } else { path });
