@@ -18,12 +18,25 @@ const BUILDER_TYPES: [&str; 5] = ["Query", "Filter", "Order", "Property", "Gql"]
 /// The `impl` or trait that items are in.
 #[derive(Clone, Default)]
 struct Owner {
+    /// As [`Body::owner`]: `None` for a free item.
     path: Option<Vec<String>>,
     is_test: bool,
 }
 
+impl Owner {
+    fn type_name(&self) -> Option<&str> {
+        self.path.as_ref()?.last().map(String::as_str)
+    }
+}
+
 impl Program {
-    pub(super) fn add_item(&mut self, scope: usize, folder: &Path, item: Item) {
+    pub(super) fn add_items(&mut self, scope: usize, folder: &Path, items: Vec<Item>) {
+        for item in items {
+            self.add_item(scope, folder, item);
+        }
+    }
+
+    fn add_item(&mut self, scope: usize, folder: &Path, item: Item) {
         let free = Owner::default();
         match item {
             Item::Use(import) => self.add_import(scope, Vec::new(), &import.tree),
@@ -40,47 +53,52 @@ impl Program {
                 let definition = type_path(&alias.ty).map_or(Definition::Type, Definition::Alias);
                 self.define(scope, alias.ident.unraw().to_string(), definition);
             }
-            Item::Fn(it) => self.add_function(scope, folder, &free, &it.attrs, it.sig, *it.block),
-            Item::Const(it) => self.add_constant(scope, folder, &free, &it.ident, &it.ty, *it.expr),
-            Item::Static(it) => {
-                self.add_constant(scope, folder, &free, &it.ident, &it.ty, *it.expr)
+            Item::Fn(item) => {
+                self.add_function(scope, folder, &free, &item.attrs, item.sig, *item.block)
             }
-            Item::Impl(block) => {
-                let owner =
-                    Owner { path: type_path(&block.self_ty), is_test: is_test(&block.attrs) };
-                let owner = Owner { path: owner.path.or(Some(Vec::new())), ..owner };
-                for item in block.items {
-                    match item {
-                        ImplItem::Fn(it) => {
-                            self.add_function(scope, folder, &owner, &it.attrs, it.sig, it.block)
-                        }
-                        ImplItem::Const(it) => {
-                            self.add_constant(scope, folder, &owner, &it.ident, &it.ty, it.expr)
-                        }
-                        ImplItem::Macro(it) => self.add_macro(scope, folder, &owner, it.mac),
-                        _ => {}
-                    }
-                }
+            Item::Const(item) => {
+                self.add_constant(scope, folder, &free, &item.ident, &item.ty, *item.expr)
             }
-            Item::Trait(block) => {
-                let owner = Owner { path: Some(Vec::new()), is_test: is_test(&block.attrs) };
-                for item in block.items {
-                    match item {
-                        TraitItem::Fn(syn::TraitItemFn {
-                            attrs, sig, default: Some(body), ..
-                        }) => self.add_function(scope, folder, &owner, &attrs, sig, body),
-                        TraitItem::Macro(it) => self.add_macro(scope, folder, &owner, it.mac),
-                        _ => {}
-                    }
-                }
+            Item::Static(item) => {
+                self.add_constant(scope, folder, &free, &item.ident, &item.ty, *item.expr)
             }
-            Item::Macro(it) => self.add_macro(
-                scope,
-                folder,
-                &Owner { is_test: is_test(&it.attrs), ..free },
-                it.mac,
-            ),
+            Item::Impl(block) => self.add_impl(scope, folder, block),
+            Item::Trait(block) => self.add_trait(scope, folder, block),
+            Item::Macro(item) => {
+                let owner = Owner { path: None, is_test: is_test(&item.attrs) };
+                self.add_macro(scope, folder, &owner, item.mac);
+            }
             _ => {}
+        }
+    }
+
+    fn add_impl(&mut self, scope: usize, folder: &Path, block: syn::ItemImpl) {
+        let path = type_path(&block.self_ty).unwrap_or_default();
+        let owner = Owner { path: Some(path), is_test: is_test(&block.attrs) };
+        for item in block.items {
+            match item {
+                ImplItem::Fn(item) => {
+                    self.add_function(scope, folder, &owner, &item.attrs, item.sig, item.block)
+                }
+                ImplItem::Const(item) => {
+                    self.add_constant(scope, folder, &owner, &item.ident, &item.ty, item.expr)
+                }
+                ImplItem::Macro(item) => self.add_macro(scope, folder, &owner, item.mac),
+                _ => {}
+            }
+        }
+    }
+
+    fn add_trait(&mut self, scope: usize, folder: &Path, block: syn::ItemTrait) {
+        let owner = Owner { path: Some(Vec::new()), is_test: is_test(&block.attrs) };
+        for item in block.items {
+            match item {
+                TraitItem::Fn(syn::TraitItemFn { attrs, sig, default: Some(body), .. }) => {
+                    self.add_function(scope, folder, &owner, &attrs, sig, body)
+                }
+                TraitItem::Macro(item) => self.add_macro(scope, folder, &owner, item.mac),
+                _ => {}
+            }
         }
     }
 
@@ -90,13 +108,15 @@ impl Program {
 
     fn add_stored(&mut self, scope: usize, input: &syn::DeriveInput) {
         let name = input.ident.unraw().to_string();
-        let nested =
-            |parsed| if let PropertyType::Nested(nested) = parsed { Some(*nested) } else { None };
-        match if self.derives_model(&input.attrs) {
+        let parsed = if self.derives_model(&input.attrs) {
             Model::parse(input).map(Some)
         } else {
-            PropertyType::parse(input).map(nested)
-        } {
+            PropertyType::parse(input).map(|parsed| match parsed {
+                PropertyType::Nested(nested) => Some(*nested),
+                _ => None,
+            })
+        };
+        match parsed {
             Ok(Some(model)) => {
                 self.define(scope, name, Definition::Model(self.models.len()));
                 self.models.push((model, scope));
@@ -111,23 +131,27 @@ impl Program {
     }
 
     fn add_import(&mut self, scope: usize, mut path: Vec<String>, tree: &UseTree) {
-        let (original, local) = match tree {
+        match tree {
             UseTree::Path(step) => {
                 path.push(step.ident.unraw().to_string());
-                return self.add_import(scope, path, &step.tree);
+                self.add_import(scope, path, &step.tree);
             }
             UseTree::Group(group) => {
-                return group.items.iter().for_each(|it| self.add_import(scope, path.clone(), it));
+                for tree in &group.items {
+                    self.add_import(scope, path.clone(), tree);
+                }
             }
-            UseTree::Glob(_) => return self.scopes[scope].globs.push(path),
-            UseTree::Name(name) => (&name.ident, None),
-            UseTree::Rename(rename) => (&rename.ident, Some(rename.rename.unraw().to_string())),
-        };
-        if original != "self" {
-            path.push(original.unraw().to_string());
-        }
-        if let Some(name) = local.or_else(|| path.last().cloned()) {
-            self.define(scope, name, Definition::Alias(path));
+            UseTree::Glob(_) => self.scopes[scope].globs.push(path),
+            UseTree::Name(import) => {
+                let path = import_path(path, &import.ident);
+                if let Some(name) = path.last().cloned() {
+                    self.define(scope, name, Definition::Alias(path));
+                }
+            }
+            UseTree::Rename(import) => {
+                let path = import_path(path, &import.ident);
+                self.define(scope, import.rename.unraw().to_string(), Definition::Alias(path));
+            }
         }
     }
 
@@ -140,10 +164,9 @@ impl Program {
         signature: Signature,
         block: Block,
     ) {
-        let mut mentions = Mentions(false);
-        mentions.visit_signature(&signature);
-        let extends_builder =
-            owner.path.iter().flat_map(|it| it.last()).any(|it| BUILDER_TYPES.contains(&&**it));
+        let mut search = BuilderTypeSearch::default();
+        search.visit_signature(&signature);
+        let extends_builder = owner.type_name().is_some_and(|name| BUILDER_TYPES.contains(&name));
         let is_method = signature.receiver().is_some();
         let parameters = signature.inputs.into_iter().map(|input| match input {
             FnArg::Receiver(_) => syn::parse_quote!(mut self),
@@ -152,14 +175,12 @@ impl Program {
         let body = Body {
             parameters: parameters.collect(),
             is_method,
-            is_helper: mentions.0 || extends_builder,
+            is_helper: search.found || extends_builder,
             ..Body::new(&signature.ident, scope, block)
         };
-        self.add_body(
-            folder,
-            &Owner { is_test: owner.is_test || is_test(attributes), ..owner.clone() },
-            body,
-        );
+        let owner =
+            Owner { path: owner.path.clone(), is_test: owner.is_test || is_test(attributes) };
+        self.add_body(folder, &owner, body);
     }
 
     fn add_constant(
@@ -171,30 +192,29 @@ impl Program {
         ty: &Type,
         value: Expr,
     ) {
-        let mut mentions = Mentions(string(&value).is_some());
-        mentions.visit_type(ty);
+        // A string may be the text of a GQL query, or the name of a kind or a property.
+        let is_string = string(&value).is_some();
+        let mut search = BuilderTypeSearch::default();
+        search.visit_type(ty);
         let body = Body {
             is_constant: true,
-            is_helper: mentions.0,
+            is_helper: is_string || search.found,
             ..Body::new(ident, scope, block_of(value))
         };
         self.add_body(folder, owner, body);
     }
 
     fn add_macro(&mut self, scope: usize, folder: &Path, owner: &Owner, call: syn::Macro) {
-        if let Some(included) =
-            call.parse_body::<syn::LitStr>().ok().filter(|_| call.path.is_ident("include"))
+        if call.path.is_ident("include")
+            && let Ok(included) = call.parse_body::<syn::LitStr>()
         {
-            let inner = self.add_scope(scope, "", false, owner.is_test);
-            self.scopes[inner].file =
-                self.scopes[scope].file.with_file_name(included.value()).into();
-            self.define(scope, format!("<{inner}>"), Definition::Module(inner));
-            self.scopes[scope].globs.push(vec!["self".to_owned(), format!("<{inner}>")]);
-            return self.add_file(inner, folder);
+            self.add_included_file(scope, folder, owner, &included.value());
+            return;
         }
         // Macros such as `cfg_if!` and `proptest!` wrap ordinary items.
         if let Ok(file) = call.parse_body::<syn::File>() {
-            return file.items.into_iter().for_each(|item| self.add_item(scope, folder, item));
+            self.add_items(scope, folder, file.items);
+            return;
         }
         if words(call.tokens.clone()).iter().any(|word| word == "mod") {
             self.hidden_modules.push((scope, folder.to_owned()));
@@ -206,19 +226,33 @@ impl Program {
         self.add_body(folder, owner, Body::new(&name, scope, block_of(call)));
     }
 
+    /// A scope has one file, so an included file gets a scope of its own, under a name that no
+    /// source can spell. The including scope imports everything from it.
+    fn add_included_file(&mut self, scope: usize, folder: &Path, owner: &Owner, path: &str) {
+        let inner = self.add_scope(scope, "", false, owner.is_test);
+        self.scopes[inner].file = self.scopes[scope].file.with_file_name(path).into();
+        let hidden_name = format!("<{inner}>");
+        self.define(scope, hidden_name.clone(), Definition::Module(inner));
+        self.scopes[scope].globs.push(vec!["self".to_owned(), hidden_name]);
+        self.add_file(inner, folder);
+    }
+
     /// Gives the body a scope of its own, with the items that are declared anywhere inside it.
     fn add_body(&mut self, folder: &Path, owner: &Owner, mut body: Body) {
-        let prefix = owner.path.iter().flat_map(|path| path.last()).map(|it| format!("{it}::"));
-        let name: String = prefix.chain([body.name.clone()]).collect();
+        let name = match owner.type_name() {
+            Some(type_name) => format!("{type_name}::{}", body.name),
+            None => body.name.clone(),
+        };
         if owner.path.is_none() {
             self.define(body.scope, body.name.clone(), Definition::Body(self.bodies.len()));
         }
         body.scope = self.add_scope(body.scope, &name, false, owner.is_test);
         body.owner.clone_from(&owner.path);
-        let (scope, mut nested) = (body.scope, NestedItems(Vec::new()));
+        let scope = body.scope;
+        let mut nested = NestedItems(Vec::new());
         nested.visit_block(&body.block);
         self.bodies.push(body);
-        nested.0.into_iter().for_each(|item| self.add_item(scope, folder, item));
+        self.add_items(scope, folder, nested.0);
     }
 }
 
@@ -238,6 +272,7 @@ impl Body {
     }
 }
 
+/// Collects the items that are declared inside a block.
 struct NestedItems(Vec<Item>);
 
 impl Visit<'_> for NestedItems {
@@ -246,23 +281,36 @@ impl Visit<'_> for NestedItems {
     }
 }
 
-/// Whether a signature or a type names one of [`BUILDER_TYPES`].
-struct Mentions(bool);
+/// Searches a signature or a type for one of [`BUILDER_TYPES`].
+#[derive(Default)]
+struct BuilderTypeSearch {
+    found: bool,
+}
 
-impl Visit<'_> for Mentions {
+impl Visit<'_> for BuilderTypeSearch {
     fn visit_path_segment(&mut self, segment: &syn::PathSegment) {
-        // `Order` is a common name for a model, which has no arguments.
-        let is_complete = segment.ident == "Gql" || !segment.arguments.is_none();
-        self.0 |= is_complete && BUILDER_TYPES.iter().any(|name| segment.ident == name);
+        // kinstore's types have generic arguments, except `Gql`. That tells its `Order<M>` from a
+        // model named `Order`.
+        let may_be_ours = segment.ident == "Gql" || !segment.arguments.is_none();
+        self.found |= may_be_ours && BUILDER_TYPES.iter().any(|name| segment.ident == name);
         syn::visit::visit_path_segment(self, segment);
     }
 
-    /// axum's `Query(params): Query<Params>` is not ours, which cannot be taken apart.
+    /// Skips a parameter such as axum's `Query(params): Query<Params>`. kinstore's `Query` cannot be
+    /// destructured, so that is another type.
     fn visit_pat_type(&mut self, parameter: &syn::PatType) {
         if !matches!(*parameter.pat, Pat::TupleStruct(_)) {
             self.visit_type(&parameter.ty);
         }
     }
+}
+
+/// The full path of an import. `use a::{self}` imports `a`.
+fn import_path(mut prefix: Vec<String>, last: &syn::Ident) -> Vec<String> {
+    if last != "self" {
+        prefix.push(last.unraw().to_string());
+    }
+    prefix
 }
 
 fn block_of(value: Expr) -> Block {

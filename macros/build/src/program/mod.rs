@@ -15,7 +15,7 @@ use syn::{Block, Pat};
 
 pub(crate) use self::syntax::{segments, string, type_path, words};
 
-/// The names of kinstore's by which the scan finds models and queries.
+/// The items of kinstore that the scan recognises models and queries by.
 const ENTRY_POINTS: [&str; 3] = ["Model", "Dynamic", "Gql"];
 
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub(crate) struct Program {
     pub(crate) scopes: Vec<Scope>,
     /// The root scope of each library, by the names that it goes by.
     pub(crate) libraries: HashMap<String, usize>,
-    /// Each model and each nested struct, which has no kind, and the scope that has it.
+    /// Each model or nested struct, and the scope that declares it. A nested struct has no kind.
     pub(crate) models: Vec<(Model, usize)>,
     pub(crate) bodies: Vec<Body>,
     pub(crate) files: Vec<Rc<Path>>,
@@ -33,7 +33,7 @@ pub(crate) struct Program {
     defined: HashSet<String>,
     /// The names that imports and aliases give to [`ENTRY_POINTS`].
     renamed: HashMap<String, &'static str>,
-    /// Each scope in which a macro says `mod`, and the folder of its modules.
+    /// Each scope with a macro that may declare modules, and the folder for that scope's modules.
     hidden_modules: Vec<(usize, PathBuf)>,
 }
 
@@ -50,6 +50,7 @@ pub(crate) struct Scope {
     pub(crate) globs: Vec<Vec<String>>,
 }
 
+/// What a name stands for.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Definition {
     Module(usize),
@@ -65,12 +66,13 @@ pub(crate) enum Definition {
 pub(crate) struct Body {
     pub(crate) name: String,
     pub(crate) scope: usize,
-    /// The type of its `impl`.
+    /// The type of its `impl`. It is empty in a trait, or if that type is not a plain path.
     pub(crate) owner: Option<Vec<String>>,
     /// A receiver is the pattern `self`.
     pub(crate) parameters: Vec<Pat>,
     pub(crate) is_method: bool,
     pub(crate) is_constant: bool,
+    /// Whether it handles queries or their parts, and so is followed from each of its uses.
     pub(crate) is_helper: bool,
     pub(crate) block: Block,
 }
@@ -79,12 +81,17 @@ impl Program {
     fn define(&mut self, scope: usize, name: String, definition: Definition) {
         if let Definition::Alias(path) = &definition
             && let Some(last) = path.last()
-            && let Some(original) = ENTRY_POINTS.into_iter().find(|it| it == last)
+            && let Some(original) = ENTRY_POINTS.into_iter().find(|entry_point| entry_point == last)
         {
             self.renamed.insert(name.clone(), original);
         }
         self.defined.insert(name.clone());
         self.scopes[scope].names.entry(name).or_default().push(definition);
+    }
+
+    /// A scope, and then each scope around it up to the root of its crate.
+    fn outward_from(&self, scope: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(scope), |inner| self.scopes[*inner].parent)
     }
 
     fn add_scope(&mut self, parent: usize, name: &str, is_module: bool, is_test: bool) -> usize {

@@ -1,12 +1,12 @@
 //! Finds and parses the file of each crate and module.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use syn::Meta;
 use syn::ext::IdentExt;
 
-use super::syntax::{is_test, string};
+use super::syntax::{is_conditional, is_test, string};
 use super::{Definition, Program, Scope};
 use crate::packages::Crate;
 
@@ -24,9 +24,11 @@ impl Program {
                 names: HashMap::new(),
                 globs: Vec::new(),
             });
-            program
-                .libraries
-                .extend(names.iter().filter(|_| *is_library).map(|name| (name.clone(), scope)));
+            if *is_library {
+                for name in names {
+                    program.libraries.insert(name.clone(), scope);
+                }
+            }
             program.add_file(scope, root.parent().unwrap_or(root));
         }
         while let Some((scope, folder)) = program.hidden_modules.pop() {
@@ -35,10 +37,11 @@ impl Program {
         program
     }
 
-    /// Which modules a macro declares cannot be told, so every file that nothing else claims is one.
+    /// Reads each unread file in a folder as a module, since the scan cannot tell which modules a
+    /// macro declares.
     fn add_unread_modules(&mut self, scope: usize, folder: &Path) {
         let mut paths: Vec<_> =
-            folder.read_dir().into_iter().flatten().flatten().map(|it| it.path()).collect();
+            folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
         paths.sort();
         for path in paths {
             let file = if path.is_dir() { path.join("mod.rs") } else { path.clone() };
@@ -57,20 +60,14 @@ impl Program {
     /// Reads a scope's file. `folder` is where its modules' files are.
     pub(super) fn add_file(&mut self, scope: usize, folder: &Path) {
         let file = self.scopes[scope].file.clone();
-        let mut outer =
-            std::iter::successors(self.scopes[scope].parent, |at| self.scopes[*at].parent);
-        if outer.any(|at| self.scopes[at].file == file) {
-            return self.unreadable.push(format!("{} includes itself", file.display()));
+        if self.outward_from(scope).skip(1).any(|outer| self.scopes[outer].file == file) {
+            self.unreadable.push(format!("{} includes itself", file.display()));
+            return;
         }
-        let text =
-            std::fs::read_to_string(&file).map_err(|error| format!("{}: {error}", file.display()));
-        let at_line = |error: syn::Error| {
-            format!("{}:{}: {error}", file.display(), error.span().start().line)
-        };
-        match text.and_then(|text| syn::parse_file(&text).map_err(at_line)) {
+        match parse_file(&file) {
             Ok(parsed) => {
                 self.scopes[scope].is_test |= is_test(&parsed.attrs);
-                parsed.items.into_iter().for_each(|item| self.add_item(scope, folder, item));
+                self.add_items(scope, folder, parsed.items);
             }
             Err(problem) => self.unreadable.push(problem),
         }
@@ -81,29 +78,47 @@ impl Program {
         let name = module.ident.unraw().to_string();
         let scope = self.add_scope(parent, &name, true, is_test(&module.attrs));
         self.define(parent, name.clone(), Definition::Module(scope));
-        let chosen = module.attrs.iter().find_map(|attribute| match &attribute.meta {
-            Meta::NameValue(pair) if pair.path.is_ident("path") => string(&pair.value),
-            _ => None,
-        });
-        let inner = folder.join(chosen.as_ref().unwrap_or(&name));
+        let explicit_path = path_attribute(&module);
+        let own_folder = folder.join(explicit_path.as_ref().unwrap_or(&name));
         if let Some((_, items)) = module.content {
-            return items.into_iter().for_each(|item| self.add_item(scope, &inner, item));
+            self.add_items(scope, &own_folder, items);
+            return;
         }
-        let beside = chosen.as_ref().map(|path| self.scopes[parent].file.with_file_name(path));
-        let conventional = [folder.join(format!("{name}.rs")), inner.join("mod.rs"), inner.clone()];
-        match beside.into_iter().chain(conventional).find(|file| file.is_file()) {
-            Some(file) => {
-                let inner: PathBuf =
-                    if chosen.is_some() { file.parent().unwrap_or(folder).into() } else { inner };
-                self.scopes[scope].file = file.into();
-                self.add_file(scope, &inner);
+
+        let mut candidates = Vec::new();
+        if let Some(path) = &explicit_path {
+            candidates.push(self.scopes[parent].file.with_file_name(path));
+        }
+        candidates.push(folder.join(format!("{name}.rs")));
+        candidates.push(own_folder.join("mod.rs"));
+        candidates.push(own_folder.clone());
+        let Some(file) = candidates.into_iter().find(|file| file.is_file()) else {
+            // A conditional module may be for another platform, so it need not have a file.
+            if !is_conditional(&module.attrs) {
+                self.unreadable.push(format!("the module `{name}` has no file"));
             }
-            // It may be for another platform, and so no fault.
-            None if module
-                .attrs
-                .iter()
-                .any(|it| it.path().is_ident("cfg") || it.path().is_ident("cfg_attr")) => {}
-            None => self.unreadable.push(format!("the module `{name}` has no file")),
-        }
+            return;
+        };
+        // The modules of a file that `#[path]` names are beside that file.
+        let children_folder = match explicit_path {
+            Some(_) => file.parent().unwrap_or(folder).to_owned(),
+            None => own_folder,
+        };
+        self.scopes[scope].file = file.into();
+        self.add_file(scope, &children_folder);
     }
+}
+
+fn parse_file(file: &Path) -> Result<syn::File, String> {
+    let name = file.display();
+    let text = std::fs::read_to_string(file).map_err(|error| format!("{name}: {error}"))?;
+    syn::parse_file(&text).map_err(|error| format!("{name}:{}: {error}", error.span().start().line))
+}
+
+/// The value of `#[path = ".."]`.
+fn path_attribute(module: &syn::ItemMod) -> Option<String> {
+    module.attrs.iter().find_map(|attribute| match &attribute.meta {
+        Meta::NameValue(pair) if pair.path.is_ident("path") => string(&pair.value),
+        _ => None,
+    })
 }

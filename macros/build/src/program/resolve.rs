@@ -2,7 +2,8 @@
 
 use super::{Definition, Program};
 
-/// The lookups under way, so that globs and aliases that go round in a circle come to an end.
+/// The scope and name of each lookup that is under way or has failed. It stops cycles of globs and
+/// aliases.
 type Visiting = Vec<(usize, String)>;
 
 impl Program {
@@ -19,9 +20,11 @@ impl Program {
             Some(_) => None,
             None => {
                 let name = path.last()?;
-                let mut named =
-                    (0..self.models.len()).filter(|at| self.models[*at].0.ident == name);
-                named.next().filter(|_| named.next().is_none())
+                let all = self.models.iter().enumerate();
+                let mut named = all.filter(|(_, (model, _))| model.ident == name);
+                let (first, _) = named.next()?;
+                let is_ambiguous = named.next().is_some();
+                if is_ambiguous { None } else { Some(first) }
             }
         }
     }
@@ -32,11 +35,14 @@ impl Program {
         all.filter(|(_, (model, _))| model.kind == kind).map(|(id, _)| id).collect()
     }
 
-    /// The last name of a path, or the name in kinstore of what it stands for.
+    /// The last segment of a path. For an alias of one of kinstore's entry points, such as
+    /// `use kinstore::Gql as Text`, it is the original name.
     pub(crate) fn original_name<'a>(&self, scope: usize, path: &'a [String]) -> Option<&'a str> {
         let name = path.last()?;
-        let original = self.renamed.get(name).filter(|_| self.resolve(scope, path).is_none());
-        Some(original.copied().unwrap_or(name))
+        match self.renamed.get(name) {
+            Some(original) if self.resolve(scope, path).is_none() => Some(original),
+            _ => Some(name),
+        }
     }
 
     fn resolve_path(
@@ -46,50 +52,66 @@ impl Program {
         visiting: &mut Visiting,
     ) -> Option<Definition> {
         let (first, rest) = path.split_first()?;
-        let outward = || std::iter::successors(Some(scope), |at| self.scopes[*at].parent);
-        let start = match first.as_str() {
-            "crate" => Definition::Module(outward().last()?),
+        let mut found = match first.as_str() {
+            "crate" => Definition::Module(self.outward_from(scope).last()?),
             "self" => Definition::Module(self.module_of(scope)),
             "super" => self.member(self.module_of(scope), first, visiting)?,
-            _ => {
-                let module = self.module_of(scope);
-                let visible = outward().take_while(|at| *at != module).chain([module]);
-                let local = visible.into_iter().find_map(|at| self.member(at, first, visiting));
-                local.or_else(|| self.libraries.get(first).copied().map(Definition::Module))?
-            }
+            _ => self.visible_name(scope, first, visiting)?,
         };
-        rest.iter().try_fold(start, |outer, name| match outer {
-            Definition::Module(module) => self.member(module, name, visiting),
-            _ => None,
-        })
+        for name in rest {
+            let Definition::Module(module) = found else { return None };
+            found = self.member(module, name, visiting)?;
+        }
+        Some(found)
+    }
+
+    /// Looks for a name in the scopes out to the nearest module, and then among the libraries.
+    fn visible_name(
+        &self,
+        scope: usize,
+        name: &str,
+        visiting: &mut Visiting,
+    ) -> Option<Definition> {
+        for outer in self.outward_from(scope) {
+            if let Some(found) = self.member(outer, name, visiting) {
+                return Some(found);
+            }
+            if self.scopes[outer].is_module {
+                break;
+            }
+        }
+        self.libraries.get(name).copied().map(Definition::Module)
     }
 
     fn module_of(&self, scope: usize) -> usize {
-        let mut outward = std::iter::successors(Some(scope), |at| self.scopes[*at].parent);
-        outward.find(|at| self.scopes[*at].is_module).unwrap_or(scope)
+        self.outward_from(scope).find(|outer| self.scopes[*outer].is_module).unwrap_or(scope)
     }
 
+    /// What a name stands for in one scope, by a definition there or through a glob import.
     fn member(&self, scope: usize, name: &str, visiting: &mut Visiting) -> Option<Definition> {
         let inside = &self.scopes[scope];
         if name == "super" {
             return inside.parent.map(|parent| Definition::Module(self.module_of(parent)));
         }
         let definitions = inside.names.get(name);
-        // Most names are other crates', and no search through the globs would find them.
-        if (definitions.is_none() && (inside.globs.is_empty() || !self.defined.contains(name)))
-            || visiting.iter().any(|it| it.0 == scope && it.1 == name)
-        {
+        // Most names belong to other crates, and searching the globs for those would be wasted.
+        let may_be_in_glob = !inside.globs.is_empty() && self.defined.contains(name);
+        if definitions.is_none() && !may_be_in_glob {
             return None;
         }
-        // It stays among those visited if it fails, so that no lookup is tried twice.
-        visiting.push((scope, name.to_owned()));
+        let lookup = (scope, name.to_owned());
+        if visiting.contains(&lookup) {
+            return None;
+        }
+        visiting.push(lookup.clone());
         let found = match definitions {
             Some(definitions) => {
                 let resolved = definitions.iter().filter_map(|definition| match definition {
                     Definition::Alias(path) => self.resolve_path(scope, path, visiting),
                     direct => Some(direct.clone()),
                 });
-                // A function may share its name with a module, which is the one that a path goes on through.
+                // A function may share its name with a module. Prefer the module, because a path
+                // can continue through it.
                 resolved.min_by_key(|definition| matches!(definition, Definition::Body(_)))
             }
             None => inside.globs.iter().find_map(|glob| {
@@ -99,8 +121,9 @@ impl Program {
                 }
             }),
         };
+        // A failed lookup stays in the list, so that it is not tried again.
         if found.is_some() {
-            visiting.retain(|it| it.0 != scope || it.1 != name);
+            visiting.retain(|other| *other != lookup);
         }
         found
     }
