@@ -40,6 +40,7 @@ const PASS_THROUGH: [&str; 26] = [
 ];
 /// Methods that only look at what they are called on.
 const INSPECTIONS: [&str; 4] = ["is_some", "is_none", "is_ok", "is_err"];
+/// Methods that run a query forward.
 const TERMINALS: [&str; 10] = [
     "fetch",
     "first",
@@ -64,47 +65,44 @@ impl Scanner<'_> {
         arguments: &[Values],
         span: Span,
     ) -> Option<Values> {
-        let (scope, origin) = (self.scope(), self.place(span));
-        let query = |start, model| Value::Query(Box::new(Draft::new(origin.clone(), start, model)));
-        let unseen = || {
-            Draft::new(origin.clone(), Start::UnknownKind, None)
-                .give_up("its text is not a literal".into())
-        };
-        let each_text = |texts: &Values, make: &dyn Fn(&String) -> Value, otherwise: Value| {
-            let make = |value: &Value| {
-                if let Value::Text(text) = value { make(text) } else { otherwise.clone() }
-            };
-            texts.iter().map(make).collect()
-        };
-        Some(match (self.program.original_name(scope, owner)?, function, arguments) {
+        let scope = self.scope();
+        let origin = self.place(span);
+        let draft = |start, model| Draft::new(origin.clone(), start, model);
+        let query = |start, model| Value::Query(Box::new(draft(start, model)));
+        let values = match (self.program.original_name(scope, owner)?, function, arguments) {
             ("Dynamic", "kindless", []) => query(Start::Kindless, None).into_set(),
-            ("Dynamic", "query", [kinds]) => each_text(
-                kinds,
-                &|kind| query(Start::Kind(kind.clone()), None),
-                query(Start::UnknownKind, None),
-            ),
+            ("Dynamic", "query", [kinds]) => {
+                let otherwise = query(Start::UnknownKind, None);
+                map_texts(kinds, |kind| query(Start::Kind(kind), None), &otherwise)
+            }
             ("Dynamic", "property", [names]) => {
-                each_text(names, &|it| Value::Property(None, it.clone()), Value::Unknown)
+                map_texts(names, |name| Value::Property(None, name), &Value::Unknown)
             }
             ("Gql", "parse", [texts]) => {
-                each_text(texts, &|text| query(Start::Gql(text.clone()), None), unseen())
+                let otherwise =
+                    draft(Start::UnknownKind, None).give_up("its text is not a literal".into());
+                map_texts(texts, |text| query(Start::Gql(text), None), &otherwise)
             }
-            (_, "query", []) => match self.program.model(scope, owner) {
-                Some(model) => {
-                    query(Start::Kind(self.program.models[model].0.kind.clone()), Some(model))
-                        .into_set()
+            (_, "query", []) => {
+                if let Some(model) = self.program.model(scope, owner) {
+                    return Some(query(self.start_of(model), Some(model)).into_set());
                 }
-                None if matches!(
-                    self.program.resolve(scope, owner),
-                    Some(Definition::Type | Definition::Module(_))
-                ) =>
+                // A `query` function of a module, or of a type that is no model, is not ours.
+                if let Some(Definition::Type | Definition::Module(_)) =
+                    self.program.resolve(scope, owner)
                 {
                     return None;
                 }
-                None => query(Start::UnknownKind, None).into_set(),
-            },
+                query(Start::UnknownKind, None).into_set()
+            }
             _ => return None,
-        })
+        };
+        Some(values)
+    }
+
+    fn start_of(&self, model: usize) -> Start {
+        let (declared, _) = &self.program.models[model];
+        Start::Kind(declared.kind.clone())
     }
 
     /// Whether the path is that of a function that starts a query.
@@ -116,16 +114,15 @@ impl Scanner<'_> {
         }
     }
 
-    /// `Greeting::AUTHOR`.
+    /// The value of a model's constant, such as `Greeting::AUTHOR`.
     pub(super) fn property(&self, owner: &[String], constant: &str) -> Option<Value> {
         let key = |model| (constant == "KEY").then(|| Value::Property(model, KEY.to_owned()));
         let Some(model) = self.program.model(self.scope(), owner) else { return key(None) };
-        let declared = &self.program.models[model].0;
-        let mut variants = declared.variants.iter().filter_map(|variant| variant.names.as_ref());
+        let (declared, _) = &self.program.models[model];
         match declared.fields.iter().find(|field| field.constant == constant) {
             Some(field) if field.indexed => Some(Value::Property(Some(model), field.name.clone())),
             Some(_) => Some(Value::Mistake),
-            None if variants.any(|names| names.constant == constant) => {
+            None if declared.variant_names().any(|names| names.constant == constant) => {
                 Some(Value::Filter(Some(model), Alternatives::test(CLASS, false)))
             }
             None => key(Some(model)),
@@ -196,68 +193,94 @@ impl Scanner<'_> {
         argument: &Values,
         span: Span,
     ) -> Option<Values> {
-        let changed = |change: &dyn Fn(&mut Draft)| {
-            let mut draft = Box::new(draft.clone());
-            if draft.unfollowed.is_none() {
-                change(&mut draft);
+        let values = match name {
+            "filter" | "order" | "project" | "distinct_on" => {
+                argument.iter().map(|value| self.add_clause(draft, name, value, span)).collect()
             }
-            Value::Query(draft)
-        };
-        let line = span.start().line;
-        // A generic query is of the model whose property it is given.
-        let adopt = |draft: &mut Draft, model: Model| {
-            if let Some(at) = model.filter(|_| draft.has_unknown_kind()) {
-                let kind = self.program.models[at].0.kind.clone();
-                (draft.start, draft.model) = (Start::Kind(kind), model);
+            "ancestor" => {
+                changed(draft, |draft| draft.ancestors = 2.min(draft.ancestors + 1)).into_set()
             }
+            "distinct" => {
+                changed(draft, |draft| draft.distinct.clone_from(&draft.projection)).into_set()
+            }
+            "dynamic" | "check" | "is_aggregate" => unknown(),
+            "page_before" => {
+                self.run(draft, span, Walk::Backward);
+                unknown()
+            }
+            _ if TERMINALS.contains(&name) => {
+                self.run(draft, span, Walk::Forward);
+                unknown()
+            }
+            _ => return None,
         };
-        let step = |value: &Value| match (name, value) {
+        Some(values)
+    }
+
+    /// The query after `filter`, `order`, `project` or `distinct_on` with one possible argument.
+    fn add_clause(&self, draft: &Draft, method: &str, argument: &Value, span: Span) -> Value {
+        match (method, argument) {
             ("filter", Value::Filter(model, filter)) if may_be_same_model(draft.model, *model) => {
-                changed(&|draft| {
-                    adopt(draft, *model);
+                changed(draft, |draft| {
+                    self.infer_kind(draft, *model);
                     draft.filter = draft.filter.and(filter);
                 })
             }
             ("order", Value::Order(model, sort)) if may_be_same_model(draft.model, *model) => {
-                changed(&|draft| {
-                    adopt(draft, *model);
+                changed(draft, |draft| {
+                    self.infer_kind(draft, *model);
                     if draft.sorts.iter().all(|earlier| earlier.name != sort.name) {
                         draft.sorts.push(sort.clone());
                     }
                 })
             }
-            ("project" | "distinct_on", _) if let Some(names) = properties(value) => {
-                changed(&|draft| {
-                    let list =
-                        if name == "project" { &mut draft.projection } else { &mut draft.distinct };
-                    list.clone_from(&names);
-                })
+            ("project", _) if let Some(names) = properties(argument) => {
+                changed(draft, |draft| draft.projection = names)
+            }
+            ("distinct_on", _) if let Some(names) = properties(argument) => {
+                changed(draft, |draft| draft.distinct = names)
             }
             (_, Value::Filter(..) | Value::Order(..) | Value::Mistake) => Value::Mistake,
-            _ => draft.give_up(format!(
-                "what `{name}` is given on line {line} is not known until run time"
-            )),
-        };
-        Some(match name {
-            "filter" | "order" | "project" | "distinct_on" => argument.iter().map(step).collect(),
-            "ancestor" => changed(&|draft| draft.ancestors = 2.min(draft.ancestors + 1)).into_set(),
-            "distinct" => changed(&|draft| draft.distinct.clone_from(&draft.projection)).into_set(),
-            "dynamic" | "check" | "is_aggregate" => unknown(),
-            _ if TERMINALS.contains(&name) || name == "page_before" => {
-                self.run(
-                    draft,
-                    span,
-                    if name == "page_before" { Walk::Backward } else { Walk::Forward },
-                );
-                unknown()
+            _ => {
+                let line = span.start().line;
+                draft.give_up(format!(
+                    "what `{method}` is given on line {line} is not known until run time"
+                ))
             }
-            _ => return None,
-        })
+        }
+    }
+
+    /// Gives a generic query the kind of the model whose property it uses.
+    fn infer_kind(&self, draft: &mut Draft, model: Model) {
+        if draft.has_unknown_kind()
+            && let Some(model) = model
+        {
+            draft.start = self.start_of(model);
+            draft.model = Some(model);
+        }
     }
 }
 
-/// The outcome of a method on what is certainly `None`, or was taken out of that and so is never
-/// reached, if the method cannot put anything there.
+/// A copy of the query with a change made to it. An unfollowed query stays as it is.
+fn changed(draft: &Draft, change: impl FnOnce(&mut Draft)) -> Value {
+    let mut draft = Box::new(draft.clone());
+    if draft.unfollowed.is_none() {
+        change(&mut draft);
+    }
+    Value::Query(draft)
+}
+
+/// Makes a value from each known text. Anything that is not a known text gives `otherwise`.
+fn map_texts(texts: &Values, make: impl Fn(String) -> Value, otherwise: &Value) -> Values {
+    let mapped = texts.iter().map(|value| match value {
+        Value::Text(text) => make(text.clone()),
+        _ => otherwise.clone(),
+    });
+    mapped.collect()
+}
+
+/// The outcome of a method whose receiver has no values: it is `None`, or was unwrapped from `None`
+/// in code that is never reached. A method that might store something in it has no known outcome.
 pub(super) fn method_on_none(name: &str, arguments: &[Values]) -> Option<Values> {
     let yields_nothing = [&PASS_THROUGH[..], &EQUALITIES, &INEQUALITIES, &["and", "asc", "desc"]];
     match (name, arguments) {
@@ -281,7 +304,7 @@ pub(super) fn cap_forms(values: Values) -> Values {
 }
 
 fn may_be_same_model(query: Model, property: Model) -> bool {
-    query.zip(property).is_none_or(|(query, property)| query == property)
+    query.is_none() || property.is_none() || query == property
 }
 
 /// The names of one property, or of a tuple of them.
@@ -289,9 +312,14 @@ fn properties(value: &Value) -> Option<Vec<String>> {
     match value {
         Value::Property(_, name) => Some(vec![name.clone()]),
         Value::Tuple(parts) => {
-            let names =
-                parts.iter().map(|part| properties(part.first().filter(|_| part.len() == 1)?));
-            names.collect::<Option<Vec<_>>>().map(|names| names.concat())
+            let mut names = Vec::new();
+            for part in parts {
+                if part.len() != 1 {
+                    return None;
+                }
+                names.extend(properties(part.first()?)?);
+            }
+            Some(names)
         }
         _ => None,
     }

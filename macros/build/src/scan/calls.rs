@@ -25,7 +25,9 @@ impl Scanner<'_> {
         let code = &self.program.bodies[body];
         if self.stack.contains(&body) || self.stack.len() == MAX_DEPTH {
             let reason = format!("`{}` calls itself, or helpers nest too deep", code.name);
-            arguments.into_iter().for_each(|argument| self.escape(argument, &reason));
+            for argument in arguments {
+                self.escape(argument, &reason);
+            }
             return unknown();
         }
         if self.is_test(body) || !self.is_in_test() {
@@ -38,12 +40,14 @@ impl Scanner<'_> {
             self.bind(parameter, arguments.next().unwrap_or_else(unknown));
         }
         let mut result = self.block(&code.block.stmts);
-        result.extend(std::mem::replace(&mut self.frame, caller).returned);
+        let finished = std::mem::replace(&mut self.frame, caller);
+        result.extend(finished.returned);
         self.stack.pop();
         cap_forms(result)
     }
 
-    /// A path in two parts: `Self` and `<T as Trait>` replaced by the type, and the last segment.
+    /// Splits `a::B::c` into its owner `a::B` and its name `c`. An owner of `Self` or
+    /// `<T as Trait>` is replaced by the type.
     fn split(&self, path: &ExprPath) -> (Vec<String>, String) {
         let mut owner = segments(&path.path);
         let name = owner.pop().unwrap_or_default();
@@ -61,12 +65,13 @@ impl Scanner<'_> {
         let program = self.program;
         let path = [owner, &[name.to_owned()]].concat();
         if let Some(Definition::Body(body)) = program.resolve(self.scope(), &path) {
-            return Some(body).into_iter().filter(|body| program.bodies[*body].is_helper).collect();
+            return if program.bodies[body].is_helper { vec![body] } else { Vec::new() };
         }
-        let named = self.helpers.iter().copied().filter(|at| program.bodies[*at].name == name);
+        let named =
+            self.helpers.iter().copied().filter(|helper| program.bodies[*helper].name == name);
         let meant = program.resolve(self.scope(), owner);
-        let may_be_meant = |at: &usize| {
-            let body = &program.bodies[*at];
+        let may_be_meant = |helper: &usize| {
+            let body = &program.bodies[*helper];
             match (&body.owner, &meant) {
                 // A trait's own method, or a type that is generic or was not read.
                 (Some(own), _) if own.is_empty() || meant.is_none() => !owner.is_empty(),
@@ -120,11 +125,13 @@ impl Scanner<'_> {
             return result;
         };
         let (owner, name) = self.split(path);
-        if let Some(closure) = self.frame.locals.get(&name).filter(|_| owner.is_empty()).cloned() {
+        if owner.is_empty()
+            && let Some(closure) = self.frame.locals.get(&name).cloned()
+        {
             self.pass_to_unknown(arguments, &format!("`{name}`"), span);
             return closure;
         }
-        let is_wrapper = owner.last().is_some_and(|it| WRAPPERS.contains(&it.as_str()));
+        let is_wrapper = owner.last().is_some_and(|name| WRAPPERS.contains(&name.as_str()));
         match name.as_str() {
             "Some" | "Ok" if arguments.len() == 1 => return arguments.pop().unwrap_or_default(),
             "new" if is_wrapper => return arguments.pop().unwrap_or_default(),
@@ -136,10 +143,13 @@ impl Scanner<'_> {
         }
         let helpers = self.helpers_at(&owner, &name);
         // A model's own `fn query` hides the trait's, but no other type's does.
-        let is_hidden = |at: &usize| {
-            self.program.bodies[*at].owner.as_ref().is_some_and(|it| it.last() == owner.last())
+        let hides_constructor = |helper: &usize| {
+            self.program.bodies[*helper]
+                .owner
+                .as_ref()
+                .is_some_and(|own| own.last() == owner.last())
         };
-        if !helpers.iter().any(is_hidden)
+        if !helpers.iter().any(hides_constructor)
             && let Some(values) = self.construct(&owner, &name, &arguments, span)
         {
             return values;
@@ -149,9 +159,10 @@ impl Scanner<'_> {
 
     pub(super) fn method_call(&mut self, call: &ExprMethodCall) -> Values {
         let receiver = self.evaluate(&call.receiver);
-        let (name, span) = (call.method.unraw().to_string(), call.method.span());
-        if let ("map" | "and_then", Some(Expr::Closure(closure))) =
-            (name.as_str(), call.args.first())
+        let name = call.method.unraw().to_string();
+        let span = call.method.span();
+        if matches!(name.as_str(), "map" | "and_then")
+            && let Some(Expr::Closure(closure)) = call.args.first()
         {
             return self.closure(closure, receiver);
         }
@@ -167,11 +178,15 @@ impl Scanner<'_> {
         {
             return values;
         }
-        let (mut result, mut others) = (Values::new(), Values::new());
+        let mut result = Values::new();
+        // The receivers for which this is not a method of the query builder.
+        let mut others = Values::new();
         for value in &receiver {
             match self.method(value, &name, &arguments, span) {
                 Some(values) => result.extend(values),
-                None => drop(others.insert(value.clone())),
+                None => {
+                    others.insert(value.clone());
+                }
             }
         }
         if others.is_empty() && !receiver.is_empty() {
@@ -180,16 +195,13 @@ impl Scanner<'_> {
         }
         // It may be `push` or `insert`, and put something into the receiver.
         self.mark_place_changed(&call.receiver);
-        let is_meant = |at: &usize| {
-            self.program.bodies[*at].is_method && self.program.bodies[*at].name == name
+        let is_meant = |helper: &usize| {
+            self.program.bodies[*helper].is_method && self.program.bodies[*helper].name == name
         };
         let helpers = self.helpers.iter().copied().filter(is_meant).collect();
-        result.extend(self.call_helpers(
-            helpers,
-            [others].into_iter().chain(arguments).collect(),
-            &name,
-            span,
-        ));
+        let mut with_receiver = vec![others];
+        with_receiver.extend(arguments);
+        result.extend(self.call_helpers(helpers, with_receiver, &name, span));
         cap_forms(result)
     }
 
@@ -201,7 +213,7 @@ impl Scanner<'_> {
         span: Span,
     ) -> Values {
         let program = self.program;
-        helpers.retain(|at| program.bodies[*at].parameters.len() == arguments.len());
+        helpers.retain(|helper| program.bodies[*helper].parameters.len() == arguments.len());
         if helpers.is_empty() {
             self.pass_to_unknown(arguments, &format!("`{name}`"), span);
             return unknown();
@@ -209,6 +221,7 @@ impl Scanner<'_> {
         helpers.into_iter().flat_map(|helper| self.enter(helper, arguments.clone())).collect()
     }
 
+    /// Reports the queries among the arguments of code that the scan cannot enter.
     fn pass_to_unknown(&mut self, arguments: Vec<Values>, callee: &str, span: Span) {
         for argument in arguments {
             if argument.iter().any(|value| matches!(value, Value::Query(_) | Value::Tuple(_))) {

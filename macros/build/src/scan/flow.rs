@@ -5,9 +5,9 @@ use syn::spanned::Spanned;
 use syn::visit::{self, Visit};
 use syn::{BinOp, Expr, Pat, Stmt};
 
-use super::Scanner;
 use super::builder::cap_forms;
 use super::value::{Value, Values, unknown};
+use super::{Jump, Scanner};
 use crate::program::string;
 
 /// What each local may be, at one point of a body.
@@ -37,38 +37,40 @@ impl Locals {
     }
 
     fn add(&mut self, pattern: &syn::PatIdent, values: Values) {
-        let (name, is_mutable) = (pattern.ident.unraw().to_string(), pattern.mutability.is_some());
+        let name = pattern.ident.unraw().to_string();
+        let is_mutable = pattern.mutability.is_some();
         self.bound.push(Local { name, values, is_mutable });
     }
 
-    /// Allows that a local has been changed to anything, if it can be.
+    /// Notes that a local may now hold anything, if it is mutable.
     pub(super) fn mark_changed(&mut self, name: &syn::Ident) {
         if let Some(local) = self.get_mut(name).filter(|local| local.is_mutable) {
             add_unknown(&mut local.values);
         }
     }
 
-    /// Adds another way of reaching this point.
+    /// Merges in the locals of another path that reaches this point.
     fn join(&mut self, mut other: Self) {
         other.bound.truncate(self.bound.len());
         if self.is_unreachable {
             *self = other;
         } else if !other.is_unreachable {
-            for (Local { values, .. }, more) in self.bound.iter_mut().zip(other.bound) {
-                *values =
-                    cap_forms(std::mem::take(values).into_iter().chain(more.values).collect());
+            for (local, theirs) in self.bound.iter_mut().zip(other.bound) {
+                local.values.extend(theirs.values);
+                local.values = cap_forms(std::mem::take(&mut local.values));
             }
         }
     }
 }
 
-/// Text that may have been added to says nothing: its beginning need not even be valid.
+/// Allows for a change that the scan cannot see. Known text is dropped, because it may be only the
+/// start of a GQL statement, and invalid by itself.
 fn add_unknown(values: &mut Values) {
     values.retain(|value| !matches!(value, Value::Text(_)));
     values.insert(Value::Unknown);
 }
 
-/// A loop that has not come to rest after this many rounds is left as it is.
+/// How many times a loop is run, at most, in search of a fixed point.
 const MAX_ROUNDS: usize = 12;
 
 impl Scanner<'_> {
@@ -80,8 +82,12 @@ impl Scanner<'_> {
                 match statement {
                     Stmt::Local(local) => scanner.declare(local),
                     Stmt::Expr(expression, None) => result = scanner.evaluate(expression),
-                    Stmt::Expr(expression, Some(_)) => drop(scanner.evaluate(expression)),
-                    Stmt::Macro(call) => drop(scanner.macro_call(&call.mac)),
+                    Stmt::Expr(expression, Some(_)) => {
+                        scanner.evaluate(expression);
+                    }
+                    Stmt::Macro(call) => {
+                        scanner.macro_call(&call.mac);
+                    }
                     Stmt::Item(item) => scanner.item(item),
                 }
             }
@@ -98,9 +104,12 @@ impl Scanner<'_> {
         }
         let earlier = self.frame.locals.bound.len();
         self.bind(&local.pat, values);
-        // One without a value has yet to be given it.
-        let declared = self.frame.locals.bound.iter_mut().skip(earlier);
-        declared.for_each(|it| it.is_mutable |= local.init.is_none());
+        // A local without an initial value is assigned later, as if it were mutable.
+        if local.init.is_none() {
+            for declared in self.frame.locals.bound.iter_mut().skip(earlier) {
+                declared.is_mutable = true;
+            }
+        }
     }
 
     /// `Option`, `Result`, references and arrays are looked through: each stands for its contents.
@@ -125,10 +134,11 @@ impl Scanner<'_> {
             | Expr::Await(syn::ExprAwait { base: expr, .. })
             | Expr::Unary(syn::ExprUnary { expr, .. }) => self.evaluate(expr),
             Expr::Array(array) => {
-                cap_forms(array.elems.iter().flat_map(|it| self.evaluate(it)).collect())
+                cap_forms(array.elems.iter().flat_map(|element| self.evaluate(element)).collect())
             }
             Expr::Tuple(tuple) => {
-                Value::Tuple(tuple.elems.iter().map(|it| self.evaluate(it)).collect()).into_set()
+                Value::Tuple(tuple.elems.iter().map(|element| self.evaluate(element)).collect())
+                    .into_set()
             }
             Expr::Assign(assignment) => self.assign(assignment),
             Expr::Binary(sum) if matches!(sum.op, BinOp::AddAssign(_)) => {
@@ -142,7 +152,7 @@ impl Scanner<'_> {
                 unknown()
             }
             Expr::Block(labelled) if labelled.label.is_some() => {
-                self.repeat(|it| it.block(&labelled.block.stmts))
+                self.repeat(|scanner| scanner.block(&labelled.block.stmts))
             }
             Expr::Block(syn::ExprBlock { block, .. })
             | Expr::Unsafe(syn::ExprUnsafe { block, .. }) => self.block(&block.stmts),
@@ -151,7 +161,9 @@ impl Scanner<'_> {
             }
             Expr::Async(block) => self.deferred(|scanner| scanner.block(&block.block.stmts)),
             Expr::Closure(closure) => self.closure(closure, unknown()),
-            Expr::Return(_) | Expr::Break(_) | Expr::Continue(_) => self.leave(expression),
+            Expr::Return(exit) => self.leave_function(exit.expr.as_deref()),
+            Expr::Break(exit) => self.jump(exit.expr.as_deref(), exit.label.is_some()),
+            Expr::Continue(exit) => self.jump(None, exit.label.is_some()),
             _ => {
                 visit::visit_expr(&mut Opaque(self), expression);
                 unknown()
@@ -196,21 +208,22 @@ impl Scanner<'_> {
         }
     }
 
-    fn leave(&mut self, expression: &Expr) -> Values {
-        let (value, label) = match expression {
-            Expr::Return(exit) => (exit.expr.as_deref(), None),
-            Expr::Break(exit) => (exit.expr.as_deref(), Some(exit.label.is_some())),
-            Expr::Continue(exit) => (None, Some(exit.label.is_some())),
-            _ => (None, None),
-        };
-        let values = value.map_or_else(Values::new, |value| self.evaluate(value));
-        match label {
-            None => self.frame.returned.extend(values),
-            Some(has_label) => {
-                self.escape(values, "`break` carries it out of a loop");
-                self.frame.jumps.push((self.frame.locals.clone(), has_label));
-            }
+    fn leave_function(&mut self, value: Option<&Expr>) -> Values {
+        if let Some(value) = value {
+            let values = self.evaluate(value);
+            self.frame.returned.extend(values);
         }
+        self.frame.locals.is_unreachable = true;
+        Values::new()
+    }
+
+    /// A `break` or a `continue`.
+    fn jump(&mut self, value: Option<&Expr>, has_label: bool) -> Values {
+        if let Some(value) = value {
+            let values = self.evaluate(value);
+            self.escape(values, "`break` carries it out of a loop");
+        }
+        self.frame.jumps.push(Jump { locals: self.frame.locals.clone(), has_label });
         self.frame.locals.is_unreachable = true;
         Values::new()
     }
@@ -232,7 +245,7 @@ impl Scanner<'_> {
         unknown()
     }
 
-    /// Allows that the locals in a place have been changed to anything.
+    /// Notes that the locals in a place expression, such as `a.b[0]`, may now hold anything.
     pub(super) fn mark_place_changed(&mut self, place: &Expr) {
         match place {
             Expr::Path(path) if let Some(name) = path.path.get_ident() => {
@@ -242,7 +255,11 @@ impl Scanner<'_> {
             | Expr::Index(syn::ExprIndex { expr, .. })
             | Expr::Unary(syn::ExprUnary { expr, .. })
             | Expr::Paren(syn::ExprParen { expr, .. }) => self.mark_place_changed(expr),
-            Expr::Tuple(tuple) => tuple.elems.iter().for_each(|part| self.mark_place_changed(part)),
+            Expr::Tuple(tuple) => {
+                for part in &tuple.elems {
+                    self.mark_place_changed(part);
+                }
+            }
             _ => {}
         }
     }
@@ -262,10 +279,10 @@ impl Scanner<'_> {
                 self.bind(&wrapper.elems[0], if is_success { values } else { unknown() });
             }
             Pat::Tuple(tuple) if !tuple.elems.iter().any(|part| matches!(part, Pat::Rest(_))) => {
-                for (at, part) in tuple.elems.iter().enumerate() {
+                for (position, part) in tuple.elems.iter().enumerate() {
                     let field = |value: &Value| match value {
                         Value::Tuple(fields) if fields.len() == tuple.elems.len() => {
-                            fields[at].clone()
+                            fields[position].clone()
                         }
                         _ => unknown(),
                     };
@@ -280,6 +297,7 @@ impl Scanner<'_> {
         }
     }
 
+    /// Runs code, and then forgets the locals that it declared.
     fn scoped(&mut self, run: impl FnOnce(&mut Self) -> Values) -> Values {
         let outer = self.frame.locals.bound.len();
         let result = run(self);
@@ -294,11 +312,12 @@ impl Scanner<'_> {
         mut run: impl FnMut(&mut Self, T) -> Values,
     ) -> Values {
         let start = self.frame.locals.clone();
-        let (mut end, mut result) =
-            (Locals { is_unreachable: true, ..start.clone() }, Values::new());
+        let mut end = Locals { is_unreachable: true, ..start.clone() };
+        let mut result = Values::new();
         for path in paths {
             result.extend(self.scoped(|scanner| run(scanner, path)));
-            end.join(std::mem::replace(&mut self.frame.locals, start.clone()));
+            let after_path = std::mem::replace(&mut self.frame.locals, start.clone());
+            end.join(after_path);
         }
         self.frame.locals = end;
         cap_forms(result)
@@ -306,16 +325,20 @@ impl Scanner<'_> {
 
     /// Runs a body any number of times, none included.
     fn repeat(&mut self, mut body: impl FnMut(&mut Self) -> Values) -> Values {
-        let (outer_jumps, mut result) = (self.frame.jumps.len(), unknown());
+        let outer_jumps = self.frame.jumps.len();
+        let mut result = unknown();
         for _ in 0..MAX_ROUNDS {
             let start = self.frame.locals.clone();
             result.extend(self.scoped(&mut body));
             let mut end = start.clone();
             end.join(std::mem::take(&mut self.frame.locals));
-            let jumps = self.frame.jumps.split_off(outer_jumps);
-            jumps.iter().for_each(|(locals, _)| end.join(locals.clone()));
-            // A label may be an outer loop's.
-            self.frame.jumps.extend(jumps.into_iter().filter(|(_, has_label)| *has_label));
+            for jump in self.frame.jumps.split_off(outer_jumps) {
+                end.join(jump.locals.clone());
+                // The label may be an outer loop's, so that loop has to see the jump too.
+                if jump.has_label {
+                    self.frame.jumps.push(jump);
+                }
+            }
             self.frame.locals = end;
             if self.frame.locals == start {
                 break;
@@ -327,8 +350,10 @@ impl Scanner<'_> {
     /// Runs a closure whose first argument may be `first`.
     pub(super) fn closure(&mut self, closure: &syn::ExprClosure, first: Values) -> Values {
         self.deferred(|scanner| {
-            let arguments = [first.clone()].into_iter().chain(std::iter::repeat_with(unknown));
-            closure.inputs.iter().zip(arguments).for_each(|(input, it)| scanner.bind(input, it));
+            for (position, input) in closure.inputs.iter().enumerate() {
+                let argument = if position == 0 { first.clone() } else { unknown() };
+                scanner.bind(input, argument);
+            }
             scanner.evaluate(&closure.body)
         })
     }
@@ -347,7 +372,7 @@ impl Scanner<'_> {
     }
 }
 
-/// Walks syntax that the scan gives no meaning to. The queries in it are out of sight.
+/// Walks syntax that the scan does not interpret, and reports the queries in it as unfollowed.
 struct Opaque<'s, 'p>(&'s mut Scanner<'p>);
 
 impl Visit<'_> for Opaque<'_, '_> {

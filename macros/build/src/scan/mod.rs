@@ -42,8 +42,8 @@ pub(crate) struct Findings {
 }
 
 pub(crate) fn scan(program: &Program) -> Findings {
-    let bodies = 0..program.bodies.len();
-    let helpers: Vec<_> = bodies.clone().filter(|at| program.bodies[*at].is_helper).collect();
+    let (helpers, others): (Vec<_>, Vec<_>) =
+        (0..program.bodies.len()).partition(|body| program.bodies[*body].is_helper);
     let mut scanner = Scanner {
         program,
         helpers: &helpers,
@@ -52,8 +52,10 @@ pub(crate) fn scan(program: &Program) -> Findings {
         entered: BTreeSet::new(),
         findings: Findings::default(),
     };
-    bodies.filter(|at| !program.bodies[*at].is_helper).for_each(|body| scanner.run_alone(body));
-    // A helper that nothing but tests was seen to call may be called from code that was not read.
+    for body in others {
+        scanner.run_alone(body);
+    }
+    // A helper with no known caller outside tests may still be called from code that was not read.
     for &helper in &helpers {
         if !scanner.entered.contains(&helper) {
             scanner.run_alone(helper);
@@ -68,6 +70,7 @@ struct Scanner<'p> {
     /// The bodies being run, outermost first.
     stack: Vec<usize>,
     frame: Frame,
+    /// The bodies that have been run. A call from a test counts only for a body in a test.
     entered: BTreeSet<usize>,
     findings: Findings,
 }
@@ -77,11 +80,17 @@ struct Scanner<'p> {
 struct Frame {
     body: usize,
     locals: Locals,
-    /// The locals at each `break` and `continue`, and whether it has a label.
-    jumps: Vec<(Locals, bool)>,
+    jumps: Vec<Jump>,
     returned: Values,
     /// Whether this is a macro's arguments, whose items are not among the program's bodies.
     is_in_macro: bool,
+}
+
+/// A `break` or a `continue`.
+struct Jump {
+    /// The locals at that point.
+    locals: Locals,
+    has_label: bool,
 }
 
 impl Scanner<'_> {
@@ -106,17 +115,22 @@ impl Scanner<'_> {
         Place { file: self.program.scopes[scope].file.clone(), line: span.start().line }
     }
 
-    /// Reports the queries among values that pass out of sight.
+    /// Reports the queries among these values, which go where the scan cannot follow.
     fn escape(&mut self, values: Values, reason: &str) {
         for value in values {
             match value {
                 Value::Query(draft) => self.report(&draft, reason),
-                Value::Tuple(parts) => parts.into_iter().for_each(|part| self.escape(part, reason)),
+                Value::Tuple(parts) => {
+                    for part in parts {
+                        self.escape(part, reason);
+                    }
+                }
                 _ => {}
             }
         }
     }
 
+    /// Records a query as unfollowed. The first reason found for it is the one that is kept.
     fn report(&mut self, draft: &Draft, reason: &str) {
         let reason = draft.unfollowed.as_deref().unwrap_or(reason);
         self.findings.unfollowed.entry(draft.origin.clone()).or_insert_with(|| reason.to_owned());
@@ -125,8 +139,9 @@ impl Scanner<'_> {
     /// Notes that a query runs here.
     fn run(&mut self, draft: &Draft, span: Span, walk: Walk) {
         let spec = draft.spec();
-        if draft.unfollowed.is_some() {
-            return self.report(draft, "");
+        if let Some(reason) = &draft.unfollowed {
+            self.report(draft, reason);
+            return;
         }
         if draft.has_unknown_kind() {
             // Whatever the kind, some queries need no index.
@@ -135,10 +150,19 @@ impl Scanner<'_> {
             }
             return;
         }
-        let scope = |body: &usize| &self.program.scopes[self.program.bodies[*body].scope];
-        let is_test = self.is_in_test();
-        let function = self.stack.first().map(|body| scope(body).path.clone()).unwrap_or_default();
-        let (origin, end) = (draft.origin.clone(), self.place(span));
-        self.findings.runs.push(QueryRun { origin, end, function, is_test, spec, walk });
+        let function = match self.stack.first() {
+            Some(&outermost) => {
+                self.program.scopes[self.program.bodies[outermost].scope].path.clone()
+            }
+            None => String::new(),
+        };
+        self.findings.runs.push(QueryRun {
+            origin: draft.origin.clone(),
+            end: self.place(span),
+            function,
+            is_test: self.is_in_test(),
+            spec,
+            walk,
+        });
     }
 }

@@ -78,51 +78,42 @@ impl Scanner<'_> {
 
     /// Returns the values of the expressions that stand in the tokens.
     fn tokens(&mut self, tokens: TokenStream) -> Values {
-        // A macro may run its parts, or not.
+        // A macro may or may not run its arguments, so there is a branch for each case.
         self.join_branches([Some(tokens), None], |scanner, tokens| {
             let Some(tokens) = tokens else { return Values::new() };
             match Block::parse_within.parse2(tokens.clone()) {
                 Ok(statements) => scanner.block(&statements),
-                Err(_) => (|input: ParseStream<'_>| scanner.fragments(input))
-                    .parse2(tokens)
-                    .unwrap_or_default(),
+                Err(_) => {
+                    let parser = |input: ParseStream<'_>| scanner.fragments(input);
+                    parser.parse2(tokens).unwrap_or_default()
+                }
             }
         })
     }
 
+    /// Runs the expressions among tokens that do not parse as statements.
     fn fragments(&mut self, input: ParseStream<'_>) -> syn::Result<Values> {
-        let (mut values, mut follows_colon) = (Values::new(), false);
+        let mut values = Values::new();
+        let mut follows_colon = false;
         while !input.is_empty() {
-            let ahead = input.fork();
-            // A group that does not parse whole is only found out when its parser is dropped, so
-            // the expression is parsed once more, by itself.
-            let expression = ahead.parse::<Expr>().ok().and_then(|_| {
-                let (mut cursor, mut taken) = (input.cursor(), TokenStream::new());
-                while let Some((token, next)) =
-                    cursor.token_tree().filter(|_| cursor != ahead.cursor())
-                {
-                    taken.extend([token]);
-                    cursor = next;
-                }
-                syn::parse2::<Expr>(taken).ok()
-            });
-            if let Some(expression) = expression {
-                input.advance_to(&ahead);
+            if let Some(expression) = take_expression(input) {
                 values.extend(self.evaluate(&expression));
                 continue;
             }
-            // What is around a query may keep it from parsing, and must not hide it.
+            // A query may not parse because of the tokens around it. Look for it token by token, so
+            // that it is at least reported.
             let token = input.parse()?;
             match &token {
                 TokenTree::Group(group) => values.extend(self.tokens(group.stream())),
                 TokenTree::Ident(word) if follows_colon && word == "query" => {
-                    values.insert(Value::Query(
-                        Draft::new(self.place(word.span()), Start::UnknownKind, None).into(),
-                    ));
+                    let draft = Draft::new(self.place(word.span()), Start::UnknownKind, None);
+                    values.insert(Value::Query(draft.into()));
                 }
-                TokenTree::Ident(word) => values.extend(
-                    self.frame.locals.get(&word.to_string()).into_iter().flatten().cloned(),
-                ),
+                TokenTree::Ident(word) => {
+                    if let Some(local) = self.frame.locals.get(&word.to_string()) {
+                        values.extend(local.iter().cloned());
+                    }
+                }
                 _ => {}
             }
             follows_colon = matches!(token, TokenTree::Punct(punct) if punct.as_char() == ':');
@@ -131,7 +122,27 @@ impl Scanner<'_> {
     }
 }
 
-/// Runs the code of items that stand in a macro's tokens. Who calls it cannot be told.
+/// Parses an expression if the input starts with one, and otherwise consumes nothing.
+fn take_expression(input: ParseStream<'_>) -> Option<Expr> {
+    let ahead = input.fork();
+    ahead.parse::<Expr>().ok()?;
+
+    // syn reports unparsed tokens inside a group only when the group's parser is dropped, which a
+    // fork hides. So the same tokens are parsed again by themselves.
+    let mut taken = Vec::new();
+    let mut cursor = input.cursor();
+    while cursor != ahead.cursor()
+        && let Some((token, next)) = cursor.token_tree()
+    {
+        taken.push(token);
+        cursor = next;
+    }
+    let expression = syn::parse2(taken.into_iter().collect()).ok()?;
+    input.advance_to(&ahead);
+    Some(expression)
+}
+
+/// Runs the code of the items inside a macro's tokens, whose callers are unknown.
 struct HiddenItems<'s, 'p>(&'s mut Scanner<'p>);
 
 impl<'p> HiddenItems<'_, 'p> {
@@ -139,7 +150,8 @@ impl<'p> HiddenItems<'_, 'p> {
         let frame = Frame { body: self.0.frame.body, is_in_macro: true, ..Frame::default() };
         let outer = std::mem::replace(&mut self.0.frame, frame);
         let mut result = code(self.0);
-        result.extend(std::mem::replace(&mut self.0.frame, outer).returned);
+        let finished = std::mem::replace(&mut self.0.frame, outer);
+        result.extend(finished.returned);
         self.0.escape(result, "an item inside a macro returns it");
     }
 }

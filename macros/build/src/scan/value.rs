@@ -1,5 +1,5 @@
 //! What an expression may be. Operands are left out, since the index that a query needs does not
-//! depend on them; that also makes a loop that adds filters come to rest.
+//! depend on them; that also lets a loop that adds filters reach a fixed point.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ use crate::Place;
 /// The most forms that one query is followed in: eight optional filters make this many.
 pub(super) const MAX_FORMS: usize = 256;
 
-/// The alternatives. With none, the expression yields nothing that matters, or never yields.
+/// Everything that an expression may be. It is empty for `None`, and for code that never returns.
 pub(super) type Values = BTreeSet<Value>;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,12 +29,19 @@ pub(super) enum Value {
     Unknown,
 }
 
-/// Which model, if it is one.
+/// A position in the program's models, or `None` if the model is dynamic or unknown.
 pub(super) type Model = Option<usize>;
 
-/// A filter as an `OR` of `AND`s of (property, is an inequality).
+/// A filter as an `OR` of `AND`s.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Alternatives(BTreeSet<BTreeSet<(String, bool)>>);
+pub(super) struct Alternatives(BTreeSet<BTreeSet<Predicate>>);
+
+/// A test of one property, without its operand.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Predicate {
+    property: String,
+    is_inequality: bool,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Start {
@@ -72,51 +79,63 @@ pub(super) fn unknown() -> Values {
 
 impl Alternatives {
     pub(super) fn test(property: &str, is_inequality: bool) -> Self {
-        Self([[(property.to_owned(), is_inequality)].into()].into())
+        let predicate = Predicate { property: property.to_owned(), is_inequality };
+        Self(BTreeSet::from([BTreeSet::from([predicate])]))
     }
 
     pub(super) fn and(&self, other: &Self) -> Self {
-        Self::capped(self.0.iter().flat_map(|a| other.0.iter().map(move |b| a | b)))
+        let mut product = BTreeSet::new();
+        for left in &self.0 {
+            for right in &other.0 {
+                product.insert(left | right);
+            }
+        }
+        Self::capped(product)
     }
 
     pub(super) fn or(&self, other: &Self) -> Self {
-        Self::capped(self.0.union(&other.0).cloned())
+        Self::capped(&self.0 | &other.0)
     }
 
-    /// One too many is enough for the planner to refuse them.
-    fn capped(all: impl Iterator<Item = BTreeSet<(String, bool)>>) -> Self {
-        Self(all.collect::<BTreeSet<_>>().into_iter().take(limits::ALTERNATIVES + 1).collect())
+    /// Keeps one alternative more than the limit, which is enough for the planner to refuse them.
+    fn capped(all: BTreeSet<BTreeSet<Predicate>>) -> Self {
+        Self(all.into_iter().take(limits::ALTERNATIVES + 1).collect())
     }
 
     fn condition(&self) -> Condition {
-        let test = |(name, is_inequality): &(String, bool)| {
-            let operand = Literal::placeholder(1);
-            let test = if *is_inequality {
-                Test::Compare(Comparison::Less, operand)
-            } else {
-                Test::In(vec![operand])
-            };
-            Condition::Test(name.clone().into(), test)
+        let mut alternatives = Vec::new();
+        for predicates in &self.0 {
+            alternatives
+                .push(Condition::All(predicates.iter().map(Predicate::condition).collect()));
+        }
+        Condition::Any(alternatives)
+    }
+}
+
+impl Predicate {
+    fn condition(&self) -> Condition {
+        let operand = Literal::placeholder(1);
+        let test = if self.is_inequality {
+            Test::Compare(Comparison::Less, operand)
+        } else {
+            Test::In(vec![operand])
         };
-        Condition::Any(
-            self.0.iter().map(|all| Condition::All(all.iter().map(test).collect())).collect(),
-        )
+        Condition::Test(self.property.clone().into(), test)
     }
 }
 
 impl Draft {
     pub(super) fn new(origin: Place, start: Start, model: Model) -> Self {
-        let filter = Alternatives([BTreeSet::new()].into());
-        let (sorts, projection, distinct) = Default::default();
         Self {
             origin,
             start,
             model,
             ancestors: 0,
-            filter,
-            sorts,
-            projection,
-            distinct,
+            // One alternative without predicates matches everything.
+            filter: Alternatives(BTreeSet::from([BTreeSet::new()])),
+            sorts: Vec::new(),
+            projection: Vec::new(),
+            distinct: Vec::new(),
             unfollowed: None,
         }
     }
@@ -141,7 +160,8 @@ impl Draft {
             Start::UnknownKind => of_kind("Unknown"),
             Start::Kindless => Spec::default(),
             Start::Gql(text) => {
-                Gql::parse(text).and_then(|it| it.outline()).map_err(|it| it.to_string())?
+                let outline = Gql::parse(text).and_then(|gql| gql.outline());
+                outline.map_err(|error| error.to_string())?
             }
         };
         for _ in 0..self.ancestors {
