@@ -54,12 +54,15 @@ fn every_part_of_the_language_is_understood() {
             &["a, b"],
         ),
     ];
-    cases.into_iter().for_each(|(body, expected)| assert_body_needs(body, expected));
+    for (body, expected) in cases {
+        assert_body_needs(body, expected);
+    }
 }
 
 #[test]
 fn locals_are_followed_through_branches_and_loops() {
-    let (a, both): (&[&str], &[&str]) = (&["a, when desc"], &["a, when desc", "b, when desc"]);
+    let a: &[&str] = &["a, when desc"];
+    let both: &[&str] = &["a, when desc", "b, when desc"];
     let cases = [
         (
             "let mut q = Entry::query(); if x { q = q.IF_A; } if let Some(x) = y { q = q.IF_B } q.BY_DATE.fetch(&db)",
@@ -106,7 +109,9 @@ fn locals_are_followed_through_branches_and_loops() {
             a,
         ),
     ];
-    cases.into_iter().for_each(|(body, expected)| assert_body_needs(body, expected));
+    for (body, expected) in cases {
+        assert_body_needs(body, expected);
+    }
 }
 
 #[test]
@@ -132,7 +137,9 @@ fn macro_arguments_are_read() {
         "html! { <ul> @for it in (Entry::query().IF_A.BY_DATE.fetch(&db)) { <li/> } </ul> }",
         "json!({ \"all\": [try_stream! { let q = Entry::query().IF_A; yield q.BY_DATE.fetch(&db); }] });",
     ];
-    bodies.into_iter().for_each(|body| assert_body_needs(body, &["a, when desc"]));
+    for body in bodies {
+        assert_body_needs(body, &["a, when desc"]);
+    }
 }
 
 #[test]
@@ -179,7 +186,9 @@ fn names_are_resolved_and_helpers_entered() {
         "fn run<M>(only: Filter<M>, by: Order<M>) { M::query().filter(only).order(by).fetch(db) } fn f() { run(Entry::A.eq(1), Entry::DATE.desc()) }",
         "const Q: &str = \"SELECT * FROM Post WHERE a = 1 ORDER BY when DESC\"; fn f() { Gql::parse(Q).unwrap().entities().fetch(db) }",
     ];
-    sources.into_iter().for_each(|source| assert_needs(&expand(source), &["a, when desc"]));
+    for source in sources {
+        assert_needs(&expand(source), &["a, when desc"]);
+    }
 }
 
 #[test]
@@ -284,7 +293,9 @@ fn looking_at_a_local_does_not_lose_it() {
         "let text = \"SELECT * FROM Post WHERE a = 1 ORDER BY when DESC\"; log(text.len()); Gql::parse(text)?.rows().fetch(db)",
         "let mut q = None; q = Some(Entry::query().IF_A); if q.is_some() { q.unwrap().BY_DATE.fetch(db); }",
     ];
-    bodies.into_iter().for_each(|body| assert_body_needs(body, &["a, when desc"]));
+    for body in bodies {
+        assert_body_needs(body, &["a, when desc"]);
+    }
 }
 
 #[test]
@@ -312,7 +323,9 @@ fn kinstores_own_names_may_be_changed() {
         "mod m { pub type D = kinstore::Dynamic; } use m::*; fn f() { D::query(\"Post\").filter(D::property(\"a\").eq(1)).order(m::D::property(\"b\").asc()).fetch(db) }",
         "use kinstore::Model as Stored; #[derive(Stored)] struct Post { a: i64, b: i64 } fn f() { Post::query().filter(Post::A.eq(1)).order(Post::B.asc()).fetch(db) }",
     ];
-    sources.into_iter().for_each(|source| assert_needs(source, &["a, b"]));
+    for source in sources {
+        assert_needs(source, &["a, b"]);
+    }
 }
 
 #[test]

@@ -55,8 +55,10 @@ impl Package {
     }
 
     fn build(&self) -> Result<Built, String> {
-        let (package, out) = (self.folder.path().to_owned(), TempDir::new().unwrap());
-        let (is_copy, root) = (is_copy(&package), format!("{}/", package.display()));
+        let package = self.folder.path().to_owned();
+        let out = TempDir::new().unwrap();
+        let is_copy = is_copy(&package);
+        let root = format!("{}/", package.display());
         let build = Build { package, out: out.path().into(), is_locked: self.is_locked, is_copy };
         let directives = build.run().map_err(|errors| errors.join("\n").replace(&root, ""))?;
         let with = |prefix| directives.iter().filter_map(move |it| it.strip_prefix(prefix));
