@@ -134,7 +134,7 @@ impl<'a> Candidate<'a> {
             let declared = self.declarations.get(sort.name).is_some();
             let layout = Layout::Column { direction: sort.direction, declared };
             let tests = branch.terms.ranges.iter().map(|(_, test)| *test);
-            let intervals = Intervals::under(&[]).passing(tests, layout)?;
+            let intervals = Intervals::with_prefix(&[]).restrict(tests, layout)?;
             values.retain(|value| intervals.contains(value));
         }
         Ok(values)

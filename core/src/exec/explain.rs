@@ -26,7 +26,7 @@ impl Explanation {
         Self { step, detail, inputs: Vec::new() }
     }
 
-    fn feeding(self, step: &'static str, detail: impl ToString) -> Self {
+    fn wrapped_in(self, step: &'static str, detail: impl ToString) -> Self {
         Self { step, detail: detail.to_string(), inputs: vec![self] }
     }
 
@@ -53,15 +53,15 @@ impl Plan<'_> {
         let branches = self.branches.iter().map(|branch| self.explain_branch(branch)).collect();
         let mut step = Explanation::combining("Union", "of, without duplicates:".into(), branches);
         if !self.spec.projection.is_empty() {
-            step = step.feeding("Project", self.spec.projection.join(", "));
+            step = step.wrapped_in("Project", self.spec.projection.join(", "));
         }
         if !self.spec.distinct.is_empty() {
-            step = step.feeding("Distinct", self.spec.distinct.join(", "));
+            step = step.wrapped_in("Distinct", self.spec.distinct.join(", "));
         }
         if window.offset > 0 {
-            step = step.feeding("Skip", window.offset);
+            step = step.wrapped_in("Skip", window.offset);
         }
-        window.limit.into_iter().fold(step, |step, limit| step.feeding("Limit", limit))
+        window.limit.into_iter().fold(step, |step, limit| step.wrapped_in("Limit", limit))
     }
 
     fn explain_branch(&self, branch: &Branch<'_>) -> Explanation {

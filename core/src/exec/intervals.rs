@@ -22,12 +22,12 @@ pub(super) enum Layout {
 
 impl Intervals {
     /// The bytes that start with `prefix`.
-    pub(super) fn under(prefix: &[u8]) -> Self {
+    pub(super) fn with_prefix(prefix: &[u8]) -> Self {
         Self(smallvec![Buffer::from_slice(prefix)..ordered::after(prefix)])
     }
 
     /// Keeps what passes every test.
-    pub(super) fn passing<'q>(
+    pub(super) fn restrict<'q>(
         self,
         tests: impl IntoIterator<Item = &'q Test>,
         layout: Layout,
@@ -76,7 +76,7 @@ impl Intervals {
                 Self(gaps.map(|gap| std::mem::replace(&mut start, gap.end)..gap.start).collect())
             }
             Test::StartsWith(text) => {
-                Self::under(&ordered::encode_prefix(text.get().payload(), direction))
+                Self::with_prefix(&ordered::encode_prefix(text.get().payload(), direction))
             }
             Test::Compare(comparison, value) => {
                 let point = point(value)?;

@@ -103,7 +103,7 @@ impl Join {
 
     /// Skips what the walk meets before `cut`.
     pub(super) fn seek(&mut self, plan: &Plan<'_>, cut: &Cut) -> Result<()> {
-        self.next.take_if(|next| !cut.is_behind(&next.position, plan.walk));
+        self.next.take_if(|next| !cut.is_passed_at(&next.position, plan.walk));
         let target = plan.suffix_at(self.branch, cut)?;
         self.scanners.iter_mut().for_each(|scanner| {
             scanner.seek(&target);
@@ -120,12 +120,12 @@ fn intervals(
 ) -> Result<Intervals> {
     let tests = branch.terms.ranges.iter().map(|(_, test)| *test);
     match branch.suffix.first() {
-        None => Intervals::under(context.scope()).passing(tests, Layout::Key),
-        Some(_) if branch.terms.ranges.is_empty() => Ok(Intervals::under(&[])),
+        None => Intervals::with_prefix(context.scope()).restrict(tests, Layout::Key),
+        Some(_) if branch.terms.ranges.is_empty() => Ok(Intervals::with_prefix(&[])),
         Some(first) => {
             let declared = declarations.get(first.name).is_some();
-            Intervals::under(&[])
-                .passing(tests, Layout::Column { direction: first.direction, declared })
+            Intervals::with_prefix(&[])
+                .restrict(tests, Layout::Column { direction: first.direction, declared })
         }
     }
 }

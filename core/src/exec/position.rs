@@ -26,7 +26,7 @@ pub(crate) struct Cut {
 
 impl Cut {
     /// Whether a walk that has reached `position` has passed this cut.
-    pub(super) fn is_behind(&self, position: &[u8], walk: Walk) -> bool {
+    pub(super) fn is_passed_at(&self, position: &[u8], walk: Walk) -> bool {
         let at = *position == *self.bytes || (self.is_prefix && position.starts_with(&self.bytes));
         let follows = if at { self.side == Side::Before } else { *position > *self.bytes };
         follows == (walk == Walk::Forward)
@@ -35,7 +35,7 @@ impl Cut {
 
 impl<'q> Plan<'q> {
     /// Whether the positions of a branch are just the suffixes of its indexes.
-    pub(super) fn is_plain(&self, branch: usize) -> bool {
+    pub(super) fn position_is_suffix(&self, branch: usize) -> bool {
         let branch = &self.branches[branch];
         self.walk == Walk::Forward && branch.slots.len() == branch.suffix.len()
     }
@@ -53,7 +53,7 @@ impl<'q> Plan<'q> {
     #[inline]
     pub(super) fn position_of(&self, branch: usize, suffix: &[u8]) -> Result<(Position, usize)> {
         let key_at = self.key_at(branch, suffix)?;
-        if self.is_plain(branch) {
+        if self.position_is_suffix(branch) {
             return Ok((Position::from_slice(suffix), key_at));
         }
         let (branch, key) = (&self.branches[branch], &suffix[key_at..]);

@@ -34,9 +34,9 @@ pub(crate) struct Run<'a, 'q> {
     since_renewal: usize,
     batch_size: usize,
     /// Whether an entry may be a duplicate or a stray, which only its entity can tell.
-    checks: bool,
+    verifies_entries: bool,
     /// Some entities that have had their place. It only spares a long list a check per element.
-    placed: HashSet<AnyKey>,
+    seen: HashSet<AnyKey>,
 }
 
 impl<'a, 'q> Run<'a, 'q> {
@@ -106,8 +106,9 @@ impl<'a, 'q> Run<'a, 'q> {
             remaining: 0,
             since_renewal: 0,
             batch_size: FIRST_BATCH,
-            checks: !context.capabilities.has_exact_entries || may_repeat(plan, declarations),
-            placed: HashSet::default(),
+            verifies_entries: !context.capabilities.has_exact_entries
+                || may_repeat(plan, declarations),
+            seen: HashSet::default(),
         };
         if !lookups.is_empty() || !context.pending.is_empty() {
             Box::pin(run.place_known(lookups)).await?;
@@ -147,7 +148,7 @@ impl<'a, 'q> Run<'a, 'q> {
 
     fn seek(&mut self, cut: &Cut) -> Result<()> {
         let walk = self.plan.walk;
-        self.known.drain(..self.known.partition_point(|it| !cut.is_behind(&it.position, walk)));
+        self.known.drain(..self.known.partition_point(|it| !cut.is_passed_at(&it.position, walk)));
         self.joins.iter_mut().try_for_each(|join| join.seek(self.plan, cut))
     }
 
@@ -178,7 +179,7 @@ impl<'a, 'q> Run<'a, 'q> {
         mut visit: impl FnMut(Found<'_>) -> Result<()>,
     ) -> Result<bool> {
         let (plan, remaining) = (self.plan, self.remaining);
-        if remaining > 0 && self.is_one_range() {
+        if remaining > 0 && self.is_single_scan() {
             // With nothing to merge or check, rows are results where they lie.
             let (branch, scanner) = (self.joins[0].branch, &mut self.joins[0].scanners[0]);
             if scanner.head() == Head::NeedsFill {
@@ -212,18 +213,18 @@ impl<'a, 'q> Run<'a, 'q> {
         }
     }
 
-    fn is_one_range(&self) -> bool {
+    fn is_single_scan(&self) -> bool {
         let Context { expiry, pending, spec, .. } = self.context;
-        matches!(&*self.joins, [join] if join.scanners.len() == 1 && join.next.is_none() && self.plan.is_plain(join.branch))
+        matches!(&*self.joins, [join] if join.scanners.len() == 1 && join.next.is_none() && self.plan.position_is_suffix(join.branch))
             && self.plan.branches.len() == 1
             && (self.known.is_empty() && pending.is_empty() && spec.distinct.is_empty())
-            && !(self.checks || expiry.is_some() || self.end.is_some())
+            && !(self.verifies_entries || expiry.is_some() || self.end.is_some())
     }
 
     /// The next results. None means the end.
     async fn batch(&mut self, entities: bool) -> Result<Vec<Held>> {
         let (distinct, expiry) = (!self.plan.spec.distinct.is_empty(), &self.context.expiry);
-        let entities = entities || self.checks || expiry.is_some();
+        let entities = entities || self.verifies_entries || expiry.is_some();
         while self.remaining > 0 {
             let want = if distinct { 1 } else { self.remaining.min(self.batch_size) };
             let mut batch = self.candidates(want, entities).await?;
@@ -237,8 +238,8 @@ impl<'a, 'q> Run<'a, 'q> {
                 |found: &Held| found.stored.as_ref().map_or(0, |it: &Stored| it.as_bytes().len());
             let average = batch.iter().map(size).sum::<usize>() / batch.len();
             self.batch_size = (BATCH_BYTES / (average + 1)).clamp(1, MAX_BATCH);
-            if self.checks {
-                batch = self.first_places(batch)?;
+            if self.verifies_entries {
+                batch = self.drop_duplicates_and_strays(batch)?;
             }
             if let Some(expiry) = expiry {
                 batch.retain(|it| {
@@ -275,14 +276,18 @@ impl<'a, 'q> Run<'a, 'q> {
                 continue;
             }
             let Some((found, indexed)) = self.take_first() else { break };
-            if self.end.as_ref().is_some_and(|end| end.is_behind(&found.position, self.plan.walk)) {
+            if self
+                .end
+                .as_ref()
+                .is_some_and(|end| end.is_passed_at(&found.position, self.plan.walk))
+            {
                 self.joins.clear();
                 self.known.clear();
                 break;
             }
             let last = batch.last().map(|last: &Held| &last.position).or(self.last.as_ref());
             let repeated = last == Some(&found.position)
-                || (self.checks && self.placed.contains(found.found().key_bytes()));
+                || (self.verifies_entries && self.seen.contains(found.found().key_bytes()));
             if !(repeated || indexed && self.is_pending(found.found().key_bytes())) {
                 batch.push(found);
             }
@@ -323,9 +328,9 @@ impl<'a, 'q> Run<'a, 'q> {
                 let leaps = distinct || join.scanners.len() > 1;
                 let want = |scanner: &Scanner| {
                     if leaps {
-                        scanner.stride(context.capabilities.read_ahead)
+                        scanner.seeking_batch_size(context.capabilities.read_ahead)
                     } else {
-                        scanner.pace(want)
+                        scanner.sequential_batch_size(want)
                     }
                 };
                 let scanners = join.scanners.iter_mut().filter(|it| it.head() == Head::NeedsFill);
@@ -354,15 +359,14 @@ impl<'a, 'q> Run<'a, 'q> {
     }
 
     /// Drops the duplicates and the strays.
-    fn first_places(&mut self, batch: Vec<Held>) -> Result<Vec<Held>> {
+    fn drop_duplicates_and_strays(&mut self, batch: Vec<Held>) -> Result<Vec<Held>> {
         let (spec, exact) = (self.plan.spec, self.context.capabilities.has_exact_entries);
-        if self.placed.len() > MAX_BATCH {
-            self.placed.clear();
+        if self.seen.len() > MAX_BATCH {
+            self.seen.clear();
         }
         let mut kept = Vec::with_capacity(batch.len());
         for found in batch {
-            if (found.stored.is_none() && !exact) || self.placed.contains(found.found().key_bytes())
-            {
+            if (found.stored.is_none() && !exact) || self.seen.contains(found.found().key_bytes()) {
                 continue;
             }
             let key = found.found().key();
@@ -373,7 +377,7 @@ impl<'a, 'q> Run<'a, 'q> {
             if spec.projection.is_empty()
                 && (is_first || (exact && self.plan.walk == Walk::Forward))
             {
-                self.placed.insert(key);
+                self.seen.insert(key);
             }
             if is_first {
                 kept.push(found);

@@ -33,7 +33,7 @@ pub(super) struct Scanner {
     /// Where in the buffer its row starts.
     at: usize,
     /// How often the buffer has had what was wanted next.
-    uses: usize,
+    buffer_hits: usize,
     fills: u32,
 }
 
@@ -52,7 +52,7 @@ impl Scanner {
             from: Buffer::new(),
             buffer: Rows::default(),
             at: Rows::FIRST,
-            uses: 0,
+            buffer_hits: 0,
             fills: 0,
         }
     }
@@ -90,7 +90,7 @@ impl Scanner {
             match row.entry.cmp(target) {
                 Ordering::Less => self.at = next,
                 order => {
-                    self.uses += 1;
+                    self.buffer_hits += 1;
                     return Head::Ready(order);
                 }
             }
@@ -103,15 +103,15 @@ impl Scanner {
 
     /// How many entries to read next if it does not leap. That doubles, so that rows which turn out
     /// to be duplicates or strays are not made up for one at a time.
-    pub(super) fn pace(&self, least: usize) -> usize {
+    pub(super) fn sequential_batch_size(&self, least: usize) -> usize {
         least.max(1 << self.fills.min(10))
     }
 
     /// How many entries are worth reading next if it leaps. That grows while its leaps land inside
     /// its buffers, and otherwise is the `least`.
-    pub(super) fn stride(&self, least: usize) -> usize {
+    pub(super) fn seeking_batch_size(&self, least: usize) -> usize {
         let buffered = self.buffer.len();
-        if self.uses > 1 + buffered / 32 { least.max(buffered * 4) } else { least }
+        if self.buffer_hits > 1 + buffered / 32 { least.max(buffered * 4) } else { least }
     }
 
     /// Reads at least `want` more entries, if the current interval has them.
@@ -148,7 +148,7 @@ impl Scanner {
             }
             None => Buffer::from_slice(&interval.end),
         };
-        (self.buffer, self.at, self.uses) = (buffer, Rows::FIRST, 0);
+        (self.buffer, self.at, self.buffer_hits) = (buffer, Rows::FIRST, 0);
         self.fills = self.fills.saturating_add(1);
         Ok(())
     }
