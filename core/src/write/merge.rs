@@ -25,14 +25,14 @@ impl<'a> Merge<'a> {
 
     /// `new`, with what is kept of `old`.
     pub(crate) fn entity(&self, key: &AnyKey, new: &Stored, old: &Stored) -> Result<Stored> {
-        if self.is_needless(new.record(), old.record()) {
+        if self.has_nothing_to_keep(new.record(), old.record()) {
             return Ok(new.clone());
         }
-        Stored::encode(key, new.version(), |out| self.record(new.record(), old.record(), out))
+        Stored::encode(key, new.version(), |out| self.merge_record(new.record(), old.record(), out))
     }
 
     /// Whether there is certainly nothing to keep.
-    fn is_needless(&self, new: Record<'_>, old: Record<'_>) -> bool {
+    fn has_nothing_to_keep(&self, new: Record<'_>, old: Record<'_>) -> bool {
         fn names(record: Record<'_>) -> impl Iterator<Item = Option<&[u8]>> {
             record.map(|field| field.ok().map(|field| field.name))
         }
@@ -42,7 +42,12 @@ impl<'a> Merge<'a> {
     }
 
     /// Writes `new`, and what is kept of `old`.
-    fn record(&self, new: Record<'_>, old: Record<'_>, out: &mut RecordWriter<'_>) -> Result<()> {
+    fn merge_record(
+        &self,
+        new: Record<'_>,
+        old: Record<'_>,
+        out: &mut RecordWriter<'_>,
+    ) -> Result<()> {
         let class = CLASS.as_bytes();
         let changes_variant =
             self.prefix.is_empty() && new.clone().find(class)? != old.clone().find(class)?;
@@ -55,8 +60,8 @@ impl<'a> Merge<'a> {
                     out.copy(old)
                 }
                 Some(old) if has_structs(old) && has_structs(field.value) => {
-                    self.inside(name)
-                        .value(field.value, old, out)
+                    self.nested(name)
+                        .merge_structs(field.value, old, out)
                         .map_err(|it| it.in_property(name))?;
                 }
                 _ => out.copy(field.value),
@@ -70,9 +75,9 @@ impl<'a> Merge<'a> {
         Ok(())
     }
 
-    fn value(&self, new: Encoded<'_>, old: Encoded<'_>, out: Encoder<'_>) -> Result<()> {
+    fn merge_structs(&self, new: Encoded<'_>, old: Encoded<'_>, out: Encoder<'_>) -> Result<()> {
         let merge = |(new, old): (Encoded<'_>, Option<Encoded<'_>>), out: Encoder<'_>| match old {
-            Some(old) => out.entity(|out| self.record(new.entity()?, old.entity()?, out)),
+            Some(old) => out.entity(|out| self.merge_record(new.entity()?, old.entity()?, out)),
             None => {
                 out.copy(new);
                 Ok(())
@@ -80,7 +85,7 @@ impl<'a> Merge<'a> {
         };
         let olds: Vec<_> = old.elements().collect::<Result<_>>()?;
         let news: Vec<_> = new.elements().collect::<Result<_>>()?;
-        let pairs = self.pair(&news, &olds)?;
+        let pairs = self.pair_elements(&news, &olds)?;
         match pairs[..] {
             [only] if new.ty() != Type::List => merge(only, out),
             _ => out.list(pairs, merge),
@@ -89,7 +94,7 @@ impl<'a> Merge<'a> {
 
     /// Gives each new struct the old one that it was. An unchanged one is found wherever it has
     /// moved, and a changed one only if the list kept its length and the struct its place.
-    fn pair<'e>(
+    fn pair_elements<'e>(
         &self,
         news: &[Encoded<'e>],
         olds: &[Encoded<'e>],
@@ -99,7 +104,7 @@ impl<'a> Merge<'a> {
         }
         let known = |value: &Encoded<'e>| {
             let mut has_unknown = false;
-            let part = Literal::new(|out| self.known_part(*value, &mut has_unknown, out))?;
+            let part = Literal::new(|out| self.write_known_part(*value, &mut has_unknown, out))?;
             Ok((part, has_unknown))
         };
         let new_parts = news.iter().map(known).collect::<Result<Vec<_>>>()?;
@@ -136,22 +141,23 @@ impl<'a> Merge<'a> {
     }
 
     /// Writes what the model sees of a value, in a form that depends on nothing else.
-    fn known_part(
+    fn write_known_part(
         &self,
         value: Encoded<'_>,
         has_unknown: &mut bool,
         out: Encoder<'_>,
     ) -> Result<()> {
         match value.ty() {
-            Type::List => out
-                .list(value.elements(), |element, out| self.known_part(element?, has_unknown, out)),
+            Type::List => out.list(value.elements(), |element, out| {
+                self.write_known_part(element?, has_unknown, out)
+            }),
             Type::Entity => out.entity(|out| {
                 let mut fields: Vec<_> = value.entity()?.collect::<Result<_>>()?;
                 fields.sort_unstable_by_key(|field| field.name);
                 for field in fields {
                     let name = field.name()?;
                     if self.knows(name) {
-                        self.inside(name).known_part(
+                        self.nested(name).write_known_part(
                             field.value,
                             has_unknown,
                             out.property(field.name, true),
@@ -169,7 +175,7 @@ impl<'a> Merge<'a> {
         }
     }
 
-    fn inside(&self, name: &str) -> Self {
+    fn nested(&self, name: &str) -> Self {
         let name = self.prefix.clone() + name;
         let outer = self.schema.recursions.iter().find(|(inner, _)| *inner == name);
         let prefix = format!("{}.", outer.map_or(&name, |(_, outer)| outer));

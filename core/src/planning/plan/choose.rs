@@ -43,9 +43,9 @@ pub(super) struct Shape<'q> {
     /// The suffix to recommend.
     suffix: Sorts<'q>,
     /// How many columns of the suffix must be as they stand. The rest may go either way.
-    fixed: usize,
+    exact_columns: usize,
     /// Where each later group of columns ends. Within a group, any order will do.
-    groups: SmallVec<[usize; 3]>,
+    group_ends: SmallVec<[usize; 3]>,
 }
 
 impl<'q> Shape<'q> {
@@ -66,7 +66,7 @@ impl<'q> Shape<'q> {
     /// A shape that only this very suffix will serve.
     pub(super) fn exact(spec: &'q Spec, terms: &Conjunction<'q>, suffix: Sorts<'q>) -> Self {
         let equal = terms.equal.clone();
-        Self { spec, equal, fixed: suffix.len(), suffix, groups: SmallVec::new() }
+        Self { spec, equal, exact_columns: suffix.len(), suffix, group_ends: SmallVec::new() }
     }
 
     fn add_group(&mut self, names: impl IntoIterator<Item = &'q str>) {
@@ -78,7 +78,7 @@ impl<'q> Shape<'q> {
         }
         if self.suffix.len() > start {
             self.suffix[start..].sort_unstable();
-            self.groups.push(self.suffix.len());
+            self.group_ends.push(self.suffix.len());
         }
     }
 
@@ -120,10 +120,10 @@ impl<'q> Shape<'q> {
         let columns = index.columns();
         let (prefix, suffix) = columns.split_at(columns.len().checked_sub(self.suffix.len())?);
         let suffix: Sorts<'q> = suffix.iter().map(sort_of).collect();
-        let starts = std::iter::once(&self.fixed).chain(&self.groups);
-        let fits = suffix[..self.fixed] == self.suffix[..self.fixed]
+        let starts = std::iter::once(&self.exact_columns).chain(&self.group_ends);
+        let fits = suffix[..self.exact_columns] == self.suffix[..self.exact_columns]
             && prefix.iter().all(|column| self.equal.iter().any(|(name, _)| *name == column.name))
-            && starts.zip(&self.groups).all(|(&start, &end)| {
+            && starts.zip(&self.group_ends).all(|(&start, &end)| {
                 let has = |name| suffix[start..end].iter().any(|column| column.name == name);
                 self.suffix[start..end].iter().all(|column| has(column.name))
             });
@@ -135,38 +135,41 @@ impl<'q> Shape<'q> {
         &self,
         indexes: impl Iterator<Item = &'q IndexDefinition> + Clone,
     ) -> Option<Reads<'q>> {
-        let mut open = self.equal.clone();
+        let mut uncovered = self.equal.clone();
         // With no suffix, entries are in key order, and the ancestor is just a range of them.
-        let mut ancestor_open = self.spec.ancestor.is_some() && !self.suffix.is_empty();
+        let mut needs_ancestor = self.spec.ancestor.is_some() && !self.suffix.is_empty();
         let mut reads = Reads::new();
-        while reads.is_empty() || ancestor_open || !open.is_empty() {
-            let composite = indexes.clone().map(|index| self.read(index, &open));
-            let built_in = open.first().filter(|_| self.suffix.is_empty()).map(|&(name, value)| {
-                let column = Sort { name, direction: Direction::Ascending };
-                Read { source: Source::BuiltIn(column), prefix: smallvec![(column, value)] }
-            });
+        while reads.is_empty() || needs_ancestor || !uncovered.is_empty() {
+            let composite = indexes.clone().map(|index| self.read(index, &uncovered));
+            let built_in =
+                uncovered.first().filter(|_| self.suffix.is_empty()).map(|&(name, value)| {
+                    let column = Sort { name, direction: Direction::Ascending };
+                    Read { source: Source::BuiltIn(column), prefix: smallvec![(column, value)] }
+                });
             let covers = |read: &Read<'_>, (name, value): (&str, &Literal)| {
                 read.prefix.iter().any(|(column, used)| column.name == name && *used == value)
             };
             let gain = |read: &Read<'_>| {
-                let equalities = open.iter().filter(|equality| covers(read, **equality)).count();
-                equalities + usize::from(ancestor_open && read.has_ancestor())
+                let equalities =
+                    uncovered.iter().filter(|equality| covers(read, **equality)).count();
+                equalities + usize::from(needs_ancestor && read.has_ancestor())
             };
             let useful =
                 composite.chain(built_in).filter(|read| reads.is_empty() || gain(read) > 0);
             let best = useful.min_by_key(|read| Reverse((gain(read), read.has_ancestor())))?;
-            open.retain(|equality| !covers(&best, *equality));
-            ancestor_open &= !best.has_ancestor();
+            uncovered.retain(|equality| !covers(&best, *equality));
+            needs_ancestor &= !best.has_ancestor();
             reads.push(best);
         }
         Some(reads)
     }
 
-    /// Reads a fitting index, with values that are still `open` where there is a choice.
-    fn read(&self, index: &'q IndexDefinition, open: &[(&'q str, &'q Literal)]) -> Read<'q> {
+    /// Reads a fitting index, with values that are still `uncovered` where there is a choice.
+    fn read(&self, index: &'q IndexDefinition, uncovered: &[(&'q str, &'q Literal)]) -> Read<'q> {
         let columns = index.columns();
         let prefix = columns[..columns.len() - self.suffix.len()].iter().filter_map(|column| {
-            let equality = open.iter().chain(&self.equal).find(|(name, _)| *name == column.name);
+            let equality =
+                uncovered.iter().chain(&self.equal).find(|(name, _)| *name == column.name);
             equality.map(|(_, value)| (sort_of(column), *value))
         });
         Read { source: Source::Composite(index), prefix: prefix.collect() }

@@ -89,29 +89,31 @@ impl<'q> Plan<'q> {
         let (alternatives, order) = normalize::normalize(spec)?;
         let mut branches: Vec<Branch<'q>> = Vec::with_capacity(alternatives.len());
         for terms in alternatives {
-            let twin = branches.iter().find(|branch| branch.terms.has_shape_of(&terms));
-            let branch = Branch::new(spec, terms, &order, twin, indexes)?;
+            let same_shape = branches.iter().find(|branch| branch.terms.has_shape_of(&terms));
+            let branch = Branch::new(spec, terms, &order, same_shape, indexes)?;
             branches.push(branch);
         }
         separate_layouts(&mut branches, order.len());
         if walk == Walk::Backward {
-            branches.iter_mut().try_for_each(|branch| branch.turn_around(spec, indexes))?;
+            branches.iter_mut().try_for_each(|branch| branch.reverse(spec, indexes))?;
         }
         Ok(Self { spec, walk, branches })
     }
 }
 
 impl<'q> Branch<'q> {
-    /// Plans one branch. With a `twin` it takes the same suffix, so that their results merge.
+    /// Plans one branch. With a `same_shape` it takes the same suffix, so that their results merge.
     fn new(
         spec: &'q Spec,
         terms: Conjunction<'q>,
         order: &Sorts<'q>,
-        twin: Option<&Self>,
+        same_shape: Option<&Self>,
         indexes: &'q [IndexDefinition],
     ) -> Result<Self> {
-        let (suffix, mut reads) = match twin {
-            Some(twin) if terms.key().is_none() => Shape::exact(spec, &terms, twin.suffix.clone()),
+        let (suffix, mut reads) = match same_shape {
+            Some(same_shape) if terms.key().is_none() => {
+                Shape::exact(spec, &terms, same_shape.suffix.clone())
+            }
             _ => Shape::new(spec, &terms, order),
         }
         .choose(indexes)?;
@@ -134,7 +136,7 @@ impl<'q> Branch<'q> {
         Ok(Self { terms, slots, suffix, reads })
     }
 
-    fn turn_around(&mut self, spec: &'q Spec, indexes: &'q [IndexDefinition]) -> Result<()> {
+    fn reverse(&mut self, spec: &'q Spec, indexes: &'q [IndexDefinition]) -> Result<()> {
         if self.reads.is_empty() {
             return Ok(());
         }
