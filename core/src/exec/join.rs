@@ -1,7 +1,7 @@
 //! The zigzag merge: the suffixes that every scanner of a branch has.
 //!
-//! Each scanner leaps to the greatest suffix that any of them stands at, so a rare value drags a
-//! common one past its entries without reading them.
+//! Each scanner seeks to the greatest suffix that any of them is at. So the scanner of a rare value
+//! makes the scanner of a common one skip most of its entries without reading them.
 
 use std::cmp::Ordering;
 
@@ -23,8 +23,8 @@ pub(super) struct Join {
 }
 
 impl Join {
-    /// Binds a branch to the indexes of one kind. There is none if the branch needs the index of
-    /// a property that no entity has.
+    /// Opens a branch's scanners over the indexes of one kind. Returns `None` if the branch needs
+    /// the index of a property that no entity has, and so has no results.
     pub(super) fn new(
         context: &Context,
         declarations: Declarations<'_>,
@@ -53,49 +53,65 @@ impl Join {
         Ok(Some(Self { branch: number, scanners, next: None }))
     }
 
-    /// Works towards the next result as far as the buffers allow.
+    /// Whether a scanner has run out, after which they can agree on nothing more.
+    #[inline]
+    pub(super) fn is_done(&self) -> bool {
+        self.scanners.iter().any(|scanner| scanner.head() == Head::Done)
+    }
+
+    /// Sets `next`, if the rows that are already buffered are enough to find it.
     #[inline]
     pub(super) fn find_next(&mut self, plan: &Plan<'_>) -> Result<Head<()>> {
         if self.next.is_none() {
             match self.align() {
                 Head::Ready(()) => self.next = self.take(plan)?,
-                waiting => return Ok(waiting),
+                not_ready => return Ok(not_ready),
             }
         }
         Ok(Head::Ready(()))
     }
 
+    /// Moves the scanners forward until all are at the same suffix.
+    ///
+    /// They take turns to seek to the leader's suffix. One that overshoots becomes the leader, and
+    /// the round starts again.
     fn align(&mut self) -> Head<()> {
-        // The scanners take turns to leap to the last one's suffix, until all have stayed there.
-        let (count, mut agreed) = (self.scanners.len(), 1);
-        let mut heads = self.scanners.iter().map(Scanner::head);
-        let mut leader = match heads.clone().position(|head| matches!(head, Head::Ready(_))) {
-            _ if heads.any(|head| head == Head::Done) => return Head::Done,
-            Some(first) => first,
-            None => return Head::NeedsFill,
+        if self.is_done() {
+            return Head::Done;
+        }
+        let is_ready = |scanner: &Scanner| matches!(scanner.head(), Head::Ready(_));
+        let Some(mut leader) = self.scanners.iter().position(is_ready) else {
+            return Head::NeedsFill;
         };
-        let (mut turn, mut empty) = (leader, false);
-        while agreed < count {
+        let count = self.scanners.len();
+        let mut turn = leader;
+        let mut caught_up = 1;
+        let mut needs_fill = false;
+        while caught_up < count {
             turn = if turn + 1 == count { 0 } else { turn + 1 };
             let Ok([ahead, behind]) = self.scanners.get_disjoint_mut([leader, turn]) else { break };
             let Head::Ready(target) = ahead.head() else { break };
-            agreed += 1;
+            caught_up += 1;
             match behind.seek(target) {
                 Head::Ready(Ordering::Equal) => {}
-                Head::Ready(_) => (leader, agreed, empty) = (turn, 1, false),
-                Head::NeedsFill => empty = true,
+                Head::Ready(_) => {
+                    leader = turn;
+                    caught_up = 1;
+                    needs_fill = false;
+                }
+                Head::NeedsFill => needs_fill = true,
                 Head::Done => return Head::Done,
             }
         }
-        if empty { Head::NeedsFill } else { Head::Ready(()) }
+        if needs_fill { Head::NeedsFill } else { Head::Ready(()) }
     }
 
+    /// Takes the row that the scanners agree on from each of them, and makes one result of it.
     fn take(&mut self, plan: &Plan<'_>) -> Result<Option<Held>> {
         let rows = self.scanners.iter_mut().filter_map(|scanner| scanner.take_if(|_| true));
-        let Some(row) = rows.reduce(|row, other| if row.stored.is_some() { row } else { other })
-        else {
-            return Ok(None);
-        };
+        // A row that came with its entity saves a fetch.
+        let best = rows.reduce(|best, row| if best.stored.is_some() { best } else { row });
+        let Some(row) = best else { return Ok(None) };
         let (position, key_at) = plan.position_of(self.branch, row.entry)?;
         let stored = row.stored.map(Stored::to_shared);
         Ok(Some(Held { position, key_at, branch: self.branch, stored }))
@@ -103,11 +119,15 @@ impl Join {
 
     /// Skips what the walk meets before `cut`.
     pub(super) fn seek(&mut self, plan: &Plan<'_>, cut: &Cut) -> Result<()> {
-        self.next.take_if(|next| !cut.is_passed_at(&next.position, plan.walk));
+        if let Some(next) = &self.next
+            && !cut.is_passed_at(&next.position, plan.walk)
+        {
+            self.next = None;
+        }
         let target = plan.suffix_at(self.branch, cut)?;
-        self.scanners.iter_mut().for_each(|scanner| {
+        for scanner in &mut self.scanners {
             scanner.seek(&target);
-        });
+        }
         Ok(())
     }
 }
@@ -131,7 +151,7 @@ fn intervals(
 }
 
 impl Plan<'_> {
-    /// Whether every index that it reads is there, and is to stay.
+    /// Whether every index that it reads is ready, and none is being pruned.
     pub(crate) fn is_served_by(&self, declarations: Declarations<'_>) -> bool {
         self.branches.iter().flat_map(|branch| &branch.reads).all(|read| {
             let index = match read.source {
@@ -164,8 +184,10 @@ fn locate(
             }
         },
         Source::Composite(definition) => {
-            let index = declarations.composite(definition);
-            (index.ok_or_else(|| Error::needs_index(definition.clone()))?, Direction::Ascending)
+            let Some(index) = declarations.composite(definition) else {
+                return Err(Error::needs_index(definition.clone()));
+            };
+            (index, Direction::Ascending)
         }
     };
     if index.state == IndexState::Building {

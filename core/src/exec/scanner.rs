@@ -11,17 +11,19 @@ use crate::values::{Buffer, Direction, Result};
 /// The most entries that one scan asks for.
 pub(super) const MAX_BATCH: usize = 1_000;
 
-/// Where a reader stands.
+/// What a scanner or a join has next.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Head<T> {
     Ready(T),
-    /// It must be filled before it can tell.
+    /// The buffer is used up, and the index may have more.
     NeedsFill,
     Done,
 }
 
-/// Its *suffixes* are entries without the prefix. It never reads outside its intervals, whatever
-/// it is asked to seek: this is what makes an edited cursor harmless.
+/// Reads *suffixes*: index entries without the prefix that they share.
+///
+/// It never reads outside its intervals, whatever it is asked to seek. This is what makes an edited
+/// cursor harmless.
 pub(super) struct Scanner {
     index: IndexRef,
     direction: Direction,
@@ -30,10 +32,11 @@ pub(super) struct Scanner {
     /// The least suffix that has been neither buffered nor skipped.
     from: Buffer,
     buffer: Rows,
-    /// Where in the buffer its row starts.
+    /// Where in the buffer the current row starts.
     at: usize,
-    /// How often the buffer has had what was wanted next.
+    /// How many seeks have landed inside the current buffer.
     buffer_hits: usize,
+    /// How many times the buffer has been filled.
     fills: u32,
 }
 
@@ -64,7 +67,10 @@ impl Scanner {
 
     #[inline]
     pub(super) fn head(&self) -> Head<&[u8]> {
-        self.row().map_or_else(|| self.past_buffer(), |row| Head::Ready(row.entry))
+        match self.row() {
+            Some(row) => Head::Ready(row.entry),
+            None => self.past_buffer(),
+        }
     }
 
     fn past_buffer<T>(&self) -> Head<T> {
@@ -75,15 +81,19 @@ impl Scanner {
         }
     }
 
-    /// Gives its row, and moves past it.
+    /// Returns the current row and moves past it, if there is one and it is wanted.
     #[inline]
     pub(super) fn take_if(&mut self, is_wanted: impl FnOnce(&Row<'_>) -> bool) -> Option<Row<'_>> {
-        let row;
-        (row, self.at) = self.buffer.at(self.at).filter(|(row, _)| is_wanted(row))?;
+        let (row, next) = self.buffer.at(self.at)?;
+        if !is_wanted(&row) {
+            return None;
+        }
+        self.at = next;
         Some(row)
     }
 
-    /// Moves to the first suffix that is at least `target`, and never back, and compares the two.
+    /// Moves forward to the first suffix that is at least `target`, and says how that suffix
+    /// compares with `target`. It never moves back.
     #[inline]
     pub(super) fn seek(&mut self, target: &[u8]) -> Head<Ordering> {
         while let Some((row, next)) = self.buffer.at(self.at) {
@@ -101,14 +111,14 @@ impl Scanner {
         self.past_buffer()
     }
 
-    /// How many entries to read next if it does not leap. That doubles, so that rows which turn out
-    /// to be duplicates or strays are not made up for one at a time.
+    /// How many entries to read next when every row is taken in turn. The size doubles with each
+    /// fill, so that rows dropped as duplicates or strays are not replaced one scan at a time.
     pub(super) fn sequential_batch_size(&self, least: usize) -> usize {
         least.max(1 << self.fills.min(10))
     }
 
-    /// How many entries are worth reading next if it leaps. That grows while its leaps land inside
-    /// its buffers, and otherwise is the `least`.
+    /// How many entries to read next when seeks skip rows. The size grows if enough seeks landed
+    /// inside the last buffer, and otherwise falls back to `least`.
     pub(super) fn seeking_batch_size(&self, least: usize) -> usize {
         let buffered = self.buffer.len();
         if self.buffer_hits > 1 + buffered / 32 { least.max(buffered * 4) } else { least }
@@ -122,21 +132,18 @@ impl Scanner {
         entities: bool,
     ) -> Result<()> {
         let Some(interval) = self.intervals.first_ending_after(&self.from) else { return Ok(()) };
-        let bounds =
-            [&*self.prefix, (&self.from).max(&interval.start), &self.prefix, &interval.end];
-        let bounds = bounds.concat();
-        let (start, end) = bounds.split_at(bounds.len() - self.prefix.len() - interval.end.len());
-        let limit = want.min(MAX_BATCH);
-        let (index, direction, ancestor) =
-            (self.index, self.direction, context.spec.ancestor.as_ref());
+        // Both bounds share one allocation.
+        let first_suffix = (&self.from).max(&interval.start);
+        let bounds = [&*self.prefix, first_suffix, &self.prefix, &interval.end].concat();
+        let (start, end) = bounds.split_at(self.prefix.len() + first_suffix.len());
         let scan = Scan {
-            index,
-            direction,
+            index: self.index,
+            direction: self.direction,
             start,
             end,
             shared: self.prefix.len(),
-            limit,
-            ancestor,
+            limit: want.min(MAX_BATCH),
+            ancestor: context.spec.ancestor.as_ref(),
             entities,
         };
         let buffer = context.deadline.read(context.view.scan(scan)).await?;
@@ -148,7 +155,9 @@ impl Scanner {
             }
             None => Buffer::from_slice(&interval.end),
         };
-        (self.buffer, self.at, self.buffer_hits) = (buffer, Rows::FIRST, 0);
+        self.buffer = buffer;
+        self.at = Rows::FIRST;
+        self.buffer_hits = 0;
         self.fills = self.fills.saturating_add(1);
         Ok(())
     }
