@@ -28,7 +28,7 @@ use crate::catalogue::{Catalogue, Declarations, Expiry, Schema};
 use crate::planning::{Plan, Spec, Walk};
 use crate::values::{AnyKey, Buffer, Error, IndexDefinition, Result, Stored};
 
-/// A query, and all that it runs against.
+/// A query, and everything that is needed to run it.
 pub(crate) struct Context {
     pub(crate) spec: Arc<Spec>,
     /// The composite indexes that it may use.
@@ -37,7 +37,7 @@ pub(crate) struct Context {
     pub(crate) capabilities: Capabilities,
     pub(crate) catalogue: Arc<Catalogue>,
     pub(crate) schema: Option<&'static Schema>,
-    /// What the keys of its namespace start with.
+    /// The prefix of every key in the query's namespace.
     pub(crate) namespace: Buffer,
     pub(crate) expiry: Option<Expiry>,
     /// A transaction's own writes under the ancestor, in key order. They hide what the view has.
@@ -59,7 +59,7 @@ impl Context {
         self.deadline.read(self.view.get_many(keys)).await
     }
 
-    /// What every key that can match starts with.
+    /// The prefix of every key that can match: the ancestor, or else the namespace.
     fn scope(&self) -> &[u8] {
         self.spec.ancestor.as_ref().map_or(&self.namespace, AnyKey::as_bytes)
     }
@@ -68,7 +68,7 @@ impl Context {
 /// A result's sort values and key. Most fit without an allocation.
 type Position = SmallVec<[u8; 64]>;
 
-/// One result, where it lies.
+/// One result, borrowed from a scanner's buffer or from a [`Held`].
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Found<'a> {
     position: &'a [u8],
@@ -78,7 +78,7 @@ pub(crate) struct Found<'a> {
     stored: Option<Stored<&'a [u8]>>,
 }
 
-/// A result that waits for its turn, its entity or a check.
+/// An owned [`Found`], kept while it waits to be merged, fetched or verified.
 #[derive(Debug)]
 pub(crate) struct Held {
     position: Position,
@@ -98,7 +98,7 @@ impl<'a> Found<'a> {
         AnyKey::from_stored(self.key_bytes())
     }
 
-    /// The entity, which a run fetches when asked to.
+    /// The entity. It is an error to ask unless the run was told to fetch entities.
     #[inline]
     pub(crate) fn stored(self) -> Result<Stored<&'a [u8]>> {
         self.stored.ok_or_else(|| self.dangling())

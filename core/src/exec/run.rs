@@ -14,7 +14,7 @@ use super::{Context, Cursors, Found, Held, Position};
 use crate::backend::{ENTITIES_PER_DEADLINE, Row};
 use crate::catalogue::{Declaration, Declarations};
 use crate::planning::{Plan, Read, Slot, Walk};
-use crate::values::{AnyKey, KEY, Result, Stored, Window};
+use crate::values::{AnyKey, KEY, Result, Window};
 
 /// A batch starts this small, and then grows to about [`BATCH_BYTES`] of entities.
 const FIRST_BATCH: usize = 64;
@@ -24,19 +24,34 @@ pub(crate) struct Run<'a, 'q> {
     context: &'a Context,
     plan: &'a Plan<'q>,
     joins: SmallVec<[Join; 1]>,
-    /// Results that no index was read for, in the order of the walk.
+    /// Results that need no index (lookups by key, and the transaction's own writes), in the order
+    /// of the walk.
     known: VecDeque<Held>,
-    /// The last position taken. Branches that agree on a result meet there one after the other.
+    /// The last position taken. A result that several branches find comes up several times in a
+    /// row, so comparing with this is enough to drop the repeats.
     last: Option<Position>,
     end: Option<Cut>,
     remaining: usize,
     /// How many results it has given since its deadline was last renewed.
     since_renewal: usize,
     batch_size: usize,
-    /// Whether an entry may be a duplicate or a stray, which only its entity can tell.
+    /// Whether entries may be duplicates or strays, so that each must be checked against its entity.
     verifies_entries: bool,
-    /// Some entities that have had their place. It only spares a long list a check per element.
+    /// Recent entities whose first position has been passed. This is only a cache: it saves
+    /// verifying an entity again for each element of a long list.
     seen: HashSet<AnyKey>,
+}
+
+/// An entity that a branch fetches by key instead of finding it in an index.
+struct Lookup {
+    branch: usize,
+    key: AnyKey,
+}
+
+/// The next result of the merge, and where it came from.
+struct Merged {
+    result: Held,
+    is_from_index: bool,
 }
 
 impl<'a, 'q> Run<'a, 'q> {
@@ -50,8 +65,9 @@ impl<'a, 'q> Run<'a, 'q> {
         if let Some(start) = &window.start {
             run.seek(&Cursors::new(context, plan).cut_of(start)?)?;
         }
-        run.end =
-            window.end.as_ref().map(|end| Cursors::new(context, plan).cut_of(end)).transpose()?;
+        if let Some(end) = &window.end {
+            run.end = Some(Cursors::new(context, plan).cut_of(end)?);
+        }
         if window.offset > 0 {
             run.remaining = window.offset;
             Box::pin(run.visit_all(false, |_| Ok(()))).await?;
@@ -68,31 +84,40 @@ impl<'a, 'q> Run<'a, 'q> {
         limit: usize,
     ) -> Result<Self> {
         let mut run = Self::new(context, plan).await?;
-        start.map_or(Ok(()), |start| run.seek(start))?;
+        if let Some(start) = start {
+            run.seek(start)?;
+        }
         run.remaining = limit;
         Ok(run)
     }
 
     async fn new(context: &'a Context, plan: &'a Plan<'q>) -> Result<Self> {
         let declarations = context.declarations();
-        let (mut joins, mut lookups) = (SmallVec::new(), Vec::new());
+        let mut joins = SmallVec::new();
+        let mut lookups = Vec::new();
         for (number, branch) in plan.branches.iter().enumerate() {
             if branch.terms.impossible {
                 continue;
             }
             if let Some(key) = branch.terms.key() {
-                lookups.push((number, key.get().key()?));
+                lookups.push(Lookup { branch: number, key: key.get().key()? });
             } else if let Some(kind) = &plan.spec.kind {
-                joins.extend(Join::new(context, declarations, plan, number)?);
+                if let Some(join) = Join::new(context, declarations, plan, number)? {
+                    joins.push(join);
+                }
                 // An ancestor index does not list an entity under itself.
-                let own = plan.spec.ancestor.as_ref().filter(|ancestor| {
-                    branch.reads.iter().any(Read::has_ancestor) && ancestor.kind() == *kind
-                });
-                lookups.extend(own.map(|ancestor| (number, ancestor.clone())));
+                if let Some(ancestor) = &plan.spec.ancestor
+                    && branch.reads.iter().any(Read::has_ancestor)
+                    && ancestor.kind() == *kind
+                {
+                    lookups.push(Lookup { branch: number, key: ancestor.clone() });
+                }
             } else {
                 for (_, kind) in context.catalogue.user_kinds() {
                     let declarations = Declarations { schema: None, kind: Some(kind) };
-                    joins.extend(Join::new(context, declarations, plan, number)?);
+                    if let Some(join) = Join::new(context, declarations, plan, number)? {
+                        joins.push(join);
+                    }
                 }
             }
         }
@@ -116,21 +141,25 @@ impl<'a, 'q> Run<'a, 'q> {
         Ok(run)
     }
 
-    /// Fetches and places the entities that branches name, and places the transaction's writes.
-    async fn place_known(&mut self, mut lookups: Vec<(usize, AnyKey)>) -> Result<()> {
-        let (context, plan) = (self.context, self.plan);
-        lookups.retain(|(_, key)| !self.is_pending(key.as_bytes()));
-        let (branches, keys): (Vec<_>, Vec<_>) = lookups.into_iter().unzip();
+    /// Fills `known` with the results of the lookups and of the transaction's own writes.
+    async fn place_known(&mut self, mut lookups: Vec<Lookup>) -> Result<()> {
+        let context = self.context;
+        let plan = self.plan;
+        lookups.retain(|lookup| !self.is_pending(lookup.key.as_bytes()));
+        let (branches, keys): (Vec<_>, Vec<_>) =
+            lookups.into_iter().map(|lookup| (lookup.branch, lookup.key)).unzip();
         let fetched = context.get_many(&keys).await?;
-        let fetched =
-            keys.iter().zip(&fetched).zip(branches).map(|(entity, at)| (entity, at..at + 1));
-        let pending =
-            context.pending.iter().map(|(key, stored)| ((key, stored), 0..plan.branches.len()));
+
         let mut known = Vec::new();
-        for ((key, stored), branches) in fetched.chain(pending) {
+        for ((key, stored), branch) in keys.iter().zip(&fetched).zip(branches) {
             let Some(stored) = stored else { continue };
             let candidate = Candidate::new(context, key, stored)?;
-            for branch in branches {
+            known.extend(candidate.results(plan, branch)?);
+        }
+        for (key, stored) in &context.pending {
+            let Some(stored) = stored else { continue };
+            let candidate = Candidate::new(context, key, stored)?;
+            for branch in 0..plan.branches.len() {
                 known.extend(candidate.results(plan, branch)?);
             }
         }
@@ -148,8 +177,12 @@ impl<'a, 'q> Run<'a, 'q> {
 
     fn seek(&mut self, cut: &Cut) -> Result<()> {
         let walk = self.plan.walk;
-        self.known.drain(..self.known.partition_point(|it| !cut.is_passed_at(&it.position, walk)));
-        self.joins.iter_mut().try_for_each(|join| join.seek(self.plan, cut))
+        let skipped = self.known.partition_point(|held| !cut.is_passed_at(&held.position, walk));
+        self.known.drain(..skipped);
+        for join in &mut self.joins {
+            join.seek(self.plan, cut)?;
+        }
+        Ok(())
     }
 
     /// All the results that remain.
@@ -178,26 +211,30 @@ impl<'a, 'q> Run<'a, 'q> {
         entities: bool,
         mut visit: impl FnMut(Found<'_>) -> Result<()>,
     ) -> Result<bool> {
-        let (plan, remaining) = (self.plan, self.remaining);
-        if remaining > 0 && self.is_single_scan() {
-            // With nothing to merge or check, rows are results where they lie.
-            let (branch, scanner) = (self.joins[0].branch, &mut self.joins[0].scanners[0]);
+        if self.remaining > 0 && self.is_single_scan() {
+            // With nothing to merge or verify, rows are visited in the scanner's buffer, uncopied.
+            let plan = self.plan;
+            let wanted = self.remaining;
+            let branch = self.joins[0].branch;
+            let scanner = &mut self.joins[0].scanners[0];
             if scanner.head() == Head::NeedsFill {
-                scanner.fill(self.context, remaining.min(MAX_BATCH), entities).await?;
+                scanner.fill(self.context, wanted.min(MAX_BATCH), entities).await?;
             }
             while self.remaining > 0
                 && let Some(Row { entry: position, stored }) =
                     scanner.take_if(|row| !entities || row.stored.is_some())
             {
-                visit(Found { position, key_at: plan.key_at(branch, position)?, branch, stored })?;
+                let key_at = plan.key_at(branch, position)?;
+                visit(Found { position, key_at, branch, stored })?;
                 self.remaining -= 1;
             }
-            let is_spent = !matches!(scanner.head(), Head::Ready(_));
+            let is_buffer_empty = !matches!(scanner.head(), Head::Ready(_));
             let is_done = scanner.head() == Head::Done;
-            self.note_progress(remaining - self.remaining);
-            if is_spent || self.remaining == 0 {
+            self.note_progress(wanted - self.remaining);
+            if is_buffer_empty || self.remaining == 0 {
                 return Ok(self.remaining > 0 && !is_done);
             }
+            // The next row came without its entity, which `batch` will fetch.
         }
         for held in Box::pin(self.batch(entities)).await? {
             visit(held.found())?;
@@ -213,20 +250,29 @@ impl<'a, 'q> Run<'a, 'q> {
         }
     }
 
+    /// Whether the rows of one scanner are the results, with nothing to merge in or filter out.
     fn is_single_scan(&self) -> bool {
+        let [join] = &*self.joins else { return false };
         let Context { expiry, pending, spec, .. } = self.context;
-        matches!(&*self.joins, [join] if join.scanners.len() == 1 && join.next.is_none() && self.plan.position_is_suffix(join.branch))
-            && self.plan.branches.len() == 1
-            && (self.known.is_empty() && pending.is_empty() && spec.distinct.is_empty())
-            && !(self.verifies_entries || expiry.is_some() || self.end.is_some())
+        let merges = self.plan.branches.len() != 1
+            || join.scanners.len() != 1
+            || join.next.is_some()
+            || !self.known.is_empty()
+            || !pending.is_empty();
+        let filters = self.verifies_entries
+            || expiry.is_some()
+            || self.end.is_some()
+            || !spec.distinct.is_empty();
+        !merges && !filters && self.plan.position_is_suffix(join.branch)
     }
 
-    /// The next results. None means the end.
+    /// The next results. An empty batch means the end.
     async fn batch(&mut self, entities: bool) -> Result<Vec<Held>> {
-        let (distinct, expiry) = (!self.plan.spec.distinct.is_empty(), &self.context.expiry);
+        let is_distinct = !self.plan.spec.distinct.is_empty();
+        let expiry = &self.context.expiry;
         let entities = entities || self.verifies_entries || expiry.is_some();
         while self.remaining > 0 {
-            let want = if distinct { 1 } else { self.remaining.min(self.batch_size) };
+            let want = if is_distinct { 1 } else { self.remaining.min(self.batch_size) };
             let mut batch = self.candidates(want, entities).await?;
             if batch.is_empty() {
                 break;
@@ -234,63 +280,70 @@ impl<'a, 'q> Run<'a, 'q> {
             if entities {
                 self.fetch_entities(&mut batch).await?;
             }
-            let size =
-                |found: &Held| found.stored.as_ref().map_or(0, |it: &Stored| it.as_bytes().len());
-            let average = batch.iter().map(size).sum::<usize>() / batch.len();
-            self.batch_size = (BATCH_BYTES / (average + 1)).clamp(1, MAX_BATCH);
+            self.batch_size = next_batch_size(&batch);
             if self.verifies_entries {
                 batch = self.drop_duplicates_and_strays(batch)?;
             }
             if let Some(expiry) = expiry {
-                batch.retain(|it| {
-                    it.stored
-                        .as_ref()
-                        .is_none_or(|stored| !expiry.has_passed(&it.found().key(), stored))
+                batch.retain(|held| match &held.stored {
+                    Some(stored) => !expiry.has_passed(&held.found().key(), stored),
+                    None => true,
                 });
             }
-            if let Some(last) = batch.last() {
-                if distinct {
-                    let side =
-                        if self.plan.walk == Walk::Forward { Side::After } else { Side::Before };
-                    self.seek(&self.plan.cut(last.found(), side)?)?;
-                }
-                self.remaining -= batch.len();
-                self.note_progress(batch.len());
-                return Ok(batch);
+            let Some(last) = batch.last() else { continue };
+            if is_distinct {
+                self.skip_same_distinct_values(last.found())?;
             }
+            self.remaining -= batch.len();
+            self.note_progress(batch.len());
+            return Ok(batch);
         }
         self.remaining = 0;
         Ok(Vec::new())
+    }
+
+    /// Seeks past every result that has the same DISTINCT values as this one.
+    fn skip_same_distinct_values(&mut self, found: Found<'_>) -> Result<()> {
+        let side = match self.plan.walk {
+            Walk::Forward => Side::After,
+            Walk::Backward => Side::Before,
+        };
+        let cut = self.plan.cut(found, side)?;
+        self.seek(&cut)
     }
 
     /// The next positions of the merge, each once.
     async fn candidates(&mut self, want: usize, entities: bool) -> Result<Vec<Held>> {
         let mut batch = Vec::with_capacity(want);
         while batch.len() < want {
-            let mut empty = false;
+            let mut needs_fill = false;
             for join in &mut self.joins {
-                empty |= join.find_next(self.plan)? == Head::NeedsFill;
+                needs_fill |= join.find_next(self.plan)? == Head::NeedsFill;
             }
-            if empty {
+            if needs_fill {
                 self.fill(want - batch.len(), entities).await?;
                 continue;
             }
-            let Some((found, indexed)) = self.take_first() else { break };
-            if self
-                .end
-                .as_ref()
-                .is_some_and(|end| end.is_passed_at(&found.position, self.plan.walk))
+            let Some(Merged { result, is_from_index }) = self.take_first() else { break };
+            if let Some(end) = &self.end
+                && end.is_passed_at(&result.position, self.plan.walk)
             {
                 self.joins.clear();
                 self.known.clear();
                 break;
             }
-            let last = batch.last().map(|last: &Held| &last.position).or(self.last.as_ref());
-            let repeated = last == Some(&found.position)
-                || (self.verifies_entries && self.seen.contains(found.found().key_bytes()));
-            if !(repeated || indexed && self.is_pending(found.found().key_bytes())) {
-                batch.push(found);
+            let key = result.found().key_bytes();
+            let previous = batch.last().map(|last: &Held| &last.position).or(self.last.as_ref());
+            let is_repeat = previous == Some(&result.position)
+                || (self.verifies_entries && self.seen.contains(key));
+            if is_repeat {
+                continue;
             }
+            // The transaction's own write of an entity hides what the index says of it.
+            if is_from_index && self.is_pending(key) {
+                continue;
+            }
+            batch.push(result);
         }
         if let Some(last) = batch.last() {
             self.last = Some(Position::from_slice(&last.position));
@@ -298,43 +351,48 @@ impl<'a, 'q> Run<'a, 'q> {
         Ok(batch)
     }
 
-    /// Takes the result that comes first, and says whether an index gave it.
+    /// Takes the result that comes first in the walk, from a join or from `known`.
     #[inline]
-    fn take_first(&mut self) -> Option<(Held, bool)> {
+    fn take_first(&mut self) -> Option<Merged> {
         let walk = self.plan.walk;
         let order = |a: &Held, b: &Held| match walk {
             Walk::Forward => a.position.cmp(&b.position),
             Walk::Backward => b.position.cmp(&a.position),
         };
         let heads =
-            self.joins.iter().enumerate().filter_map(|(at, it)| Some((at, it.next.as_ref()?)));
-        match heads.min_by(|(_, a), (_, b)| order(a, b)) {
-            Some((at, next))
-                if self.known.front().is_none_or(|known| order(next, known).is_lt()) =>
-            {
-                self.joins[at].next.take().map(|found| (found, true))
-            }
-            _ => self.known.pop_front().map(|found| (found, false)),
+            self.joins.iter().enumerate().filter_map(|(at, join)| Some((at, join.next.as_ref()?)));
+        let first_head = heads.min_by(|(_, a), (_, b)| order(a, b));
+        if let Some((at, head)) = first_head
+            && self.known.front().is_none_or(|known| order(head, known).is_lt())
+        {
+            let result = self.joins[at].next.take()?;
+            return Some(Merged { result, is_from_index: true });
         }
+        let result = self.known.pop_front()?;
+        Some(Merged { result, is_from_index: false })
     }
 
     /// Fills every scanner that the merge is waiting for, all at once.
     async fn fill(&mut self, want: usize, entities: bool) -> Result<()> {
-        let (context, distinct) = (self.context, !self.plan.spec.distinct.is_empty());
-        let mut empty = SmallVec::<[_; 1]>::new();
-        for join in self.joins.iter_mut().filter(|join| join.next.is_none()) {
-            if join.scanners.iter().all(|scanner| scanner.head() != Head::Done) {
-                // A scanner that leaps would throw most of a full batch away.
-                let leaps = distinct || join.scanners.len() > 1;
-                let want = |scanner: &Scanner| {
-                    if leaps {
-                        scanner.seeking_batch_size(context.capabilities.read_ahead)
-                    } else {
-                        scanner.sequential_batch_size(want)
-                    }
+        let context = self.context;
+        let is_distinct = !self.plan.spec.distinct.is_empty();
+        let mut empty = SmallVec::<[(usize, &mut Scanner); 1]>::new();
+        for join in &mut self.joins {
+            if join.next.is_some() || join.is_done() {
+                continue;
+            }
+            // A scanner that seeks between results would throw most of a full batch away.
+            let seeks = is_distinct || join.scanners.len() > 1;
+            for scanner in &mut join.scanners {
+                if scanner.head() != Head::NeedsFill {
+                    continue;
+                }
+                let size = if seeks {
+                    scanner.seeking_batch_size(context.capabilities.read_ahead)
+                } else {
+                    scanner.sequential_batch_size(want)
                 };
-                let scanners = join.scanners.iter_mut().filter(|it| it.head() == Head::NeedsFill);
-                empty.extend(scanners.map(|scanner| (want(scanner), scanner)));
+                empty.push((size, scanner));
             }
         }
         if let [(want, scanner)] = &mut *empty {
@@ -344,47 +402,67 @@ impl<'a, 'q> Run<'a, 'q> {
         for (want, scanner) in empty {
             fills.push(scanner.fill(context, want, entities));
         }
-        try_join_all(fills).await.map(drop)
+        try_join_all(fills).await?;
+        Ok(())
     }
 
+    /// Fetches the entities that the scans did not bring along.
     async fn fetch_entities(&self, batch: &mut [Held]) -> Result<()> {
-        let keys: Vec<_> =
-            batch.iter().filter(|it| it.stored.is_none()).map(|it| it.found().key()).collect();
-        if !keys.is_empty() {
-            let fetched = self.context.get_many(&keys).await?;
-            let lacking = batch.iter_mut().filter(|found| found.stored.is_none());
-            lacking.zip(fetched).for_each(|(found, stored)| found.stored = stored);
+        let lacking = batch.iter().filter(|held| held.stored.is_none());
+        let keys: Vec<_> = lacking.map(|held| held.found().key()).collect();
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let fetched = self.context.get_many(&keys).await?;
+        let lacking = batch.iter_mut().filter(|held| held.stored.is_none());
+        for (held, stored) in lacking.zip(fetched) {
+            held.stored = stored;
         }
         Ok(())
     }
 
-    /// Drops the duplicates and the strays.
+    /// Keeps only the results that are at their entity's first position.
     fn drop_duplicates_and_strays(&mut self, batch: Vec<Held>) -> Result<Vec<Held>> {
-        let (spec, exact) = (self.plan.spec, self.context.capabilities.has_exact_entries);
+        let has_exact_entries = self.context.capabilities.has_exact_entries;
         if self.seen.len() > MAX_BATCH {
             self.seen.clear();
         }
         let mut kept = Vec::with_capacity(batch.len());
-        for found in batch {
-            if (found.stored.is_none() && !exact) || self.seen.contains(found.found().key_bytes()) {
+        for held in batch {
+            let found = held.found();
+            if self.seen.contains(found.key_bytes()) {
                 continue;
             }
-            let key = found.found().key();
-            let stored = found.stored.as_ref().ok_or_else(|| found.found().dangling())?;
-            let is_first = Candidate::new(self.context, &key, stored)?
-                .is_first_at(self.plan, found.found())?;
-            // Going forward through true entries, an entity's first place is here or behind.
-            if spec.projection.is_empty()
-                && (is_first || (exact && self.plan.walk == Walk::Forward))
-            {
+            let stored = match &held.stored {
+                Some(stored) => stored,
+                None if has_exact_entries => return Err(found.dangling()),
+                None => continue,
+            };
+            let key = found.key();
+            let candidate = Candidate::new(self.context, &key, stored)?;
+            let is_first = candidate.is_first_at(self.plan, found)?;
+            // If entries are exact and the walk is forward, an entry that is not its entity's
+            // first comes after the one that is.
+            let has_passed_first =
+                is_first || (has_exact_entries && self.plan.walk == Walk::Forward);
+            // With a projection, one entity can give several results.
+            if has_passed_first && self.plan.spec.projection.is_empty() {
                 self.seen.insert(key);
             }
             if is_first {
-                kept.push(found);
+                kept.push(held);
             }
         }
         Ok(kept)
     }
+}
+
+/// How many entities of this batch's average size come to [`BATCH_BYTES`]. The batch is not empty.
+fn next_batch_size(batch: &[Held]) -> usize {
+    let entities = batch.iter().filter_map(|held| held.stored.as_ref());
+    let total_bytes: usize = entities.map(|stored| stored.as_bytes().len()).sum();
+    let average_bytes = total_bytes / batch.len();
+    (BATCH_BYTES / (average_bytes + 1)).clamp(1, MAX_BATCH)
 }
 
 /// Whether one result can be at several positions.
