@@ -1,9 +1,10 @@
-//! Between positions, which order a query's results, and suffixes, which order an index.
+//! Converts between positions, which order a query's results, and suffixes, which order an index.
 //!
-//! Walking forward through a branch without fixed slots they are the same bytes. Otherwise a
-//! position has the fixed slots too, and it is always in the query's own direction, while the
-//! index of a backward walk has every column flipped and, unless the query sorts by key, one more
-//! column of descending keys.
+//! In a forward walk through a branch without fixed slots, the two are the same bytes. Otherwise:
+//!
+//! - A position includes the fixed slots, and a suffix does not.
+//! - A position is always in the query's own direction. The index of a backward walk has every
+//!   column flipped and, unless the query sorts by key, one more column of descending keys.
 
 use super::{Found, Position};
 use crate::planning::{Plan, Slot, Sort, Walk};
@@ -27,9 +28,14 @@ pub(crate) struct Cut {
 impl Cut {
     /// Whether a walk that has reached `position` has passed this cut.
     pub(super) fn is_passed_at(&self, position: &[u8], walk: Walk) -> bool {
-        let at = *position == *self.bytes || (self.is_prefix && position.starts_with(&self.bytes));
-        let follows = if at { self.side == Side::Before } else { *position > *self.bytes };
-        follows == (walk == Walk::Forward)
+        let is_at_cut =
+            *position == *self.bytes || (self.is_prefix && position.starts_with(&self.bytes));
+        let sorts_after_cut =
+            if is_at_cut { self.side == Side::Before } else { *position > *self.bytes };
+        match walk {
+            Walk::Forward => sorts_after_cut,
+            Walk::Backward => !sorts_after_cut,
+        }
     }
 }
 
@@ -43,10 +49,11 @@ impl<'q> Plan<'q> {
     /// Where the key of an index suffix starts.
     #[inline]
     pub(super) fn key_at(&self, branch: usize, suffix: &[u8]) -> Result<usize> {
-        let key = self.branches[branch].suffix.iter().try_fold(suffix, |rest, column| {
-            ordered::split(rest, column.direction).map(|(_, rest)| rest)
-        })?;
-        Ok(suffix.len() - key.len())
+        let mut rest = suffix;
+        for column in &self.branches[branch].suffix {
+            (_, rest) = ordered::split(rest, column.direction)?;
+        }
+        Ok(suffix.len() - rest.len())
     }
 
     /// The position of an index suffix, and where its key starts.
@@ -56,21 +63,24 @@ impl<'q> Plan<'q> {
         if self.position_is_suffix(branch) {
             return Ok((Position::from_slice(suffix), key_at));
         }
-        let (branch, key) = (&self.branches[branch], &suffix[key_at..]);
-        let (mut position, mut rest) = (Position::new(), suffix);
-        let mut stored = branch.suffix.iter();
+        let branch = &self.branches[branch];
+        let key = &suffix[key_at..];
+        let mut position = Position::new();
+        let mut rest = suffix;
+        let mut index_columns = branch.suffix.iter();
         for slot in &branch.slots {
-            let start = position.len();
             match slot {
                 Slot::Fixed(bytes) => position.extend_from_slice(bytes),
-                Slot::Column(sort) => match stored.next() {
+                Slot::Column(sort) => match index_columns.next() {
                     Some(column) => {
-                        let value;
-                        (value, rest) = ordered::split(rest, column.direction)?;
+                        let (value, following) = ordered::split(rest, column.direction)?;
+                        rest = following;
+                        let start = position.len();
                         position.extend_from_slice(value);
                         flip_if(self.walk, &mut position[start..]);
                     }
-                    // The query ends in descending keys, which backward are the entry's own.
+                    // The query's last sort is by descending key. Walked backward that is by
+                    // ascending key, which needs no column: every entry ends in its key.
                     None => position.extend_from_slice(&ordered::encode_key(key, sort.direction)),
                 },
             }
@@ -83,11 +93,16 @@ impl<'q> Plan<'q> {
     /// The least suffix of a branch that the walk meets past `cut`.
     pub(super) fn suffix_at(&self, branch: usize, cut: &Cut) -> Result<Buffer> {
         let branch = &self.branches[branch];
-        let past = |side| (side == Side::After) == (self.walk == Walk::Forward);
-        let around =
-            |values: Buffer, side| if past(side) { ordered::after(&values) } else { values };
-        let (mut suffix, mut rest) = (Buffer::new(), &*cut.bytes);
-        let mut stored = branch.suffix.iter();
+        // Whether a cut on this side of some values leaves them out of the walk.
+        let excludes = |side| match self.walk {
+            Walk::Forward => side == Side::After,
+            Walk::Backward => side == Side::Before,
+        };
+        let start_beside =
+            |values: Buffer, side| if excludes(side) { ordered::after(&values) } else { values };
+        let mut suffix = Buffer::new();
+        let mut rest = &*cut.bytes;
+        let mut index_columns = branch.suffix.iter();
         for slot in &branch.slots {
             if rest.is_empty() {
                 break;
@@ -95,14 +110,16 @@ impl<'q> Plan<'q> {
             match slot {
                 Slot::Fixed(bytes) => match rest.strip_prefix(&**bytes) {
                     Some(following) => rest = following,
-                    None if *rest < **bytes => return Ok(around(suffix, Side::Before)),
-                    None => return Ok(around(suffix, Side::After)),
+                    // The cut has another value here, so all of this branch's results that start
+                    // with the values so far are on one side of it.
+                    None if *rest < **bytes => return Ok(start_beside(suffix, Side::Before)),
+                    None => return Ok(start_beside(suffix, Side::After)),
                 },
                 Slot::Column(sort) => {
-                    let value;
-                    (value, rest) =
+                    let (value, following) =
                         ordered::split(rest, sort.direction).map_err(|_| Cursor::refused())?;
-                    if stored.next().is_some() {
+                    rest = following;
+                    if index_columns.next().is_some() {
                         let start = suffix.len();
                         suffix.extend_from_slice(value);
                         flip_if(self.walk, &mut suffix[start..]);
@@ -110,14 +127,16 @@ impl<'q> Plan<'q> {
                 }
             }
         }
-        if rest.is_empty() {
-            return Ok(around(suffix, cut.side));
+        let key = rest;
+        if key.is_empty() {
+            return Ok(start_beside(suffix, cut.side));
         }
-        if let Some(keys) = stored.next() {
-            suffix.extend_from_slice(&ordered::encode_key(rest, keys.direction));
+        if let Some(key_column) = index_columns.next() {
+            suffix.extend_from_slice(&ordered::encode_key(key, key_column.direction));
         }
-        suffix.extend_from_slice(rest);
-        if past(cut.side) {
+        suffix.extend_from_slice(key);
+        if excludes(cut.side) {
+            // The least bytes above this key. `ordered::after` would skip its descendants too.
             suffix.push(0);
         }
         Ok(suffix)
@@ -131,11 +150,11 @@ impl<'q> Plan<'q> {
     ) -> impl Iterator<Item = Result<(&'a Slot<'q>, &'a [u8])>> {
         let mut rest = found.position;
         self.branches[found.branch].slots.iter().map(move |slot| {
-            let bytes;
-            (bytes, rest) = match slot {
+            let (bytes, following) = match slot {
                 Slot::Fixed(bytes) => rest.split_at(bytes.len().min(rest.len())),
                 Slot::Column(sort) => ordered::split(rest, sort.direction)?,
             };
+            rest = following;
             Ok((slot, bytes))
         })
     }
@@ -160,7 +179,8 @@ impl<'q> Plan<'q> {
     /// The value of a projected property.
     #[inline]
     pub(crate) fn projected(&self, found: Found<'_>, name: &str) -> Result<Decoded> {
-        self.column(found, name).and_then(|(bytes, direction)| ordered::decode(bytes, direction))
+        let (bytes, direction) = self.column(found, name)?;
+        ordered::decode(bytes, direction)
     }
 
     /// The cut on one side of a result.
@@ -180,6 +200,7 @@ impl<'q> Plan<'q> {
     }
 }
 
+/// Turns a value from the query's direction into the index's, or back.
 fn flip_if(walk: Walk, value: &mut [u8]) {
     if walk == Walk::Backward {
         ordered::orient(value, Direction::Descending);
