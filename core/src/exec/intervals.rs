@@ -11,10 +11,11 @@ use crate::values::{Buffer, Direction, Literal, Result, Type, ordered};
 #[derive(Clone, Debug)]
 pub(super) struct Intervals(SmallVec<[Range<Buffer>; 1]>);
 
-/// How the tested value stands at the start of the bytes.
+/// How the tested value is encoded at the start of a suffix.
 #[derive(Clone, Copy)]
 pub(super) enum Layout {
-    /// As a column. If the property is `declared`, a comparison keeps to the operand's type.
+    /// As a column. If the property is `declared`, a comparison matches only values of the
+    /// operand's type.
     Column { direction: Direction, declared: bool },
     /// As a bare key, with nothing after it.
     Key,
@@ -32,7 +33,11 @@ impl Intervals {
         tests: impl IntoIterator<Item = &'q Test>,
         layout: Layout,
     ) -> Result<Self> {
-        tests.into_iter().try_fold(self, |kept, test| Ok(kept.intersect(&Self::of(test, layout)?)))
+        let mut kept = self;
+        for test in tests {
+            kept = kept.intersect(&Self::of(test, layout)?);
+        }
+        Ok(kept)
     }
 
     pub(super) fn contains(&self, bytes: &[u8]) -> bool {
@@ -43,63 +48,98 @@ impl Intervals {
         self.0.iter().find(|range| *range.end > *bytes)
     }
 
+    /// The bytes that pass one test.
     fn of(test: &Test, layout: Layout) -> Result<Self> {
-        let (direction, declared) = match layout {
-            Layout::Column { direction, declared } => (direction, declared),
-            Layout::Key => (Direction::Ascending, false),
-        };
-        let point = |value: &Literal| -> Result<Range<Buffer>> {
-            Ok(match layout {
-                Layout::Column { .. } => {
-                    let start = ordered::encode(value.get(), direction)?;
-                    let end = ordered::after(&start);
-                    start..end
-                }
-                // What starts with a key is its descendants, and they are greater.
-                Layout::Key => {
-                    let key = value.get().payload();
-                    Buffer::from_slice(key)..key.iter().copied().chain([0]).collect()
-                }
-            })
-        };
-        let points = || -> Result<Vec<_>> {
-            let mut points = test.operands().iter().map(point).collect::<Result<Vec<_>>>()?;
-            points.sort_unstable_by(|a, b| a.start.cmp(&b.start));
-            points.dedup();
-            Ok(points)
-        };
-        Ok(match test {
-            Test::In(_) => Self(points()?.into()),
-            Test::NotIn(_) => {
-                let mut start = Buffer::new();
-                let gaps = points()?.into_iter().chain([ordered::after(&[])..Buffer::new()]);
-                Self(gaps.map(|gap| std::mem::replace(&mut start, gap.end)..gap.start).collect())
-            }
+        match test {
+            Test::In(values) => Ok(Self(layout.ranges_of(values)?.into())),
+            Test::NotIn(values) => Ok(Self::outside(layout.ranges_of(values)?)),
             Test::StartsWith(text) => {
-                Self::with_prefix(&ordered::encode_prefix(text.get().payload(), direction))
+                let prefix = ordered::encode_prefix(text.get().payload(), layout.direction());
+                Ok(Self::with_prefix(&prefix))
             }
-            Test::Compare(comparison, value) => {
-                let point = point(value)?;
-                // The first byte of a value is its type.
-                let typed = declared && value.get().ty() != Type::Null;
-                let all = &point.start[..usize::from(typed)];
-                let (least, end) = (Buffer::from_slice(all), ordered::after(all));
-                let upward = matches!(comparison, Comparison::Greater | Comparison::AtLeast);
-                let inclusive = matches!(comparison, Comparison::AtLeast | Comparison::AtMost);
-                Self(smallvec![match (upward == (direction == Direction::Ascending), inclusive) {
-                    (true, true) => point.start..end,
-                    (true, false) => point.end..end,
-                    (false, true) => least..point.end,
-                    (false, false) => least..point.start,
-                }])
-            }
-        })
+            Test::Compare(comparison, value) => Self::of_comparison(*comparison, value, layout),
+        }
+    }
+
+    /// The gaps before, between and after ranges that are disjoint and in order.
+    fn outside(excluded: Vec<Range<Buffer>>) -> Self {
+        let mut gaps = SmallVec::with_capacity(excluded.len() + 1);
+        let mut start = Buffer::new();
+        for range in excluded {
+            gaps.push(start..range.start);
+            start = range.end;
+        }
+        gaps.push(start..ordered::after(&[]));
+        Self(gaps)
+    }
+
+    fn of_comparison(comparison: Comparison, value: &Literal, layout: Layout) -> Result<Self> {
+        let equal = layout.range_of(value)?;
+        let is_declared = matches!(layout, Layout::Column { declared: true, .. });
+        let keeps_to_type = is_declared && value.get().ty() != Type::Null;
+        // The first byte of a value is its type.
+        let type_prefix = if keeps_to_type { &equal.start[..1] } else { &[] };
+        let all = Buffer::from_slice(type_prefix)..ordered::after(type_prefix);
+
+        let wants_greater = matches!(comparison, Comparison::Greater | Comparison::AtLeast);
+        let wants_later_bytes = wants_greater == (layout.direction() == Direction::Ascending);
+        let is_inclusive = matches!(comparison, Comparison::AtLeast | Comparison::AtMost);
+        let range = if wants_later_bytes {
+            let start = if is_inclusive { equal.start } else { equal.end };
+            start..all.end
+        } else {
+            let end = if is_inclusive { equal.end } else { equal.start };
+            all.start..end
+        };
+        Ok(Self(smallvec![range]))
     }
 
     fn intersect(&self, other: &Self) -> Self {
-        let pairs = self.0.iter().flat_map(|a| other.0.iter().map(move |b| (a, b)));
-        let overlaps = pairs.map(|(a, b)| (&a.start).max(&b.start)..(&a.end).min(&b.end));
-        let overlaps = overlaps.filter(|range| range.start < range.end);
-        Self(overlaps.map(|it| Buffer::from_slice(it.start)..Buffer::from_slice(it.end)).collect())
+        let mut overlaps = SmallVec::new();
+        for ours in &self.0 {
+            for theirs in &other.0 {
+                let start = (&ours.start).max(&theirs.start);
+                let end = (&ours.end).min(&theirs.end);
+                if start < end {
+                    overlaps.push(Buffer::from_slice(start)..Buffer::from_slice(end));
+                }
+            }
+        }
+        Self(overlaps)
+    }
+}
+
+impl Layout {
+    fn direction(self) -> Direction {
+        match self {
+            Self::Column { direction, .. } => direction,
+            Self::Key => Direction::Ascending,
+        }
+    }
+
+    /// The suffixes that have exactly this value.
+    fn range_of(self, value: &Literal) -> Result<Range<Buffer>> {
+        match self {
+            Self::Column { direction, .. } => {
+                let start = ordered::encode(value.get(), direction)?;
+                let end = ordered::after(&start);
+                Ok(start..end)
+            }
+            Self::Key => {
+                // A key is a prefix of its descendants' keys, and the range must leave those out.
+                let key = value.get().payload();
+                let end = key.iter().copied().chain([0]).collect();
+                Ok(Buffer::from_slice(key)..end)
+            }
+        }
+    }
+
+    /// The range of each distinct value, in order.
+    fn ranges_of(self, values: &[Literal]) -> Result<Vec<Range<Buffer>>> {
+        let mut ranges: Vec<_> =
+            values.iter().map(|value| self.range_of(value)).collect::<Result<_>>()?;
+        ranges.sort_unstable_by(|a, b| a.start.cmp(&b.start));
+        ranges.dedup();
+        Ok(ranges)
     }
 }
