@@ -14,6 +14,7 @@ use crate::values::{AnyKey, Buffer, Direction, Error, KEY, Result, Stored, limit
 
 type Values = SmallVec<[Buffer; 1]>;
 
+/// An entity that may be among a query's results.
 pub(super) struct Candidate<'a> {
     key: &'a AnyKey,
     stored: &'a Stored,
@@ -34,6 +35,7 @@ impl<'a> Candidate<'a> {
     /// Its results in one branch: one, or one for each combination of projected values.
     pub(super) fn results(&self, plan: &Plan<'_>, branch: usize) -> Result<Vec<Held>> {
         let Some(slots) = self.slots(plan, &plan.branches[branch])? else { return Ok(Vec::new()) };
+        // Each position up to its key, built one slot at a time.
         let mut starts = vec![Vec::new()];
         for values in slots {
             if starts.len() * values.len() > limits::INDEX_ENTRIES {
@@ -42,7 +44,7 @@ impl<'a> Candidate<'a> {
             }
             let longer = starts
                 .iter()
-                .flat_map(|start| values.iter().map(move |it| [start, &**it].concat()));
+                .flat_map(|start| values.iter().map(move |value| [start, &**value].concat()));
             starts = longer.collect();
         }
         let result = |start: Vec<u8>| Held {
@@ -54,28 +56,11 @@ impl<'a> Candidate<'a> {
         Ok(starts.into_iter().map(result).collect())
     }
 
-    /// Whether `found` is where the entity first stands with those projected values.
+    /// Whether `found` is the entity's first position among those with the same projected values.
     pub(super) fn is_first_at(&self, plan: &Plan<'_>, found: Found<'_>) -> Result<bool> {
         let mut first: Option<Vec<u8>> = None;
-        'branches: for branch in &plan.branches {
-            let Some(slots) = self.slots(plan, branch)? else { continue };
-            let mut position = Vec::with_capacity(found.position.len());
-            for (slot, values) in branch.slots.iter().zip(slots) {
-                match slot {
-                    Slot::Column(sort) if plan.spec.projects(sort.name) => {
-                        let (bytes, direction) = plan.column(found, sort.name)?;
-                        let mut value = Buffer::from_slice(bytes);
-                        ordered::orient(&mut value, direction);
-                        ordered::orient(&mut value, sort.direction);
-                        if values.binary_search(&value).is_err() {
-                            continue 'branches;
-                        }
-                        position.extend_from_slice(&value);
-                    }
-                    _ => position.extend_from_slice(&values[0]),
-                }
-            }
-            position.extend_from_slice(self.key.as_bytes());
+        for branch in &plan.branches {
+            let Some(position) = self.first_position_in(plan, branch, found)? else { continue };
             if first.as_ref().is_none_or(|first| position < *first) {
                 first = Some(position);
             }
@@ -83,8 +68,37 @@ impl<'a> Candidate<'a> {
         Ok(first.is_some_and(|first| first == found.position))
     }
 
-    /// What each slot can hold, in order and never nothing, if the entity matches the branch. A
-    /// slot that is not projected holds only its first value.
+    /// The entity's first position in one branch with the projected values of `found`, if any.
+    fn first_position_in(
+        &self,
+        plan: &Plan<'_>,
+        branch: &Branch<'_>,
+        found: Found<'_>,
+    ) -> Result<Option<Vec<u8>>> {
+        let Some(slots) = self.slots(plan, branch)? else { return Ok(None) };
+        let mut position = Vec::with_capacity(found.position.len());
+        for (slot, values) in branch.slots.iter().zip(slots) {
+            match slot {
+                Slot::Column(sort) if plan.spec.projects(sort.name) => {
+                    // `found` may come from a branch that has this column in the other direction.
+                    let (bytes, direction) = plan.column(found, sort.name)?;
+                    let mut value = Buffer::from_slice(bytes);
+                    ordered::orient(&mut value, direction);
+                    ordered::orient(&mut value, sort.direction);
+                    if values.binary_search(&value).is_err() {
+                        return Ok(None);
+                    }
+                    position.extend_from_slice(&value);
+                }
+                _ => position.extend_from_slice(&values[0]),
+            }
+        }
+        position.extend_from_slice(self.key.as_bytes());
+        Ok(Some(position))
+    }
+
+    /// The entity's values for each slot of a branch, or `None` if it does not match the branch.
+    /// Each list is sorted and not empty. A slot that is not projected gets only its first value.
     fn slots(&self, plan: &Plan<'_>, branch: &Branch<'_>) -> Result<Option<SmallVec<[Values; 2]>>> {
         if !self.matches(branch)? {
             return Ok(None);
@@ -97,7 +111,9 @@ impl<'a> Candidate<'a> {
                     let mut values = self.values_in_range(branch, *sort)?;
                     values.sort_unstable();
                     values.dedup();
-                    values.truncate(if plan.spec.projects(sort.name) { usize::MAX } else { 1 });
+                    if !plan.spec.projects(sort.name) {
+                        values.truncate(1);
+                    }
                     values
                 }
             };
@@ -115,10 +131,9 @@ impl<'a> Candidate<'a> {
         }
         let direction = Direction::Ascending;
         for &(name, wanted) in &branch.terms.equal {
-            if !self
-                .values(Sort { name, direction })?
-                .contains(&ordered::encode(wanted.get(), direction)?)
-            {
+            let values = self.values(Sort { name, direction })?;
+            let wanted = ordered::encode(wanted.get(), direction)?;
+            if !values.contains(&wanted) {
                 return Ok(false);
             }
         }
