@@ -58,8 +58,8 @@ impl Cursors {
     }
 }
 
-/// A query as bytes that no other query has. A number comes before each list, to give its length,
-/// and before each alternative, to say which it is.
+/// An unambiguous encoding of a query. Each list starts with its length, and each enum with the
+/// number of its variant.
 struct QueryBytes(Vec<u8>);
 
 impl QueryBytes {

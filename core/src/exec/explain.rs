@@ -32,13 +32,18 @@ impl Explanation {
 
     /// A step that combines its inputs, or the input itself if there is only one.
     fn combining(step: &'static str, detail: String, inputs: Vec<Self>) -> Self {
-        <[_; 1]>::try_from(inputs)
-            .map_or_else(|inputs| Self { step, detail, inputs }, |[only]| only)
+        match <[_; 1]>::try_from(inputs) {
+            Ok([only]) => only,
+            Err(inputs) => Self { step, detail, inputs },
+        }
     }
 
     fn draw(&self, f: &mut fmt::Formatter<'_>, depth: usize) -> fmt::Result {
         writeln!(f, "{:indent$}{} {}", "", self.step, self.detail, indent = 2 * depth)?;
-        self.inputs.iter().try_for_each(|input| input.draw(f, depth + 1))
+        for input in &self.inputs {
+            input.draw(f, depth + 1)?;
+        }
+        Ok(())
     }
 }
 
@@ -61,7 +66,10 @@ impl Plan<'_> {
         if window.offset > 0 {
             step = step.wrapped_in("Skip", window.offset);
         }
-        window.limit.into_iter().fold(step, |step, limit| step.wrapped_in("Limit", limit))
+        if let Some(limit) = window.limit {
+            step = step.wrapped_in("Limit", limit);
+        }
+        step
     }
 
     fn explain_branch(&self, branch: &Branch<'_>) -> Explanation {
@@ -88,12 +96,18 @@ impl Plan<'_> {
             }
             Source::Composite(index) => ("IndexScan", index.summary()),
         };
-        let ancestor =
-            self.spec.ancestor.iter().filter(|_| read.has_ancestor() || branch.suffix.is_empty());
-        let range: Vec<_> = (ancestor.map(|key| format!("under {key:?}")))
-            .chain(read.prefix.iter().map(|(column, value)| format!("{} = {value:?}", column.name)))
-            .chain(branch.terms.ranges.iter().map(|(name, test)| format!("{name} {test}")))
-            .collect();
+        let mut range = Vec::new();
+        if let Some(key) = &self.spec.ancestor
+            && (read.has_ancestor() || branch.suffix.is_empty())
+        {
+            range.push(format!("under {key:?}"));
+        }
+        for (column, value) in &read.prefix {
+            range.push(format!("{} = {value:?}", column.name));
+        }
+        for (name, test) in &branch.terms.ranges {
+            range.push(format!("{name} {test}"));
+        }
         let range = if range.is_empty() { "all".to_owned() } else { range.join(", ") };
         Explanation::leaf(step, format!("{index}: {range}"))
     }
