@@ -18,7 +18,14 @@ use crate::values::{
 #[derive(Clone, Debug, Default)]
 pub struct Entries {
     bytes: Vec<u8>,
-    spans: SmallVec<[(IndexRef, Range<u32>); 4]>,
+    spans: SmallVec<[Span; 4]>,
+}
+
+/// Where one entry lies in [`Entries::bytes`].
+#[derive(Clone, Debug)]
+struct Span {
+    index: IndexRef,
+    range: Range<u32>,
 }
 
 /// One entry of one index.
@@ -26,11 +33,11 @@ pub struct Entries {
 pub struct Entry<'a> {
     /// The index.
     pub index: IndexRef,
-    /// What a [`Scan`](super::Scan) compares and returns.
+    /// What a [`Scan`](crate::backend::Scan) compares and returns.
     pub bytes: &'a [u8],
 }
 
-/// How much of an entity's allowance its entries have used.
+/// What an entity's entries have used so far of the limits on their number and size.
 #[derive(Default)]
 struct Budget {
     entries: usize,
@@ -47,8 +54,8 @@ impl Entries {
 
     /// The entries of one index.
     pub fn of_index(&self, index: IndexRef) -> impl ExactSizeIterator<Item = Entry<'_>> {
-        let start = self.spans.partition_point(|(other, _)| *other < index);
-        let end = self.spans.partition_point(|(other, _)| *other <= index);
+        let start = self.spans.partition_point(|span| span.index < index);
+        let end = self.spans.partition_point(|span| span.index <= index);
         self.spans[start..end].iter().map(|span| self.entry(span))
     }
 
@@ -57,8 +64,9 @@ impl Entries {
         self.spans.binary_search_by(|span| self.entry(span).cmp(&entry)).is_ok()
     }
 
-    fn entry(&self, (index, span): &(IndexRef, Range<u32>)) -> Entry<'_> {
-        Entry { index: *index, bytes: &self.bytes[span.start as usize..span.end as usize] }
+    fn entry(&self, span: &Span) -> Entry<'_> {
+        let range = span.range.start as usize..span.range.end as usize;
+        Entry { index: span.index, bytes: &self.bytes[range] }
     }
 
     /// The entries of an entity that is about to be stored. It is refused if it breaks a limit.
@@ -68,25 +76,30 @@ impl Entries {
         indexes: impl IntoIterator<Item = &'a Index>,
     ) -> Result<Self> {
         let leaves = Leaves::of(stored.record())?;
-        let (mut entries, mut budget) = (Self::default(), Budget::default());
+        let mut entries = Self::default();
+        let mut budget = Budget::default();
         entries.bytes.reserve(256);
-        indexes.into_iter().try_for_each(|index| entries.add(key, &leaves, index, &mut budget))?;
+        for index in indexes {
+            entries.add(key, &leaves, index, &mut budget)?;
+        }
         Ok(entries)
     }
 
-    /// The entries that a stored entity can have been given. An index under construction may be
-    /// unable to hold it, and that must not keep it from being mended or deleted.
+    /// The entries of an entity that is already stored. An index whose limits it breaks is skipped:
+    /// the index may be newer than the entity, which must still be possible to fix or delete.
     pub(crate) fn existing<'a>(
         key: &AnyKey,
         stored: &Stored,
         indexes: impl IntoIterator<Item = &'a Index>,
     ) -> Result<Self> {
         let leaves = Leaves::of(stored.record())?;
-        let (mut entries, mut budget) = (Self::default(), Budget::default());
+        let mut entries = Self::default();
+        let mut budget = Budget::default();
         for index in indexes {
-            match entries.add(key, &leaves, index, &mut budget) {
-                Err(error) if error.kind() != ErrorKind::Invalid => return Err(error),
-                _ => {}
+            if let Err(error) = entries.add(key, &leaves, index, &mut budget)
+                && error.kind() != ErrorKind::Invalid
+            {
+                return Err(error);
             }
         }
         Ok(entries)
@@ -108,16 +121,17 @@ impl Entries {
             }
             columns.push(values);
         }
-        let (scopes, end): (SmallVec<[&[u8]; 2]>, &[u8]) = match index.at.class {
-            IndexClass::Ancestor => (key.ancestors().collect(), &[0]),
-            _ => (smallvec![key.namespace_prefix()], &[]),
-        };
+        let by_ancestor = index.at.class == IndexClass::Ancestor;
+        let scopes: SmallVec<[&[u8]; 2]> =
+            if by_ancestor { key.ancestors().collect() } else { smallvec![key.namespace_prefix()] };
         let combinations = budget.spend(key, index, &scopes, &columns)?;
         for scope in scopes {
             for combination in 0..combinations {
                 let start = self.bytes.len() as u32;
                 self.bytes.extend_from_slice(scope);
-                self.bytes.extend_from_slice(end);
+                if by_ancestor {
+                    self.bytes.push(0);
+                }
                 // The last column varies fastest, which keeps the entries sorted.
                 let mut period = combinations;
                 for values in &columns {
@@ -125,7 +139,8 @@ impl Entries {
                     self.bytes.extend_from_slice(&values[combination / period % values.len()]);
                 }
                 self.bytes.extend_from_slice(key.as_bytes());
-                self.spans.push((index.at, start..self.bytes.len() as u32));
+                let end = self.bytes.len() as u32;
+                self.spans.push(Span { index: index.at, range: start..end });
             }
         }
         Ok(())
@@ -145,7 +160,8 @@ fn column_values(
     let mut values = Values::new();
     for value in leaves.values(&column.name, reading) {
         let value = value?;
-        let (size, limit) = (value.payload().len(), limits::INDEXED_VALUE_BYTES);
+        let size = value.payload().len();
+        let limit = limits::INDEXED_VALUE_BYTES;
         if size > limit && value.ty() != Type::Key {
             let message = format!(
                 "an indexed value has at most {limit} bytes, not {size}; shorten it, or make the \
@@ -170,12 +186,13 @@ impl Budget {
         columns: &[Values],
     ) -> Result<usize> {
         let combinations =
-            columns.iter().fold(1, |count: usize, it| count.saturating_mul(it.len()));
+            columns.iter().fold(1, |count: usize, values| count.saturating_mul(values.len()));
         let count = combinations.saturating_mul(scopes.len());
         let entries = self.entries.saturating_add(count);
         let refuse = |allowance: String| {
             let sizes = index.columns.iter().zip(columns);
-            let sizes = sizes.map(|((column, _), it)| format!("{} of `{}`", it.len(), column.name));
+            let sizes =
+                sizes.map(|((column, _), values)| format!("{} of `{}`", values.len(), column.name));
             Error::invalid(format!(
                 "index {} has an entry for each combination of values ({}), which takes the entity \
                  past its {allowance}; store fewer values, leave the property unindexed, or split \
@@ -188,13 +205,14 @@ impl Budget {
             return Err(refuse(format!("{} index entries", limits::INDEX_ENTRIES)));
         }
         if index.at.class != IndexClass::BuiltIn {
-            let share = |values: &Values| {
+            // Each of a column's values appears in an equal share of the entries.
+            let column_bytes = |values: &Values| {
                 values.iter().map(Buffer::len).sum::<usize>() * (count / values.len())
             };
-            let bytes = self.composite_bytes
-                + columns.iter().map(share).sum::<usize>()
-                + scopes.iter().map(|scope| scope.len() * combinations).sum::<usize>()
-                + key.as_bytes().len() * count;
+            let value_bytes: usize = columns.iter().map(column_bytes).sum();
+            let scope_bytes: usize = scopes.iter().map(|scope| scope.len() * combinations).sum();
+            let key_bytes = key.as_bytes().len() * count;
+            let bytes = self.composite_bytes + scope_bytes + value_bytes + key_bytes;
             if bytes > limits::COMPOSITE_BYTES {
                 return Err(refuse(format!(
                     "{} bytes of composite entries",
@@ -225,7 +243,7 @@ pub struct EntryParts<'a> {
 impl<'a> EntryParts<'a> {
     /// Takes apart bytes whose value is in `direction`.
     pub fn new(bytes: &'a [u8], direction: Direction) -> Self {
-        let (scope, rest) = bytes.split_at(memchr::memchr(0, bytes).map_or(0, |end| end + 1));
+        let (scope, rest) = bytes.split_at(namespace_length(bytes).unwrap_or(0));
         match ordered::split(rest, direction) {
             Ok((value, key)) => Self { scope, value, key: Some(key) },
             Err(_) => Self { scope, value: rest, key: None },
@@ -246,7 +264,7 @@ impl Catalogue {
         Entries::existing(key, stored, indexes).map_err(|error| error.with_key(key))
     }
 
-    /// The key of the entity that an entry is of.
+    /// The key of the entity that an entry belongs to.
     pub fn owner(&self, entry: Entry<'_>) -> Result<AnyKey> {
         let mut indexes = self.kinds.values().flat_map(|kind| &kind.indexes);
         match indexes.find(|index| index.at == entry.index) {
@@ -257,18 +275,20 @@ impl Catalogue {
 }
 
 impl IndexRef {
-    /// What the entries of one entity group, one ancestor or one leading value start with, if
-    /// `bytes` has that much. A backend may place or track such entries together.
+    /// The prefix that an entry shares with the others of its entity group, its ancestor or its
+    /// first value, depending on the class of the index. `None` if `bytes` is too short to hold it.
+    /// A backend may place or track such entries together.
     pub fn partition_prefix(self, bytes: &[u8]) -> Option<&[u8]> {
         let length = match self.class {
             IndexClass::Keys => crate::values::root_length(bytes)?,
             IndexClass::Ancestor => crate::values::terminated_length(bytes, 0)?,
             IndexClass::BuiltIn | IndexClass::Composite => {
-                let scope = memchr::memchr(0, bytes)? + 1;
+                let scope = namespace_length(bytes)?;
                 // No type's byte has its high bit set until it is inverted.
                 let inverted = *bytes.get(scope)? >= 0x80;
                 let direction = if inverted { Direction::Descending } else { Direction::Ascending };
-                scope + ordered::split(&bytes[scope..], direction).ok()?.0.len()
+                let (value, _) = ordered::split(&bytes[scope..], direction).ok()?;
+                scope + value.len()
             }
         };
         bytes.get(..length)
@@ -281,13 +301,19 @@ impl Index {
     pub(crate) fn key_of(&self, entry: &[u8], direction: Direction) -> Result<AnyKey> {
         let scope = match self.at.class {
             IndexClass::Ancestor => crate::values::terminated_length(entry, 0),
-            _ => memchr::memchr(0, entry).map(|end| end + 1),
+            _ => namespace_length(entry),
         };
         let mut rest = scope.and_then(|scope| entry.get(scope..)).unwrap_or_default();
         for (column, _) in &self.columns {
             let built_in = self.at.class == IndexClass::BuiltIn;
-            rest = ordered::split(rest, if built_in { direction } else { column.direction })?.1;
+            let direction = if built_in { direction } else { column.direction };
+            (_, rest) = ordered::split(rest, direction)?;
         }
         AnyKey::from_bytes(rest)
     }
+}
+
+/// The length of the namespace that `bytes` starts with, including the `00` that ends it.
+fn namespace_length(bytes: &[u8]) -> Option<usize> {
+    memchr::memchr(0, bytes).map(|end| end + 1)
 }

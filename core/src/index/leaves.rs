@@ -19,10 +19,8 @@ impl<'a> Leaves<'a> {
         let mut leaves = Self(Vec::with_capacity(8));
         for field in record {
             let field = field?;
-            leaves.add(
-                Leaf { name: field.name.into(), value: field.value, indexed: field.indexed },
-                0,
-            )?;
+            let leaf = Leaf { name: field.name.into(), value: field.value, indexed: field.indexed };
+            leaves.add(leaf, 0)?;
         }
         leaves.0.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(leaves)
@@ -31,11 +29,9 @@ impl<'a> Leaves<'a> {
     fn add(&mut self, leaf: Leaf<'a>, depth: usize) -> Result<()> {
         if leaf.indexed && matches!(leaf.value.ty(), Type::List | Type::Entity) {
             for element in leaf.value.elements() {
-                match element? {
-                    nested if nested.ty() == Type::Entity => {
-                        self.add_nested(&leaf.name, nested, depth)?
-                    }
-                    _ => {}
+                let element = element?;
+                if element.ty() == Type::Entity {
+                    self.add_nested(&leaf.name, element, depth)?;
                 }
             }
         }
@@ -76,44 +72,61 @@ impl<'a> Leaves<'a> {
         name: &str,
         reading: &'r Reading,
     ) -> impl Iterator<Item = Result<Encoded<'r>>> + use<'a, 'r> {
-        let first = |name| self.named(name).first().map(|leaf| leaf.value);
         let reading = match reading {
-            Reading::InVariants(variants, inner) if is_among(variants, first(CLASS)) => inner,
+            Reading::InVariants(variants, inner) if is_among(variants, self.first(CLASS)) => inner,
             other => other,
         };
-        let (marked, declared, nested) = match reading {
-            Reading::InVariants(..) => (&[][..], None, Vec::new()),
-            Reading::AsMarked => (self.named(name), None, Vec::new()),
+        // At most one of these three is filled. Chaining them gives every reading the same type of
+        // iterator, without a box.
+        let mut marked: &[Leaf<'_>] = &[];
+        let mut declared = None;
+        let mut nested = Vec::new();
+        match reading {
+            // The entity is of another variant.
+            Reading::InVariants(..) => {}
+            Reading::AsMarked => marked = self.named(name),
             Reading::Declared(default) => {
-                (&[][..], first(name).or(default.as_ref().map(Literal::get)), Vec::new())
+                declared = self.first(name).or(default.as_ref().map(Literal::get));
             }
-            Reading::Nested(default, at) => {
-                let or_default =
-                    |value: Option<_>| value.or(default.as_ref().map(Literal::get)).map(Ok);
-                let found = at.find(name, first(&at.top));
-                (
-                    &[][..],
-                    None,
-                    found.map_or_else(
-                        |error| vec![Err(error)],
-                        |all| all.into_iter().filter_map(or_default).collect(),
-                    ),
-                )
+            Reading::Nested(default, nesting) => {
+                let default = default.as_ref().map(Literal::get);
+                nested = match nesting.find(name, self.first(&nesting.top)) {
+                    Ok(found) => {
+                        found.into_iter().filter_map(|value| value.or(default)).map(Ok).collect()
+                    }
+                    Err(error) => vec![Err(error)],
+                };
             }
-        };
+        }
         let marked = marked.iter().filter(|leaf| leaf.indexed).map(|leaf| leaf.value);
-        let elements = |value: Result<Encoded<'r>>| {
-            let (value, error) = (value.as_ref().ok().copied(), value.err());
-            value.into_iter().flat_map(Encoded::elements).chain(error.map(Err))
-        };
-        let values = marked.chain(declared).map(Ok).chain(nested).flat_map(elements);
-        values.filter(|value| value.as_ref().map_or(true, |it| is_scalar(*it)))
+        let values = marked.chain(declared).map(Ok).chain(nested);
+        values.flat_map(elements_or_error).filter(|element| match element {
+            Ok(value) => is_scalar(*value),
+            Err(_) => true,
+        })
     }
 
-    fn named(&self, name: &str) -> &[Leaf<'a>] {
-        let from = &self.0[self.0.partition_point(|leaf| *leaf.name < *name.as_bytes())..];
-        &from[..from.iter().take_while(|leaf| *leaf.name == *name.as_bytes()).count()]
+    /// The value of the first leaf with this name.
+    fn first(&self, name: &str) -> Option<Encoded<'a>> {
+        self.named(name).first().map(|leaf| leaf.value)
     }
+
+    /// Every leaf with this name. A list of nested entities gives several.
+    fn named(&self, name: &str) -> &[Leaf<'a>] {
+        let name = name.as_bytes();
+        let start = self.0.partition_point(|leaf| *leaf.name < *name);
+        let count = self.0[start..].iter().take_while(|leaf| *leaf.name == *name).count();
+        &self.0[start..start + count]
+    }
+}
+
+/// The elements of a value, or the error as the only item.
+fn elements_or_error(value: Result<Encoded<'_>>) -> impl Iterator<Item = Result<Encoded<'_>>> {
+    let (value, error) = match value {
+        Ok(value) => (Some(value), None),
+        Err(error) => (None, Some(Err(error))),
+    };
+    value.into_iter().flat_map(Encoded::elements).chain(error)
 }
 
 fn is_scalar(value: Encoded<'_>) -> bool {
