@@ -12,10 +12,30 @@ use crate::values::{
 /// A model's view of an entity, or of a struct that is nested in one.
 pub(crate) struct Merge<'a> {
     schema: &'a Schema,
-    /// The dotted name of the struct's property with a dot, or nothing for the entity.
+    /// What the names of the struct's fields start with, such as `address.`. Empty for the entity.
     prefix: String,
     /// Timestamps whose old value stays.
     kept: &'a [&'a str],
+}
+
+/// A struct in the new value, and the struct in the old value that it replaces.
+#[derive(Clone, Copy)]
+struct Pair<'e> {
+    new: Encoded<'e>,
+    old: Option<Encoded<'e>>,
+}
+
+/// What the model sees of a struct. Two structs with the same `bytes` look the same to it.
+struct KnownPart {
+    bytes: Literal,
+    /// Whether the struct also has properties that the model does not know.
+    has_unknown: bool,
+}
+
+/// An old struct that no new one has been paired with yet.
+struct Unpaired<'e> {
+    old: Encoded<'e>,
+    has_unknown: bool,
 }
 
 impl<'a> Merge<'a> {
@@ -54,32 +74,39 @@ impl<'a> Merge<'a> {
         let mut old: Vec<_> = old.collect::<Result<_>>()?;
         for field in new {
             let field = field?;
-            let (name, out) = (field.name()?, out.property(field.name, field.indexed));
-            match old.iter().position(|it| it.name == field.name).map(|at| old.remove(at).value) {
+            let name = field.name()?;
+            let out = out.property(field.name, field.indexed);
+            let old_at = old.iter().position(|old| old.name == field.name);
+            let old_value = old_at.map(|at| old.remove(at).value);
+            match old_value {
                 Some(old) if self.kept.contains(&name) && old.ty() == Type::Timestamp => {
                     out.copy(old)
                 }
                 Some(old) if has_structs(old) && has_structs(field.value) => {
-                    self.nested(name)
-                        .merge_structs(field.value, old, out)
-                        .map_err(|it| it.in_property(name))?;
+                    let merged = self.nested(name).merge_structs(field.value, old, out);
+                    merged.map_err(|error| error.in_property(name))?;
                 }
                 _ => out.copy(field.value),
             }
         }
+        // What is left of `old` is kept, except the fields of an enum's former variant.
         for field in old {
-            if !(changes_variant && self.knows(field.name()?)) {
-                out.property(field.name, field.indexed).copy(field.value);
+            if changes_variant && self.knows(field.name()?) {
+                continue;
             }
+            out.property(field.name, field.indexed).copy(field.value);
         }
         Ok(())
     }
 
+    /// Writes a struct or a list of structs, each with what is kept of the one that it replaces.
     fn merge_structs(&self, new: Encoded<'_>, old: Encoded<'_>, out: Encoder<'_>) -> Result<()> {
-        let merge = |(new, old): (Encoded<'_>, Option<Encoded<'_>>), out: Encoder<'_>| match old {
-            Some(old) => out.entity(|out| self.merge_record(new.entity()?, old.entity()?, out)),
+        let merge = |pair: Pair<'_>, out: Encoder<'_>| match pair.old {
+            Some(old) => {
+                out.entity(|out| self.merge_record(pair.new.entity()?, old.entity()?, out))
+            }
             None => {
-                out.copy(new);
+                out.copy(pair.new);
                 Ok(())
             }
         };
@@ -92,44 +119,57 @@ impl<'a> Merge<'a> {
         }
     }
 
-    /// Gives each new struct the old one that it was. An unchanged one is found wherever it has
-    /// moved, and a changed one only if the list kept its length and the struct its place.
+    /// Pairs each new struct with the old one that it replaces. An unchanged struct is found
+    /// wherever it has moved. A changed one is found only if it stayed at its index, in a list that
+    /// kept its length.
     fn pair_elements<'e>(
         &self,
         news: &[Encoded<'e>],
         olds: &[Encoded<'e>],
-    ) -> Result<Vec<(Encoded<'e>, Option<Encoded<'e>>)>> {
+    ) -> Result<Vec<Pair<'e>>> {
         if let ([new], [old]) = (news, olds) {
-            return Ok(vec![(*new, Some(*old))]);
+            return Ok(vec![Pair { new: *new, old: Some(*old) }]);
         }
-        let known = |value: &Encoded<'e>| {
-            let mut has_unknown = false;
-            let part = Literal::new(|out| self.write_known_part(*value, &mut has_unknown, out))?;
-            Ok((part, has_unknown))
-        };
-        let new_parts = news.iter().map(known).collect::<Result<Vec<_>>>()?;
-        let mut pairs: Vec<_> = news.iter().map(|new| (*new, None)).collect();
-        let (mut places, mut unclaimed) = (HashMap::<_, VecDeque<_>>::default(), Vec::new());
-        for (at, old) in olds.iter().enumerate() {
-            let (part, has_unknown) = known(old)?;
-            if new_parts.get(at).is_some_and(|(new, _)| *new == part) {
-                pairs[at].1 = Some(*old);
-                unclaimed.push(None);
+        let new_parts = news.iter().map(|new| self.known_part(*new)).collect::<Result<Vec<_>>>()?;
+        let mut pairs: Vec<_> = news.iter().map(|new| Pair { new: *new, old: None }).collect();
+
+        // First the structs that neither changed nor moved. `unpaired` has a place for each old
+        // struct, and `indexes_by_part` says where those that look alike are in it.
+        let mut unpaired = Vec::new();
+        let mut indexes_by_part = HashMap::<Literal, VecDeque<usize>>::default();
+        for (at, &old) in olds.iter().enumerate() {
+            let part = self.known_part(old)?;
+            if new_parts.get(at).is_some_and(|new_part| new_part.bytes == part.bytes) {
+                pairs[at].old = Some(old);
+                unpaired.push(None);
             } else {
-                places.entry(part).or_default().push_back(at);
-                unclaimed.push(Some((*old, has_unknown)));
+                indexes_by_part.entry(part.bytes).or_default().push_back(at);
+                unpaired.push(Some(Unpaired { old, has_unknown: part.has_unknown }));
             }
         }
-        for ((_, old), (part, _)) in pairs.iter_mut().zip(&new_parts) {
-            *old = old.or_else(|| Some(unclaimed[places.get_mut(part)?.pop_front()?].take()?.0));
+
+        // Then those that moved without changing.
+        for (pair, part) in pairs.iter_mut().zip(&new_parts) {
+            if pair.old.is_none()
+                && let Some(indexes) = indexes_by_part.get_mut(&part.bytes)
+                && let Some(at) = indexes.pop_front()
+            {
+                pair.old = unpaired[at].take().map(|moved| moved.old);
+            }
         }
+
+        // Then those that changed without moving.
         if news.len() == olds.len() {
-            for ((_, old), here) in pairs.iter_mut().zip(&mut unclaimed) {
-                *old = old.or_else(|| Some(here.take()?.0));
+            for (pair, at_same_index) in pairs.iter_mut().zip(&mut unpaired) {
+                if pair.old.is_none() {
+                    pair.old = at_same_index.take().map(|changed| changed.old);
+                }
             }
         }
-        if pairs.iter().any(|(_, old)| old.is_none())
-            && unclaimed.iter().flatten().any(|(_, has_unknown)| *has_unknown)
+
+        // If both lists have structs left over, a new one may be an old one that changed and moved.
+        if pairs.iter().any(|pair| pair.old.is_none())
+            && unpaired.iter().flatten().any(|left_over| left_over.has_unknown)
         {
             return Err(Error::new(
                 ErrorKind::Incompatible,
@@ -140,7 +180,14 @@ impl<'a> Merge<'a> {
         Ok(pairs)
     }
 
-    /// Writes what the model sees of a value, in a form that depends on nothing else.
+    fn known_part(&self, value: Encoded<'_>) -> Result<KnownPart> {
+        let mut has_unknown = false;
+        let bytes = Literal::new(|out| self.write_known_part(value, &mut has_unknown, out))?;
+        Ok(KnownPart { bytes, has_unknown })
+    }
+
+    /// Writes what the model sees of a value in a canonical form: the fields sorted by name, and
+    /// all marked as indexed.
     fn write_known_part(
         &self,
         value: Encoded<'_>,
@@ -157,11 +204,8 @@ impl<'a> Merge<'a> {
                 for field in fields {
                     let name = field.name()?;
                     if self.knows(name) {
-                        self.nested(name).write_known_part(
-                            field.value,
-                            has_unknown,
-                            out.property(field.name, true),
-                        )?;
+                        let out = out.property(field.name, true);
+                        self.nested(name).write_known_part(field.value, has_unknown, out)?;
                     } else {
                         *has_unknown = true;
                     }
@@ -175,6 +219,8 @@ impl<'a> Merge<'a> {
         }
     }
 
+    /// The view of the struct in one of this one's properties. A struct that is inside itself has
+    /// its fields declared only under the outer property, so it takes that prefix.
     fn nested(&self, name: &str) -> Self {
         let name = self.prefix.clone() + name;
         let outer = self.schema.recursions.iter().find(|(inner, _)| *inner == name);
@@ -183,12 +229,16 @@ impl<'a> Merge<'a> {
     }
 
     fn knows(&self, name: &str) -> bool {
-        self.schema.properties.iter().any(|(it, _)| it.strip_prefix(&self.prefix) == Some(name))
+        self.schema
+            .properties
+            .iter()
+            .any(|(dotted, _)| dotted.strip_prefix(&self.prefix) == Some(name))
     }
 }
 
 /// Whether it is a nested entity, or a list of some.
 fn has_structs(value: Encoded<'_>) -> bool {
     let mut elements = value.elements().peekable();
-    elements.peek().is_some() && elements.all(|it| it.is_ok_and(|it| it.ty() == Type::Entity))
+    elements.peek().is_some()
+        && elements.all(|element| element.is_ok_and(|value| value.ty() == Type::Entity))
 }
