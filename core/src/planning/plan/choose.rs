@@ -28,7 +28,18 @@ pub(crate) struct Read<'q> {
     pub(crate) prefix: SmallVec<[(Sort<'q>, &'q Literal); 1]>,
 }
 
-impl Read<'_> {
+impl<'q> Read<'q> {
+    /// Reads the entries for one value in a property's built-in index.
+    fn built_in(name: &'q str, value: &'q Literal) -> Self {
+        let column = Sort { name, direction: Direction::Ascending };
+        Self { source: Source::BuiltIn(column), prefix: smallvec![(column, value)] }
+    }
+
+    /// Whether every entry that it reads meets this equality.
+    fn covers(&self, (name, value): (&str, &Literal)) -> bool {
+        self.prefix.iter().any(|(column, used)| column.name == name && *used == value)
+    }
+
     pub(crate) fn has_ancestor(&self) -> bool {
         matches!(self.source, Source::Composite(index) if index.ancestor)
     }
@@ -36,15 +47,22 @@ impl Read<'_> {
 
 type Reads<'q> = SmallVec<[Read<'q>; 1]>;
 
+/// A composite index that fits a [`Shape`], and the columns that it ends in.
+struct Fit<'q> {
+    index: &'q IndexDefinition,
+    suffix: Sorts<'q>,
+}
+
 /// What a branch asks of an index.
 pub(super) struct Shape<'q> {
     spec: &'q Spec,
     equal: SmallVec<[(&'q str, &'q Literal); 2]>,
     /// The suffix to recommend.
     suffix: Sorts<'q>,
-    /// How many columns of the suffix must be as they stand. The rest may go either way.
+    /// How many leading columns of the suffix an index must have in this very order and direction.
     exact_columns: usize,
-    /// Where each later group of columns ends. Within a group, any order will do.
+    /// The other columns form groups, and this is where each ends. An index may have the columns
+    /// of a group in any order and direction.
     group_ends: SmallVec<[usize; 3]>,
 }
 
@@ -63,7 +81,7 @@ impl<'q> Shape<'q> {
         shape
     }
 
-    /// A shape that only this very suffix will serve.
+    /// A shape that only an index with exactly this suffix fits.
     pub(super) fn exact(spec: &'q Spec, terms: &Conjunction<'q>, suffix: Sorts<'q>) -> Self {
         let equal = terms.equal.clone();
         Self { spec, equal, exact_columns: suffix.len(), suffix, group_ends: SmallVec::new() }
@@ -84,33 +102,45 @@ impl<'q> Shape<'q> {
 
     /// The suffix that will be read, and the reads.
     pub(super) fn choose(self, indexes: &'q [IndexDefinition]) -> Result<(Sorts<'q>, Reads<'q>)> {
-        let ancestor = self.spec.ancestor.is_some();
-        let built_in = match self.suffix.as_slice() {
-            _ if !self.equal.is_empty() => None,
-            [] => Some(Source::Keys),
-            [only] if !ancestor && only.name != KEY => Some(Source::BuiltIn(*only)),
-            _ => None,
-        };
-        if let Some(source) = built_in {
+        if let Some(source) = self.single_built_in_source() {
             return Ok((self.suffix, smallvec![Read { source, prefix: SmallVec::new() }]));
         }
 
-        let fitting: SmallVec<[_; 4]> = indexes.iter().filter_map(|it| self.fit(it)).collect();
-        // The recommended suffix wins a tie, and then the least, so that the order of the
-        // manifest never decides the order of results.
-        let others = fitting.iter().map(|(_, suffix)| suffix).filter(|it| **it != self.suffix);
-        let plans = std::iter::once(&self.suffix).chain(others).filter_map(|suffix| {
-            let same = fitting.iter().filter(|(_, other)| other == suffix);
-            Some((suffix, self.cover(same.map(|(index, _)| *index))?))
+        let fits: SmallVec<[_; 4]> = indexes.iter().filter_map(|index| self.fit(index)).collect();
+        let other_suffixes =
+            fits.iter().map(|fit| &fit.suffix).filter(|suffix| **suffix != self.suffix);
+        let suffixes = std::iter::once(&self.suffix).chain(other_suffixes);
+        let plans = suffixes.filter_map(|suffix| {
+            let indexes = fits.iter().filter(|fit| fit.suffix == *suffix).map(|fit| fit.index);
+            let reads = self.cover(indexes)?;
+            Some((suffix, reads))
         });
-        match plans.min_by_key(|(suffix, reads)| (reads.len(), **suffix != self.suffix, *suffix)) {
+        // The fewest reads win. A tie goes to the recommended suffix, and then to the one that
+        // sorts first, so that the order of `index.yaml` never decides the order of results.
+        let best =
+            plans.min_by_key(|(suffix, reads)| (reads.len(), **suffix != self.suffix, *suffix));
+        match best {
             Some((suffix, reads)) => Ok((suffix.clone(), reads)),
             None => Err(Error::needs_index(self.recommend())),
         }
     }
 
+    /// The key index or the built-in index that serves a branch without equalities, if one does.
+    fn single_built_in_source(&self) -> Option<Source<'q>> {
+        if !self.equal.is_empty() {
+            return None;
+        }
+        match self.suffix.as_slice() {
+            [] => Some(Source::Keys),
+            [only] if self.spec.ancestor.is_none() && only.name != KEY => {
+                Some(Source::BuiltIn(*only))
+            }
+            _ => None,
+        }
+    }
+
     /// The index and its suffix, if it fits.
-    fn fit(&self, index: &'q IndexDefinition) -> Option<(&'q IndexDefinition, Sorts<'q>)> {
+    fn fit(&self, index: &'q IndexDefinition) -> Option<Fit<'q>> {
         if self.spec.kind.as_deref() != Some(&index.kind)
             || (index.ancestor && self.spec.ancestor.is_none())
             || index.is_redundant()
@@ -118,19 +148,38 @@ impl<'q> Shape<'q> {
             return None;
         }
         let columns = index.columns();
-        let (prefix, suffix) = columns.split_at(columns.len().checked_sub(self.suffix.len())?);
+        let prefix_length = columns.len().checked_sub(self.suffix.len())?;
+        let (prefix, suffix) = columns.split_at(prefix_length);
         let suffix: Sorts<'q> = suffix.iter().map(sort_of).collect();
-        let starts = std::iter::once(&self.exact_columns).chain(&self.group_ends);
-        let fits = suffix[..self.exact_columns] == self.suffix[..self.exact_columns]
-            && prefix.iter().all(|column| self.equal.iter().any(|(name, _)| *name == column.name))
-            && starts.zip(&self.group_ends).all(|(&start, &end)| {
-                let has = |name| suffix[start..end].iter().any(|column| column.name == name);
-                self.suffix[start..end].iter().all(|column| has(column.name))
-            });
-        fits.then_some((index, suffix))
+        let has_equality =
+            |column: &Column| self.equal.iter().any(|(name, _)| *name == column.name);
+        if prefix.iter().all(has_equality) && self.accepts_suffix(&suffix) {
+            Some(Fit { index, suffix })
+        } else {
+            None
+        }
     }
 
-    /// Picks reads until every equality and the ancestor are covered, the widest first.
+    /// Whether a suffix of the right length has the exact columns, and then each group's.
+    fn accepts_suffix(&self, suffix: &[Sort<'_>]) -> bool {
+        let mut start = self.exact_columns;
+        if suffix[..start] != self.suffix[..start] {
+            return false;
+        }
+        for &end in &self.group_ends {
+            let group = &suffix[start..end];
+            let is_in_group =
+                |wanted: &Sort<'_>| group.iter().any(|column| column.name == wanted.name);
+            if !self.suffix[start..end].iter().all(is_in_group) {
+                return false;
+            }
+            start = end;
+        }
+        true
+    }
+
+    /// Picks reads until every equality and the ancestor are covered, each time taking the read
+    /// that covers the most. Returns `None` if these indexes cannot cover them all.
     fn cover(
         &self,
         indexes: impl Iterator<Item = &'q IndexDefinition> + Clone,
@@ -141,30 +190,29 @@ impl<'q> Shape<'q> {
         let mut reads = Reads::new();
         while reads.is_empty() || needs_ancestor || !uncovered.is_empty() {
             let composite = indexes.clone().map(|index| self.read(index, &uncovered));
-            let built_in =
-                uncovered.first().filter(|_| self.suffix.is_empty()).map(|&(name, value)| {
-                    let column = Sort { name, direction: Direction::Ascending };
-                    Read { source: Source::BuiltIn(column), prefix: smallvec![(column, value)] }
-                });
-            let covers = |read: &Read<'_>, (name, value): (&str, &Literal)| {
-                read.prefix.iter().any(|(column, used)| column.name == name && *used == value)
+            // A built-in index lists equal values in key order, so it serves only an empty suffix.
+            let built_in = match uncovered.first() {
+                Some(&(name, value)) if self.suffix.is_empty() => Some(Read::built_in(name, value)),
+                _ => None,
             };
             let gain = |read: &Read<'_>| {
                 let equalities =
-                    uncovered.iter().filter(|equality| covers(read, **equality)).count();
+                    uncovered.iter().filter(|equality| read.covers(**equality)).count();
                 equalities + usize::from(needs_ancestor && read.has_ancestor())
             };
             let useful =
                 composite.chain(built_in).filter(|read| reads.is_empty() || gain(read) > 0);
             let best = useful.min_by_key(|read| Reverse((gain(read), read.has_ancestor())))?;
-            uncovered.retain(|equality| !covers(&best, *equality));
-            needs_ancestor &= !best.has_ancestor();
+            uncovered.retain(|equality| !best.covers(*equality));
+            if best.has_ancestor() {
+                needs_ancestor = false;
+            }
             reads.push(best);
         }
         Some(reads)
     }
 
-    /// Reads a fitting index, with values that are still `uncovered` where there is a choice.
+    /// Reads a fitting index. Where a property has several equalities, it takes an uncovered one.
     fn read(&self, index: &'q IndexDefinition, uncovered: &[(&'q str, &'q Literal)]) -> Read<'q> {
         let columns = index.columns();
         let prefix = columns[..columns.len() - self.suffix.len()].iter().filter_map(|column| {
