@@ -36,8 +36,10 @@ impl<T: PartialEq> Flattener<T> {
         self.outer.last().map(|(_, holder)| holder)
     }
 
-    /// Goes into the struct that a property holds. A struct that is inside itself is not entered again,
-    /// so what it holds of itself cannot be queried: the error is the name of the outer property.
+    /// Goes into the struct that a property holds.
+    ///
+    /// A recursive struct is entered only once, so its inner copies cannot be queried. Trying to
+    /// enter it again returns `Err` with the name of the property that holds the outer copy.
     pub fn enter(&mut self, struct_type: T, holder: FlatProperty) -> Result<(), String> {
         if let Some((_, outer)) = self.outer.iter().find(|(outer, _)| *outer == struct_type) {
             return Err(outer.name.clone());

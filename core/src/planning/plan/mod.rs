@@ -80,7 +80,8 @@ impl Spec {
     /// Says whether these composite indexes serve the query. If one is missing the error has the
     /// kind [`MissingIndex`](crate::ErrorKind::MissingIndex), and names it.
     pub fn check(&self, indexes: &[IndexDefinition], walk: Walk) -> Result<()> {
-        Plan::new(self, indexes, walk).map(drop)
+        Plan::new(self, indexes, walk)?;
+        Ok(())
     }
 }
 
@@ -95,14 +96,17 @@ impl<'q> Plan<'q> {
         }
         separate_layouts(&mut branches, order.len());
         if walk == Walk::Backward {
-            branches.iter_mut().try_for_each(|branch| branch.reverse(spec, indexes))?;
+            for branch in &mut branches {
+                branch.reverse(spec, indexes)?;
+            }
         }
         Ok(Self { spec, walk, branches })
     }
 }
 
 impl<'q> Branch<'q> {
-    /// Plans one branch. With a `same_shape` it takes the same suffix, so that their results merge.
+    /// Plans one branch. If an earlier branch has the same shape, this one takes its suffix, so
+    /// that their results come in the same order and can be merged.
     fn new(
         spec: &'q Spec,
         terms: Conjunction<'q>,
@@ -110,13 +114,13 @@ impl<'q> Branch<'q> {
         same_shape: Option<&Self>,
         indexes: &'q [IndexDefinition],
     ) -> Result<Self> {
-        let (suffix, mut reads) = match same_shape {
-            Some(same_shape) if terms.key().is_none() => {
-                Shape::exact(spec, &terms, same_shape.suffix.clone())
+        let shape = match same_shape {
+            Some(earlier) if terms.key().is_none() => {
+                Shape::exact(spec, &terms, earlier.suffix.clone())
             }
             _ => Shape::new(spec, &terms, order),
-        }
-        .choose(indexes)?;
+        };
+        let (suffix, mut reads) = shape.choose(indexes)?;
 
         let mut slots = SmallVec::new();
         for sort in order {
@@ -127,7 +131,7 @@ impl<'q> Branch<'q> {
         }
         let mut tail = suffix.clone();
         if terms.key().is_some() {
-            // App Engine would want the index, so it was asked for; but one get answers this.
+            // One get answers this. An index was required above only to match App Engine.
             reads.clear();
             tail.retain(|column| spec.projects(column.name));
         }
@@ -136,6 +140,7 @@ impl<'q> Branch<'q> {
         Ok(Self { terms, slots, suffix, reads })
     }
 
+    /// Chooses the indexes for a backward walk, which have every direction flipped.
     fn reverse(&mut self, spec: &'q Spec, indexes: &'q [IndexDefinition]) -> Result<()> {
         if self.reads.is_empty() {
             return Ok(());
@@ -147,7 +152,10 @@ impl<'q> Branch<'q> {
         if suffix.iter().all(|column| column.name != KEY) {
             suffix.push(KEY_ASCENDING);
         }
-        suffix.iter_mut().for_each(|column| column.direction = column.direction.reversed());
+        for column in &mut suffix {
+            column.direction = column.direction.reversed();
+        }
+        // Every entry ends in its key, so ascending keys need no column.
         if suffix.last() == Some(&KEY_ASCENDING) {
             suffix.pop();
         }
@@ -158,8 +166,9 @@ impl<'q> Branch<'q> {
 
 const KEY_ASCENDING: Sort<'static> = Sort { name: KEY, direction: Direction::Ascending };
 
-/// Past the query's own sorts, branches may be in different orders (`a > 1 OR b > 2`). Those
-/// cannot be merged, so a number in each position puts one after the other.
+/// After the query's own sorts, branches may be in different orders, as in `a > 1 OR b > 2`. Such
+/// branches cannot be interleaved. So each order gets a number, and a fixed slot with that number
+/// puts all the results in one order before those in the next.
 fn separate_layouts(branches: &mut [Branch<'_>], sorts: usize) {
     if branches.len() < 2 {
         return;
@@ -176,19 +185,22 @@ fn separate_layouts(branches: &mut [Branch<'_>], sorts: usize) {
         return;
     }
     for (branch, tail) in branches.iter_mut().zip(&tails) {
+        // The number of the first branch that has this order.
         let layout = tails.iter().take_while(|other| *other != tail).count();
         branch.slots.insert(sorts, Slot::Fixed(Buffer::from_slice(&[layout as u8])));
     }
 }
 
 impl Conjunction<'_> {
-    /// The value by which an equality makes every result of this branch sort, if it does.
+    /// If an equality fixes the sorted property, the value that the branch's results sort by.
+    /// Of several equalities on one list, that is the value that sorts first.
     fn sort_value(&self, sort: Sort<'_>) -> Result<Option<Buffer>> {
         if sort.name == KEY || !self.fixes(sort.name) {
             return Ok(None);
         }
         let values = self.equal.iter().filter(|(name, _)| *name == sort.name);
         let values = values.map(|(_, value)| ordered::encode(value.get(), sort.direction));
-        Ok(values.collect::<Result<SmallVec<[_; 1]>>>()?.into_iter().min())
+        let values: SmallVec<[_; 1]> = values.collect::<Result<_>>()?;
+        Ok(values.into_iter().min())
     }
 }

@@ -1,4 +1,4 @@
-//! Multiplies a query out into branches, drops the sorts that say nothing, and refuses a query
+//! Multiplies a query out into branches, drops the sorts that have no effect, and refuses a query
 //! that no index could answer.
 
 use smallvec::SmallVec;
@@ -11,13 +11,14 @@ use crate::values::{ALTERNATIVES, Direction, Error, KEY, Literal, QUERY_TERMS, R
 pub(crate) struct Conjunction<'q> {
     /// Each may be met by a different element of a list.
     pub(crate) equal: SmallVec<[(&'q str, &'q Literal); 2]>,
-    /// One element must meet them all. Once checked, they are all of one property.
+    /// One element must meet them all. `check_branch` makes sure that all test one property.
     pub(crate) ranges: SmallVec<[(&'q str, &'q Test); 2]>,
     /// An `IN` had no values. The branch is still planned, so that an empty list of values does
     /// not hide a missing index.
     pub(crate) impossible: bool,
 }
 
+/// Stands in for the value of an empty `IN`, so that it is planned like any other equality.
 static NO_VALUE: std::sync::LazyLock<Literal> =
     std::sync::LazyLock::new(|| Literal::placeholder(1));
 
@@ -30,6 +31,13 @@ impl<'q> Conjunction<'q> {
     /// The one key that can match, if an equality names it.
     pub(crate) fn key(&self) -> Option<&'q Literal> {
         self.equal.iter().find(|(name, _)| *name == KEY).map(|(_, key)| *key)
+    }
+
+    /// Adds an equality, unless the branch has it already.
+    fn require(&mut self, name: &'q str, value: &'q Literal) {
+        if !self.equal.contains(&(name, value)) {
+            self.equal.push((name, value));
+        }
     }
 
     pub(super) fn has_equality(&self, name: &str) -> bool {
@@ -60,20 +68,26 @@ type Branches<'q> = SmallVec<[Conjunction<'q>; 1]>;
 pub(super) fn normalize(spec: &Spec) -> Result<(Branches<'_>, Sorts<'_>)> {
     check_terms(spec)?;
     let mut branches = Branches::from_buf([Conjunction::default()]);
-    spec.conditions.iter().try_for_each(|condition| apply(condition, &mut branches))?;
+    for condition in &spec.conditions {
+        apply(condition, &mut branches)?;
+    }
 
     let mut order = Sorts::new();
     for column in &spec.sorts {
+        // A second sort on a property has no effect, and nor has any sort after the key.
         if order.iter().all(|sort| sort.name != column.name && sort.name != KEY) {
             order.push(Sort { name: &column.name, direction: column.direction });
         }
     }
-    branches.iter().try_for_each(|terms| check_branch(spec, terms, &order))?;
+    for terms in &branches {
+        check_branch(spec, terms, &order)?;
+    }
 
     order.retain(|sort| !is_constant(spec, &branches, *sort));
     if !spec.distinct.is_empty() {
         order_for_distinct(spec, &branches, &mut order)?;
     }
+    // The key breaks ties anyway, unless unsorted projected values would come before it.
     let sorted = |name: &str| order.iter().any(|sort| sort.name == name);
     if order.last() == Some(&KEY_ASCENDING) && spec.projection.iter().all(|name| sorted(name)) {
         order.pop();
@@ -81,28 +95,38 @@ pub(super) fn normalize(spec: &Spec) -> Result<(Branches<'_>, Sorts<'_>)> {
     Ok((branches, order))
 }
 
+/// Adds a condition to every branch. An `OR`, or an `IN` of several values, multiplies them.
 fn apply<'q>(condition: &'q Condition, branches: &mut Branches<'q>) -> Result<()> {
-    let require = |branch: &mut Conjunction<'q>, equality| {
-        if !branch.equal.contains(&equality) {
-            branch.equal.push(equality);
-        }
-    };
     match condition {
         Condition::Test(name, Test::In(values)) => match values.as_slice() {
-            [] => branches.iter_mut().for_each(|branch| {
-                require(branch, (name, &NO_VALUE));
-                branch.impossible = true;
-            }),
-            [value] => branches.iter_mut().for_each(|branch| require(branch, (name, value))),
+            [] => {
+                for branch in branches {
+                    branch.require(name, &NO_VALUE);
+                    branch.impossible = true;
+                }
+            }
+            [value] => {
+                for branch in branches {
+                    branch.require(name, value);
+                }
+            }
             _ => fork(branches, values, |value, copies| {
-                copies.iter_mut().for_each(|branch| require(branch, (name, value)));
+                for branch in copies {
+                    branch.require(name, value);
+                }
                 Ok(())
             })?,
         },
         Condition::Test(name, range) => {
-            branches.iter_mut().for_each(|branch| branch.ranges.push((name, range)));
+            for branch in branches {
+                branch.ranges.push((name, range));
+            }
         }
-        Condition::All(parts) => parts.iter().try_for_each(|part| apply(part, branches))?,
+        Condition::All(parts) => {
+            for part in parts {
+                apply(part, branches)?;
+            }
+        }
         Condition::Any(parts) => fork(branches, parts, apply)?,
     }
     Ok(())
@@ -148,6 +172,10 @@ fn check_terms(spec: &Spec) -> Result<()> {
     if terms.max(spec.projection.len()) > QUERY_TERMS {
         return Err(too_many_terms());
     }
+    check_projection(spec)
+}
+
+fn check_projection(spec: &Spec) -> Result<()> {
     for (at, name) in spec.projection.iter().enumerate() {
         if spec.kind.is_none() {
             return Err(Error::invalid("a query without a kind cannot project properties"));
@@ -208,7 +236,8 @@ fn is_constant(spec: &Spec, branches: &[Conjunction<'_>], sort: Sort<'_>) -> boo
         return !spec.projects(sort.name);
     }
     let value = |terms: &Conjunction<'_>| terms.sort_value(sort).ok().flatten();
-    value(first).is_some_and(|same| branches.iter().all(|it| value(it).as_ref() == Some(&same)))
+    let Some(first_value) = value(first) else { return false };
+    branches.iter().all(|terms| value(terms).as_ref() == Some(&first_value))
 }
 
 /// DISTINCT skips from one combination to the next, so equal ones must lie together.
@@ -236,5 +265,8 @@ fn order_for_distinct<'q>(
             order.push(Sort { name, direction: Direction::Ascending });
         }
     }
-    branches.iter().try_for_each(|terms| check_branch(spec, terms, order))
+    for terms in branches {
+        check_branch(spec, terms, order)?;
+    }
+    Ok(())
 }

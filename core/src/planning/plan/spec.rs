@@ -60,7 +60,11 @@ impl Condition {
     pub fn each_test<'a>(&'a self, visit: &mut impl FnMut(&'a str, &'a Test)) {
         match self {
             Self::Test(name, test) => visit(name, test),
-            Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|it| it.each_test(visit)),
+            Self::All(parts) | Self::Any(parts) => {
+                for part in parts {
+                    part.each_test(visit);
+                }
+            }
         }
     }
 }
