@@ -55,12 +55,11 @@ impl Token<'_> {
             if quote.starts_with(c) {
                 chars.next();
             }
-            let escaped = c == '\\' && self.kind == Kind::Double;
-            text.push(if escaped {
-                escape(&mut chars).ok_or("this has an unknown escape")?
+            if c == '\\' && self.kind == Kind::Double {
+                text.push(escape(&mut chars).ok_or("this has an unknown escape")?);
             } else {
-                c
-            });
+                text.push(c);
+            }
         }
         Ok(text)
     }
@@ -106,7 +105,7 @@ pub(super) fn tokenize(source: &str) -> Result<Vec<Token<'_>>> {
 fn measure(text: &str, first: char) -> Result<(Kind, usize), &'static str> {
     let in_word = |c: char| c.is_alphanumeric() || "_$.".contains(c);
     let word_end =
-        |from: usize| text[from..].find(|c| !in_word(c)).map_or(text.len(), |it| from + it);
+        |from: usize| text[from..].find(|c| !in_word(c)).map_or(text.len(), |length| from + length);
     let digit_at = |at: usize| text.as_bytes().get(at).is_some_and(u8::is_ascii_digit);
     Ok(match first {
         '\'' => (Kind::Single, quoted_length(text, first)?),

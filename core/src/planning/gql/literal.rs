@@ -23,10 +23,7 @@ impl Parser<'_> {
         let term = if token.kind == Kind::Binding {
             Term::Binding(self.advance().text[1..].to_owned())
         } else if self.eat("ARRAY") || token.is("(") {
-            Term::List(self.parenthesized(|parser| match parser.peek().is(")") {
-                true => Ok(Vec::new()),
-                false => parser.separated(",", Self::operand),
-            })?)
+            Term::List(self.parenthesized(Self::list_items)?)
         } else if token.kind == Kind::Word && self.ahead(1).is("(") {
             self.advance();
             self.parenthesized(|parser| parser.call(token))?
@@ -34,6 +31,13 @@ impl Parser<'_> {
             Term::Value(self.value()?)
         };
         Ok(Operand { term, span: token.at..self.position() })
+    }
+
+    fn list_items(&mut self) -> Result<Vec<Operand>> {
+        if self.peek().is(")") {
+            return Ok(Vec::new());
+        }
+        self.separated(",", Self::operand)
     }
 
     fn value(&mut self) -> Result<Value> {
@@ -80,23 +84,10 @@ impl Parser<'_> {
             let key = self.string()?.parse().map_err(|_| self.error(first, message))?;
             return Ok(Term::Value(Value::Key(key)));
         }
-        // A store is one project, so its name says nothing.
+        // A store is one project, so the project's name is ignored.
         self.qualifier("PROJECT")?;
         let namespace = self.qualifier("NAMESPACE")?;
-        let path = self.separated(",", |parser| {
-            let kind = match parser.peek().kind {
-                Kind::Single | Kind::Double => parser.string()?,
-                _ => parser.name("a kind")?,
-            };
-            if !parser.eat(",") {
-                return Err(parser.expected("a comma, and then this kind's id or name"));
-            }
-            let id = match parser.peek().kind {
-                Kind::Number => Id::Number(parser.number("an id")?),
-                _ => Id::Name(parser.string()?.into()),
-            };
-            Ok((kind, id))
-        })?;
+        let path = self.separated(",", Self::path_element)?;
         let path = path.iter().map(|(kind, id)| (kind.as_str(), id.clone()));
         let key = AnyKey::from_path(namespace.as_deref().unwrap_or_default(), path)
             .ok_or_else(|| self.expected("a kind"))?;
@@ -104,6 +95,23 @@ impl Parser<'_> {
         Ok(if namespace.is_some() { Term::Value(Value::Key(key)) } else { Term::BareKey(key) })
     }
 
+    /// One kind and its id or name, as in `'Book', 7`.
+    fn path_element(&mut self) -> Result<(String, Id<'static>)> {
+        let kind = match self.peek().kind {
+            Kind::Single | Kind::Double => self.string()?,
+            _ => self.name("a kind")?,
+        };
+        if !self.eat(",") {
+            return Err(self.expected("a comma, and then this kind's id or name"));
+        }
+        let id = match self.peek().kind {
+            Kind::Number => Id::Number(self.number("an id")?),
+            _ => Id::Name(self.string()?.into()),
+        };
+        Ok((kind, id))
+    }
+
+    /// The text of an optional `PROJECT('..'),` or `NAMESPACE('..'),` at the start of a key.
     fn qualifier(&mut self, function: &str) -> Result<Option<String>> {
         if !self.eat_call(function) {
             return Ok(None);
@@ -151,8 +159,10 @@ impl Parser<'_> {
 
     pub(super) fn number<T: FromStr>(&mut self, what: &str) -> Result<T> {
         let token = self.peek();
-        let number = token.text.parse().ok().filter(|_| token.kind == Kind::Number);
-        let number = number.ok_or_else(|| self.expected(what))?;
+        if token.kind != Kind::Number {
+            return Err(self.expected(what));
+        }
+        let number = token.text.parse().map_err(|_| self.expected(what))?;
         self.advance();
         Ok(number)
     }
@@ -175,13 +185,19 @@ fn time_of_text(function: Token<'_>, text: &str) -> Result<i64, jiff::Error> {
         let time = text.parse().or_else(|error| Time::strptime("%H:%M:%S", text).or(Err(error)))?;
         return Ok(civil_micros(date(1970, 1, 1).to_datetime(time)));
     }
-    parse_time(text).map(|(micros, _)| micros).or_else(|error| {
-        let classic = match function.is("DATE") {
-            true => Date::strptime("%Y-%m-%d", text).map(DateTime::from),
-            false => DateTime::strptime("%Y-%m-%d %H:%M:%S", text),
-        };
-        // `%Y` would also take the 20 of `20-01-31` for a year.
-        let has_century = text.find('-') == Some(4);
-        classic.ok().filter(|_| has_century).map(civil_micros).ok_or(error)
-    })
+    let error = match parse_time(text) {
+        Ok((micros, _)) => return Ok(micros),
+        Err(error) => error,
+    };
+    let classic = if function.is("DATE") {
+        Date::strptime("%Y-%m-%d", text).map(DateTime::from)
+    } else {
+        DateTime::strptime("%Y-%m-%d %H:%M:%S", text)
+    };
+    // `%Y` would also take the 20 of `20-01-31` for a year.
+    let has_century = text.find('-') == Some(4);
+    match classic {
+        Ok(time) if has_century => Ok(civil_micros(time)),
+        _ => Err(error),
+    }
 }

@@ -92,7 +92,9 @@ impl Gql {
     /// The query, with a placeholder for each binding that has no value.
     #[doc(hidden)]
     pub fn outline(&self) -> Result<Spec> {
-        Resolver { gql: self, namespace: "", placeholders: true }.query().map(|(spec, _)| spec)
+        let resolver = Resolver { gql: self, namespace: "", placeholders: true };
+        let (spec, _) = resolver.query()?;
+        Ok(spec)
     }
 
     /// The query with its bindings' values, and with each bare key in `namespace`.
@@ -113,7 +115,15 @@ impl Gql {
 struct Resolver<'a> {
     gql: &'a Gql,
     namespace: &'a str,
+    /// Whether a binding without a value gets a placeholder, instead of being an error.
     placeholders: bool,
+}
+
+/// What a `LIMIT` or an `OFFSET` gives.
+#[derive(Default)]
+struct Bound {
+    count: Option<usize>,
+    cursor: Option<Cursor>,
 }
 
 impl Resolver<'_> {
@@ -130,12 +140,19 @@ impl Resolver<'_> {
         if let Some(filter) = &statement.filter {
             spec.conditions.push(self.condition(filter, Some(&mut spec.ancestor))?);
         }
-        let (limit, end) = self.bound(&statement.limit)?;
-        let (offset, start) = self.bound(&statement.offset)?;
-        Ok((spec, Window { limit, offset: offset.unwrap_or(0), start, end }))
+        let limit = self.bound(&statement.limit)?;
+        let offset = self.bound(&statement.offset)?;
+        let window = Window {
+            limit: limit.count,
+            offset: offset.count.unwrap_or(0),
+            start: offset.cursor,
+            end: limit.cursor,
+        };
+        Ok((spec, window))
     }
 
-    /// Inside an `OR` there is no `ancestor` to set.
+    /// An ancestor filter is not a condition: it is written to `ancestor`. That is `None` inside an
+    /// `OR`, where such a filter is refused.
     fn condition(
         &self,
         expression: &Expression,
@@ -146,7 +163,7 @@ impl Resolver<'_> {
                 Condition::Test(name.clone().into(), self.test(*operator, operand)?)
             }
             Expression::All(parts) => {
-                let parts = parts.iter().map(|it| self.condition(it, ancestor.as_deref_mut()));
+                let parts = parts.iter().map(|part| self.condition(part, ancestor.as_deref_mut()));
                 Condition::All(parts.collect::<Result<_>>()?)
             }
             Expression::Any(parts) => {
@@ -213,28 +230,30 @@ impl Resolver<'_> {
     }
 
     /// The count and the cursor of a `LIMIT` or an `OFFSET`.
-    fn bound(&self, operands: &[Operand]) -> Result<(Option<usize>, Option<Cursor>)> {
-        let (mut count, mut cursor) = (None, None);
+    fn bound(&self, operands: &[Operand]) -> Result<Bound> {
+        let mut bound = Bound::default();
         for operand in operands {
-            let binding = match &operand.term {
-                Term::Binding(name) => Some(self.gql.bindings.get(name)),
-                _ => None,
-            };
-            let repeated = match binding {
-                Some(None) if self.placeholders => false,
-                Some(Some(Binding::Cursor(bound))) => cursor.replace(bound.clone()).is_some(),
-                _ => match self.value(operand)? {
-                    Value::Integer(number @ 0..) => {
-                        count.replace(number.try_into().unwrap_or(usize::MAX)).is_some()
+            let repeated = || self.error(operand, "expected one cursor and one count");
+            if let Term::Binding(name) = &operand.term {
+                match self.gql.bindings.get(name) {
+                    None if self.placeholders => continue,
+                    Some(Binding::Cursor(_)) if bound.cursor.is_some() => return Err(repeated()),
+                    Some(Binding::Cursor(cursor)) => {
+                        bound.cursor = Some(cursor.clone());
+                        continue;
                     }
-                    _ => return Err(self.error(operand, "expected a whole number, 0 or more")),
-                },
-            };
-            if repeated {
-                return Err(self.error(operand, "expected one cursor and one count"));
+                    _ => {}
+                }
             }
+            let Value::Integer(count @ 0..) = self.value(operand)? else {
+                return Err(self.error(operand, "expected a whole number, 0 or more"));
+            };
+            if bound.count.is_some() {
+                return Err(repeated());
+            }
+            bound.count = Some(count.try_into().unwrap_or(usize::MAX));
         }
-        Ok((count, cursor))
+        Ok(bound)
     }
 
     fn error(&self, operand: &Operand, message: &str) -> Error {

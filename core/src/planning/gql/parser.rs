@@ -88,7 +88,8 @@ impl<'a> Parser<'a> {
     }
 
     fn selection(&mut self, statement: &mut Statement) -> Result<()> {
-        let (start, property) = (self.peek(), |parser: &mut Self| parser.name("a property"));
+        let start = self.peek();
+        let property = |parser: &mut Self| parser.name("a property");
         if !start.is("DISTINCT") && self.ahead(1).is("(") {
             statement.aggregates = self.aggregates()?;
             return Ok(());
@@ -115,7 +116,8 @@ impl<'a> Parser<'a> {
 
     /// An aggregate without an alias is named as Cloud Datastore names it.
     fn aggregates(&mut self) -> Result<Vec<(String, Aggregate)>> {
-        let (mut unnamed, mut names) = (0, Vec::new());
+        let mut unnamed = 0;
+        let mut names = Vec::new();
         self.separated(",", |parser| {
             let start = parser.peek();
             let aggregate = parser.aggregate()?;
@@ -156,7 +158,10 @@ impl<'a> Parser<'a> {
         let any = self.separated("OR", |parser| {
             parser.separated("AND", Self::condition).map(Expression::All)
         })?;
-        Ok(<[_; 1]>::try_from(any).map_or_else(Expression::Any, |[only]| only))
+        match <[_; 1]>::try_from(any) {
+            Ok([only]) => Ok(only),
+            Err(several) => Ok(Expression::Any(several)),
+        }
     }
 
     fn condition(&mut self) -> Result<Expression> {
@@ -216,11 +221,17 @@ impl<'a> Parser<'a> {
             self.expect(KEY)?;
             return Ok(Expression::Ancestor(operand));
         }
-        let operator = self.comparison(true).or_else(|| self.eat("IN").then_some(Operator::Equal));
-        let operator = operator.ok_or_else(|| self.expected("a comparison or IN"))?;
+        let operator = if let Some(operator) = self.comparison(true) {
+            operator
+        } else if self.eat("IN") {
+            Operator::Equal
+        } else {
+            return Err(self.expected("a comparison or IN"));
+        };
         Ok(Expression::Test(self.name("a property")?, operator, operand))
     }
 
+    /// Takes a comparison operator. It is `mirrored` if the value comes first: `5 < x` is `x > 5`.
     fn comparison(&mut self, mirrored: bool) -> Option<Operator> {
         let operator = match (self.peek().text, mirrored) {
             ("=", _) => Operator::Equal,
@@ -247,9 +258,13 @@ impl<'a> Parser<'a> {
                 statement.limit = self.separated(",", Self::count)?;
                 self.expect(")")?;
             } else {
-                statement.limit = vec![self.count()?];
+                let first = self.count()?;
                 if self.eat(",") {
-                    statement.offset = std::mem::replace(&mut statement.limit, vec![self.count()?]);
+                    // `LIMIT offset, count`
+                    statement.offset = vec![first];
+                    statement.limit = vec![self.count()?];
+                } else {
+                    statement.limit = vec![first];
                 }
             }
         }
@@ -295,8 +310,11 @@ impl<'a> Parser<'a> {
     fn is_used_as_name(&self) -> bool {
         let next = self.ahead(1);
         let after_name = ["ASC", "DESC", "IN", "NOT", "IS", "CONTAINS"];
-        matches!(next.kind, Kind::End | Kind::Symbol) && !next.is("(") && !next.is("*")
-            || after_name.iter().chain(&CLAUSES).any(|word| next.is(word))
+        let is_punctuation = matches!(next.kind, Kind::End | Kind::Symbol);
+        if is_punctuation {
+            return !next.is("(") && !next.is("*");
+        }
+        after_name.iter().chain(&CLAUSES).any(|word| next.is(word))
     }
 
     pub(super) fn parenthesized<T>(
@@ -346,9 +364,12 @@ impl<'a> Parser<'a> {
         self.tokens.get(self.at.wrapping_sub(1)).map_or(0, |token| token.span().end)
     }
 
+    /// Takes the next token if it is this keyword or symbol, and says whether it was.
     pub(super) fn eat(&mut self, word: &str) -> bool {
         let found = self.peek().is(word);
-        self.at += usize::from(found);
+        if found {
+            self.at += 1;
+        }
         found
     }
 
