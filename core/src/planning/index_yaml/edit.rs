@@ -28,7 +28,8 @@ pub enum Origin {
 }
 
 impl Origin {
-    /// Judges an entry below the marker by the comments that end the lines before it.
+    /// The origin of an entry below the marker, read from the comments just above it. `before` is
+    /// the lines between the marker and the entry.
     pub(super) fn of(before: &[&str]) -> Self {
         let comments = before.iter().rev().map(|line| line.trim());
         let comments = comments.take_while(|line| line.starts_with('#') || line.is_empty());
@@ -74,7 +75,8 @@ impl IndexFile {
         if !text.ends_with('\n') {
             text += newline;
         }
-        let by_hand: Vec<_> = self.entries.iter().filter(|it| it.origin == Origin::Hand).collect();
+        let by_hand: Vec<_> =
+            self.entries.iter().filter(|entry| entry.origin == Origin::Hand).collect();
         let first = by_hand.first().and_then(|entry| self.text.lines().nth(entry.line - 1));
         let indent = first.map_or("", |line| &line[..line.len() - line.trim_start().len()]);
 

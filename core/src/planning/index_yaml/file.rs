@@ -102,7 +102,7 @@ impl Entry {
             let message = format!("an index has at most {} properties", limits::QUERY_TERMS);
             return Err(at_line(Error::invalid(message), line));
         }
-        let property_lines = properties.iter().map(|it| line_of(&it.name)).collect();
+        let property_lines = properties.iter().map(|property| line_of(&property.name)).collect();
         let properties = properties.into_iter().map(Property::column).collect::<Result<_>>()?;
         let ancestor = self.ancestor.unwrap_or(false);
         let index = IndexDefinition { kind: self.kind, ancestor, properties };
@@ -139,18 +139,21 @@ impl Listed {
     /// Checks the entry against its kind's properties, given as (name, indexed). The error comes
     /// with the line at fault.
     pub fn check(&self, properties: &[(&str, bool)]) -> Result<(), (usize, Error)> {
-        let mut columns = self.index.properties.iter().zip(&self.property_lines);
-        columns.try_for_each(|(column, line)| {
-            check_indexed(&self.index.kind, &column.name, properties).map_err(|it| (*line, it))
-        })
+        for (column, &line) in self.index.properties.iter().zip(&self.property_lines) {
+            check_indexed(&self.index.kind, &column.name, properties)
+                .map_err(|error| (line, error))?;
+        }
+        Ok(())
     }
 }
 
 /// Refuses a name that is not among a kind's indexed properties, and suggests the nearest that is.
 pub fn check_indexed(kind: &str, name: &str, properties: &[(&str, bool)]) -> Result<()> {
+    if name == KEY {
+        return Ok(());
+    }
     let indexed = properties.iter().filter(|(_, indexed)| *indexed).map(|(name, _)| *name);
     let message = match properties.iter().find(|(known, _)| *known == name) {
-        _ if name == KEY => return Ok(()),
         Some((_, true)) => return Ok(()),
         Some((_, false)) => {
             format!("`{kind}.{name}` has `indexed = false`, so no index can hold it")
