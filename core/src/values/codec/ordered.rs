@@ -11,7 +11,7 @@
 //! | string, bytes | `40`, the escaped bytes, `00`, then `00` or `01` |
 //! | float | `50`, 8 bytes: all flipped if negative, else the sign alone; NaN is all zero |
 //! | geo point | `60`, latitude and longitude as floats |
-//! | key | `70`, the [key's bytes](crate::key), `00` |
+//! | key | `70`, the [key's bytes](crate::values::key), `00` |
 //!
 //! Datastore sorts timestamps among integers and bytes among strings. The last byte tells each
 //! pair apart, so that a projection gives back the type that was stored. Escaping turns `00` into
@@ -78,7 +78,7 @@ pub(crate) fn encode_key(key: &[u8], direction: Direction) -> Buffer {
     out
 }
 
-/// What the encodings of all texts that start with `text` start with.
+/// The prefix shared by the encodings of all strings that start with `text`.
 pub(crate) fn encode_prefix(text: &[u8], direction: Direction) -> Buffer {
     let mut out = Buffer::from_slice(&[TEXT]);
     push_text(text, &mut out);
@@ -90,7 +90,9 @@ pub(crate) fn encode_prefix(text: &[u8], direction: Direction) -> Buffer {
 /// Turns ascending bytes into `direction`, or bytes in `direction` back into ascending ones.
 pub(crate) fn orient(bytes: &mut [u8], direction: Direction) {
     if direction == Direction::Descending {
-        bytes.iter_mut().for_each(|byte| *byte = !*byte);
+        for byte in bytes {
+            *byte = !*byte;
+        }
     }
 }
 
@@ -112,12 +114,15 @@ pub(crate) fn split(bytes: &[u8], direction: Direction) -> Result<(&[u8], &[u8])
 }
 
 /// A value that has been read back from an index. Most take no allocation.
-pub struct Decoded(Type, Buffer);
+pub struct Decoded {
+    ty: Type,
+    payload: Buffer,
+}
 
 impl Decoded {
     #[inline]
     pub(crate) fn get(&self) -> Encoded<'_> {
-        Encoded::new(self.0, &self.1)
+        Encoded::new(self.ty, &self.payload)
     }
 }
 
@@ -130,10 +135,8 @@ pub(crate) fn decode(bytes: &[u8], direction: Direction) -> Result<Decoded> {
             let (payload, length) = zigzag((word(number)? ^ mask ^ SIGN).cast_signed());
             let mut bytes = [0; 48];
             bytes[..8].copy_from_slice(&payload);
-            Ok(Decoded(
-                if *flag == mask as u8 { Type::Integer } else { Type::Timestamp },
-                Buffer::from_buf_and_len(bytes, length),
-            ))
+            let ty = if *flag == mask as u8 { Type::Integer } else { Type::Timestamp };
+            Ok(Decoded { ty, payload: Buffer::from_buf_and_len(bytes, length) })
         }
         _ => {
             let mut ascending = Buffer::from_slice(bytes);
@@ -144,7 +147,7 @@ pub(crate) fn decode(bytes: &[u8], direction: Direction) -> Result<Decoded> {
 }
 
 fn decode_other(bytes: &[u8]) -> Result<Decoded> {
-    let decoded = |ty, payload: &[u8]| Ok(Decoded(ty, Buffer::from_slice(payload)));
+    let decoded = |ty, payload: &[u8]| Ok(Decoded { ty, payload: Buffer::from_slice(payload) });
     match bytes {
         [NULL] => decoded(Type::Null, &[]),
         [BOOL, flag] => decoded(Type::Bool, &[(*flag != 0).into()]),
@@ -154,12 +157,8 @@ fn decode_other(bytes: &[u8]) -> Result<Decoded> {
         [FLOAT, bits @ ..] => decoded(Type::Float, &read_float(bits)?.to_le_bytes()),
         [POINT, bits @ ..] => {
             let (latitude, longitude) = bits.split_at_checked(8).ok_or_else(damaged)?;
-            decoded(
-                Type::GeoPoint,
-                [read_float(latitude)?, read_float(longitude)?]
-                    .map(f64::to_le_bytes)
-                    .as_flattened(),
-            )
+            let halves = [read_float(latitude)?, read_float(longitude)?].map(f64::to_le_bytes);
+            decoded(Type::GeoPoint, halves.as_flattened())
         }
         [KEY, key @ .., 0] => decoded(Type::Key, AnyKey::from_bytes(key)?.as_bytes()),
         _ => Err(damaged()),
@@ -203,10 +202,12 @@ pub(crate) fn unescape(text: &[u8]) -> std::borrow::Cow<'_, [u8]> {
 }
 
 fn push_float(value: f64, out: &mut Buffer) {
-    let bits = match value {
-        _ if value.is_nan() => 0,
-        _ if value < 0.0 => !value.to_bits(),
-        _ => value.to_bits() | SIGN,
+    let bits = if value.is_nan() {
+        0
+    } else if value < 0.0 {
+        !value.to_bits()
+    } else {
+        value.to_bits() | SIGN
     };
     out.extend_from_slice(&bits.to_be_bytes());
 }

@@ -149,7 +149,10 @@ impl Encoder<'_> {
     ) -> Result<()> {
         let depth = self.depth;
         self.container(Type::List, |out| {
-            items.into_iter().try_for_each(|item| write(item, Encoder { out, flag: 0, depth }))
+            for item in items {
+                write(item, Encoder { out, flag: 0, depth })?;
+            }
+            Ok(())
         })
     }
 
@@ -167,6 +170,7 @@ impl Encoder<'_> {
         let start = self.out.len();
         fill(self.out)?;
         let end = self.out.len();
+        // The length is known only now, so it is appended and then rotated to before the payload.
         push_length(end - start, self.out);
         let width = self.out.len() - end;
         self.out[start..].rotate_right(width);
@@ -258,17 +262,20 @@ impl<'a> Encoded<'a> {
 
     /// The elements of a list, or else the value itself.
     pub(crate) fn elements(self) -> impl Iterator<Item = Result<Encoded<'a>>> {
-        let (mut single, mut rest) =
-            if self.ty == Type::List { (None, self.payload) } else { (Some(self), &[][..]) };
+        let is_list = self.ty == Type::List;
+        let mut single = if is_list { None } else { Some(self) };
+        let mut rest = if is_list { self.payload } else { &[] };
         std::iter::from_fn(move || {
             if rest.is_empty() {
                 return single.take().map(Ok);
             }
-            let element = take_value(&mut rest).filter(|(value, _)| value.ty != Type::List);
-            if element.is_none() {
-                rest = &[];
+            match take_value(&mut rest) {
+                Some((element, _)) if element.ty != Type::List => Some(Ok(element)),
+                _ => {
+                    rest = &[];
+                    Some(Err(damaged()))
+                }
             }
-            Some(element.map(|(value, _)| value).ok_or_else(damaged))
         })
     }
 
@@ -297,22 +304,28 @@ impl<'a> Field<'a> {
 pub struct Record<'a>(pub(crate) &'a [u8]);
 
 impl<'a> Record<'a> {
-    /// Takes the next property's value, if that has this name and is sound.
+    /// Takes the next property's value, if it has this name and is not damaged.
     #[inline(always)]
     pub(crate) fn next_if_named(&mut self, name: &str) -> Option<Encoded<'a>> {
         let (length, rest) = self.0.split_first()?;
-        let mut rest = rest
-            .strip_prefix(name.as_bytes())
-            .filter(|_| usize::from(*length) == name.len() && *length < 0x80)?;
+        let mut rest = rest.strip_prefix(name.as_bytes())?;
+        // A name whose length takes more than one byte is left to `find`.
+        if usize::from(*length) != name.len() || *length >= 0x80 {
+            return None;
+        }
         let (value, _) = take_value(&mut rest)?;
         self.0 = rest;
         Some(value)
     }
 
-    pub(crate) fn find(mut self, name: &[u8]) -> Result<Option<Encoded<'a>>> {
-        let found =
-            Iterator::find(&mut self, |field| field.as_ref().map_or(true, |it| it.name == name));
-        Ok(found.transpose()?.map(|field| field.value))
+    pub(crate) fn find(self, name: &[u8]) -> Result<Option<Encoded<'a>>> {
+        for field in self {
+            let field = field?;
+            if field.name == name {
+                return Ok(Some(field.value));
+            }
+        }
+        Ok(None)
     }
 }
 
@@ -347,7 +360,8 @@ impl Literal {
         let mut payload = Vec::with_capacity(32);
         write(Encoder { out: &mut payload, flag: 0, depth: 0 })?;
         let (value, _) = take_value(&mut payload.as_slice()).ok_or_else(damaged)?;
-        let (ty, header) = (value.ty, payload.len() - value.payload.len());
+        let ty = value.ty;
+        let header = payload.len() - value.payload.len();
         payload.drain(..header);
         Ok(Self { ty, payload })
     }

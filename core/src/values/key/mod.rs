@@ -54,15 +54,12 @@ impl AnyKey {
 
     /// The kind of the entity: that of the path's last element.
     pub fn kind(&self) -> Cow<'_, str> {
-        self.elements()
-            .find(|it| it.left == 0)
-            .map(|element| text(element.kind))
-            .unwrap_or_default()
+        self.last_element().map(|element| text(element.kind)).unwrap_or_default()
     }
 
     /// The id or name of the path's last element.
     pub fn id(&self) -> Id<'_> {
-        self.elements().find(|it| it.left == 0).map_or(Id::Number(0), |element| element.id())
+        self.last_element().map_or(Id::Number(0), |element| element.id())
     }
 
     /// Each element's kind and id, from the root down.
@@ -95,10 +92,12 @@ impl AnyKey {
     /// Reads what [`as_bytes`](Self::as_bytes) gave.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let key = Self(Buffer::from_slice(bytes));
-        // Only the bytes that the path would be written as are a key, so equal keys are equal bytes.
+        // Equal keys must have equal bytes, so only the canonical encoding is accepted.
         let mut rebuilt = namespace_prefix(&key.namespace());
         let namespace = rebuilt.len();
-        key.path().for_each(|(kind, id)| push_element(&kind, &id, &mut rebuilt));
+        for (kind, id) in key.path() {
+            push_element(&kind, &id, &mut rebuilt);
+        }
         if rebuilt.len() > namespace && *rebuilt == *bytes {
             Ok(key)
         } else {
@@ -106,7 +105,7 @@ impl AnyKey {
         }
     }
 
-    /// Takes bytes that a backend has vouched for. If they are no key, the accessors return
+    /// Takes bytes that a backend has vouched for. If they are not a key, the accessors return
     /// nonsense but do not panic.
     #[inline]
     pub(crate) fn from_stored(bytes: &[u8]) -> Self {
@@ -120,7 +119,9 @@ impl AnyKey {
     ) -> Option<Self> {
         let mut bytes = namespace_prefix(namespace);
         let empty = bytes.len();
-        path.into_iter().for_each(|(kind, id)| push_element(kind, &id, &mut bytes));
+        for (kind, id) in path {
+            push_element(kind, &id, &mut bytes);
+        }
         (bytes.len() > empty).then_some(Self(bytes))
     }
 
@@ -150,7 +151,8 @@ impl AnyKey {
     /// Refuses a key that breaks a limit or uses a reserved name.
     pub(crate) fn check(&self) -> Result<()> {
         if self.0.len() > limits::KEY_BYTES {
-            let (size, limit) = (self.0.len(), limits::KEY_BYTES);
+            let size = self.0.len();
+            let limit = limits::KEY_BYTES;
             return Err(Error::invalid(format!(
                 "a key of {size} bytes is over the limit of {limit}; use shorter names"
             )));
@@ -180,7 +182,13 @@ impl AnyKey {
     #[inline]
     fn split(&self) -> (&[u8], &[u8]) {
         let mut path = self.0.as_slice();
-        (take_text(&mut path).unwrap_or_default(), path)
+        let namespace = take_text(&mut path).unwrap_or_default();
+        (namespace, path)
+    }
+
+    #[inline]
+    fn last_element(&self) -> Option<Element<'_>> {
+        self.elements().find(|element| element.left == 0)
     }
 
     #[inline]
@@ -259,10 +267,11 @@ fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
 
 fn text(escaped: &[u8]) -> Cow<'_, str> {
     match unescape(escaped) {
-        // The lossy form takes several times as long over text that is sound.
-        Cow::Borrowed(bytes) => {
-            str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
-        }
+        // On valid text, `from_utf8_lossy` is several times slower than `from_utf8`.
+        Cow::Borrowed(bytes) => match str::from_utf8(bytes) {
+            Ok(text) => Cow::Borrowed(text),
+            Err(_) => String::from_utf8_lossy(bytes),
+        },
         Cow::Owned(bytes) => String::from_utf8_lossy(&bytes).into_owned().into(),
     }
 }
