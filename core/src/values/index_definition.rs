@@ -122,12 +122,14 @@ impl fmt::Display for Scalar<'_> {
             return f.write_str(name);
         }
         f.write_char('"')?;
-        name.chars().try_for_each(|c| match c {
-            '"' | '\\' => write!(f, "\\{c}"),
-            ' '..='~' => f.write_char(c),
-            _ if c.is_alphanumeric() => f.write_char(c),
-            _ => write!(f, "\\U{:08x}", u32::from(c)),
-        })?;
+        for c in name.chars() {
+            match c {
+                '"' | '\\' => write!(f, "\\{c}")?,
+                ' '..='~' => f.write_char(c)?,
+                _ if c.is_alphanumeric() => f.write_char(c)?,
+                _ => write!(f, "\\U{:08x}", u32::from(c))?,
+            }
+        }
         f.write_char('"')
     }
 }

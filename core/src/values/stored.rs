@@ -76,6 +76,7 @@ impl Stored {
             Ok(())
         })
     }
+
     /// Encodes an entity, and refuses one that is too large.
     pub(crate) fn encode(
         key: &AnyKey,
@@ -85,7 +86,8 @@ impl Stored {
         let mut bytes = Vec::with_capacity(512);
         bytes.extend_from_slice(&version.0.to_le_bytes());
         write(&mut RecordWriter::new(&mut bytes))?;
-        let (size, limit) = (bytes.len() + key.as_bytes().len(), limits::ENTITY_BYTES);
+        let size = bytes.len() + key.as_bytes().len();
+        let limit = limits::ENTITY_BYTES;
         if size <= limit {
             return Ok(Self(bytes.into()));
         }

@@ -105,11 +105,12 @@ impl Dynamic {
     }
 
     pub(crate) fn encode(&self, out: &mut RecordWriter<'_>) -> Result<()> {
-        self.iter().try_for_each(|(name, value, indexed)| {
+        for (name, value, indexed) in self.iter() {
             check_name("a property's name", name.as_bytes())?;
             let out = out.property(name.as_bytes(), indexed);
-            value.encode(out).map_err(|error| error.in_property(name))
-        })
+            value.encode(out).map_err(|error| error.in_property(name))?;
+        }
+        Ok(())
     }
 
     pub(crate) fn decode(record: Record<'_>) -> Result<Self> {
@@ -269,11 +270,13 @@ impl fmt::Display for Quoted<'_> {
             return write!(f, "'{}'", self.0.replace('\'', "''"));
         }
         f.write_char('"')?;
-        self.0.chars().try_for_each(|c| match c {
-            '"' | '\\' | '\n' | '\r' | '\t' => write!(f, "{}", c.escape_default()),
-            _ if is_control(c) => write!(f, "\\u{:04x}", u32::from(c)),
-            _ => f.write_char(c),
-        })?;
+        for c in self.0.chars() {
+            match c {
+                '"' | '\\' | '\n' | '\r' | '\t' => write!(f, "{}", c.escape_default())?,
+                _ if is_control(c) => write!(f, "\\u{:04x}", u32::from(c))?,
+                _ => f.write_char(c)?,
+            }
+        }
         f.write_char('"')
     }
 }

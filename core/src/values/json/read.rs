@@ -14,7 +14,8 @@ use crate::values::{AnyKey, Id};
 /// Reads one entity. An error names the column.
 pub fn from_str(json: &str) -> Result<(AnyKey, Dynamic)> {
     let entity: EntityJson = serde_json::from_str(json).map_err(|error| {
-        let (line, column) = (error.line(), error.column());
+        let line = error.line();
+        let column = error.column();
         let text = error.to_string();
         let text = text.trim_end_matches(&format!(" at line {line} column {column}"));
         let line = if line > 1 { format!("line {line}, ") } else { String::new() };
@@ -73,10 +74,12 @@ impl TryFrom<KeyFields> for KeyJson {
             (None, Some(name)) => Ok((element.kind.as_str(), Id::Name(name.into()))),
             _ => Err(Error::invalid("each element of a key's path has either an `id` or a `name`")),
         });
-        let namespace = fields.partition_id.as_ref().and_then(|it| it.namespace.as_deref());
+        let namespace =
+            fields.partition_id.as_ref().and_then(|partition| partition.namespace.as_deref());
         let key = AnyKey::from_path(namespace.unwrap_or(""), path.collect::<Result<Vec<_>>>()?);
         let key = key.ok_or_else(|| Error::invalid("a key's path must not be empty"))?;
-        key.check().map(|()| Self(key))
+        key.check()?;
+        Ok(Self(key))
     }
 }
 
@@ -189,7 +192,8 @@ impl<'de> Visitor<'de> for ValueVisitor {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<ValueJson, A::Error> {
         let refuse = |message: &str| de::Error::custom(message);
-        let (mut found, mut indexed) = (None, true);
+        let mut found = None;
+        let mut indexed = true;
         while let Some(member) = map.next_key()? {
             let value = match member {
                 Member::NullValue => map.next_value::<Option<Null>>().map(|_| Value::Null)?,
@@ -281,8 +285,12 @@ number!(Integer(i64), "an integer of at most 64 bits",
     visit_u64(u64) => |number: u64| number.try_into().ok(),
     visit_str(&str) => |text: &str| text.parse().ok());
 number!(Double(f64), r#"a number, "NaN", "Infinity" or "-Infinity""#,
-    visit_f64(f64) => Some,
-    visit_i64(i64) => |number: i64| Some(number as f64),
-    visit_u64(u64) => |number: u64| Some(number as f64),
-    // Digits that overflow would be read as infinity.
-    visit_str(&str) => |text: &str| text.parse().ok().filter(|it: &f64| it.is_finite() || !text.contains(char::is_numeric)));
+visit_f64(f64) => Some,
+visit_i64(i64) => |number: i64| Some(number as f64),
+visit_u64(u64) => |number: u64| Some(number as f64),
+// Digits that overflow would be read as infinity.
+visit_str(&str) => |text: &str| {
+    let number: f64 = text.parse().ok()?;
+    let has_overflowed = !number.is_finite() && text.contains(char::is_numeric);
+    if has_overflowed { None } else { Some(number) }
+});
