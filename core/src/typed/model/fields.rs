@@ -20,7 +20,7 @@ use crate::values::{
 pub trait Fields: Sized + Send + 'static {
     /// Declares each property.
     fn declare(declared: &mut Declarer);
-    /// Makes the value what is to be stored, and so what a read will give, or refuses it.
+    /// Turns the value into exactly what will be stored and read back, or refuses it.
     fn prepare(&mut self, stamps: &mut Stamps<'_>) -> Result<()>;
     /// Writes each property.
     fn encode(&self, out: &mut RecordWriter<'_>) -> Result<()>;
@@ -41,7 +41,7 @@ pub trait Codec {
     fn absent() -> Option<Self::Field>;
 }
 
-/// As its own type says.
+/// Stores a field as its own [`PropertyType`] says.
 #[derive(Debug)]
 pub struct AsIs<T>(PhantomData<T>);
 
@@ -76,7 +76,7 @@ impl<T: PropertyType> Codec for AsIs<T> {
     }
 }
 
-/// As a string of JSON.
+/// Stores a field as a string of JSON.
 #[derive(Debug)]
 pub struct AsJson<T>(PhantomData<T>);
 
@@ -88,7 +88,7 @@ impl<T: Serialize + DeserializeOwned> Codec for AsJson<T> {
         Declaration { default, shape: Some(shape_of::<T>()), ..Declaration::required(Type::String) }
     }
 
-    /// JSON has no NaN, for one, and what cannot be read back must not be stored.
+    /// Round-trips the field, so that a value that JSON cannot hold, such as NaN, is never stored.
     fn settle(field: &mut T, _: &mut Stamps<'_>) -> Result<()> {
         let read_back = serde_json::to_vec(field).and_then(|json| serde_json::from_slice(&json));
         *field = read_back
@@ -120,7 +120,8 @@ impl RecordWriter<'_> {
     /// Writes a field as a property.
     #[inline]
     pub fn field<C: Codec>(&mut self, name: &str, indexed: bool, field: &C::Field) -> Result<()> {
-        C::encode(field, self.property(name.as_bytes(), indexed)).map_err(|it| it.in_property(name))
+        let out = self.property(name.as_bytes(), indexed);
+        C::encode(field, out).map_err(|error| error.in_property(name))
     }
 
     /// Writes which variant an enum is.
@@ -174,7 +175,7 @@ impl<'a> FieldReader<'a> {
         self.find(name)?
             .ok_or_else(not_stored)
             .and_then(Encoded::str)
-            .map_err(|it| it.in_property(name))
+            .map_err(|error| error.in_property(name))
     }
 
     #[inline]
@@ -198,7 +199,7 @@ pub fn unknown_variant<T>(stored: &str) -> Error {
     )
 }
 
-/// What a validator said, of a property or of the whole.
+/// Turns a validator's refusal into an error about the named property, or else the whole entity.
 pub fn validated(name: Option<&str>, verdict: Result<(), impl Display>) -> Result<()> {
     let refusal = |problem: String| match name {
         Some(name) => Error::invalid(problem).in_property(name).with_properties([name]),
@@ -212,7 +213,7 @@ pub fn validated(name: Option<&str>, verdict: Result<(), impl Display>) -> Resul
 pub struct Stamps<'a> {
     /// There is none when an entity is only being compared with its computed fields.
     clock: Option<&'a Clock>,
-    /// A rewrite is no edit, and leaves the times that are set.
+    /// A rewrite does not count as an edit, so it keeps the times that are already set.
     is_rewrite: bool,
     /// Read when a field first needs it.
     now: Option<Timestamp>,
@@ -241,8 +242,11 @@ impl<'a> Stamps<'a> {
 
     /// Sets the field on every write.
     pub fn auto_now(&mut self, field: &mut impl TimeField) {
-        if let Some(clock) = self.clock.filter(|_| !self.is_rewrite || field.is_unset()) {
-            field.set(*self.now.get_or_insert_with(|| clock.now()));
+        if let Some(clock) = self.clock
+            && (!self.is_rewrite || field.is_unset())
+        {
+            let now = *self.now.get_or_insert_with(|| clock.now());
+            field.set(now);
         }
     }
 
@@ -254,7 +258,7 @@ impl<'a> Stamps<'a> {
         }
     }
 
-    /// Makes a field what a read will give.
+    /// Changes a field to the value that reading it back will give.
     #[inline]
     pub fn settle<C: Codec>(&mut self, name: &str, field: &mut C::Field) -> Result<()> {
         C::settle(field, self).map_err(|error| error.in_property(name))

@@ -228,7 +228,10 @@ impl<T: Single> PropertyType for Option<T> {
     }
 
     fn settle(&mut self, stamps: &mut Stamps<'_>) -> Result<()> {
-        self.iter_mut().try_for_each(|value| value.settle(stamps))
+        for value in self.iter_mut() {
+            value.settle(stamps)?;
+        }
+        Ok(())
     }
 }
 
@@ -259,6 +262,9 @@ impl<T: Element> PropertyType for Vec<T> {
     }
 
     fn settle(&mut self, stamps: &mut Stamps<'_>) -> Result<()> {
-        self.iter_mut().try_for_each(|value| value.settle(stamps))
+        for value in self.iter_mut() {
+            value.settle(stamps)?;
+        }
+        Ok(())
     }
 }

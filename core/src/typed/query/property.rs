@@ -121,7 +121,8 @@ macro_rules! comparisons {
         where
             I: IsIndexed,
         {
-            Filter::new(self.name, value.literal().map(|it| Test::Compare(Comparison::$comparison, it)))
+            let test = value.literal().map(|value| Test::Compare(Comparison::$comparison, value));
+            Filter::new(self.name, test)
         }
     )*};
 }
@@ -155,12 +156,12 @@ impl<M, T: PropertyType, I> Property<M, T, I> {
     where
         I: IsIndexed,
     {
-        // A program has only so many paths, and keeping each once lets a property stay `Copy`.
+        // Each dotted name is leaked once, so that a property can stay `Copy`. A program has few.
         static PATHS: Mutex<BTreeMap<[&str; 2], &str>> = Mutex::new(BTreeMap::new());
         let mut paths = PATHS.lock();
-        Property::new(
-            paths.entry([self.name, inner.name]).or_insert_with_key(|it| it.join(".").leak()),
-        )
+        let path = paths.entry([self.name, inner.name]);
+        let dotted = path.or_insert_with_key(|names| names.join(".").leak());
+        Property::new(dotted)
     }
 }
 
@@ -216,7 +217,7 @@ impl<M, T: Element, I> Property<M, Vec<T>, I> {
 
 fn literals<T>(values: impl IntoIterator<Item: Operand<T>>) -> Result<Vec<Literal>> {
     // One too many is enough for the planner to refuse them.
-    values.into_iter().take(crate::values::ALTERNATIVES + 1).map(|it| it.literal()).collect()
+    values.into_iter().take(crate::values::ALTERNATIVES + 1).map(|value| value.literal()).collect()
 }
 
 impl<M, T, I> Clone for Property<M, T, I> {
