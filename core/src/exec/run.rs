@@ -35,7 +35,7 @@ pub(crate) struct Run<'a, 'q> {
     /// How many results it has given since its deadline was last renewed.
     since_renewal: usize,
     batch_size: usize,
-    /// Whether entries may be duplicates or strays, so that each must be checked against its entity.
+    /// Whether entries may be duplicates or strays, and so are checked against their entities.
     verifies_entries: bool,
     /// Recent entities whose first position has been passed. This is only a cache: it saves
     /// verifying an entity again for each element of a long list.
