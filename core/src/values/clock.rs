@@ -27,19 +27,27 @@ impl Clock {
         }
     }
 
-    /// The system's clock never gives one microsecond twice, so that sorting by a stamp keeps the
-    /// order of one program's writes. If the system's time is put back, so is this.
+    /// The time to stamp a write with.
     pub(crate) fn now(&self) -> Timestamp {
-        const MAX_LEAD: i64 = 60_000_000;
-        let mut now = self.micros.load(Ordering::Relaxed);
-        if !self.stopped {
-            let system = micros(Timestamp::now());
-            let after = |last: i64| {
-                if (0..MAX_LEAD).contains(&(last - system)) { last + 1 } else { system }
-            };
-            let last = self.micros.update(Ordering::Relaxed, Ordering::Relaxed, after);
-            now = after(last);
-        }
+        let now = if self.stopped {
+            self.micros.load(Ordering::Relaxed)
+        } else {
+            self.next_system_micros()
+        };
         Timestamp::from_microsecond(now).unwrap_or_default()
+    }
+
+    /// The system's time, but never the same microsecond twice, so that sorting by a stamp keeps
+    /// the order of one program's writes. If the system's time is put back by a minute or more,
+    /// this goes back with it.
+    fn next_system_micros(&self) -> i64 {
+        const MAX_LEAD: i64 = 60_000_000;
+        let system = micros(Timestamp::now());
+        let next_after = |last: i64| {
+            let lead = last - system;
+            if (0..MAX_LEAD).contains(&lead) { last + 1 } else { system }
+        };
+        let last = self.micros.update(Ordering::Relaxed, Ordering::Relaxed, next_after);
+        next_after(last)
     }
 }

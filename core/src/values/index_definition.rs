@@ -1,4 +1,4 @@
-//! What an index is of.
+//! The definition of an index: its kind, and its columns with their directions.
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};

@@ -38,20 +38,23 @@ impl Serialize for KeyJson<'_> {
         if !namespace.is_empty() {
             map.serialize_entry("partitionId", &Member("namespaceId", namespace))?;
         }
-        let path: Vec<_> = self.0.path().map(|(kind, id)| PathElement(kind, id)).collect();
+        let path: Vec<_> = self.0.path().map(|(kind, id)| PathElement { kind, id }).collect();
         map.serialize_entry("path", &path)?;
         map.end()
     }
 }
 
-struct PathElement<'a>(Cow<'a, str>, Id<'a>);
+struct PathElement<'a> {
+    kind: Cow<'a, str>,
+    id: Id<'a>,
+}
 
 impl Serialize for PathElement<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(Some(2))?;
-        map.serialize_entry("kind", &self.0)?;
-        let member = if self.1.number().is_some() { "id" } else { "name" };
-        map.serialize_entry(member, &format_args!("{}", self.1))?;
+        map.serialize_entry("kind", &self.kind)?;
+        let member = if self.id.number().is_some() { "id" } else { "name" };
+        map.serialize_entry(member, &format_args!("{}", self.id))?;
         map.end()
     }
 }

@@ -30,7 +30,10 @@ impl fmt::Debug for AnyKey {
             write!(f, "NAMESPACE({}), ", Quoted(&namespace))?;
         }
         for (at, (kind, id)) in self.path().enumerate() {
-            write!(f, "{}{}, ", if at == 0 { "" } else { ", " }, Quoted(&kind))?;
+            if at > 0 {
+                f.write_str(", ")?;
+            }
+            write!(f, "{}, ", Quoted(&kind))?;
             match id {
                 Id::Number(number) => write!(f, "{number}")?,
                 Id::Name(name) => write!(f, "{}", Quoted(&name))?,
@@ -51,11 +54,12 @@ impl FromStr for AnyKey {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let key = Some(text)
-            .filter(|text| text.len() <= 2 * limits::KEY_BYTES)
-            .and_then(|text| BASE64_URL_SAFE_NO_PAD.decode(text).ok())
-            .and_then(|bytes| Self::from_bytes(&bytes).ok())
-            .ok_or_else(|| Error::invalid("this text is not a key"))?;
+        let not_a_key = || Error::invalid("this text is not a key");
+        if text.len() > 2 * limits::KEY_BYTES {
+            return Err(not_a_key());
+        }
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(text).map_err(|_| not_a_key())?;
+        let key = Self::from_bytes(&bytes).map_err(|_| not_a_key())?;
         key.check()?;
         Ok(key)
     }
