@@ -216,7 +216,7 @@ impl<T: Single> PropertyType for Option<T> {
 
     #[inline]
     fn decode(value: Encoded<'_>) -> Result<Self> {
-        (value.ty() != Type::Null).then(|| T::decode(value)).transpose()
+        if value.ty() == Type::Null { Ok(None) } else { T::decode(value).map(Some) }
     }
 
     fn absent() -> Option<Self> {
@@ -228,7 +228,7 @@ impl<T: Single> PropertyType for Option<T> {
     }
 
     fn settle(&mut self, stamps: &mut Stamps<'_>) -> Result<()> {
-        for value in self.iter_mut() {
+        if let Some(value) = self {
             value.settle(stamps)?;
         }
         Ok(())
@@ -262,7 +262,7 @@ impl<T: Element> PropertyType for Vec<T> {
     }
 
     fn settle(&mut self, stamps: &mut Stamps<'_>) -> Result<()> {
-        for value in self.iter_mut() {
+        for value in self {
             value.settle(stamps)?;
         }
         Ok(())

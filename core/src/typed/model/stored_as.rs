@@ -4,7 +4,7 @@ use super::{Declarer, Element, PropertyType, Single, Stamps};
 use crate::catalogue::Declaration;
 use crate::values::{Encoded, Encoder, Error, ErrorKind, Result};
 
-/// Why a stored value is none of the type's.
+/// Why a stored value cannot be converted to the type.
 pub type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// Makes a type of your own a [`PropertyType`], by converting it to and from one that is. It
@@ -35,7 +35,7 @@ pub trait StoredAs: Sized + Send + 'static {
     /// The value that was stored. A write is refused if this would fail for what it stores.
     fn from_stored(stored: Self::Stored) -> Result<Self, Cause>;
 
-    /// Says which stored values it can read. By default only trying one can tell.
+    /// Declares which stored values it can read. By default that is unknown until one is tried.
     #[doc(hidden)]
     fn __declare(stored: Declaration) -> Declaration {
         Declaration { shape: Some(0), ..stored }
@@ -72,7 +72,8 @@ impl<T: StoredAs> PropertyType for T {
     fn settle(&mut self, stamps: &mut Stamps<'_>) -> Result<()> {
         let mut stored = self.to_stored();
         stored.settle(stamps)?;
-        convert(stored, ErrorKind::Invalid).map(|read| *self = read)
+        *self = convert(stored, ErrorKind::Invalid)?;
+        Ok(())
     }
 }
 
