@@ -82,8 +82,8 @@ pub mod __private {
         __nested as nested,
         catalogue::{Declaration, Schema},
         typed::{
-            AsIs, AsJson, Cause, Codec, Declarer, FieldReader, Fields, Registration, Stamps,
-            TimeField, UniqueField, unique_value, unknown_variant, validated,
+            AsIs, AsJson, Cause, Codec, Declarer, FieldReader, Fields, Registration, TimeField,
+            UniqueField, WriteContext, unique_value, unknown_variant, validated,
         },
     };
 }

@@ -5,7 +5,7 @@ use tracing::{Instrument, debug_span};
 use super::handle::{Handle, kind_of};
 use super::key::Key;
 use crate::database::Applied;
-use crate::typed::{Contents, Entity, Stamps};
+use crate::typed::{Contents, Entity, WriteContext};
 use crate::values::{AnyKey, Error, Result, Stored};
 use crate::write::{Expect, Keep};
 
@@ -53,10 +53,10 @@ impl Handle {
     /// The model's bytes, and what to keep of the entity that they replace. It runs the model's hooks,
     /// and leaves it as a read would give it.
     fn encode<M: Contents>(&self, key: &AnyKey, model: &mut M) -> Result<(Stored, Keep)> {
-        let mut stamps = Stamps::new(&self.0.store.settings.clock);
-        let stored = self.0.encode(key, |out| model.write(&mut stamps, out))?;
+        let mut context = WriteContext::new(&self.0.store.settings.clock);
+        let stored = self.0.encode(key, |out| model.write(&mut context, out))?;
         let keep = match M::schema() {
-            Some(schema) => Keep::UnknownAnd(schema, stamps.provisional),
+            Some(schema) => Keep::UnknownAnd(schema, context.provisional),
             None => Keep::Nothing,
         };
         Ok((stored, keep))

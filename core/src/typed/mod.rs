@@ -20,8 +20,8 @@ pub use self::key::Key;
 pub use self::manifest::Manifest;
 pub use self::model::{
     AsIs, AsJson, Cause, ChildOf, Codec, Contents, Declarer, Element, Entity, FieldReader, Fields,
-    Model, PropertyType, Registration, Single, Stamps, StoredAs, TimeField, Under, UniqueField,
-    unique_value, unknown_variant, validated,
+    Model, PropertyType, Registration, Single, StoredAs, TimeField, Under, UniqueField,
+    WriteContext, unique_value, unknown_variant, validated,
 };
 pub use self::query::{
     Filter, Indexed, IsIndexed, Number, Operand, Order, Projection, Property, PropertyOf, Query,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::key::Key;
 use crate::admin::Rewrite;
 use crate::database::Store;
-use crate::typed::{Cause, Contents, Entity, Model, Stamps};
+use crate::typed::{Cause, Contents, Entity, Model, WriteContext};
 use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
 
 /// What the function of a [rewrite](crate::Manifest::rewrite) returns: a model, or a new key and a
@@ -44,9 +44,9 @@ pub(super) fn without_types<Old: Contents, New: Rewritten>(
         let (new_key, mut model) = returned.into_parts();
         let key = new_key.unwrap_or_else(|| key.clone());
         key.check()?;
-        let mut stamps = Stamps::rewriting(&store.settings.clock);
+        let mut context = WriteContext::rewriting(&store.settings.clock);
         let stored =
-            Stored::encode(&key, store.new_version(), |out| model.write(&mut stamps, out))?;
+            Stored::encode(&key, store.new_version(), |out| model.write(&mut context, out))?;
         Ok(Some((key, stored)))
     };
     Rewrite { old: Old::schema(), new: New::Model::__schema(), function: Arc::new(function) }

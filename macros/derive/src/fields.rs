@@ -2,7 +2,7 @@
 //! their fields. A struct is treated as an enum with one variant. Each use of a field's type carries
 //! that type's span, so that a type error points at the field.
 
-use kinstore_syntax::{CLASS, Field, Model, Stamp, Variant, VariantNames};
+use kinstore_syntax::{AutoNow, CLASS, Field, Model, Variant, VariantNames};
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
@@ -30,7 +30,7 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
                 #declare
             }
 
-            fn prepare(&mut self, __stamps: &mut __kinstore::__private::Stamps<'_>) -> __kinstore::Result<()> {
+            fn prepare(&mut self, __context: &mut __kinstore::__private::WriteContext<'_>) -> __kinstore::Result<()> {
                 #prepare
                 ::core::result::Result::Ok(())
             }
@@ -147,11 +147,11 @@ fn only_in_variants<'a>(model: &'a Model, field: &Field) -> Vec<&'a str> {
 /// field, then the model's validator.
 fn prepare(model: &Model) -> TokenStream {
     let before_write =
-        model.before_write.as_ref().map(|hook| quote!(if __stamps.is_write() { (#hook)(self); }));
+        model.before_write.as_ref().map(|hook| quote!(if __context.is_write() { (#hook)(self); }));
     let variants = model.variants.iter().map(prepare_variant);
     let validate = model.validate.as_ref().map(|validate| {
         quote! {
-            if __stamps.is_write() {
+            if __context.is_write() {
                 __kinstore::__private::validated(::core::option::Option::None, (#validate)(&*self))?;
             }
         }
@@ -181,7 +181,7 @@ fn prepare_variant(variant: &Variant) -> TokenStream {
                 }
             )*
             #(#compute)*
-            if __stamps.is_write() {
+            if __context.is_write() {
                 if let #pattern = &*self {
                     #(#validate)*
                 }
@@ -195,13 +195,13 @@ fn stamp_and_round_field(field: &Field) -> TokenStream {
     let name = &field.name;
     let value = binding(field);
     let codec = codec(field);
-    let stamp = field.stamp.map(|stamp| match stamp {
-        Stamp::OnCreate => quote!(__stamps.auto_now_add(#name, #value);),
-        Stamp::OnEveryWrite => quote!(__stamps.auto_now(#value);),
+    let auto_now = field.auto_now.map(|auto_now| match auto_now {
+        AutoNow::OnCreate => quote!(__context.auto_now_add(#name, #value);),
+        AutoNow::OnEveryWrite => quote!(__context.auto_now(#value);),
     });
     quote! {
-        #stamp
-        __stamps.settle::<#codec>(#name, #value)?;
+        #auto_now
+        __context.normalize::<#codec>(#name, #value)?;
     }
 }
 
@@ -217,7 +217,7 @@ fn compute_field(field: &Field, pattern: &TokenStream) -> Option<TokenStream> {
     let call = quote_spanned!(compute.span()=> let mut #local: #ty = (#compute)(#model););
     Some(quote! {
         #call
-        __stamps.settle::<#codec>(#name, &mut __value)?;
+        __context.normalize::<#codec>(#name, &mut __value)?;
         if let #pattern = self {
             *#value = __value;
         }

@@ -26,7 +26,7 @@ pub struct Field {
     /// Whether its entity expires at the time that it holds.
     pub expires: bool,
     /// When it is given the time of a write, if ever.
-    pub stamp: Option<Stamp>,
+    pub auto_now: Option<AutoNow>,
     /// The value that it is read as from an entity that lacks the property.
     pub default: Option<Expr>,
     /// The function that gives its value before each write.
@@ -38,7 +38,7 @@ pub struct Field {
 
 /// When a field is given the time of a write.
 #[derive(Clone, Copy, Debug)]
-pub enum Stamp {
+pub enum AutoNow {
     /// `auto_now_add`
     OnCreate,
     /// `auto_now`
@@ -59,10 +59,10 @@ impl Field {
         if on.skip.is_present() {
             return None;
         }
-        let stamp = if on.auto_now_add.is_present() {
-            Some(Stamp::OnCreate)
+        let auto_now = if on.auto_now_add.is_present() {
+            Some(AutoNow::OnCreate)
         } else if on.auto_now.is_present() {
-            Some(Stamp::OnEveryWrite)
+            Some(AutoNow::OnEveryWrite)
         } else {
             None
         };
@@ -74,7 +74,7 @@ impl Field {
             indexed: on.indexed.map_or(!on.serde.is_present(), |indexed| *indexed),
             is_serde: on.serde.is_present(),
             expires: on.expires.is_present(),
-            stamp,
+            auto_now,
             default: on.default.map(|default| default.0),
             computed: on.computed,
             validate: on.validate,

@@ -13,7 +13,7 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Ident, LitStr};
 
-pub use crate::field::{Field, Stamp};
+pub use crate::field::{AutoNow, Field};
 pub use crate::model::{CLASS, Index, IndexColumn, Model, Unique, Variant, VariantNames};
 pub use crate::property_type::PropertyType;
 

@@ -145,7 +145,7 @@ impl Model {
         nested.validate = on.validate;
         nested.crate_path = on.crate_path;
         for field in &nested.fields {
-            if field.is_unique || field.expires || field.stamp.is_some() {
+            if field.is_unique || field.expires || field.auto_now.is_some() {
                 errors.push(at(
                     &field.ident,
                     "`unique`, `expires` and `auto_now` belong on a model's own fields",

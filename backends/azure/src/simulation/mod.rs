@@ -53,7 +53,7 @@ fn transactions_are_serializable() {
     }
     assert!(
         races_to_resolve >= seeds().count() / 10,
-        "two processes seldom settled one commit at once"
+        "two processes seldom resolved one commit at once"
     );
 }
 

@@ -28,7 +28,7 @@ pub(super) struct Table {
     pub(super) requests: usize,
     /// The partition and the time of every batch that was applied.
     pub(super) trace: Vec<(String, Duration)>,
-    /// How often a write over a marked row was refused because the mark had just been settled.
+    /// How often a write over a marked row was refused because the mark had just been resolved.
     pub(super) races_to_resolve: usize,
     marked: BTreeSet<String>,
     started: Option<Instant>,

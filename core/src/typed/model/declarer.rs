@@ -3,7 +3,7 @@
 use std::any::TypeId;
 use std::sync::OnceLock;
 
-use super::{AsIs, Codec, Contents, Fields, Model, Stamps, TimeField};
+use super::{AsIs, Codec, Contents, Fields, Model, TimeField, WriteContext};
 use crate::catalogue::{Declaration, Form, Nesting, ParentRule, Schema};
 use crate::planning::{FlatProperty, Flattener};
 use crate::values::{Literal, Type};
@@ -26,7 +26,7 @@ impl Schema {
             recompute: |record, out| {
                 Contents::write(
                     &mut <M as Contents>::read(record)?,
-                    &mut Stamps::recomputing(),
+                    &mut WriteContext::recomputing(),
                     out,
                 )
             },

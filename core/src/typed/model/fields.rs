@@ -21,7 +21,7 @@ pub trait Fields: Sized + Send + 'static {
     /// Declares each property.
     fn declare(declared: &mut Declarer);
     /// Turns the value into exactly what will be stored and read back, or refuses it.
-    fn prepare(&mut self, stamps: &mut Stamps<'_>) -> Result<()>;
+    fn prepare(&mut self, context: &mut WriteContext<'_>) -> Result<()>;
     /// Writes each property.
     fn encode(&self, out: &mut RecordWriter<'_>) -> Result<()>;
     /// Reads each property.
@@ -35,7 +35,7 @@ pub trait Codec {
 
     fn declaration() -> Declaration;
     fn declare_inner(_declared: &mut Declarer) {}
-    fn settle(field: &mut Self::Field, stamps: &mut Stamps<'_>) -> Result<()>;
+    fn normalize(field: &mut Self::Field, context: &mut WriteContext<'_>) -> Result<()>;
     fn encode(field: &Self::Field, out: Encoder<'_>) -> Result<()>;
     fn decode(value: Encoded<'_>) -> Result<Self::Field>;
     fn absent() -> Option<Self::Field>;
@@ -57,8 +57,8 @@ impl<T: PropertyType> Codec for AsIs<T> {
     }
 
     #[inline]
-    fn settle(field: &mut T, stamps: &mut Stamps<'_>) -> Result<()> {
-        field.settle(stamps)
+    fn normalize(field: &mut T, context: &mut WriteContext<'_>) -> Result<()> {
+        field.normalize(context)
     }
 
     #[inline]
@@ -89,7 +89,7 @@ impl<T: Serialize + DeserializeOwned> Codec for AsJson<T> {
     }
 
     /// Round-trips the field, so that a value that JSON cannot hold, such as NaN, is never stored.
-    fn settle(field: &mut T, _: &mut Stamps<'_>) -> Result<()> {
+    fn normalize(field: &mut T, _: &mut WriteContext<'_>) -> Result<()> {
         let read_back = serde_json::to_vec(field).and_then(|json| serde_json::from_slice(&json));
         *field = read_back
             .map_err(|cause| Error::invalid("it does not survive JSON").with_source(cause))?;
@@ -210,7 +210,7 @@ pub fn validated(name: Option<&str>, verdict: Result<(), impl Display>) -> Resul
 
 /// One write of one entity, for the fields that record its time.
 #[derive(Debug)]
-pub struct Stamps<'a> {
+pub struct WriteContext<'a> {
     /// There is none when an entity is only being compared with its computed fields.
     clock: Option<&'a Clock>,
     /// A rewrite does not count as an edit, so it keeps the times that are already set.
@@ -221,7 +221,7 @@ pub struct Stamps<'a> {
     pub(crate) provisional: SmallVec<[&'static str; 1]>,
 }
 
-impl<'a> Stamps<'a> {
+impl<'a> WriteContext<'a> {
     pub(crate) fn new(clock: &'a Clock) -> Self {
         Self { clock: Some(clock), ..Self::recomputing() }
     }
@@ -260,8 +260,8 @@ impl<'a> Stamps<'a> {
 
     /// Changes a field to the value that reading it back will give.
     #[inline]
-    pub fn settle<C: Codec>(&mut self, name: &str, field: &mut C::Field) -> Result<()> {
-        C::settle(field, self).map_err(|error| error.in_property(name))
+    pub fn normalize<C: Codec>(&mut self, name: &str, field: &mut C::Field) -> Result<()> {
+        C::normalize(field, self).map_err(|error| error.in_property(name))
     }
 }
 

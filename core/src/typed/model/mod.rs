@@ -10,7 +10,7 @@ mod stored_as;
 pub use self::declarer::{Declarer, Registration};
 pub use self::entity::Entity;
 pub use self::fields::{
-    AsIs, AsJson, Codec, FieldReader, Fields, Stamps, TimeField, UniqueField, unique_value,
+    AsIs, AsJson, Codec, FieldReader, Fields, TimeField, UniqueField, WriteContext, unique_value,
     unknown_variant, validated,
 };
 pub use self::property_type::{Element, PropertyType, Single};
@@ -56,7 +56,7 @@ pub trait Contents: Sized + Send + 'static {
     fn schema() -> Option<&'static Schema>;
     /// Makes the value what a read will give back, and writes it.
     #[doc(hidden)]
-    fn write(&mut self, stamps: &mut Stamps<'_>, out: &mut RecordWriter<'_>) -> Result<()>;
+    fn write(&mut self, context: &mut WriteContext<'_>, out: &mut RecordWriter<'_>) -> Result<()>;
     #[doc(hidden)]
     fn read(record: Record<'_>) -> Result<Self>;
 }
@@ -67,8 +67,8 @@ impl<M: Model> Contents for M {
         Some(M::__schema())
     }
 
-    fn write(&mut self, stamps: &mut Stamps<'_>, out: &mut RecordWriter<'_>) -> Result<()> {
-        self.prepare(stamps)?;
+    fn write(&mut self, context: &mut WriteContext<'_>, out: &mut RecordWriter<'_>) -> Result<()> {
+        self.prepare(context)?;
         self.encode(out)
     }
 
@@ -84,7 +84,7 @@ impl Contents for Dynamic {
         None
     }
 
-    fn write(&mut self, _: &mut Stamps<'_>, out: &mut RecordWriter<'_>) -> Result<()> {
+    fn write(&mut self, _: &mut WriteContext<'_>, out: &mut RecordWriter<'_>) -> Result<()> {
         self.encode(out)
     }
 

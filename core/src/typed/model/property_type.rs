@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time, date};
 
-use super::{Declarer, Model, Stamps};
+use super::{Declarer, Model, WriteContext};
 use crate::catalogue::{Declaration, Domain, Form, fits_f32};
 use crate::typed::key::Key;
 use crate::values::{
@@ -40,7 +40,7 @@ pub trait PropertyType: Sized + Send + 'static {
     }
     /// Drops what storing would drop, so that a write returns what a read will.
     #[doc(hidden)]
-    fn settle(&mut self, _stamps: &mut Stamps<'_>) -> Result<()> {
+    fn normalize(&mut self, _context: &mut WriteContext<'_>) -> Result<()> {
         Ok(())
     }
 }
@@ -120,7 +120,7 @@ single!(
         Timestamp::from_microsecond(value.number(Type::Timestamp)?)
             .map_err(|_| misfit::<Timestamp>(ErrorKind::Incompatible))
     },
-    fn settle(&mut self, _: &mut Stamps<'_>) -> Result<()> {
+    fn normalize(&mut self, _: &mut WriteContext<'_>) -> Result<()> {
         *self = Timestamp::from_microsecond(micros(*self)).unwrap_or(*self);
         Ok(())
     }
@@ -138,7 +138,7 @@ macro_rules! civil_times {
                 let time = civil(value.number(Type::Timestamp)?);
                 time.map(Self::from).ok_or_else(|| misfit::<$rust>(ErrorKind::Incompatible))
             },
-            fn settle(&mut self, _: &mut Stamps<'_>) -> Result<()> {
+            fn normalize(&mut self, _: &mut WriteContext<'_>) -> Result<()> {
                 *self = civil(civil_micros($whole(*self))).map_or(*self, Self::from);
                 Ok(())
             }
@@ -227,9 +227,9 @@ impl<T: Single> PropertyType for Option<T> {
         T::declare_inner(declared);
     }
 
-    fn settle(&mut self, stamps: &mut Stamps<'_>) -> Result<()> {
+    fn normalize(&mut self, context: &mut WriteContext<'_>) -> Result<()> {
         if let Some(value) = self {
-            value.settle(stamps)?;
+            value.normalize(context)?;
         }
         Ok(())
     }
@@ -261,9 +261,9 @@ impl<T: Element> PropertyType for Vec<T> {
         T::declare_inner(declared);
     }
 
-    fn settle(&mut self, stamps: &mut Stamps<'_>) -> Result<()> {
+    fn normalize(&mut self, context: &mut WriteContext<'_>) -> Result<()> {
         for value in self {
-            value.settle(stamps)?;
+            value.normalize(context)?;
         }
         Ok(())
     }

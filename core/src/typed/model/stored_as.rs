@@ -1,6 +1,6 @@
 //! Property types that are stored as other ones: a user's own, nested structs, and UUIDs.
 
-use super::{Declarer, Element, PropertyType, Single, Stamps};
+use super::{Declarer, Element, PropertyType, Single, WriteContext};
 use crate::catalogue::Declaration;
 use crate::values::{Encoded, Encoder, Error, ErrorKind, Result};
 
@@ -69,9 +69,9 @@ impl<T: StoredAs> PropertyType for T {
         convert(T::Stored::decode(value)?, ErrorKind::Incompatible)
     }
 
-    fn settle(&mut self, stamps: &mut Stamps<'_>) -> Result<()> {
+    fn normalize(&mut self, context: &mut WriteContext<'_>) -> Result<()> {
         let mut stored = self.to_stored();
-        stored.settle(stamps)?;
+        stored.normalize(context)?;
         *self = convert(stored, ErrorKind::Invalid)?;
         Ok(())
     }
@@ -124,8 +124,11 @@ macro_rules! __nested {
                 ))
             }
 
-            fn settle(&mut self, stamps: &mut $crate::__private::Stamps<'_>) -> $crate::Result<()> {
-                $crate::__private::Fields::prepare(self, stamps)
+            fn normalize(
+                &mut self,
+                context: &mut $crate::__private::WriteContext<'_>,
+            ) -> $crate::Result<()> {
+                $crate::__private::Fields::prepare(self, context)
             }
         }
 
