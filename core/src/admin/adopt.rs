@@ -1,7 +1,7 @@
 //! What `open` does: making the store suit a program's models and indexes.
 //!
 //! It surveys the entities, proposes the models, does the passes that follow from them, and then
-//! confirms. [The catalogue's side](Proposal) says why other processes can be doing
+//! confirms. [The catalogue's side](crate::catalogue::Proposal) says why other processes can be doing
 //! the same meanwhile. If one of them undoes something that this one needs, it starts again.
 
 use std::collections::BTreeSet;
@@ -159,7 +159,7 @@ impl Opening<'_> {
         let all_indexes = catalogue.kinds.values().flat_map(|kind| &kind.indexes);
         let in_use: BTreeSet<_> = all_indexes
             .filter(|index| index.state != IndexState::Dropping)
-            .map(|index| index.at)
+            .map(|index| index.reference)
             .collect();
 
         let mut wanted = Wanted::default();
@@ -172,7 +172,7 @@ impl Opening<'_> {
         }
         for index in catalogue.kinds.values_mut().flat_map(|kind| &mut kind.indexes) {
             index.is_provisional |=
-                wanted.indexes.contains(&index.at) && !in_use.contains(&index.at);
+                wanted.indexes.contains(&index.reference) && !in_use.contains(&index.reference);
         }
         Ok(wanted)
     }
@@ -219,7 +219,8 @@ impl Opening<'_> {
         let own =
             Declarations { schema: adoption.map(|adoption| adoption.proposal.schema), kind: None };
         let concerns_program = |index: &Index| {
-            wanted.indexes.contains(&index.at) || !own.allow(&index.definition(name).properties)
+            wanted.indexes.contains(&index.reference)
+                || !own.allow(&index.definition(name).properties)
         };
         let builds_indexes = !store.settings.defer_builds && kind.building().any(concerns_program);
 

@@ -71,7 +71,7 @@ async fn build_wanted(
     wanted: &BTreeSet<IndexRef>,
 ) -> Result<()> {
     for (name, kind) in &catalogue.kinds {
-        if kind.building().any(|index| wanted.contains(&index.at)) {
+        if kind.building().any(|index| wanted.contains(&index.reference)) {
             let mut failures = build_kind(store, name, Work::Indexing).await?;
             failures.retain(|(index, _)| wanted.contains(index));
             first_error(failures)?;
@@ -135,7 +135,7 @@ async fn drop_index_refusing(store: &Store, key: &AnyKey) -> Result<Option<(Inde
         indexes.iter().filter(|index| index.state != IndexState::Building).collect();
     let refusal = |indexes: &[&Index]| {
         let mut in_order = indexes.to_vec();
-        in_order.sort_unstable_by_key(|index| index.at);
+        in_order.sort_unstable_by_key(|index| index.reference);
         Entries::new(key, &stored, in_order).map_err(|error| error.with_key(key)).err()
     };
     if let Some(error) = refusal(&counted) {
@@ -146,14 +146,15 @@ async fn drop_index_refusing(store: &Store, key: &AnyKey) -> Result<Option<(Inde
         let Some(error) = refusal(&counted) else { continue };
         let remove = |catalogue: &mut Catalogue| {
             if let Some(kind) = catalogue.kinds.get_mut(&*key.kind()) {
-                kind.indexes
-                    .retain(|other| other.at != index.at || other.state != IndexState::Building);
+                kind.indexes.retain(|other| {
+                    other.reference != index.reference || other.state != IndexState::Building
+                });
             }
             Ok(())
         };
         store.change_catalogue(remove).await?;
         let error = error.within("this entity cannot be indexed, so the index was not added");
-        return Ok(Some((index.at, error)));
+        return Ok(Some((index.reference, error)));
     }
     Ok(None)
 }

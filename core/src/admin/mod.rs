@@ -1,7 +1,7 @@
 //! Work on a whole store: changing its schema, and verifying, copying and sweeping it.
 //!
 //! Every change has the same three steps. The catalogue takes it first, so that each write from
-//! then on follows it. A [pass](pass) then sends each stored entity through the ordinary commit
+//! then on follows it. A [pass] then sends each stored entity through the ordinary commit
 //! path. Only after that does anything rely on it. A change that is cut short is left in its second
 //! step, which is safe for good, and whoever wants it next goes on from the pass's checkpoint.
 

@@ -27,7 +27,7 @@ pub(crate) async fn prune_kinds(db: &Database, retired: &[&str]) -> Result<u64> 
         {
             candidates.insert(kind.keys());
         }
-        candidates.extend(dynamic.map(|index| index.at));
+        candidates.extend(dynamic.map(|index| index.reference));
     }
     let candidates = empty_among(store, candidates).await?;
     if candidates.is_empty() {

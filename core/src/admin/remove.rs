@@ -19,7 +19,7 @@ pub(crate) async fn drop_indexes(db: &Database, indexes: &[IndexStatus]) -> Resu
             index.definition.summary()
         )));
     }
-    drop_by_id(&db.store, &indexes.iter().map(|index| index.at).collect()).await
+    drop_by_id(&db.store, &indexes.iter().map(|index| index.reference).collect()).await
 }
 
 /// See [`Datastore::remove_property`](crate::Datastore::remove_property).
@@ -119,7 +119,7 @@ async fn has_property(store: &Store, kind: &Kind, property: &str) -> Result<bool
 pub(super) async fn drop_by_id(store: &Store, indexes: &BTreeSet<IndexRef>) -> Result<()> {
     let begin = |catalogue: &mut Catalogue| {
         for kind in catalogue.kinds.values_mut() {
-            kind.begin_dropping(catalogue.epoch, |index| indexes.contains(&index.at));
+            kind.begin_dropping(catalogue.epoch, |index| indexes.contains(&index.reference));
         }
         Ok(())
     };

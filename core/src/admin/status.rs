@@ -25,7 +25,7 @@ pub struct IndexStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<(u64, u64)>,
     #[serde(skip)]
-    pub(super) at: IndexRef,
+    pub(super) reference: IndexRef,
     #[serde(skip)]
     pub(super) is_droppable: bool,
 }
@@ -63,7 +63,7 @@ pub(crate) async fn plan_indexes(db: &Database, wanted: &[IndexDefinition]) -> R
     for index in wanted.iter().filter(|index| !index.is_redundant()) {
         let declarations = Declarations { schema: None, kind: catalogue.kinds.get(&index.kind) };
         if let Some(found) = declarations.composite(index) {
-            used.insert(found.at);
+            used.insert(found.reference);
         } else if catalogue.check_indexable(index, None).is_err() {
             plan.blocked.push(index.clone());
         } else {
@@ -75,7 +75,7 @@ pub(crate) async fn plan_indexes(db: &Database, wanted: &[IndexDefinition]) -> R
         used.extend(indexes_in_use(store, name, &catalogue));
     }
     for status in statuses(store, &catalogue).await? {
-        if !used.contains(&status.at) {
+        if !used.contains(&status.reference) {
             plan.unused.push(IndexStatus { is_droppable: true, ..status });
         } else if status.state == IndexState::Building {
             plan.building.push(status);
@@ -87,10 +87,10 @@ pub(crate) async fn plan_indexes(db: &Database, wanted: &[IndexDefinition]) -> R
 /// The built-in indexes that read a kind's indexed properties as the store declares them.
 fn current_built_in(kind: &Kind) -> impl Iterator<Item = IndexRef> {
     let declarations = Declarations { schema: None, kind: Some(kind) };
-    let built_in = kind.indexes.iter().filter(|index| index.at.class == IndexClass::BuiltIn);
+    let built_in = kind.indexes.iter().filter(|index| index.reference.class == IndexClass::BuiltIn);
     let names = built_in.flat_map(|index| &index.columns).map(|(column, _)| &*column.name);
     let indexed = names.filter(move |name| declarations.is_indexable(name));
-    indexed.filter_map(move |name| declarations.built_in(name)).map(|index| index.at)
+    indexed.filter_map(move |name| declarations.built_in(name)).map(|index| index.reference)
 }
 
 /// The indexes of a kind that this program's queries can read.
@@ -104,7 +104,7 @@ fn indexes_in_use(store: &Store, kind: &str, catalogue: &Catalogue) -> Vec<Index
         let indexed = schema.properties.iter().filter(|(_, declared)| declared.indexed);
         in_use.extend(indexed.filter_map(|(name, _)| declarations.built_in(name)));
     }
-    in_use.iter().map(|index| index.at).collect()
+    in_use.iter().map(|index| index.reference).collect()
 }
 
 async fn statuses(store: &Store, catalogue: &Catalogue) -> Result<Vec<IndexStatus>> {
@@ -124,10 +124,10 @@ async fn statuses(store: &Store, catalogue: &Catalogue) -> Result<Vec<IndexStatu
             }
             statuses.push(IndexStatus {
                 definition: index.definition(name),
-                built_in: index.at.class == IndexClass::BuiltIn,
+                built_in: index.reference.class == IndexClass::BuiltIn,
                 state: index.state,
                 progress,
-                at: index.at,
+                reference: index.reference,
                 is_droppable: false,
             });
         }

@@ -51,7 +51,7 @@ pub(super) async fn sweep_kind(
         // Another program has ended the expiry and dropped its index, so there is nothing to sweep.
         Err(error)
             if error.kind() == ErrorKind::Unavailable
-                && db.store.backend.catalogue()?.state(index.at).is_none() =>
+                && db.store.backend.catalogue()?.state(index.reference).is_none() =>
         {
             Ok(())
         }
@@ -69,11 +69,12 @@ async fn sweep_index(
     let last = Value::Timestamp(kind.expiry_time(now)).to_literal()?;
     let last = ordered::encode(last.get(), Direction::Ascending)?;
     let mut from = Vec::new();
-    while let Some(namespace) = first_namespace(db, index.at, &from).await? {
+    while let Some(namespace) = first_namespace(db, index.reference, &from).await? {
         // A value's first byte is its type, so the range starts at the earliest time.
         let start = [&namespace, &last[..1]].concat();
         let end = after(&[&namespace[..], &last].concat());
-        let mut scan = IndexScan::new(index.at, Direction::Ascending, false).within(start..end);
+        let mut scan =
+            IndexScan::new(index.reference, Direction::Ascending, false).within(start..end);
         while let Some(rows) = scan.next(&*db.store.backend.view().await?).await? {
             let keys = rows.iter().map(|row| index.key_of(row.entry, Direction::Ascending));
             let keys = Vec::from_iter(keys.collect::<Result<BTreeSet<_>>>()?);

@@ -63,7 +63,7 @@ impl Catalogue {
     /// Every index, key indexes included, with its kind.
     pub fn indexes(&self) -> impl Iterator<Item = (&str, IndexRef)> {
         self.kinds.iter().flat_map(|(name, kind)| {
-            let indexes = kind.indexes.iter().map(|index| index.at);
+            let indexes = kind.indexes.iter().map(|index| index.reference);
             std::iter::once(kind.keys()).chain(indexes).map(|index| (name.as_str(), index))
         })
     }
@@ -73,7 +73,7 @@ impl Catalogue {
         let mut indexes = self.kinds.values().flat_map(|kind| &kind.indexes);
         match index.class {
             IndexClass::Keys => Some(IndexState::Ready),
-            _ => indexes.find(|other| other.at == index).map(|found| found.state),
+            _ => indexes.find(|other| other.reference == index).map(|found| found.state),
         }
     }
 
@@ -151,12 +151,12 @@ impl Catalogue {
         let same = kind
             .indexes
             .iter_mut()
-            .filter(|index| index.at.class == class && index.columns == columns);
+            .filter(|index| index.reference.class == class && index.columns == columns);
         // One that is being dropped is still complete, and can serve again. But a repair drops a
         // faulty index and leaves a newer twin.
         let rank = |index: &&mut Index| match index.state {
-            IndexState::Dropping => (1, u32::MAX - index.at.id),
-            _ => (0, index.at.id),
+            IndexState::Dropping => (1, u32::MAX - index.reference.id),
+            _ => (0, index.reference.id),
         };
         let Some(index) = same.min_by_key(rank) else {
             return self.advance(name).push_index(class, columns, state);
@@ -166,7 +166,7 @@ impl Catalogue {
             index.served_until = None;
         }
         index.pruning = None;
-        index.at
+        index.reference
     }
 
     /// The id of the unique constraint that reads these properties as `schema` does. If there is

@@ -57,7 +57,7 @@ impl<'a> Declarations<'a> {
         };
         self.kind?.indexes.iter().find(|index| {
             let mut pairs = index.columns.iter().zip(columns.clone());
-            index.at.class == class
+            index.reference.class == class
                 && index.columns.len() == columns.len()
                 && index.state != IndexState::Dropping
                 && pairs.all(|(stored, (name, direction))| is_same(stored, name, direction))

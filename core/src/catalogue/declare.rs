@@ -208,7 +208,7 @@ impl Catalogue {
             for index in &mut kind.indexes {
                 let is_usable = index.state == IndexState::Ready
                     || may_be_building && index.state == IndexState::Building;
-                if is_usable && wanted.indexes.contains(&index.at) {
+                if is_usable && wanted.indexes.contains(&index.reference) {
                     index.is_provisional = false;
                     missing -= 1;
                 }
@@ -241,7 +241,7 @@ impl Catalogue {
             self.revert(name);
         }
         let is_own_index =
-            |index: &Index| index.is_provisional && wanted.indexes.contains(&index.at);
+            |index: &Index| index.is_provisional && wanted.indexes.contains(&index.reference);
         let is_own_unique = |unique: &mut Unique| {
             let is_unconfirmed = unique.is_provisional || unique.state == IndexState::Building;
             is_unconfirmed && wanted.uniques.contains(&unique.id)
@@ -312,7 +312,7 @@ fn indexes_for(proposal: &Proposal, kind: &Kind) -> Vec<(IndexClass, Vec<Column>
         });
         if is_outdated {
             indexes.push((
-                index.at.class,
+                index.reference.class,
                 index.columns.iter().map(|(column, _)| column.clone()).collect(),
             ));
         }

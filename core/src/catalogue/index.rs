@@ -13,7 +13,7 @@ use crate::values::{Column, Direction, IndexDefinition, Literal};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Index {
     #[serde(flatten)]
-    pub(crate) at: IndexRef,
+    pub(crate) reference: IndexRef,
     pub(crate) columns: Vec<(Column, Reading)>,
     pub(crate) state: IndexState,
     /// If it is being dropped, the epoch at which it last served.
@@ -23,7 +23,7 @@ pub(crate) struct Index {
     /// removed when an `open` fails.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_provisional: bool,
-    /// As [`Kind::pruning`], for the index of a dynamic property.
+    /// As [`Kind::pruning`](super::Kind::pruning), for the index of a dynamic property.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) pruning: Option<Generation>,
     #[serde(flatten)]
@@ -96,12 +96,12 @@ impl IndexClass {
 
 impl Index {
     pub(crate) fn added_at(&self) -> Generation {
-        Generation(self.at.id)
+        Generation(self.reference.id)
     }
     /// The property that it is the built-in index of, if it reads that as each entity marks it.
     pub(crate) fn dynamic_property(&self) -> Option<&str> {
         match self.columns.as_slice() {
-            [(column, Reading::AsMarked)] if self.at.class == IndexClass::BuiltIn => {
+            [(column, Reading::AsMarked)] if self.reference.class == IndexClass::BuiltIn => {
                 Some(&column.name)
             }
             _ => None,
@@ -111,7 +111,7 @@ impl Index {
     pub(crate) fn definition(&self, kind: &str) -> IndexDefinition {
         IndexDefinition {
             kind: kind.to_owned(),
-            ancestor: self.at.class == IndexClass::Ancestor,
+            ancestor: self.reference.class == IndexClass::Ancestor,
             properties: self.columns.iter().map(|(column, _)| column.clone()).collect(),
         }
     }

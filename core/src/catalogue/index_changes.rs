@@ -18,17 +18,19 @@ impl Catalogue {
     pub(crate) fn add_twins(&mut self, faulty: &BTreeSet<IndexRef>) -> BTreeSet<IndexRef> {
         let mut twins = BTreeSet::new();
         for (name, kind) in self.kinds.clone() {
-            for index in kind.indexes.iter().filter(|index| faulty.contains(&index.at)) {
+            for index in kind.indexes.iter().filter(|index| faulty.contains(&index.reference)) {
                 let is_twin = |other: &&Index| {
                     let is_sound =
-                        !faulty.contains(&other.at) && other.state != IndexState::Dropping;
-                    is_sound && other.at.class == index.at.class && other.columns == index.columns
+                        !faulty.contains(&other.reference) && other.state != IndexState::Dropping;
+                    is_sound
+                        && other.reference.class == index.reference.class
+                        && other.columns == index.columns
                 };
                 // A repair that was cut short has left one already.
                 let twin = match kind.indexes.iter().find(is_twin) {
-                    Some(twin) => twin.at,
+                    Some(twin) => twin.reference,
                     None => self.advance(&name).push_index(
-                        index.at.class,
+                        index.reference.class,
                         index.columns.clone(),
                         IndexState::Building,
                     ),

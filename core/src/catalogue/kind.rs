@@ -74,9 +74,9 @@ impl Kind {
         columns: Vec<(Column, Reading)>,
         state: IndexState,
     ) -> IndexRef {
-        let at = IndexRef { id: self.generation.0, class };
+        let reference = IndexRef { id: self.generation.0, class };
         self.indexes.push(Index {
-            at,
+            reference,
             columns,
             state,
             served_until: None,
@@ -84,7 +84,7 @@ impl Kind {
             pruning: None,
             unknown: Unknown::new(),
         });
-        at
+        reference
     }
 
     /// Whether it has gained a rule, or been narrowed, after this generation.

@@ -18,7 +18,9 @@ impl Catalogue {
             if is_marked {
                 kind.pruning = Some(mark);
             }
-            for index in kind.indexes.iter_mut().filter(|index| candidates.contains(&index.at)) {
+            for index in
+                kind.indexes.iter_mut().filter(|index| candidates.contains(&index.reference))
+            {
                 index.pruning = Some(mark);
                 is_marked = true;
             }
@@ -40,7 +42,7 @@ impl Catalogue {
         });
         self.narrow_where(|kind| {
             let count = kind.indexes.len();
-            kind.indexes.retain_mut(|index| !goes(&mut index.pruning, index.at));
+            kind.indexes.retain_mut(|index| !goes(&mut index.pruning, index.reference));
             kind.indexes.len() < count
         });
         self.pruned = self.generation.advance();

@@ -104,7 +104,7 @@ impl Store {
         }
         let indexes = catalogue.kinds.get(name).into_iter().flat_map(|kind| &kind.indexes);
         let ready = indexes.filter(|index| index.state == IndexState::Ready);
-        let composite = ready.filter(|index| index.at.class != IndexClass::BuiltIn);
+        let composite = ready.filter(|index| index.reference.class != IndexClass::BuiltIn);
         composite.map(|index| index.definition(name)).collect()
     }
 

@@ -195,5 +195,5 @@ fn locate(
         let message = format!("the index of `{}` is still being built", names.join("`, `"));
         return Err(Error::new(ErrorKind::Unavailable, message));
     }
-    Ok(Some((index.at, direction)))
+    Ok(Some((index.reference, direction)))
 }

@@ -121,7 +121,7 @@ impl Entries {
             }
             columns.push(values);
         }
-        let by_ancestor = index.at.class == IndexClass::Ancestor;
+        let by_ancestor = index.reference.class == IndexClass::Ancestor;
         let scopes: SmallVec<[&[u8]; 2]> =
             if by_ancestor { key.ancestors().collect() } else { smallvec![key.namespace_prefix()] };
         let combinations = budget.spend(key, index, &scopes, &columns)?;
@@ -140,7 +140,7 @@ impl Entries {
                 }
                 self.bytes.extend_from_slice(key.as_bytes());
                 let end = self.bytes.len() as u32;
-                self.spans.push(Span { index: index.at, range: start..end });
+                self.spans.push(Span { index: index.reference, range: start..end });
             }
         }
         Ok(())
@@ -204,7 +204,7 @@ impl Budget {
         if entries > limits::INDEX_ENTRIES {
             return Err(refuse(format!("{} index entries", limits::INDEX_ENTRIES)));
         }
-        if index.at.class != IndexClass::BuiltIn {
+        if index.reference.class != IndexClass::BuiltIn {
             // Each of a column's values appears in an equal share of the entries.
             let column_bytes = |values: &Values| {
                 values.iter().map(Buffer::len).sum::<usize>() * (count / values.len())
@@ -267,7 +267,7 @@ impl Catalogue {
     /// The key of the entity that an entry belongs to.
     pub fn owner(&self, entry: Entry<'_>) -> Result<AnyKey> {
         let mut indexes = self.kinds.values().flat_map(|kind| &kind.indexes);
-        match indexes.find(|index| index.at == entry.index) {
+        match indexes.find(|index| index.reference == entry.index) {
             Some(index) => index.key_of(entry.bytes, Direction::Ascending),
             None => AnyKey::from_bytes(entry.bytes),
         }
@@ -299,13 +299,13 @@ impl Index {
     /// The key that an entry of this index ends in. Its columns are read in `direction` if it is
     /// a built-in one.
     pub(crate) fn key_of(&self, entry: &[u8], direction: Direction) -> Result<AnyKey> {
-        let scope = match self.at.class {
+        let scope = match self.reference.class {
             IndexClass::Ancestor => crate::values::terminated_length(entry, 0),
             _ => namespace_length(entry),
         };
         let mut rest = scope.and_then(|scope| entry.get(scope..)).unwrap_or_default();
         for (column, _) in &self.columns {
-            let built_in = self.at.class == IndexClass::BuiltIn;
+            let built_in = self.reference.class == IndexClass::BuiltIn;
             let direction = if built_in { direction } else { column.direction };
             (_, rest) = ordered::split(rest, direction)?;
         }

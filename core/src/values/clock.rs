@@ -1,4 +1,4 @@
-//! The time that writes are stamped with.
+//! The time that `auto_now` fields and expiry go by.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -27,7 +27,7 @@ impl Clock {
         }
     }
 
-    /// The time to stamp a write with.
+    /// The time of a write.
     pub(crate) fn now(&self) -> Timestamp {
         let now = if self.stopped {
             self.micros.load(Ordering::Relaxed)
@@ -37,7 +37,7 @@ impl Clock {
         Timestamp::from_microsecond(now).unwrap_or_default()
     }
 
-    /// The system's time, but never the same microsecond twice, so that sorting by a stamp keeps
+    /// The system's time, but never the same microsecond twice, so that sorting by such times keeps
     /// the order of one program's writes. If the system's time is put back by a minute or more,
     /// this goes back with it.
     fn next_system_micros(&self) -> i64 {

@@ -2,7 +2,7 @@
 //!
 //! A rule turns the change of one entity into reads and writes of others, which commit with it. The
 //! catalogue lists a kind's rules, so every writer obeys them, and no backend knows of them. A
-//! [unique constraint](super::Unique) is one.
+//! [unique constraint](super::unique) is one.
 //!
 //! A rule does no reading itself. It names the keys that it needs, so that a whole batch's can be
 //! read together.

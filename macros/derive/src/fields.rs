@@ -169,12 +169,12 @@ fn prepare_variant(variant: &Variant) -> TokenStream {
     let path = path(variant);
     let pattern = pattern(variant);
     let skipped = &variant.skipped;
-    let stamp_and_round = variant.fields.iter().map(stamp_and_round_field);
+    let normalize = variant.fields.iter().map(normalize_field);
     let compute = variant.fields.iter().filter_map(|field| compute_field(field, &pattern));
     let validate = variant.fields.iter().filter_map(validate_field);
     quote! {
         if let #pattern = self {
-            #(#stamp_and_round)*
+            #(#normalize)*
             #(
                 if let #path { #skipped: __skipped, .. } = self {
                     *__skipped = ::core::default::Default::default();
@@ -191,7 +191,7 @@ fn prepare_variant(variant: &Variant) -> TokenStream {
 }
 
 /// Sets an automatic time, and rounds the value to what will be stored.
-fn stamp_and_round_field(field: &Field) -> TokenStream {
+fn normalize_field(field: &Field) -> TokenStream {
     let name = &field.name;
     let value = binding(field);
     let codec = codec(field);

@@ -86,8 +86,8 @@ impl Field {
 /// A message for each combination of attributes that makes no sense.
 fn conflicts(on: &OnField) -> Vec<&'static str> {
     let indexed = on.indexed.as_deref().copied();
-    let is_stamped = on.auto_now_add.is_present() || on.auto_now.is_present();
-    let needs_plain_value = on.unique.is_present() || on.expires.is_present() || is_stamped;
+    let is_auto_now = on.auto_now_add.is_present() || on.auto_now.is_present();
+    let needs_plain_value = on.unique.is_present() || on.expires.is_present() || is_auto_now;
     let has_storage_attribute = needs_plain_value
         || indexed.is_some()
         || on.computed.is_some()

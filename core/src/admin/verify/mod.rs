@@ -48,7 +48,7 @@ impl Verification {
     fn disagreement(&mut self, key: &AnyKey, index: &Index, problem: &str) {
         let message = format!("index {} {problem}", index.definition(&key.kind()).summary());
         self.fault(Error::new(ErrorKind::Corrupt, message).with_key(key));
-        self.faulty.insert(index.at);
+        self.faulty.insert(index.reference);
     }
 }
 
@@ -96,7 +96,7 @@ impl Verifier<'_> {
         let mut done = 0;
         for index in kind.indexes.iter().filter(|index| index.state != IndexState::Dropping) {
             self.db.store.report(Work::Verifying, name, done, total);
-            let expected = expected.get(&index.at).copied().unwrap_or(0);
+            let expected = expected.get(&index.reference).copied().unwrap_or(0);
             done += expected;
             self.report.entries += expected;
             match self.verify_index(kind, index, expected).await {
@@ -105,7 +105,7 @@ impl Verifier<'_> {
                     self.report.fault(
                         error.within(format_args!("index {}", index.definition(name).summary())),
                     );
-                    self.report.faulty.insert(index.at);
+                    self.report.faulty.insert(index.reference);
                 }
                 outcome => outcome?,
             }
@@ -117,9 +117,9 @@ impl Verifier<'_> {
     async fn verify_index(&mut self, kind: &Kind, index: &Index, expected: u64) -> Result<()> {
         let capabilities = self.db.store.capabilities;
         let is_mirrored =
-            index.at.class == IndexClass::BuiltIn && capabilities.stores_both_directions;
+            index.reference.class == IndexClass::BuiltIn && capabilities.stores_both_directions;
         let is_scattered =
-            index.at.class == IndexClass::Ancestor && capabilities.partitions_by_group;
+            index.reference.class == IndexClass::Ancestor && capabilities.partitions_by_group;
         let directions: &[_] = if is_mirrored {
             &[Direction::Ascending, Direction::Descending]
         } else {
@@ -171,7 +171,7 @@ impl Verifier<'_> {
     }
 
     async fn count_right_entries(&mut self, index: &Index, direction: Direction) -> Result<u64> {
-        let mut scan = IndexScan::new(index.at, direction, true);
+        let mut scan = IndexScan::new(index.reference, direction, true);
         let mut right = 0;
         let mut long_lists = LongLists::default();
         while let Some(rows) = scan.next(&*self.view).await? {
@@ -181,8 +181,10 @@ impl Verifier<'_> {
             let keys = keys.collect::<Result<Vec<_>>>()?;
             let entities = self.view.get_many(&keys).await?;
             for ((row, key), stored) in rows.iter().zip(&keys).zip(entities) {
-                let entry =
-                    Entry { index: index.at, bytes: &oriented(row.entry, direction, direction) };
+                let entry = Entry {
+                    index: index.reference,
+                    bytes: &oriented(row.entry, direction, direction),
+                };
                 let is_listed =
                     stored.as_ref().is_some_and(|stored| long_lists.has(index, key, stored, entry));
                 right += u64::from(is_listed);
@@ -276,8 +278,13 @@ async fn look_up(
         let end = &[start.as_slice(), &[0]].concat();
         let ancestor = Some(&root);
 
-        let scan =
-            Scan { direction, end, ancestor, entities: true, ..Scan::first(index.at, start) };
+        let scan = Scan {
+            direction,
+            end,
+            ancestor,
+            entities: true,
+            ..Scan::first(index.reference, start)
+        };
         let found = view.scan(scan).await?;
         if let Some(problem) =
             found.iter().next().map_or(Some(MISSING), |row| outdated(row, Some(stored)))

@@ -109,7 +109,7 @@ impl Dynamic {
     }
 
     /// A property to filter and sort by. For names that arrive at run time, use
-    /// [`AnyQuery`](crate::database::AnyQuery) or [`Gql`](crate::Gql).
+    /// [`AnyQuery`] or [`Gql`](crate::Gql).
     pub const fn property(name: &'static str) -> Property<Self, Value> {
         Property::new(name)
     }
