@@ -56,6 +56,8 @@ suite! {
     untyped:
         each_untyped_write_has_its_own_outcome
         a_query_can_be_made_at_run_time
+        untyped_writes_keep_their_order_beside_a_rival
+        a_refusal_does_not_spoil_a_transaction_when_another_kind_appears
         an_owned_transaction_commits_conflicts_or_rolls_back
         a_forgotten_transaction_ends_at_its_deadline;
     entities:

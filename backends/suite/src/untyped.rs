@@ -150,3 +150,35 @@ pub async fn a_forgotten_transaction_ends_at_its_deadline(site: &dyn Site) -> Ou
     assert_fails(tx.commit().await, Unavailable, &["changed nothing"]);
     Ok(())
 }
+
+pub async fn untyped_writes_keep_their_order_beside_a_rival(site: &dyn Site) -> Outcome {
+    let db = open_tool(site).await?;
+    let rounds = 300 / site.slowness().pow(2);
+    let rival = async {
+        for _ in 0..rounds {
+            write_all(&db, [Write::put(jar(1), weighing(0))]).await?;
+        }
+        Ok(())
+    };
+    let insert_and_delete = async {
+        for _ in 0..rounds {
+            db.write(vec![Write::insert_at(jar(1), weighing(1)), Write::delete(jar(1))]).await.remove(1)?;
+            assert_ne!(db.get(&jar(1)).await?.map(|entity| entity.properties), Some(weighing(1)));
+        }
+        Result::Ok(())
+    };
+    tokio::try_join!(rival, insert_and_delete)?;
+    Ok(())
+}
+
+pub async fn a_refusal_does_not_spoil_a_transaction_when_another_kind_appears(site: &dyn Site) -> Outcome {
+    let db = open_tool(site).await?;
+    write_all(&db, [Write::put(jar(1), weighing(1))]).await?;
+    let tx = db.begin().await?;
+    write_all(&db, [Write::insert(None, "Lid", Dynamic::new())]).await?;
+    let too_long = Write::put(jar(2), weighing("x".repeat(2_000)));
+    assert_fails(write_all(&tx, [too_long, Write::delete(jar(1))]).await, Invalid, &["1500"]);
+    tx.commit().await?;
+    assert_eq!(db.get(&jar(1)).await?, None);
+    Ok(())
+}

@@ -19,6 +19,7 @@ mod scan;
 mod settings;
 mod store;
 mod submit;
+mod submit_each;
 mod transaction;
 mod turns;
 mod write;

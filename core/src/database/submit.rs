@@ -49,10 +49,7 @@ impl Database {
     /// Gives each mutation's outcome. An error of its own means that nothing was written.
     pub(crate) async fn submit(&self, mut mutations: Vec<Mutation>) -> Result<Outcomes> {
         self.check_writable()?;
-        let now = Some(self.store.now());
-        for mutation in &mut mutations {
-            mutation.now = now;
-        }
+        self.store.set_time(&mut mutations);
         if self.pending.is_some() {
             let written = Box::pin(self.write_in_transaction(mutations)).await?;
             return Ok(written.into_iter().map(Ok).collect());
@@ -78,7 +75,7 @@ impl Database {
 
     /// Refuses a batch before any of it is written, or else makes the catalogue ready for it.
     /// It returns the catalogue that the mutations have been checked against.
-    async fn check_batch(&self, mutations: &mut [Mutation]) -> Result<Arc<Catalogue>> {
+    pub(super) async fn check_batch(&self, mutations: &mut [Mutation]) -> Result<Arc<Catalogue>> {
         loop {
             let catalogue = self.store.backend.catalogue()?;
             match self.check_batch_against(mutations, &catalogue).await {
@@ -197,7 +194,14 @@ impl Database {
 }
 
 impl Store {
-    async fn write_plain(&self, chunk: &Arc<[Mutation]>) -> Outcomes {
+    /// Gives mutations the time by which they judge what has expired.
+    pub(super) fn set_time(&self, mutations: &mut [Mutation]) {
+        let now = Some(self.now());
+        for mutation in mutations {
+            mutation.now = now;
+        }
+    }
+    pub(super) async fn write_plain(&self, chunk: &Arc<[Mutation]>) -> Outcomes {
         let deadline = self.deadline();
         if !self.turns.is_empty() {
             let keys = chunk.iter().map(|mutation| mutation.key.clone()).collect();
@@ -239,10 +243,12 @@ impl Store {
         if !(error.is_stale() || matches!(error.kind(), Invalid | Incompatible | Duplicate)) {
             return false;
         }
-        if self.backend.epoch() != used.epoch {
-            return true;
-        }
-        self.latest_catalogue().await.is_ok_and(|latest| latest.epoch != used.epoch)
+        let differs = |later: Arc<Catalogue>| match error.key() {
+            Some(key) if !error.is_stale() => later.kind_of(key) != used.kind_of(key),
+            _ => later.epoch != used.epoch,
+        };
+        self.backend.catalogue().is_ok_and(differs)
+            || self.latest_catalogue().await.is_ok_and(differs)
     }
 
     /// The mutation to send in place of one that has failed, if that may succeed.
@@ -253,10 +259,7 @@ impl Store {
         used: &Catalogue,
     ) -> Option<Mutation> {
         let mut mutation = mutation.clone();
-        if mutation.has_fresh_key()
-            && error.kind() == ErrorKind::AlreadyExists
-            && error.key() == Some(&mutation.key)
-        {
+        if is_taken_id(&mutation, error) {
             self.draw_another_id(&mut mutation);
             return Some(mutation);
         }
@@ -264,7 +267,14 @@ impl Store {
     }
 }
 
-fn has_rules(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
+/// Whether a mutation has failed only because its automatic id is in use.
+pub(super) fn is_taken_id(mutation: &Mutation, error: &Error) -> bool {
+    mutation.has_fresh_key()
+        && error.kind() == ErrorKind::AlreadyExists
+        && error.key() == Some(&mutation.key)
+}
+
+pub(super) fn has_rules(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
     mutations.iter().any(|mutation| catalogue.kind_of(&mutation.key).is_some_and(Kind::has_rules))
 }
 
@@ -284,12 +294,12 @@ fn may_be_refused(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
 }
 
 /// An outcome that is in doubt always names its own entity, which may have an automatic id.
-fn of_entity(error: Error, key: &AnyKey) -> Error {
+pub(super) fn of_entity(error: Error, key: &AnyKey) -> Error {
     if error.kind() == ErrorKind::OutcomeUnknown { error.for_key(key) } else { error }
 }
 
 /// The outcome of a mutation that was never sent, since an earlier one failed.
-fn not_tried(failure: Error) -> Error {
+pub(super) fn not_tried(failure: Error) -> Error {
     if failure.kind() == ErrorKind::OutcomeUnknown {
         Error::new(ErrorKind::Unavailable, "this was not written").with_source(failure)
     } else {

@@ -1,11 +1,11 @@
-//! Writes as a caller gives them, and how they become mutations. [`submit`](super::submit) does the rest.
+//! Writes as a caller gives them, and how they become mutations. [`submit_each`](super::submit_each) does the rest.
 
 use tracing::{Instrument, debug_span};
 
 use super::handle::Database;
 use super::submit::Applied;
 use crate::catalogue::Generation;
-use crate::values::{AnyKey, Dynamic, Error, ErrorKind, RecordWriter, Result, Stored, Version};
+use crate::values::{AnyKey, Dynamic, RecordWriter, Result, Stored, Version};
 use crate::write::{Action, Expect, Keep, Mutation, Writer};
 
 /// One write to one entity, for [`Database::write`].
@@ -71,45 +71,22 @@ impl Database {
     /// the others. For all or nothing, write in a [transaction](Self::begin), and commit only if all succeed.
     pub async fn write(&self, writes: Vec<Write>) -> Vec<Result<Written>> {
         let span = debug_span!("write", operation = "write", entities = writes.len());
-        let mut outcomes = Vec::with_capacity(writes.len());
+        let mut positions = Vec::with_capacity(writes.len());
         let mut mutations = Vec::with_capacity(writes.len());
+        let mut outcomes = Vec::with_capacity(writes.len());
         for (position, write) in writes.into_iter().enumerate() {
             match self.mutation_of(write) {
-                Ok(mutation) => mutations.push((position, mutation)),
+                Ok(mutation) => {
+                    positions.push(position);
+                    mutations.push(mutation);
+                }
                 Err(error) => outcomes.push((position, Err(error))),
             }
         }
-        outcomes.extend(self.submit_each(mutations).instrument(span).await);
-        outcomes.sort_unstable_by_key(|(position, _)| *position);
+        let submitted = self.submit_each(mutations).instrument(span).await;
+        outcomes.extend(positions.into_iter().zip(submitted));
+        outcomes.sort_by_key(|(position, _)| *position);
         outcomes.into_iter().map(|(_, outcome)| outcome.map(Written::from)).collect()
-    }
-
-    /// One mutation that is refused takes its whole batch with it. So what was refused is sent again
-    /// in halves, until each refusal is a mutation's own. Each comes and goes with its position.
-    async fn submit_each(
-        &self,
-        mutations: Vec<(usize, Mutation)>,
-    ) -> Vec<(usize, Result<Applied>)> {
-        let mut outcomes = Vec::with_capacity(mutations.len());
-        let mut batches = vec![mutations];
-        while let Some(batch) = batches.pop() {
-            let count = batch.len();
-            let submitted =
-                self.submit(batch.iter().map(|(_, mutation)| mutation.clone()).collect()).await;
-            let results = submitted.unwrap_or_else(|error| vec![Err(error); count]);
-            let mut refused = Vec::new();
-            for ((position, mutation), result) in batch.into_iter().zip(results) {
-                match result {
-                    Err(error) if count > 1 && is_refusal(&error) => {
-                        refused.push((position, mutation))
-                    }
-                    result => outcomes.push((position, result)),
-                }
-            }
-            let second_half = refused.split_off(refused.len() / 2);
-            batches.extend([second_half, refused].into_iter().filter(|half| !half.is_empty()));
-        }
-        outcomes
     }
 
     fn mutation_of(&self, write: Write) -> Result<Mutation> {
@@ -162,10 +139,4 @@ impl From<Applied> for Written {
     fn from(Applied { key, stored }: Applied) -> Self {
         Self { key, version: stored.map(|stored| stored.version()) }
     }
-}
-
-/// Whether an error is about what was written, and not about the store's health.
-fn is_refusal(error: &Error) -> bool {
-    use ErrorKind::{AlreadyExists, Conflict, Duplicate, Incompatible, Invalid, NotFound};
-    matches!(error.kind(), Invalid | NotFound | AlreadyExists | Duplicate | Conflict | Incompatible)
 }
