@@ -100,6 +100,8 @@ pub async fn a_query_can_be_made_at_run_time(site: &dyn Site) -> Outcome {
         assert_fails(db.count(&jars().filter(AnyFilter::new(&name, operator, value))).await, Invalid, &["`grams`"]);
     }
 
+    assert_fails(db.fetch(&AnyQuery::new("__unique__")).await, Invalid, &["reserved"]);
+
     let heaviest = jars().order(&name, Direction::Descending);
     assert_eq!(ids_of(&db, heaviest.clone().offset(1).limit(2)).await?, [4, 3]);
     assert_fails(db.fetch(&heaviest.clone().ancestor(&shelf())).await, MissingIndex, &["ancestor: yes"]);

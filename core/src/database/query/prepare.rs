@@ -7,7 +7,7 @@ use crate::catalogue::{Catalogue, Declarations, Schema};
 use crate::database::handle::Database;
 use crate::exec::Context;
 use crate::planning::{Plan, Spec, Walk, check_indexed};
-use crate::values::{Buffer, Error, KEY, Literal, Result, Type, namespace_prefix};
+use crate::values::{Buffer, Error, KEY, Literal, Result, Type, is_reserved, namespace_prefix};
 
 impl Database {
     pub(super) async fn prepare(&self, query: &AnyQuery, walk: Walk) -> Result<Context> {
@@ -16,6 +16,11 @@ impl Database {
             return Err(mistake.clone());
         }
         let kind = query.spec.kind.as_deref().unwrap_or_default();
+        if is_reserved(kind) {
+            return Err(Error::invalid(
+                "a kind of the form `__x__` is reserved, and cannot be queried",
+            ));
+        }
         let schema = match query.schema {
             Some(schema) => store.check_model(schema).map(|()| Some(schema))?,
             None => store.schemas.get(kind).copied(),
