@@ -160,14 +160,14 @@ pub async fn untyped_writes_keep_their_order_beside_a_rival(site: &dyn Site) -> 
         for _ in 0..rounds {
             write_all(&db, [Write::put(jar(1), weighing(0))]).await?;
         }
-        Ok(())
+        Result::<()>::Ok(())
     };
     let insert_and_delete = async {
         for _ in 0..rounds {
             db.write(vec![Write::insert_at(jar(1), weighing(1)), Write::delete(jar(1))]).await.remove(1)?;
             assert_ne!(db.get(&jar(1)).await?.map(|entity| entity.properties), Some(weighing(1)));
         }
-        Result::Ok(())
+        Ok(())
     };
     tokio::try_join!(rival, insert_and_delete)?;
     Ok(())
