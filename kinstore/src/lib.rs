@@ -58,6 +58,7 @@ pub mod database {
         AnyEntity, AnyFilter, AnyQuery, AnyTransaction, Database, Operator, QueryResult, Write,
         Written,
     };
+    pub use kinstore_core::manifest::Direction;
 }
 
 /// What most programs use: `use kinstore::prelude::*`.

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use kinstore_core::backend::{self, CutScan, IndexClass, IndexRef, Rows, Scan, Stored};
+use kinstore_core::backend::{self, IndexClass, IndexRef, LongKeyScan, Rows, Scan, Stored};
 use kinstore_core::{AnyKey, Result};
 
 use crate::catalogue::index_dropped;
@@ -119,18 +119,18 @@ impl Store {
         if span.keys.is_empty() {
             return Ok(Read { rows: Vec::new(), more: false });
         }
-        let mut cut_scan = CutScan::new(scan, CUT);
+        let mut long_key_scan = LongKeyScan::new(scan, CUT);
         let mut resume = None;
-        while let Some(wanted) = cut_scan.wanted() {
+        while let Some(wanted) = long_key_scan.wanted() {
             let page = self.page(Some(&span), wanted, resume).await?;
             let mut rows = Vec::new();
             for row in page.rows {
                 rows.push((bytes_of(&row)?, row));
             }
-            cut_scan.add_page(rows, page.resume.is_some());
+            long_key_scan.add_page(rows, page.resume.is_some());
             resume = page.resume;
         }
-        let (rows, more) = cut_scan.finish();
+        let (rows, more) = long_key_scan.finish();
         Ok(Read { rows, more })
     }
 }

@@ -35,6 +35,11 @@ impl Deadline {
         *self.end.lock().get_or_insert_with(|| Instant::now() + self.allowed)
     }
 
+    /// Starts it without a wait.
+    pub(crate) fn start(&self) {
+        self.end();
+    }
+
     pub(crate) fn remaining(&self) -> Duration {
         self.end().saturating_duration_since(Instant::now())
     }

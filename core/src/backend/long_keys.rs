@@ -1,28 +1,28 @@
 //! Scans for a backend whose own keys are shorter than an entry can be.
 //!
-//! Such a backend keys each row by the first bytes of its entry, the *cut*, and a hash of the whole.
-//! It keeps the whole entry beside that. Rows that share a cut then lie together, but in no order.
+//! Such a backend keys each row by the first bytes of its entry, the *prefix*, and a hash of the whole.
+//! It keeps the whole entry beside that. Rows that share a prefix then lie together, but in no order.
 
 use super::Scan;
 
 /// Puts pages of such rows in order, for one [`Scan`].
 ///
-/// Read the range from the cut of the scan's start through the cut of its end. While
+/// Read the range from the prefix of the scan's start through the prefix of its end. While
 /// [`wanted`](Self::wanted) gives a number, read a page of about that many rows and
 /// [add](Self::add_page) it. `E` is a whole entry, and `R` whatever else the row has.
 #[derive(Debug)]
-pub struct CutScan<'a, E, R> {
+pub struct LongKeyScan<'a, E, R> {
     scan: Scan<'a>,
-    cut: usize,
+    prefix_length: usize,
     rows: Vec<(E, R)>,
     /// Whether the range goes on after those rows.
     has_more: bool,
 }
 
-impl<'a, E: AsRef<[u8]>, R> CutScan<'a, E, R> {
-    /// For rows that are keyed by the first `cut` bytes of their entries.
-    pub fn new(scan: Scan<'a>, cut: usize) -> Self {
-        Self { scan, cut, rows: Vec::new(), has_more: true }
+impl<'a, E: AsRef<[u8]>, R> LongKeyScan<'a, E, R> {
+    /// For rows that are keyed by the first `prefix_length` bytes of their entries.
+    pub fn new(scan: Scan<'a>, prefix_length: usize) -> Self {
+        Self { scan, prefix_length, rows: Vec::new(), has_more: true }
     }
 
     /// How many rows to read next, or nothing once there are enough.
@@ -52,12 +52,14 @@ impl<'a, E: AsRef<[u8]>, R> CutScan<'a, E, R> {
         (rows, self.has_more)
     }
 
-    /// How many of the rows no unread one can sort before. Those that share the last one's cut are
+    /// How many of the rows no unread one can sort before. Those that share the last one's prefix are
     /// still open, since the next page may have more of them.
     fn closed_rows(&self) -> usize {
-        let last_cut = self.rows.last().and_then(|(entry, _)| entry.as_ref().get(..self.cut));
-        let Some(cut) = last_cut.filter(|_| self.has_more) else { return self.rows.len() };
-        let open = self.rows.iter().rev().take_while(|(entry, _)| entry.as_ref().starts_with(cut));
+        let last_prefix =
+            self.rows.last().and_then(|(entry, _)| entry.as_ref().get(..self.prefix_length));
+        let Some(prefix) = last_prefix.filter(|_| self.has_more) else { return self.rows.len() };
+        let open =
+            self.rows.iter().rev().take_while(|(entry, _)| entry.as_ref().starts_with(prefix));
         self.rows.len() - open.count()
     }
 
@@ -72,8 +74,8 @@ mod tests {
     use crate::backend::{IndexClass, IndexRef};
 
     #[test]
-    fn rows_come_in_order_however_those_with_one_cut_are_shuffled() {
-        const CUT: usize = 2;
+    fn rows_come_in_order_however_those_with_one_prefix_are_shuffled() {
+        const PREFIX: usize = 2;
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
             let mut entry = || Vec::from_iter((0..random.usize(1..5)).map(|_| random.u8(..3)));
@@ -81,17 +83,17 @@ mod tests {
             let sorted = std::collections::BTreeSet::from_iter((0..40).map(|_| entry()));
             let mut stored = Vec::from_iter(sorted.clone());
             random.shuffle(&mut stored);
-            stored.sort_by_key(|entry| entry[..entry.len().min(CUT)].to_vec());
+            stored.sort_by_key(|entry| entry[..entry.len().min(PREFIX)].to_vec());
 
             let index = IndexRef { id: 1, class: IndexClass::Composite };
             let scan = Scan { limit: random.usize(1..9), ..Scan::first(index, &start) };
-            let mut cut_scan = CutScan::new(scan, CUT);
+            let mut long_key_scan = LongKeyScan::new(scan, PREFIX);
             let mut unread = stored.into_iter();
-            while let Some(wanted) = cut_scan.wanted() {
+            while let Some(wanted) = long_key_scan.wanted() {
                 let page = Vec::from_iter(unread.by_ref().take(wanted).map(|entry| (entry, ())));
-                cut_scan.add_page(page, unread.len() > 0);
+                long_key_scan.add_page(page, unread.len() > 0);
             }
-            let (rows, has_more) = cut_scan.finish();
+            let (rows, has_more) = long_key_scan.finish();
 
             let expected = Vec::from_iter(sorted.range(start.clone()..));
             assert!(

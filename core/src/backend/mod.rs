@@ -18,7 +18,7 @@ use async_trait::async_trait;
 
 pub use self::capabilities::Capabilities;
 pub use self::descending::scan_descending;
-pub use self::long_keys::CutScan;
+pub use self::long_keys::LongKeyScan;
 pub use crate::catalogue::{Catalogue, IndexClass, IndexRef, IndexState};
 pub use crate::index::{Entries, Entry, EntryParts};
 pub use crate::values::Stored;

@@ -69,7 +69,7 @@ impl Database {
         Ok(())
     }
 
-    /// Refuses one that is read-only too.
+    /// Refuses a handle that is confined to a namespace or is read-only.
     pub(crate) fn check_writes_whole_store(&self) -> Result<()> {
         self.check_reads_whole_store()?;
         self.check_writable()
@@ -82,7 +82,7 @@ impl Database {
         match self.namespace.as_deref() {
             Some(own) if own != key.namespace() => {
                 let message = format!(
-                    "this handle is confined to the namespace `{own}`; make keys with its `key` method"
+                    "this handle is confined to the namespace `{own}`; make keys with its `key` method, or with `in_namespace`"
                 );
                 Err(Error::invalid(message).with_key(key))
             }

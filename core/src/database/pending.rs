@@ -18,7 +18,7 @@ use crate::write::{Action, Expect, Keep, Mutation};
 
 /// What one attempt has read and written so far.
 pub(crate) struct Pending {
-    /// The rules that it keeps are this catalogue's. A later one's refuse its commit.
+    /// The catalogue whose rules it obeys. If a rule is added after this, the commit fails as stale.
     pub(crate) catalogue: Arc<Catalogue>,
     state: Mutex<State>,
     /// Held while a batch is drafted, so that each sees the one before it.
@@ -37,7 +37,7 @@ struct State {
     bytes: usize,
     read_keys: Vec<AnyKey>,
     queried_ancestors: Vec<AnyKey>,
-    /// Why it must not commit, whatever its body made of that error. A conflict has it run again.
+    /// An error that stops the commit, even if the caller has ignored it.
     failure: Option<Error>,
     callbacks: Vec<Box<dyn FnOnce() + Send>>,
 }
@@ -54,8 +54,8 @@ impl Pending {
         state.attempt.clone().ok_or_else(|| state.ended())
     }
 
-    /// Has the attempt run again, since the catalogue has changed under it.
-    pub(crate) fn retry_with_new_catalogue(&self) -> Error {
+    /// Marks the attempt as stale, so that its commit fails with a conflict.
+    pub(crate) fn mark_stale(&self) -> Error {
         self.fail(Error::stale())
     }
 
@@ -152,11 +152,11 @@ impl Pending {
 
     /// Stores the writes, and ends the attempt. A conflict means: run it again.
     pub(crate) async fn commit(&self, store: &Store, deadline: &Deadline) -> Result<()> {
-        let attempt = self.take_attempt()?;
+        let ending = self.take_attempt()?;
         let additions = self.additions(&*store.backend.catalogue()?)?;
         deadline.read(std::pin::pin!(additions.register(store))).await?;
         let mutations = self.mutations(&*store.backend.catalogue()?)?;
-        attempt.0.commit(mutations, deadline).await?;
+        ending.attempt.commit(mutations, deadline).await?;
         let callbacks = std::mem::take(&mut self.state.lock().callbacks);
         for callback in callbacks {
             callback();
@@ -166,7 +166,7 @@ impl Pending {
 
     /// Ends the attempt without storing anything. It fails with a conflict unless its reads were consistent.
     pub(crate) async fn check_reads(&self, deadline: &Deadline) -> Result<()> {
-        self.take_attempt()?.0.commit(Vec::new(), deadline).await
+        self.take_attempt()?.attempt.commit(Vec::new(), deadline).await
     }
 
     /// Ends the attempt, and lets go of all that it holds. Later calls fail with `reason`, if one is given.
@@ -182,8 +182,11 @@ impl Pending {
 
     fn take_attempt(&self) -> Result<Ending> {
         let mut state = self.state.lock();
-        let attempt = Ending(state.attempt.take().ok_or_else(|| state.ended())?);
-        state.failure.take().map_or(Ok(attempt), Err)
+        let ending = Ending { attempt: state.attempt.take().ok_or_else(|| state.ended())? };
+        match state.failure.take() {
+            Some(failure) => Err(failure),
+            None => Ok(ending),
+        }
     }
 
     fn additions(&self, catalogue: &Catalogue) -> Result<Additions> {
@@ -216,11 +219,13 @@ impl Pending {
 }
 
 /// An attempt that is released however its commit goes.
-struct Ending(Arc<dyn Attempt>);
+struct Ending {
+    attempt: Arc<dyn Attempt>,
+}
 
 impl Drop for Ending {
     fn drop(&mut self) {
-        self.0.release();
+        self.attempt.release();
     }
 }
 

@@ -17,7 +17,7 @@ use crate::values::{AnyKey, Error, ErrorKind, Result};
 
 /// The least time that a commit has, so that one begun at the deadline is not left in doubt.
 const COMMIT_TIME: Duration = Duration::from_secs(2);
-/// After this many losses, its rivals must be other processes.
+/// After this many conflicts another process is likely the cause, so the backend is asked to reserve the keys.
 const LOCAL_LOSSES: u32 = 3;
 /// The least time for which an attempt keeps its place in the queue.
 const LEAST_TURN: Duration = Duration::from_secs(1);
@@ -83,8 +83,8 @@ struct Retries<'a> {
 impl<'a> Retries<'a> {
     fn new(store: &'a Store, allowed: Duration) -> Self {
         let deadline = Deadline::after(allowed);
-        // A body may take its time without ever waiting.
-        deadline.end();
+        // It starts now, since a body may never wait.
+        deadline.start();
         Self {
             store,
             allowed,

@@ -67,7 +67,7 @@ impl Database {
         };
         match outcome {
             Err(error) if self.store.is_outdated(&error, catalogue).await => {
-                Err(pending.retry_with_new_catalogue())
+                Err(pending.mark_stale())
             }
             outcome => outcome,
         }
@@ -93,7 +93,7 @@ impl Database {
     ) -> Result<()> {
         let additions = self.store.check_mutations(mutations, catalogue)?;
         if has_rules(mutations, catalogue) {
-            // One transaction is all or nothing anyway, and each makes its own additions.
+            // A batch that fits one transaction needs no dry run. Each commit adds its new kinds and properties.
             if chunk_length(mutations, TRANSACTION_CHUNK) < mutations.len() {
                 Box::pin(self.draft(mutations, catalogue)).await?;
             }
@@ -115,7 +115,7 @@ impl Database {
         while outcomes.len() < total {
             let (chunk, mut results) = self.write_chunk(&mut left, catalogue).await;
             if results.iter().any(Result::is_err) {
-                self.try_again(&chunk, &mut results, catalogue).await;
+                self.resubmit_outdated(&chunk, &mut results, catalogue).await;
             }
             let failure = results.iter().find_map(|result| result.as_ref().err()).cloned();
             outcomes.extend(results);
@@ -128,7 +128,7 @@ impl Database {
 
     /// Submits the mutations again that were only outdated, or whose automatic id was taken, unless
     /// another has failed for good.
-    fn try_again<'a>(
+    fn resubmit_outdated<'a>(
         &'a self,
         chunk: &'a [Mutation],
         results: &'a mut [Result<Applied>],
@@ -140,7 +140,7 @@ impl Database {
             let mut failure = None;
             for (position, mutation) in chunk.iter().enumerate() {
                 let Err(error) = &results[position] else { continue };
-                let Some(repeat) = self.store.second_try(mutation, error, used).await else {
+                let Some(repeat) = self.store.replacement_for(mutation, error, used).await else {
                     failure = Some(error.clone());
                     break;
                 };
@@ -252,7 +252,7 @@ impl Store {
     }
 
     /// The mutation to send in place of one that has failed, if that may succeed.
-    async fn second_try(
+    async fn replacement_for(
         &self,
         mutation: &Mutation,
         error: &Error,
@@ -287,7 +287,7 @@ fn may_be_refused(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
         (Some(writer), None) => writer.schema.is_some(),
         (None, _) => false,
     };
-    // Neighbours of one model are all behind or none is, so the first stands for them.
+    // Consecutive mutations of one model give the same answer, so only the first is checked.
     let model = |mutation: &Mutation| mutation.writer?.schema.map(std::ptr::from_ref);
     let mut runs = mutations.chunk_by(|a, b| model(a).is_some() && model(a) == model(b));
     mutations.iter().any(Mutation::is_conditional) || runs.any(|run| is_behind(&run[0]))

@@ -42,7 +42,8 @@ impl AnyTransaction {
     }
 
     /// Stores all of its writes, or none. It fails with [`Conflict`](ErrorKind::Conflict) if something
-    /// that it read has been written since: begin again. Only a commit proves that its reads were of one
+    /// that it read has been written since, if its kinds have gained a rule, or if it must give way to a
+    /// transaction that has waited longer. Then begin again. Only a commit proves that its reads were of one
     /// instant, so commit one that has only read, too.
     pub async fn commit(self) -> Result<()> {
         self.give_way()?;
@@ -52,7 +53,7 @@ impl AnyTransaction {
     /// Ends it, and stores nothing.
     pub fn rollback(self) {}
 
-    /// Fails with a conflict if its writes would make a transaction that has lost before lose again.
+    /// Fails with a conflict if a transaction that is waiting to retry has read a key that this one writes.
     pub(super) fn give_way(&self) -> Result<()> {
         let turns = &self.store.turns;
         if !turns.is_empty() && turns.has_reader_of(&self.db.pending()?.footprint().writes) {
@@ -61,7 +62,7 @@ impl AnyTransaction {
         Ok(())
     }
 
-    /// One that is forgotten must not hold its snapshot for good.
+    /// Starts a timer, so that a forgotten transaction releases its snapshot.
     fn roll_back_after(&mut self, allowed: Duration) {
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         let Some(pending) = self.db.pending.clone() else { return };

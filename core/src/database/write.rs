@@ -112,7 +112,7 @@ impl Database {
         Stored::encode(key, self.store.new_version(), write).map_err(|error| error.with_key(key))
     }
 
-    /// A put by this program, which is held to what other programs have declared since it opened the store.
+    /// A put by this program. It is checked against any declarations added since the program opened the store.
     pub(crate) fn put_mutation(
         &self,
         key: AnyKey,

@@ -165,7 +165,7 @@ fn column_values(
         if size > limit && value.ty() != Type::Key {
             let message = format!(
                 "an indexed value has at most {limit} bytes, not {size}; shorten it, or make the \
-                 property unindexed with `#[model(indexed = false)]` or `excludeFromIndexes`"
+                 property unindexed with `#[model(indexed = false)]`, `set_unindexed` or `excludeFromIndexes`"
             );
             return Err(Error::invalid(message).in_property(&column.name));
         }

@@ -135,7 +135,7 @@ impl Mutation {
         }
     }
 
-    /// Works out the entries ahead of time: a limit is then met before anything is written, and
+    /// Works out the entries ahead of time: a write over a limit is then refused before any is sent, and
     /// the work is done by the caller's thread and not by the one that commits for everybody.
     pub(crate) fn plan(&mut self, catalogue: &Catalogue) -> Result<()> {
         let Some(stored) = self.sent() else { return Ok(()) };

@@ -78,7 +78,7 @@ impl AnyQuery {
         self
     }
 
-    /// Keeps the entities that pass the filter, and every earlier one.
+    /// Adds a filter. An entity must pass all of them.
     #[inline]
     pub fn filter(mut self, filter: AnyFilter) -> Self {
         match filter.into_condition() {

@@ -15,10 +15,11 @@ use crate::values::{Cursor, Error, Result, Window};
 pub struct Page<T> {
     /// The results.
     pub items: Vec<T>,
-    /// For [`page`](crate::Query::page), exactly when more results follow.
+    /// The cursor of the next page, if more results follow.
     pub next: Option<Cursor>,
-    /// For [`page_before`](crate::Query::page_before). That sets it exactly when more results precede. `page` sets it
-    /// whenever it was given a cursor, since looking back would take another index.
+    /// The cursor for [`page_before`](crate::Query::page_before), if results may precede this page.
+    /// `page_before` knows whether they do. `page` sets it whenever it was given a cursor, since
+    /// looking back would take another index.
     pub previous: Option<Cursor>,
 }
 

@@ -33,7 +33,7 @@ impl Database {
             if let Some(pending) = &self.pending
                 && pending.catalogue.epoch < store.backend.epoch()
             {
-                return Err(pending.retry_with_new_catalogue());
+                return Err(pending.mark_stale());
             }
         }
 

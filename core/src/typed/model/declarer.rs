@@ -13,11 +13,11 @@ impl Schema {
     pub fn new<M: Model>() -> Self {
         let mut declared = Declarer::default();
         M::declare(&mut declared);
-        let (type_name, properties) = (std::any::type_name::<M>(), declared.properties);
+
         Self {
             kind: M::KIND,
-            type_name,
-            properties,
+            type_name: std::any::type_name::<M>(),
+            properties: declared.properties,
             recursions: declared.recursions,
             indexes: Vec::new(),
             uniques: Vec::new(),

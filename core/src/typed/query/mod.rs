@@ -57,7 +57,7 @@ impl<M, T> Query<M, T> {
         Self::new(self.untyped.ancestor(key.as_any()), self.output)
     }
 
-    /// Keeps the entities that pass the filter, and every earlier one.
+    /// Adds a filter. An entity must pass all of them.
     pub fn filter<P: PropertyOf<M>>(self, filter: Filter<P>) -> Self {
         Self::new(self.untyped.filter(filter.untyped), self.output)
     }
