@@ -29,7 +29,7 @@ impl Write {
         Self { place: Place::Automatic { parent, kind: kind.into() }, properties: Some(properties) }
     }
 
-    /// Stores a new entity, or fails with [`AlreadyExists`](ErrorKind::AlreadyExists).
+    /// Stores a new entity, or fails with [`AlreadyExists`](crate::ErrorKind::AlreadyExists).
     pub fn insert_at(key: AnyKey, properties: Dynamic) -> Self {
         Self { place: Place::Key(key, Expect::Absent), properties: Some(properties) }
     }
@@ -39,8 +39,8 @@ impl Write {
         Self { place: Place::Key(key, Expect::Anything), properties: Some(properties) }
     }
 
-    /// Replaces an entity that has this version. It fails with [`Conflict`](ErrorKind::Conflict) if
-    /// that has another, and with [`NotFound`](ErrorKind::NotFound) if it is gone.
+    /// Replaces an entity that has this version. It fails with [`Conflict`](crate::ErrorKind::Conflict) if
+    /// that has another, and with [`NotFound`](crate::ErrorKind::NotFound) if it is gone.
     pub fn update(key: AnyKey, version: Version, properties: Dynamic) -> Self {
         Self { place: Place::Key(key, Expect::Version(version)), properties: Some(properties) }
     }
