@@ -70,7 +70,7 @@ async fn a_console_that_only_reads_builds_no_index() -> Result<()> {
 
     let site = Site::of(db, false);
     let gql = "SELECT * FROM Note WHERE stars = 1 ORDER BY text";
-    site.get("/query", &[("gql", gql)]).await.has(400, &["kind: Note"]);
+    site.get("/query", &[("gql", gql)]).await.has(200, &["kind: Note"]);
     assert_eq!(site.db.indexes().await?, before);
     Ok(())
 }
