@@ -93,7 +93,8 @@ fn record_rows(prepared: &[&PreparedMutation]) -> Vec<Write> {
     for (stage, mutation) in (0..).zip(prepared) {
         let name = Some(Bytes::copy_from_slice(mutation.old.key.as_bytes()));
         let cells = Cells { name, ..mutation.writes[0].cells.clone() };
-        rows.push(Write { key: names::stage(stage), verb: Verb::Upsert, cells });
+        // Azurite refuses an upsert of a row as large as these can be.
+        rows.push(Write { key: names::stage(stage), verb: Verb::Insert, cells });
     }
     rows
 }
@@ -173,6 +174,7 @@ impl Store {
         heads: &Heads,
     ) -> Result<Option<AnyKey>> {
         for batch in unsent_batches {
+            // Only this commit writes these rows, so a refusal means that an earlier copy arrived.
             self.send(&names::commit(id), &batch).await?;
         }
         let marked = join_all(participants.iter_mut().map(|group| self.mark(id, group))).await;
