@@ -15,7 +15,9 @@ async fn requests<T>(site: &Site, call: impl Future<Output = kinstore::Result<T>
 
 #[tokio::test]
 async fn each_operation_makes_the_requests_that_the_manual_says() {
-    let site = Site::new();
+    let mut site = Site::new();
+    // On a busy machine the usual lease would run out, and renewing it is a request.
+    site.options.lease = std::time::Duration::from_secs(3_600);
     let (db, book) = (site.open().await.unwrap(), Guestbook::key("default"));
     assert_eq!(requests(&site, db.insert_under(&book, by("a"))).await.len(), 2);
     assert_eq!(requests(&site, db.insert_many_under(&book, (0..1_000).map(by))).await.len(), 82);
