@@ -49,8 +49,3 @@ pages! {
     Console "docs/console.md"
     WritingABackend "docs/writing-a-backend.md"
 }
-
-#[cfg(feature = "azure-identity")]
-pages! {
-    Azure "docs/azure.md"
-}

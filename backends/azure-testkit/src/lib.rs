@@ -38,3 +38,7 @@ pub use crate::{
 pub fn fresh_table_name(prefix: &str) -> String {
     format!("{prefix}{}", uuid::Uuid::new_v4().simple())
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/azure.md")]
+struct Manual;
