@@ -48,12 +48,12 @@ async fn a_closed_store_opens_again_whatever_still_reads_it() -> kinstore::Resul
         let mut new_stream = Tally::query().stream(&db);
         new_stream.try_next().await?;
 
-        let reopened = db.transaction(async |tx| {
-            tx.get(&Tally::key(1)).await?;
-            tokio::try_join!(db.clone().close(), db.clone().close())?;
-            open(&place.url()).await
-        });
-        assert_eq!(audit(&reopened.await?, 1).await?, Some(1));
+        let tx = db.database().begin().await?;
+        tx.get(Tally::key(1).as_any()).await?;
+        tokio::try_join!(db.clone().close(), db.clone().close())?;
+        let reopened = open(&place.url()).await?;
+        assert_eq!(audit(&reopened, 1).await?, Some(1));
+        assert_eq!(tx.commit().await.err().map(|error| error.kind()), Some(ErrorKind::Closed));
         for stream in [old_stream, new_stream] {
             let rest = stream.try_collect::<Vec<_>>().await;
             assert_eq!(rest.err().map(|error| error.kind()), Some(ErrorKind::Closed));
