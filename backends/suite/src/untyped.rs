@@ -79,7 +79,8 @@ pub async fn a_query_can_be_made_at_run_time(site: &dyn Site) -> Outcome {
 
     let db = open_tool(site).await?;
     write_all(&db, (1..=5).map(|id| Write::put(jar(id), weighing(id * 10)))).await?;
-    let (kind, name) = (String::from("Jar"), String::from("grams"));
+    let kind = String::from("Jar");
+    let name = String::from("grams");
     let jars = || AnyQuery::new(&kind);
     let list = || Value::List(vec![20.into(), 40.into()]);
     let cases = [
@@ -122,7 +123,9 @@ pub async fn an_owned_transaction_commits_conflicts_or_rolls_back(site: &dyn Sit
     let db = open_tool(site).await?;
     let on_shelf = || AnyQuery::new("Jar").ancestor(&shelf());
     write_all(&db, [Write::put(jar(1), weighing(1))]).await?;
-    let (winner, loser, undone) = (db.begin().await?, db.begin().await?, db.begin().await?);
+    let winner = db.begin().await?;
+    let loser = db.begin().await?;
+    let undone = db.begin().await?;
     for (id, tx) in [(2, &winner), (3, &loser), (4, &undone)] {
         write_all(tx, [Write::delete(jar(1)), Write::put(jar(id), weighing(id))]).await?;
         assert_eq!(ids_of(tx, on_shelf()).await?, [id]);
