@@ -179,7 +179,7 @@ impl View for AzureAttempt {
         self.store.catalogue()
     }
 
-    async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
+    async fn get_many(&self, keys: &[AnyKey], _enough_bytes: usize) -> Result<Vec<Option<Stored>>> {
         let rows = self.rows(&self.store, keys).await?;
         self.store.catalogue_for(&rows).await?;
         Ok(rows.into_iter().map(|row| row.stored).collect())

@@ -186,7 +186,7 @@ impl View for Store {
         self.catalogue()
     }
 
-    async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
+    async fn get_many(&self, keys: &[AnyKey], _enough_bytes: usize) -> Result<Vec<Option<Stored>>> {
         self.entities(keys).await
     }
 

@@ -43,13 +43,13 @@ impl View for LocalAttempt {
         self.catalogue.clone()
     }
 
-    async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
+    async fn get_many(&self, keys: &[AnyKey], enough_bytes: usize) -> Result<Vec<Option<Stored>>> {
         let state = {
             let mut active = self.active()?;
             active.reads.keys.extend(keys.iter().cloned());
             active.state.clone()
         };
-        state.get_many(keys).await
+        state.get_many(keys, enough_bytes).await
     }
 
     async fn scan(&self, scan: Scan<'_>) -> Result<Rows> {

@@ -262,7 +262,7 @@ mod tests {
         let keys = [AnyKey::new("A", 1)];
 
         let attempt = backend.begin(&[]).await.unwrap();
-        attempt.get_many(&keys).await.unwrap();
+        attempt.get_many(&keys, usize::MAX).await.unwrap();
         let published = backend.shared.published.read().clone().unwrap();
         let state = Arc::downgrade(&published.state);
         let pin = Arc::downgrade(&published.transactions);
@@ -274,7 +274,7 @@ mod tests {
         attempt.release();
         assert_eq!((state.strong_count(), pin.strong_count()), (0, 0));
         let errors = [
-            attempt.get_many(&keys).await.unwrap_err(),
+            attempt.get_many(&keys, usize::MAX).await.unwrap_err(),
             attempt.observe(&keys[0]).await.unwrap_err(),
             attempt.commit(Vec::new(), &Deadline::after(Duration::MAX)).await.unwrap_err(),
         ];

@@ -123,34 +123,32 @@ impl State {
 
     /// Reads the first of the keys on this thread, for one [`TimeSlice`]. While reads are slow, it
     /// stops at the first entity that is not cached.
-    fn get_many_briefly(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
-        let mut entities = Vec::with_capacity(keys.len());
+    fn get_many_briefly(&self, keys: &[AnyKey], found: &mut Found) -> Result<()> {
         let mut slice = TimeSlice::default();
-        for key in keys {
+        while let Some(key) = found.next_key(keys) {
             if let Some(stored) = self.shared.caches.entity(key, self.sequence) {
-                entities.push(Some(stored));
-                if entities.len().is_multiple_of(HITS_PER_CLOCK_READ) && slice.is_over() {
+                found.push(Some(stored));
+                if found.entities.len().is_multiple_of(HITS_PER_CLOCK_READ) && slice.is_over() {
                     break;
                 }
             } else if self.shared.pace.is_slow() || slice.is_over() {
                 break;
             } else {
-                entities.push(self.load_here(key)?);
+                found.push(self.load_here(key)?);
             }
         }
-        Ok(entities)
+        Ok(())
     }
 
-    /// Reads all the keys on this thread, however long that takes.
-    fn get_many_here(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
-        let mut entities = Vec::with_capacity(keys.len());
-        for key in keys {
+    /// Reads the rest of the keys on this thread, however long that takes.
+    fn get_many_here(&self, keys: &[AnyKey], mut found: Found) -> Result<Found> {
+        while let Some(key) = found.next_key(keys) {
             match self.shared.caches.entity(key, self.sequence) {
-                Some(stored) => entities.push(Some(stored)),
-                None => entities.push(self.load_here(key)?),
+                Some(stored) => found.push(Some(stored)),
+                None => found.push(self.load_here(key)?),
             }
         }
-        Ok(entities)
+        Ok(found)
     }
 
     fn scan_here(&self, scan: &Scan<'_>) -> Result<Rows> {
@@ -189,6 +187,26 @@ impl State {
     }
 }
 
+/// The entities of the first keys of a batch.
+struct Found {
+    entities: Vec<Option<Stored>>,
+    bytes: usize,
+    enough_bytes: usize,
+}
+
+impl Found {
+    fn push(&mut self, stored: Option<Stored>) {
+        self.bytes += stored.as_ref().map_or(0, |stored| stored.as_bytes().len());
+        self.entities.push(stored);
+    }
+
+    /// The key to read next, unless all have been read or there are enough bytes.
+    fn next_key<'k>(&self, keys: &'k [AnyKey]) -> Option<&'k AnyKey> {
+        let has_enough = !self.entities.is_empty() && self.bytes >= self.enough_bytes;
+        keys.get(self.entities.len()).filter(|_| !has_enough)
+    }
+}
+
 fn read_descending(snapshot: &dyn Snapshot, scan: &Scan<'_>) -> Result<Rows> {
     let read = async |range: &Scan<'_>, direction| match direction {
         Direction::Ascending => rows::read(snapshot, range, Way::Up),
@@ -214,15 +232,15 @@ impl View for State {
         self.catalogue.clone()
     }
 
-    async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
+    async fn get_many(&self, keys: &[AnyKey], enough_bytes: usize) -> Result<Vec<Option<Stored>>> {
         consume_budget().await;
-        let mut entities = self.get_many_briefly(keys)?;
-        if entities.len() < keys.len() {
-            let rest = keys[entities.len()..].to_vec();
-            let read = move |state: &Self| state.get_many_here(&rest);
-            entities.extend(Box::pin(self.on_pool(read)).await?);
+        let mut found = Found { entities: Vec::with_capacity(keys.len()), bytes: 0, enough_bytes };
+        self.get_many_briefly(keys, &mut found)?;
+        if found.next_key(keys).is_some() {
+            let keys = keys.to_vec();
+            found = Box::pin(self.on_pool(move |state| state.get_many_here(&keys, found))).await?;
         }
-        Ok(entities)
+        Ok(found.entities)
     }
 
     async fn scan(&self, scan: Scan<'_>) -> Result<Rows> {

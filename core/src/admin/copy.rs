@@ -81,7 +81,7 @@ async fn remove_deleted(
     while let Some(rows) = scan.next(&*target.view().await?).await? {
         let keys: Vec<_> = rows.iter().map(|row| AnyKey::from_stored(row.entry)).collect();
         for keys in keys.chunks(128) {
-            let entities = keys.iter().zip(source.get_many(keys).await?);
+            let entities = keys.iter().zip(source.get_many(keys, usize::MAX).await?);
             let lost = entities.filter(|(_, stored)| stored.is_none());
             store
                 .write_directly(target, lost.map(|(key, _)| (key.clone(), Action::Delete)))

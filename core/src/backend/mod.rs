@@ -28,6 +28,8 @@ pub use self::deadline::Deadline;
 pub(crate) use self::deadline::ENTITIES_PER_DEADLINE;
 pub use self::scan::{Row, Rows, Scan};
 use crate::values::{AnyKey, Error, Result, ordered};
+/// About how many bytes of entities or entries a long job holds at a time.
+pub const BATCH_BYTES: usize = 1 << 20;
 
 /// The least bytes above everything that starts with `prefix`: the end of a scan of that prefix.
 pub fn after(prefix: &[u8]) -> Vec<u8> {
@@ -114,8 +116,9 @@ pub trait View: Send + Sync {
     /// The catalogue that the indexes of this view follow.
     fn catalogue(&self) -> Arc<Catalogue>;
 
-    /// The entity of each key, in order.
-    async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>>;
+    /// The entity of each key, in order. It should stop once those so far come to `enough_bytes`,
+    /// and then answers for only the first keys, but for at least one.
+    async fn get_many(&self, keys: &[AnyKey], enough_bytes: usize) -> Result<Vec<Option<Stored>>>;
 
     /// The first entries of a range, in the order of their bytes.
     async fn scan(&self, scan: Scan<'_>) -> Result<Rows>;

@@ -87,7 +87,7 @@ impl Database {
         let view = self.view(&deadline).await?;
         let mut stored = Vec::with_capacity(keys.len());
         for batch in keys.chunks(ENTITIES_PER_DEADLINE) {
-            stored.extend(deadline.read(view.get_many(batch)).await?);
+            stored.extend(deadline.read(view.get_many(batch, usize::MAX)).await?);
             deadline.renew();
         }
         if let Some(pending) = &self.pending {

@@ -91,7 +91,7 @@ impl EntityScan {
         let entities = if rows.iter().all(|row| row.stored.is_some()) {
             rows.iter().map(|row| row.stored.map(Stored::to_shared)).collect()
         } else {
-            self.view.get_many(&keys).await?
+            self.view.get_many(&keys, usize::MAX).await?
         };
         // A stray entry has no entity.
         let found = keys.into_iter().zip(entities).filter_map(|(key, stored)| Some((key, stored?)));

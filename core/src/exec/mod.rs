@@ -56,7 +56,7 @@ impl Context {
     }
 
     async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
-        self.deadline.read(self.view.get_many(keys)).await
+        self.deadline.read(self.view.get_many(keys, usize::MAX)).await
     }
 
     /// The prefix of every key that can match: the ancestor, or else the namespace.

@@ -86,8 +86,8 @@ impl View for LaxAttempt {
         self.view.catalogue()
     }
 
-    async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
-        self.view.get_many(keys).await
+    async fn get_many(&self, keys: &[AnyKey], enough_bytes: usize) -> Result<Vec<Option<Stored>>> {
+        self.view.get_many(keys, enough_bytes).await
     }
 
     async fn scan(&self, scan: Scan<'_>) -> Result<Rows> {
@@ -103,7 +103,9 @@ impl Attempt for LaxAttempt {
 
     async fn commit(&self, mutations: Vec<Mutation>, deadline: &Deadline) -> Result<()> {
         let written = mutations.iter().filter(|_| self.validated == Validated::Writes);
-        self.attempt.get_many(&written.map(|it| it.key().clone()).collect::<Vec<_>>()).await?;
+        self.attempt
+            .get_many(&written.map(|it| it.key().clone()).collect::<Vec<_>>(), usize::MAX)
+            .await?;
         self.attempt.commit(mutations, deadline).await
     }
 }

@@ -46,7 +46,7 @@ impl Verifier<'_> {
     async fn compare(&mut self, pairs: Vec<Pair<'_>>) -> Result<()> {
         let keys: Vec<_> =
             pairs.iter().flat_map(|(_, marker, key)| [marker.clone(), key.clone()]).collect();
-        let stored = self.view.get_many(&keys).await?;
+        let stored = self.view.get_many(&keys, usize::MAX).await?;
         for (pair @ (unique, marker, key), [found, entity]) in
             pairs.iter().zip(stored.as_chunks().0)
         {

@@ -179,7 +179,7 @@ impl Verifier<'_> {
             rows.dedup_by(|a, b| a.entry == b.entry);
             let keys = rows.iter().map(|row| index.key_of(row.entry, direction));
             let keys = keys.collect::<Result<Vec<_>>>()?;
-            let entities = self.view.get_many(&keys).await?;
+            let entities = self.view.get_many(&keys, usize::MAX).await?;
             for ((row, key), stored) in rows.iter().zip(&keys).zip(entities) {
                 let entry = Entry {
                     index: index.reference,
@@ -290,7 +290,7 @@ async fn look_up(
             found.iter().next().map_or(Some(MISSING), |row| outdated(row, Some(stored)))
         {
             // The entity may have been written since it was read.
-            let now = view.get_many(std::slice::from_ref(key)).await?;
+            let now = view.get_many(std::slice::from_ref(key), usize::MAX).await?;
             return Ok((now == [Some(stored.clone())]).then_some(problem));
         }
     }

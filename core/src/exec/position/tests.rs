@@ -29,7 +29,7 @@ impl View for Ranges {
         Arc::default()
     }
 
-    async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
+    async fn get_many(&self, keys: &[AnyKey], _: usize) -> Result<Vec<Option<Stored>>> {
         Ok(vec![None; keys.len()])
     }
 
