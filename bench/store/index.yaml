@@ -19,3 +19,9 @@ indexes:
   properties:
   - name: date
     direction: desc
+
+# Needed by store_bench::items::kin::run
+- kind: Item
+  properties:
+  - name: shelf
+  - name: price

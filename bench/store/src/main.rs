@@ -1,19 +1,23 @@
 //! Times kinstore. With no command it prints Markdown tables of kinstore beside its peers.
 
 mod build_index;
-mod compare;
 mod data;
+mod greetings;
+mod items;
 mod memory;
+mod options;
+mod queue;
 mod report;
 mod side;
 mod sides;
 mod work;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Parser, Subcommand};
 
 use crate::data::Data;
+use crate::options::{Options, Table};
 use crate::side::{RUNTIME, Result};
 
 #[derive(Parser)]
@@ -22,7 +26,7 @@ struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    compare: compare::Options,
+    options: Options,
 }
 
 #[derive(Subcommand)]
@@ -42,11 +46,12 @@ enum Command {
 }
 
 fn main() -> Result<()> {
-    let (Arguments { command, compare }, _runtime) = (Arguments::parse(), RUNTIME.enter());
+    let Arguments { command, options } = Arguments::parse();
+    let _runtime = RUNTIME.enter();
     // Beside the build, since a system's temporary folder may be in memory and never sync.
     let folder = || tempfile::tempdir_in(std::env::current_exe()?.with_file_name(""));
     match command {
-        None => compare::compare(&compare, folder()?.path()),
+        None => compare(&options, folder()?.path()),
         Some(Command::BuildIndex { entities }) => {
             RUNTIME.block_on(build_index::measure(Data { entities }, folder()?.path()))
         }
@@ -55,4 +60,17 @@ fn main() -> Result<()> {
             RUNTIME.block_on(build_index::builder(Data { entities }, &path))
         }
     }
+}
+
+fn compare(options: &Options, folder: &Path) -> Result<()> {
+    for &table in &options.tables {
+        for &size in options.sizes(table) {
+            match table {
+                Table::Items => items::compare(options, size, folder)?,
+                Table::Queue => queue::compare(options, size, folder)?,
+                Table::Greetings => greetings::compare(options, size, folder)?,
+            }
+        }
+    }
+    Ok(())
 }

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use crate::compare::CACHE_BYTES;
 use crate::data::Data;
+use crate::options::CACHE_BYTES;
 use crate::side::{Op, Result, Sink};
 use crate::sides::ALL;
 use crate::work::{BATCH, READS};

@@ -1,134 +1,91 @@
-//! The times, as a Markdown table.
+//! Times, and Markdown tables of them.
 
 use std::time::Duration;
 
-use crate::sides::{Role, Side};
+#[derive(Default)]
+pub struct Times(Vec<Time>);
 
-/// What has happened to the stores.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
-    Loaded,
-    /// A third of the greetings have been updated, and a fifth deleted.
-    Churned,
-    Reopened,
-    /// Opened again before each round, so that every read misses the side's own caches.
-    Cold,
-    /// Opened with a cache of a tenth of the data.
-    Cramped,
+/// One round of one side.
+struct Time {
+    row: &'static str,
+    column: &'static str,
+    side: &'static str,
+    micros_per_call: f64,
 }
 
-const STATES: [State; 5] =
-    [State::Loaded, State::Churned, State::Reopened, State::Cold, State::Cramped];
-
-pub struct Report {
-    sides: Vec<Side>,
-    /// A row, a state, a side, and microseconds for each call.
-    times: Vec<(&'static str, State, usize, f64)>,
-    pub disk: Vec<u64>,
-}
-
-impl Report {
-    pub fn new(sides: Vec<Side>) -> Self {
-        Self { sides, times: Vec::new(), disk: Vec::new() }
-    }
-
+impl Times {
     pub fn add(
         &mut self,
         row: &'static str,
-        state: State,
-        side: usize,
+        column: &'static str,
+        side: &'static str,
         time: Duration,
         calls: usize,
     ) {
-        self.times.push((row, state, side, time.as_secs_f64() * 1e6 / calls as f64));
+        let micros_per_call = time.as_secs_f64() * 1e6 / calls as f64;
+        self.0.push(Time { row, column, side, micros_per_call });
+    }
+
+    /// Each round's time, from the least up.
+    fn rounds(&self, row: &str, column: &str, side: &str) -> Vec<f64> {
+        let times = self
+            .0
+            .iter()
+            .filter(|time| time.row == row && time.column == column && time.side == side);
+        let mut rounds = Vec::from_iter(times.map(|time| time.micros_per_call));
+        rounds.sort_by(f64::total_cmp);
+        rounds
+    }
+
+    fn median(&self, row: &str, column: &str, side: &str) -> Option<f64> {
+        let rounds = self.rounds(row, column, side);
+        rounds.get(rounds.len() / 2).copied()
     }
 
     /// The median, and half of the range as a share of that.
-    fn time(&self, row: &str, state: State, side: usize) -> Option<(f64, f64)> {
-        let mut times = Vec::from_iter(
-            self.times.iter().filter(|it| (it.0, it.1, it.2) == (row, state, side)).map(|it| it.3),
-        );
-        times.sort_by(f64::total_cmp);
-        let median = *times.get(times.len() / 2)?;
-        Some((median, (times[times.len() - 1] - times[0]) / 2.0 / median))
-    }
-
-    fn cell(&self, row: &str, state: State, side: usize) -> String {
-        let Some((median, spread)) = self.time(row, state, side) else { return String::new() };
-        let digits = [100.0, 10.0].iter().filter(|above| median < **above).count();
-        format!("{median:.digits$}")
-            + &if spread > 0.0 { format!(" ±{:.0}%", spread * 100.0) } else { String::new() }
+    pub fn cell(&self, row: &str, column: &str, side: &str) -> String {
+        let Some(median) = self.median(row, column, side) else { return String::new() };
+        match self.rounds(row, column, side)[..] {
+            [least, .., most] => {
+                format!("{} ±{:.0}%", rounded(median), (most - least) / median * 50.0)
+            }
+            _ => rounded(median),
+        }
     }
 
     /// How many times as fast as the fastest of its rivals a side is.
-    fn lead(
-        &self,
-        row: &str,
-        state: State,
-        name: &str,
-        is_rival: impl Fn(&Side) -> bool,
-    ) -> String {
-        let best = |is_meant: &dyn Fn(&Side) -> bool| {
-            let sides = self.sides.iter().enumerate().filter(|(_, side)| is_meant(side));
-            sides.filter_map(|(side, _)| Some(self.time(row, state, side)?.0)).reduce(f64::min)
-        };
-        best(&is_rival)
-            .zip(best(&|side| side.name == name))
-            .map_or_else(String::new, |(rival, own)| format!("{:.2}", rival / own))
+    pub fn lead(&self, row: &str, column: &str, side: &str, rivals: &[&str]) -> String {
+        let best =
+            rivals.iter().filter_map(|rival| self.median(row, column, rival)).reduce(f64::min);
+        match (best, self.median(row, column, side)) {
+            (Some(best), Some(own)) => rounded(best / own),
+            _ => String::new(),
+        }
     }
 
-    /// Shows a row's times as soon as they are known.
-    pub fn log(&self, row: &str, state: State) {
-        let cells = self
-            .sides
-            .iter()
-            .enumerate()
-            .map(|(at, side)| format!("{} {}", side.name, self.cell(row, state, at)));
-        eprintln!("{state:?}, {row}: {}", cells.collect::<Vec<_>>().join(", "));
+    /// Prints a table with a line for each row, in the order in which they were timed.
+    pub fn print(&self, title: &str, headers: &[&str], cells: impl Fn(&str) -> Vec<String>) {
+        println!("\n| {title} | {} |", headers.join(" | "));
+        println!("|---|{}", "---:|".repeat(headers.len()));
+        let mut printed = Vec::new();
+        for Time { row, .. } in &self.0 {
+            if !printed.contains(row) {
+                println!("| {row} | {} |", cells(row).join(" | "));
+                printed.push(row);
+            }
+        }
     }
 
-    pub fn print(&self, entities: i64) {
-        let mut rows = Vec::new();
-        for (row, ..) in &self.times {
-            rows.extend((!rows.contains(row)).then_some(*row));
-        }
-        let line =
-            |first: &str, cells: Vec<String>| println!("| {first} | {} |", cells.join(" | "));
-        let header = |first: &str, names: Vec<String>| {
-            let rule = "---:|".repeat(names.len());
-            line(first, names);
-            println!("|---|{rule}");
-        };
-
-        header(
-            &format!("{entities} greetings: lead"),
-            STATES.iter().map(|state| format!("{state:?}")).collect(),
-        );
-        for row in &rows {
-            let leads = |state: &State| {
-                let rocksdb = self.lead(row, *state, "RocksDB", |side| side.role == Role::Peer);
-                let redb = self.lead(row, *state, "redb", |side| side.name == "native_db");
-                if redb.is_empty() { rocksdb } else { format!("{rocksdb} ({redb})") }
-            };
-            line(row, STATES.iter().map(leads).collect());
-        }
-        println!();
-        header(
-            &format!("{entities} greetings, loaded: µs"),
-            self.sides.iter().map(|side| side.name.to_owned()).collect(),
-        );
-        for row in &rows {
-            line(
-                row,
-                (0..self.sides.len()).map(|side| self.cell(row, State::Loaded, side)).collect(),
-            );
-        }
-        if !self.disk.is_empty() {
-            line(
-                "MB on disk, churned",
-                self.disk.iter().map(|bytes| format!("{:.1}", *bytes as f64 / 1e6)).collect(),
-            );
-        }
-        println!();
+    /// Prints each side's times in one column.
+    pub fn print_times(&self, title: &str, column: &str, sides: &[&str]) {
+        self.print(title, sides, |row| {
+            sides.iter().map(|side| self.cell(row, column, side)).collect()
+        });
     }
+}
+
+/// With about three significant digits.
+fn rounded(number: f64) -> String {
+    let decimals = [100.0, 10.0].iter().filter(|limit| number < **limit).count();
+    format!("{number:.decimals$}")
 }

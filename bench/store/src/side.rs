@@ -66,7 +66,7 @@ impl Op {
 pub struct Sink {
     is_checking: bool,
     pub results: u64,
-    pub digest: u64,
+    digest: u64,
     pub last_date: i64,
 }
 
@@ -87,6 +87,23 @@ impl Sink {
     /// A result whose place among the others counts.
     pub fn value(&mut self, value: impl Hash) {
         self.unordered((self.results, value));
+    }
+
+    pub fn values(&mut self, values: impl IntoIterator<Item: Hash>) {
+        for value in values {
+            self.value(value);
+        }
+    }
+
+    /// Fails unless it has results, and the same ones as the first side that was checked.
+    pub fn check(&self, expected: &mut Option<u64>, row: &str, side: &str) -> Result<()> {
+        if self.results == 0 || *expected.get_or_insert(self.digest) != self.digest {
+            return Err(format!(
+                "{row}: {side} returned other results than the first side, or none"
+            )
+            .into());
+        }
+        Ok(())
     }
 
     pub fn unordered(&mut self, value: impl Hash) {

@@ -10,6 +10,8 @@ mod sea;
 mod sqlite;
 mod toasty;
 
+pub use self::raw::open_rocksdb;
+pub use self::sqlite::connect;
 use crate::side::{Op, Opener, asynchronous, blocking};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -12,6 +12,17 @@ use crate::side::{Blocking, Op, Result, Sink};
 
 pub struct Raw(DB);
 
+pub fn open_rocksdb(path: &Path, cache_bytes: usize) -> Result<DB> {
+    let mut table = BlockBasedOptions::default();
+    table.set_block_cache(&Cache::new_hyper_clock_cache(cache_bytes, 0));
+    table.set_bloom_filter(10.0, false);
+    let mut options = Options::default();
+    options.set_block_based_table_factory(&table);
+    options.set_compression_type(DBCompressionType::Lz4);
+    options.create_if_missing(true);
+    Ok(DB::open(&options, path)?)
+}
+
 pub fn can(op: &Op) -> bool {
     op.is_write()
         || matches!(
@@ -99,13 +110,7 @@ impl Blocking for Raw {
     type Session = ();
 
     fn open(path: &Path, cache_bytes: usize) -> Result<Self> {
-        let (mut options, mut table) = (Options::default(), BlockBasedOptions::default());
-        table.set_block_cache(&Cache::new_hyper_clock_cache(cache_bytes, 0));
-        table.set_bloom_filter(10.0, false);
-        options.set_block_based_table_factory(&table);
-        options.set_compression_type(DBCompressionType::Lz4);
-        options.create_if_missing(true);
-        Ok(Self(DB::open(&options, path)?))
+        open_rocksdb(path, cache_bytes).map(Self)
     }
 
     fn stock(&self, _: &[Product]) -> Result<()> {

@@ -8,7 +8,6 @@ use crate::side::{Blocking, Op, Result, Sink};
 use crate::work::TASKS;
 
 const SCHEMA: &str = "
-    PRAGMA journal_mode = WAL;
     CREATE TABLE IF NOT EXISTS greetings (
         id INTEGER PRIMARY KEY, book TEXT NOT NULL, author TEXT, content TEXT NOT NULL, date INTEGER NOT NULL);
     CREATE INDEX IF NOT EXISTS by_author ON greetings (author);
@@ -21,13 +20,23 @@ const SCHEMA: &str = "
     CREATE INDEX IF NOT EXISTS by_size ON products (size);
     CREATE TABLE IF NOT EXISTS tags (tag TEXT, product INTEGER, PRIMARY KEY (tag, product)) WITHOUT ROWID;";
 
-/// What each connection runs first.
-pub fn pragmas(cache_bytes: usize) -> [String; 2] {
-    ["PRAGMA synchronous = FULL".to_owned(), format!("PRAGMA cache_size = -{}", cache_bytes >> 10)]
+/// What each connection runs first. A file that is mapped is read with no system call and no copy.
+pub fn pragmas(cache_bytes: usize) -> [String; 3] {
+    [
+        "PRAGMA synchronous = FULL".to_owned(),
+        format!("PRAGMA cache_size = -{}", cache_bytes >> 10),
+        format!("PRAGMA mmap_size = {}", i32::MAX),
+    ]
+}
+
+/// A connection to a file, which is given this schema.
+pub fn connect(path: &Path, cache_bytes: usize, schema: &str) -> Result<rusqlite::Connection> {
+    let setup = format!("PRAGMA journal_mode = WAL; {}; {schema}", pragmas(cache_bytes).join(";"));
+    Driver::connect(path, &setup)
 }
 
 pub fn create(path: &Path) -> Result<()> {
-    Ok(rusqlite::Connection::open(path)?.execute_batch(SCHEMA)?)
+    connect(path, 0, SCHEMA).map(drop)
 }
 
 /// Storing the products is not timed, so one library does it for all.

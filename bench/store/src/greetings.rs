@@ -1,40 +1,25 @@
-//! kinstore beside its peers. The sides take turns in each round, and their results are compared.
+//! A guestbook on kinstore and its peers. The sides take turns in each round, and their results are compared.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::Args;
-
 use crate::data::Data;
-use crate::report::{Report, State};
+use crate::options::{CACHE_BYTES, Options};
+use crate::report::Times;
 use crate::side::{Op, Result, Sink, Store};
-use crate::sides::{ALL, Side};
+use crate::sides::{ALL, Role, Side};
 use crate::work::{BATCH, READS, WRITES};
 
-/// kinstore's default, and so every side's.
-pub const CACHE_BYTES: usize = 256 << 20;
 /// How many of a round's reads have their results compared.
 const COMPARED: usize = 200;
 const WARM_ROUNDS: u64 = 3;
 
-#[derive(Args)]
-pub struct Options {
-    /// How many greetings to store; each number gives a table
-    #[arg(long, value_delimiter = ',', default_values_t = [10_000, 1_000_000], value_parser = clap::value_parser!(i64).range(10_000..))]
-    entities: Vec<i64>,
-    /// How many times each side does each piece of work
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..))]
-    rounds: u64,
-    /// Only these sides
-    #[arg(long, value_delimiter = ',')]
-    sides: Vec<String>,
-    /// Only the rows whose names have one of these words
-    #[arg(long, value_delimiter = ',')]
-    rows: Vec<String>,
-    /// Only on a freshly loaded store
-    #[arg(long)]
-    fresh: bool,
-}
+const LOADED: &str = "loaded";
+/// A third of the greetings have been updated and a fifth deleted, and the store opened again.
+const CHURNED: &str = "churned";
+/// Then opened with a cache of a tenth of the data.
+const CRAMPED: &str = "cramped";
+const STATES: [&str; 3] = [LOADED, CHURNED, CRAMPED];
 
 struct Open {
     side: Side,
@@ -47,38 +32,24 @@ struct Bench<'a> {
     options: &'a Options,
     data: Data,
     sides: Vec<Open>,
-    report: Report,
+    times: Times,
     /// The last id that has been inserted, and how many stored greetings have been picked to write.
     inserted: i64,
     picked: i64,
 }
 
-pub fn compare(options: &Options, folder: &Path) -> Result<()> {
-    let chosen = ALL
-        .into_iter()
-        .filter(|side| options.sides.is_empty() || options.sides.iter().any(|it| it == side.name));
-    for &entities in &options.entities {
-        let folder = tempfile::tempdir_in(folder)?;
-        let open = |side: Side| {
-            let path = folder.path().join(side.name.replace(' ', "-"));
-            Ok(Open { store: Some((side.open)(&path, CACHE_BYTES)?), side, path })
-        };
-        let (sides, report) = (
-            chosen.clone().map(open).collect::<Result<_>>()?,
-            Report::new(chosen.clone().collect()),
-        );
-        let mut bench = Bench {
-            options,
-            data: Data { entities },
-            sides,
-            report,
-            inserted: entities,
-            picked: 0,
-        };
-        bench.run()?;
-        bench.report.print(entities);
+pub fn compare(options: &Options, entities: i64, folder: &Path) -> Result<()> {
+    let folder = tempfile::tempdir_in(folder)?;
+    let mut sides = Vec::new();
+    for side in ALL.into_iter().filter(|side| options.has_side(side.name)) {
+        let path = folder.path().join(side.name.replace(' ', "-"));
+        sides.push(Open { store: Some((side.open)(&path, CACHE_BYTES)?), side, path });
     }
-    Ok(())
+    let data = Data { entities };
+    let times = Times::default();
+    let mut bench = Bench { options, data, sides, times, inserted: entities, picked: 0 };
+    bench.run()?;
+    bench.print()
 }
 
 impl Open {
@@ -100,10 +71,7 @@ impl Bench<'_> {
         self.in_bulk("bulk load", 1..=data.entities, |ids| {
             Op::PutMany(ids.iter().map(|id| data.row(*id, 0)).collect())
         })?;
-        self.all_rows(State::Loaded)?;
-        if self.options.fresh {
-            return Ok(());
-        }
+        self.all_rows(LOADED)?;
         let scattered = |every| {
             (1..=data.entities).map(move |it| it * 7_919 % data.entities + 1).step_by(every)
         };
@@ -114,19 +82,36 @@ impl Bench<'_> {
         self.in_bulk("bulk delete", doomed, |ids| {
             Op::DeleteMany(ids.iter().map(|id| (data.book_of(*id), *id)).collect())
         })?;
-        self.all_rows(State::Churned)?;
-
         self.sides.iter_mut().try_for_each(|it| it.reopen(CACHE_BYTES))?;
-        self.report.disk = self.sides.iter().map(|it| size(&it.path)).collect::<Result<_>>()?;
-        self.all_rows(State::Reopened)?;
-        self.reads(State::Cold)?;
+        self.all_rows(CHURNED)?;
         // A greeting takes about 250 bytes of SQLite's file.
         self.sides.iter_mut().try_for_each(|it| it.reopen(data.entities as usize * 25))?;
-        self.all_rows(State::Cramped)
+        self.all_rows(CRAMPED)
     }
 
-    fn wants(&self, row: &str) -> bool {
-        self.options.rows.is_empty() || self.options.rows.iter().any(|word| row.contains(word))
+    fn print(mut self) -> Result<()> {
+        let entities = self.data.entities;
+        let times = &self.times;
+        let peers =
+            Vec::from_iter(ALL.iter().filter(|side| side.role == Role::Peer).map(|side| side.name));
+        times.print(&format!("{entities} greetings: lead"), &STATES, |row| {
+            let leads = |state| match ["RocksDB", "redb"]
+                .map(|side| times.lead(row, state, side, &peers))
+            {
+                [rocksdb, redb] if redb.is_empty() => rocksdb,
+                [rocksdb, redb] => format!("{rocksdb} ({redb})"),
+            };
+            STATES.map(leads).to_vec()
+        });
+        let names = Vec::from_iter(self.sides.iter().map(|open| open.side.name));
+        times.print_times(&format!("{entities} greetings, loaded: µs"), LOADED, &names);
+        let mut sizes = Vec::new();
+        for open in &mut self.sides {
+            open.store = None;
+            sizes.push(format!("{:.1}", size(&open.path)? as f64 / 1e6));
+        }
+        println!("| MB on disk, churned | {} |", sizes.join(" | "));
+        Ok(())
     }
 
     /// The sides take turns at a part each. Their whole times count, since later parts cost more.
@@ -143,25 +128,21 @@ impl Bench<'_> {
                 *total += open.store()?.run(vec![ops.clone()], Sink::default)?.0;
             }
         }
-        (0..)
-            .zip(totals)
-            .for_each(|(side, total)| self.report.add(row, State::Loaded, side, total, ids.len()));
-        self.report.log(row, State::Loaded);
+        for (open, total) in self.sides.iter().zip(totals) {
+            self.times.add(row, LOADED, open.side.name, total, ids.len());
+        }
         Ok(())
     }
 
-    fn all_rows(&mut self, state: State) -> Result<()> {
+    fn all_rows(&mut self, state: &'static str) -> Result<()> {
         self.reads(state)?;
         self.writes(state)
     }
 
     /// The first rounds are not counted: they compare the results, and warm the caches.
-    fn reads(&mut self, state: State) -> Result<()> {
+    fn reads(&mut self, state: &'static str) -> Result<()> {
         for (row, reads) in READS {
-            if !self.wants(row)
-                || (state == State::Cold
-                    && !["get, uniform", "latest ten", "equality and sort"].contains(&row))
-            {
+            if !self.options.has_row(row) {
                 continue;
             }
             for round in 0..WARM_ROUNDS + self.options.rounds {
@@ -170,31 +151,23 @@ impl Bench<'_> {
                     continue;
                 }
                 ops.truncate(self.data.entities as usize / 2);
-                if state == State::Cold {
-                    // So few that hardly any repeats another.
-                    ops.truncate(self.data.books() as usize / 5);
-                }
+
                 if round == 0 {
                     self.check(row, &ops[..ops.len().min(COMPARED)])?;
                 }
-                for (side, open) in
-                    self.sides.iter_mut().enumerate().filter(|(_, it)| (it.side.can)(&ops[0]))
-                {
+                for open in self.sides.iter_mut().filter(|it| (it.side.can)(&ops[0])) {
                     let own = ops[..ops.len().div_ceil(open.side.slowness)].to_vec();
-                    if state == State::Cold {
-                        open.reopen(CACHE_BYTES)?;
-                    }
+
                     open.store()?.prepare(&own)?;
                     let calls = own.len();
                     let (time, sink) = open.store()?.run(vec![own], Sink::default)?;
                     if round >= WARM_ROUNDS {
                         let count =
                             if let Op::Stream = ops[0] { sink.results as usize } else { calls };
-                        self.report.add(row, state, side, time, count);
+                        self.times.add(row, state, open.side.name, time, count);
                     }
                 }
             }
-            self.report.log(row, state);
         }
         Ok(())
     }
@@ -220,21 +193,15 @@ impl Bench<'_> {
         for open in self.sides.iter_mut().filter(|it| (it.side.can)(&ops[0])) {
             open.store()?.prepare(ops)?;
             let (_, sink) = open.store()?.run(vec![ops.to_vec()], Sink::checking)?;
-            if sink.results == 0 || *first.get_or_insert(sink.digest) != sink.digest {
-                return Err(format!(
-                    "{row}: {} returned other results than the first side, or none",
-                    open.side.name
-                )
-                .into());
-            }
+            sink.check(&mut first, row, open.side.name)?;
         }
         Ok(())
     }
 
     /// No two tasks write one greeting, so every side ends up with the same ones, which the next
     /// full stream compares.
-    fn writes(&mut self, state: State) -> Result<()> {
-        for row in WRITES.iter().filter(|row| self.wants(row.name)).collect::<Vec<_>>() {
+    fn writes(&mut self, state: &'static str) -> Result<()> {
+        for row in WRITES.iter().filter(|row| self.options.has_row(row.name)) {
             for round in 0..self.options.rounds {
                 let data = self.data;
                 let mut next_id = || match row.inserts {
@@ -260,12 +227,11 @@ impl Bench<'_> {
                 let task =
                     |_| (0..row.calls).map(|_| (row.op)(data, next_id(), round + 2)).collect();
                 let tasks: Vec<Vec<_>> = (0..row.tasks).map(task).collect();
-                for (side, open) in self.sides.iter_mut().enumerate() {
+                for open in &mut self.sides {
                     let (time, _) = open.store()?.run(tasks.clone(), Sink::default)?;
-                    self.report.add(row.name, state, side, time, row.tasks * row.calls);
+                    self.times.add(row.name, state, open.side.name, time, row.tasks * row.calls);
                 }
             }
-            self.report.log(row.name, state);
         }
         self.check("what was written", &[Op::Stream])
     }
