@@ -3,12 +3,17 @@
 pub(crate) mod redb;
 #[cfg(feature = "rocksdb")]
 pub(crate) mod rocksdb;
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::io;
 use std::path::Path;
 
 use kinstore_core::{Error, ErrorKind, Result};
+
+/// Greater than every key.
+const END: &[u8] = &[0xff];
 
 pub(crate) trait Engine: Send + Sync + 'static {
     /// How the layers above should tune themselves for this engine.
@@ -68,7 +73,7 @@ pub(crate) struct Range<'a> {
 
 impl Range<'_> {
     pub(crate) fn whole(part: Part) -> Self {
-        Self { part, start: &[], end: &[0xff; 8], way: Way::Up, is_walk: true }
+        Self { part, start: &[], end: END, way: Way::Up, is_walk: true }
     }
 }
 

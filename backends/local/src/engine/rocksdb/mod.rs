@@ -3,16 +3,21 @@
 //! Opening locks the [`marker`], and lets [`recovery`] check the files, before RocksDB sees the folder.
 
 mod drive_cache;
+mod family;
+mod gaps;
 mod log;
 mod manifest;
 mod marker;
 mod recovery;
 mod tear;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use kinstore_core::{Error, Result};
+use parking_lot::Mutex;
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType,
@@ -20,6 +25,8 @@ use rocksdb::{
 };
 
 use self::drive_cache::DriveCache;
+use self::family::Family;
+use self::gaps::Gaps;
 use self::marker::{MARKER, Marker};
 use super::{
     Batch, Costs, Engine, Part, Range, Snapshot, Visitor, Way, corrupt, sync_folder_of, unavailable,
@@ -40,6 +47,8 @@ pub(crate) struct RocksDb(Arc<Folder>);
 
 struct Folder {
     db: DB,
+    /// Each part's gaps. The lock is held through a commit, so that a snapshot gets those of its moment.
+    gaps: Mutex<[Gaps; 2]>,
     /// `None` where RocksDB's own syncs are durable.
     drive_cache: Option<DriveCache>,
     /// Dropped after the database, and so unlocked only once that is closed.
@@ -79,7 +88,7 @@ impl RocksDb {
         } else {
             None
         };
-        let folder = Folder { db, drive_cache, _marker: marker };
+        let folder = Folder { db, gaps: Mutex::default(), drive_cache, _marker: marker };
         folder.sync_new_log()?;
         Ok(Self(Arc::new(folder)))
     }
@@ -133,6 +142,27 @@ impl Folder {
         sync_folder_of(&self.db.path().join(MARKER)).map_err(unavailable)
     }
 
+    fn gaps_after(
+        &self,
+        batch: &Batch,
+        mut gaps: [Gaps; 2],
+        families: [&ColumnFamily; 2],
+    ) -> Result<[Gaps; 2], rocksdb::Error> {
+        for part in [Part::Entities, Part::Entries] {
+            let mut puts = Vec::new();
+            let mut deletes = Vec::new();
+            for (_, key, value) in batch.iter().filter(|(written, ..)| *written == part) {
+                match value {
+                    Some(_) => puts.push(key),
+                    None => deletes.push(key),
+                }
+            }
+            let family = Family { db: &self.db, handle: families[part as usize] };
+            gaps[part as usize].update(family, &puts, &deletes)?;
+        }
+        Ok(gaps)
+    }
+
     fn families(&self) -> Result<[&ColumnFamily; 2]> {
         match FAMILIES.map(|name| self.db.cf_handle(name)) {
             [Some(entities), Some(entries)] => Ok([entities, entries]),
@@ -163,10 +193,16 @@ impl Engine for RocksDb {
 
     fn snapshot(&self) -> Result<Box<dyn Snapshot>> {
         let pinned = Pinned::try_new(self.0.clone(), |folder| {
+            let gaps = folder.gaps.lock();
             let snapshot = folder.db.snapshot();
             let mut options = ReadOptions::default();
             options.set_snapshot(&snapshot);
-            folder.families().map(|families| Reader { options, snapshot, families })
+            folder.families().map(|families| Reader {
+                options,
+                snapshot,
+                families,
+                gaps: gaps.clone(),
+            })
         });
         Ok(Box::new(pinned?))
     }
@@ -186,7 +222,11 @@ impl Engine for RocksDb {
         }
         let mut options = WriteOptions::default();
         options.set_sync(true);
+        let mut gaps = self.0.gaps.lock();
+        // If the write fails, nobody can tell which gaps still hold.
+        let gaps_before = std::mem::take(&mut *gaps);
         self.0.db.write_opt(writes, &options).map_err(failure)?;
+        *gaps = self.0.gaps_after(batch, gaps_before, families).unwrap_or_default();
         if let Some(drive_cache) = &self.0.drive_cache {
             drive_cache.flush(&self.0.db, families)?;
         }
@@ -206,6 +246,7 @@ struct Reader<'a> {
     options: ReadOptions,
     snapshot: rocksdb::Snapshot<'a>,
     families: [&'a ColumnFamily; 2],
+    gaps: [Gaps; 2],
 }
 
 self_cell::self_cell! {
@@ -228,28 +269,25 @@ impl Snapshot for Pinned {
 
     fn scan(&self, range: Range<'_>, visit: &mut Visitor<'_>) -> Result<()> {
         let Range { part, start, end, way, is_walk } = range;
-        let Reader { snapshot, families, .. } = self.borrow_dependent();
-        let mut options = ReadOptions::default();
-        options.set_iterate_upper_bound(end);
-        if way == Way::Down {
-            options.set_iterate_lower_bound(start);
-        }
-        options.fill_cache(!is_walk);
-        let mut rows = snapshot.raw_iterator_cf_opt(families[part as usize], options);
-        match way {
-            Way::Up => rows.seek(start),
-            Way::Down => rows.seek_to_last(),
-        }
-        while let Some((key, value)) = rows.item() {
-            if !visit(key, value)? {
-                break;
+        let Reader { snapshot, families, gaps, .. } = self.borrow_dependent();
+        let family = Family { db: &self.borrow_owner().db, handle: families[part as usize] };
+        for stretch in gaps[part as usize].stretches(start..end, way) {
+            let mut options = ReadOptions::default();
+            options.set_snapshot(snapshot);
+            options.fill_cache(!is_walk);
+            let mut rows = family.start_scan(stretch, way, options);
+            while let Some((key, value)) = rows.item() {
+                if !visit(key, value)? {
+                    return Ok(());
+                }
+                match way {
+                    Way::Up => rows.next(),
+                    Way::Down => rows.prev(),
+                }
             }
-            match way {
-                Way::Up => rows.next(),
-                Way::Down => rows.prev(),
-            }
+            rows.status().map_err(failure)?;
         }
-        rows.status().map_err(failure)
+        Ok(())
     }
 }
 

@@ -1,0 +1,90 @@
+//! What churn costs a scan, in steps of RocksDB's own iterator.
+
+use rocksdb::perf::{PerfContext, PerfMetric, PerfStatsLevel, set_perf_stats};
+use tempfile::TempDir;
+
+use super::RocksDb;
+use crate::LocalOptions;
+use crate::engine::{Batch, Engine, Part, Range, Way};
+
+fn open() -> (RocksDb, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    (RocksDb::open(folder.path(), &LocalOptions::default()).unwrap(), folder)
+}
+
+fn commit(
+    engine: &RocksDb,
+    deletes: impl IntoIterator<Item = u32>,
+    puts: impl IntoIterator<Item = u32>,
+) {
+    let mut batch = Batch::default();
+    for key in deletes {
+        batch.delete(Part::Entries, &[&key.to_be_bytes()]);
+    }
+    for key in puts {
+        batch.put(Part::Entries, &[&key.to_be_bytes()], &[]);
+    }
+    batch.sort();
+    engine.commit(&batch).unwrap();
+}
+
+fn first(engine: &RocksDb, count: usize, way: Way) -> Vec<u32> {
+    let mut keys = Vec::new();
+    let mut visit = |key: &[u8], _: &[u8]| {
+        keys.push(u32::from_be_bytes(key.try_into().unwrap()));
+        Ok(keys.len() < count)
+    };
+    engine
+        .snapshot()
+        .unwrap()
+        .scan(Range { way, ..Range::whole(Part::Entries) }, &mut visit)
+        .unwrap();
+    keys
+}
+
+/// How many tombstones this thread steps over during some work.
+fn tombstones_met(work: impl FnOnce()) -> u64 {
+    set_perf_stats(PerfStatsLevel::EnableCount);
+    let mut context = PerfContext::default();
+    context.reset();
+    work();
+    context.metric(PerfMetric::InternalDeleteSkippedCount)
+}
+
+#[test]
+fn a_queue_costs_its_reader_and_its_writer_no_more_as_it_ages() {
+    // The last is a queue that is often empty.
+    for (step, length) in [(100, 100), (1, 100), (1, 0)] {
+        let (engine, _folder) = open();
+        commit(&engine, [], 0..length);
+        for head in (0..300).map(|round| round * step) {
+            let writing = tombstones_met(|| {
+                commit(&engine, [], head + length..head + length + step);
+                commit(&engine, head..head + step, []);
+            });
+            let expected = Vec::from_iter((length > 0).then_some(head + step));
+            let reading = tombstones_met(|| assert_eq!(first(&engine, 1, Way::Up), expected));
+            if head >= 100 {
+                assert_eq!(reading, 0, "at {head}");
+                assert!(writing <= 2 * u64::from(step) + 20, "{writing} at {head}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_top_ten_costs_no_more_after_many_updates() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let rising = Vec::from_iter(2_000_000..2_002_000);
+    let falling = Vec::from_iter(rising.iter().rev().copied());
+    let scattered = Vec::from_iter((0..2_000).map(|_| random.u32(900_000..1_000_000) | 1));
+    for scores in [rising, falling, scattered] {
+        let (engine, _folder) = open();
+        commit(&engine, [], (0..100).map(|player| player * 10_000));
+        for pair in scores.windows(2) {
+            commit(&engine, [pair[0]], [pair[1]]);
+        }
+        let met = tombstones_met(|| assert_eq!(first(&engine, 10, Way::Down).len(), 10));
+        assert!(met <= 10, "{met}");
+    }
+}
