@@ -55,8 +55,8 @@ impl Context {
         Declarations { schema: self.schema, kind }
     }
 
-    async fn get_many(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
-        self.deadline.read(self.view.get_many(keys, usize::MAX)).await
+    async fn get_many(&self, keys: &[AnyKey], enough_bytes: usize) -> Result<Vec<Option<Stored>>> {
+        self.deadline.read(self.view.get_many(keys, enough_bytes)).await
     }
 
     /// The prefix of every key that can match: the ancestor, or else the namespace.

@@ -11,14 +11,13 @@ use super::join::Join;
 use super::position::{Cut, Side};
 use super::scanner::{Head, MAX_BATCH, Scanner};
 use super::{Context, Cursors, Found, Held, Position};
-use crate::backend::{ENTITIES_PER_DEADLINE, Row};
+use crate::backend::{BATCH_BYTES, ENTITIES_PER_DEADLINE, Row};
 use crate::catalogue::{Declaration, Declarations};
 use crate::planning::{Plan, Read, Slot, Walk};
 use crate::values::{AnyKey, KEY, Result, Window};
 
-/// A batch starts this small, and then grows to about [`BATCH_BYTES`] of entities.
+/// The first batch has only this many results, in case the caller stops early.
 const FIRST_BATCH: usize = 64;
-const BATCH_BYTES: usize = 4 << 20;
 
 pub(crate) struct Run<'a, 'q> {
     context: &'a Context,
@@ -27,6 +26,8 @@ pub(crate) struct Run<'a, 'q> {
     /// Results that need no index (lookups by key, and the transaction's own writes), in the order
     /// of the walk.
     known: VecDeque<Held>,
+    /// Candidates that the last batch had no room for. They come before all others.
+    postponed: Vec<Held>,
     /// The last position taken. A result that several branches find comes up several times in a
     /// row, so comparing with this is enough to drop the repeats.
     last: Option<Position>,
@@ -126,6 +127,7 @@ impl<'a, 'q> Run<'a, 'q> {
             plan,
             joins,
             known: VecDeque::new(),
+            postponed: Vec::new(),
             last: None,
             end: None,
             remaining: 0,
@@ -148,7 +150,7 @@ impl<'a, 'q> Run<'a, 'q> {
         lookups.retain(|lookup| !self.is_pending(lookup.key.as_bytes()));
         let (branches, keys): (Vec<_>, Vec<_>) =
             lookups.into_iter().map(|lookup| (lookup.branch, lookup.key)).unzip();
-        let fetched = context.get_many(&keys).await?;
+        let fetched = context.get_many(&keys, usize::MAX).await?;
 
         let mut known = Vec::new();
         for ((key, stored), branch) in keys.iter().zip(&fetched).zip(branches) {
@@ -258,6 +260,7 @@ impl<'a, 'q> Run<'a, 'q> {
             || join.scanners.len() != 1
             || join.next.is_some()
             || !self.known.is_empty()
+            || !self.postponed.is_empty()
             || !pending.is_empty();
         let filters = self.verifies_entries
             || expiry.is_some()
@@ -273,14 +276,17 @@ impl<'a, 'q> Run<'a, 'q> {
         let entities = entities || self.verifies_entries || expiry.is_some();
         while self.remaining > 0 {
             let want = if is_distinct { 1 } else { self.remaining.min(self.batch_size) };
-            let mut batch = self.candidates(want, entities).await?;
+            let mut batch = std::mem::take(&mut self.postponed);
+            if batch.is_empty() {
+                batch = self.candidates(want, entities).await?;
+            }
             if batch.is_empty() {
                 break;
             }
             if entities {
                 self.fetch_entities(&mut batch).await?;
             }
-            self.batch_size = next_batch_size(&batch);
+            self.batch_size = MAX_BATCH;
             if self.verifies_entries {
                 batch = self.drop_duplicates_and_strays(batch)?;
             }
@@ -312,10 +318,11 @@ impl<'a, 'q> Run<'a, 'q> {
         self.seek(&cut)
     }
 
-    /// The next positions of the merge, each once.
+    /// The next positions of the merge, each once. It stops early once their entities fill a batch.
     async fn candidates(&mut self, want: usize, entities: bool) -> Result<Vec<Held>> {
         let mut batch = Vec::with_capacity(want);
-        while batch.len() < want {
+        let mut bytes = 0;
+        while batch.len() < want && bytes < BATCH_BYTES {
             let mut needs_fill = false;
             for join in &mut self.joins {
                 needs_fill |= join.find_next(self.plan)? == Head::NeedsFill;
@@ -343,6 +350,7 @@ impl<'a, 'q> Run<'a, 'q> {
             if is_from_index && self.is_pending(key) {
                 continue;
             }
+            bytes += result.stored.as_ref().map_or(0, |stored| stored.as_bytes().len());
             batch.push(result);
         }
         if let Some(last) = batch.last() {
@@ -406,17 +414,24 @@ impl<'a, 'q> Run<'a, 'q> {
         Ok(())
     }
 
-    /// Fetches the entities that the scans did not bring along.
-    async fn fetch_entities(&self, batch: &mut [Held]) -> Result<()> {
+    /// Fetches the entities that the scans did not bring along. If those are large, it fetches only
+    /// the first ones, and postpones the rest of the batch.
+    async fn fetch_entities(&mut self, batch: &mut Vec<Held>) -> Result<()> {
         let lacking = batch.iter().filter(|held| held.stored.is_none());
         let keys: Vec<_> = lacking.map(|held| held.found().key()).collect();
         if keys.is_empty() {
             return Ok(());
         }
-        let fetched = self.context.get_many(&keys).await?;
-        let lacking = batch.iter_mut().filter(|held| held.stored.is_none());
-        for (held, stored) in lacking.zip(fetched) {
-            held.stored = stored;
+        let mut fetched = self.context.get_many(&keys, BATCH_BYTES).await?.into_iter();
+        for at in 0..batch.len() {
+            if batch[at].stored.is_some() {
+                continue;
+            }
+            let Some(stored) = fetched.next() else {
+                self.postponed = batch.split_off(at);
+                break;
+            };
+            batch[at].stored = stored;
         }
         Ok(())
     }
@@ -455,14 +470,6 @@ impl<'a, 'q> Run<'a, 'q> {
         }
         Ok(kept)
     }
-}
-
-/// How many entities of this batch's average size come to [`BATCH_BYTES`]. The batch is not empty.
-fn next_batch_size(batch: &[Held]) -> usize {
-    let entities = batch.iter().filter_map(|held| held.stored.as_ref());
-    let total_bytes: usize = entities.map(|stored| stored.as_bytes().len()).sum();
-    let average_bytes = total_bytes / batch.len();
-    (BATCH_BYTES / (average_bytes + 1)).clamp(1, MAX_BATCH)
 }
 
 /// Whether one result can be at several positions.
