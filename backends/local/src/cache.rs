@@ -20,7 +20,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::ring::Ring;
 
 const SLOTS: usize = 1 << 18;
-/// Scans that find more rows than this are parts of streams and counts, which seldom recur.
+/// Scans that find more rows than this are parts of streams, which seldom recur.
 const SHORT_SCAN: usize = 256;
 
 pub(crate) struct Caches {
@@ -97,8 +97,10 @@ impl Caches {
 impl ScanKey {
     pub(crate) fn of(scan: &Scan<'_>) -> Self {
         let descending = scan.direction == Direction::Descending;
-        let limit_and_flags =
-            scan.limit << 2 | usize::from(descending) << 1 | usize::from(scan.entities);
+        let flags = usize::from(scan.is_count) << 2
+            | usize::from(descending) << 1
+            | usize::from(scan.entities);
+        let limit_and_flags = scan.limit << 3 | flags;
         let header =
             [scan.index.id, limit_and_flags as u32, scan.shared as u32, scan.start.len() as u32];
         let mut bytes = smallvec![0xff];

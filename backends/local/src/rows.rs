@@ -4,7 +4,7 @@
 //! and in a composite index too if the entity is small. Each payload ends in a checksum.
 
 use kinstore_core::backend::{
-    Catalogue, Change, IndexClass, IndexRef, Row, Rows, Scan, Stored, after,
+    BATCH_BYTES, Catalogue, Change, IndexClass, IndexRef, Row, Rows, Scan, Stored, after,
 };
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use smallvec::SmallVec;
@@ -19,8 +19,7 @@ const FORMAT: &[u8] = b"format";
 const CATALOGUE: &[u8] = b"catalogue";
 /// An index id below this is one byte. Any other is this byte and then four more.
 const LONG_ID: u8 = 0xf0;
-/// A scan stops early once it has this much.
-const SCAN_BYTES: usize = 1 << 20;
+
 /// A scan of this many entities is taken to be one page of a bulk scan.
 const BULK_ROWS: usize = 128;
 
@@ -227,9 +226,18 @@ pub(crate) fn read(snapshot: &dyn Snapshot, scan: &Scan<'_>, way: Way) -> Result
     let end = row_key(index.id, scan.end);
     // A bulk scan of a whole kind would push everything else out of the engine's cache.
     let is_walk = index.class == IndexClass::Keys && limit >= BULK_ROWS;
-    let expected_rows = if is_walk { limit } else { limit.min(BULK_ROWS) };
+
     let range = Range { part: part_of(index), start: &start, end: &end, way, is_walk };
+    // A count needs only its last row, to go on from.
+    let to_skip = if scan.is_count { limit - 1 } else { 0 };
+    let most_rows = limit - to_skip;
+    let expected_rows = if is_walk { most_rows } else { most_rows.min(BULK_ROWS) };
+    let mut skipped = 0;
     snapshot.scan(range, &mut |key, value| {
+        if skipped < to_skip {
+            skipped += 1;
+            return Ok(true);
+        }
         let (entry, entity) = split_checked(key, value)?;
         let entry = entry.get(shared..).unwrap_or_default();
         let stored =
@@ -239,19 +247,22 @@ pub(crate) fn read(snapshot: &dyn Snapshot, scan: &Scan<'_>, way: Way) -> Result
             reserve_like(&mut rows, &row, expected_rows);
         }
         rows.push(row);
-        let is_full = rows.len() == limit || rows.as_bytes().len() > SCAN_BYTES;
+        let is_full = rows.len() == most_rows || rows.as_bytes().len() > BATCH_BYTES;
         if is_full {
             rows.set_more(true);
         }
         Ok(!is_full)
     })?;
+    if skipped > 0 {
+        rows.set_skipped(skipped);
+    }
     Ok(rows)
 }
 
-/// Makes room for `count` rows of the size of `first`, up to about an eighth of [`SCAN_BYTES`].
+/// Makes room for `count` rows of the size of `first`, up to about an eighth of [`BATCH_BYTES`].
 fn reserve_like(rows: &mut Rows, first: &Row<'_>, count: usize) {
     let entity_size = first.stored.map_or(0, |stored| stored.as_bytes().len() + 32);
     let size = first.entry.len() + entity_size;
-    let most = 1 + SCAN_BYTES / 8 / (size + 1);
+    let most = 1 + BATCH_BYTES / 8 / (size + 1);
     rows.reserve(count.min(most), size);
 }

@@ -10,6 +10,7 @@ use kinstore_core::manifest::Direction;
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use parking_lot::RwLock;
 use tokio::task::coop::consume_budget;
+use tokio::task::yield_now;
 
 use crate::cache::{Caches, ScanKey};
 use crate::engine::{Snapshot, Way, unavailable};
@@ -18,6 +19,8 @@ use crate::rows;
 
 /// A cache hit is so cheap that reading the clock after each would slow a batch down.
 const HITS_PER_CLOCK_READ: usize = 32;
+/// After a scan of this many rows, other tasks get a turn.
+const LONG_SCAN: usize = 1_000;
 
 /// What readers and the committer share.
 pub(crate) struct Shared {
@@ -160,7 +163,7 @@ impl State {
     }
 
     async fn scan_on_pool(&self, scan: &Scan<'_>) -> Result<Rows> {
-        let Scan { index, direction, shared, limit, entities, .. } = *scan;
+        let Scan { index, direction, shared, limit, entities, is_count, .. } = *scan;
         let start = scan.start.to_vec();
         let end = scan.end.to_vec();
         let read = move |state: &Self| {
@@ -173,6 +176,7 @@ impl State {
                 limit,
                 ancestor: None,
                 entities,
+                is_count,
             })
         };
         self.on_pool(read).await
@@ -256,6 +260,9 @@ impl View for State {
             self.scan_here(&scan)?
         };
         caches.fill_scan(&key, &rows, self.sequence);
+        if rows.found() >= LONG_SCAN {
+            yield_now().await;
+        }
         Ok(rows)
     }
 }

@@ -1,5 +1,7 @@
 //! Which parts of the comparison to run.
 
+use std::path::PathBuf;
+
 use clap::{Args, ValueEnum};
 
 /// kinstore's default, and so every side's.
@@ -7,7 +9,7 @@ pub const CACHE_BYTES: usize = 256 << 20;
 
 #[derive(Args)]
 pub struct Options {
-    /// Use fewer greetings and jobs, so as to end within five minutes
+    /// Use fewer entities, so as to end within five minutes
     #[arg(long)]
     pub quick: bool,
     /// Only these tables
@@ -25,6 +27,9 @@ pub struct Options {
     /// Only the rows whose names have one of these words
     #[arg(long, value_delimiter = ',')]
     rows: Vec<String>,
+/// Keep the stores of items in this folder, and read those that it has already
+#[arg(long)]
+pub keep: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -42,7 +47,8 @@ impl Options {
     pub fn sizes(&self, table: Table) -> &[i64] {
         match table {
             _ if !self.entities.is_empty() => &self.entities,
-            Table::Items => &[400_000],
+            Table::Items if self.quick => &[100_000],
+Table::Items => &[400_000],
             Table::Queue if self.quick => &[100_000],
             Table::Queue => &[1_000_000],
             Table::Greetings if self.quick => &[10_000],

@@ -18,7 +18,8 @@ pub async fn scan_descending(
     scan: &Scan<'_>,
     read: impl AsyncFn(&Scan<'_>, Direction) -> Result<Rows>,
 ) -> Result<Rows> {
-    let stored = Scan { direction: Ascending, shared: 0, entities: false, ..*scan };
+    let stored =
+        Scan { direction: Ascending, shared: 0, entities: false, is_count: false, ..*scan };
     let mut output = Output { rows: Rows::default(), scan, mirrored: Vec::new(), has_ended: false };
     let first = EntryParts::new(scan.start, Descending);
     let first_run = run_prefix(first);

@@ -25,6 +25,9 @@ pub struct Scan<'a> {
     pub ancestor: Option<&'a AnyKey>,
     /// Whether the entities are wanted, where they come at little extra cost.
     pub entities: bool,
+    /// Whether the entries are only to be counted. The backend may then [skip](Rows::set_skipped)
+    /// them, but for a last one to go on from if there are more.
+    pub is_count: bool,
 }
 
 impl<'a> Scan<'a> {
@@ -39,20 +42,22 @@ impl<'a> Scan<'a> {
             limit: 1,
             ancestor: None,
             entities: false,
+            is_count: false,
         }
     }
 }
 
 /// What a [`Scan`] found, in order, packed so that a row costs no allocation.
 ///
-/// The bytes are three numbers: how many rows there are, where the last starts, and whether there
-/// may be more. Each row is then the lengths of its entry and its entity, and those.
+/// The bytes are four numbers: how many rows there are, where the last starts, whether there may be
+/// more, and how many were skipped. Each row is then the lengths of its entry and its entity, and those.
 #[derive(Clone, Debug, Default)]
 pub struct Rows(Vec<u8>);
 
 const COUNT: usize = 0;
 const LAST: usize = 4;
 const MORE: usize = 8;
+const SKIPPED: usize = 12;
 
 /// An index entry, perhaps with its entity.
 #[derive(Clone, Copy, Debug)]
@@ -65,7 +70,7 @@ pub struct Row<'a> {
 
 impl Rows {
     /// Where the first row starts.
-    pub(crate) const FIRST: usize = 12;
+    pub(crate) const FIRST: usize = 16;
 
     /// Makes room for this many more rows, of about this size each.
     pub fn reserve(&mut self, rows: usize, size: usize) {
@@ -88,6 +93,17 @@ impl Rows {
     /// Says that the range may have more rows than these, of which there must then be at least one.
     pub fn set_more(&mut self, more: bool) {
         self.set(MORE, more.into());
+    }
+
+    /// Says that this many entries of a [count](Scan::is_count) come before the rows, and are left out.
+    pub fn set_skipped(&mut self, skipped: usize) {
+        self.set(SKIPPED, skipped);
+    }
+
+    /// How many entries the scan found, with those that it skipped.
+    #[inline]
+    pub fn found(&self) -> usize {
+        self.number(SKIPPED).unwrap_or(0) + self.len()
     }
 
     /// Whether the range may have more.

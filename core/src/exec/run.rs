@@ -71,7 +71,7 @@ impl<'a, 'q> Run<'a, 'q> {
         }
         if window.offset > 0 {
             run.remaining = window.offset;
-            Box::pin(run.visit_all(false, |_| Ok(()))).await?;
+            Box::pin(run.skip_all()).await?;
         }
         run.remaining = window.limit.unwrap_or(usize::MAX);
         Ok(run)
@@ -194,6 +194,26 @@ impl<'a, 'q> Run<'a, 'q> {
             all.append(&mut self.batch(entities).await?);
         }
         Ok(all)
+    }
+
+    /// Moves past all the results that remain, and says how many there were.
+    pub(crate) async fn skip_all(&mut self) -> Result<u64> {
+        let mut count = 0;
+        while self.remaining > 0
+            && self.is_single_scan()
+            && self.joins[0].scanners[0].head() == Head::NeedsFill
+        {
+            let skipped = self.joins[0].scanners[0].skip(self.context, self.remaining).await?;
+            count += skipped as u64;
+            self.remaining -= skipped;
+            self.note_progress(skipped);
+        }
+        let add = |_: Found<'_>| {
+            count += 1;
+            Ok(())
+        };
+        self.visit_all(false, add).await?;
+        Ok(count)
     }
 
     /// Visits all the results that remain.

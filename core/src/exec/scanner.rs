@@ -10,6 +10,8 @@ use crate::values::{Buffer, Direction, Result};
 
 /// The most entries that one scan asks for.
 pub(super) const MAX_BATCH: usize = 1_000;
+/// The same, when they are only counted.
+const MAX_COUNTED: usize = 8_000;
 
 /// What a scanner or a join has next.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,6 +20,14 @@ pub(super) enum Head<T> {
     /// The buffer is used up, and the index may have more.
     NeedsFill,
     Done,
+}
+
+/// What a scan is to bring.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Wanted {
+    Count,
+    Entries,
+    Entities,
 }
 
 /// Reads *suffixes*: index entries without the prefix that they share.
@@ -131,6 +141,17 @@ impl Scanner {
         want: usize,
         entities: bool,
     ) -> Result<()> {
+        let wanted = if entities { Wanted::Entities } else { Wanted::Entries };
+        self.read(context, want.min(MAX_BATCH), wanted).await
+    }
+
+    /// Moves past some entries, up to `most`, and says how many. The buffer must be used up.
+    pub(super) async fn skip(&mut self, context: &Context, most: usize) -> Result<usize> {
+        self.read(context, most.min(MAX_COUNTED), Wanted::Count).await?;
+        Ok(std::mem::take(&mut self.buffer).found())
+    }
+
+    async fn read(&mut self, context: &Context, limit: usize, wanted: Wanted) -> Result<()> {
         let Some(interval) = self.intervals.first_ending_after(&self.from) else { return Ok(()) };
         // Both bounds share one allocation.
         let first_suffix = (&self.from).max(&interval.start);
@@ -142,9 +163,10 @@ impl Scanner {
             start,
             end,
             shared: self.prefix.len(),
-            limit: want.min(MAX_BATCH),
+            limit,
             ancestor: context.spec.ancestor.as_ref(),
-            entities,
+            entities: wanted == Wanted::Entities,
+            is_count: wanted == Wanted::Count,
         };
         let buffer = context.deadline.read(context.view.scan(scan)).await?;
         self.from = match buffer.last_before_more() {

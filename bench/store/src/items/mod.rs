@@ -16,7 +16,6 @@ use crate::side::{Result, Sink};
 const COMMIT: usize = 500;
 /// The sides take turns to write this many items.
 const TURN: usize = 50_000;
-const LOAD: &str = "load, in commits of 500";
 const FRESH: &str = "fresh";
 const RECURRING: &str = "recurring";
 
@@ -44,18 +43,23 @@ struct Bench {
 }
 
 pub fn compare(options: &Options, items: i64, folder: &Path) -> Result<()> {
-    let folder = tempfile::tempdir_in(folder)?;
+    let temporary = tempfile::tempdir_in(folder)?;
+let folder = options.keep.as_deref().unwrap_or(temporary.path());
+std::fs::create_dir_all(folder)?;
+let is_loaded = folder.read_dir()?.next().is_some();
     let open_all = || -> Result<Vec<_>> {
         let chosen = SIDES.into_iter().filter(|(name, _)| options.has_side(name));
         chosen
-            .map(|(name, open)| Ok((name, open(&folder.path().join(name), CACHE_BYTES)?)))
+            .map(|(name, open)| Ok((name, open(&folder.join(name), CACHE_BYTES)?)))
             .collect()
     };
     let stock = Stock { items };
     let mut bench = Bench { stock, stores: open_all()?, times: Times::default() };
-    bench.write(LOAD, (1..=items).collect(), 0)?;
-    let quarter = (0..items / 4).map(|number| stock.scattered(items - 1 - number));
-    bench.write("overwrite, in commits of 500", quarter.collect(), 1)?;
+    if !is_loaded {
+bench.write("load, in commits of 500", (1..=items).collect(), 0)?;
+let quarter = (0..items / 4).map(|number| stock.scattered(items - 1 - number));
+bench.write("overwrite, in commits of 500", quarter.collect(), 1)?;
+}
 
     let works = Vec::from_iter(READS.iter().filter(|work| options.has_row(work.name)));
     for work in &works {

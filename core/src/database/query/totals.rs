@@ -33,6 +33,9 @@ impl Database {
             let context = self.prepare(query, Walk::Forward).await?;
             let plan = context.plan(Walk::Forward)?;
             let mut run = Run::over(&context, &plan, &query.window).await?;
+            if names.is_empty() {
+                return Ok((run.skip_all().await?, Vec::new()));
+            }
             let readings: Vec<_> =
                 names.iter().map(|name| reading_of(context.declarations(), name)).collect();
             let mut count = 0;
