@@ -27,9 +27,9 @@ pub struct Options {
     /// Only the rows whose names have one of these words
     #[arg(long, value_delimiter = ',')]
     rows: Vec<String>,
-/// Keep the stores of items in this folder, and read those that it has already
-#[arg(long)]
-pub keep: Option<PathBuf>,
+    /// Keep the stores of items in this folder, and read those that it has already
+    #[arg(long)]
+    pub keep: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -48,7 +48,7 @@ impl Options {
         match table {
             _ if !self.entities.is_empty() => &self.entities,
             Table::Items if self.quick => &[100_000],
-Table::Items => &[400_000],
+            Table::Items => &[400_000],
             Table::Queue if self.quick => &[100_000],
             Table::Queue => &[1_000_000],
             Table::Greetings if self.quick => &[10_000],

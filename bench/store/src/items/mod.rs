@@ -44,22 +44,20 @@ struct Bench {
 
 pub fn compare(options: &Options, items: i64, folder: &Path) -> Result<()> {
     let temporary = tempfile::tempdir_in(folder)?;
-let folder = options.keep.as_deref().unwrap_or(temporary.path());
-std::fs::create_dir_all(folder)?;
-let is_loaded = folder.read_dir()?.next().is_some();
+    let folder = options.keep.as_deref().unwrap_or(temporary.path());
+    std::fs::create_dir_all(folder)?;
+    let is_loaded = folder.read_dir()?.next().is_some();
     let open_all = || -> Result<Vec<_>> {
         let chosen = SIDES.into_iter().filter(|(name, _)| options.has_side(name));
-        chosen
-            .map(|(name, open)| Ok((name, open(&folder.join(name), CACHE_BYTES)?)))
-            .collect()
+        chosen.map(|(name, open)| Ok((name, open(&folder.join(name), CACHE_BYTES)?))).collect()
     };
     let stock = Stock { items };
     let mut bench = Bench { stock, stores: open_all()?, times: Times::default() };
     if !is_loaded {
-bench.write("load, in commits of 500", (1..=items).collect(), 0)?;
-let quarter = (0..items / 4).map(|number| stock.scattered(items - 1 - number));
-bench.write("overwrite, in commits of 500", quarter.collect(), 1)?;
-}
+        bench.write("load, in commits of 500", (1..=items).collect(), 0)?;
+        let quarter = (0..items / 4).map(|number| stock.scattered(items - 1 - number));
+        bench.write("overwrite, in commits of 500", quarter.collect(), 1)?;
+    }
 
     let works = Vec::from_iter(READS.iter().filter(|work| options.has_row(work.name)));
     for work in &works {
