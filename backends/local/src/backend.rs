@@ -19,10 +19,11 @@ use crate::attempt::LocalAttempt;
 use crate::cache::Caches;
 use crate::commit::{Committer, Job};
 use crate::engine::redb::Redb;
-use crate::engine::{Batch, Engine, folder_beside, sync_folder_of, unavailable};
+use crate::engine::{Batch, Costs, Engine, folder_beside, sync_folder_of, unavailable};
 use crate::queue::Queue;
-use crate::rows;
+
 use crate::state::{Shared, State, blocking, closed};
+use crate::{rows, upkeep};
 
 /// How a local store is opened.
 #[derive(Clone, Debug)]
@@ -56,7 +57,8 @@ impl LocalOptions {
 /// A store on this machine. Dropping it finishes the writes under way and closes it.
 pub struct LocalBackend {
     name: String,
-    shared: Arc<Shared>,
+    pub(crate) costs: Costs,
+    pub(crate) shared: Arc<Shared>,
     queue: Queue,
     resources: Arc<Mutex<Option<Resources>>>,
 }
@@ -65,12 +67,13 @@ pub struct LocalBackend {
 struct Resources {
     engine: Arc<dyn Engine>,
     committer: JoinHandle<()>,
+    upkeep: JoinHandle<()>,
 }
 
 impl LocalBackend {
     /// A new, empty store that lasts as long as this value.
     pub fn memory(options: &LocalOptions) -> Result<Self> {
-        Self::start("memory:".to_owned(), Arc::new(Redb::in_memory()?), options)
+        Self::start("memory:".to_owned(), Arc::new(Redb::in_memory(options)?), options)
     }
 
     /// A store in one redb file.
@@ -107,12 +110,13 @@ impl LocalBackend {
         options: &LocalOptions,
     ) -> Result<Self> {
         let catalogue = read_or_create_catalogue(&*engine)?;
-        let engine_cache_bytes = options.cache_bytes / engine.costs().cache_share;
+        let costs = engine.costs();
         let shared = Arc::new(Shared {
             published: Default::default(),
             epoch: catalogue.epoch().into(),
-            caches: Caches::new(options.cache_bytes - engine_cache_bytes),
+            caches: Caches::new(options.cache_bytes - costs.cache_bytes),
             pace: Default::default(),
+            upkeep: Default::default(),
             stopping: false.into(),
         });
         let state = State::new(shared.clone(), 0, Arc::new(catalogue), engine.snapshot()?);
@@ -120,23 +124,41 @@ impl LocalBackend {
 
         let committer = Committer::new(engine.clone(), shared.clone(), state);
         let (queue, serve) = Queue::new(committer, shared.clone());
-        let thread = std::thread::Builder::new().name("kinstore-commit".to_owned());
-        let committer = thread.spawn(serve).map_err(unavailable)?;
-        let resources = Arc::new(Mutex::new(Some(Resources { engine, committer })));
-        Ok(Self { name, shared, queue, resources })
+        let committer = spawn("kinstore-commit", serve)?;
+        let upkeep = spawn("kinstore-upkeep", {
+            let engine = engine.clone();
+            let shared = shared.clone();
+            move || upkeep::serve(&*engine, &shared)
+        })?;
+        let resources = Arc::new(Mutex::new(Some(Resources { engine, committer, upkeep })));
+        Ok(Self { name, costs, shared, queue, resources })
     }
 
     /// Refuses new writes. The function that it returns waits until the engine is closed.
     fn stop(&self) -> impl FnOnce() -> Result<()> + use<> {
         self.queue.stop();
+        self.shared.upkeep.stop();
         let resources = self.resources.clone();
         move || {
             let mut resources = resources.lock();
-            let Some(Resources { engine, committer }) = resources.take() else { return Ok(()) };
-            let ended = committer.join();
+            let Some(Resources { engine, committer, upkeep }) = resources.take() else {
+                return Ok(());
+            };
+            let committer_ended = committer.join();
+            engine.shut_down();
+            let ended = upkeep.join().and(committer_ended);
             drop(engine);
-            ended.map_err(|_| Error::new(ErrorKind::Closed, "the committer panicked"))
+            ended.map_err(|_| Error::new(ErrorKind::Closed, "a thread of the store panicked"))
         }
+    }
+
+    /// Runs long work on the engine. The store does not close meanwhile.
+    async fn with_engine(
+        &self,
+        work: impl FnOnce(&dyn Engine) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let resources = self.resources.clone();
+        blocking(move || work(&*resources.lock().as_ref().ok_or_else(closed)?.engine)).await
     }
 }
 
@@ -206,19 +228,28 @@ impl Backend for LocalBackend {
     }
 
     async fn backup(&self, to: &Path) -> Result<()> {
-        let resources = self.resources.clone();
         let path = to.to_owned();
-        let copied = blocking(move || match &*resources.lock() {
-            Some(open) => copy(&*open.engine, &path),
-            None => Err(closed()),
-        })
-        .await;
+        let copied = self.with_engine(move |engine| copy(engine, &path)).await;
         copied.map_err(|error| error.within(format_args!("cannot back up to {}", to.display())))
+    }
+
+    async fn vacuum(&self) -> Result<u64> {
+        if !self.costs.compacts_alone {
+            self.with_engine(|engine| engine.compact()).await?;
+            return Ok(0);
+        }
+        let no_deadline = Deadline::after(Duration::MAX);
+        self.queue.submit(Job::Compact, &no_deadline).await?;
+        Ok(0)
     }
 
     async fn close(&self) -> Result<()> {
         blocking(self.stop()).await
     }
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    std::thread::Builder::new().name(name.to_owned()).spawn(work).map_err(unavailable)
 }
 
 /// Reads the catalogue. A new store is given an empty one.

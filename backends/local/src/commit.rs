@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use kinstore_core::backend::{Catalogue, Change, Mutation, Stored};
@@ -16,6 +17,8 @@ use crate::state::{Shared, State};
 
 /// A group takes no more jobs once it is this large.
 const GROUP_BYTES: usize = 8 << 20;
+/// How long a compaction waits for the readers of earlier states.
+const READERS_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) type Outcomes = Vec<Result<Option<Stored>>>;
 
@@ -28,6 +31,8 @@ pub(crate) enum Job {
         reads: Reads,
     },
     Catalogue(Catalogue),
+    /// Compacts an engine that allows no commit meanwhile.
+    Compact,
     /// Does nothing but wake the thread, so that it sees that the store is closing.
     Stop,
 }
@@ -136,8 +141,23 @@ impl Committer {
                 Ok(Vec::new())
             }
             Job::Catalogue(_) => Err(Error::new(ErrorKind::Conflict, "the catalogue has changed")),
+            Job::Compact => self.compact().map(|()| Vec::new()),
             Job::Stop => Ok(Vec::new()),
         }
+    }
+
+    /// The group so far is only in memory, so the engine is as the published state has it.
+    fn compact(&self) -> Result<()> {
+        // Queries that began before the last commit end soon. A stream may not.
+        let started = Instant::now();
+        while self.earlier_states.iter().any(|state| state.strong_count() > 0) {
+            if started.elapsed() > READERS_WAIT {
+                let message = "a stream or a transaction from before the last write is still open; vacuum once it has ended";
+                return Err(Error::new(ErrorKind::Unavailable, message));
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.state.compact(&*self.engine)
     }
 
     fn apply_each(&self, mutations: &[Mutation], group: &mut Group) -> Outcomes {
@@ -211,10 +231,12 @@ impl Committer {
             return Ok(());
         }
         batch.sort();
+        self.shared.caches.counts.forget(batch.iter().map(|(_, key, _)| key));
         self.engine.commit(&batch)?;
         let snapshot = self.engine.snapshot()?;
         let next = State::new(self.shared.clone(), self.state.sequence + 1, catalogue, snapshot);
         self.publish(next, written);
+        self.shared.upkeep.note_commit();
         Ok(())
     }
 
@@ -229,8 +251,12 @@ impl Committer {
         drop(published);
 
         for ((key, stored), was_cached) in written.iter().zip(was_cached) {
-            if let Some(stored) = stored {
-                caches.fill_entity(key, stored, next.sequence, was_cached);
+            match stored {
+                Some(stored) if was_cached => caches.fill_entity(key, stored, next.sequence),
+                Some(stored) => {
+                    caches.offer_entity(key.as_bytes(), stored.as_bytes(), next.sequence)
+                }
+                None => {}
             }
         }
 

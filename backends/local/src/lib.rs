@@ -10,12 +10,11 @@ mod backend;
 mod cache;
 mod commit;
 mod engine;
-mod pace;
 mod queue;
-mod ring;
 mod rows;
 mod state;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 
 pub use crate::backend::{LocalBackend, LocalOptions};

@@ -122,9 +122,13 @@ impl Batch {
         }
     }
 
+    pub(crate) fn set_format(&mut self, format: u32) {
+        self.put_row(META, FORMAT, format_line(format).as_bytes());
+    }
+
     /// Stores a catalogue, and empties the indexes that it no longer lists.
     pub(crate) fn set_catalogue(&mut self, old: &Catalogue, new: &Catalogue) -> Result<()> {
-        self.put_row(META, FORMAT, format_line(new.format()).as_bytes());
+        self.set_format(new.format());
         self.put_row(META, CATALOGUE, &new.to_bytes()?);
         let kept: foldhash::HashSet<_> = new.indexes().map(|(_, index)| index).collect();
         for (_, lost) in old.indexes().filter(|(_, index)| !kept.contains(index)) {

@@ -32,7 +32,7 @@ pub struct Scan<'a> {
 
 impl<'a> Scan<'a> {
     /// A scan for the first entry from `start` on, in any namespace.
-    pub(crate) fn first(index: IndexRef, start: &'a [u8]) -> Self {
+    pub fn first(index: IndexRef, start: &'a [u8]) -> Self {
         Self {
             index,
             direction: Direction::Ascending,
@@ -142,7 +142,7 @@ impl Rows {
     }
 
     /// The last row, if the range may go on after it.
-    pub(crate) fn last_before_more(&self) -> Option<Row<'_>> {
+    pub fn last_before_more(&self) -> Option<Row<'_>> {
         if !self.has_more() {
             return None;
         }

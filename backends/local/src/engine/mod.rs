@@ -28,16 +28,29 @@ pub(crate) trait Engine: Send + Sync + 'static {
 
     /// Makes a store at `path`, which does not exist, with everything committed so far.
     fn copy_to(&self, path: &Path) -> Result<()>;
+
+    /// Does some work that was put off while commits were coming, and says whether more is left.
+    /// It changes no row, and may run beside a commit.
+    fn tidy(&self) -> Result<bool>;
+
+    /// Gives the space of deleted rows back to the file system.
+    fn compact(&self) -> Result<()>;
+
+    /// Called after the last commit. It leaves the files quick to open, and cuts short a
+    /// [`tidy`](Self::tidy) that is under way.
+    fn shut_down(&self);
 }
 
 /// Settings that differ between engines, because their reads and writes cost differently.
 #[derive(Clone, Copy)]
 pub(crate) struct Costs {
-    /// The engine's own cache gets the store's cache size divided by this.
-    pub(crate) cache_share: usize,
+    /// How much of the store's cache the engine has taken for itself.
+    pub(crate) cache_bytes: usize,
     /// An entity is copied into its rows of a composite index if the copies total at most this many
     /// bytes. A query through the index then needs no get.
     pub(crate) carried_bytes: usize,
+    /// Whether it can [compact](Engine::compact) only while there is no snapshot and no commit.
+    pub(crate) compacts_alone: bool,
 }
 
 /// Called with each row's key and value. It returns whether to go on.
@@ -133,7 +146,7 @@ impl Batch {
     }
 
     /// Each key, with its value unless it is deleted.
-    fn iter(&self) -> impl Iterator<Item = (Part, &[u8], Option<&[u8]>)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Part, &[u8], Option<&[u8]>)> {
         self.writes.iter().map(|write| {
             let key = &self.bytes[write.key.clone()];
             let value = write.value_end.map(|end| &self.bytes[write.key.end..end]);

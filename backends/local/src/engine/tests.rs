@@ -78,20 +78,41 @@ fn every_snapshot_matches_its_model<E: Engine>(
     for seed in 0..3 {
         let mut random = Rng::with_seed(seed);
         let folder = tempfile::tempdir().unwrap();
-        let options = LocalOptions { cache_bytes: 200_000, ..LocalOptions::default() };
-        let engine = open(&folder.path().join("store"), &options).unwrap();
+        let options = LocalOptions { cache_bytes: 1 << 20, ..LocalOptions::default() };
         let mut model = Model::new();
-        let mut kept = (engine.snapshot().unwrap(), model.clone());
-        for _ in 0..300 {
-            engine.commit(&random_batch(&mut random, &mut model)).unwrap();
-            let snapshot = engine.snapshot().unwrap();
-            for _ in 0..5 {
-                check_a_scan(&*snapshot, &model, &mut random);
-            }
-            check_a_scan(&*kept.0, &kept.1, &mut random);
-            if random.u8(..10) == 0 {
-                kept = (snapshot, model.clone());
-            }
+        // Each run ends as a killed program's would.
+        for _ in 0..3 {
+            let engine = open(&folder.path().join("store"), &options).unwrap();
+            engine.commit(&ballast()).unwrap();
+            run(&engine, &mut model, &mut random);
+        }
+    }
+}
+
+/// Rows that no scan meets. With them the store is large enough for redb to put entries off.
+fn ballast() -> Batch {
+    let mut batch = Batch::default();
+    batch.set_format(1);
+    for number in 0..3_000_u16 {
+        batch.put(Part::Entities, &[&[2], &number.to_be_bytes()], &[]);
+    }
+    batch
+}
+
+fn run(engine: &dyn Engine, model: &mut Model, random: &mut Rng) {
+    let mut kept = (engine.snapshot().unwrap(), model.clone());
+    for _ in 0..150 {
+        check_a_scan(&*kept.0, &kept.1, random);
+        engine.commit(&random_batch(random, model)).unwrap();
+        if random.u8(..100) == 0 {
+            engine.tidy().unwrap();
+        }
+        let snapshot = engine.snapshot().unwrap();
+        for _ in 0..5 {
+            check_a_scan(&*snapshot, model, random);
+        }
+        if random.u8(..10) == 0 {
+            kept = (snapshot, model.clone());
         }
     }
 }

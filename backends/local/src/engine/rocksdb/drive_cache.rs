@@ -87,7 +87,7 @@ mod tests {
             assert_eq!(count_logs(folder.path()), 1);
         }
         // Closing replaces the log too.
-        drop(engine);
+        engine.shut_down();
         assert_eq!(count_logs(folder.path()), 1);
     }
 
@@ -101,7 +101,7 @@ mod tests {
         open_folder.drive_cache.as_mut().unwrap().file = std::fs::File::open("/dev/null").unwrap();
         let error = engine.commit(&batch()).unwrap_err();
         assert_eq!(error.kind(), kinstore_core::ErrorKind::Unavailable);
-        drop(engine);
+        engine.shut_down();
         assert_eq!(count_logs(folder.path()), 2);
     }
 }

@@ -1,14 +1,31 @@
-//! One column family of an open database.
+//! One column family of an open database: scanning it, and the compactions that RocksDB would not start.
 
 use std::ops::Range;
 
-use rocksdb::{ColumnFamily, DB, DBRawIterator, ReadOptions};
+use rocksdb::{
+    BottommostLevelCompaction, ColumnFamily, CompactOptions, DB, DBRawIterator, LiveFile,
+    ReadOptions, properties,
+};
 
 use crate::engine::Way;
+
+/// A family is *scattered* once this share of it lies outside its last level, if that is at least
+/// [`LEAST_SCATTERED`]. So merging it rewrites at most 32 bytes for each that was written.
+const SCATTERED_SHARE: usize = 32;
+const LEAST_SCATTERED: usize = 1 << 20;
+/// Merging a larger family than this would outlast most pauses in writing.
+const MOST_MERGED: usize = 1 << 30;
+/// This many neighbouring files under [`SMALL_FILE`] are merged.
+const SMALL_FILES: usize = 8;
+const SMALL_FILE: usize = 1 << 20;
+const FEW_ROWS: u64 = 5_000;
+
+type Result<T> = std::result::Result<T, rocksdb::Error>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Family<'a> {
     pub(super) db: &'a DB,
+    pub(super) name: &'static str,
     pub(super) handle: &'a ColumnFamily,
 }
 
@@ -30,5 +47,67 @@ impl<'a> Family<'a> {
             Way::Down => rows.seek_to_last(),
         }
         rows
+    }
+
+    /// Merges a scattered family into one level, so that a read looks in one file. Says whether it did.
+    pub(super) fn compact_if_scattered(self) -> Result<bool> {
+        let files = self.files()?;
+        let total = files.iter().map(|file| file.size).sum::<usize>() + self.memtable_bytes()?;
+        // The files of level 0 overlap, even if it is the only level.
+        let last_level = files.iter().map(|file| file.level).max().filter(|level| *level > 0);
+        let in_last_level = files.iter().filter(|file| Some(file.level) == last_level);
+        let scattered = total - in_last_level.map(|file| file.size).sum::<usize>();
+        if total > MOST_MERGED || scattered < LEAST_SCATTERED.max(total / SCATTERED_SHARE) {
+            return Ok(false);
+        }
+        self.db.compact_range_cf(self.handle, None::<&[u8]>, None::<&[u8]>);
+        Ok(true)
+    }
+
+    /// Rewrites every file, without the rows that no snapshot can see.
+    pub(super) fn compact_whole(self) -> Result<()> {
+        self.db.flush_cf(self.handle)?;
+        self.rewrite(None, None);
+        // A compaction reports no error itself, but after one the database refuses to flush.
+        self.db.flush_cf(self.handle)
+    }
+
+    /// Merges each row of small files, and says whether there was any.
+    ///
+    /// Every program that writes leaves a file. If that overlaps no other, RocksDB moves it to the last
+    /// level as it is, and so would keep one for each run.
+    pub(super) fn merge_small_files(self) -> Result<bool> {
+        let mut files = self.files()?;
+        files.retain(|file| file.level > 0);
+        files.sort_by(|a, b| a.level.cmp(&b.level).then_with(|| a.start_key.cmp(&b.start_key)));
+        let are_mergeable =
+            |a: &LiveFile, b: &LiveFile| a.level == b.level && a.size.max(b.size) < SMALL_FILE;
+        let mut has_merged = false;
+        for row in files.chunk_by(are_mergeable).filter(|row| row.len() >= SMALL_FILES) {
+            self.rewrite(row[0].start_key.as_deref(), row[row.len() - 1].end_key.as_deref());
+            has_merged = true;
+        }
+        Ok(has_merged)
+    }
+
+    fn rewrite(self, first: Option<&[u8]>, last: Option<&[u8]>) {
+        let mut options = CompactOptions::default();
+        options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
+        self.db.compact_range_cf_opt(self.handle, first, last, &options);
+    }
+
+    /// A memtable reserves a megabyte or so for its first row, so one with few rows counts as empty.
+    fn memtable_bytes(self) -> Result<usize> {
+        let property = |name| self.db.property_int_value_cf(self.handle, name);
+        if property(properties::NUM_ENTRIES_ACTIVE_MEM_TABLE)? < Some(FEW_ROWS) {
+            return Ok(0);
+        }
+        Ok(property(properties::CUR_SIZE_ACTIVE_MEM_TABLE)?.unwrap_or(0) as usize)
+    }
+
+    fn files(self) -> Result<Vec<LiveFile>> {
+        let mut files = self.db.live_files()?;
+        files.retain(|file| file.column_family_name == self.name);
+        Ok(files)
     }
 }

@@ -88,3 +88,18 @@ fn a_top_ten_costs_no_more_after_many_updates() {
         assert!(met <= 10, "{met}");
     }
 }
+
+#[test]
+fn a_pause_merges_the_files_only_once_enough_has_been_written() {
+    let (engine, _folder) = open();
+    let levels = || Vec::from_iter(engine.0.db.live_files().unwrap().iter().map(|file| file.level));
+    commit(&engine, [], 0..100);
+    engine.tidy().unwrap();
+    assert!(levels().is_empty());
+
+    commit(&engine, [], 0..100_000);
+    engine.0.db.flush_cf(engine.0.families().unwrap()[1].handle).unwrap();
+    commit(&engine, [], 50_000..150_000);
+    engine.tidy().unwrap();
+    assert_eq!(levels(), [6]);
+}

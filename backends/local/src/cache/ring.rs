@@ -7,15 +7,23 @@
 //! as different threads filled the cache, the allocator would hold on to as much memory again.
 
 use std::hash::BuildHasher;
+use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 use parking_lot::RwLock;
+use smallvec::SmallVec;
 
+const MOST_SHARDS: usize = 16;
 const SEGMENTS: usize = 64;
+const CACHE_LINE: usize = 64;
+/// The processor fetches the rest of a longer item by itself.
+const PREFETCHED_LINES: usize = 5;
 /// The bytes before an item's key: the lengths of its key and value in one `u64`, and then its tag.
 const HEADER: usize = 16;
+/// About what an item takes of the map of locations, which churn leaves a third full.
+const LOCATION_BYTES: usize = 40;
 
 pub(crate) struct Ring {
     shards: Box<[RwLock<Shard>]>,
@@ -28,7 +36,10 @@ struct Shard {
     /// Where each item is, by the hash of its key. If two keys collide, the later replaces the earlier.
     locations: HashMap<u32, Location>,
     segments: Vec<Vec<u8>>,
+    /// The most that a segment may hold, counting [`LOCATION_BYTES`] for each item.
     segment_bytes: usize,
+    /// How much of that the current segment has used.
+    used_bytes: usize,
     /// How many times writing has moved on to the next segment.
     advances: usize,
 }
@@ -47,20 +58,25 @@ struct Item<'a> {
 
 impl Ring {
     pub(crate) fn new(bytes: usize) -> Self {
-        let count = (bytes >> 22).clamp(1, 16);
-        // An eighth of the memory is left for the locations.
-        let segment_bytes = (bytes / count / 8 * 7 / SEGMENTS).min(u32::MAX as usize);
+        let count = (bytes >> 22).clamp(1, MOST_SHARDS);
+        let segment_bytes = (bytes / count / SEGMENTS).min(u32::MAX as usize);
         let shard = |_| Shard { segment_bytes, ..Shard::default() }.into();
         Self { shards: (0..count).map(shard).collect(), hasher: RandomState::default() }
     }
 
-    /// The key's shard, and its hash within that shard.
+    /// The index of the key's shard, and its hash within that shard.
     #[inline]
-    fn shard(&self, key: &[u8]) -> (&RwLock<Shard>, u32) {
+    fn place(&self, key: &[u8]) -> (usize, u32) {
         let hash = self.hasher.hash_one(key);
         // This scales the high half of the hash to the number of shards, without a division.
         let index = ((hash >> 32) * self.shards.len() as u64) >> 32;
-        (&self.shards[index as usize], hash as u32)
+        (index as usize, hash as u32)
+    }
+
+    #[inline]
+    fn shard(&self, key: &[u8]) -> (&RwLock<Shard>, u32) {
+        let (index, hash) = self.place(key);
+        (&self.shards[index], hash)
     }
 
     /// Calls `read` with the key's value and tag, if the key is there.
@@ -81,32 +97,59 @@ impl Ring {
         if item.key == key { read(item.value, item.tag) } else { None }
     }
 
+    /// Brings these keys' items into the processor's cache.
+    ///
+    /// A get waits for memory twice, and its lock keeps the next get from starting meanwhile. Here
+    /// the locks are taken first, so that the waits of all the keys overlap.
+    pub(crate) fn prefetch<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) {
+        let shards: SmallVec<[_; MOST_SHARDS]> = self.shards.iter().map(RwLock::try_read).collect();
+        let mut items = SmallVec::<[&[u8]; 32]>::new();
+        for key in keys {
+            let (index, hash) = self.place(key);
+            let Some(shard) = &shards[index] else { continue };
+            let Some(location) = shard.locations.get(&hash) else { continue };
+            items.push(&shard.segments[usize::from(location.segment)][location.offset as usize..]);
+        }
+        let lines =
+            items.iter().flat_map(|item| item.iter().step_by(CACHE_LINE).take(PREFETCHED_LINES));
+        black_box(lines.fold(0, |sum, byte| sum ^ byte));
+    }
+
     /// Says whether the key may have been there.
     pub(crate) fn remove(&self, key: &[u8]) -> bool {
         let (shard, hash) = self.shard(key);
         shard.write().locations.remove(&hash).is_some()
     }
 
-    /// Replaces any value that the key has. The old value is only removed if the new one is too
-    /// large, or if the ring is full and `is_wanted` is false.
-    pub(crate) fn insert(&self, key: &[u8], value: &[u8], tag: u64, is_wanted: bool) {
-        let item = Item { key, value, tag };
+    /// Replaces any value that the key has. If the new value is too large, the old one is only removed.
+    pub(crate) fn insert(&self, key: &[u8], value: &[u8], tag: u64) {
         let (shard, hash) = self.shard(key);
-        let shard = &mut *shard.write();
-        let is_too_large = item.size() > shard.segment_bytes / 2;
-        let is_full = shard.advances + 1 >= SEGMENTS;
-        if is_too_large || (is_full && !is_wanted) {
+        self.add(&mut shard.write(), hash, Item { key, value, tag });
+    }
+
+    /// Adds an item only if its key is absent, and only into room that has never been used.
+    pub(crate) fn offer(&self, key: &[u8], value: &[u8], tag: u64) {
+        let (shard, hash) = self.shard(key);
+        let mut shard = shard.write();
+        if shard.advances + 1 < SEGMENTS && !shard.locations.contains_key(&hash) {
+            self.add(&mut shard, hash, Item { key, value, tag });
+        }
+    }
+
+    fn add(&self, shard: &mut Shard, hash: u32, item: Item<'_>) {
+        if item.cost() > shard.segment_bytes / 2 {
             shard.locations.remove(&hash);
             return;
         }
-        if !shard.has_room(item.size()) {
-            shard.advance(item.size(), |key| self.hasher.hash_one(key) as u32);
+        if shard.segments.is_empty() || shard.used_bytes + item.cost() > shard.segment_bytes {
+            shard.advance(item.cost(), |key| self.hasher.hash_one(key) as u32);
         }
         let segment = shard.current_segment();
         let bytes = &mut shard.segments[segment];
         let location =
             Location { offset: bytes.len() as u32, segment: segment as u8, was_read: false.into() };
         shard.locations.insert(hash, location);
+        shard.used_bytes += item.cost();
         item.append_to(bytes);
     }
 }
@@ -116,16 +159,12 @@ impl Shard {
         self.advances % SEGMENTS
     }
 
-    fn has_room(&self, size: usize) -> bool {
-        let current = self.segments.get(self.current_segment());
-        current.is_some_and(|segment| segment.len() + size <= self.segment_bytes)
-    }
-
     /// Moves on to the next segment, and leaves at least `room` in it.
     fn advance(&mut self, room: usize, hash: impl Fn(&[u8]) -> u32) {
         if !self.segments.is_empty() {
             self.advances += 1;
         }
+        self.used_bytes = 0;
         if self.advances < SEGMENTS {
             self.segments.push(Vec::with_capacity(self.segment_bytes));
         } else {
@@ -145,16 +184,18 @@ impl Shard {
         while let Some(item) = Item::at(bytes, offset) {
             let hash = hash(item.key);
             let size = item.size();
+            let cost = item.cost();
             // An item that was removed or replaced is still in the segment, but nothing points to it.
             if let Some(location) = self.locations.get_mut(&hash)
                 && usize::from(location.segment) == segment
                 && location.offset as usize == offset
             {
                 let was_read = std::mem::take(location.was_read.get_mut());
-                if was_read && kept + size <= most_kept {
+                if was_read && self.used_bytes + cost <= most_kept {
                     bytes.copy_within(offset..offset + size, kept);
                     location.offset = kept as u32;
                     kept += size;
+                    self.used_bytes += cost;
                 } else {
                     self.locations.remove(&hash);
                 }
@@ -180,6 +221,10 @@ impl<'a> Item<'a> {
 
     fn size(&self) -> usize {
         HEADER + self.key.len() + self.value.len()
+    }
+
+    fn cost(&self) -> usize {
+        self.size() + LOCATION_BYTES
     }
 
     fn append_to(&self, segment: &mut Vec<u8>) {
@@ -217,7 +262,12 @@ mod tests {
                 1..4 => {
                     let longest = if random.u8(..50) == 0 { 5_000 } else { 300 };
                     let value = vec![tag as u8; random.usize(..longest)];
-                    ring.insert(&key, &value, tag, random.u8(..8) > 0);
+                    if random.u8(..8) > 0 {
+                        ring.insert(&key, &value, tag);
+                    } else {
+                        ring.remove(&key);
+                        ring.offer(&key, &value, tag);
+                    }
                     model.insert(key, (value, tag));
                 }
                 _ => {
@@ -232,16 +282,28 @@ mod tests {
     }
 
     #[test]
+    fn the_locations_of_tiny_items_count_towards_its_size() {
+        let ring = Ring::new(BYTES);
+        for number in 0..100_000_u32 {
+            ring.insert(&number.to_le_bytes(), &[], 0);
+        }
+        let shard = ring.shards[0].read();
+        let items: usize = shard.segments.iter().map(Vec::len).sum();
+        let locations = shard.locations.capacity() * size_of::<(u32, Location)>();
+        assert!(items + locations <= BYTES, "{items} and {locations}");
+    }
+
+    #[test]
     fn what_is_read_outlasts_what_is_not() {
         let ring = Ring::new(BYTES);
-        ring.insert(b"read", b"value", 0, true);
-        ring.insert(b"unread", b"value", 0, true);
+        ring.insert(b"read", b"value", 0);
+        ring.insert(b"unread", b"value", 0);
         for number in 0..20_000u32 {
-            ring.insert(&number.to_le_bytes(), &[0; 100], 0, true);
+            ring.insert(&number.to_le_bytes(), &[0; 100], 0);
             assert!(get(&ring, b"read").is_some());
         }
         assert_eq!(get(&ring, b"unread"), None);
-        ring.insert(b"unwanted", b"value", 0, false);
+        ring.offer(b"unwanted", b"value", 0);
         assert_eq!(get(&ring, b"unwanted"), None);
     }
 }
