@@ -61,7 +61,7 @@ impl Async for Toasty {
             .connect(&url)
             .await?;
         for pragma in sqlite::pragmas(cache_bytes) {
-            toasty::sql::statement(pragma).exec(&mut db).await?;
+            toasty::sql::query(pragma).exec(&mut db).await?;
         }
         Ok(Self(db, path.to_owned()))
     }
