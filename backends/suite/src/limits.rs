@@ -70,10 +70,10 @@ pub async fn every_limit_is_refused_by_name(site: &dyn Site) -> Outcome {
     }
 
     let query = Item::query().dynamic();
-    let crossed = query.clone().filter(Item::PRICE.is_in(0..6)).filter(Item::RATING.is_in(0..6));
-    assert_fails(crossed.count(&db).await, Invalid, &["30", "split"]);
-    assert_fails(query.clone().filter(Item::PRICE.is_in(0..i64::MAX)).count(&db).await, Invalid, &["30"]);
-    assert_fails(query.clone().filter(Item::PRICE.not_in(0..31)).count(&db).await, Invalid, &["`cost`", "30"]);
+    let crossed = query.clone().filter(Item::PRICE.is_in(0..32)).filter(Item::RATING.is_in(0..32));
+    assert_fails(crossed.count(&db).await, Invalid, &["1000", "split"]);
+    assert_fails(query.clone().filter(Item::PRICE.is_in(0..i64::MAX)).count(&db).await, Invalid, &["1000"]);
+    assert_fails(query.clone().filter(Item::PRICE.not_in(0..1_001)).count(&db).await, Invalid, &["`cost`", "1000"]);
     let many = (0..101).fold(query, |query, price| query.filter(Item::PRICE.gt(price)));
     assert_fails(many.count(&db).await, Invalid, &["100", "split"]);
 

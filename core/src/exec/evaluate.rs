@@ -5,17 +5,19 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::intervals::{Intervals, Layout};
+use super::matcher::Matcher;
 use super::{Context, Found, Held};
 use crate::catalogue::Declarations;
 use crate::index::Leaves;
-use crate::planning::{Branch, Plan, Slot, Sort};
+use crate::planning::{Plan, Slot};
 use crate::values::{AnyKey, Buffer, Direction, Error, KEY, Result, Stored, limits, ordered};
 
 type Values = SmallVec<[Buffer; 1]>;
 
 /// An entity that may be among a query's results.
-pub(super) struct Candidate<'a> {
+pub(super) struct Candidate<'a, 'q> {
+    plan: &'a Plan<'q>,
+    matcher: &'a Matcher<'q>,
     key: &'a AnyKey,
     stored: &'a Stored,
     leaves: Leaves<'a>,
@@ -24,17 +26,44 @@ pub(super) struct Candidate<'a> {
     in_scope: bool,
 }
 
-impl<'a> Candidate<'a> {
-    pub(super) fn new(context: &'a Context, key: &'a AnyKey, stored: &'a Stored) -> Result<Self> {
+impl<'a, 'q> Candidate<'a, 'q> {
+    pub(super) fn new(
+        context: &'a Context,
+        plan: &'a Plan<'q>,
+        matcher: &'a Matcher<'q>,
+        key: &'a AnyKey,
+        stored: &'a Stored,
+    ) -> Result<Self> {
         let in_scope = key.as_bytes().starts_with(context.scope())
             && context.spec.kind.as_ref().is_none_or(|kind| *kind == key.kind());
         let leaves = Leaves::of(stored.record()).map_err(|error| error.with_key(key))?;
-        Ok(Self { key, stored, leaves, declarations: context.declarations(), in_scope })
+        Ok(Self {
+            plan,
+            matcher,
+            key,
+            stored,
+            leaves,
+            declarations: context.declarations(),
+            in_scope,
+        })
+    }
+
+    /// The branches that it may match. It matches no other.
+    pub(super) fn possible_branches(&self) -> Result<SmallVec<[usize; 4]>> {
+        let mut branches = SmallVec::from_slice(&self.matcher.without_equality);
+        for name in &self.matcher.equality_names {
+            for value in self.values(name)? {
+                branches.extend(
+                    self.matcher.by_equality.get(&(*name, value)).into_iter().flatten().copied(),
+                );
+            }
+        }
+        Ok(branches)
     }
 
     /// Its results in one branch: one, or one for each combination of projected values.
-    pub(super) fn results(&self, plan: &Plan<'_>, branch: usize) -> Result<Vec<Held>> {
-        let Some(slots) = self.slots(plan, &plan.branches[branch])? else { return Ok(Vec::new()) };
+    pub(super) fn results(&self, branch: usize) -> Result<Vec<Held>> {
+        let Some(slots) = self.slots(branch)? else { return Ok(Vec::new()) };
         // Each position up to its key, built one slot at a time.
         let mut starts = vec![Vec::new()];
         for values in slots {
@@ -57,10 +86,10 @@ impl<'a> Candidate<'a> {
     }
 
     /// Whether `found` is the entity's first position among those with the same projected values.
-    pub(super) fn is_first_at(&self, plan: &Plan<'_>, found: Found<'_>) -> Result<bool> {
+    pub(super) fn is_first_at(&self, found: Found<'_>) -> Result<bool> {
         let mut first: Option<Vec<u8>> = None;
-        for branch in &plan.branches {
-            let Some(position) = self.first_position_in(plan, branch, found)? else { continue };
+        for branch in self.possible_branches()? {
+            let Some(position) = self.first_position_in(branch, found)? else { continue };
             if first.as_ref().is_none_or(|first| position < *first) {
                 first = Some(position);
             }
@@ -69,15 +98,11 @@ impl<'a> Candidate<'a> {
     }
 
     /// The entity's first position in one branch with the projected values of `found`, if any.
-    fn first_position_in(
-        &self,
-        plan: &Plan<'_>,
-        branch: &Branch<'_>,
-        found: Found<'_>,
-    ) -> Result<Option<Vec<u8>>> {
-        let Some(slots) = self.slots(plan, branch)? else { return Ok(None) };
+    fn first_position_in(&self, branch: usize, found: Found<'_>) -> Result<Option<Vec<u8>>> {
+        let plan = self.plan;
+        let Some(slots) = self.slots(branch)? else { return Ok(None) };
         let mut position = Vec::with_capacity(found.position.len());
-        for (slot, values) in branch.slots.iter().zip(slots) {
+        for (slot, values) in plan.branches[branch].slots.iter().zip(slots) {
             match slot {
                 Slot::Column(sort) if plan.spec.projects(sort.name) => {
                     // `found` may come from a branch that has this column in the other direction.
@@ -99,16 +124,21 @@ impl<'a> Candidate<'a> {
 
     /// The entity's values for each slot of a branch, or `None` if it does not match the branch.
     /// Each list is sorted and not empty. A slot that is not projected gets only its first value.
-    fn slots(&self, plan: &Plan<'_>, branch: &Branch<'_>) -> Result<Option<SmallVec<[Values; 2]>>> {
+    fn slots(&self, branch: usize) -> Result<Option<SmallVec<[Values; 2]>>> {
+        let plan = self.plan;
         if !self.matches(branch)? {
             return Ok(None);
         }
         let mut slots = SmallVec::new();
-        for slot in &branch.slots {
+        for slot in &plan.branches[branch].slots {
             let values = match slot {
                 Slot::Fixed(bytes) => smallvec![bytes.clone()],
                 Slot::Column(sort) => {
-                    let mut values = self.values_in_range(branch, *sort)?;
+                    let mut values = self.values(sort.name)?;
+                    values.retain(|value| self.matcher.branches[branch].allow(sort.name, value));
+                    for value in &mut values {
+                        ordered::orient(value, sort.direction);
+                    }
                     values.sort_unstable();
                     values.dedup();
                     if !plan.spec.projects(sort.name) {
@@ -125,42 +155,31 @@ impl<'a> Candidate<'a> {
         Ok(Some(slots))
     }
 
-    fn matches(&self, branch: &Branch<'_>) -> Result<bool> {
-        if !self.in_scope || branch.terms.impossible {
+    fn matches(&self, branch: usize) -> Result<bool> {
+        if !self.in_scope || self.plan.branches[branch].terms.impossible {
             return Ok(false);
         }
-        let direction = Direction::Ascending;
-        for &(name, wanted) in &branch.terms.equal {
-            let values = self.values(Sort { name, direction })?;
-            let wanted = ordered::encode(wanted.get(), direction)?;
-            if !values.contains(&wanted) {
+        let tests = &self.matcher.branches[branch];
+        for (name, wanted) in &tests.equal {
+            if !self.values(name)?.contains(wanted) {
                 return Ok(false);
             }
         }
-        match branch.terms.ranged() {
-            Some(name) => Ok(!self.values_in_range(branch, Sort { name, direction })?.is_empty()),
-            None => Ok(true),
+        for (name, intervals) in &tests.ranges {
+            if !self.values(name)?.iter().any(|value| intervals.contains(value)) {
+                return Ok(false);
+            }
         }
+        Ok(true)
     }
 
-    fn values_in_range(&self, branch: &Branch<'_>, sort: Sort<'_>) -> Result<Values> {
-        let mut values = self.values(sort)?;
-        if branch.terms.ranged() == Some(sort.name) {
-            let declared = self.declarations.get(sort.name).is_some();
-            let layout = Layout::Column { direction: sort.direction, declared };
-            let tests = branch.terms.ranges.iter().map(|(_, test)| *test);
-            let intervals = Intervals::with_prefix(&[]).restrict(tests, layout)?;
-            values.retain(|value| intervals.contains(value));
+    /// A property's values, as an ascending index has them.
+    fn values(&self, name: &str) -> Result<Values> {
+        if name == KEY {
+            return Ok(smallvec![ordered::encode_key(self.key.as_bytes(), Direction::Ascending)]);
         }
-        Ok(values)
-    }
-
-    fn values(&self, sort: Sort<'_>) -> Result<Values> {
-        if sort.name == KEY {
-            return Ok(smallvec![ordered::encode_key(self.key.as_bytes(), sort.direction)]);
-        }
-        let reading = self.declarations.reading(sort.name);
-        let values = self.leaves.values(sort.name, &reading);
-        values.map(|value| ordered::encode(value?, sort.direction)).collect()
+        let reading = self.declarations.reading(name);
+        let values = self.leaves.values(name, &reading);
+        values.map(|value| ordered::encode(value?, Direction::Ascending)).collect()
     }
 }

@@ -1,6 +1,7 @@
 //! The inequalities of a branch, as ranges of bytes.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -8,11 +9,11 @@ use crate::planning::{Comparison, Test};
 use crate::values::{Buffer, Direction, Literal, Result, Type, ordered};
 
 /// Disjoint ranges, in order.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(super) struct Intervals(SmallVec<[Range<Buffer>; 1]>);
 
 /// How the tested value is encoded at the start of a suffix.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Layout {
     /// As a column. If the property is `declared`, a comparison matches only values of the
     /// operand's type.
@@ -21,23 +22,48 @@ pub(super) enum Layout {
     Key,
 }
 
+/// The intervals that have been worked out for a query. Its branches often have the same tests, and
+/// one test may have a thousand values.
+#[derive(Default)]
+pub(super) struct SharedIntervals<'q>(SmallVec<[Known<'q>; 1]>);
+
+struct Known<'q> {
+    tests: SmallVec<[&'q Test; 2]>,
+    layout: Layout,
+    intervals: Arc<Intervals>,
+}
+
+impl<'q> SharedIntervals<'q> {
+    /// What passes every test, among the bytes that start with `prefix`. One layout must always
+    /// come with the same prefix.
+    pub(super) fn get(
+        &mut self,
+        prefix: &[u8],
+        tests: impl Iterator<Item = &'q Test>,
+        layout: Layout,
+    ) -> Result<Arc<Intervals>> {
+        let tests: SmallVec<[_; 2]> = tests.collect();
+        let address = |test: &&Test| std::ptr::from_ref(*test);
+        let is_same = |known: &&Known<'_>| {
+            known.layout == layout && known.tests.iter().map(address).eq(tests.iter().map(address))
+        };
+        if let Some(known) = self.0.iter().find(is_same) {
+            return Ok(known.intervals.clone());
+        }
+        let mut intervals = Intervals::with_prefix(prefix);
+        for test in &tests {
+            intervals = intervals.intersect(&Intervals::of(test, layout)?);
+        }
+        let intervals = Arc::new(intervals);
+        self.0.push(Known { tests, layout, intervals: intervals.clone() });
+        Ok(intervals)
+    }
+}
+
 impl Intervals {
     /// The bytes that start with `prefix`.
-    pub(super) fn with_prefix(prefix: &[u8]) -> Self {
+    fn with_prefix(prefix: &[u8]) -> Self {
         Self(smallvec![Buffer::from_slice(prefix)..ordered::after(prefix)])
-    }
-
-    /// Keeps what passes every test.
-    pub(super) fn restrict<'q>(
-        self,
-        tests: impl IntoIterator<Item = &'q Test>,
-        layout: Layout,
-    ) -> Result<Self> {
-        let mut kept = self;
-        for test in tests {
-            kept = kept.intersect(&Self::of(test, layout)?);
-        }
-        Ok(kept)
     }
 
     pub(super) fn contains(&self, bytes: &[u8]) -> bool {
@@ -45,7 +71,11 @@ impl Intervals {
     }
 
     pub(super) fn first_ending_after(&self, bytes: &[u8]) -> Option<&Range<Buffer>> {
-        self.0.iter().find(|range| *range.end > *bytes)
+        self.ending_after(bytes).first()
+    }
+
+    pub(super) fn ending_after(&self, bytes: &[u8]) -> &[Range<Buffer>] {
+        &self.0[self.0.partition_point(|range| *range.end <= *bytes)..]
     }
 
     /// The bytes that pass one test.
@@ -97,7 +127,8 @@ impl Intervals {
     fn intersect(&self, other: &Self) -> Self {
         let mut overlaps = SmallVec::new();
         for ours in &self.0 {
-            for theirs in &other.0 {
+            let from_ours = other.ending_after(&ours.start).iter();
+            for theirs in from_ours.take_while(|theirs| theirs.start < ours.end) {
                 let start = (&ours.start).max(&theirs.start);
                 let end = (&ours.end).min(&theirs.end);
                 if start < end {

@@ -4,10 +4,11 @@
 //! makes the scanner of a common one skip most of its entries without reading them.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::intervals::{Intervals, Layout};
+use super::intervals::{Intervals, Layout, SharedIntervals};
 use super::position::Cut;
 use super::scanner::{Head, Scanner};
 use super::{Context, Held};
@@ -18,21 +19,20 @@ use crate::values::{Buffer, Direction, Error, ErrorKind, Result, Stored, ordered
 pub(super) struct Join {
     pub(super) branch: usize,
     pub(super) scanners: SmallVec<[Scanner; 1]>,
-    /// The next result, once the scanners have agreed on it and moved past it.
-    pub(super) next: Option<Held>,
 }
 
 impl Join {
     /// Opens a branch's scanners over the indexes of one kind. Returns `None` if the branch needs
     /// the index of a property that no entity has, and so has no results.
-    pub(super) fn new(
+    pub(super) fn new<'q>(
         context: &Context,
         declarations: Declarations<'_>,
-        plan: &Plan<'_>,
+        plan: &Plan<'q>,
         number: usize,
+        shared: &mut SharedIntervals<'q>,
     ) -> Result<Option<Self>> {
         let branch = &plan.branches[number];
-        let intervals = intervals(context, declarations, branch)?;
+        let intervals = intervals(context, declarations, branch, shared)?;
         let mut scanners = SmallVec::new();
         for read in &branch.reads {
             let Some((index, direction)) = locate(declarations, read)? else { return Ok(None) };
@@ -50,25 +50,23 @@ impl Join {
             }
             scanners.push(Scanner::new(index, direction, prefix, intervals.clone()));
         }
-        Ok(Some(Self { branch: number, scanners, next: None }))
+        Ok(Some(Self { branch: number, scanners }))
     }
 
     /// Whether a scanner has run out, after which they can agree on nothing more.
     #[inline]
-    pub(super) fn is_done(&self) -> bool {
+    fn is_done(&self) -> bool {
         self.scanners.iter().any(|scanner| scanner.head() == Head::Done)
     }
 
-    /// Sets `next`, if the rows that are already buffered are enough to find it.
+    /// Takes the next result, if the rows that are already buffered are enough to find it.
     #[inline]
-    pub(super) fn find_next(&mut self, plan: &Plan<'_>) -> Result<Head<()>> {
-        if self.next.is_none() {
-            match self.align() {
-                Head::Ready(()) => self.next = self.take(plan)?,
-                not_ready => return Ok(not_ready),
-            }
-        }
-        Ok(Head::Ready(()))
+    pub(super) fn next(&mut self, plan: &Plan<'_>) -> Result<Head<Held>> {
+        Ok(match self.align() {
+            Head::Ready(()) => self.take(plan)?.map_or(Head::Done, Head::Ready),
+            Head::NeedsFill => Head::NeedsFill,
+            Head::Done => Head::Done,
+        })
     }
 
     /// Moves the scanners forward until all are at the same suffix.
@@ -119,11 +117,6 @@ impl Join {
 
     /// Skips what the walk meets before `cut`.
     pub(super) fn seek(&mut self, plan: &Plan<'_>, cut: &Cut) -> Result<()> {
-        if let Some(next) = &self.next
-            && !cut.is_passed_at(&next.position, plan.walk)
-        {
-            self.next = None;
-        }
         let target = plan.suffix_at(self.branch, cut)?;
         for scanner in &mut self.scanners {
             scanner.seek(&target);
@@ -133,21 +126,18 @@ impl Join {
 }
 
 /// The suffixes that a branch's inequalities and ancestor allow.
-fn intervals(
+fn intervals<'q>(
     context: &Context,
     declarations: Declarations<'_>,
-    branch: &Branch<'_>,
-) -> Result<Intervals> {
+    branch: &Branch<'q>,
+    shared: &mut SharedIntervals<'q>,
+) -> Result<Arc<Intervals>> {
     let tests = branch.terms.ranges.iter().map(|(_, test)| *test);
-    match branch.suffix.first() {
-        None => Intervals::with_prefix(context.scope()).restrict(tests, Layout::Key),
-        Some(_) if branch.terms.ranges.is_empty() => Ok(Intervals::with_prefix(&[])),
-        Some(first) => {
-            let declared = declarations.get(first.name).is_some();
-            Intervals::with_prefix(&[])
-                .restrict(tests, Layout::Column { direction: first.direction, declared })
-        }
-    }
+    let Some(first) = branch.suffix.first() else {
+        return shared.get(context.scope(), tests, Layout::Key);
+    };
+    let declared = !branch.terms.ranges.is_empty() && declarations.get(first.name).is_some();
+    shared.get(&[], tests, Layout::Column { direction: first.direction, declared })
 }
 
 impl Plan<'_> {

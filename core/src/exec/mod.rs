@@ -1,8 +1,9 @@
 //! Runs a plan against a view.
 //!
 //! A [`Scanner`](scanner::Scanner) reads ranges of one index. A [`Join`](join::Join) keeps what
-//! all the scanners of a branch share. A [`Run`] merges the joins by position, with the entities
-//! that are known without an index, and drops duplicates. Nothing remembers what was returned
+//! all the scanners of a branch share. A [`Merge`](merge::Merge) orders the joins' results, and the
+//! entities that are [`known`] without an index, by position. A [`Run`] fetches their entities and
+//! drops duplicates. Nothing remembers what was returned
 //! before: an entity belongs at its *first* position, which [`evaluate`] works out from the entity
 //! alone. So memory is constant, and a cursor is all that the next page needs.
 
@@ -11,6 +12,9 @@ mod evaluate;
 mod explain;
 mod intervals;
 mod join;
+mod known;
+mod matcher;
+mod merge;
 mod position;
 mod run;
 mod scanner;
@@ -57,6 +61,11 @@ impl Context {
 
     async fn get_many(&self, keys: &[AnyKey], enough_bytes: usize) -> Result<Vec<Option<Stored>>> {
         self.deadline.read(self.view.get_many(keys, enough_bytes)).await
+    }
+
+    /// Whether the transaction has written the entity of this key.
+    fn is_pending(&self, key: &[u8]) -> bool {
+        self.pending.binary_search_by(|(pending, _)| pending.as_bytes().cmp(key)).is_ok()
     }
 
     /// The prefix of every key that can match: the ancestor, or else the namespace.

@@ -1,13 +1,14 @@
 //! One pass over a query's results, a batch at a time.
 
-use std::collections::VecDeque;
-
 use foldhash::HashSet;
-use futures_util::future::try_join_all;
 use smallvec::SmallVec;
 
 use super::evaluate::Candidate;
+use super::intervals::SharedIntervals;
 use super::join::Join;
+use super::known::{self, Lookup};
+use super::matcher::Matcher;
+use super::merge::{Merge, Merged};
 use super::position::{Cut, Side};
 use super::scanner::{Head, MAX_BATCH, Scanner};
 use super::{Context, Cursors, Found, Held, Position};
@@ -22,10 +23,9 @@ const FIRST_BATCH: usize = 64;
 pub(crate) struct Run<'a, 'q> {
     context: &'a Context,
     plan: &'a Plan<'q>,
-    joins: SmallVec<[Join; 1]>,
-    /// Results that need no index (lookups by key, and the transaction's own writes), in the order
-    /// of the walk.
-    known: VecDeque<Held>,
+    merge: Merge<'a, 'q>,
+    /// There is one if entries may be duplicates or strays, and so are checked against their entities.
+    matcher: Option<Box<Matcher<'q>>>,
     /// Candidates that the last batch had no room for. They come before all others.
     postponed: Vec<Held>,
     /// The last position taken. A result that several branches find comes up several times in a
@@ -36,23 +36,10 @@ pub(crate) struct Run<'a, 'q> {
     /// How many results it has given since its deadline was last renewed.
     since_renewal: usize,
     batch_size: usize,
-    /// Whether entries may be duplicates or strays, and so are checked against their entities.
-    verifies_entries: bool,
+
     /// Recent entities whose first position has been passed. This is only a cache: it saves
     /// verifying an entity again for each element of a long list.
     seen: HashSet<AnyKey>,
-}
-
-/// An entity that a branch fetches by key instead of finding it in an index.
-struct Lookup {
-    branch: usize,
-    key: AnyKey,
-}
-
-/// The next result of the merge, and where it came from.
-struct Merged {
-    result: Held,
-    is_from_index: bool,
 }
 
 impl<'a, 'q> Run<'a, 'q> {
@@ -64,7 +51,7 @@ impl<'a, 'q> Run<'a, 'q> {
     ) -> Result<Self> {
         let mut run = Self::new(context, plan).await?;
         if let Some(start) = &window.start {
-            run.seek(&Cursors::new(context, plan).cut_of(start)?)?;
+            run.merge.seek(&Cursors::new(context, plan).cut_of(start)?)?;
         }
         if let Some(end) = &window.end {
             run.end = Some(Cursors::new(context, plan).cut_of(end)?);
@@ -86,7 +73,7 @@ impl<'a, 'q> Run<'a, 'q> {
     ) -> Result<Self> {
         let mut run = Self::new(context, plan).await?;
         if let Some(start) = start {
-            run.seek(start)?;
+            run.merge.seek(start)?;
         }
         run.remaining = limit;
         Ok(run)
@@ -96,6 +83,7 @@ impl<'a, 'q> Run<'a, 'q> {
         let declarations = context.declarations();
         let mut joins = SmallVec::new();
         let mut lookups = Vec::new();
+        let mut shared = SharedIntervals::default();
         for (number, branch) in plan.branches.iter().enumerate() {
             if branch.terms.impossible {
                 continue;
@@ -103,7 +91,7 @@ impl<'a, 'q> Run<'a, 'q> {
             if let Some(key) = branch.terms.key() {
                 lookups.push(Lookup { branch: number, key: key.get().key()? });
             } else if let Some(kind) = &plan.spec.kind {
-                if let Some(join) = Join::new(context, declarations, plan, number)? {
+                if let Some(join) = Join::new(context, declarations, plan, number, &mut shared)? {
                     joins.push(join);
                 }
                 // An ancestor index does not list an entity under itself.
@@ -116,75 +104,39 @@ impl<'a, 'q> Run<'a, 'q> {
             } else {
                 for (_, kind) in context.catalogue.user_kinds() {
                     let declarations = Declarations { schema: None, kind: Some(kind) };
-                    if let Some(join) = Join::new(context, declarations, plan, number)? {
+                    if let Some(join) = Join::new(context, declarations, plan, number, &mut shared)?
+                    {
                         joins.push(join);
                     }
                 }
             }
         }
-        let mut run = Self {
+        let verifies_entries =
+            !context.capabilities.has_exact_entries || may_repeat(plan, declarations);
+        let has_known = !lookups.is_empty() || !context.pending.is_empty();
+        let mut merge = Merge::new(context, plan, joins);
+        let mut matcher = None;
+        if verifies_entries || has_known {
+            let matcher = matcher.insert(Box::new(Matcher::new(context, plan)?));
+            if has_known {
+                for result in Box::pin(known::results(context, plan, matcher, lookups)).await? {
+                    merge.add_known(result);
+                }
+            }
+        }
+        Ok(Self {
             context,
             plan,
-            joins,
-            known: VecDeque::new(),
+            merge,
+            matcher: matcher.filter(|_| verifies_entries),
             postponed: Vec::new(),
             last: None,
             end: None,
             remaining: 0,
             since_renewal: 0,
             batch_size: FIRST_BATCH,
-            verifies_entries: !context.capabilities.has_exact_entries
-                || may_repeat(plan, declarations),
             seen: HashSet::default(),
-        };
-        if !lookups.is_empty() || !context.pending.is_empty() {
-            Box::pin(run.place_known(lookups)).await?;
-        }
-        Ok(run)
-    }
-
-    /// Fills `known` with the results of the lookups and of the transaction's own writes.
-    async fn place_known(&mut self, mut lookups: Vec<Lookup>) -> Result<()> {
-        let context = self.context;
-        let plan = self.plan;
-        lookups.retain(|lookup| !self.is_pending(lookup.key.as_bytes()));
-        let (branches, keys): (Vec<_>, Vec<_>) =
-            lookups.into_iter().map(|lookup| (lookup.branch, lookup.key)).unzip();
-        let fetched = context.get_many(&keys, usize::MAX).await?;
-
-        let mut known = Vec::new();
-        for ((key, stored), branch) in keys.iter().zip(&fetched).zip(branches) {
-            let Some(stored) = stored else { continue };
-            let candidate = Candidate::new(context, key, stored)?;
-            known.extend(candidate.results(plan, branch)?);
-        }
-        for (key, stored) in &context.pending {
-            let Some(stored) = stored else { continue };
-            let candidate = Candidate::new(context, key, stored)?;
-            for branch in 0..plan.branches.len() {
-                known.extend(candidate.results(plan, branch)?);
-            }
-        }
-        known.sort_unstable_by(|a, b| a.position.cmp(&b.position));
-        if plan.walk == Walk::Backward {
-            known.reverse();
-        }
-        self.known = known.into();
-        Ok(())
-    }
-
-    fn is_pending(&self, key: &[u8]) -> bool {
-        self.context.pending.binary_search_by(|(pending, _)| pending.as_bytes().cmp(key)).is_ok()
-    }
-
-    fn seek(&mut self, cut: &Cut) -> Result<()> {
-        let walk = self.plan.walk;
-        let skipped = self.known.partition_point(|held| !cut.is_passed_at(&held.position, walk));
-        self.known.drain(..skipped);
-        for join in &mut self.joins {
-            join.seek(self.plan, cut)?;
-        }
-        Ok(())
+        })
     }
 
     /// All the results that remain.
@@ -199,11 +151,12 @@ impl<'a, 'q> Run<'a, 'q> {
     /// Moves past all the results that remain, and says how many there were.
     pub(crate) async fn skip_all(&mut self) -> Result<u64> {
         let mut count = 0;
-        while self.remaining > 0
-            && self.is_single_scan()
-            && self.joins[0].scanners[0].head() == Head::NeedsFill
+        let context = self.context;
+        while let most @ 1.. = self.remaining
+            && let Some(scanner) = self.single_scanner()
+            && scanner.head() == Head::NeedsFill
         {
-            let skipped = self.joins[0].scanners[0].skip(self.context, self.remaining).await?;
+            let skipped = scanner.skip(context, most).await?;
             count += skipped as u64;
             self.remaining -= skipped;
             self.note_progress(skipped);
@@ -233,26 +186,29 @@ impl<'a, 'q> Run<'a, 'q> {
         entities: bool,
         mut visit: impl FnMut(Found<'_>) -> Result<()>,
     ) -> Result<bool> {
-        if self.remaining > 0 && self.is_single_scan() {
+        let plan = self.plan;
+        let context = self.context;
+        let wanted = self.remaining;
+        if wanted > 0
+            && let Some(scanner) = self.single_scanner()
+        {
             // With nothing to merge or verify, rows are visited in the scanner's buffer, uncopied.
-            let plan = self.plan;
-            let wanted = self.remaining;
-            let branch = self.joins[0].branch;
-            let scanner = &mut self.joins[0].scanners[0];
             if scanner.head() == Head::NeedsFill {
-                scanner.fill(self.context, wanted.min(MAX_BATCH), entities).await?;
+                scanner.fill(context, wanted, entities).await?;
             }
-            while self.remaining > 0
+            let mut visited = 0;
+            while visited < wanted
                 && let Some(Row { entry: position, stored }) =
                     scanner.take_if(|row| !entities || row.stored.is_some())
             {
-                let key_at = plan.key_at(branch, position)?;
-                visit(Found { position, key_at, branch, stored })?;
-                self.remaining -= 1;
+                let key_at = plan.key_at(0, position)?;
+                visit(Found { position, key_at, branch: 0, stored })?;
+                visited += 1;
             }
             let is_buffer_empty = !matches!(scanner.head(), Head::Ready(_));
             let is_done = scanner.head() == Head::Done;
-            self.note_progress(wanted - self.remaining);
+            self.remaining -= visited;
+            self.note_progress(visited);
             if is_buffer_empty || self.remaining == 0 {
                 return Ok(self.remaining > 0 && !is_done);
             }
@@ -272,28 +228,27 @@ impl<'a, 'q> Run<'a, 'q> {
         }
     }
 
-    /// Whether the rows of one scanner are the results, with nothing to merge in or filter out.
-    fn is_single_scan(&self) -> bool {
-        let [join] = &*self.joins else { return false };
+    /// The scanner whose rows are the results, if there is nothing to merge in or filter out.
+    #[inline]
+    fn single_scanner(&mut self) -> Option<&mut Scanner> {
         let Context { expiry, pending, spec, .. } = self.context;
-        let merges = self.plan.branches.len() != 1
-            || join.scanners.len() != 1
-            || join.next.is_some()
-            || !self.known.is_empty()
-            || !self.postponed.is_empty()
-            || !pending.is_empty();
-        let filters = self.verifies_entries
+        let merges =
+            self.plan.branches.len() != 1 || !self.postponed.is_empty() || !pending.is_empty();
+        let filters = self.matcher.is_some()
             || expiry.is_some()
             || self.end.is_some()
             || !spec.distinct.is_empty();
-        !merges && !filters && self.plan.position_is_suffix(join.branch)
+        if merges || filters || !self.plan.position_is_suffix(0) {
+            return None;
+        }
+        self.merge.only_scanner()
     }
 
     /// The next results. An empty batch means the end.
     async fn batch(&mut self, entities: bool) -> Result<Vec<Held>> {
         let is_distinct = !self.plan.spec.distinct.is_empty();
         let expiry = &self.context.expiry;
-        let entities = entities || self.verifies_entries || expiry.is_some();
+        let entities = entities || self.matcher.is_some() || expiry.is_some();
         while self.remaining > 0 {
             let want = if is_distinct { 1 } else { self.remaining.min(self.batch_size) };
             let mut batch = std::mem::take(&mut self.postponed);
@@ -307,9 +262,7 @@ impl<'a, 'q> Run<'a, 'q> {
                 self.fetch_entities(&mut batch).await?;
             }
             self.batch_size = MAX_BATCH;
-            if self.verifies_entries {
-                batch = self.drop_duplicates_and_strays(batch)?;
-            }
+            batch = self.drop_duplicates_and_strays(batch)?;
             if let Some(expiry) = expiry {
                 batch.retain(|held| match &held.stored {
                     Some(stored) => !expiry.has_passed(&held.found().key(), stored),
@@ -335,7 +288,7 @@ impl<'a, 'q> Run<'a, 'q> {
             Walk::Backward => Side::Before,
         };
         let cut = self.plan.cut(found, side)?;
-        self.seek(&cut)
+        self.merge.seek(&cut)
     }
 
     /// The next positions of the merge, each once. It stops early once their entities fill a batch.
@@ -343,31 +296,29 @@ impl<'a, 'q> Run<'a, 'q> {
         let mut batch = Vec::with_capacity(want);
         let mut bytes = 0;
         while batch.len() < want && bytes < BATCH_BYTES {
-            let mut needs_fill = false;
-            for join in &mut self.joins {
-                needs_fill |= join.find_next(self.plan)? == Head::NeedsFill;
-            }
-            if needs_fill {
-                self.fill(want - batch.len(), entities).await?;
-                continue;
-            }
-            let Some(Merged { result, is_from_index }) = self.take_first() else { break };
+            let Merged { result, join, .. } = match self.merge.next()? {
+                Head::Ready(merged) => merged,
+                Head::NeedsFill => {
+                    self.merge.fill(want - batch.len(), entities).await?;
+                    continue;
+                }
+                Head::Done => break,
+            };
             if let Some(end) = &self.end
                 && end.is_passed_at(&result.position, self.plan.walk)
             {
-                self.joins.clear();
-                self.known.clear();
+                self.merge.end();
                 break;
             }
             let key = result.found().key_bytes();
             let previous = batch.last().map(|last: &Held| &last.position).or(self.last.as_ref());
             let is_repeat = previous == Some(&result.position)
-                || (self.verifies_entries && self.seen.contains(key));
+                || (self.matcher.is_some() && self.seen.contains(key));
             if is_repeat {
                 continue;
             }
             // The transaction's own write of an entity hides what the index says of it.
-            if is_from_index && self.is_pending(key) {
+            if join.is_some() && self.context.is_pending(key) {
                 continue;
             }
             bytes += result.stored.as_ref().map_or(0, |stored| stored.as_bytes().len());
@@ -377,61 +328,6 @@ impl<'a, 'q> Run<'a, 'q> {
             self.last = Some(Position::from_slice(&last.position));
         }
         Ok(batch)
-    }
-
-    /// Takes the result that comes first in the walk, from a join or from `known`.
-    #[inline]
-    fn take_first(&mut self) -> Option<Merged> {
-        let walk = self.plan.walk;
-        let order = |a: &Held, b: &Held| match walk {
-            Walk::Forward => a.position.cmp(&b.position),
-            Walk::Backward => b.position.cmp(&a.position),
-        };
-        let heads =
-            self.joins.iter().enumerate().filter_map(|(at, join)| Some((at, join.next.as_ref()?)));
-        let first_head = heads.min_by(|(_, a), (_, b)| order(a, b));
-        if let Some((at, head)) = first_head
-            && self.known.front().is_none_or(|known| order(head, known).is_lt())
-        {
-            let result = self.joins[at].next.take()?;
-            return Some(Merged { result, is_from_index: true });
-        }
-        let result = self.known.pop_front()?;
-        Some(Merged { result, is_from_index: false })
-    }
-
-    /// Fills every scanner that the merge is waiting for, all at once.
-    async fn fill(&mut self, want: usize, entities: bool) -> Result<()> {
-        let context = self.context;
-        let is_distinct = !self.plan.spec.distinct.is_empty();
-        let mut empty = SmallVec::<[(usize, &mut Scanner); 1]>::new();
-        for join in &mut self.joins {
-            if join.next.is_some() || join.is_done() {
-                continue;
-            }
-            // A scanner that seeks between results would throw most of a full batch away.
-            let seeks = is_distinct || join.scanners.len() > 1;
-            for scanner in &mut join.scanners {
-                if scanner.head() != Head::NeedsFill {
-                    continue;
-                }
-                let size = if seeks {
-                    scanner.seeking_batch_size(context.capabilities.read_ahead)
-                } else {
-                    scanner.sequential_batch_size(want)
-                };
-                empty.push((size, scanner));
-            }
-        }
-        if let [(want, scanner)] = &mut *empty {
-            return scanner.fill(context, *want, entities).await;
-        }
-        let mut fills = Vec::with_capacity(empty.len());
-        for (want, scanner) in empty {
-            fills.push(scanner.fill(context, want, entities));
-        }
-        try_join_all(fills).await?;
-        Ok(())
     }
 
     /// Fetches the entities that the scans did not bring along. If those are large, it fetches only
@@ -458,6 +354,7 @@ impl<'a, 'q> Run<'a, 'q> {
 
     /// Keeps only the results that are at their entity's first position.
     fn drop_duplicates_and_strays(&mut self, batch: Vec<Held>) -> Result<Vec<Held>> {
+        let Some(matcher) = &self.matcher else { return Ok(batch) };
         let has_exact_entries = self.context.capabilities.has_exact_entries;
         if self.seen.len() > MAX_BATCH {
             self.seen.clear();
@@ -474,8 +371,8 @@ impl<'a, 'q> Run<'a, 'q> {
                 None => continue,
             };
             let key = found.key();
-            let candidate = Candidate::new(self.context, &key, stored)?;
-            let is_first = candidate.is_first_at(self.plan, found)?;
+            let candidate = Candidate::new(self.context, self.plan, matcher, &key, stored)?;
+            let is_first = candidate.is_first_at(found)?;
             // If entries are exact and the walk is forward, an entry that is not its entity's
             // first comes after the one that is.
             let has_passed_first =

@@ -1,6 +1,10 @@
 //! A buffered, seekable reader of the entries of one index that share a prefix.
 
 use std::cmp::Ordering;
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
 
 use super::Context;
 use super::intervals::Intervals;
@@ -12,6 +16,8 @@ use crate::values::{Buffer, Direction, Result};
 pub(super) const MAX_BATCH: usize = 1_000;
 /// The same, when they are only counted.
 const MAX_COUNTED: usize = 8_000;
+/// The most scans that are asked for at once.
+pub(super) const MAX_PARALLEL: usize = 100;
 
 /// What a scanner or a join has next.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +44,7 @@ pub(super) struct Scanner {
     index: IndexRef,
     direction: Direction,
     prefix: Buffer,
-    intervals: Intervals,
+    intervals: Arc<Intervals>,
     /// The least suffix that has been neither buffered nor skipped.
     from: Buffer,
     buffer: Rows,
@@ -48,6 +54,9 @@ pub(super) struct Scanner {
     buffer_hits: usize,
     /// How many times the buffer has been filled.
     fills: u32,
+    /// How many intervals in a row have ended within one fill. The next fill reads that many at once,
+    /// so the many short intervals of a `NOT IN` take few round trips.
+    short_intervals: usize,
 }
 
 impl Scanner {
@@ -55,7 +64,7 @@ impl Scanner {
         index: IndexRef,
         direction: Direction,
         prefix: Buffer,
-        intervals: Intervals,
+        intervals: Arc<Intervals>,
     ) -> Self {
         Self {
             index,
@@ -67,6 +76,7 @@ impl Scanner {
             at: Rows::FIRST,
             buffer_hits: 0,
             fills: 0,
+            short_intervals: 0,
         }
     }
 
@@ -134,7 +144,7 @@ impl Scanner {
         if self.buffer_hits > 1 + buffered / 32 { least.max(buffered * 4) } else { least }
     }
 
-    /// Reads at least `want` more entries, if the current interval has them.
+    /// Reads more entries: about `want`, if the current interval has them.
     pub(super) async fn fill(
         &mut self,
         context: &Context,
@@ -148,11 +158,74 @@ impl Scanner {
     /// Moves past some entries, up to `most`, and says how many. The buffer must be used up.
     pub(super) async fn skip(&mut self, context: &Context, most: usize) -> Result<usize> {
         self.read(context, most.min(MAX_COUNTED), Wanted::Count).await?;
+        // A read of several intervals may bring more than was asked for. Those rows stay in the buffer.
+        if self.buffer.found() > most {
+            return Ok(0);
+        }
         Ok(std::mem::take(&mut self.buffer).found())
     }
 
     async fn read(&mut self, context: &Context, limit: usize, wanted: Wanted) -> Result<()> {
-        let Some(interval) = self.intervals.first_ending_after(&self.from) else { return Ok(()) };
+        let ahead = self.intervals.ending_after(&self.from);
+        let at_once = ahead.len().min(self.short_intervals.clamp(1, MAX_PARALLEL));
+        let (rows, ended) = match &ahead[..at_once] {
+            [] => return Ok(()),
+            [interval] => {
+                let rows = self.scan(context, interval, limit, wanted).await?;
+                let ended = usize::from(!rows.has_more());
+                (rows, ended)
+            }
+            several => Box::pin(self.scan_several(context, several, limit)).await?,
+        };
+        if let Some(last) = rows.last_before_more() {
+            self.from = Buffer::from_slice(last.entry);
+            self.from.push(0);
+            self.short_intervals = ended;
+        } else {
+            self.from = Buffer::from_slice(&ahead[at_once - 1].end);
+            self.short_intervals += ended;
+        }
+        self.buffer = rows;
+        self.at = Rows::FIRST;
+        self.buffer_hits = 0;
+        self.fills = self.fills.saturating_add(1);
+        Ok(())
+    }
+
+    /// The rows of some intervals, up to the first that has more than its share of `limit`, and
+    /// how many intervals ended before that one.
+    async fn scan_several(
+        &self,
+        context: &Context,
+        intervals: &[Range<Buffer>],
+        limit: usize,
+    ) -> Result<(Rows, usize)> {
+        // One row over its share shows that an interval has ended.
+        let share = limit.div_ceil(intervals.len()) + 1;
+        let mut scans = Vec::with_capacity(intervals.len());
+        for interval in intervals {
+            scans.push(self.scan(context, interval, share, Wanted::Entries));
+        }
+        let mut all = Rows::default();
+        for (ended, rows) in try_join_all(scans).await?.into_iter().enumerate() {
+            for row in rows.iter() {
+                all.push(row);
+            }
+            if rows.has_more() {
+                all.set_more(true);
+                return Ok((all, ended));
+            }
+        }
+        Ok((all, intervals.len()))
+    }
+
+    async fn scan(
+        &self,
+        context: &Context,
+        interval: &Range<Buffer>,
+        limit: usize,
+        wanted: Wanted,
+    ) -> Result<Rows> {
         // Both bounds share one allocation.
         let first_suffix = (&self.from).max(&interval.start);
         let bounds = [&*self.prefix, first_suffix, &self.prefix, &interval.end].concat();
@@ -168,19 +241,6 @@ impl Scanner {
             entities: wanted == Wanted::Entities,
             is_count: wanted == Wanted::Count,
         };
-        let buffer = context.deadline.read(context.view.scan(scan)).await?;
-        self.from = match buffer.last_before_more() {
-            Some(last) => {
-                let mut from = Buffer::from_slice(last.entry);
-                from.push(0);
-                from
-            }
-            None => Buffer::from_slice(&interval.end),
-        };
-        self.buffer = buffer;
-        self.at = Rows::FIRST;
-        self.buffer_hits = 0;
-        self.fills = self.fills.saturating_add(1);
-        Ok(())
+        context.deadline.read(context.view.scan(scan)).await
     }
 }

@@ -21,7 +21,7 @@ pub const NAMESPACE_BYTES: usize = 100;
 /// Filters, sorts and the ancestor of one query, together.
 pub const QUERY_TERMS: usize = 100;
 /// Alternatives that a query's `IN` and `OR` multiply out to, and values in one `NOT IN`.
-pub const ALTERNATIVES: usize = 30;
+pub const ALTERNATIVES: usize = 1_000;
 /// Bytes in a GQL statement.
 pub const GQL_BYTES: usize = 256 << 10;
 /// Levels of parentheses in a GQL statement.

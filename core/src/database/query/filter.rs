@@ -21,7 +21,7 @@ pub enum Operator {
     Greater,
     /// `>=`
     AtLeast,
-    /// Equals one of the elements of a list, of which there may be up to 30.
+    /// Equals one of the elements of a list, of which there may be up to 1,000.
     In,
     /// Equals none of them.
     NotIn,

@@ -187,7 +187,12 @@ fn separate_layouts(branches: &mut [Branch<'_>], sorts: usize) {
     for (branch, tail) in branches.iter_mut().zip(&tails) {
         // The number of the first branch that has this order.
         let layout = tails.iter().take_while(|other| *other != tail).count();
-        branch.slots.insert(sorts, Slot::Fixed(Buffer::from_slice(&[layout as u8])));
+        // A number that fits one byte takes one. No number's bytes are the start of another's.
+        let bytes = match u8::try_from(layout) {
+            Ok(short) if short < u8::MAX => Buffer::from_slice(&[short]),
+            _ => [u8::MAX].into_iter().chain((layout as u16).to_be_bytes()).collect(),
+        };
+        branch.slots.insert(sorts, Slot::Fixed(bytes));
     }
 }
 

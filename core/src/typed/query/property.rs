@@ -68,7 +68,7 @@ impl<M, T, I> Property<M, T, I> {
         self.not_in([value])
     }
 
-    /// Equals one of the values, of which there may be up to 30.
+    /// Equals one of the values, of which there may be up to 1,000.
     pub fn is_in(self, values: impl IntoIterator<Item: Operand<T>>) -> Filter<M>
     where
         I: IsIndexed,
@@ -76,7 +76,7 @@ impl<M, T, I> Property<M, T, I> {
         Filter::new(self.name, literals(values).map(Test::In))
     }
 
-    /// Equals none of the values, of which there may be up to 30. This is an inequality.
+    /// Equals none of the values, of which there may be up to 1,000. This is an inequality.
     pub fn not_in(self, values: impl IntoIterator<Item: Operand<T>>) -> Filter<M>
     where
         I: IsIndexed,
@@ -206,7 +206,7 @@ impl<M, T: Element, I> Property<M, Vec<T>, I> {
         self.contains_any([element])
     }
 
-    /// Has one of these elements, of which there may be up to 30.
+    /// Has one of these elements, of which there may be up to 1,000.
     pub fn contains_any(self, elements: impl IntoIterator<Item: Operand<T>>) -> Filter<M>
     where
         I: IsIndexed,
