@@ -25,8 +25,7 @@ pub(crate) fn bytes_of(row: &Row) -> Result<Bytes> {
 impl Store {
     pub(crate) async fn scan_index(&self, scan: Scan<'_>, undecided: Undecided) -> Result<Rows> {
         let catalogue = self.catalogue();
-        let found = catalogue.indexes().find(|(_, index)| *index == scan.index);
-        let (kind, _) = found.ok_or_else(index_dropped)?;
+        let (kind, _) = catalogue.index(scan.index.id).ok_or_else(index_dropped)?;
         let prefix = names::entries(scan.index, scan.direction);
         let rows = match (scan.index.class, scan.ancestor) {
             (IndexClass::Keys, Some(ancestor)) => {

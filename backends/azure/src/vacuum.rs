@@ -50,7 +50,7 @@ impl IndexRow {
             Direction::Ascending => bytes.to_vec(),
             Direction::Descending => EntryParts::new(bytes, direction).mirrored().collect(),
         };
-        let Some((_, index)) = catalogue.indexes().find(|(_, index)| index.id == id) else {
+        let Some((_, index)) = catalogue.index(id) else {
             return Ok(None);
         };
         Ok(Some(Self { key, etag: None, index, entry }))

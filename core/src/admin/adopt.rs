@@ -156,7 +156,7 @@ impl Opening<'_> {
         now: i64,
     ) -> Result<Wanted> {
         let state = catalogue.state_of_new();
-        let all_indexes = catalogue.kinds.values().flat_map(|kind| &kind.indexes);
+        let all_indexes = catalogue.kinds.values().flat_map(|kind| kind.indexes.iter());
         let in_use: BTreeSet<_> = all_indexes
             .filter(|index| index.state != IndexState::Dropping)
             .map(|index| index.reference)
@@ -170,7 +170,7 @@ impl Opening<'_> {
             let schema = self.db.store.schemas.get(&*index.kind).copied();
             wanted.indexes.insert(catalogue.add_composite(index, schema, state(&index.kind))?);
         }
-        for index in catalogue.kinds.values_mut().flat_map(|kind| &mut kind.indexes) {
+        for index in catalogue.kinds.values_mut().flat_map(|kind| kind.indexes.iter_mut()) {
             index.is_provisional |=
                 wanted.indexes.contains(&index.reference) && !in_use.contains(&index.reference);
         }

@@ -8,7 +8,7 @@ use super::pass::Pass;
 use super::remove::drop_by_id;
 use crate::catalogue::{Catalogue, Index, IndexRef, IndexState, Kind, Wanted};
 use crate::database::{Database, Store, Work};
-use crate::index::Entries;
+use crate::index::{Entries, Leaves};
 use crate::values::{AnyKey, Error, ErrorKind, IndexDefinition, Result};
 use crate::write::Action;
 
@@ -129,14 +129,16 @@ async fn reindex(store: &Store, name: &str, kind: &Kind, work: Work) -> Result<F
 async fn drop_index_refusing(store: &Store, key: &AnyKey) -> Result<Option<(IndexRef, Error)>> {
     let Some(stored) = store.backend.get(key).await? else { return Ok(None) };
     let catalogue = store.latest_catalogue().await?;
-    let indexes = catalogue.kind_of(key).map_or(&[][..], |kind| &kind.indexes);
+    let Some(kind) = catalogue.kind_of(key) else { return Ok(None) };
+    let leaves = Leaves::of(stored.record()).map_err(|error| error.with_key(key))?;
+    let indexes: Vec<_> = leaves.among(&kind.indexes).collect();
     // The limits are for all of an entity's entries, so those that serve are counted first.
     let mut counted: Vec<_> =
-        indexes.iter().filter(|index| index.state != IndexState::Building).collect();
+        indexes.iter().copied().filter(|index| index.state != IndexState::Building).collect();
     let refusal = |indexes: &[&Index]| {
         let mut in_order = indexes.to_vec();
         in_order.sort_unstable_by_key(|index| index.reference);
-        Entries::new(key, &stored, in_order).map_err(|error| error.with_key(key)).err()
+        Entries::of_leaves(key, &leaves, in_order).map_err(|error| error.with_key(key)).err()
     };
     if let Some(error) = refusal(&counted) {
         return Err(error);

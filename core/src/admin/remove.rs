@@ -137,7 +137,7 @@ pub(super) async fn wait_out_lease(store: &Store) {
 
 /// Removes the indexes that this catalogue is dropping, unless one has served since.
 pub(super) async fn finish_dropping(store: &Store, seen: &Catalogue) -> Result<()> {
-    let mut indexes = seen.kinds.values().flat_map(|kind| &kind.indexes);
+    let mut indexes = seen.kinds.values().flat_map(|kind| kind.indexes.iter());
     if indexes.all(|index| index.state != IndexState::Dropping) {
         return Ok(());
     }

@@ -114,7 +114,7 @@ async fn statuses(store: &Store, catalogue: &Catalogue) -> Result<Vec<IndexStatu
             Some(_) => Checkpoint::load(store, &Checkpoint::place(REINDEX, kind.keys())).await?,
             None => None,
         };
-        for index in &kind.indexes {
+        for index in kind.indexes.iter() {
             let mut progress = None;
             if let Some(checkpoint) = &checkpoint
                 && index.state == IndexState::Building

@@ -68,13 +68,31 @@ impl Catalogue {
         })
     }
 
+    /// The index with this id and its kind, unless it has been dropped. It may be a key index.
+    pub fn index(&self, id: u32) -> Option<(&str, IndexRef)> {
+        self.kinds.iter().find_map(|(name, kind)| {
+            let index =
+                if kind.id == id { kind.keys() } else { kind.indexes.with_id(id)?.reference };
+            Some((name.as_str(), index))
+        })
+    }
+
     /// The state of an index, unless it has been dropped.
     pub fn state(&self, index: IndexRef) -> Option<IndexState> {
-        let mut indexes = self.kinds.values().flat_map(|kind| &kind.indexes);
         match index.class {
             IndexClass::Keys => Some(IndexState::Ready),
-            _ => indexes.find(|other| other.reference == index).map(|found| found.state),
+            _ => self.listing_of(index).map(|found| found.state),
         }
+    }
+
+    /// All that is listed of an index. A key index has no listing.
+    pub(crate) fn listing_of(&self, index: IndexRef) -> Option<&Index> {
+        self.kinds.values().find_map(|kind| kind.indexes.with_id(index.id))
+    }
+
+    /// How many kinds and indexes it has.
+    pub(crate) fn size(&self) -> usize {
+        self.kinds.values().map(|kind| 1 + kind.indexes.len()).sum()
     }
 
     /// The kinds that hold users' entities, and not the store's own.
@@ -148,17 +166,18 @@ impl Catalogue {
     ) -> IndexRef {
         let kind = self.add_kind(name);
         kind.pruning = None;
-        let same = kind
-            .indexes
-            .iter_mut()
-            .filter(|index| index.reference.class == class && index.columns == columns);
+        let first_column = columns.first().map_or("", |(column, _)| &column.name);
+        let similar = kind.indexes.starting_with(first_column);
+        let same =
+            similar.filter(|index| index.reference.class == class && index.columns == columns);
         // One that is being dropped is still complete, and can serve again. But a repair drops a
         // faulty index and leaves a newer twin.
-        let rank = |index: &&mut Index| match index.state {
+        let rank = |index: &&Index| match index.state {
             IndexState::Dropping => (1, u32::MAX - index.reference.id),
             _ => (0, index.reference.id),
         };
-        let Some(index) = same.min_by_key(rank) else {
+        let best = same.min_by_key(rank).map(|index| index.reference.id);
+        let Some(index) = best.and_then(|id| kind.indexes.with_id_mut(id)) else {
             return self.advance(name).push_index(class, columns, state);
         };
         if index.state == IndexState::Dropping {
@@ -203,8 +222,9 @@ impl Catalogue {
         self.kind_of(key).map_or(&[], |kind| &kind.uniques)
     }
 
-    pub(crate) fn check_size(&self) -> Result<()> {
-        if self.indexes().count() <= limits::CATALOGUE_ENTRIES {
+    /// Refuses a [size](Self::size) that is over the limit.
+    pub(crate) fn check_size(size: usize) -> Result<()> {
+        if size <= limits::CATALOGUE_ENTRIES {
             return Ok(());
         }
         Err(Error::invalid(format!(

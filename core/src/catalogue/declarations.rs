@@ -55,7 +55,8 @@ impl<'a> Declarations<'a> {
         let is_same = |(stored, reading): &(Column, Reading), name: &str, direction| {
             stored.name == name && stored.direction == direction && *reading == self.reading(name)
         };
-        self.kind?.indexes.iter().find(|index| {
+        let (first_column, _) = columns.clone().next()?;
+        self.kind?.indexes.starting_with(first_column).find(|index| {
             let mut pairs = index.columns.iter().zip(columns.clone());
             index.reference.class == class
                 && index.columns.len() == columns.len()

@@ -205,7 +205,7 @@ impl Catalogue {
     pub(crate) fn confirm_wanted(&mut self, wanted: &Wanted, may_be_building: bool) -> Result<()> {
         let mut missing = wanted.indexes.len() + wanted.uniques.len();
         for kind in self.kinds.values_mut() {
-            for index in &mut kind.indexes {
+            for index in kind.indexes.iter_mut() {
                 let is_usable = index.state == IndexState::Ready
                     || may_be_building && index.state == IndexState::Building;
                 if is_usable && wanted.indexes.contains(&index.reference) {

@@ -76,7 +76,7 @@ impl Catalogue {
 impl Kind {
     /// Lets the indexes serve that a pass has built, which are those added up to its generation.
     pub(crate) fn mark_built(&mut self, generation: Generation) {
-        for index in &mut self.indexes {
+        for index in self.indexes.iter_mut() {
             if index.state == IndexState::Building && index.added_at() <= generation {
                 index.state = IndexState::Ready;
             }
@@ -92,7 +92,7 @@ impl Kind {
     /// Stops some indexes serving. One that has never served goes at once.
     pub(crate) fn begin_dropping(&mut self, epoch: u64, is_dropped: impl Fn(&Index) -> bool) {
         self.indexes.retain(|index| !(index.state == IndexState::Building && is_dropped(index)));
-        for index in &mut self.indexes {
+        for index in self.indexes.iter_mut() {
             if index.state == IndexState::Ready && is_dropped(index) {
                 index.state = IndexState::Dropping;
                 index.served_until = Some(epoch);

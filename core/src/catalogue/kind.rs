@@ -9,6 +9,7 @@ use super::declared::Declared;
 use super::format::Unknown;
 use super::generation::Generation;
 use super::index::{Index, IndexClass, IndexRef, IndexState, Reading};
+use super::indexes::Indexes;
 use super::schema::ParentRule;
 use super::unique::Unique;
 use crate::values::Column;
@@ -22,8 +23,7 @@ pub(crate) struct Kind {
     /// It has none until a model declares it.
     #[serde(rename = "family", default, skip_serializing_if = "Option::is_none")]
     pub(crate) parent_rule: Option<ParentRule>,
-    /// In the order of their ids.
-    pub(crate) indexes: Vec<Index>,
+    pub(crate) indexes: Indexes,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) uniques: Vec<Unique>,
     /// The property that says when an entity expires.
@@ -95,7 +95,7 @@ impl Kind {
 
     /// The index of a property that no model declares, which dynamic writes add.
     pub(crate) fn dynamic_index(&self, name: &str) -> Option<&Index> {
-        self.indexes.iter().find(|index| {
+        self.indexes.starting_with(name).find(|index| {
             index.dynamic_property() == Some(name) && index.state != IndexState::Dropping
         })
     }

@@ -13,6 +13,7 @@ mod format;
 mod generation;
 mod index;
 mod index_changes;
+mod indexes;
 mod kind;
 mod pruning;
 mod schema;
@@ -30,6 +31,9 @@ pub(crate) use self::format::Feature;
 pub(crate) use self::generation::Generation;
 pub(crate) use self::index::{Index, Reading};
 pub use self::index::{IndexClass, IndexRef, IndexState};
+pub(crate) use self::indexes::Indexes;
+#[cfg(test)]
+pub(crate) use self::indexes::VISITED;
 pub(crate) use self::kind::Kind;
 pub(crate) use self::schema::ParentRule;
 pub use self::schema::Schema;

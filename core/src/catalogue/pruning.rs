@@ -31,7 +31,7 @@ impl Catalogue {
 
     /// Removes what still has the mark and is empty, takes the mark off the rest, and counts what it removed.
     pub(crate) fn remove_marked(&mut self, mark: Generation, empty: &BTreeSet<IndexRef>) -> u64 {
-        let before = self.indexes().count();
+        let before = self.size();
         let goes = |pruning: &mut Option<Generation>, index: IndexRef| {
             let was_marked = pruning.take_if(|own| *own == mark).is_some();
             was_marked && empty.contains(&index)
@@ -42,11 +42,11 @@ impl Catalogue {
         });
         self.narrow_where(|kind| {
             let count = kind.indexes.len();
-            kind.indexes.retain_mut(|index| !goes(&mut index.pruning, index.reference));
+            kind.indexes.retain(|index| !goes(&mut index.pruning, index.reference));
             kind.indexes.len() < count
         });
         self.pruned = self.generation.advance();
-        (before - self.indexes().count()) as u64
+        (before - self.size()) as u64
     }
 
     /// Changes each kind, and narrows those for which that returns true.

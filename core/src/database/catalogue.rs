@@ -22,8 +22,8 @@ impl Store {
             if next == *current {
                 return Ok((current, output));
             }
-            if next.indexes().count() > current.indexes().count() {
-                next.check_size()?;
+            if next.size() > current.size() {
+                Catalogue::check_size(next.size())?;
             }
             next.epoch += 1;
             match self.backend.replace_catalogue(next.clone()).await {

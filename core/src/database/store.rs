@@ -10,9 +10,7 @@ use parking_lot::{Mutex, RwLock};
 use super::settings::Settings;
 use super::turns::Turns;
 use crate::backend::{Backend, Capabilities, Deadline, View};
-use crate::catalogue::{
-    Catalogue, Declarations, Expiry, Generation, IndexClass, IndexState, Schema,
-};
+use crate::catalogue::{Catalogue, Declarations, Expiry, Generation, IndexState, Schema};
 use crate::planning::{Spec, Walk};
 use crate::values::{Error, ErrorKind, IndexDefinition, Result};
 
@@ -102,10 +100,9 @@ impl Store {
         if !self.follows_store {
             return self.indexes.read().get(name).cloned().unwrap_or_default();
         }
-        let indexes = catalogue.kinds.get(name).into_iter().flat_map(|kind| &kind.indexes);
-        let ready = indexes.filter(|index| index.state == IndexState::Ready);
-        let composite = ready.filter(|index| index.reference.class != IndexClass::BuiltIn);
-        composite.map(|index| index.definition(name)).collect()
+        let Some(kind) = catalogue.kinds.get(name) else { return Arc::default() };
+        let ready = kind.indexes.composite().filter(|index| index.state == IndexState::Ready);
+        ready.map(|index| index.definition(name)).collect()
     }
 
     pub(crate) fn declarations<'a>(

@@ -228,9 +228,12 @@ impl Store {
                 additions.note(&mutation.key, stored, mutation.is_dynamic_put(), catalogue)?;
             }
         }
-        let preview = additions.preview(catalogue.clone())?;
+        let added = if additions.is_empty() { None } else { Some(additions.preview(catalogue)?) };
         for mutation in mutations {
-            mutation.plan(&preview)?;
+            match &added {
+                Some(added) => mutation.plan_with(catalogue, added)?,
+                None => mutation.plan(catalogue)?,
+            }
             mutation.as_of = catalogue.generation;
         }
         Ok(additions)
@@ -244,8 +247,9 @@ impl Store {
             return false;
         }
         let differs = |later: Arc<Catalogue>| match error.key() {
+            _ if later.epoch == used.epoch => false,
             Some(key) if !error.is_stale() => later.kind_of(key) != used.kind_of(key),
-            _ => later.epoch != used.epoch,
+            _ => true,
         };
         self.backend.catalogue().is_ok_and(differs)
             || self.latest_catalogue().await.is_ok_and(differs)

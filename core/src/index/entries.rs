@@ -9,7 +9,7 @@ use std::ops::Range;
 use smallvec::{SmallVec, smallvec};
 
 use super::leaves::Leaves;
-use crate::catalogue::{Catalogue, Index, IndexClass, IndexRef, Reading};
+use crate::catalogue::{Catalogue, Index, IndexClass, IndexRef, Indexes, Reading};
 use crate::values::{
     AnyKey, Buffer, Column, Direction, Error, ErrorKind, KEY, Result, Stored, Type, limits, ordered,
 };
@@ -70,32 +70,38 @@ impl Entries {
     }
 
     /// The entries of an entity that is about to be stored. It is refused if it breaks a limit.
-    pub(crate) fn new<'a>(
+    pub(crate) fn new(key: &AnyKey, stored: &Stored, indexes: &Indexes) -> Result<Self> {
+        let leaves = Leaves::of(stored.record())?;
+        Self::of_leaves(key, &leaves, leaves.among(indexes))
+    }
+
+    /// The same, in any indexes that are in the order of their ids.
+    pub(crate) fn of_leaves<'a>(
         key: &AnyKey,
-        stored: &Stored,
+        leaves: &Leaves<'_>,
         indexes: impl IntoIterator<Item = &'a Index>,
     ) -> Result<Self> {
-        let leaves = Leaves::of(stored.record())?;
         let mut entries = Self::default();
         let mut budget = Budget::default();
         entries.bytes.reserve(256);
         for index in indexes {
-            entries.add(key, &leaves, index, &mut budget)?;
+            entries.add(key, leaves, index, &mut budget)?;
         }
         Ok(entries)
     }
 
     /// The entries of an entity that is already stored. An index whose limits it breaks is skipped:
     /// the index may be newer than the entity, which must still be possible to fix or delete.
-    pub(crate) fn existing<'a>(
+    pub(crate) fn existing(
         key: &AnyKey,
         stored: &Stored,
-        indexes: impl IntoIterator<Item = &'a Index>,
+        indexes: &Indexes,
+        is_wanted: impl Fn(&Index) -> bool,
     ) -> Result<Self> {
         let leaves = Leaves::of(stored.record())?;
         let mut entries = Self::default();
         let mut budget = Budget::default();
-        for index in indexes {
+        for index in leaves.among(indexes).filter(|index| is_wanted(index)) {
             if let Err(error) = entries.add(key, &leaves, index, &mut budget)
                 && error.kind() != ErrorKind::Invalid
             {
@@ -260,14 +266,13 @@ impl<'a> EntryParts<'a> {
 impl Catalogue {
     /// The entries that a stored entity has, in all the indexes that can hold it.
     pub fn entries(&self, key: &AnyKey, stored: &Stored) -> Result<Entries> {
-        let indexes = self.kinds.get(&*key.kind()).into_iter().flat_map(|kind| &kind.indexes);
-        Entries::existing(key, stored, indexes).map_err(|error| error.with_key(key))
+        let Some(kind) = self.kind_of(key) else { return Ok(Entries::default()) };
+        Entries::existing(key, stored, &kind.indexes, |_| true).map_err(|error| error.with_key(key))
     }
 
     /// The key of the entity that an entry belongs to.
     pub fn owner(&self, entry: Entry<'_>) -> Result<AnyKey> {
-        let mut indexes = self.kinds.values().flat_map(|kind| &kind.indexes);
-        match indexes.find(|index| index.reference == entry.index) {
+        match self.listing_of(entry.index) {
             Some(index) => index.key_of(entry.bytes, Direction::Ascending),
             None => AnyKey::from_bytes(entry.bytes),
         }

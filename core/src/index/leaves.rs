@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::catalogue::{CLASS, Reading, is_among};
+use crate::catalogue::{CLASS, Index, Indexes, Reading, is_among};
 use crate::values::{Encoded, Error, Literal, Record, Result, Type, limits, too_deep};
 
 /// Every property, with the indexed ones of nested entities under their dotted names.
@@ -57,6 +57,11 @@ impl<'a> Leaves<'a> {
             self.add(Leaf { name: name.into(), value: field.value, indexed: true }, depth + 1)?;
         }
         Ok(())
+    }
+
+    /// Those of a kind's indexes that could list this entity, in the order of their ids.
+    pub(crate) fn among<'i>(&self, indexes: &'i Indexes) -> impl Iterator<Item = &'i Index> {
+        indexes.for_properties(self.0.iter().map(|leaf| &*leaf.name))
     }
 
     /// The names of the properties that are marked as indexed and have a value to index.

@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 
 use super::merge::Merge;
 use super::writer::Writer;
-use crate::catalogue::{Catalogue, Generation, IndexRef, IndexState, Kind, Schema};
-use crate::index::{Entries, Entry};
+use crate::catalogue::{Catalogue, Generation, Index, IndexRef, IndexState, Kind, Schema};
+use crate::index::{Entries, Entry, Leaves};
 use crate::values::{AnyKey, Error, ErrorKind, Result, Stored, Version};
 
 /// A write to one entity.
@@ -139,9 +139,22 @@ impl Mutation {
     /// the work is done by the caller's thread and not by the one that commits for everybody.
     pub(crate) fn plan(&mut self, catalogue: &Catalogue) -> Result<()> {
         let Some(stored) = self.sent() else { return Ok(()) };
-        let indexes = catalogue.kind_of(&self.key).into_iter().flat_map(|kind| &kind.indexes);
-        let entries = Entries::new(&self.key, stored, indexes);
+        let Some(kind) = catalogue.kind_of(&self.key) else { return Ok(()) };
+        let entries = Entries::new(&self.key, stored, &kind.indexes);
         self.planned = Some((catalogue.epoch, entries.map_err(|error| error.with_key(&self.key))?));
+        Ok(())
+    }
+
+    /// The same, for a write whose batch will first add the indexes of `added` to the catalogue.
+    pub(crate) fn plan_with(&mut self, catalogue: &Catalogue, added: &Catalogue) -> Result<()> {
+        let Some(stored) = self.sent() else { return Ok(()) };
+        let named = |error: Error| error.with_key(&self.key);
+        let leaves = Leaves::of(stored.record()).map_err(named)?;
+        let kinds = [catalogue, added].into_iter().filter_map(|part| part.kind_of(&self.key));
+        let indexes = kinds.flat_map(|kind| leaves.among(&kind.indexes));
+        let entries = Entries::of_leaves(&self.key, &leaves, indexes).map_err(named)?;
+        // No stored catalogue has this epoch, so the entries count only towards the write's size.
+        self.planned = Some((u64::MAX, entries));
         Ok(())
     }
 
@@ -181,9 +194,8 @@ impl Mutation {
         let Some(current) = current else { return Ok(Entries::default()) };
         // A build adds the entries of its indexes as if none were there.
         let is_reindex = self.is_reindex();
-        let indexes =
-            kind.indexes.iter().filter(|index| !is_reindex || index.state != IndexState::Building);
-        Entries::existing(&self.key, current, indexes)
+        let is_wanted = |index: &Index| !is_reindex || index.state != IndexState::Building;
+        Entries::existing(&self.key, current, &kind.indexes, is_wanted)
     }
 
     fn entries_after(

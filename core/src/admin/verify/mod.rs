@@ -1,19 +1,21 @@
 //! Compares every entity with every index entry and unique value, and mends what it can.
 
+mod long_lists;
 mod markers;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 use tracing::Instrument;
 
+use self::long_lists::LongLists;
 use crate::admin::build::rebuild;
-use crate::backend::{Row, Scan, View};
+use crate::backend::{Capabilities, Row, Scan, View};
 use crate::catalogue::{Index, IndexClass, IndexRef, IndexState, Kind, Schema};
 use crate::database::{Database, EntityScan, IndexScan, Work};
 use crate::index::{Entries, Entry, EntryParts};
-use crate::values::{AnyKey, Direction, Dynamic, Error, ErrorKind, Result, Stored, Version};
+use crate::values::{AnyKey, Direction, Dynamic, Error, ErrorKind, Result, Stored};
 
 /// What [`Datastore::verify`](crate::Datastore::verify) found.
 #[derive(Clone, Debug, Default)]
@@ -49,6 +51,17 @@ impl Verification {
         let message = format!("index {} {problem}", index.definition(&key.kind()).summary());
         self.fault(Error::new(ErrorKind::Corrupt, message).with_key(key));
         self.faulty.insert(index.reference);
+    }
+
+    /// Notes that an index cannot be read, or gives back an error that is not about damage. Every
+    /// entity has been read by then, so the damage is the index's.
+    fn damage(&mut self, kind: &str, index: &Index, error: Error) -> Result<()> {
+        if error.kind() != ErrorKind::Corrupt {
+            return Err(error);
+        }
+        self.fault(error.within(format_args!("index {}", index.definition(kind).summary())));
+        self.faulty.insert(index.reference);
+        Ok(())
     }
 }
 
@@ -94,45 +107,43 @@ impl Verifier<'_> {
         let expected = self.count_expected_entries(name, kind).await?;
         let total = expected.values().sum();
         let mut done = 0;
+        let mut long_lists = LongLists::new(kind);
+        let mut doubtful = BTreeSet::new();
         for index in kind.indexes.iter().filter(|index| index.state != IndexState::Dropping) {
             self.db.store.report(Work::Verifying, name, done, total);
             let expected = expected.get(&index.reference).copied().unwrap_or(0);
             done += expected;
             self.report.entries += expected;
-            match self.verify_index(kind, index, expected).await {
-                // Every entity has been read, so the damage is the index's.
-                Err(error) if error.kind() == ErrorKind::Corrupt => {
-                    self.report.fault(
-                        error.within(format_args!("index {}", index.definition(name).summary())),
-                    );
-                    self.report.faulty.insert(index.reference);
+            match self.is_doubtful(index, expected, &mut long_lists).await {
+                Ok(true) if index.state == IndexState::Ready => {
+                    _ = doubtful.insert(index.reference)
                 }
-                outcome => outcome?,
+                Ok(_) => {}
+                Err(error) => self.report.damage(name, index, error)?,
             }
         }
+        self.look_up_entries(name, kind, doubtful).await?;
         self.db.store.report(Work::Verifying, name, total, total);
         Ok(())
     }
 
-    async fn verify_index(&mut self, kind: &Kind, index: &Index, expected: u64) -> Result<()> {
+    /// Whether an index may lack entries. On the way it reports those that the index should not have.
+    async fn is_doubtful(
+        &mut self,
+        index: &Index,
+        expected: u64,
+        long_lists: &mut LongLists<'_>,
+    ) -> Result<bool> {
         let capabilities = self.db.store.capabilities;
-        let is_mirrored =
-            index.reference.class == IndexClass::BuiltIn && capabilities.stores_both_directions;
-        let is_scattered =
-            index.reference.class == IndexClass::Ancestor && capabilities.partitions_by_group;
-        let directions: &[_] = if is_mirrored {
-            &[Direction::Ascending, Direction::Descending]
-        } else {
-            &[Direction::Ascending]
-        };
-        for &direction in directions {
-            let is_doubtful =
-                is_scattered || self.count_right_entries(index, direction).await? != expected;
-            if is_doubtful && index.state == IndexState::Ready {
-                self.look_up_entries(kind, index, direction).await?;
-            }
+        if index.reference.class == IndexClass::Ancestor && capabilities.partitions_by_group {
+            return Ok(true);
         }
-        Ok(())
+        let mut is_doubtful = false;
+        for &direction in directions(index.reference, capabilities) {
+            is_doubtful |=
+                self.count_right_entries(index, direction, long_lists).await? != expected;
+        }
+        Ok(is_doubtful)
     }
 
     /// Also checks each entity itself.
@@ -149,7 +160,7 @@ impl Verifier<'_> {
             for (key, stored) in entities {
                 self.report.entities += 1;
                 let entries = Dynamic::decode(stored.record())
-                    .and_then(|_| Entries::existing(&key, &stored, &kind.indexes));
+                    .and_then(|_| Entries::existing(&key, &stored, &kind.indexes, |_| true));
                 let entries = match entries {
                     Ok(entries) => entries,
                     Err(error) => {
@@ -170,10 +181,14 @@ impl Verifier<'_> {
         Ok(expected)
     }
 
-    async fn count_right_entries(&mut self, index: &Index, direction: Direction) -> Result<u64> {
+    async fn count_right_entries(
+        &mut self,
+        index: &Index,
+        direction: Direction,
+        long_lists: &mut LongLists<'_>,
+    ) -> Result<u64> {
         let mut scan = IndexScan::new(index.reference, direction, true);
         let mut right = 0;
-        let mut long_lists = LongLists::default();
         while let Some(rows) = scan.next(&*self.view).await? {
             let mut rows = Vec::from_iter(rows.iter());
             rows.dedup_by(|a, b| a.entry == b.entry);
@@ -186,7 +201,7 @@ impl Verifier<'_> {
                     bytes: &oriented(row.entry, direction, direction),
                 };
                 let is_listed =
-                    stored.as_ref().is_some_and(|stored| long_lists.has(index, key, stored, entry));
+                    stored.as_ref().is_some_and(|stored| long_lists.has(key, stored, entry));
                 right += u64::from(is_listed);
                 let problem = if is_listed { outdated(*row, stored.as_ref()) } else { Some(STRAY) };
                 // On other backends strays are part of the design.
@@ -200,25 +215,58 @@ impl Verifier<'_> {
         Ok(right)
     }
 
+    /// Looks up each entity's entries in the `doubtful` indexes, in one pass over the kind.
     async fn look_up_entries(
         &mut self,
+        name: &str,
         kind: &Kind,
-        index: &Index,
-        direction: Direction,
+        mut doubtful: BTreeSet<IndexRef>,
     ) -> Result<()> {
-        let mut scan = EntityScan::new(self.view.clone(), kind.keys());
-        while let Some(entities) = scan.next().await? {
-            let mut lookups = Vec::new();
+        let capabilities = self.db.store.capabilities;
+        let view = self.view.clone();
+        let mut scan = EntityScan::new(view.clone(), kind.keys());
+        while !doubtful.is_empty()
+            && let Some(entities) = scan.next().await?
+        {
+            let is_doubtful = |index: &Index| doubtful.contains(&index.reference);
+            let mut listed = Vec::new();
             for (key, stored) in &entities {
-                lookups.push(look_up(&*self.view, index, direction, key, stored));
+                let entries = Entries::existing(key, stored, &kind.indexes, is_doubtful);
+                listed.push((key, stored, entries.unwrap_or_default()));
             }
-            for ((key, _), problem) in entities.iter().zip(try_join_all(lookups).await?) {
-                if let Some(problem) = problem {
-                    self.report.disagreement(key, index, problem);
+            let mut subjects = Vec::new();
+            let mut lookups = Vec::new();
+            for (key, stored, entries) in &listed {
+                for index in BTreeSet::from_iter(entries.iter().map(|entry| entry.index)) {
+                    for &direction in directions(index, capabilities) {
+                        subjects.push((*key, index));
+                        lookups.push(look_up(&*view, index, direction, key, stored, entries));
+                    }
+                }
+            }
+            for ((key, index), outcome) in subjects.into_iter().zip(join_all(lookups).await) {
+                let Some(index) = kind.indexes.with_id(index.id) else { continue };
+                match outcome {
+                    Ok(Some(problem)) => self.report.disagreement(key, index, problem),
+                    Ok(None) => {}
+                    // A damaged index is reported once, and then read no further.
+                    Err(error) if doubtful.remove(&index.reference) => {
+                        self.report.damage(name, index, error)?
+                    }
+                    Err(_) => {}
                 }
             }
         }
         Ok(())
+    }
+}
+
+/// The directions in which the backend stores an index.
+fn directions(index: IndexRef, capabilities: Capabilities) -> &'static [Direction] {
+    if index.class == IndexClass::BuiltIn && capabilities.stores_both_directions {
+        &[Direction::Ascending, Direction::Descending]
+    } else {
+        &[Direction::Ascending]
     }
 }
 
@@ -235,26 +283,6 @@ fn check_suits(schema: Option<&Schema>, kind: &Kind, key: &AnyKey, stored: &Stor
     Ok(())
 }
 
-/// The entries of some entities that have many in one index, so that those are not worked out
-/// again for each of them.
-#[derive(Default)]
-struct LongLists(HashMap<(AnyKey, Version), Entries>);
-
-impl LongLists {
-    fn has(&mut self, index: &Index, key: &AnyKey, stored: &Stored, entry: Entry<'_>) -> bool {
-        let name = (key.clone(), stored.version());
-        if let Some(entries) = self.0.get(&name) {
-            return entries.contains(entry);
-        }
-        let entries = Entries::existing(key, stored, [index]).unwrap_or_default();
-        let is_listed = entries.contains(entry);
-        if entries.iter().len() > 32 && self.0.len() < 256 {
-            self.0.insert(name, entries);
-        }
-        is_listed
-    }
-}
-
 const STRAY: &str = "has an entry that the entity does not";
 const MISSING: &str = "lacks an entry of this entity";
 
@@ -266,25 +294,19 @@ fn outdated(row: Row<'_>, stored: Option<&Stored>) -> Option<&'static str> {
 /// What is wrong with one entity's entries in one index.
 async fn look_up(
     view: &dyn View,
-    index: &Index,
+    index: IndexRef,
     direction: Direction,
     key: &AnyKey,
     stored: &Stored,
+    entries: &Entries,
 ) -> Result<Option<&'static str>> {
-    let entries = Entries::existing(key, stored, [index]).unwrap_or_default();
     let root = key.root();
-    for entry in entries.iter() {
+    for entry in entries.of_index(index) {
         let start = &oriented(entry.bytes, Direction::Ascending, direction);
         let end = &[start.as_slice(), &[0]].concat();
         let ancestor = Some(&root);
 
-        let scan = Scan {
-            direction,
-            end,
-            ancestor,
-            entities: true,
-            ..Scan::first(index.reference, start)
-        };
+        let scan = Scan { direction, end, ancestor, entities: true, ..Scan::first(index, start) };
         let found = view.scan(scan).await?;
         if let Some(problem) =
             found.iter().next().map_or(Some(MISSING), |row| outdated(row, Some(stored)))
