@@ -8,7 +8,7 @@ use tracing::{Instrument, debug_span};
 use super::pass::CHECKPOINTS;
 use crate::backend::{Backend, View};
 use crate::catalogue::{Catalogue, IndexRef};
-use crate::database::{Database, EntityScan, IndexScan, Store, Work, count};
+use crate::database::{Database, EntityScan, Gets, IndexScan, Store, Work, count};
 use crate::values::{AnyKey, Direction, Error, ErrorKind, Result, is_reserved};
 use crate::write::{Action, Keep};
 
@@ -80,13 +80,14 @@ async fn remove_deleted(
     let mut scan = IndexScan::new(keys, Direction::Ascending, false);
     while let Some(rows) = scan.next(&*target.view().await?).await? {
         let keys: Vec<_> = rows.iter().map(|row| AnyKey::from_stored(row.entry)).collect();
-        for keys in keys.chunks(128) {
-            let entities = keys.iter().zip(source.get_many(keys, usize::MAX).await?);
-            let lost = entities.filter(|(_, stored)| stored.is_none());
-            store
-                .write_directly(target, lost.map(|(key, _)| (key.clone(), Action::Delete)))
-                .await?;
+        let mut entities = Gets::new(source, &keys);
+        let mut deletes = Vec::new();
+        for key in &keys {
+            if entities.next().await?.is_none() {
+                deletes.push((key.clone(), Action::Delete));
+            }
         }
+        store.write_directly(target, deletes).await?;
     }
     Ok(())
 }

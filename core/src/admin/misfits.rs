@@ -5,6 +5,7 @@
 use super::moves::move_with_descendants;
 use super::renames::Rename;
 use super::rewrite::Rewrite;
+use crate::backend::BATCH_BYTES;
 use crate::catalogue::{Generation, Kind, Schema, Unchecked};
 use crate::database::{Database, EntityScan, Store, Work, count};
 use crate::values::{AnyKey, Error, ErrorKind, Result, Stored, Version};
@@ -270,19 +271,28 @@ async fn rewrite_in_one_scan(
     let mut done = 0;
     let mut is_finished = true;
     while let Some(entities) = scan.next().await? {
-        let mut in_place = Vec::new();
-        let mut moves = Vec::new();
-        for (key, stored) in &entities {
-            match fit.replacement(store, key, stored)? {
-                Some(replacement) if replacement.new_key == *key => in_place.push(replacement),
-                Some(replacement) => moves.push(replacement),
-                None => {}
+        // A rewrite can make large entities of small ones, so its output is batched too.
+        let mut left = entities.iter();
+        while left.len() > 0 {
+            let mut in_place = Vec::new();
+            let mut moves = Vec::new();
+            let mut bytes = 0;
+            while bytes < BATCH_BYTES
+                && let Some((key, stored)) = left.next()
+            {
+                let Some(replacement) = fit.replacement(store, key, stored)? else { continue };
+                bytes += replacement.stored.as_bytes().len();
+                if replacement.new_key == *key {
+                    in_place.push(replacement);
+                } else {
+                    moves.push(replacement);
+                }
             }
+            // An entity that moves may take misfits behind the scan with it.
+            is_finished &= moves.is_empty();
+            is_finished &= replace_in_place(db, in_place, writer).await?;
+            move_with_descendants(db, moves, writer).await?;
         }
-        // An entity that moves may take misfits behind the scan with it.
-        is_finished &= moves.is_empty();
-        is_finished &= replace_in_place(db, in_place, writer).await?;
-        move_with_descendants(db, moves, writer).await?;
         done += entities.len() as u64;
         store.report(work, fit.unchecked.schema.kind, done, total);
     }

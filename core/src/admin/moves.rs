@@ -1,7 +1,10 @@
 //! Moving rewritten entities to their new keys, with their descendants.
 
 use super::misfits::Replacement;
-use crate::database::{AnyFilter, AnyQuery, Database, Operator, TRANSACTION_CHUNK, chunk_length};
+use crate::backend::BATCH_BYTES;
+use crate::database::{
+    AnyFilter, AnyQuery, Database, Gets, Operator, TRANSACTION_CHUNK, chunk_length,
+};
 use crate::values::{AnyKey, Error, ErrorKind, KEY, Result, Stored};
 use crate::write::{Action, Expect, Keep, Mutation, Writer};
 
@@ -10,7 +13,8 @@ pub(super) async fn move_with_descendants(
     moves: Vec<Replacement>,
     writer: Writer,
 ) -> Result<()> {
-    check_destinations(db, &moves).await?;
+    let routes: Vec<_> = moves.iter().map(Replacement::route).collect();
+    check_destinations(db, &routes).await?;
     // Descendants go first: while the entity itself has not moved, it is a misfit that leads to them.
     for Replacement { key, new_key, .. } in &moves {
         move_descendants(db, key, new_key, writer).await?;
@@ -18,11 +22,25 @@ pub(super) async fn move_with_descendants(
     move_all(db, moves, writer).await
 }
 
-pub(super) async fn check_destinations(db: &Database, moves: &[Replacement]) -> Result<()> {
-    let keys: Vec<_> = moves.iter().map(|replacement| replacement.new_key.clone()).collect();
-    for (replacement, found) in moves.iter().zip(db.get_stored(&keys).await?) {
-        if found.is_some() {
-            return Err(taken(&replacement.key, &replacement.new_key));
+/// Where an entity is, and where it is to go.
+pub(super) struct Route {
+    from: AnyKey,
+    to: AnyKey,
+}
+
+impl Replacement {
+    pub(super) fn route(&self) -> Route {
+        Route { from: self.key.clone(), to: self.new_key.clone() }
+    }
+}
+
+pub(super) async fn check_destinations(db: &Database, routes: &[Route]) -> Result<()> {
+    let keys: Vec<_> = routes.iter().map(|route| route.to.clone()).collect();
+    let view = db.store.backend.view().await?;
+    let mut entities = Gets::new(&*view, &keys);
+    for route in routes {
+        if entities.next().await?.is_some() {
+            return Err(taken(&route.from, &route.to));
         }
     }
     Ok(())
@@ -37,7 +55,7 @@ async fn move_descendants(db: &Database, from: &AnyKey, to: &AnyKey, writer: Wri
         if keys.is_empty() {
             return Ok(());
         }
-        let entities = db.get_stored(&keys).await?;
+        let entities = db.get_first_stored(&keys, BATCH_BYTES).await?;
         let mut moves = Vec::new();
         for (key, stored) in keys.into_iter().zip(entities) {
             let Some(stored) = stored else { continue };

@@ -10,6 +10,8 @@ use crate::values::{AnyKey, Direction, Error, Result, Stored, Type, Value, Versi
 use crate::write::{Action, Keep};
 
 pub(crate) const CHECKPOINTS: &str = "__checkpoint__";
+/// The most keys between two checkpoints.
+const BATCH_KEYS: usize = 1_000;
 
 #[derive(Default)]
 pub(super) struct Checkpoint {
@@ -80,7 +82,8 @@ impl<'a> Pass<'a> {
         let saved = Checkpoint::load(store, &place).await?;
         let is_saved = saved.is_some();
         let checkpoint = saved.filter(|saved| saved.covers >= needs).unwrap_or_default();
-        let mut scan = IndexScan::new(keys, Direction::Ascending, false);
+        // A scan that brings the entities stops at a batch's bytes, which keeps large ones few.
+        let mut scan = IndexScan::new(keys, Direction::Ascending, true).in_batches_of(BATCH_KEYS);
         scan.from = Some(checkpoint.from.clone());
         // It may go on from a checkpoint of later changes, but does the work only for its own.
         let checkpoint = Checkpoint { covers: needs, ..checkpoint };

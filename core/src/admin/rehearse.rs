@@ -4,7 +4,7 @@
 use foldhash::HashSet;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::misfits::Fit;
+use super::misfits::{Fit, Replacement};
 use super::moves::{check_destinations, taken};
 use crate::catalogue::{Kind, Schema};
 use crate::database::{Database, EntityScan};
@@ -35,7 +35,7 @@ pub(super) async fn rehearse_kind(
     let mut scan = EntityScan::new(store.backend.view().await?, kind.keys());
     let mut claims = Claims::default();
     while let Some(entities) = scan.next().await? {
-        let mut moves = Vec::new();
+        let mut routes = Vec::new();
         for (key, old) in entities {
             let replacement = match fit {
                 Some(fit) => fit.replacement(store, &key, &old)?,
@@ -57,10 +57,10 @@ pub(super) async fn rehearse_kind(
                 if !claims.is_first(new_key) {
                     return Err(taken(&key, new_key));
                 }
-                moves.extend(replacement);
+                routes.extend(replacement.as_ref().map(Replacement::route));
             }
         }
-        check_destinations(db, &moves).await?;
+        check_destinations(db, &routes).await?;
     }
     Ok(())
 }

@@ -9,13 +9,10 @@ use tracing::{Instrument, debug_span};
 
 use crate::backend::{Scan, after};
 use crate::catalogue::{Declarations, Index, IndexRef, Kind};
-use crate::database::{Database, EntityScan, IndexScan, Work};
+use crate::database::{Database, EntityScan, Gets, IndexScan, Work};
 use crate::index::EntryParts;
 use crate::values::{AnyKey, Direction, ErrorKind, Result, Stored, Value, ordered};
 use crate::write::Expect;
-
-/// How many entities are read at a time.
-const BATCH: usize = 128;
 
 /// See [`Datastore::sweep`](crate::Datastore::sweep).
 pub(crate) async fn sweep(db: &Database) -> Result<u64> {
@@ -75,21 +72,44 @@ async fn sweep_index(
         let end = after(&[&namespace[..], &last].concat());
         let mut scan =
             IndexScan::new(index.reference, Direction::Ascending, false).within(start..end);
-        while let Some(rows) = scan.next(&*db.store.backend.view().await?).await? {
-            let keys = rows.iter().map(|row| index.key_of(row.entry, Direction::Ascending));
-            let keys = Vec::from_iter(keys.collect::<Result<BTreeSet<_>>>()?);
-            let mut expired = Vec::new();
-            for keys in keys.chunks(BATCH) {
-                let entities = keys.iter().cloned().zip(db.get_stored(keys).await?);
-                expired.extend(
-                    entities.filter_map(|(key, stored)| to_delete(kind, key, &stored?, now)),
-                );
-            }
+        while let Some(keys) = next_keys(db, &mut scan, index).await? {
+            let expired = expired_among(db, kind, &keys, now).await?;
             db.delete_counting(expired, deleted).await?;
         }
         from = after(&namespace);
     }
     Ok(())
+}
+
+/// The keys of the next entries.
+async fn next_keys(
+    db: &Database,
+    scan: &mut IndexScan,
+    index: &Index,
+) -> Result<Option<Vec<AnyKey>>> {
+    let Some(rows) = scan.next(&*db.store.backend.view().await?).await? else { return Ok(None) };
+    let mut keys = BTreeSet::new();
+    for row in rows.iter() {
+        keys.insert(index.key_of(row.entry, Direction::Ascending)?);
+    }
+    Ok(Some(Vec::from_iter(keys)))
+}
+
+async fn expired_among(
+    db: &Database,
+    kind: &Kind,
+    keys: &[AnyKey],
+    now: i64,
+) -> Result<Vec<(AnyKey, Expect)>> {
+    let view = db.store.backend.view().await?;
+    let mut entities = Gets::new(&*view, keys);
+    let mut expired = Vec::new();
+    for key in keys {
+        if let Some(stored) = entities.next().await? {
+            expired.extend(to_delete(kind, key.clone(), &stored, now));
+        }
+    }
+    Ok(expired)
 }
 
 /// The prefix of the first namespace that has an entry from `from` on.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::pass::Pass;
+use crate::backend::BATCH_BYTES;
 use crate::catalogue::{Catalogue, Kind, Unique};
 use crate::database::{Database, IndexScan, Store, TRANSACTION_CHUNK, Work};
 use crate::values::{AnyKey, Direction, Error, ErrorKind, Result};
@@ -47,9 +48,12 @@ pub(super) async fn reserve_values(
     let mut count = 0;
     let mut next = pass.next().await?;
     while let Some(keys) = next {
-        for keys in keys.chunks(TRANSACTION_CHUNK) {
-            let claim = async |tx: &Database| claim_values(tx, unique, keys, expires).await;
-            let refused = db.retry(store.settings.deadline, claim).await?;
+        let mut left = &keys[..];
+        while !left.is_empty() {
+            let offered = &left[..left.len().min(TRANSACTION_CHUNK)];
+            let claim = async |tx: &Database| claim_values(tx, unique, offered, expires).await;
+            let Claimed { taken, refused } = db.retry(store.settings.deadline, claim).await?;
+            left = &left[taken..];
             count += refused.len();
             refusals.extend(refused);
             refusals.truncate(REPORTED);
@@ -66,29 +70,39 @@ pub(super) async fn reserve_values(
     Err(Error::new(first.kind(), message).with_properties(first.properties()))
 }
 
-/// Returns why some of the entities cannot have their values.
+/// What one transaction did.
+struct Claimed {
+    /// How many of the keys it dealt with.
+    taken: usize,
+    /// Why some of their entities cannot have their values.
+    refused: Vec<Error>,
+}
+
+/// Reserves the values of the first entities, as many as make a batch.
 async fn claim_values(
     tx: &Database,
     unique: &Unique,
     keys: &[AnyKey],
     expires: Option<&str>,
-) -> Result<Vec<Error>> {
+) -> Result<Claimed> {
     let pending = tx.pending()?;
     let mut uniques = pending.catalogue.kinds.values().flat_map(|kind| &kind.uniques);
     if !uniques.any(|known| known.id == unique.id) {
         return Err(Error::stale());
     }
     let now = tx.store.now();
+    let found = tx.get_first_stored(keys, BATCH_BYTES).await?;
+    let taken = found.len();
     let mut entities = Vec::new();
-    for (key, stored) in keys.iter().zip(tx.get_stored(keys).await?) {
+    for (key, stored) in keys.iter().zip(found) {
         let Some(stored) = stored else { continue };
         if !expires.is_some_and(|property| stored.is_due(property, now)) {
             entities.push((key.clone(), stored));
         }
     }
-    let (draft, refusals) = tx.draft_backfill(unique, entities, &pending.catalogue).await?;
+    let (draft, refused) = tx.draft_backfill(unique, entities, &pending.catalogue).await?;
     pending.add(draft)?;
-    Ok(refusals)
+    Ok(Claimed { taken, refused })
 }
 
 pub(super) async fn remove_uniques(

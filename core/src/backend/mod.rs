@@ -77,7 +77,8 @@ pub trait Backend: Debug + Send + Sync + 'static {
 
     /// Applies each mutation, with its index entries, atomically and durably, and returns what
     /// each left stored. They succeed or fail one by one. A key may recur, and its mutations then
-    /// apply in order. At the deadline it returns, and says of each mutation that is left whether it
+    /// apply in order. A [reindex](Mutation::is_reindex) may give `None`, and must if scans of the
+    /// key index come without entities, since core cannot then size its batches. At the deadline it returns, and says of each mutation that is left whether it
     /// is [`Unavailable`](crate::ErrorKind::Unavailable) or its outcome is unknown.
     async fn write(
         &self,

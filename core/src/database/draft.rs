@@ -9,6 +9,7 @@ use foldhash::HashMap;
 
 use super::handle::Database;
 use super::submit::Applied;
+use crate::backend::{BATCH_BYTES, ENTITIES_PER_DEADLINE};
 use crate::catalogue::{Catalogue, Kind};
 use crate::values::{AnyKey, Error, Result, Stored};
 use crate::write::{Edit, Effect, Mutation, Overlay, Rule};
@@ -26,6 +27,13 @@ struct Step<'a> {
     effects: Vec<Box<dyn Effect + 'a>>,
 }
 
+/// Why a draft is made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Transaction,
+    DryRun,
+}
+
 impl Database {
     /// It fails if any of the mutations is refused. One whose automatic id is taken gets another.
     pub(crate) async fn draft(
@@ -33,23 +41,55 @@ impl Database {
         mutations: &mut [Mutation],
         catalogue: &Arc<Catalogue>,
     ) -> Result<Draft> {
+        self.draft_in_parts(mutations, catalogue, Purpose::Transaction).await
+    }
+
+    /// Fails if any of the mutations would be refused.
+    pub(super) async fn dry_run(
+        &self,
+        mutations: &mut [Mutation],
+        catalogue: &Arc<Catalogue>,
+    ) -> Result<()> {
+        self.draft_in_parts(mutations, catalogue, Purpose::DryRun).await?;
+        Ok(())
+    }
+
+    /// Each part is as many mutations as need about [`BATCH_BYTES`] of stored entities, which are
+    /// let go before the next part.
+    async fn draft_in_parts(
+        &self,
+        mut mutations: &mut [Mutation],
+        catalogue: &Arc<Catalogue>,
+        purpose: Purpose,
+    ) -> Result<Draft> {
         let mut overlay = Overlay::default();
         for mutation in mutations.iter() {
             if overlay.expiry.is_none() {
                 overlay.expiry = self.store.expiry(catalogue, Some(&mutation.key.kind()));
             }
         }
-        self.read_entities(mutations, &mut overlay).await?;
-        let steps = steps_of(mutations, catalogue, &overlay)?;
-        self.read_for_rules(&steps, &mut overlay).await?;
-
-        let mut written = Vec::with_capacity(steps.len());
-        for Step { edit, effects } in steps {
-            overlay.set(&edit.key, edit.new.clone());
-            for effect in effects {
-                effect.apply(&mut overlay).map_err(|error| error.with_key(&edit.key))?;
+        let mut written = Vec::new();
+        while !mutations.is_empty() {
+            let length = self.read_first_entities(mutations, &mut overlay, purpose).await?;
+            let mut steps = steps_of(&mutations[..length], catalogue, &overlay)?;
+            while !self.read_for_rules(&steps, &mut overlay).await? {
+                steps.truncate(steps.len().div_ceil(2));
             }
-            written.push(Applied { key: edit.key, stored: edit.new });
+            let (part, rest) = mutations.split_at_mut(steps.len());
+            mutations = rest;
+            for Step { edit, effects } in steps {
+                overlay.set(&edit.key, edit.new.clone());
+                for effect in effects {
+                    effect.apply(&mut overlay).map_err(|error| error.with_key(&edit.key))?;
+                }
+                if purpose == Purpose::Transaction {
+                    written.push(Applied { key: edit.key, stored: edit.new });
+                }
+            }
+            if purpose == Purpose::DryRun {
+                keep_only_what_was_sent(part, &mut overlay);
+            }
+            overlay.read.clear();
         }
         Ok(Draft { written, writes: overlay.written })
     }
@@ -73,45 +113,76 @@ impl Database {
                 Err(refusal) => refusals.push(refusal.with_key(&edit.key)),
             }
         }
-        self.read_for_rules(&steps, &mut overlay).await?;
+        while !self.read_for_rules(&steps, &mut overlay).await? {}
         for effect in steps.iter().flat_map(|step| &step.effects) {
             refusals.extend(effect.apply(&mut overlay).err());
         }
         Ok((Draft { written: Vec::new(), writes: overlay.written }, refusals))
     }
 
-    async fn read_entities(&self, mutations: &mut [Mutation], overlay: &mut Overlay) -> Result<()> {
-        let mut unread: Vec<_> = mutations.iter().map(|mutation| mutation.key.clone()).collect();
-        while !unread.is_empty() {
-            self.read_into(overlay, std::mem::take(&mut unread)).await?;
-            for mutation in mutations.iter_mut() {
-                if mutation.has_fresh_key() && overlay.get(&mutation.key).is_some() {
-                    self.store.draw_another_id(mutation);
-                    unread.push(mutation.key.clone());
-                }
+    /// Reads the entities of the first mutations, and says of how many.
+    async fn read_first_entities(
+        &self,
+        mutations: &mut [Mutation],
+        overlay: &mut Overlay,
+        purpose: Purpose,
+    ) -> Result<usize> {
+        let most = mutations.len().min(ENTITIES_PER_DEADLINE);
+        // An automatic id that is taken refuses nothing, so a dry run need not look.
+        let is_needed = |at: &usize| purpose != Purpose::DryRun || !mutations[*at].has_fresh_key();
+        let positions: Vec<_> = (0..most).filter(is_needed).collect();
+        let keys = positions.iter().map(|at| mutations[*at].key.clone()).collect();
+        let read = self.read_first_into(overlay, keys).await?;
+        let length = positions.get(read).copied().unwrap_or(most);
+
+        for mutation in &mut mutations[..length] {
+            while mutation.has_fresh_key() && overlay.get(&mutation.key).is_some() {
+                self.store.draw_another_id(mutation);
+                self.read_first_into(overlay, vec![mutation.key.clone()]).await?;
             }
         }
-        Ok(())
+        Ok(length)
     }
 
-    async fn read_for_rules(&self, steps: &[Step<'_>], overlay: &mut Overlay) -> Result<()> {
+    /// Reads what the steps' rules need. It returns false if it has stopped short of that.
+    async fn read_for_rules(&self, steps: &[Step<'_>], overlay: &mut Overlay) -> Result<bool> {
         loop {
             let mut unread = BTreeSet::new();
             for effect in steps.iter().flat_map(|step| &step.effects) {
                 unread.extend(effect.keys_to_read(overlay));
             }
             unread.retain(|key| !overlay.read.contains_key(key));
-            if unread.is_empty() {
-                return Ok(());
+            let wanted = unread.len().min(ENTITIES_PER_DEADLINE);
+            if wanted == 0 {
+                return Ok(true);
             }
-            self.read_into(overlay, Vec::from_iter(unread)).await?;
+            if self.read_first_into(overlay, Vec::from_iter(unread)).await? < wanted {
+                return Ok(false);
+            }
         }
     }
 
-    async fn read_into(&self, overlay: &mut Overlay, keys: Vec<AnyKey>) -> Result<()> {
-        let stored = self.get_stored(&keys).await?;
+    /// Reads a batch from the start of the keys, and says how many that was.
+    async fn read_first_into(&self, overlay: &mut Overlay, keys: Vec<AnyKey>) -> Result<usize> {
+        let stored = self.get_first_stored(&keys, BATCH_BYTES).await?;
+        let count = stored.len();
         overlay.read.extend(keys.into_iter().zip(stored));
-        Ok(())
+        Ok(count)
+    }
+}
+
+/// Lets go of the stored entities, and the merged copies of them, that these mutations have left in
+/// the overlay. What a put was sent stands in for its outcome: it has the same version and the same
+/// properties of its model, and the caller holds it anyway.
+fn keep_only_what_was_sent(mutations: &[Mutation], overlay: &mut Overlay) {
+    for mutation in mutations {
+        let Some(Some(outcome)) = overlay.written.get_mut(&mutation.key) else { continue };
+        let was_spared = overlay.read.get(&mutation.key).and_then(Option::as_ref) == Some(outcome);
+        if was_spared {
+            overlay.written.remove(&mutation.key);
+        } else if let Some(sent) = mutation.sent() {
+            *outcome = sent.clone();
+        }
     }
 }
 

@@ -22,6 +22,7 @@ mod submit;
 mod submit_each;
 mod transaction;
 mod turns;
+mod with_rules;
 mod write;
 
 pub use self::handle::Database;
@@ -29,7 +30,7 @@ pub use self::progress::{Progress, Watcher, Work};
 pub use self::query::{AnyFilter, AnyQuery, Operator, Page, QueryResult};
 pub(crate) use self::query::{Output, Total, check_names};
 pub use self::read::AnyEntity;
-pub(crate) use self::scan::{EntityScan, IndexScan, count};
+pub(crate) use self::scan::{EntityScan, Gets, IndexScan, count};
 pub use self::settings::Settings;
 pub(crate) use self::store::{IndexProvider, Program, Store};
 pub(crate) use self::submit::{Applied, TRANSACTION_CHUNK, chunk_length};

@@ -1,10 +1,12 @@
 //! Reading entities by key.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use tracing::{Instrument, debug_span};
 
 use super::handle::Database;
+use super::scan::get_first;
 use crate::backend::{Deadline, ENTITIES_PER_DEADLINE, View};
 use crate::catalogue::live;
 use crate::values::{AnyKey, Dynamic, Result, Stored, Version};
@@ -92,6 +94,25 @@ impl Database {
         }
         if let Some(pending) = &self.pending {
             pending.note_reads(keys, &mut stored);
+        }
+        Ok(stored)
+    }
+
+    /// The same for the first keys: at least one, and as many as come to about `enough_bytes`.
+    pub(crate) async fn get_first_stored(
+        &self,
+        keys: &[AnyKey],
+        enough_bytes: usize,
+    ) -> Result<Vec<Option<Stored>>> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        let deadline = self.store.deadline();
+        let view = self.view(&deadline).await?;
+        let keys = &keys[..keys.len().min(ENTITIES_PER_DEADLINE)];
+        let mut stored = deadline.read(pin!(get_first(&*view, keys, enough_bytes))).await?;
+        if let Some(pending) = &self.pending {
+            pending.note_reads(&keys[..stored.len()], &mut stored);
         }
         Ok(stored)
     }

@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use super::additions::Additions;
 use super::handle::Database;
 use super::store::Store;
+use super::with_rules::needs_dry_run;
 use crate::backend::ENTITIES_PER_DEADLINE;
 use crate::catalogue::{Catalogue, Kind};
 use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
@@ -94,15 +95,16 @@ impl Database {
         let additions = self.store.check_mutations(mutations, catalogue)?;
         if has_rules(mutations, catalogue) {
             // A batch that fits one transaction needs no dry run. Each commit adds its new kinds and properties.
-            if chunk_length(mutations, TRANSACTION_CHUNK) < mutations.len() {
-                Box::pin(self.draft(mutations, catalogue)).await?;
+            let is_split = chunk_length(mutations, TRANSACTION_CHUNK) < mutations.len();
+            if is_split && needs_dry_run(mutations) {
+                Box::pin(self.dry_run(mutations, catalogue)).await?;
             }
             return Ok(());
         }
         // A write that is refused must leave nothing behind: no other entity, and no new kind.
         let has_side_effects = mutations.len() > 1 || !additions.is_empty();
         if has_side_effects && may_be_refused(mutations, catalogue) {
-            Box::pin(self.draft(mutations, catalogue)).await?;
+            Box::pin(self.dry_run(mutations, catalogue)).await?;
         }
         additions.register(&self.store).await
     }
@@ -113,7 +115,7 @@ impl Database {
         let mut outcomes = Vec::with_capacity(total);
         let mut left = mutations.into_iter();
         while outcomes.len() < total {
-            let (chunk, mut results) = self.write_chunk(&mut left, catalogue).await;
+            let (chunk, mut results) = self.write_chunk(&mut left, total, catalogue).await;
             if results.iter().any(Result::is_err) {
                 self.resubmit_outdated(&chunk, &mut results, catalogue).await;
             }
@@ -158,38 +160,27 @@ impl Database {
         })
     }
 
-    /// Takes the next chunk off the mutations, and returns it with each one's outcome.
+    /// Takes the next chunk off what is left of `total` mutations, and returns it with each one's outcome.
     async fn write_chunk(
         &self,
         mutations: &mut std::vec::IntoIter<Mutation>,
+        total: usize,
         catalogue: &Catalogue,
     ) -> (Arc<[Mutation]>, Outcomes) {
         let store = &*self.store;
         let most =
             if store.capabilities.is_shared { ENTITIES_PER_DEADLINE } else { CHUNK_ENTITIES };
-        let mut length = chunk_length(mutations.as_slice(), most);
-        let needs_transaction = has_rules(&mutations.as_slice()[..length], catalogue);
-        if needs_transaction {
-            length = length.min(TRANSACTION_CHUNK);
+        let left = mutations.as_slice();
+        let length = chunk_length(left, most);
+        if has_rules(&left[..length], catalogue) {
+            let offered = &left[..length.min(TRANSACTION_CHUNK)];
+            let is_whole_batch = offered.len() == total;
+            let results = Box::pin(self.write_with_rules(offered, is_whole_batch)).await;
+            return (mutations.take(results.len()).collect(), results);
         }
         let chunk: Arc<[_]> = mutations.take(length).collect();
-        let results = if needs_transaction {
-            Box::pin(self.write_with_rules(&chunk)).await
-        } else {
-            store.write_plain(&chunk).await
-        };
+        let results = store.write_plain(&chunk).await;
         (chunk, results)
-    }
-
-    /// Rules read and write other entities, so they need a transaction.
-    async fn write_with_rules(&self, chunk: &[Mutation]) -> Outcomes {
-        let write = async |tx: &Self| tx.pending()?.write(tx, chunk.to_vec()).await;
-        match self.retry(self.store.settings.deadline, write).await {
-            Ok(written) => written.into_iter().map(Ok).collect(),
-            Err(error) => {
-                chunk.iter().map(|mutation| Err(of_entity(error.clone(), &mutation.key))).collect()
-            }
-        }
     }
 }
 

@@ -9,9 +9,8 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::handle::Database;
-use super::submit::{
-    Outcomes, TRANSACTION_CHUNK, chunk_length, has_rules, is_taken_id, not_tried, of_entity,
-};
+use super::submit::{Outcomes, TRANSACTION_CHUNK, chunk_length, has_rules, is_taken_id, not_tried};
+use super::with_rules::Offer;
 use crate::backend::ENTITIES_PER_DEADLINE;
 use crate::values::{Error, ErrorKind, Result};
 use crate::write::Mutation;
@@ -53,18 +52,18 @@ impl Database {
         let mut outcomes = Vec::new();
         let mut left = first(ENTITIES_PER_DEADLINE);
         while !left.is_empty() {
-            let (chunk, rest) = left.split_at(chunk_length(left, TRANSACTION_CHUNK));
-            let write = async |tx: &Self| tx.write_each_in_transaction(chunk).await;
+            let offer = Offer::new(&left[..chunk_length(left, TRANSACTION_CHUNK)]);
+            let write = async |tx: &Self| tx.write_each_in_transaction(offer.take(tx).await?).await;
             match self.retry(self.store.settings.deadline, write).await {
-                Ok(results) => outcomes.extend(results),
+                Ok(results) => {
+                    left = &left[results.len()..];
+                    outcomes.extend(results);
+                }
                 Err(error) => {
-                    outcomes.extend(
-                        chunk.iter().map(|mutation| Err(of_entity(error.clone(), &mutation.key))),
-                    );
+                    outcomes.extend(offer.failed(&error));
                     break;
                 }
             }
-            left = rest;
         }
         Ok(outcomes)
     }

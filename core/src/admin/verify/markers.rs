@@ -2,7 +2,7 @@
 
 use super::Verifier;
 use crate::catalogue::{Catalogue, IndexState, Unique, live};
-use crate::database::{Database, EntityScan};
+use crate::database::{Database, EntityScan, Gets};
 use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
 use crate::write::{Action, Expect, Keep, MARKERS, Mutation};
 
@@ -46,10 +46,10 @@ impl Verifier<'_> {
     async fn compare(&mut self, pairs: Vec<Pair<'_>>) -> Result<()> {
         let keys: Vec<_> =
             pairs.iter().flat_map(|(_, marker, key)| [marker.clone(), key.clone()]).collect();
-        let stored = self.view.get_many(&keys, usize::MAX).await?;
-        for (pair @ (unique, marker, key), [found, entity]) in
-            pairs.iter().zip(stored.as_chunks().0)
-        {
+        let mut stored = Gets::new(&*self.view, &keys);
+        for pair @ (unique, marker, key) in &pairs {
+            let found = stored.next().await?;
+            let entity = stored.next().await?;
             let is_owner = found.as_ref().map(Stored::owner).transpose()?.as_ref() == Some(key);
             if !(is_owner && has_value(unique, marker, key, entity.as_ref())) {
                 let is_repair = self.is_repair;

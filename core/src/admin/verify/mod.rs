@@ -13,7 +13,7 @@ use self::long_lists::LongLists;
 use crate::admin::build::rebuild;
 use crate::backend::{Capabilities, Row, Scan, View};
 use crate::catalogue::{Index, IndexClass, IndexRef, IndexState, Kind, Schema};
-use crate::database::{Database, EntityScan, IndexScan, Work};
+use crate::database::{Database, EntityScan, Gets, IndexScan, Work};
 use crate::index::{Entries, Entry, EntryParts};
 use crate::values::{AnyKey, Direction, Dynamic, Error, ErrorKind, Result, Stored};
 
@@ -194,8 +194,9 @@ impl Verifier<'_> {
             rows.dedup_by(|a, b| a.entry == b.entry);
             let keys = rows.iter().map(|row| index.key_of(row.entry, direction));
             let keys = keys.collect::<Result<Vec<_>>>()?;
-            let entities = self.view.get_many(&keys, usize::MAX).await?;
-            for ((row, key), stored) in rows.iter().zip(&keys).zip(entities) {
+            let mut entities = Gets::new(&*self.view, &keys);
+            for (row, key) in rows.iter().zip(&keys) {
+                let stored = entities.next().await?;
                 let entry = Entry {
                     index: index.reference,
                     bytes: &oriented(row.entry, direction, direction),
