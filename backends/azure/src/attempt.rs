@@ -102,9 +102,15 @@ impl AzureAttempt {
         Ok(())
     }
 
-    async fn rows(&self, store: &Store, keys: &[AnyKey]) -> Result<Vec<EntityRow>> {
+    async fn rows(
+        &self,
+        store: &Store,
+        keys: &[AnyKey],
+        enough_bytes: usize,
+    ) -> Result<Vec<EntityRow>> {
         self.read_heads(store, keys).await?;
-        try_join_all(keys.iter().map(|key| self.row(store, key))).await
+        let loads = keys.iter().map(|key| (key, self.row(store, key))).collect();
+        store.load_until(loads, enough_bytes).await
     }
 
     async fn row(&self, store: &Store, key: &AnyKey) -> Result<EntityRow> {
@@ -122,7 +128,7 @@ impl AzureAttempt {
         mutations: &[Mutation],
     ) -> Result<Vec<PreparedMutation>> {
         let keys: Vec<_> = mutations.iter().map(|mutation| mutation.key().clone()).collect();
-        let rows = self.rows(store, &keys).await?;
+        let rows = self.rows(store, &keys, usize::MAX).await?;
         loop {
             let catalogue = store.catalogue_for(&rows).await?;
             let mut prepared = Vec::new();
@@ -168,7 +174,7 @@ impl AzureAttempt {
             return Ok(false);
         }
         let keys: Vec<_> = earlier.rows.keys().cloned().collect();
-        let rows = self.rows(store, &keys).await?;
+        let rows = self.rows(store, &keys, usize::MAX).await?;
         Ok(earlier.rows.values().zip(rows).all(|(before, now)| before.stored == now.stored))
     }
 }
@@ -179,8 +185,8 @@ impl View for AzureAttempt {
         self.store.catalogue()
     }
 
-    async fn get_many(&self, keys: &[AnyKey], _enough_bytes: usize) -> Result<Vec<Option<Stored>>> {
-        let rows = self.rows(&self.store, keys).await?;
+    async fn get_many(&self, keys: &[AnyKey], enough_bytes: usize) -> Result<Vec<Option<Stored>>> {
+        let rows = self.rows(&self.store, keys, enough_bytes).await?;
         self.store.catalogue_for(&rows).await?;
         Ok(rows.into_iter().map(|row| row.stored).collect())
     }

@@ -144,7 +144,7 @@ impl Backend for AzureBackend {
 
     async fn get(&self, key: &AnyKey) -> Result<Option<Stored>> {
         self.store.renew_lease().await?;
-        let mut entities = self.store.entities(std::slice::from_ref(key)).await?;
+        let mut entities = self.store.entities(std::slice::from_ref(key), usize::MAX).await?;
         Ok(entities.pop().flatten())
     }
 
@@ -186,8 +186,8 @@ impl View for Store {
         self.catalogue()
     }
 
-    async fn get_many(&self, keys: &[AnyKey], _enough_bytes: usize) -> Result<Vec<Option<Stored>>> {
-        self.entities(keys).await
+    async fn get_many(&self, keys: &[AnyKey], enough_bytes: usize) -> Result<Vec<Option<Stored>>> {
+        self.entities(keys, enough_bytes).await
     }
 
     async fn scan(&self, scan: Scan<'_>) -> Result<Rows> {

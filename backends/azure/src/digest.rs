@@ -9,18 +9,16 @@ use sha2::{Digest, Sha256};
 use crate::entity::{EntityRow, Undecided};
 use crate::names::{self, STORE};
 use crate::scan::bytes_of;
+use crate::sizes::TableScan;
 use crate::store::Store;
-
-const PAGE: usize = 256;
 
 impl Store {
     /// A hash of the ETags of the catalogue and of every entity.
     pub(crate) async fn digest(&self) -> Result<[u8; 32]> {
         let mut digest = Sha256::new();
-        let mut resume = None;
-        loop {
-            let page = self.page(None, PAGE, resume).await?;
-            for row in page.rows {
+        let mut scan = TableScan::new(None);
+        while let Some(rows) = scan.next(self).await? {
+            for row in rows {
                 if row.key == STORE {
                     digest.update(row.etag);
                 } else if names::is_entity(&row.key) {
@@ -32,10 +30,7 @@ impl Store {
                     digest.update(entity.etag.unwrap_or_default());
                 }
             }
-            resume = page.resume;
-            if resume.is_none() {
-                return Ok(digest.finalize().into());
-            }
         }
+        Ok(digest.finalize().into())
     }
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::try_join_all;
 use kinstore_core::backend::{Catalogue, Stored};
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
@@ -170,9 +169,15 @@ fn parse_entity(cells: &Cells) -> Result<Option<Stored>> {
 }
 
 impl Store {
-    /// Gets entities. It also reloads the catalogue if any was written under a later one.
-    pub(crate) async fn entities(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
-        let rows = try_join_all(keys.iter().map(|key| self.load(key, Undecided::Ignore))).await?;
+    /// Gets entities until they come to `enough_bytes`. It also reloads the catalogue if any was
+    /// written under a later one.
+    pub(crate) async fn entities(
+        &self,
+        keys: &[AnyKey],
+        enough_bytes: usize,
+    ) -> Result<Vec<Option<Stored>>> {
+        let loads = keys.iter().map(|key| (key, self.load(key, Undecided::Ignore))).collect();
+        let rows = self.load_until(loads, enough_bytes).await?;
         self.catalogue_for(&rows).await?;
         Ok(rows.into_iter().map(|row| row.stored).collect())
     }

@@ -3,7 +3,7 @@
 //! The service has one ascending index, and atomic batches of 100 rows of one partition. Any number
 //! of processes may share a store, and any of them may die, or have a request delivered late, at
 //! any step. `docs/azure.md` explains the protocol as a whole; it reads upward here as `names`,
-//! `service`, `entity`, `catalogue`, `scan`, `prepare`, `write`, `commit`, `attempt` and `vacuum`.
+//! `service`, `entity`, `sizes`, `catalogue`, `scan`, `prepare`, `write`, `commit`, `attempt` and `vacuum`.
 
 mod attempt;
 mod backend;
@@ -19,6 +19,7 @@ mod scan;
 mod service;
 #[cfg(test)]
 mod simulation;
+mod sizes;
 mod store;
 mod table;
 mod vacuum;

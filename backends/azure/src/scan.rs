@@ -9,6 +9,7 @@ use crate::catalogue::index_dropped;
 use crate::entity::{EntityRow, Undecided};
 use crate::names::{self, CUT};
 use crate::service::{Row, Span};
+use crate::sizes::PAGE_BYTES;
 use crate::store::{Store, corrupt};
 
 /// The most entities, of up to a megabyte each, that one page is asked for.
@@ -75,7 +76,8 @@ impl Store {
     ) -> Result<Rows> {
         let prefix = names::entities(kind);
         let mut start = scan.start.to_vec();
-        let mut limit = scan.limit.min(ENTITY_PAGE);
+        let most = self.sizes.page_limit(kind).min(ENTITY_PAGE);
+        let mut limit = scan.limit.min(most);
         loop {
             let rest = Scan { start: &start, limit, ..scan };
             let read = self.read_range(names::group(ancestor), &prefix, rest).await?;
@@ -89,7 +91,10 @@ impl Store {
             let mut rows = Rows::default();
             rows.set_more(read.more);
             for (key, entity) in try_join_all(resolving).await? {
-                if let Some(stored) = entity.stored {
+                self.sizes.note(&entity);
+                if rows.as_bytes().len() >= PAGE_BYTES {
+                    rows.set_more(true);
+                } else if let Some(stored) = entity.stored {
                     let entry = &key[scan.shared..];
                     rows.push(backend::Row { entry, stored: Some(stored.borrowed()) });
                 }
@@ -97,7 +102,7 @@ impl Store {
             if !rows.is_empty() || !read.more {
                 return Ok(rows);
             }
-            limit = (limit * 4).min(ENTITY_PAGE);
+            limit = (limit * 4).min(most);
         }
     }
 

@@ -90,6 +90,13 @@ pub(crate) enum Reply {
     RowMissing,
 }
 
+impl Cells {
+    pub(crate) fn size(&self) -> usize {
+        let Self { meta, name, data, tail, mark } = self;
+        [meta, name, data, tail, mark].into_iter().flatten().map(Bytes::len).sum()
+    }
+}
+
 impl Verb {
     /// Writes a row as long as it is as it was read: with this ETag, or absent.
     pub(crate) fn if_unchanged(etag: Option<&String>) -> Self {

@@ -18,9 +18,10 @@ use crate::catalogue::CachedRoot;
 use crate::root::Layout;
 use crate::rules::Rule;
 use crate::service::{Page, Reply, Row, Service, Span, Verb, Write, pack_each};
+use crate::sizes::Sizes;
 
 /// The most requests that one process has under way.
-const MAX_REQUESTS: usize = 32;
+pub(crate) const MAX_REQUESTS: usize = 32;
 /// The most cleanups that run in the background. Beyond that, a write waits for its own.
 const MAX_CLEANUPS: u32 = 256;
 
@@ -30,6 +31,7 @@ pub(crate) struct Store {
     service: Arc<dyn Service>,
     pub(crate) layout: Layout,
     pub(crate) latest: Arc<Mutex<CachedRoot>>,
+    pub(crate) sizes: Arc<Sizes>,
     random: Arc<Mutex<fastrand::Rng>>,
     requests: Arc<Semaphore>,
     cleanups: Arc<Semaphore>,
@@ -61,6 +63,7 @@ impl Store {
             service: Arc::new(service),
             layout: Layout::default(),
             latest: Arc::default(),
+            sizes: Arc::default(),
             random: Arc::new(fastrand::Rng::with_seed(seed).into()),
             requests: Semaphore::new(MAX_REQUESTS).into(),
             cleanups: Semaphore::new(MAX_CLEANUPS as usize).into(),

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
 use kinstore_core::backend::{Mutation, Stored};
 use kinstore_core::{Error, ErrorKind, Result};
 
@@ -14,6 +14,7 @@ use crate::names::HEAD;
 use crate::prepare::PreparedMutation;
 use crate::rules::Rule;
 use crate::service::{Verb, Write, fits, pack};
+use crate::sizes::PAGE_BYTES;
 use crate::store::{Sent, Store};
 
 type Outcome = Result<Option<Stored>>;
@@ -42,14 +43,13 @@ impl Store {
         outcomes: &mut [Option<Outcome>],
     ) -> Result<()> {
         let mut backoff = self.backoff(Duration::from_millis(250));
-        let mut is_first_round = true;
+        let mut was_tried = vec![false; mutations.len()];
         loop {
             let round = next_round(mutations, outcomes);
             if round.is_empty() {
                 return Ok(());
             }
-            let finished = self.write_round(mutations, &round, is_first_round).await?;
-            is_first_round = false;
+            let finished = self.write_round(mutations, &round, &mut was_tried).await?;
             if finished.is_empty() {
                 let message = "other writers kept getting there first; nothing was changed";
                 let error = Error::new(ErrorKind::Unavailable, message);
@@ -58,30 +58,34 @@ impl Store {
                 }
             }
             for (position, outcome) in finished {
-                outcomes[position] = Some(outcome);
+                // Nobody looks at a reindexed entity, and a thousand of them may be very large.
+                let is_wanted = !mutations[position].is_reindex();
+                outcomes[position] = Some(outcome.map(|stored| stored.filter(|_| is_wanted)));
             }
         }
     }
 
-    /// Tries the mutations at the positions in `round`. Returns the position and the outcome of
-    /// each that needs no retry.
+    /// Tries the mutations at the positions in `round`, or the first of them if their entities are
+    /// large. Returns the position and the outcome of each that is finished.
     async fn write_round(
         &self,
         mutations: &[Mutation],
         round: &[usize],
-        is_first_round: bool,
+        was_tried: &mut [bool],
     ) -> Result<Vec<(usize, Outcome)>> {
         let mut loading = Vec::new();
         for &position in round {
-            loading.push(self.load_for_write(&mutations[position], is_first_round));
+            let mutation = &mutations[position];
+            loading.push((mutation.key(), self.load_for_write(mutation, was_tried[position])));
         }
-        let rows = try_join_all(loading).await?;
+        let rows = self.load_until(loading, PAGE_BYTES).await?;
         let catalogue = self.catalogue_for(&rows).await?;
 
         let mut finished = Vec::new();
         let mut positions = Vec::new();
         let mut prepared = Vec::new();
         for (&position, row) in round.iter().zip(rows) {
+            was_tried[position] = true;
             let unchanged = row.stored.clone();
             match self.prepare(&mutations[position], row, &catalogue) {
                 Ok(Some(mutation)) => {
@@ -105,8 +109,8 @@ impl Store {
 
     /// A fresh key is assumed to have no row, which saves a read. If it has one, the insert is
     /// refused and the next round reads it.
-    async fn load_for_write(&self, mutation: &Mutation, is_first_round: bool) -> Result<EntityRow> {
-        if is_first_round && mutation.has_fresh_key() {
+    async fn load_for_write(&self, mutation: &Mutation, was_tried: bool) -> Result<EntityRow> {
+        if !was_tried && mutation.has_fresh_key() {
             Ok(EntityRow::absent(mutation.key().clone()))
         } else {
             self.load(mutation.key(), Undecided::Await).await
