@@ -3,11 +3,14 @@
 
 use std::collections::BTreeSet;
 
-use futures_util::StreamExt;
-use kinstore::azure_tables::{Row, Table};
+use kinstore::azure_tables::{Row, Table, Value as ColumnValue};
 use kinstore::{AnyKey, Dynamic, Value, from_column, limits};
 
-use super::{Batches, Item};
+use super::{BATCH_BYTES, Batches, Item};
+
+/// How many rows the first page has, and the most that the service gives.
+const FIRST_PAGE: usize = 16;
+const MAX_PAGE: usize = 1_000;
 
 /// Gives the columns that had values too long to index.
 pub(super) async fn read(
@@ -16,8 +19,18 @@ pub(super) async fn read(
     namespace: String,
     batches: Batches,
 ) -> BTreeSet<String> {
-    let (mut pages, mut numbers, mut unindexed) = (table.scan().pages(), 1.., BTreeSet::new());
-    while let Some(page) = pages.next().await {
+    let mut numbers = 1..;
+    let mut unindexed = BTreeSet::new();
+    let mut page_size = FIRST_PAGE;
+    let mut resume = None;
+    loop {
+        let page = match table.scan().page_size(page_size).resume(resume).page().await {
+            Ok(page) => page,
+            Err(error) => {
+                batches.send(Err(error.into())).await.ok();
+                return unindexed;
+            }
+        };
         let item = |(row, number): (&Row, _)| {
             let key = AnyKey::new("Partition", name(row.partition_key()))
                 .child(&kind, name(row.row_key()));
@@ -27,12 +40,30 @@ pub(super) async fn read(
                 properties: properties(row, &mut unindexed),
             }
         };
-        let batch = page.map(|page| page.rows.iter().zip(&mut numbers).map(item).collect());
-        if batches.send(batch.map_err(Into::into)).await.is_err() {
-            break;
+        let batch = page.rows.iter().zip(&mut numbers).map(item).collect();
+        page_size = next_page_size(page_size, page.rows.iter().map(size_of_row));
+        resume = page.next;
+        drop(page.rows);
+        if batches.send(Ok(batch)).await.is_err() || resume.is_none() {
+            return unindexed;
         }
     }
-    unindexed
+}
+
+/// The service limits a page only in rows. So pages start small, and grow as far as a batch has
+/// room for rows like the largest of the last page.
+fn next_page_size(last: usize, row_sizes: impl Iterator<Item = usize>) -> usize {
+    let largest = row_sizes.max().unwrap_or(0).max(1);
+    (BATCH_BYTES / largest).clamp(1, MAX_PAGE.min(last * 4))
+}
+
+fn size_of_row(row: &Row) -> usize {
+    let size = |value: &ColumnValue| match value {
+        ColumnValue::String(text) => text.len(),
+        ColumnValue::Binary(bytes) => bytes.len(),
+        _ => 8,
+    };
+    row.columns().map(|(name, value)| name.len() + size(value)).sum()
 }
 
 /// A key's name may be neither empty nor like `__x__`. Those get a backslash, which no table's key has.
@@ -61,4 +92,16 @@ fn properties(row: &Row, unindexed: &mut BTreeSet<String>) -> Dynamic {
         properties.set("Timestamp", written);
     }
     properties
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_grow_over_small_rows_and_shrink_over_large_ones() {
+        assert_eq!(next_page_size(FIRST_PAGE, [100, 200].into_iter()), 64);
+        assert_eq!(next_page_size(256, [100, 200].into_iter()), MAX_PAGE);
+        assert_eq!(next_page_size(MAX_PAGE, [100, 900_000].into_iter()), 4);
+    }
 }
