@@ -23,6 +23,7 @@
 #[doc(hidden)]
 pub mod fixture;
 mod fleet;
+mod metered;
 mod models;
 mod naive;
 mod site;
@@ -163,6 +164,10 @@ suite! {
     limits:
         the_largest_values_are_stored
         every_limit_is_refused_by_name;
+    memory:
+        passes_over_large_entities_read_a_few_at_a_time
+        a_rewrite_of_large_entities_reads_a_few_at_a_time
+        writes_over_large_entities_read_a_few_at_a_time;
     transactions:
         a_transaction_sees_its_own_writes
         a_failed_transaction_leaves_nothing
