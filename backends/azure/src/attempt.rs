@@ -1,5 +1,5 @@
-//! A transaction's view. It reads a group's head before anything else in the group, and commits
-//! only if no such head has changed.
+//! A transaction's view. It commits only if nothing that [guards](crate::reads) its reads has
+//! changed.
 //!
 //! Two things keep a slow transaction from losing for ever to another process's quick writes:
 //!
@@ -9,7 +9,6 @@
 //!   writers wait. Safety does not depend on a reservation, and a waiting writer ends it after
 //!   [`HEARTBEAT_TIMEOUT`](crate::entity::HEARTBEAT_TIMEOUT).
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -18,10 +17,10 @@ use kinstore_core::backend::{Attempt, Catalogue, Deadline, Mutation, Rows, Scan,
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use crate::commit::{Head, Heads};
 use crate::entity::{EntityRow, Mark, Undecided};
 use crate::names::{self, HEAD, RECORD};
 use crate::prepare::PreparedMutation;
+use crate::reads::{Head, Reads};
 use crate::service::{Verb, Write, fits};
 use crate::store::{Store, nothing_changed};
 
@@ -34,32 +33,6 @@ pub(crate) struct AzureAttempt {
     store: Store,
     /// `None` once the attempt has been released.
     reads: Mutex<Option<Reads>>,
-}
-
-#[derive(Default)]
-struct Reads {
-    heads: Heads,
-    /// Each row is read only once. Later gets are served from here, and the commit uses its ETag.
-    rows: BTreeMap<AnyKey, EntityRow>,
-    has_queried: bool,
-}
-
-impl Reads {
-    /// By partition, one of these keys for each group whose head has not been read.
-    fn unread_groups<'a>(&self, keys: &'a [AnyKey]) -> BTreeMap<String, &'a AnyKey> {
-        let mut unread = BTreeMap::new();
-        for key in keys {
-            let partition = names::group(key);
-            if !self.heads.contains_key(&partition) {
-                unread.insert(partition, key);
-            }
-        }
-        unread
-    }
-
-    fn is_at_most_one_get(&self) -> bool {
-        self.rows.len() <= 1 && !self.has_queried
-    }
 }
 
 impl AzureAttempt {
@@ -87,17 +60,14 @@ impl AzureAttempt {
             .map_err(|_| Error::new(ErrorKind::Invalid, "the transaction has ended"))
     }
 
-    /// Reads the heads of those of the keys' groups that have not been read yet.
-    ///
-    /// If two calls race to read one head, the first result to be recorded is kept. Neither call
-    /// returns before then, so that head was read before anything else in its group.
-    async fn read_heads(&self, store: &Store, keys: &[AnyKey]) -> Result<()> {
-        let unread = self.reads()?.unread_groups(keys);
-        let rows = try_join_all(unread.keys().map(|partition| store.get(partition, HEAD))).await?;
+    /// Reads the heads of these keys' groups. Each is recorded before this returns, and so was read
+    /// before any row that counts as read after it.
+    async fn read_heads(&self, store: &Store, keys: &[&AnyKey]) -> Result<()> {
+        let partitions: Vec<_> = keys.iter().map(|key| names::group(key)).collect();
+        let rows = try_join_all(partitions.iter().map(|group| store.get(group, HEAD))).await?;
         let mut reads = self.reads()?;
-        for ((partition, key), row) in unread.into_iter().zip(rows) {
-            let head = Head { key: key.clone(), etag: row.map(|row| row.etag) };
-            reads.heads.entry(partition).or_insert(head);
+        for (&key, row) in keys.iter().zip(rows) {
+            reads.add_head(Head { key: key.clone(), etag: row.map(|row| row.etag) });
         }
         Ok(())
     }
@@ -108,17 +78,19 @@ impl AzureAttempt {
         keys: &[AnyKey],
         enough_bytes: usize,
     ) -> Result<Vec<EntityRow>> {
-        self.read_heads(store, keys).await?;
+        let heads = self.reads()?.heads_to_read(keys);
+        self.read_heads(store, &heads).await?;
         let loads = keys.iter().map(|key| (key, self.row(store, key))).collect();
         store.load_until(loads, enough_bytes).await
     }
 
     async fn row(&self, store: &Store, key: &AnyKey) -> Result<EntityRow> {
-        if let Some(row) = self.reads()?.rows.get(key) {
+        if let Some(row) = self.reads()?.row(key) {
             return Ok(row.clone());
         }
+        let is_after_head = self.reads()?.has_head(key);
         let row = store.load(key, Undecided::Await).await?;
-        Ok(self.reads()?.rows.entry(key.clone()).or_insert(row).clone())
+        Ok(self.reads()?.add_row(row, is_after_head))
     }
 
     /// Prepares the mutations, and writes their index rows ahead.
@@ -150,17 +122,17 @@ impl AzureAttempt {
         if prepared.is_empty() && self.reads()?.is_at_most_one_get() {
             return Ok(None);
         }
-        let heads = self.reads()?.heads.clone();
-        let is_one_batch = heads.len() == 1
-            && !prepared.is_empty()
+        let guards = self.reads()?.guards(&prepared);
+        let is_one_batch = self.reads()?.is_in_one_group()
+            && guards.rows.is_empty()
             && fits(prepared.iter().flat_map(|mutation| &mutation.writes));
-        let conflict = match heads.values().next() {
-            Some(head) if is_one_batch => {
-                let condition = Verb::if_unchanged(head.etag.as_ref());
+        let conflict = match prepared.first() {
+            Some(first) if is_one_batch => {
+                let condition = guards.condition_on_head(&first.old.partition());
                 let is_committed = store.commit_in_one_batch(&prepared, condition).await?;
-                if is_committed { None } else { Some(head.key.clone()) }
+                if is_committed { None } else { Some(first.old.key.clone()) }
             }
-            _ => store.commit_in_steps(&prepared, &heads).await?,
+            _ => store.commit_in_steps(&prepared, &guards).await?,
         };
         store.clean_up_index_rows(&prepared, conflict.is_none()).await;
         Ok(conflict)
@@ -170,12 +142,12 @@ impl AzureAttempt {
     /// would do the same if it began now. A query cannot be checked this way.
     async fn reads_the_same_again(&self, store: &Store) -> Result<bool> {
         let earlier = std::mem::take(&mut *self.reads()?);
-        if earlier.has_queried {
+        if earlier.has_queried() {
             return Ok(false);
         }
-        let keys: Vec<_> = earlier.rows.keys().cloned().collect();
+        let keys: Vec<_> = earlier.rows().map(|row| row.key.clone()).collect();
         let rows = self.rows(store, &keys, usize::MAX).await?;
-        Ok(earlier.rows.values().zip(rows).all(|(before, now)| before.stored == now.stored))
+        Ok(earlier.rows().zip(rows).all(|(before, now)| before.stored == now.stored))
     }
 }
 
@@ -214,8 +186,18 @@ impl View for AzureAttempt {
 #[async_trait]
 impl Attempt for AzureAttempt {
     async fn observe(&self, ancestor: &AnyKey) -> Result<()> {
-        self.reads()?.has_queried = true;
-        self.read_heads(&self.store, std::slice::from_ref(ancestor)).await
+        self.reads()?.add_query(ancestor);
+        if self.reads()?.has_head(ancestor) {
+            return Ok(());
+        }
+        self.read_heads(&self.store, &[ancestor]).await
+    }
+
+    fn assume_absent(&self, keys: &[AnyKey]) {
+        let Ok(mut reads) = self.reads() else { return };
+        for key in keys {
+            reads.assume_absent(key);
+        }
     }
 
     async fn commit(&self, mutations: Vec<Mutation>, deadline: &Deadline) -> Result<()> {

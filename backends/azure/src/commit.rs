@@ -2,9 +2,10 @@
 //!
 //! 1. Create a record, and stage the new value of each entity beside it.
 //! 2. Mark each entity's row, and turn its ancestor rows into pointers. Each batch is conditional on
-//!    the group's head and changes it. So a transaction that read the group before the last batch
-//!    fails, and one that reads it afterwards meets the marks.
-//! 3. With every mark in place, validate: check that no head has changed. The commit takes its place
+//!    those rows, and on the group's head if that is a [guard](crate::reads), and changes them all.
+//!    So a transaction that read the group before the last batch fails, and one that reads it
+//!    afterwards meets the marks.
+//! 3. With every mark in place, validate: check that no guard has changed. The commit takes its place
 //!    in the serial order here.
 //! 4. Decide, by writing "committed" to the record. Aborting deletes it, so only one can happen.
 //! 5. Replace the marked rows, and delete the record once no mark is left.
@@ -16,28 +17,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::{join_all, try_join, try_join_all};
 use kinstore_core::{AnyKey, Result};
 use tokio::time::sleep;
 
 use crate::entity::{COMMITTED, EntityRow, HEARTBEAT_TIMEOUT, Mark, Undecided};
 use crate::names::{self, HEAD, RECORD};
 use crate::prepare::PreparedMutation;
+use crate::reads::Guards;
 use crate::rules::Rule;
 use crate::service::{Cells, Reply, Verb, Write, pack, pack_each};
 use crate::store::{Store, nothing_changed};
-
-/// The head of each group that a transaction read, by partition.
-pub(crate) type Heads = BTreeMap<String, Head>;
-
-/// A group's head as a transaction read it.
-#[derive(Clone)]
-pub(crate) struct Head {
-    /// A key in the group, to name in a conflict.
-    pub(crate) key: AnyKey,
-    /// `None` if the group had no head.
-    pub(crate) etag: Option<String>,
-}
 
 /// A group that a commit writes to.
 struct Participant<'a> {
@@ -45,8 +35,8 @@ struct Participant<'a> {
     staged: Vec<Staged<'a>>,
     /// The ETag of each row that is known to be marked, in the order of `staged`.
     marked: Vec<String>,
-    /// The condition on the next write of the group's head. In a transaction, the head must be as
-    /// this commit read it or last wrote it. Outside one there is no condition.
+    /// The condition on the next write of the group's head. A head that is a guard must be as
+    /// this commit read it or last wrote it. On any other there is no condition.
     head: Verb,
 }
 
@@ -57,17 +47,14 @@ struct Staged<'a> {
 }
 
 impl<'a> Participant<'a> {
-    fn by_group(prepared: &[&'a PreparedMutation], heads: &Heads) -> Vec<Self> {
+    fn by_group(prepared: &[&'a PreparedMutation], guards: &Guards) -> Vec<Self> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for (stage, &mutation) in (0..).zip(prepared) {
             groups.entry(mutation.old.partition()).or_default().push(Staged { stage, mutation });
         }
         let mut participants = Vec::new();
         for (partition, staged) in groups {
-            let head = match heads.get(&partition) {
-                Some(head) => Verb::if_unchanged(head.etag.as_ref()),
-                None => Verb::Upsert,
-            };
+            let head = guards.condition_on_head(&partition);
             participants.push(Self { partition, staged, marked: Vec::new(), head });
         }
         participants
@@ -104,17 +91,17 @@ impl Store {
     pub(crate) async fn commit_in_steps(
         &self,
         prepared: &[&PreparedMutation],
-        heads: &Heads,
+        guards: &Guards,
     ) -> Result<Option<AnyKey>> {
-        let Some(first) = prepared.first() else { return self.changed_head(heads).await };
-        let mut participants = Participant::by_group(prepared, heads);
+        let Some(first) = prepared.first() else { return self.validate(guards).await };
+        let mut participants = Participant::by_group(prepared, guards);
         let mut batches = pack_each(record_rows(prepared)).into_iter();
         let first_batch = batches.next().unwrap_or_default();
         let id = self.create_record(&first_batch).await?;
 
         let validated = tokio::select! {
             biased;
-            result = self.stage_mark_and_validate(id, batches, &mut participants, heads) => result,
+            result = self.stage_mark_and_validate(id, batches, &mut participants, guards) => result,
             never = self.send_heartbeats(id) => never,
         };
         let conflict = match validated {
@@ -171,28 +158,28 @@ impl Store {
         id: u64,
         unsent_batches: impl Iterator<Item = Vec<Write>>,
         participants: &mut [Participant<'_>],
-        heads: &Heads,
+        guards: &Guards,
     ) -> Result<Option<AnyKey>> {
         for batch in unsent_batches {
             // Only this commit writes these rows, so a refusal means that an earlier copy arrived.
             self.send(&names::commit(id), &batch).await?;
         }
         let marked = join_all(participants.iter_mut().map(|group| self.mark(id, group))).await;
-        let mut expected = heads.clone();
+        let mut expected = guards.clone();
         for (participant, is_marked) in participants.iter().zip(marked) {
             if !is_marked? {
                 return Ok(Some(participant.staged[0].mutation.old.key.clone()));
             }
             if participants.len() == 1 {
                 // Its last batch placed the commit's last mark and checked this head atomically.
-                expected.remove(&participant.partition);
+                expected.heads.remove(&participant.partition);
             } else if let Verb::Replace(etag) = &participant.head
-                && let Some(head) = expected.get_mut(&participant.partition)
+                && let Some(head) = expected.heads.get_mut(&participant.partition)
             {
                 head.etag = Some(etag.clone());
             }
         }
-        self.changed_head(&expected).await
+        self.validate(&expected).await
     }
 
     /// Step 2 for one group. Returns false if another writer was first. The marks are written
@@ -258,13 +245,21 @@ impl Store {
         Ok(etags)
     }
 
-    /// Step 3. Returns a key of the first group whose head is no longer as expected.
-    async fn changed_head(&self, heads: &Heads) -> Result<Option<AnyKey>> {
-        let rows = try_join_all(heads.keys().map(|partition| self.get(partition, HEAD))).await?;
-        for (head, row) in heads.values().zip(rows) {
+    /// Step 3. Returns a key whose row, or whose group's head, is no longer as expected.
+    async fn validate(&self, guards: &Guards) -> Result<Option<AnyKey>> {
+        let heads = try_join_all(guards.heads.keys().map(|partition| self.get(partition, HEAD)));
+        let etags = try_join_all(guards.rows.keys().map(|key| self.etag_of(key)));
+        let (heads, etags) = try_join(heads, etags).await?;
+        for (head, row) in guards.heads.values().zip(heads) {
             let current_etag = row.map(|row| row.etag);
             if head.etag != current_etag && Rule::Validate.holds() {
                 return Ok(Some(head.key.clone()));
+            }
+        }
+        // A mark changes its row's ETag, so this also sees a commit that has not been decided.
+        for ((key, etag), current_etag) in guards.rows.iter().zip(etags) {
+            if *etag != current_etag && Rule::ValidateRows.holds() {
+                return Ok(Some(key.clone()));
             }
         }
         Ok(None)

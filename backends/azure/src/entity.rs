@@ -188,6 +188,11 @@ impl Store {
         self.resolve(row, undecided).await
     }
 
+    /// The ETag of an entity's row, if it has one.
+    pub(crate) async fn etag_of(&self, key: &AnyKey) -> Result<Option<String>> {
+        Ok(self.fetch(key).await?.etag)
+    }
+
     /// Reads an entity's row, mark and all.
     async fn fetch(&self, key: &AnyKey) -> Result<EntityRow> {
         let absent = EntityRow::absent(key.clone());

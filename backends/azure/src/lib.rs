@@ -3,7 +3,8 @@
 //! The service has one ascending index, and atomic batches of 100 rows of one partition. Any number
 //! of processes may share a store, and any of them may die, or have a request delivered late, at
 //! any step. `docs/azure.md` explains the protocol as a whole; it reads upward here as `names`,
-//! `service`, `entity`, `sizes`, `catalogue`, `scan`, `prepare`, `write`, `commit`, `attempt` and `vacuum`.
+//! `service`, `entity`, `sizes`, `catalogue`, `scan`, `prepare`, `write`,
+//! `reads`, `commit`, `attempt` and `vacuum`.
 
 mod attempt;
 mod backend;
@@ -13,6 +14,7 @@ mod digest;
 mod entity;
 mod names;
 mod prepare;
+mod reads;
 mod root;
 mod rules;
 mod scan;

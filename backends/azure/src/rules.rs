@@ -21,8 +21,10 @@ pub(crate) enum Rule {
     WriteIds,
     /// Readers check each index row against its entity.
     CheckRows,
-    /// A transaction checks the head of every group that it read.
+    /// A transaction checks the head of every group that it queried, or read under that head.
     Validate,
+    /// A transaction checks each row that it read without its group's head, and does not write.
+    ValidateRows,
     /// A marked entity's ancestor rows lead readers to it, and carry no copy.
     Pointers,
     /// A reader trusts a catalogue only for a while, which the dropping of an index waits out.

@@ -8,10 +8,10 @@ use futures_util::future::join_all;
 use kinstore_core::backend::{Mutation, Stored};
 use kinstore_core::{Error, ErrorKind, Result};
 
-use crate::commit::Heads;
 use crate::entity::{EntityRow, Undecided};
 use crate::names::HEAD;
 use crate::prepare::PreparedMutation;
+use crate::reads::Guards;
 use crate::rules::Rule;
 use crate::service::{Verb, Write, fits, pack};
 use crate::sizes::PAGE_BYTES;
@@ -143,7 +143,7 @@ impl Store {
         let committed = if fits(prepared.iter().flat_map(|mutation| &mutation.writes)) {
             self.commit_in_one_batch(&prepared, Verb::Upsert).await
         } else {
-            let conflict = self.commit_in_steps(&prepared, &Heads::new()).await;
+            let conflict = self.commit_in_steps(&prepared, &Guards::default()).await;
             conflict.map(|key| key.is_none())
         };
         self.clean_up_index_rows(&prepared, matches!(committed, Ok(true))).await;

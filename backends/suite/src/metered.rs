@@ -137,6 +137,10 @@ impl Attempt for Metered<dyn Attempt> {
         self.inner.observe(ancestor).await
     }
 
+    fn assume_absent(&self, keys: &[AnyKey]) {
+        self.inner.assume_absent(keys);
+    }
+
     async fn commit(&self, mutations: Vec<Mutation>, deadline: &Deadline) -> Result<()> {
         self.inner.commit(mutations, deadline).await
     }

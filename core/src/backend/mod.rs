@@ -138,6 +138,11 @@ pub trait Attempt: View {
     /// Counts everything under `ancestor` as read. It is called before a query scans there.
     async fn observe(&self, ancestor: &AnyKey) -> Result<()>;
 
+    /// Says that these keys almost certainly have no entity, since their ids were just drawn. A
+    /// backend whose reads are costly may answer gets of them unread, provided that the commit
+    /// conflicts if that was wrong.
+    fn assume_absent(&self, _keys: &[AnyKey]) {}
+
     /// Applies all the mutations atomically and durably, or none. It fails with
     /// [`Conflict`](crate::ErrorKind::Conflict), naming a key, unless the outcome is that of
     /// running the whole transaction at one instant. Each key comes once, and has been read.

@@ -1,7 +1,7 @@
 //! Writing mutations whose kinds have rules. Rules read and write other entities, so each chunk of
 //! such mutations is a transaction.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use super::handle::Database;
 use super::submit::{Outcomes, of_entity};
@@ -17,11 +17,12 @@ pub(super) struct Offer<'a> {
     mutations: &'a [Mutation],
     /// How many the last attempt took.
     taken: AtomicUsize,
+    is_first_attempt: AtomicBool,
 }
 
 impl<'a> Offer<'a> {
     pub(super) fn new(mutations: &'a [Mutation]) -> Self {
-        Self { mutations, taken: mutations.len().into() }
+        Self { mutations, taken: mutations.len().into(), is_first_attempt: true.into() }
     }
 
     /// Begins an attempt, and gives the mutations that it is to write.
@@ -34,13 +35,21 @@ impl<'a> Offer<'a> {
                 keys.push(mutation.key.clone());
             }
         }
-        let mut taken = self.mutations.len();
+        let mut length = self.mutations.len();
         if keys.len() > 1 {
             let read = tx.get_first_stored(&keys, REPLACED_BYTES).await?.len();
-            taken = positions.get(read).copied().unwrap_or(taken);
+            length = positions.get(read).copied().unwrap_or(length);
         }
-        self.taken.store(taken, Ordering::Relaxed);
-        Ok(&self.mutations[..taken])
+        self.taken.store(length, Ordering::Relaxed);
+        let taken = &self.mutations[..length];
+
+        // If an automatic id is in use after all, the commit conflicts and the next attempt looks.
+        if self.is_first_attempt.swap(false, Ordering::Relaxed) {
+            let fresh = taken.iter().filter(|mutation| mutation.has_fresh_key());
+            let fresh_keys: Vec<_> = fresh.map(|mutation| mutation.key.clone()).collect();
+            tx.pending()?.attempt()?.assume_absent(&fresh_keys);
+        }
+        Ok(taken)
     }
 
     /// The outcomes of the mutations that were taken, when the transaction has failed.

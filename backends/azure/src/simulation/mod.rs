@@ -3,6 +3,7 @@
 //!
 //! `KINSTORE_SEEDS=1000..2000` chooses the seeds; the default is the first few hundred.
 
+mod costs;
 mod deploys;
 mod documents;
 mod history;
@@ -34,6 +35,12 @@ fn simulate(seed: u64, scenario: impl AsyncFnOnce(World) -> Verdict) -> (Verdict
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     let world = World::new(seed);
     (runtime.unwrap().block_on(scenario(world.clone())), world)
+}
+
+/// Simulates a scenario that must succeed.
+fn run(seed: u64, scenario: impl AsyncFnOnce(World) -> kinstore::Result<()>) {
+    let scenario = async |world| scenario(world).await.map_err(|error| format!("{error:?}"));
+    assert_eq!(simulate(seed, scenario).0, Ok(()), "seed {seed}");
 }
 
 #[test]
@@ -85,6 +92,7 @@ fn removing_any_rule_is_caught() {
         WriteIds,
         CheckRows,
         Validate,
+        ValidateRows,
         Pointers,
         Lease,
         MissingRows,
@@ -92,7 +100,7 @@ fn removing_any_rule_is_caught() {
     ] {
         REMOVED.set(Some(rule));
         let fault = |seed| match rule {
-            Validate => simulate(seed, transactions::scenario).0.err(),
+            Validate | ValidateRows => simulate(seed, transactions::scenario).0.err(),
             MissingRows => simulate(seed, deploys::scenario).0.err(),
             StraysByEtag => simulate(seed, outages::overlapping_vacuums).0.err(),
             _ => simulate(seed, documents::scenario).0.err(),

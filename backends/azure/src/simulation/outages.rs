@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::process::Process;
 use super::service::World;
-use super::{Verdict, simulate};
+use super::{Verdict, run, simulate};
 use crate::names::{STORE, STORE_PARTITION};
 use crate::service::Verb;
 use crate::vacuum::TOMBSTONE_LIFE;
@@ -38,11 +38,6 @@ fn manifest() -> Manifest {
 async fn start(world: &World) -> Result<Datastore> {
     world.lock().is_reliable = true;
     Process::new(world, manifest()).with_default_deadline().db().await
-}
-
-fn run(seed: u64, scenario: impl AsyncFnOnce(World) -> Result<()>) {
-    let scenario = async |world| scenario(world).await.map_err(|error| format!("{error:?}"));
-    assert_eq!(simulate(seed, scenario).0, Ok(()), "seed {seed}");
 }
 
 /// One of the operations 0 to 10. Those from 6 on write the number 9.
