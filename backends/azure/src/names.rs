@@ -2,6 +2,7 @@
 //!
 //! | Partition | Row | Holds |
 //! |---|---|---|
+//! | `cleanup` | `p`, and `l` + id | an unfinished vacuum's progress, and the index rows that it has seen listed |
 //! | `kinstore` | `store` | the format, the number of shards and the catalogue |
 //! | | `c` + id + number | a part of a catalogue that is too large for that row |
 //! | `g` + hash of a root key | `h` | the group's head, whose ETag every write to the group changes |
@@ -31,6 +32,9 @@ use sha2::{Digest, Sha256};
 
 pub(crate) const STORE_PARTITION: &str = "kinstore";
 pub(crate) const STORE: &str = "store";
+/// It sorts before the groups, so a vacuum does not read what it has just saved there.
+pub(crate) const CHECKPOINT_PARTITION: &str = "cleanup";
+pub(crate) const PROGRESS: &str = "p";
 pub(crate) const HEAD: &str = "h";
 pub(crate) const FENCE: &str = "f";
 pub(crate) const RECORD: &str = "r";
@@ -61,6 +65,10 @@ pub(crate) fn shard_of(kind: IndexRef, key: &AnyKey, shards: u8) -> String {
 
 pub(crate) fn part(id: u64, number: u16) -> String {
     format!("c{id:016x}{number:04x}")
+}
+
+pub(crate) fn listed(id: u64) -> String {
+    format!("l{id:016x}")
 }
 
 pub(crate) fn commit(id: u64) -> String {

@@ -279,6 +279,8 @@ impl Run {
         for question in (1..8).chain(4..7) {
             self.ask(&db, question).await?;
         }
+        // The first may only finish one that a crash cut short.
+        db.vacuum().await?;
         db.vacuum().await?;
         sleep(TOMBSTONE_LIFE).await;
         db.vacuum().await?;
@@ -289,7 +291,8 @@ impl Run {
         let (report, docs) = (db.verify().await?, Doc::query().fetch(&db).await?);
         // The entity, its key, three composite entries, and each property's both ways.
         let expected: usize = docs.iter().map(|doc| 9 + 3 * doc.tags.len()).sum();
-        let is_content = |key: &str| key.starts_with(['e', 'x', 'r']) || key.starts_with("s0");
+        let is_content =
+            |key: &str| key.starts_with(['e', 'x', 'r', 'l', 'p']) || key.starts_with("s0");
         let catalogues: BTreeSet<_> = self
             .world
             .lock()

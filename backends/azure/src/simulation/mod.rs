@@ -45,9 +45,13 @@ fn run(seed: u64, scenario: impl AsyncFnOnce(World) -> kinstore::Result<()>) {
 
 #[test]
 fn no_write_is_lost_and_no_query_is_wrong() {
+    let mut resumed_vacuums = 0;
     for seed in seeds() {
-        assert_eq!(simulate(seed, documents::scenario).0, Ok(()), "seed {seed}");
+        let (verdict, world) = simulate(seed, documents::scenario);
+        assert_eq!(verdict, Ok(()), "seed {seed}");
+        resumed_vacuums += world.lock().resumed_vacuums;
     }
+    assert!(resumed_vacuums >= seeds().count() / 50, "only {resumed_vacuums} vacuums were resumed");
 }
 
 #[test]

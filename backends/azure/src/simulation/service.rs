@@ -11,6 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
 use super::history::{History, is_marked};
+use crate::names::PROGRESS;
 use crate::service::{Cells, Page, Reply, Row, Service, Span, Verb, Write};
 
 #[derive(Clone)]
@@ -26,6 +27,11 @@ pub(super) struct Table {
     /// What befalls the requests of a reliable table all the same.
     pub(super) trouble: Trouble,
     pub(super) requests: usize,
+    /// How many of those were gets, and how many began a scan of the whole table.
+    pub(super) gets: usize,
+    pub(super) table_scans: usize,
+    /// How often a vacuum has found the checkpoint of another.
+    pub(super) resumed_vacuums: usize,
     /// The partition and the time of every batch that was applied.
     pub(super) trace: Vec<(String, Duration)>,
     /// How often a write over a marked row was refused because the mark had just been resolved.
@@ -58,6 +64,9 @@ impl World {
             is_reliable: false,
             trouble: Trouble::default(),
             requests: 0,
+            gets: 0,
+            table_scans: 0,
+            resumed_vacuums: 0,
             trace,
             races_to_resolve: 0,
             marked,
@@ -206,7 +215,12 @@ impl Connection {
 impl Service for Connection {
     async fn get(&self, partition: &str, key: &str) -> Result<Option<Row>> {
         let place = (partition.to_owned(), key.to_owned());
-        Ok(self.request(move |table| table.rows.get(&place).map(|row| table.read(row))).await)
+        let row =
+            self.request(move |table| table.rows.get(&place).map(|row| table.read(row))).await;
+        let mut table = self.world.lock();
+        table.gets += 1;
+        table.resumed_vacuums += usize::from(key == PROGRESS && row.is_some());
+        Ok(row)
     }
 
     async fn page(
@@ -215,6 +229,7 @@ impl Service for Connection {
         limit: usize,
         resume: Option<String>,
     ) -> Result<Page> {
+        self.world.lock().table_scans += usize::from(span.is_none() && resume.is_none());
         let bound = |key: fn(&Span) -> &String, whole: &str| {
             span.map_or((whole.to_owned(), String::new()), |span| {
                 (span.partition.clone(), key(span).clone())

@@ -1,28 +1,23 @@
-//! Removing what crashes, conflicts and deletes leave behind.
+//! Removing index rows that their entities do not list.
 //!
 //! An index row may be deleted only when its entity does not list it *and* never can, because the
 //! entity's sequence number has reached the row's stamp. An ancestor row has no stamp, and is
 //! deleted in a batch that is conditional on its entity's row.
-//! Tombstones go after a day, far longer than any request stays in flight.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
-use std::time::Duration;
 
-use futures_util::future::try_join_all;
 use kinstore_core::backend::{Catalogue, Entries, Entry, EntryParts, IndexClass, IndexRef};
 use kinstore_core::manifest::Direction;
 use kinstore_core::{AnyKey, Result};
 
-use crate::entity::{CommitStatus, EntityRow, Undecided};
-use crate::names::{self, HEAD, RECORD};
+use super::listed::Listed;
+use super::sum_concurrently;
+use crate::entity::{EntityRow, Undecided};
+use crate::names;
 use crate::rules::Rule;
 use crate::scan::bytes_of;
-use crate::service::{Row, Span, Verb, Write};
+use crate::service::{Row, Verb, Write};
 use crate::store::{Store, corrupt};
-
-pub(crate) const TOMBSTONE_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
-const PAGE: usize = 256;
 
 /// An index row, with its entry in ascending form, as core gives an entity's entries.
 struct IndexRow {
@@ -75,50 +70,41 @@ impl IndexRow {
 }
 
 impl Store {
-    /// Returns how many rows it removed.
-    pub(crate) async fn vacuum(&self) -> Result<u64> {
-        let mut removed = 0;
-        let mut resume = None;
-        loop {
-            let page = self.page(None, PAGE, resume).await?;
-            let (index_rows, others): (Vec<_>, Vec<_>) =
-                page.rows.into_iter().partition(|row| row.key.starts_with('x'));
-            removed += self.vacuum_index_rows(index_rows).await?;
-            for row in others {
-                removed += self.vacuum_row(row).await?;
-            }
-            resume = page.resume;
-            if resume.is_none() {
-                return Ok(removed);
-            }
+    /// Removes those of the index rows that are strays, and counts them. It reads an entity only for
+    /// a row that is not known to be `listed`.
+    pub(super) async fn vacuum_index_rows(
+        &self,
+        rows: Vec<Row>,
+        listed: &mut Listed,
+    ) -> Result<u64> {
+        let mut catalogue = self.catalogue();
+        let is_unknown = |row: &Row| {
+            names::index_of(&row.key).is_none_or(|(id, _)| catalogue.index(id).is_none())
+        };
+        if rows.iter().any(is_unknown) {
+            // This catalogue is read after the rows, so an index that it lacks has been dropped.
+            catalogue = self.reload_catalogue().await?;
         }
-    }
-
-    async fn vacuum_index_rows(&self, rows: Vec<Row>) -> Result<u64> {
-        if rows.is_empty() {
-            return Ok(0);
-        }
-        // The catalogue is read after the rows, so an index that it lacks has been dropped.
-        let catalogue = self.reload_catalogue().await?;
-        let mut by_entity = BTreeMap::<_, Vec<_>>::new();
+        let mut suspects = BTreeMap::<_, Vec<_>>::new();
         let mut dropped = BTreeMap::<_, Vec<_>>::new();
         for row in rows {
             match IndexRow::parse(row.key.clone(), &bytes_of(&row)?, &catalogue)? {
+                Some(parsed) if listed.has(parsed.entry(), parsed.stamp()) => {}
                 Some(mut parsed) => {
                     if Rule::StraysByEtag.holds() {
                         parsed.etag = Some(row.etag);
                     }
                     let owner = catalogue.owner(parsed.entry())?;
-                    by_entity.entry((row.partition, owner)).or_default().push(parsed);
+                    suspects.entry((row.partition, owner)).or_default().push(parsed);
                 }
                 None => dropped.entry(row.partition).or_default().push(row.key),
             }
         }
         let mut removing = Vec::new();
-        for ((partition, key), rows) in &by_entity {
+        for ((partition, key), rows) in &suspects {
             removing.push(self.remove_strays(partition, key, rows, InProgress::Interrupt));
         }
-        let mut removed = try_join_all(removing).await?.into_iter().sum();
+        let mut removed = sum_concurrently(removing).await?;
         for (partition, keys) in dropped {
             removed += keys.len() as u64;
             self.delete_all(&partition, keys).await?;
@@ -209,73 +195,5 @@ impl Store {
         let deletes =
             strays.iter().map(|row| Write::bare(&row.key, Verb::Delete(row.etag.clone())));
         self.send_each(shard, deletes.collect()).await
-    }
-
-    /// Vacuums any row but an index row. The letters are those of [`names`].
-    async fn vacuum_row(&self, row: Row) -> Result<u64> {
-        if row.partition.starts_with('t') {
-            return self.vacuum_commit(&row.partition).await;
-        }
-        let is_in_group = row.partition.starts_with('g');
-        let is_old = row.age >= TOMBSTONE_LIFE;
-        let is_garbage = if is_in_group && names::is_entity(&row.key) {
-            let key = AnyKey::from_bytes(&bytes_of(&row)?)?;
-            let entity = EntityRow::parse(key, row.clone())?;
-            let entity = self.resolve(entity, Undecided::Await).await?;
-            is_old && entity.stored.is_none()
-        } else if is_old && row.key.starts_with('c') {
-            !self.is_part_in_use(&row.key).await?
-        } else if is_old && is_in_group && row.key == HEAD {
-            // Entities' rows sort before the head, so their old tombstones are gone by now.
-            self.first_rows(&row.partition, "e".."f", 1).await?.is_empty()
-        } else {
-            false
-        };
-        if !is_garbage {
-            return Ok(0);
-        }
-        let delete = Write::bare(row.key, Verb::Delete(Some(row.etag)));
-        let sent = self.send(&row.partition, &[delete]).await?;
-        Ok(u64::from(sent.is_applied()))
-    }
-
-    /// Waits for a commit to be decided, and removes its rows. If it committed, its marks are
-    /// resolved first, since that needs the record and the staged entities.
-    async fn vacuum_commit(&self, partition: &str) -> Result<u64> {
-        let id = u64::from_str_radix(&partition[1..], 16).map_err(|_| corrupt())?;
-        let status = self.commit_status(id, Undecided::Await).await?;
-        let staged = self.first_rows(partition, "s".."t", usize::MAX).await?;
-        let mut row_keys = Vec::new();
-        if status == CommitStatus::Committed {
-            for row in &staged {
-                let key = AnyKey::from_bytes(&bytes_of(row)?)?;
-                self.load(&key, Undecided::Await).await?;
-            }
-            row_keys.push(RECORD.to_owned());
-        }
-        row_keys.extend(staged.into_iter().map(|row| row.key));
-        let removed = row_keys.len() as u64;
-        self.delete_all(partition, row_keys).await?;
-        Ok(removed)
-    }
-
-    /// Reads a range until it has at least `limit` rows, or the range ends.
-    async fn first_rows(
-        &self,
-        partition: &str,
-        keys: Range<&str>,
-        limit: usize,
-    ) -> Result<Vec<Row>> {
-        let span = Span {
-            partition: partition.to_owned(),
-            keys: keys.start.to_owned()..keys.end.to_owned(),
-        };
-        let mut page = self.page(Some(&span), limit, None).await?;
-        while page.rows.len() < limit && page.resume.is_some() {
-            let next = self.page(Some(&span), limit, page.resume).await?;
-            page.rows.extend(next.rows);
-            page.resume = next.resume;
-        }
-        Ok(page.rows)
     }
 }
