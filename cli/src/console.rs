@@ -17,7 +17,8 @@ pub(crate) async fn serve(
     write: bool,
     output: &mut Output,
 ) -> Result<()> {
-    let mut console = Console::new(store.open().await?)?.writable(write);
+    let db = if write { store.open_with_cleanup().await? } else { store.open().await? };
+    let mut console = Console::new(db)?.writable(write);
     if store.account.is_given() {
         console = console.tables(store.account.client()?);
     }

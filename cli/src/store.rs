@@ -34,7 +34,7 @@ pub(crate) struct Store {
 
 impl Store {
     pub(crate) async fn open(&self) -> Result<Datastore> {
-        self.open_with(false).await
+        self.open_with(|options| options.create(false)).await
     }
 
     pub(crate) async fn open_database(&self) -> Result<Database> {
@@ -42,7 +42,12 @@ impl Store {
     }
 
     pub(crate) async fn open_or_create(&self) -> Result<Datastore> {
-        self.open_with(true).await
+        self.open_with(|options| options.create(true)).await
+    }
+
+    /// For a command that writes and runs for long, as a program would.
+    pub(crate) async fn open_with_cleanup(&self) -> Result<Datastore> {
+        self.open_with(|options| options.create(false).background_cleanup(true)).await
     }
 
     /// Refuses a key that is outside of `--namespace`.
@@ -55,20 +60,22 @@ impl Store {
 
     /// The options for opening the store at `url`.
     pub(crate) fn options(&self, url: &str) -> Result<Options> {
-        // A query must never build an index on a store that the command line is only looking at.
-        let options = Options::new().cache_bytes(CACHE_BYTES).development(false);
+        // A query must never build an index, or have anything deleted, in a store that the command
+        // line is only looking at.
+        let options =
+            Options::new().cache_bytes(CACHE_BYTES).development(false).background_cleanup(false);
         if !url.to_ascii_lowercase().starts_with("azure:") {
             return Ok(options);
         }
         Ok(options.azure_client(self.account.client()?).azure_shards(self.shards))
     }
 
-    async fn open_with(&self, create: bool) -> Result<Datastore> {
+    async fn open_with(&self, adjust: fn(Options) -> Options) -> Result<Datastore> {
         let url = self
             .url
             .as_ref()
             .ok_or_else(|| Failure::usage("name a store with --store or KINSTORE_URL"))?;
-        let options = self.options(url)?.create(create);
+        let options = adjust(self.options(url)?);
         let db = progress::watch(options).open(url, Manifest::of_store()).await?;
         Ok(self.namespace.as_ref().map_or(Ok(db.clone()), |namespace| db.namespace(namespace))?)
     }

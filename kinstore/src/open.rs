@@ -118,6 +118,13 @@ impl Options {
         self
     }
 
+    /// Whether expired entities, and the stray rows of an Azure store, are removed in the background,
+    /// as they are by default. If not, call [`Datastore::sweep`] and [`Datastore::vacuum`] now and then.
+    pub fn background_cleanup(mut self, cleanup: bool) -> Self {
+        self.settings.background_cleanup = cleanup;
+        self
+    }
+
     /// Calls a function after each batch of long work, such as building an index, in `open` or later.
     pub fn on_progress(mut self, callback: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
         self.settings.watcher = Watcher::new(callback);

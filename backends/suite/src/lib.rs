@@ -192,6 +192,9 @@ suite! {
         a_sweep_frees_only_the_expired
         the_expired_neither_come_back_nor_block_a_new_model
         a_callback_runs_once_and_only_after_a_commit;
+    cleanup:
+        a_query_that_meets_expired_entities_has_them_deleted
+        a_store_opens_again_at_once_in_the_middle_of_a_sweep;
     unique:
         a_unique_value_has_one_owner_until_it_is_freed
         several_properties_or_a_parent_scope_a_unique_value

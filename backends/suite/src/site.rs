@@ -40,6 +40,8 @@ const DEADLINE: std::time::Duration = std::time::Duration::from_secs(300);
 pub(crate) fn settings() -> Settings {
     let mut settings = Settings::default();
     settings.development = false;
+    // Tests count what a sweep deletes. Those of the background clean-up turn it on.
+    settings.background_cleanup = false;
     settings.build_id = Some(1);
     settings.deadline = DEADLINE;
     settings.transaction_deadline = DEADLINE;

@@ -5,6 +5,7 @@
 mod conformance;
 mod console;
 mod entities;
+mod expiry;
 mod import;
 mod indexes;
 mod query;

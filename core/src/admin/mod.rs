@@ -7,6 +7,7 @@
 
 mod adopt;
 mod build;
+mod cleanup;
 mod copy;
 mod files;
 mod misfits;
@@ -23,6 +24,7 @@ mod status;
 mod survey;
 mod sweep;
 mod unique;
+mod vacuum_schedule;
 mod verify;
 
 pub(crate) use self::build::{add_indexes, build_indexes};

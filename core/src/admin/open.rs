@@ -8,6 +8,7 @@ use tracing::{Instrument, debug_span};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::adopt::Opening;
+use super::cleanup::clean_up;
 use super::rewrite::Rewrite;
 use crate::backend::Backend;
 use crate::catalogue::Catalogue;
@@ -32,7 +33,11 @@ pub(crate) async fn open(
     let db = Database::new(Store::new(backend, program, settings)?);
     let opening = Opening { db: &db, indexes: &indexes, rewrites, build };
     opening.adopt().instrument(debug_span!("open")).await?;
-    Ok(db)
+    if !db.store.settings.background_cleanup {
+        return Ok(db);
+    }
+    let work = Box::pin(clean_up(db.clone()));
+    Ok(db.with_cleanup(work))
 }
 
 /// See [`Datastore::allow_rollback`](crate::Datastore::allow_rollback).

@@ -129,12 +129,17 @@ impl<'a> Pass<'a> {
     async fn save(&mut self, action: Action) -> Result<()> {
         if !self.is_saved {
             self.is_saved = true;
-            let register = |catalogue: &mut Catalogue| {
-                catalogue.add_kind(CHECKPOINTS);
-                Ok(())
-            };
-            self.store.change_catalogue(register).await?;
+            add_checkpoint_kind(self.store).await?;
         }
         self.store.write_directly(&*self.store.backend, [(self.place.clone(), action)]).await
     }
+}
+
+pub(super) async fn add_checkpoint_kind(store: &Store) -> Result<()> {
+    let add = |catalogue: &mut Catalogue| {
+        catalogue.add_kind(CHECKPOINTS);
+        Ok(())
+    };
+    store.change_catalogue(add).await?;
+    Ok(())
 }

@@ -52,7 +52,7 @@ pub(super) async fn survey(
     let extent = fit.extent();
     if extent == Extent::All {
         // What has expired must not stand in the way of an index.
-        sweep_kind(db, kind, store.now(), &mut 0).await?;
+        sweep_kind(db, kind).await?;
     }
     proposal.has_misfits = has_misfits(db, &fit, kind, extent).await?;
     let is_rewriting = proposal.has_misfits || rewrites_latest;

@@ -4,6 +4,8 @@
 //! sweep deletes nothing that a later version of the program keeps.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
+use std::pin::pin;
 
 use tracing::{Instrument, debug_span};
 
@@ -14,71 +16,114 @@ use crate::index::EntryParts;
 use crate::values::{AnyKey, Direction, ErrorKind, Result, Stored, Value, ordered};
 use crate::write::Expect;
 
+/// How many entities one commit deletes, when a caller is waiting for the sweep.
+const BATCH: usize = 1_000;
+
+/// One sweep, and what it has found so far.
+pub(super) struct Sweep<'a> {
+    db: &'a Database,
+    /// It deletes what had expired by this time.
+    now: i64,
+    batch: usize,
+    pub(super) deleted: u64,
+    /// When the first of the entities that it has left expires.
+    pub(super) next_expiry: Option<NextExpiry>,
+}
+
+/// A time, as an index entry has it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct NextExpiry(Vec<u8>);
+
+impl NextExpiry {
+    pub(super) fn has_come(&self, now: i64) -> bool {
+        encode_time(now).is_ok_and(|now| self.0 <= now)
+    }
+}
+
 /// See [`Datastore::sweep`](crate::Datastore::sweep).
 pub(crate) async fn sweep(db: &Database) -> Result<u64> {
     db.check_writes_whole_store()?;
-    // Time first: whatever had expired by then under this catalogue was absent, if only briefly.
-    let now = db.store.now();
-    let catalogue = db.store.latest_catalogue().await?;
-    let mut deleted = 0;
-    let sweep = async {
+    let mut sweep = Sweep::new(db, BATCH);
+    let outcome = sweep.all_kinds().await;
+    db.count_deleted(outcome, sweep.deleted)
+}
+
+/// Deletes the expired entities that the index of a kind's expiry lists.
+pub(super) async fn sweep_kind(db: &Database, kind: &Kind) -> Result<()> {
+    Sweep::new(db, BATCH).kind(kind).await
+}
+
+impl<'a> Sweep<'a> {
+    /// It deletes at most `batch` entities in one commit.
+    pub(super) fn new(db: &'a Database, batch: usize) -> Self {
+        Self { db, now: db.store.now(), batch, deleted: 0, next_expiry: None }
+    }
+
+    pub(super) async fn all_kinds(&mut self) -> Result<()> {
+        // The time was taken first: whatever had expired by then under this catalogue was absent,
+        // if only briefly.
+        let catalogue = self.db.store.latest_catalogue().await?;
         for (name, kind) in &catalogue.kinds {
-            sweep_kind(db, kind, now, &mut deleted)
-                .instrument(debug_span!("sweep", kind = name))
-                .await?;
+            self.kind(kind).instrument(debug_span!("sweep", kind = name)).await?;
         }
         Ok(())
-    };
-    let outcome = sweep.await;
-    db.count_deleted(outcome, deleted)
-}
+    }
 
-/// Deletes the expired entities that the index of a kind's expiry lists, and counts them.
-pub(super) async fn sweep_kind(
-    db: &Database,
-    kind: &Kind,
-    now: i64,
-    deleted: &mut u64,
-) -> Result<()> {
-    let declarations = Declarations { schema: None, kind: Some(kind) };
-    let Some(index) = kind.expires.as_ref().and_then(|name| declarations.built_in(name)) else {
-        return Ok(());
-    };
-    match sweep_index(db, kind, index, now, deleted).await {
-        // Another program has ended the expiry and dropped its index, so there is nothing to sweep.
-        Err(error)
-            if error.kind() == ErrorKind::Unavailable
-                && db.store.backend.catalogue()?.state(index.reference).is_none() =>
-        {
-            Ok(())
+    async fn kind(&mut self, kind: &Kind) -> Result<()> {
+        let declarations = Declarations { schema: None, kind: Some(kind) };
+        let Some(index) = kind.expires.as_ref().and_then(|name| declarations.built_in(name)) else {
+            return Ok(());
+        };
+        match self.index(kind, index).await {
+            // Another program has ended the expiry and dropped its index, so there is nothing to sweep.
+            Err(error)
+                if error.kind() == ErrorKind::Unavailable
+                    && self.db.store.backend.catalogue()?.state(index.reference).is_none() =>
+            {
+                Ok(())
+            }
+            outcome => outcome,
         }
-        outcome => outcome,
+    }
+
+    /// In each namespace the index has nulls, then the times that have passed, and then the others.
+    async fn index(&mut self, kind: &Kind, index: &Index) -> Result<()> {
+        let last = encode_time(kind.expiry_time(self.now))?;
+        // A value's first byte is its type.
+        let any_time = &last[..1];
+        let mut from = Vec::new();
+        while let Some(entry) = first_entry(self.db, index.reference, &from).await? {
+            let EntryParts { scope, value, .. } = EntryParts::new(&entry, Direction::Ascending);
+            if value < any_time {
+                from = [scope, any_time].concat();
+            } else if *value <= *last {
+                from = after(&[scope, &last].concat());
+                self.range(kind, index, entry..from.clone()).await?;
+            } else {
+                if value.starts_with(any_time) {
+                    let times = [self.next_expiry.take(), Some(NextExpiry(value.to_vec()))];
+                    self.next_expiry = times.into_iter().flatten().min();
+                }
+                from = after(scope);
+            }
+        }
+        Ok(())
+    }
+
+    async fn range(&mut self, kind: &Kind, index: &Index, entries: Range<Vec<u8>>) -> Result<()> {
+        let scan = IndexScan::new(index.reference, Direction::Ascending, false);
+        let mut scan = scan.within(entries).in_batches_of(self.batch);
+        while let Some(keys) = next_keys(self.db, &mut scan, index).await? {
+            let expired = expired_among(self.db, kind, &keys, self.now).await?;
+            self.db.delete_counting(expired, &mut self.deleted).await?;
+        }
+        Ok(())
     }
 }
 
-async fn sweep_index(
-    db: &Database,
-    kind: &Kind,
-    index: &Index,
-    now: i64,
-    deleted: &mut u64,
-) -> Result<()> {
-    let last = Value::Timestamp(kind.expiry_time(now)).to_literal()?;
-    let last = ordered::encode(last.get(), Direction::Ascending)?;
-    let mut from = Vec::new();
-    while let Some(namespace) = first_namespace(db, index.reference, &from).await? {
-        // A value's first byte is its type, so the range starts at the earliest time.
-        let start = [&namespace, &last[..1]].concat();
-        let end = after(&[&namespace[..], &last].concat());
-        let mut scan =
-            IndexScan::new(index.reference, Direction::Ascending, false).within(start..end);
-        while let Some(keys) = next_keys(db, &mut scan, index).await? {
-            let expired = expired_among(db, kind, &keys, now).await?;
-            db.delete_counting(expired, deleted).await?;
-        }
-        from = after(&namespace);
-    }
-    Ok(())
+fn encode_time(time: i64) -> Result<Vec<u8>> {
+    let literal = Value::Timestamp(time).to_literal()?;
+    Ok(ordered::encode(literal.get(), Direction::Ascending)?.into_vec())
 }
 
 /// The keys of the next entries.
@@ -101,22 +146,24 @@ async fn expired_among(
     keys: &[AnyKey],
     now: i64,
 ) -> Result<Vec<(AnyKey, Expect)>> {
-    let view = db.store.backend.view().await?;
+    let deadline = db.store.deadline();
+    let view = db.view(&deadline).await?;
     let mut entities = Gets::new(&*view, keys);
     let mut expired = Vec::new();
     for key in keys {
-        if let Some(stored) = entities.next().await? {
+        deadline.renew();
+        if let Some(stored) = deadline.read(pin!(entities.next())).await? {
             expired.extend(to_delete(kind, key.clone(), &stored, now));
         }
     }
     Ok(expired)
 }
 
-/// The prefix of the first namespace that has an entry from `from` on.
-async fn first_namespace(db: &Database, index: IndexRef, from: &[u8]) -> Result<Option<Vec<u8>>> {
+/// The first entry from `from` on, in any namespace.
+async fn first_entry(db: &Database, index: IndexRef, from: &[u8]) -> Result<Option<Vec<u8>>> {
     let rows = db.store.backend.view().await?.scan(Scan::first(index, from)).await?;
     let first = rows.iter().next();
-    Ok(first.map(|row| EntryParts::new(row.entry, Direction::Ascending).scope.to_vec()))
+    Ok(first.map(|row| row.entry.to_vec()))
 }
 
 /// Deletes all that expired before a kind's expiry was stopped, so that nothing comes back when

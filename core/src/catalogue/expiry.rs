@@ -10,16 +10,27 @@ use super::kind::Kind;
 use crate::values::{AnyKey, Stored, Type};
 
 /// The kinds that expire, at one instant.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Expiry {
     pub(crate) catalogue: Arc<Catalogue>,
     /// In microseconds, as times are stored.
     pub(crate) now: i64,
+    pub(crate) listener: Option<Arc<dyn ExpiryListener>>,
+}
+
+/// Is told whenever an entity is found to have expired.
+pub(crate) trait ExpiryListener: Send + Sync {
+    fn met_expired(&self);
 }
 
 impl Expiry {
     pub(crate) fn has_passed(&self, key: &AnyKey, stored: &Stored) -> bool {
-        self.catalogue.kind_of(key).is_some_and(|kind| kind.has_expired(stored, self.now))
+        let kind = self.catalogue.kind_of(key);
+        let has_passed = kind.is_some_and(|kind| kind.has_expired(stored, self.now));
+        if has_passed && let Some(listener) = &self.listener {
+            listener.met_expired();
+        }
+        has_passed
     }
 }
 

@@ -26,7 +26,7 @@ pub(crate) use self::declaration::{CLASS, Form, Nesting, is_among, is_within};
 pub(crate) use self::declarations::Declarations;
 pub(crate) use self::declare::{Proposal, Wanted};
 pub(crate) use self::domain::{Domain, fits_f32, nearest_f32};
-pub(crate) use self::expiry::{Expiry, live};
+pub(crate) use self::expiry::{Expiry, ExpiryListener, live};
 pub(crate) use self::format::Feature;
 pub(crate) use self::generation::Generation;
 pub(crate) use self::index::{Index, Reading};

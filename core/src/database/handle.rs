@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::cleanup::CleanupGuard;
 use super::pending::Pending;
 use super::store::Store;
 use crate::values::{AnyKey, Error, Result, check_namespace};
@@ -19,11 +20,19 @@ pub struct Database {
     /// The transaction that it belongs to, if any.
     pub(super) pending: Option<Arc<Pending>>,
     pub(super) is_read_only: bool,
+    /// Keeps the store's background clean-up going. A read-only handle has none.
+    pub(super) cleanup_guard: Option<Arc<CleanupGuard>>,
 }
 
 impl Database {
     pub(crate) fn new(store: Store) -> Self {
-        Self { store: Arc::new(store), namespace: None, pending: None, is_read_only: false }
+        Self {
+            store: Arc::new(store),
+            namespace: None,
+            pending: None,
+            is_read_only: false,
+            cleanup_guard: None,
+        }
     }
 
     /// The same store, confined to one namespace. Its queries and its automatic keys are there, and
@@ -37,10 +46,11 @@ impl Database {
     }
 
     /// The same store, through which nothing can be changed. It refuses writes, and builds no index
-    /// for a query, even in development mode.
+    /// for a query, even in development mode. It neither wakes the
+    /// [background clean-up](super::Settings::background_cleanup) nor keeps it going.
     #[must_use]
     pub fn read_only(&self) -> Self {
-        Self { is_read_only: true, ..self.clone() }
+        Self { is_read_only: true, cleanup_guard: None, ..self.clone() }
     }
 
     pub(crate) fn namespace_name(&self) -> &str {

@@ -3,7 +3,9 @@
 //! Start at [`Database`]. A model reaches this layer only as data.
 
 mod additions;
+mod background;
 mod catalogue;
+mod cleanup;
 mod contents;
 mod delete;
 mod draft;

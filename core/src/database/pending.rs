@@ -156,7 +156,12 @@ impl Pending {
         let additions = self.additions(&*store.backend.catalogue()?)?;
         deadline.read(std::pin::pin!(additions.register(store))).await?;
         let mutations = self.mutations(&*store.backend.catalogue()?)?;
-        ending.attempt.commit(mutations, deadline).await?;
+        let has_writes = !mutations.is_empty();
+        let outcome = ending.attempt.commit(mutations, deadline).await;
+        if has_writes {
+            store.note_write();
+        }
+        outcome?;
         let callbacks = std::mem::take(&mut self.state.lock().callbacks);
         for callback in callbacks {
             callback();

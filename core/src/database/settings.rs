@@ -29,6 +29,10 @@ pub struct Settings {
     /// Whether `open` returns without building new indexes, and leaves that to
     /// [`Datastore::build_indexes`](crate::Datastore::build_indexes).
     pub defer_builds: bool,
+    /// Whether expired entities, and the stray rows of an Azure store, are removed in the background,
+    /// as they are by default. If not, call [`sweep`](crate::Datastore::sweep) and
+    /// [`vacuum`](crate::Datastore::vacuum) now and then.
+    pub background_cleanup: bool,
     /// Is told how long work is getting on.
     pub watcher: Watcher,
 }
@@ -43,6 +47,7 @@ impl Default for Settings {
             deadline: Duration::from_secs(30),
             transaction_deadline: Duration::from_secs(30),
             defer_builds: false,
+            background_cleanup: true,
             watcher: Watcher::default(),
         }
     }

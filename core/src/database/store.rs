@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 
+use super::cleanup::Cleanup;
 use super::settings::Settings;
 use super::turns::Turns;
 use crate::backend::{Backend, Capabilities, Deadline, View};
@@ -51,6 +52,7 @@ pub(crate) struct Store {
     pub(crate) declared_at: OnceLock<Generation>,
     pub(crate) random: Mutex<fastrand::Rng>,
     pub(super) turns: Turns,
+    pub(crate) cleanup: Arc<Cleanup>,
     /// Held while indexes are added and built, so that racing queries build each once.
     pub(crate) building: tokio::sync::Mutex<()>,
 }
@@ -87,6 +89,7 @@ impl Store {
             declared_at: OnceLock::new(),
             random: fastrand::Rng::with_seed(seed).into(),
             turns: Turns::default(),
+            cleanup: Arc::default(),
             building: Default::default(),
         })
     }
@@ -138,7 +141,11 @@ impl Store {
     /// What to judge expiry by, if this kind expires or, without one, if any does.
     #[inline]
     pub(crate) fn expiry(&self, catalogue: &Arc<Catalogue>, kind: Option<&str>) -> Option<Expiry> {
-        catalogue.has_expiry(kind).then(|| Expiry { catalogue: catalogue.clone(), now: self.now() })
+        catalogue.has_expiry(kind).then(|| Expiry {
+            catalogue: catalogue.clone(),
+            now: self.now(),
+            listener: None,
+        })
     }
 
     /// The same, by the latest catalogue that the backend has seen.

@@ -199,6 +199,7 @@ impl Store {
             Box::pin(self.turns.wait_to_write(keys, &deadline)).await;
         }
         let results = self.backend.write(chunk.clone(), &deadline).await;
+        self.note_write();
         let outcome = |(mutation, result): (&Mutation, Result<_>)| match result {
             Ok(stored) => Ok(Applied { key: mutation.key.clone(), stored }),
             Err(error) => Err(of_entity(error, &mutation.key)),

@@ -75,7 +75,8 @@ impl Datastore {
 
     /// Deletes the entities that have expired, in every namespace, and returns how many. They were
     /// absent already; this frees their space, and spares queries stepping over them. It reads only
-    /// the expired part of each kind's index.
+    /// the expired part of each kind's index. By default this is also done
+    /// [in the background](crate::Settings::background_cleanup).
     pub async fn sweep(&self) -> Result<u64> {
         admin::sweep(self.database()).await
     }

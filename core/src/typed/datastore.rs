@@ -44,7 +44,8 @@ impl Datastore {
     }
 
     /// The same store, through which nothing can be changed. It refuses writes, and builds no index
-    /// for a query, even in development mode.
+    /// for a query, even in development mode. It neither wakes the
+    /// [background clean-up](Settings::background_cleanup) nor keeps it going.
     #[must_use]
     pub fn read_only(&self) -> Self {
         Self(Handle(self.database().read_only()))
@@ -93,10 +94,11 @@ impl Datastore {
     }
 
     /// Finishes the writes under way and lets go of the store, so that it can be opened again.
-    /// Its other handles fail from then on.
+    /// The background clean-up stops, and the store's other handles fail from then on.
     pub async fn close(self) -> Result<()> {
         let db = self.database();
         db.check_reads_whole_store()?;
+        db.store.cleanup.stop();
         db.store.backend.close().await
     }
 }

@@ -1,7 +1,6 @@
 //! Serves the shop on loopback: `cargo run -p shop`. It has no sign-in, so it is only an example.
 
 use std::net::Ipv4Addr;
-use std::time::Duration;
 
 use clap::Parser;
 use tokio::net::TcpListener;
@@ -23,16 +22,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let db = kinstore::open(store, kinstore::manifest!()).await?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
     println!("The shop is at http://{}/products", listener.local_addr()?);
-    let sweep = async {
-        loop {
-            db.sweep().await.inspect_err(|error| eprintln!("{error}")).ok();
-            tokio::time::sleep(Duration::from_secs(600)).await;
-        }
-    };
     let stop = async { drop(tokio::signal::ctrl_c().await) };
-    tokio::select! {
-        served = axum::serve(listener, shop::router(db.clone())).with_graceful_shutdown(stop) => served?,
-        () = sweep => {}
-    }
+    axum::serve(listener, shop::router(db.clone())).with_graceful_shutdown(stop).await?;
     Ok(db.close().await?)
 }

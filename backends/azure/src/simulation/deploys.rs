@@ -1,5 +1,5 @@
 //! Random deploys. Versions of one model open, fail, crash and roll back, while those that are open
-//! write, query, prune, sweep and vacuum.
+//! write, query, prune, sweep and vacuum. Half of them clean up in the background too.
 //!
 //! Every program that has opened has what it declared, no entity is lost, and once the faults stop
 //! every operation succeeds.
@@ -211,7 +211,9 @@ impl Run {
         for _ in 0..3 {
             self.world.dawdle(400).await;
             let version = self.versions[self.world.pick(self.versions.len() as u64) as usize];
-            let mut process = Process::new(&self.world, version.manifest());
+            let has_cleanup = self.world.pick(2) == 0;
+            let mut process =
+                Process::new(&self.world, version.manifest()).with_cleanup(has_cleanup);
             let Some(opened) = process.risk(async |_| Ok(())).await else { continue };
             if allow(opened, &OPEN_REFUSALS)? {
                 self.opened.borrow_mut().insert(version);
@@ -363,4 +365,26 @@ impl Run {
         let report = db.verify().await?;
         ensure(report.is_clean(), || format!("{report:?}"))
     }
+}
+
+#[test]
+fn a_sweep_ends_well_when_a_prune_takes_its_index_away() {
+    super::run(0, async |world| {
+        world.lock().is_reliable = true;
+        let first = Process::new(&world, Version::First.manifest()).db().await?;
+        let expired = Member { name: "a".to_owned(), until: Timestamp::UNIX_EPOCH, age: Some(1) };
+        Version::First.put(&first, 1, &expired).await?;
+
+        world.lock().trouble.slow_write = Some(|write| crate::names::is_entity(&write.key));
+        let prune = async {
+            sleep(Duration::from_secs(1)).await;
+            let named = Process::new(&world, Version::Named.manifest()).db().await?;
+            let unused = named.plan_indexes(&[]).await?.unused;
+            assert!(unused.iter().any(|index| index.definition.properties[0].name == "until"));
+            named.drop_indexes(&unused).await
+        };
+        tokio::try_join!(biased; first.sweep(), prune)?;
+        assert_eq!(first.verify().await?.entities, 0);
+        Ok(())
+    });
 }

@@ -20,17 +20,35 @@ pub(super) struct Process {
     world: World,
     manifest: Manifest,
     deadline: Duration,
+    clock: Clock,
+    has_cleanup: bool,
     running: Option<(Datastore, Arc<AtomicBool>)>,
 }
 
 impl Process {
     pub(super) fn new(world: &World, manifest: Manifest) -> Self {
-        Self { world: world.clone(), manifest, deadline: DEADLINE, running: None }
+        let clock = Clock::stopped_at(Default::default());
+        Self {
+            world: world.clone(),
+            manifest,
+            deadline: DEADLINE,
+            clock,
+            has_cleanup: false,
+            running: None,
+        }
     }
 
     /// With the deadline that a program has unless it says otherwise.
     pub(super) fn with_default_deadline(self) -> Self {
         Self { deadline: Settings::default().deadline, ..self }
+    }
+
+    pub(super) fn with_cleanup(self, has_cleanup: bool) -> Self {
+        Self { has_cleanup, ..self }
+    }
+
+    pub(super) fn with_clock(self, clock: &Clock) -> Self {
+        Self { clock: clock.clone(), ..self }
     }
 
     pub(super) fn is_running(&self) -> bool {
@@ -48,7 +66,8 @@ impl Process {
         settings.seed = Some(self.world.pick(u64::MAX));
         settings.development = false;
         settings.build_id = Some(1);
-        settings.clock = Clock::stopped_at(Default::default());
+        settings.clock = self.clock.clone();
+        settings.background_cleanup = self.has_cleanup;
         settings.deadline = self.deadline;
         settings.transaction_deadline = self.deadline;
         let db = Datastore::open(Arc::new(backend), self.manifest.clone(), settings).await?;

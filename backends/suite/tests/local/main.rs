@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
+mod executors;
 mod formats;
 mod planning;
 mod sabotage;

@@ -50,7 +50,10 @@ impl Database {
             None => Vec::new(),
         };
         let indexes = store.usable_indexes(kind, &catalogue);
-        let expiry = store.expiry(&catalogue, spec.kind.as_deref());
+        let mut expiry = store.expiry(&catalogue, spec.kind.as_deref());
+        if let Some(expiry) = &mut expiry {
+            expiry.listener = self.expiry_listener();
+        }
         Ok(Context {
             capabilities: store.capabilities,
             expiry,
