@@ -106,7 +106,6 @@ fn a_vacuum_gets_only_the_entities_of_stray_rows() {
 
         let gets = world.lock().gets;
         let (removed, requests) = requests(&world, db.vacuum()).await?;
-        println!("vacuum of {rows} rows: {requests} requests");
         assert_eq!((removed, world.lock().rows.len()), (4, rows));
         assert!(world.lock().gets - gets <= 10, "{} gets", world.lock().gets - gets);
         assert!(requests <= 2_000 * ITEM_ROWS / 200, "{requests} requests");
@@ -182,6 +181,35 @@ fn large_entities_are_each_read_once_by_a_pass_that_takes_a_few_at_a_time() {
         assert_eq!(db.export().try_collect::<Vec<_>>().await?.len(), 100);
         let gets = world.lock().gets - gets;
         assert!(gets <= 100 + MAX_REQUESTS, "{gets} gets");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_page_that_is_cut_for_its_bytes_loses_no_entity() {
+    #[derive(Model)]
+    struct Album;
+
+    #[derive(Model)]
+    #[model(parent = Album)]
+    struct Photo {
+        #[model(indexed = false)]
+        body: Vec<u8>,
+    }
+
+    run(0, async |world| {
+        world.lock().is_reliable = true;
+        let db = Process::new(&world, Manifest::from_yaml("").model::<Photo>()).db().await?;
+        let album = Album::key(1);
+        // The first page sees only small ones, so the second is asked for too many.
+        let photo = |id| Photo { body: vec![0; if id <= 16 { 1 } else { 500_000 }] };
+        for id in 1..=30 {
+            db.put(&album.child(id), photo(id)).await?;
+        }
+        let found = Photo::query().ancestor(&album).fetch(&db).await?;
+        assert!(
+            found.iter().map(|photo| photo.key().clone()).eq((1..=30).map(|id| album.child(id)))
+        );
         Ok(())
     });
 }

@@ -11,6 +11,7 @@ mod history;
 mod outages;
 mod process;
 mod service;
+mod sign_ups;
 mod transactions;
 
 use std::ops::Range;
@@ -73,6 +74,13 @@ fn transactions_are_serializable() {
 fn random_deploys_lose_nothing_and_leave_every_opener_whole() {
     for seed in seeds_or(0..250) {
         assert_eq!(simulate(seed, deploys::scenario).0, Ok(()), "seed {seed}");
+    }
+}
+
+#[test]
+fn racing_sign_ups_give_each_name_one_owner() {
+    for seed in seeds_or(0..150) {
+        assert_eq!(simulate(seed, sign_ups::scenario).0, Ok(()), "seed {seed}");
     }
 }
 
