@@ -367,6 +367,27 @@ impl Run {
     }
 }
 
+/// A process deletes an entity whose ancestor rows a prune and a vacuum have removed unknown to it.
+pub(super) async fn delete_after_a_prune(world: World) -> Verdict {
+    let scenario = async {
+        world.lock().is_reliable = true;
+        let first =
+            Process::new(&world, Version::First.manifest()).with_default_deadline().db().await?;
+        let member = Member { name: "a".to_owned(), until: Timestamp::MAX, age: Some(1) };
+        Version::First.put(&first, 1, &member).await?;
+        let tool = Process::new(&world, Manifest::of_store()).db().await?;
+        tool.drop_indexes(&tool.plan_indexes(&[]).await?.unused).await?;
+        tool.vacuum().await?;
+        first.delete(key(1)).await
+    };
+    scenario.await.map_err(|error| format!("{error:?}"))
+}
+
+#[test]
+fn an_entity_can_be_deleted_after_its_ancestor_rows_were_vacuumed() {
+    assert_eq!(super::simulate(0, delete_after_a_prune).0, Ok(()));
+}
+
 #[test]
 fn a_sweep_ends_well_when_a_prune_takes_its_index_away() {
     super::run(0, async |world| {
