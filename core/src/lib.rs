@@ -56,9 +56,10 @@ pub use crate::{
     database::{Page, Progress, Settings, Watcher, Work},
     exec::Explanation,
     typed::{
-        ChildOf, Contents, Datastore, Element, Entity, Filter, Handle, Indexed, IsIndexed, Key,
-        Manifest, Model, Number, Operand, Order, Projection, Property, PropertyOf, PropertyType,
-        Query, Rewritten, Single, StoredAs, Target, Transaction, Under, Unindexed, Variant,
+        ChildOf, Contents, Datastore, Element, Entity, Filter, Handle, Indexed, IsFilterable,
+        IsIndexed, Key, Manifest, Model, Number, Opaque, Operand, Order, Projection, Property,
+        PropertyOf, PropertyType, Query, Rewritten, Single, StoredAs, Target, Transaction, Under,
+        Unindexed, Variant,
     },
     values::{Clock, Version, json},
 };

@@ -35,10 +35,10 @@ pub use kinstore_core::__private;
 pub use kinstore_core::{
     AnyKey, ChildOf, Clock, Contents, Cursor, Datastore, Dynamic, Element, Entity, Error,
     ErrorKind, Explanation, Filter, GeoPoint, Gql, Handle, Id, IndexPlan, IndexState, IndexStatus,
-    Indexed, IsIndexed, Key, Manifest, Model, Number, Operand, Order, Page, Progress, Projection,
-    Property, PropertyOf, PropertyType, Query, Result, Rewritten, Single, StoredAs, Target,
-    Timestamp, ToId, Transaction, Under, Unindexed, Value, Variant, Verification, Version, Work,
-    jiff, json, limits,
+    Indexed, IsFilterable, IsIndexed, Key, Manifest, Model, Number, Opaque, Operand, Order, Page,
+    Progress, Projection, Property, PropertyOf, PropertyType, Query, Result, Rewritten, Single,
+    StoredAs, Target, Timestamp, ToId, Transaction, Under, Unindexed, Value, Variant, Verification,
+    Version, Work, jiff, json, limits,
 };
 pub use kinstore_derive::{Model, PropertyType};
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 
 use super::build::add_and_build;
-use crate::database::{IndexProvider, Store, check_names};
+use crate::database::{IndexProvider, Store};
 use crate::planning::{IndexFile, Origin, Spec, Walk, replace_file};
 use crate::values::{Error, IndexDefinition, Result};
 
@@ -41,7 +41,7 @@ impl IndexProvider for OnDemand {
                 if !self.is_development {
                     return Ok(());
                 }
-                check_names(spec, store.declarations(kind, &catalogue))?;
+
                 let _alone = store.building.lock().await;
                 self.record(missing)?;
                 added = vec![missing.clone()];

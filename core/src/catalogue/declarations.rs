@@ -36,6 +36,14 @@ impl<'a> Declarations<'a> {
         }
     }
 
+    /// The same, except that a value which its entity marks as unindexed counts too.
+    pub(crate) fn reading_of_all(self, name: &str) -> Reading {
+        match self.reading(name) {
+            Reading::AsMarked if !name.contains('.') => Reading::Declared(None),
+            reading => reading,
+        }
+    }
+
     /// Whether an index can hold this property: it is not declared as unindexed.
     pub(crate) fn is_indexable(self, name: &str) -> bool {
         name == KEY || self.get(name).is_none_or(|declared| declared.indexed)

@@ -1,7 +1,8 @@
 //! Where an entity stands among a query's results, worked out from the entity alone.
 //!
 //! This places a transaction's own writes and the entities that are fetched by key. It also tells
-//! whether an index entry is its entity's first, and so whether it is a duplicate or a stray.
+//! whether an index entry is its entity's first, and so whether it is a duplicate, a stray,
+//! or of an entity that fails a filter.
 
 use smallvec::{SmallVec, smallvec};
 
@@ -165,7 +166,7 @@ impl<'a, 'q> Candidate<'a, 'q> {
                 return Ok(false);
             }
         }
-        for (name, intervals) in &tests.ranges {
+        for (name, intervals) in tests.ranges.iter().chain(&tests.among) {
             if !self.values(name)?.iter().any(|value| intervals.contains(value)) {
                 return Ok(false);
             }
@@ -178,7 +179,11 @@ impl<'a, 'q> Candidate<'a, 'q> {
         if name == KEY {
             return Ok(smallvec![ordered::encode_key(self.key.as_bytes(), Direction::Ascending)]);
         }
-        let reading = self.declarations.reading(name);
+        let reading = if self.plan.spec.is_unindexed(name) {
+            self.declarations.reading_of_all(name)
+        } else {
+            self.declarations.reading(name)
+        };
         let values = self.leaves.values(name, &reading);
         values.map(|value| ordered::encode(value?, Direction::Ascending)).collect()
     }

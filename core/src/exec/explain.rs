@@ -54,9 +54,12 @@ impl fmt::Display for Explanation {
 }
 
 impl Plan<'_> {
-    pub(crate) fn explain(&self, window: &Window) -> Explanation {
-        let branches = self.branches.iter().map(|branch| self.explain_branch(branch)).collect();
+    pub(crate) fn explain(&self, window: &Window, has_predicate: bool) -> Explanation {
+        let branches = self.branches.iter().map(|branch| self.explain_filtered(branch)).collect();
         let mut step = Explanation::combining("Union", "of, without duplicates:".into(), branches);
+        if has_predicate {
+            step = step.wrapped_in("Filter", "by a closure");
+        }
         if !self.spec.projection.is_empty() {
             step = step.wrapped_in("Project", self.spec.projection.join(", "));
         }
@@ -70,6 +73,16 @@ impl Plan<'_> {
             step = step.wrapped_in("Limit", limit);
         }
         step
+    }
+
+    fn explain_filtered(&self, branch: &Branch<'_>) -> Explanation {
+        let step = self.explain_branch(branch);
+        if branch.terms.filters.is_empty() {
+            return step;
+        }
+        let tests: Vec<_> =
+            branch.terms.filters.iter().map(|(name, test)| format!("{name} {test}")).collect();
+        step.wrapped_in("Filter", tests.join(", "))
     }
 
     fn explain_branch(&self, branch: &Branch<'_>) -> Explanation {

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::Context;
 use super::intervals::{Intervals, Layout, SharedIntervals};
-use crate::planning::Plan;
+use crate::planning::{Plan, Test};
 use crate::values::{Buffer, Direction, Result, ordered};
 
 /// A property, and one of its values as an ascending index has it.
@@ -32,6 +32,8 @@ pub(super) struct Tests<'q> {
     pub(super) equal: SmallVec<[Equality<'q>; 1]>,
     /// For each property that has inequalities, the ascending values that pass them all.
     pub(super) ranges: SmallVec<[(&'q str, Arc<Intervals>); 1]>,
+    /// For each equality or `IN` that no index serves, the values that pass it.
+    pub(super) among: Vec<(&'q str, Arc<Intervals>)>,
 }
 
 impl<'q> Matcher<'q> {
@@ -43,11 +45,21 @@ impl<'q> Matcher<'q> {
             for &(name, value) in &branch.terms.equal {
                 tests.equal.push((name, ordered::encode(value.get(), Direction::Ascending)?));
             }
-            if let Some(name) = branch.terms.ranged() {
+            let layout = |name| {
                 let declared = context.declarations().get(name).is_some();
-                let layout = Layout::Column { direction: Direction::Ascending, declared };
-                let ranges = branch.terms.ranges.iter().map(|(_, test)| *test);
-                tests.ranges.push((name, shared.get(&[], ranges, layout)?));
+                Layout::Column { direction: Direction::Ascending, declared }
+            };
+            let others = || branch.terms.ranges.iter().chain(&branch.terms.filters);
+            for &(name, test) in others() {
+                if is_equality(test) {
+                    tests.among.push((name, shared.get(&[], std::iter::once(test), layout(name))?));
+                } else if tests.ranges.iter().all(|(ranged, _)| *ranged != name) {
+                    let of_property =
+                        others().filter(|(other, test)| *other == name && !is_equality(test));
+                    let intervals =
+                        shared.get(&[], of_property.map(|(_, test)| *test), layout(name))?;
+                    tests.ranges.push((name, intervals));
+                }
             }
             branches.push(tests);
         }
@@ -76,4 +88,8 @@ impl Tests<'_> {
     pub(super) fn allow(&self, name: &str, value: &[u8]) -> bool {
         self.ranges.iter().all(|(ranged, intervals)| *ranged != name || intervals.contains(value))
     }
+}
+
+fn is_equality(test: &Test) -> bool {
+    matches!(test, Test::In(_))
 }

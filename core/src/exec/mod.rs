@@ -19,6 +19,7 @@ mod position;
 mod run;
 mod scanner;
 
+use std::fmt;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -44,6 +45,7 @@ pub(crate) struct Context {
     /// The prefix of every key in the query's namespace.
     pub(crate) namespace: Buffer,
     pub(crate) expiry: Option<Expiry>,
+    pub(crate) predicate: Option<Predicate>,
     /// A transaction's own writes under the ancestor, in key order. They hide what the view has.
     pub(crate) pending: Vec<(AnyKey, Option<Stored>)>,
     pub(crate) deadline: Deadline,
@@ -71,6 +73,29 @@ impl Context {
     /// The prefix of every key that can match: the ancestor, or else the namespace.
     fn scope(&self) -> &[u8] {
         self.spec.ancestor.as_ref().map_or(&self.namespace, AnyKey::as_bytes)
+    }
+}
+
+/// A test of the program's own that each result must pass.
+#[derive(Clone)]
+pub(crate) struct Predicate(Arc<dyn Fn(Found<'_>) -> Result<bool> + Send + Sync>);
+
+impl Predicate {
+    /// One that runs `test` on the results that pass the `earlier` one.
+    pub(crate) fn new(
+        earlier: Option<Self>,
+        test: impl Fn(Found<'_>) -> Result<bool> + Send + Sync + 'static,
+    ) -> Self {
+        match earlier {
+            Some(Self(earlier)) => Self(Arc::new(move |found| Ok(earlier(found)? && test(found)?))),
+            None => Self(Arc::new(test)),
+        }
+    }
+}
+
+impl fmt::Debug for Predicate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Predicate")
     }
 }
 

@@ -11,7 +11,7 @@ use super::matcher::Matcher;
 use super::merge::{Merge, Merged};
 use super::position::{Cut, Side};
 use super::scanner::{Head, MAX_BATCH, Scanner};
-use super::{Context, Cursors, Found, Held, Position};
+use super::{Context, Cursors, Found, Held, Position, Predicate};
 use crate::backend::{BATCH_BYTES, ENTITIES_PER_DEADLINE, Row};
 use crate::catalogue::{Declaration, Declarations};
 use crate::planning::{Plan, Read, Slot, Walk};
@@ -24,16 +24,20 @@ pub(crate) struct Run<'a, 'q> {
     context: &'a Context,
     plan: &'a Plan<'q>,
     merge: Merge<'a, 'q>,
-    /// There is one if entries may be duplicates or strays, and so are checked against their entities.
+    /// There is one if entries may be duplicates or strays, or fail a filter, and so are checked against their entities.
     matcher: Option<Box<Matcher<'q>>>,
     /// Candidates that the last batch had no room for. They come before all others.
     postponed: Vec<Held>,
+    /// Results that were found beyond those that remained. They come before those too.
+    surplus: Vec<Held>,
     /// The last position taken. A result that several branches find comes up several times in a
     /// row, so comparing with this is enough to drop the repeats.
     last: Option<Position>,
     end: Option<Cut>,
     remaining: usize,
-    /// How many results it has given since its deadline was last renewed.
+    /// How many candidates have turned out not to be results.
+    dropped: usize,
+    /// How many candidates it has read since its deadline was last renewed.
     since_renewal: usize,
     batch_size: usize,
 
@@ -111,8 +115,9 @@ impl<'a, 'q> Run<'a, 'q> {
                 }
             }
         }
-        let verifies_entries =
-            !context.capabilities.has_exact_entries || may_repeat(plan, declarations);
+        let verifies_entries = !context.capabilities.has_exact_entries
+            || plan.has_filters()
+            || may_repeat(plan, declarations);
         let has_known = !lookups.is_empty() || !context.pending.is_empty();
         let mut merge = Merge::new(context, plan, joins);
         let mut matcher = None;
@@ -130,9 +135,11 @@ impl<'a, 'q> Run<'a, 'q> {
             merge,
             matcher: matcher.filter(|_| verifies_entries),
             postponed: Vec::new(),
+            surplus: Vec::new(),
             last: None,
             end: None,
             remaining: 0,
+            dropped: 0,
             since_renewal: 0,
             batch_size: FIRST_BATCH,
             seen: HashSet::default(),
@@ -231,54 +238,79 @@ impl<'a, 'q> Run<'a, 'q> {
     /// The scanner whose rows are the results, if there is nothing to merge in or filter out.
     #[inline]
     fn single_scanner(&mut self) -> Option<&mut Scanner> {
-        let Context { expiry, pending, spec, .. } = self.context;
+        let Context { pending, spec, .. } = self.context;
         let merges =
             self.plan.branches.len() != 1 || !self.postponed.is_empty() || !pending.is_empty();
-        let filters = self.matcher.is_some()
-            || expiry.is_some()
-            || self.end.is_some()
-            || !spec.distinct.is_empty();
+        let filters = self.tests_entities() || self.end.is_some() || !spec.distinct.is_empty();
         if merges || filters || !self.plan.position_is_suffix(0) {
             return None;
         }
         self.merge.only_scanner()
     }
 
+    /// Whether it takes its entity to tell if a candidate is a result.
+    fn tests_entities(&self) -> bool {
+        self.matcher.is_some() || self.context.expiry.is_some() || self.context.predicate.is_some()
+    }
+
     /// The next results. An empty batch means the end.
     async fn batch(&mut self, entities: bool) -> Result<Vec<Held>> {
+        let mut results = std::mem::take(&mut self.surplus);
+        if results.is_empty() && self.remaining > 0 {
+            results = self.find_results(entities || self.tests_entities()).await?;
+        }
+        if results.len() > self.remaining {
+            self.surplus = results.split_off(self.remaining);
+        }
+        self.remaining = if results.is_empty() { 0 } else { self.remaining - results.len() };
+        Ok(results)
+    }
+
+    /// Takes batches of candidates until some of them are results, or none is left.
+    async fn find_results(&mut self, entities: bool) -> Result<Vec<Held>> {
         let is_distinct = !self.plan.spec.distinct.is_empty();
-        let expiry = &self.context.expiry;
-        let entities = entities || self.matcher.is_some() || expiry.is_some();
-        while self.remaining > 0 {
-            let want = if is_distinct { 1 } else { self.remaining.min(self.batch_size) };
+        loop {
             let mut batch = std::mem::take(&mut self.postponed);
             if batch.is_empty() {
-                batch = self.candidates(want, entities).await?;
+                // Asking for as many more as have been dropped keeps a rare match to few round trips.
+                let want = self.remaining.saturating_add(self.dropped).min(self.batch_size);
+                batch = self.candidates(if is_distinct { 1 } else { want }, entities).await?;
             }
             if batch.is_empty() {
-                break;
+                return Ok(batch);
             }
             if entities {
                 self.fetch_entities(&mut batch).await?;
             }
             self.batch_size = MAX_BATCH;
-            batch = self.drop_duplicates_and_strays(batch)?;
-            if let Some(expiry) = expiry {
-                batch.retain(|held| match &held.stored {
-                    Some(stored) => !expiry.has_passed(&held.found().key(), stored),
-                    None => true,
-                });
-            }
+            let candidates = batch.len();
+            self.note_progress(candidates);
+            let batch = self.drop_duplicates_and_strays(batch)?;
+            let batch = self.drop_expired_and_unwanted(batch)?;
+            self.dropped += candidates - batch.len();
             let Some(last) = batch.last() else { continue };
             if is_distinct {
                 self.skip_same_distinct_values(last.found())?;
             }
-            self.remaining -= batch.len();
-            self.note_progress(batch.len());
             return Ok(batch);
         }
-        self.remaining = 0;
-        Ok(Vec::new())
+    }
+
+    fn drop_expired_and_unwanted(&self, mut batch: Vec<Held>) -> Result<Vec<Held>> {
+        if let Some(expiry) = &self.context.expiry {
+            batch.retain(|held| match &held.stored {
+                Some(stored) => !expiry.has_passed(&held.found().key(), stored),
+                None => true,
+            });
+        }
+        let Some(Predicate(is_wanted)) = &self.context.predicate else { return Ok(batch) };
+        let mut kept = Vec::new();
+        for held in batch {
+            if is_wanted(held.found())? {
+                kept.push(held);
+            }
+        }
+        Ok(kept)
     }
 
     /// Seeks past every result that has the same DISTINCT values as this one.
@@ -352,10 +384,13 @@ impl<'a, 'q> Run<'a, 'q> {
         Ok(())
     }
 
-    /// Keeps only the results that are at their entity's first position.
+    /// Keeps only the candidates that are at their entity's first position. One that fails its filters has none.
     fn drop_duplicates_and_strays(&mut self, batch: Vec<Held>) -> Result<Vec<Held>> {
         let Some(matcher) = &self.matcher else { return Ok(batch) };
         let has_exact_entries = self.context.capabilities.has_exact_entries;
+        // If so, an entry that is not its entity's first comes after the one that is.
+        let meets_first_entry_first =
+            has_exact_entries && self.plan.walk == Walk::Forward && !self.plan.has_filters();
         if self.seen.len() > MAX_BATCH {
             self.seen.clear();
         }
@@ -373,10 +408,7 @@ impl<'a, 'q> Run<'a, 'q> {
             let key = found.key();
             let candidate = Candidate::new(self.context, self.plan, matcher, &key, stored)?;
             let is_first = candidate.is_first_at(found)?;
-            // If entries are exact and the walk is forward, an entry that is not its entity's
-            // first comes after the one that is.
-            let has_passed_first =
-                is_first || (has_exact_entries && self.plan.walk == Walk::Forward);
+            let has_passed_first = is_first || meets_first_entry_first;
             // With a projection, one entity can give several results.
             if has_passed_first && self.plan.spec.projection.is_empty() {
                 self.seen.insert(key);

@@ -24,8 +24,8 @@ pub use self::model::{
     WriteContext, unique_value, unknown_variant, validated,
 };
 pub use self::query::{
-    Filter, Indexed, IsIndexed, Number, Operand, Order, Projection, Property, PropertyOf, Query,
-    Unindexed, Variant,
+    Filter, Indexed, IsFilterable, IsIndexed, Number, Opaque, Operand, Order, Projection, Property,
+    PropertyOf, Query, Unindexed, Variant,
 };
 pub use self::rewrite::Rewritten;
 pub use self::target::Target;

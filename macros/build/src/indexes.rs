@@ -181,14 +181,15 @@ fn problem_of(program: &Program, spec: &Spec, walk: Walk) -> Option<Error> {
     let mut first_problem = None;
     for model in program.models_of_kind(kind) {
         let checked = program.with_properties(model, &used, |properties| {
-            for name in &used {
+            spec.check_indexed(|name| {
                 // A store may have a built-in index of a property that the model lacks.
-                let is_in_model = properties.iter().any(|(property, _)| property == name);
+                let is_in_model = properties.iter().any(|(property, _)| *property == name);
                 if needs_composite || is_in_model {
-                    check_indexed(kind, name, properties)?;
+                    check_indexed(kind, name, properties)
+                } else {
+                    Ok(())
                 }
-            }
-            Ok(())
+            })
         });
         let Err(problem) = checked else { return None };
         let (_, scope) = program.models[model];

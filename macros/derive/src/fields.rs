@@ -51,9 +51,15 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
 }
 
 fn property_constant(model: &Model, field: &Field) -> TokenStream {
-    let Field { constant, name, ty, indexed, .. } = field;
+    let Field { constant, name, ty, .. } = field;
     let vis = &model.vis;
-    let marker = if *indexed { quote!(Indexed) } else { quote!(Unindexed) };
+    let marker = if field.is_serde {
+        quote!(Opaque)
+    } else if field.indexed {
+        quote!(Indexed)
+    } else {
+        quote!(Unindexed)
+    };
     let doc = format!("The property `{name}`, for queries.");
     quote! {
         #[doc = #doc]

@@ -39,7 +39,7 @@ enum Pet {
 }
 
 fn main() {
-    let _ = Resident::HOME.dot(Address::DIRECTIONS).eq("left");
+    let _ = Resident::HOME.dot(Address::DIRECTIONS).asc();
     let _ = Resident::SECRET.dot(Address::CITY);
     let _ = Resident::HOME.dot(Resident::NAME);
     let _ = Resident::query().variant(Pet::CAT);

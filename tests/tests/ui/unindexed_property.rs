@@ -1,7 +1,13 @@
 include!("shared/models.rs");
 
+#[derive(Model)]
+struct Form {
+    #[model(serde)]
+    answers: Vec<String>,
+}
+
 fn main() {
-    let _ = Greeting::query().filter(Greeting::CONTENT.eq("hi"));
+    let _ = Form::query().filter(Form::ANSWERS.contains("yes")).allow_filtering();
     let _ = Greeting::query().order(Greeting::CONTENT.desc());
     let _ = Greeting::query().project(Greeting::CONTENT);
 }

@@ -96,7 +96,7 @@ impl Database {
     /// The indexes and ranges that a query would read. It reads none of them.
     pub async fn explain(&self, query: &AnyQuery) -> Result<Explanation> {
         let context = self.prepare(query, Walk::Forward).await?;
-        Ok(context.plan(Walk::Forward)?.explain(&query.window))
+        Ok(context.plan(Walk::Forward)?.explain(&query.window, context.predicate.is_some()))
     }
 
     pub(crate) fn fetch_as<T>(

@@ -37,6 +37,8 @@ pub struct AnyFilter {
     condition: Result<Condition>,
     /// How many tests the condition has.
     tests: usize,
+    /// Whether its model says that one of its properties is unindexed.
+    pub(crate) is_unindexed: bool,
 }
 
 impl AnyFilter {
@@ -51,7 +53,7 @@ impl AnyFilter {
             Ok(test) => Ok(Condition::Test(name, test)),
             Err(error) => Err(error.in_property(&name)),
         };
-        Self { condition, tests: 1 }
+        Self { condition, tests: 1, is_unindexed: false }
     }
 
     /// Both hold.
@@ -66,12 +68,13 @@ impl AnyFilter {
 
     fn combine(self, other: Self, join: fn(Condition, Condition) -> Condition) -> Self {
         let tests = self.tests.saturating_add(other.tests);
+        let is_unindexed = self.is_unindexed || other.is_unindexed;
         let condition = match (self.condition, other.condition) {
             _ if tests > limits::QUERY_TERMS => Err(too_many_terms()),
             (Ok(first), Ok(second)) => Ok(join(first, second)),
             (Err(error), _) | (_, Err(error)) => Err(error),
         };
-        Self { condition, tests }
+        Self { condition, tests, is_unindexed }
     }
 
     pub(super) fn into_condition(self) -> Result<Condition> {

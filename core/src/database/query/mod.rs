@@ -14,14 +14,15 @@ use std::sync::Arc;
 use tracing::{Span, debug_span};
 
 use crate::catalogue::Schema;
+use crate::exec::{Found, Predicate};
 use crate::planning::{Gql, Spec};
-use crate::values::{AnyKey, Column, Cursor, Direction, Error, Window};
+use crate::values::{AnyKey, Column, Cursor, Direction, Error, Result, Window};
 
 pub(crate) use self::fetch::Output;
 pub use self::fetch::QueryResult;
 pub use self::filter::{AnyFilter, Operator};
 pub use self::page::Page;
-pub(crate) use self::prepare::check_names;
+
 pub(crate) use self::totals::Total;
 
 /// A query whose kind and properties are named at run time. A [`Database`](super::Database) runs it.
@@ -38,6 +39,9 @@ pub struct AnyQuery {
     pub(crate) schema: Option<&'static Schema>,
     /// The statement that it began as, which gave the spec its first conditions.
     statement: Option<Arc<Gql>>,
+    /// Whether a typed filter is of an unindexed property, which its types do not refuse.
+    has_unindexed_filter: bool,
+    predicate: Option<Predicate>,
     mistake: Option<Error>,
 }
 
@@ -65,6 +69,8 @@ impl AnyQuery {
             is_keys_only: false,
             schema: None,
             statement: None,
+            has_unindexed_filter: false,
+            predicate: None,
             mistake: None,
         }
     }
@@ -81,10 +87,26 @@ impl AnyQuery {
     /// Adds a filter. An entity must pass all of them.
     #[inline]
     pub fn filter(mut self, filter: AnyFilter) -> Self {
+        self.has_unindexed_filter |= filter.is_unindexed;
         match filter.into_condition() {
             Ok(condition) => self.spec_mut().conditions.push(condition),
             Err(error) => return self.refuse(error),
         }
+        self
+    }
+
+    /// Lets the query read more than it returns: the filters that no index can serve are run on each entity.
+    pub fn allow_filtering(mut self) -> Self {
+        self.spec_mut().allows_filtering = true;
+        self
+    }
+
+    /// Keeps the results that pass a test of their entities.
+    pub(crate) fn retain(
+        mut self,
+        test: impl Fn(Found<'_>) -> Result<bool> + Send + Sync + 'static,
+    ) -> Self {
+        self.predicate = Some(Predicate::new(self.predicate, test));
         self
     }
 

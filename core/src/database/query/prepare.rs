@@ -29,7 +29,10 @@ impl Database {
             && provider.covers(kind)
             && !self.is_read_only
         {
-            provider.provide(store, &query.spec, walk).await?;
+            // A mistake in the query is reported below, by the latest catalogue.
+            if let Ok(spec) = self.spec_of(query, schema, &*store.backend.catalogue()?) {
+                provider.provide(store, &spec, walk).await?;
+            }
             if let Some(pending) = &self.pending
                 && pending.catalogue.epoch < store.backend.epoch()
             {
@@ -57,6 +60,7 @@ impl Database {
         Ok(Context {
             capabilities: store.capabilities,
             expiry,
+            predicate: query.predicate.clone(),
             spec,
             indexes,
             view,
@@ -82,10 +86,10 @@ impl Database {
         {
             Arc::make_mut(&mut spec).place_bare_keys(statement, namespace)?;
         }
-        if query.schema.is_none() || query.statement.is_some() {
+        if query.schema.is_none() || query.statement.is_some() || query.has_unindexed_filter {
             let kind = spec.kind.as_deref().and_then(|kind| catalogue.kinds.get(kind));
             let declarations = Declarations { schema, kind };
-            check_names(&spec, declarations)?;
+            check_names(Arc::make_mut(&mut spec), declarations)?;
             Arc::make_mut(&mut spec).convert(declarations)?;
         }
         Ok(spec)
@@ -136,32 +140,27 @@ impl Database {
     }
 }
 
-/// Each property that the query filters, sorts or projects by.
-fn property_names(spec: &Spec) -> Vec<&str> {
-    let mut names = Vec::new();
-    for condition in &spec.conditions {
-        condition.each_test(&mut |name, _| names.push(name));
-    }
-    names.extend(spec.sorts.iter().map(|sort| &*sort.name));
-    names.extend(spec.projection.iter().map(|name| &**name));
-    names.retain(|name| *name != KEY);
-    names
-}
-
-/// For a kind that has a model, refuses the names that would otherwise just match nothing.
-pub(crate) fn check_names(spec: &Spec, declarations: Declarations<'_>) -> Result<()> {
-    let Some(kind) = declarations.kind.filter(|kind| !kind.properties.is_empty()) else {
-        return Ok(());
-    };
-    let is_usable = |name: &str| match declarations.get(name) {
+/// Notes which tests have no index and, for a kind that has a model, refuses the names that would
+/// otherwise just match nothing.
+fn check_names(spec: &mut Spec, declarations: Declarations<'_>) -> Result<()> {
+    let is_indexed = |name: &str| match declarations.get(name) {
         Some(declared) => declared.indexed,
         // Dynamic writes may have indexed it.
-        None => declarations.built_in(name).is_some(),
+        None => name == KEY || declarations.built_in(name).is_some(),
     };
-    let Some(name) = property_names(spec).into_iter().find(|name| !is_usable(name)) else {
+    let Some(kind) = declarations.kind.filter(|kind| !kind.properties.is_empty()) else {
+        if declarations.kind.is_some() {
+            spec.note_unindexed(|name| !is_indexed(name));
+        }
         return Ok(());
     };
-    let known: Vec<_> =
-        kind.properties.keys().map(|name| (name.as_str(), is_usable(name))).collect();
-    check_indexed(spec.kind.as_deref().unwrap_or_default(), name, &known)
+    spec.note_unindexed(|name| declarations.get(name).is_some_and(|declared| !declared.indexed));
+    spec.check_indexed(|name| {
+        if is_indexed(name) {
+            return Ok(());
+        }
+        let known: Vec<_> =
+            kind.properties.keys().map(|name| (name.as_str(), is_indexed(name))).collect();
+        check_indexed(spec.kind.as_deref().unwrap_or_default(), name, &known)
+    })
 }

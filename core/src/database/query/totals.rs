@@ -3,7 +3,7 @@
 use tracing::Instrument;
 
 use super::AnyQuery;
-use crate::catalogue::{Declarations, Reading};
+
 use crate::database::handle::Database;
 use crate::exec::{Found, Run};
 use crate::index::Leaves;
@@ -37,7 +37,7 @@ impl Database {
                 return Ok((run.skip_all().await?, Vec::new()));
             }
             let readings: Vec<_> =
-                names.iter().map(|name| reading_of(context.declarations(), name)).collect();
+                names.iter().map(|name| context.declarations().reading_of_all(name)).collect();
             let mut count = 0;
             let mut totals = vec![Total::default(); names.len()];
             // A projected list has a result for each element, and each would read the whole list.
@@ -63,14 +63,6 @@ impl Database {
             Ok((count, totals))
         };
         pass.instrument(query.span("aggregate")).await
-    }
-}
-
-/// As an index would read the property, except that an unindexed value counts too.
-fn reading_of(declarations: Declarations<'_>, name: &str) -> Reading {
-    match declarations.reading(name) {
-        Reading::AsMarked if !name.contains('.') => Reading::Declared(None),
-        reading => reading,
     }
 }
 

@@ -78,6 +78,7 @@ fn no_position_makes_a_query_read_outside_its_ranges() {
             capabilities: Default::default(),
             schema: None,
             expiry: None,
+            predicate: None,
             namespace,
             pending,
             deadline: Deadline::after(Duration::MAX),

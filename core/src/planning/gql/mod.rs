@@ -135,6 +135,7 @@ impl Resolver<'_> {
             sorts: statement.sorts.clone(),
             projection: names(&statement.projection),
             distinct: names(&statement.distinct),
+            allows_filtering: statement.allows_filtering,
             ..Spec::default()
         };
         if let Some(filter) = &statement.filter {

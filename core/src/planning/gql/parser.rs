@@ -20,7 +20,7 @@ pub(super) fn parse(source: &str) -> Result<Statement> {
     let mut parser = Parser::new(source)?;
     let statement = parser.statement()?;
     parser.eat(";");
-    parser.end("the end; clauses go FROM, WHERE, ORDER BY, LIMIT, OFFSET")?;
+    parser.end("the end; clauses go FROM, WHERE, ORDER BY, LIMIT, OFFSET, ALLOW FILTERING")?;
     Ok(statement)
 }
 
@@ -62,7 +62,8 @@ impl<'a> Parser<'a> {
         if !inner.aggregates.is_empty() {
             return Err(self.error(start, "an aggregate cannot be over another"));
         }
-        Ok(Statement { aggregates, ..inner })
+        let allows_filtering = self.allow_filtering()? || inner.allows_filtering;
+        Ok(Statement { aggregates, allows_filtering, ..inner })
     }
 
     fn select(&mut self) -> Result<Statement> {
@@ -84,7 +85,16 @@ impl<'a> Parser<'a> {
         if self.eat("HINT") && !hints.iter().any(|hint| self.eat(hint)) {
             return Err(self.expected("ORDER_FIRST, FILTER_FIRST or ANCESTOR_FIRST"));
         }
+        statement.allows_filtering = self.allow_filtering()?;
         Ok(statement)
+    }
+
+    fn allow_filtering(&mut self) -> Result<bool> {
+        if !self.eat("ALLOW") {
+            return Ok(false);
+        }
+        self.expect("FILTERING")?;
+        Ok(true)
     }
 
     fn selection(&mut self, statement: &mut Statement) -> Result<()> {
@@ -309,7 +319,7 @@ impl<'a> Parser<'a> {
     /// what follows could not follow the keyword.
     fn is_used_as_name(&self) -> bool {
         let next = self.ahead(1);
-        let after_name = ["ASC", "DESC", "IN", "NOT", "IS", "CONTAINS"];
+        let after_name = ["ASC", "DESC", "IN", "NOT", "IS", "CONTAINS", "ALLOW"];
         let is_punctuation = matches!(next.kind, Kind::End | Kind::Symbol);
         if is_punctuation {
             return !next.is("(") && !next.is("*");

@@ -14,6 +14,7 @@ pub(super) struct Statement {
     pub(super) aggregates: Vec<(String, Aggregate)>,
     pub(super) filter: Option<Expression>,
     pub(super) sorts: Vec<Column>,
+    pub(super) allows_filtering: bool,
     /// Counts, or bindings that may turn out to be counts or cursors.
     pub(super) limit: Vec<Operand>,
     pub(super) offset: Vec<Operand>,

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 use super::edit::{MARKER, Origin};
+use crate::planning::ALLOW_FILTERING;
 use crate::values::{
     Column, Direction, Error, IndexDefinition, KEY, Result, check_name, did_you_mean, limits,
 };
@@ -156,7 +157,9 @@ pub fn check_indexed(kind: &str, name: &str, properties: &[(&str, bool)]) -> Res
     let message = match properties.iter().find(|(known, _)| *known == name) {
         Some((_, true)) => return Ok(()),
         Some((_, false)) => {
-            format!("`{kind}.{name}` has `indexed = false`, so no index can hold it")
+            format!(
+                "`{kind}.{name}` has `indexed = false`, so no index can hold it, and a query can filter by it only with {ALLOW_FILTERING}"
+            )
         }
         None => format!("`{kind}` has no property `{name}`"),
     };

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 
 use self::choose::Shape;
 pub(crate) use self::choose::{Read, Source};
-pub(crate) use self::normalize::{Conjunction, too_many_terms};
+pub(crate) use self::normalize::{ALLOW_FILTERING, Conjunction, too_many_terms};
 pub use self::spec::{Comparison, Condition, Spec, Test};
 use crate::values::{Buffer, Direction, Error, IndexDefinition, KEY, Result, ordered};
 
@@ -101,6 +101,12 @@ impl<'q> Plan<'q> {
             }
         }
         Ok(Self { spec, walk, branches })
+    }
+
+    /// Whether some entries that it reads may fail a test of their entities.
+    pub(crate) fn has_filters(&self) -> bool {
+        self.spec.allows_filtering
+            && self.branches.iter().any(|branch| !branch.terms.filters.is_empty())
     }
 }
 

@@ -13,10 +13,16 @@ pub(crate) struct Conjunction<'q> {
     pub(crate) equal: SmallVec<[(&'q str, &'q Literal); 2]>,
     /// One element must meet them all. `check_branch` makes sure that all test one property.
     pub(crate) ranges: SmallVec<[(&'q str, &'q Test); 2]>,
+    /// Those that no index serves, which are run on each entity. As above, one element must meet all
+    /// the inequalities on a property.
+    pub(crate) filters: Vec<(&'q str, &'q Test)>,
     /// An `IN` had no values. The branch is still planned, so that an empty list of values does
     /// not hide a missing index.
     pub(crate) impossible: bool,
 }
+
+/// The way out that a refusal names.
+pub(crate) const ALLOW_FILTERING: &str = "`allow_filtering` (in GQL, `ALLOW FILTERING`)";
 
 /// Stands in for the value of an empty `IN`, so that it is planned like any other equality.
 static NO_VALUE: std::sync::LazyLock<Literal> =
@@ -46,7 +52,11 @@ impl<'q> Conjunction<'q> {
 
     /// Whether an equality makes a sort on this property pointless.
     pub(super) fn fixes(&self, name: &str) -> bool {
-        self.has_equality(name) && self.ranged() != Some(name)
+        self.has_equality(name) && !self.has_range(name)
+    }
+
+    fn has_range(&self, name: &str) -> bool {
+        self.ranges.iter().chain(&self.filters).any(|(ranged, _)| *ranged == name)
     }
 
     /// The sorts that an index has to provide.
@@ -55,9 +65,27 @@ impl<'q> Conjunction<'q> {
         order.iter().filter(|sort| !self.fixes(sort.name)).copied().collect()
     }
 
+    /// Moves the inequalities that no index can serve to the filters. An index serves those on the first
+    /// sort or, if there is no sort, on the property whose name is first.
+    fn move_ranges_to_filters(&mut self, spec: &Spec, order: &[Sort<'q>]) {
+        let first_sort = order.iter().find(|sort| !self.fixes(sort.name));
+        let is_servable = |name: &&str| {
+            first_sort.is_none_or(|sort| sort.name == *name)
+                && (spec.distinct.is_empty()
+                    || spec.distinct.iter().any(|distinct| distinct == name))
+        };
+        let served = self.ranges.iter().map(|(name, _)| *name).filter(is_servable).min();
+        self.filters.extend(self.ranges.iter().filter(|(name, _)| Some(*name) != served));
+        self.ranges.retain(|(name, _)| Some(*name) == served);
+    }
+
     /// Whether the same indexes serve both.
     pub(super) fn has_shape_of(&self, other: &Self) -> bool {
-        let within = |a: &Self, b: &Self| a.equal.iter().all(|(name, _)| b.has_equality(name));
+        let within = |a: &Self, b: &Self| {
+            a.equal
+                .iter()
+                .all(|(name, _)| b.has_equality(name) && a.has_range(name) == b.has_range(name))
+        };
         self.ranged() == other.ranged() && within(self, other) && within(other, self)
     }
 }
@@ -69,7 +97,7 @@ pub(super) fn normalize(spec: &Spec) -> Result<(Branches<'_>, Sorts<'_>)> {
     check_terms(spec)?;
     let mut branches = Branches::from_buf([Conjunction::default()]);
     for condition in &spec.conditions {
-        apply(condition, &mut branches)?;
+        apply(spec, condition, &mut branches)?;
     }
 
     let mut order = Sorts::new();
@@ -79,13 +107,11 @@ pub(super) fn normalize(spec: &Spec) -> Result<(Branches<'_>, Sorts<'_>)> {
             order.push(Sort { name: &column.name, direction: column.direction });
         }
     }
-    for terms in &branches {
-        check_branch(spec, terms, &order)?;
-    }
+    check_branches(spec, &mut branches, &order)?;
 
     order.retain(|sort| !is_constant(spec, &branches, *sort));
     if !spec.distinct.is_empty() {
-        order_for_distinct(spec, &branches, &mut order)?;
+        order_for_distinct(spec, &mut branches, &mut order)?;
     }
     // The key breaks ties anyway, unless unsorted projected values would come before it.
     let sorted = |name: &str| order.iter().any(|sort| sort.name == name);
@@ -96,8 +122,13 @@ pub(super) fn normalize(spec: &Spec) -> Result<(Branches<'_>, Sorts<'_>)> {
 }
 
 /// Adds a condition to every branch. An `OR`, or an `IN` of several values, multiplies them.
-fn apply<'q>(condition: &'q Condition, branches: &mut Branches<'q>) -> Result<()> {
+fn apply<'q>(spec: &Spec, condition: &'q Condition, branches: &mut Branches<'q>) -> Result<()> {
     match condition {
+        Condition::Test(name, test) if spec.is_unindexed(name) => {
+            for branch in branches {
+                branch.filters.push((name, test));
+            }
+        }
         Condition::Test(name, Test::In(values)) => match values.as_slice() {
             [] => {
                 for branch in branches {
@@ -124,10 +155,10 @@ fn apply<'q>(condition: &'q Condition, branches: &mut Branches<'q>) -> Result<()
         }
         Condition::All(parts) => {
             for part in parts {
-                apply(part, branches)?;
+                apply(spec, part, branches)?;
             }
         }
-        Condition::Any(parts) => fork(branches, parts, apply)?,
+        Condition::Any(parts) => fork(branches, parts, |part, copies| apply(spec, part, copies))?,
     }
     Ok(())
 }
@@ -200,14 +231,27 @@ fn check_test(spec: &Spec, name: &str, test: &Test) -> Result<()> {
         format!("`{name}` cannot be compared with {ty}; filter by a single value")
     } else if matches!(test, Test::In(_)) && spec.projects(name) {
         format!("`{name}` has an equality filter, so it cannot also be projected")
-    } else if matches!(test, Test::NotIn(values) if values.len() > ALTERNATIVES) {
-        format!(
-            "NOT IN on `{name}` has more than {ALTERNATIVES} values; filter the results instead"
-        )
+    } else if test.operands().len() > ALTERNATIVES {
+        format!("the list of values for `{name}` has more than {ALTERNATIVES}; split the query")
     } else {
         return Ok(());
     };
     Err(Error::invalid(problem))
+}
+
+/// Refuses a branch that no index could serve in this order, unless its tests can become filters.
+fn check_branches<'q>(
+    spec: &Spec,
+    branches: &mut [Conjunction<'q>],
+    order: &[Sort<'q>],
+) -> Result<()> {
+    for terms in branches {
+        if spec.allows_filtering {
+            terms.move_ranges_to_filters(spec, order);
+        }
+        check_branch(spec, terms, order)?;
+    }
+    Ok(())
 }
 
 fn check_branch<'q>(spec: &Spec, terms: &Conjunction<'q>, order: &[Sort<'q>]) -> Result<()> {
@@ -225,7 +269,9 @@ fn check_branch<'q>(spec: &Spec, terms: &Conjunction<'q>, order: &[Sort<'q>]) ->
     } else {
         return Ok(());
     };
-    Err(Error::invalid(problem))
+    Err(Error::invalid(format!(
+        "{problem}; to read on and test each entity instead, add {ALLOW_FILTERING}"
+    )))
 }
 
 /// Whether every result has the same value for this sort.
@@ -243,7 +289,7 @@ fn is_constant(spec: &Spec, branches: &[Conjunction<'_>], sort: Sort<'_>) -> boo
 /// DISTINCT skips from one combination to the next, so equal ones must lie together.
 fn order_for_distinct<'q>(
     spec: &'q Spec,
-    branches: &[Conjunction<'q>],
+    branches: &mut [Conjunction<'q>],
     order: &mut Sorts<'q>,
 ) -> Result<()> {
     let is_distinct = |sort: &&Sort<'_>| spec.distinct.iter().any(|name| name == sort.name);
@@ -265,8 +311,5 @@ fn order_for_distinct<'q>(
             order.push(Sort { name, direction: Direction::Ascending });
         }
     }
-    for terms in branches {
-        check_branch(spec, terms, order)?;
-    }
-    Ok(())
+    check_branches(spec, branches, order)
 }

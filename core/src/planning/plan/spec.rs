@@ -1,9 +1,10 @@
 //! A query as plain data, however it was written.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt;
 
-use crate::values::{AnyKey, Column, Literal, Type};
+use crate::values::{AnyKey, Column, KEY, Literal, Result, Type};
 
 /// What a query asks.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -20,11 +21,52 @@ pub struct Spec {
     pub projection: Vec<Cow<'static, str>>,
     /// Of the results that agree on these projected properties, only the first.
     pub distinct: Vec<Cow<'static, str>>,
+    /// Whether the tests that no index can serve are run on each entity, instead of being refused.
+    pub allows_filtering: bool,
+    /// If so, the properties of its tests that have no index.
+    pub unindexed: Vec<Cow<'static, str>>,
 }
 
 impl Spec {
     pub(crate) fn projects(&self, name: &str) -> bool {
         self.projection.iter().any(|projected| projected == name)
+    }
+
+    pub(crate) fn is_unindexed(&self, name: &str) -> bool {
+        self.unindexed.iter().any(|unindexed| unindexed == name)
+    }
+
+    /// If it allows filtering, notes which properties of its tests have no index.
+    pub fn note_unindexed(&mut self, is_unindexed: impl Fn(&str) -> bool) {
+        if !self.allows_filtering {
+            return;
+        }
+        let mut names = BTreeSet::new();
+        for condition in &self.conditions {
+            condition.each_test(&mut |name, _| {
+                if name != KEY && is_unindexed(name) {
+                    names.insert(name.to_owned());
+                }
+            });
+        }
+        self.unindexed = names.into_iter().map(Cow::Owned).collect();
+    }
+
+    /// Calls `check` with each property that the query needs an index of.
+    pub fn check_indexed(&self, check: impl Fn(&str) -> Result<()>) -> Result<()> {
+        let sorted = self.sorts.iter().map(|sort| &*sort.name);
+        for name in sorted.chain(self.projection.iter().map(|name| &**name)) {
+            check(name)?;
+        }
+        let mut outcome = Ok(());
+        for condition in &self.conditions {
+            condition.each_test(&mut |name, _| {
+                if outcome.is_ok() && !self.is_unindexed(name) {
+                    outcome = check(name);
+                }
+            });
+        }
+        outcome
     }
 }
 

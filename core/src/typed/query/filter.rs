@@ -16,8 +16,10 @@ pub struct Filter<M> {
 }
 
 impl<M> Filter<M> {
-    pub(super) fn new(name: &'static str, test: Result<Test>) -> Self {
-        Self::of(AnyFilter::of_test(name.into(), test))
+    pub(super) fn new(name: &'static str, is_indexed: bool, test: Result<Test>) -> Self {
+        let mut untyped = AnyFilter::of_test(name.into(), test);
+        untyped.is_unindexed = !is_indexed;
+        Self::of(untyped)
     }
 
     fn of(untyped: AnyFilter) -> Self {

@@ -13,7 +13,7 @@ use std::marker::PhantomData;
 
 pub use self::filter::{Filter, Operand, Order, PropertyOf};
 
-pub use self::property::{Indexed, IsIndexed, Property, Unindexed, Variant};
+pub use self::property::{Indexed, IsFilterable, IsIndexed, Opaque, Property, Unindexed, Variant};
 pub use self::select::{Number, Projection};
 use crate::database::{AnyQuery, Output};
 use crate::typed::key::Key;
@@ -60,6 +60,25 @@ impl<M, T> Query<M, T> {
     /// Adds a filter. An entity must pass all of them.
     pub fn filter<P: PropertyOf<M>>(self, filter: Filter<P>) -> Self {
         Self::new(self.untyped.filter(filter.untyped), self.output)
+    }
+
+    /// Lets the query read more than it returns. An index still serves the ancestor, the equalities, the
+    /// sorts and the inequalities on the first sort. Any other filter, even of an unindexed property,
+    /// is run on each entity that the index lists.
+    pub fn allow_filtering(self) -> Self {
+        Self::new(self.untyped.allow_filtering(), self.output)
+    }
+
+    /// Keeps the entities that a closure wants, before any limit, offset or count. The query reads
+    /// all those that it passes over, and may ask about an entity more than once.
+    pub fn retain(self, is_wanted: impl Fn(&Entity<M>) -> bool + Send + Sync + 'static) -> Self
+    where
+        M: Contents,
+    {
+        let untyped = self
+            .untyped
+            .retain(move |found| Ok(is_wanted(&Entity::decode(found.key(), &found.stored()?)?)));
+        Self::new(untyped, self.output)
     }
 
     /// Keeps the entities of one variant of an enum. It is an equality, as a filter's would be.

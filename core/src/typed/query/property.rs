@@ -30,16 +30,42 @@ pub enum Indexed {}
 #[derive(Debug)]
 pub enum Unindexed {}
 
+/// Marks a [`Property`] that is stored through serde, as JSON that no query looks into.
+#[derive(Debug)]
+pub enum Opaque {}
+
 /// The property has an index.
 #[diagnostic::on_unimplemented(
-    message = "this property is not indexed, so a query cannot filter, sort or project by it",
-    label = "its field has `#[model(indexed = false)]`",
-    note = "remove `indexed = false` from the field, or filter the results after fetching them"
+    message = "this property is not indexed, so a query cannot sort or project by it, or look inside it",
+    label = "its field has `#[model(indexed = false)]` or `#[model(serde)]`",
+    note = "remove that from the field"
 )]
 pub trait IsIndexed {}
 
 #[diagnostic::do_not_recommend]
 impl IsIndexed for Indexed {}
+
+/// A query can filter by the property: through its index or, with
+/// [`allow_filtering`](super::Query::allow_filtering), without one.
+#[diagnostic::on_unimplemented(
+    message = "this property is stored as JSON, so a query cannot filter by it",
+    label = "its field has `#[model(serde)]`",
+    note = "test it in a closure, with `retain`"
+)]
+pub trait IsFilterable {
+    #[doc(hidden)]
+    const IS_INDEXED: bool;
+}
+
+#[diagnostic::do_not_recommend]
+impl<I: IsIndexed> IsFilterable for I {
+    const IS_INDEXED: bool = true;
+}
+
+#[diagnostic::do_not_recommend]
+impl IsFilterable for Unindexed {
+    const IS_INDEXED: bool = false;
+}
 
 impl<M, T, I> Property<M, T, I> {
     #[doc(hidden)]
@@ -55,7 +81,7 @@ impl<M, T, I> Property<M, T, I> {
     /// Equals the value.
     pub fn eq(self, value: impl Operand<T>) -> Filter<M>
     where
-        I: IsIndexed,
+        I: IsFilterable,
     {
         self.is_in([value])
     }
@@ -63,7 +89,7 @@ impl<M, T, I> Property<M, T, I> {
     /// Differs from the value, as `None` does from any `Some`. This is an inequality.
     pub fn ne(self, value: impl Operand<T>) -> Filter<M>
     where
-        I: IsIndexed,
+        I: IsFilterable,
     {
         self.not_in([value])
     }
@@ -71,17 +97,17 @@ impl<M, T, I> Property<M, T, I> {
     /// Equals one of the values, of which there may be up to 1,000.
     pub fn is_in(self, values: impl IntoIterator<Item: Operand<T>>) -> Filter<M>
     where
-        I: IsIndexed,
+        I: IsFilterable,
     {
-        Filter::new(self.name, literals(values).map(Test::In))
+        Filter::new(self.name, I::IS_INDEXED, literals(values).map(Test::In))
     }
 
     /// Equals none of the values, of which there may be up to 1,000. This is an inequality.
     pub fn not_in(self, values: impl IntoIterator<Item: Operand<T>>) -> Filter<M>
     where
-        I: IsIndexed,
+        I: IsFilterable,
     {
-        Filter::new(self.name, literals(values).map(Test::NotIn))
+        Filter::new(self.name, I::IS_INDEXED, literals(values).map(Test::NotIn))
     }
 
     /// Sorts from the least up. `None` comes first, and a list goes by its least element.
@@ -119,10 +145,10 @@ macro_rules! comparisons {
         $(#[$doc])*
         pub fn $method(self, value: impl Operand<T::Item>) -> Filter<M>
         where
-            I: IsIndexed,
+            I: IsFilterable,
         {
             let test = value.literal().map(|value| Test::Compare(Comparison::$comparison, value));
-            Filter::new(self.name, test)
+            Filter::new(self.name, I::IS_INDEXED, test)
         }
     )*};
 }
@@ -142,10 +168,14 @@ impl<M, T: Ranged, I> Property<M, T, I> {
     /// Is text that starts with `prefix`. This is an inequality.
     pub fn starts_with(self, prefix: &str) -> Filter<M>
     where
-        I: IsIndexed,
+        I: IsFilterable,
         String: Operand<T::Item>,
     {
-        Filter::new(self.name, Ok(Test::StartsWith(Literal::raw(Type::String, prefix.as_bytes()))))
+        Filter::new(
+            self.name,
+            I::IS_INDEXED,
+            Ok(Test::StartsWith(Literal::raw(Type::String, prefix.as_bytes()))),
+        )
     }
 }
 
@@ -201,7 +231,7 @@ impl<M, T: Element, I> Property<M, Vec<T>, I> {
     /// Has this element.
     pub fn contains(self, element: impl Operand<T>) -> Filter<M>
     where
-        I: IsIndexed,
+        I: IsFilterable,
     {
         self.contains_any([element])
     }
@@ -209,9 +239,9 @@ impl<M, T: Element, I> Property<M, Vec<T>, I> {
     /// Has one of these elements, of which there may be up to 1,000.
     pub fn contains_any(self, elements: impl IntoIterator<Item: Operand<T>>) -> Filter<M>
     where
-        I: IsIndexed,
+        I: IsFilterable,
     {
-        Filter::new(self.name, literals(elements).map(Test::In))
+        Filter::new(self.name, I::IS_INDEXED, literals(elements).map(Test::In))
     }
 }
 

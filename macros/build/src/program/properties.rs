@@ -1,6 +1,7 @@
 //! Which properties a model has, with those of its nested structs under their dotted names.
 
 use kinstore_core::__private::{FlatProperty, Flattener};
+use kinstore_core::plan::Spec;
 use kinstore_syntax::CLASS;
 use syn::{GenericArgument, PathArguments, Type};
 
@@ -23,6 +24,16 @@ impl Program {
         let names: Vec<_> =
             properties.iter().map(|property| (property.name.as_str(), property.indexed)).collect();
         check(&names)
+    }
+
+    /// The query, knowing which of the properties that it tests have no index in some model of its kind.
+    pub(crate) fn with_unindexed_noted(&self, mut spec: Spec) -> Spec {
+        let models = self.models_of_kind(spec.kind.as_deref().unwrap_or_default());
+        spec.note_unindexed(|name| {
+            let has_no_index = |properties: &[(&str, bool)]| properties.contains(&(name, false));
+            models.iter().any(|model| self.with_properties(*model, &[], has_no_index))
+        });
+        spec
     }
 
     /// Adds the properties of a model, or of a struct that is nested in one.

@@ -10,7 +10,8 @@ use super::value::{Alternatives, Draft, MAX_FORMS, Model, Start, Value, Values, 
 use crate::program::Definition;
 
 /// Methods that give back what they were called on, as far as an index goes.
-const PASS_THROUGH: [&str; 26] = [
+const PASS_THROUGH: [&str; 27] = [
+    "retain",
     "limit",
     "offset",
     "start_at",
@@ -121,7 +122,8 @@ impl Scanner<'_> {
         let (declared, _) = &self.program.models[model];
         match declared.fields.iter().find(|field| field.constant == constant) {
             Some(field) if field.indexed => Some(Value::Property(Some(model), field.name.clone())),
-            Some(_) => Some(Value::Mistake),
+            Some(field) if field.is_serde => Some(Value::Mistake),
+            Some(field) => Some(Value::Unindexed(Some(model), field.name.clone())),
             None if declared.variant_names().any(|names| names.constant == constant) => {
                 Some(Value::Filter(Some(model), Alternatives::test(CLASS, false)))
             }
@@ -152,6 +154,9 @@ impl Scanner<'_> {
                     Value::Property(_, inner) => {
                         Value::Property(*model, format!("{outer}.{inner}"))
                     }
+                    Value::Unindexed(_, inner) => {
+                        Value::Unindexed(*model, format!("{outer}.{inner}"))
+                    }
                     Value::Mistake => Value::Mistake,
                     _ => Value::Unknown,
                 });
@@ -163,7 +168,8 @@ impl Scanner<'_> {
                     if name == "asc" { Direction::Ascending } else { Direction::Descending };
                 Value::Order(*model, Column::new(property.clone(), direction)).into_set()
             }
-            (Value::Property(model, property), _)
+            (Value::Unindexed(..), "asc" | "desc" | "dot") => Value::Mistake.into_set(),
+            (Value::Property(model, property) | Value::Unindexed(model, property), _)
                 if EQUALITIES.contains(&name) || INEQUALITIES.contains(&name) =>
             {
                 Value::Filter(*model, Alternatives::test(property, INEQUALITIES.contains(&name)))
@@ -200,6 +206,7 @@ impl Scanner<'_> {
             "ancestor" => {
                 changed(draft, |draft| draft.ancestors = 2.min(draft.ancestors + 1)).into_set()
             }
+            "allow_filtering" => changed(draft, |draft| draft.allows_filtering = true).into_set(),
             "distinct" => {
                 changed(draft, |draft| draft.distinct.clone_from(&draft.projection)).into_set()
             }
@@ -240,7 +247,9 @@ impl Scanner<'_> {
             ("distinct_on", _) if let Some(names) = properties(argument) => {
                 changed(draft, |draft| draft.distinct = names)
             }
-            (_, Value::Filter(..) | Value::Order(..) | Value::Mistake) => Value::Mistake,
+            (_, Value::Filter(..) | Value::Order(..) | Value::Unindexed(..) | Value::Mistake) => {
+                Value::Mistake
+            }
             _ => {
                 let line = span.start().line;
                 draft.give_up(format!(

@@ -138,7 +138,7 @@ impl Scanner<'_> {
 
     /// Notes that a query runs here.
     fn run(&mut self, draft: &Draft, span: Span, walk: Walk) {
-        let spec = draft.spec();
+        let spec = draft.spec().map(|spec| self.program.with_unindexed_noted(spec));
         if let Some(reason) = &draft.unfollowed {
             self.report(draft, reason);
             return;

@@ -22,6 +22,8 @@ pub(super) enum Value {
     Filter(Model, Alternatives),
     Order(Model, Column),
     Property(Model, String),
+    /// A property that can only be filtered by.
+    Unindexed(Model, String),
     Text(String),
     Tuple(Vec<Values>),
     /// Something that will not compile. The compiler explains it better.
@@ -63,6 +65,7 @@ pub(super) struct Draft {
     pub(super) sorts: Vec<Column>,
     pub(super) projection: Vec<String>,
     pub(super) distinct: Vec<String>,
+    pub(super) allows_filtering: bool,
     /// Why it can no longer be followed. A later `.dynamic()` may still excuse that.
     pub(super) unfollowed: Option<String>,
 }
@@ -136,6 +139,7 @@ impl Draft {
             sorts: Vec::new(),
             projection: Vec::new(),
             distinct: Vec::new(),
+            allows_filtering: false,
             unfollowed: None,
         }
     }
@@ -170,6 +174,7 @@ impl Draft {
             }
         }
         spec.conditions.push(self.filter.condition());
+        spec.allows_filtering |= self.allows_filtering;
         spec.sorts.extend_from_slice(&self.sorts);
         spec.projection.extend(self.projection.iter().cloned().map(Into::into));
         spec.distinct.extend(self.distinct.iter().cloned().map(Into::into));
