@@ -36,6 +36,13 @@ indexes:
   - name: __key__
     direction: desc
 
+# Needed by kinstore_suite::filtering::retain_comes_before_limits_counts_and_deletes
+- kind: Product
+  properties:
+  - name: cost
+  - name: __key__
+    direction: desc
+
 # Needed by kinstore_suite::paging::a_cursor_survives_writes
 - kind: Product
   properties:
@@ -64,6 +71,13 @@ indexes:
   properties:
   - name: name
   - name: shelf
+
+# Needed by kinstore_suite::filtering::a_page_of_many_values_costs_their_number_plus_its_results
+- kind: Product
+  properties:
+  - name: shelf
+  - name: cost
+    direction: desc
 
 # Needed by kinstore_suite::queries::lists_match_by_element
 # Needed by kinstore_suite::queries::projections_are_typed

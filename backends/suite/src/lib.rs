@@ -95,6 +95,11 @@ suite! {
         gql_takes_bindings_and_cloud_spellings
         only_a_bare_gql_key_is_in_the_handles_namespace
         nested_entities_are_queried_by_dotted_name;
+    filtering:
+        a_second_inequality_is_a_filter_where_that_is_allowed
+        an_unindexed_property_is_filtered_only_where_that_is_allowed
+        retain_comes_before_limits_counts_and_deletes
+        a_page_of_many_values_costs_their_number_plus_its_results;
     paging:
         ties_page_without_loss
         the_last_full_page_has_no_more

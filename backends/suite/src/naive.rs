@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 use kinstore::{AnyKey, Dynamic, Value};
 
 pub(crate) const KEY: &str = "__key__";
+/// A property that no entity indexes, so that only filtering can test it.
+pub(crate) const UNINDEXED: &str = "u";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Test {
@@ -24,6 +26,7 @@ pub(crate) struct Question {
     pub(crate) sorts: Vec<(&'static str, bool)>,
     pub(crate) projection: Vec<&'static str>,
     pub(crate) distinct: bool,
+    pub(crate) allows_filtering: bool,
 }
 
 /// A key and its projected values.
@@ -67,7 +70,10 @@ impl Test {
 }
 
 fn indexed(key: &AnyKey, entity: &Dynamic, name: &str) -> Vec<Value> {
-    match entity.iter().find(|(other, _, indexed)| *other == name && *indexed) {
+    match entity
+        .iter()
+        .find(|(other, _, indexed)| *other == name && (*indexed || name == UNINDEXED))
+    {
         _ if name == KEY => vec![Value::Key(key.clone())],
         Some((_, Value::List(values), _)) => values.clone(),
         Some((_, value, _)) => vec![value.clone()],
@@ -102,11 +108,12 @@ impl Question {
             }
         };
         format!(
-            "SELECT {}{} FROM A{}{}",
+            "SELECT {}{} FROM A{}{}{}",
             if self.distinct { "DISTINCT " } else { "" },
             if self.projection.is_empty() { "*".to_owned() } else { self.projection.join(", ") },
             clause("WHERE", conditions.collect(), " AND "),
             clause("ORDER BY", sorts.collect(), ", "),
+            if self.allows_filtering { " ALLOW FILTERING" } else { "" },
         )
     }
 

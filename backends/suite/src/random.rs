@@ -6,7 +6,7 @@ use fastrand::Rng;
 use kinstore::prelude::*;
 use kinstore::{AnyKey, Dynamic, ErrorKind, Gql, Handle, Manifest, Result, Value};
 
-use crate::naive::{Answer, KEY, Question, Test};
+use crate::naive::{Answer, KEY, Question, Test, UNINDEXED};
 use crate::site::*;
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
@@ -42,6 +42,11 @@ fn entity(random: &mut Rng) -> Dynamic {
             _ => entity.set(name, value(random)),
         };
     }
+    match random.u8(..4) {
+        0 => &mut entity,
+        1 => entity.set_unindexed(UNINDEXED, vec![value(random), value(random)]),
+        _ => entity.set_unindexed(UNINDEXED, value(random)),
+    };
     entity
 }
 
@@ -57,6 +62,7 @@ fn question(random: &mut Rng) -> Question {
     random.shuffle(&mut names);
     let most = names.iter().take_while(|name| **name != KEY).count().min(1) + 1;
     let sorts: Vec<_> = names[..random.usize(..=most)].iter().map(|name| (*name, random.bool())).collect();
+    let allows_filtering = random.u8(..3) == 0;
     let branch = |random: &mut Rng| {
         let mut tests = Vec::new();
         let ranged = sorts.first().map_or_else(|| pick(random, &names), |(name, _)| *name);
@@ -68,13 +74,18 @@ fn question(random: &mut Rng) -> Question {
                 false => test(random, ranged, &["<", "<=", ">", ">=", "!=", "NOT IN"]),
             });
         }
+        for _ in 0..if allows_filtering { random.u8(1..3) } else { 0 } {
+            let name = pick(random, &["a", "b", "c", KEY, UNINDEXED, UNINDEXED]);
+            let operators = ["<", ">=", "!=", "NOT IN", if name == UNINDEXED { "IN" } else { ">" }];
+            tests.push(test(random, name, &operators));
+        }
         tests
     };
     let filter = (0..pick(random, &[0, 1, 1, 1, 2, 2])).map(|_| branch(random)).collect();
     let projected = names[..pick(random, &[0, 0, 0, 1, 2])].iter().copied();
     let projection: Vec<_> = projected.filter(|name| *name != KEY).collect();
     let distinct = !projection.is_empty() && random.bool();
-    Question { ancestor: (random.u8(..3) == 0).then(|| key(random)), filter, sorts, projection, distinct }
+    Question { ancestor: (random.u8(..3) == 0).then(|| key(random)), filter, sorts, projection, distinct, allows_filtering }
 }
 
 async fn write(db: &Handle, random: &mut Rng, entities: &mut Entities, count: usize) -> Result<()> {
@@ -96,7 +107,10 @@ async fn compare(db: &Handle, question: &Question, entities: &Entities) -> Resul
     let gql = question.gql();
     let query = Gql::parse(&gql)?.dynamic().rows();
     let rows = match query.fetch(db).await {
-        Err(error) if error.kind() == ErrorKind::Invalid => return Ok(None),
+        Err(error) if error.kind() == ErrorKind::Invalid => {
+            assert!(!question.allows_filtering || !error.to_string().contains("inequalit"), "{gql}: {error}");
+            return Ok(None);
+        }
         rows => rows?,
     };
     let answer = |(key, row): &(Key<Dynamic>, Dynamic)| {
@@ -138,7 +152,7 @@ pub async fn random_queries_agree_with_a_naive_evaluator(site: &dyn Site) -> Out
     settings.development = true;
     let db = open_with(site, Manifest::from_yaml(""), settings).await?;
     let (mut random, mut entities) = (Rng::with_seed(1), Entities::new());
-    let (rounds, mut results) = (600 / site.slowness(), 0);
+    let (rounds, mut results) = (900 / site.slowness(), 0);
     write(&db, &mut random, &mut entities, 40).await?;
     for _ in 0..rounds {
         write(&db, &mut random, &mut entities, 1).await?;

@@ -360,3 +360,36 @@ fn names_in_text_are_checked_against_the_model() {
     let newer = "#[derive(Model)] struct Post { a: i64, added: i64 }";
     assert_needs(&(gql("* FROM Post ORDER BY a, added") + newer), &["a, added"]);
 }
+
+#[test]
+fn filtering_needs_an_index_for_all_but_the_filters() {
+    let cases: [(&str, &[&str]); 5] = [
+        (
+            "Entry::query().IF_A.filter(Entry::B.gt(1)).BY_DATE.allow_filtering().fetch(&db)",
+            &["a, when desc"],
+        ),
+        ("Entry::query().allow_filtering().filter(Entry::TEXT.eq(t)).BY_DATE.fetch(&db)", &[]),
+        ("Entry::query().IF_A.BY_DATE.retain(|entry| entry.b > 1).fetch(&db)", &["a, when desc"]),
+        (
+            "Entry::query().ancestor(&k).filter(Entry::B.gt(1)).filter(Entry::A.gt(1)).allow_filtering().count(&db)",
+            &["ancestor, a"],
+        ),
+        (
+            r#"Gql::parse("SELECT * FROM Post WHERE a = 1 AND text = 'x' ORDER BY b ALLOW FILTERING")?.rows().fetch(&db)"#,
+            &["a, b"],
+        ),
+    ];
+    for (body, expected) in cases {
+        assert_body_needs(body, expected);
+    }
+}
+
+#[test]
+fn a_filter_that_no_index_serves_fails_the_build_and_names_the_way_out() {
+    for filter in ["Entry::TEXT.eq(t)", "Entry::A.gt(1)"] {
+        let source =
+            format!("async fn main() {{ Entry::query().filter({filter}).BY_DATE.fetch(&db) }}");
+        let error = Package::new(&expand(&source)).build().unwrap_err();
+        assert!(error.contains("src/main.rs:1") && error.contains("`allow_filtering`"), "{error}");
+    }
+}
