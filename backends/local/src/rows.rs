@@ -108,17 +108,9 @@ impl Batch {
             self.delete_row(entry.index, entry.bytes);
             on_row(entry.index, entry.bytes);
         }
-        for entry in change.after.iter() {
-            let can_carry = entry.index.class != IndexClass::BuiltIn && carried_bytes > 0;
-            // An entry that the entity already had is written again if it may hold an old copy.
-            let may_be_stale = can_carry && is_rewritten;
-            if may_be_stale || !change.before.contains(entry) {
-                let carries = can_carry
-                    && change.after.of_index(entry.index).len() * entity.len() <= carried_bytes;
-                let payload = if carries { entity } else { &[] };
-                self.put_row(entry.index, entry.bytes, payload);
-                on_row(entry.index, entry.bytes);
-            }
+        for (entry, carried) in change.added(is_rewritten, carried_bytes) {
+            self.put_row(entry.index, entry.bytes, carried.map_or(&[], Stored::as_bytes));
+            on_row(entry.index, entry.bytes);
         }
     }
 

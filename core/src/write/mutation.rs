@@ -9,7 +9,9 @@ use smallvec::SmallVec;
 
 use super::merge::Merge;
 use super::writer::Writer;
-use crate::catalogue::{Catalogue, Generation, Index, IndexRef, IndexState, Kind, Schema};
+use crate::catalogue::{
+    Catalogue, Generation, Index, IndexClass, IndexRef, IndexState, Kind, Schema,
+};
 use crate::index::{Entries, Entry, Leaves};
 use crate::values::{AnyKey, Error, ErrorKind, Result, Stored, Version};
 
@@ -77,6 +79,31 @@ impl Change<'_> {
     /// The entries to remove.
     pub fn removed(&self) -> impl Iterator<Item = Entry<'_>> {
         self.before.iter().filter(|entry| !self.after.contains(*entry))
+    }
+
+    /// The entries to write, each with the entity if it is to *carry* a copy of that.
+    ///
+    /// The entries of a composite index carry one if their copies come to at most `carried_bytes`.
+    /// So if the entity `is_rewritten`, those that it had already are written again.
+    #[inline]
+    pub fn added(
+        &self,
+        is_rewritten: bool,
+        carried_bytes: usize,
+    ) -> impl Iterator<Item = (Entry<'_>, Option<&Stored>)> {
+        self.after.iter().filter_map(move |entry| {
+            let can_carry = entry.index.class != IndexClass::BuiltIn && carried_bytes > 0;
+            let may_be_stale = can_carry && is_rewritten;
+            if !may_be_stale && self.before.contains(entry) {
+                return None;
+            }
+            let fits = |stored: &&Stored| {
+                can_carry
+                    && self.after.of_index(entry.index).len() * stored.as_bytes().len()
+                        <= carried_bytes
+            };
+            Some((entry, self.stored.as_ref().filter(fits)))
+        })
     }
 }
 
