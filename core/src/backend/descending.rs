@@ -10,16 +10,16 @@ use crate::index::EntryParts;
 use crate::values::Direction::{Ascending, Descending};
 use crate::values::{Direction, Result};
 
+/// What [`scan_descending`] reads through.
+pub trait ReadStored {
+    /// Reads a range of the entries as they are stored, from its start (`Ascending`) or from its end.
+    fn read(&self, range: &Scan<'_>, from: Direction) -> impl Future<Output = Result<Rows>> + Send;
+}
+
 /// Serves a descending [`Scan`] for a backend that stores built-in indexes only ascending.
-///
-/// `read` is given a range of the entries as they are stored, and whether to read it from its start
-/// (`Ascending`) or from its end. The scan must be within one namespace.
-pub async fn scan_descending(
-    scan: &Scan<'_>,
-    read: impl AsyncFn(&Scan<'_>, Direction) -> Result<Rows>,
-) -> Result<Rows> {
-    let stored =
-        Scan { direction: Ascending, shared: 0, entities: false, is_count: false, ..*scan };
+/// The scan must be within one namespace.
+pub async fn scan_descending(scan: &Scan<'_>, reader: &impl ReadStored) -> Result<Rows> {
+    let stored = Scan { direction: Ascending, shared: 0, is_count: false, ..*scan };
     let mut output = Output { rows: Rows::default(), scan, mirrored: Vec::new(), has_ended: false };
     let first = EntryParts::new(scan.start, Descending);
     let first_run = run_prefix(first);
@@ -29,7 +29,7 @@ pub async fn scan_descending(
     let mut below = after(&first_run);
     if let Some(key) = first.key {
         let start = [&first_run, key].concat();
-        let rows = read(&Scan { start: &start, end: &below, ..stored }, Ascending).await?;
+        let rows = reader.read(&Scan { start: &start, end: &below, ..stored }, Ascending).await?;
         output.extend(rows.iter());
         if rows.has_more() {
             return Ok(output.finish(true));
@@ -39,7 +39,8 @@ pub async fn scan_descending(
 
     // One row more than is wanted tells whether the last run is whole.
     let limit = output.room() + 1;
-    let rows = read(&Scan { start: &last_run, end: &below, limit, ..stored }, Descending).await?;
+    let rows =
+        reader.read(&Scan { start: &last_run, end: &below, limit, ..stored }, Descending).await?;
     let has_more = rows.has_more();
     let rows = Vec::from_iter(rows.iter());
     let value = |entry| EntryParts::new(entry, Ascending).value;
@@ -56,7 +57,7 @@ pub async fn scan_descending(
         let parts = EntryParts::new(row.entry, Ascending);
         let run = [parts.scope, parts.value].concat();
         let whole_run = Scan { start: &run, end: &after(&run), limit: output.room(), ..stored };
-        output.extend(read(&whole_run, Ascending).await?.iter());
+        output.extend(reader.read(&whole_run, Ascending).await?.iter());
     }
     Ok(output.finish(has_more))
 }
@@ -88,7 +89,7 @@ impl Output<'_> {
             self.has_ended |= *self.mirrored >= *self.scan.end;
             if !self.has_ended {
                 let entry = self.mirrored.get(self.scan.shared..).unwrap_or_default();
-                self.rows.push(Row { entry, stored: None });
+                self.rows.push(Row { entry, stored: row.stored });
             }
         }
     }

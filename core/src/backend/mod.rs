@@ -17,7 +17,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub use self::capabilities::Capabilities;
-pub use self::descending::scan_descending;
+pub use self::descending::{ReadStored, scan_descending};
 pub use self::long_keys::LongKeyScan;
 pub use crate::catalogue::{Catalogue, IndexClass, IndexRef, IndexState};
 pub use crate::index::{Entries, Entry, EntryParts};

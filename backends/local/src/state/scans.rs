@@ -2,7 +2,7 @@
 
 use futures_util::FutureExt;
 use kinstore_core::Result;
-use kinstore_core::backend::{Rows, Scan, scan_descending};
+use kinstore_core::backend::{ReadStored, Rows, Scan, scan_descending};
 use kinstore_core::manifest::Direction;
 use tokio::task::yield_now;
 
@@ -68,10 +68,18 @@ impl State {
 }
 
 fn read_descending(snapshot: &dyn Snapshot, scan: &Scan<'_>) -> Result<Rows> {
-    let read = async |range: &Scan<'_>, direction| match direction {
-        Direction::Ascending => rows::read(snapshot, range, Way::Up),
-        Direction::Descending => rows::read(snapshot, range, Way::Down),
-    };
     // The reads never wait, so one poll finishes it.
-    scan_descending(scan, read).now_or_never().ok_or_else(closed)?
+    scan_descending(scan, &StoredRows(snapshot)).now_or_never().ok_or_else(closed)?
+}
+
+struct StoredRows<'a>(&'a dyn Snapshot);
+
+impl ReadStored for StoredRows<'_> {
+    fn read(&self, range: &Scan<'_>, from: Direction) -> impl Future<Output = Result<Rows>> + Send {
+        let way = match from {
+            Direction::Ascending => Way::Up,
+            Direction::Descending => Way::Down,
+        };
+        std::future::ready(rows::read(self.0, range, way))
+    }
 }
