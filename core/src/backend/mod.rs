@@ -72,8 +72,17 @@ pub trait Backend: Debug + Send + Sync + 'static {
     /// The latest durable write of an entity.
     async fn get(&self, key: &AnyKey) -> Result<Option<Stored>>;
 
-    /// A view that shows every write acknowledged so far.
+    /// A view that shows every write acknowledged so far. If it is a snapshot, it has that
+    /// snapshot's catalogue.
     async fn view(&self) -> Result<Arc<dyn View>>;
+
+    /// For a shared backend whose snapshots are costly: a view that has the latest catalogue seen, and
+    /// is cheap for one read. It may fail any read with [`Error::view_lost`], and must if it cannot
+    /// serve that from the snapshot of its earlier reads and of its catalogue. Core then starts again
+    /// with [`view`](Self::view).
+    fn quick_view(&self) -> Option<Arc<dyn View>> {
+        None
+    }
 
     /// Applies each mutation, with its index entries, atomically and durably, and returns what
     /// each left stored. They succeed or fail one by one. A key may recur, and its mutations then

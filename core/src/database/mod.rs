@@ -16,6 +16,7 @@ mod pending;
 mod progress;
 mod query;
 mod read;
+mod restarts;
 mod retry;
 mod scan;
 mod settings;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tracing::{Instrument, debug_span};
 
 use super::handle::Database;
+use super::restarts::Restarts;
 use super::scan::get_first;
 use crate::backend::{Deadline, ENTITIES_PER_DEADLINE, View};
 use crate::catalogue::live;
@@ -85,8 +86,27 @@ impl Database {
 
     /// What is stored at any keys, the store's own too, whether or not it has expired.
     pub(crate) async fn get_stored(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
-        let deadline = self.store.deadline();
-        let view = self.view(&deadline).await?;
+        let mut restarts = Restarts::default();
+        loop {
+            let deadline = restarts.take_deadline(&self.store);
+            let may_be_quick = restarts.is_first_try() && keys.len() <= ENTITIES_PER_DEADLINE;
+            let view = match self.quick_view(may_be_quick) {
+                Some(view) => view,
+                None => self.view(&deadline).await?,
+            };
+            let outcome = self.get_through(&*view, keys, &deadline).await;
+            if !restarts.is_due(&outcome, deadline) {
+                return outcome;
+            }
+        }
+    }
+
+    async fn get_through(
+        &self,
+        view: &dyn View,
+        keys: &[AnyKey],
+        deadline: &Deadline,
+    ) -> Result<Vec<Option<Stored>>> {
         let mut stored = Vec::with_capacity(keys.len());
         for batch in keys.chunks(ENTITIES_PER_DEADLINE) {
             stored.extend(deadline.read(view.get_many(batch, usize::MAX)).await?);
@@ -119,6 +139,16 @@ impl Database {
 
     pub(crate) async fn get_one(&self, key: &AnyKey) -> Result<Option<Stored>> {
         Ok(self.get_stored(std::slice::from_ref(key)).await?.pop().flatten())
+    }
+
+    /// The backend's quick view, if it has one and the read is outside a transaction and may use it.
+    #[inline]
+    pub(crate) fn quick_view(&self, is_allowed: bool) -> Option<Arc<dyn View>> {
+        if is_allowed && self.store.capabilities.is_shared && self.pending.is_none() {
+            self.store.backend.quick_view()
+        } else {
+            None
+        }
     }
 
     /// The transaction's view, or else a new one.

@@ -56,6 +56,8 @@ struct Details {
     in_doubt: Vec<(usize, AnyKey)>,
     /// Whether the work was prepared under a catalogue that has changed since, and should be done anew.
     is_stale: bool,
+    /// Whether a read may succeed if it starts again with a new view.
+    is_view_lost: bool,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -73,8 +75,21 @@ impl Error {
             written: Vec::new(),
             in_doubt: Vec::new(),
             is_stale: false,
+            is_view_lost: false,
             source: None,
         }))
+    }
+
+    /// For a backend: the [`Unavailable`](ErrorKind::Unavailable) error of a view that cannot go on,
+    /// although a new one could. A read that has returned nothing yet then starts again.
+    pub fn view_lost(message: impl Into<String>) -> Self {
+        let mut error = Self::new(ErrorKind::Unavailable, message);
+        error.0.is_view_lost = true;
+        error
+    }
+
+    pub(crate) fn is_view_lost(&self) -> bool {
+        self.0.is_view_lost
     }
 
     /// Adds the underlying cause.

@@ -8,9 +8,10 @@ use tracing::Instrument;
 
 use super::AnyQuery;
 use crate::database::handle::Database;
-use crate::exec::{Explanation, Found, Run};
+use crate::database::restarts::Restarts;
+use crate::exec::{Context, Explanation, Found, Run};
 use crate::planning::{Plan, Walk};
-use crate::values::{AnyKey, Dynamic, Result, Value, Version};
+use crate::values::{AnyKey, Dynamic, Result, Value, Version, Window};
 
 /// The most results that room is made for before any is found.
 pub(super) const PREALLOCATED: usize = 128;
@@ -95,7 +96,7 @@ impl Database {
 
     /// The indexes and ranges that a query would read. It reads none of them.
     pub async fn explain(&self, query: &AnyQuery) -> Result<Explanation> {
-        let context = self.prepare(query, Walk::Forward).await?;
+        let context = self.prepare(query, Walk::Forward, None).await?;
         Ok(context.plan(Walk::Forward)?.explain(&query.window, context.predicate.is_some()))
     }
 
@@ -106,16 +107,14 @@ impl Database {
     ) -> impl Future<Output = Result<Vec<T>>> {
         let span = query.span("fetch");
         let fetch = async move {
-            let context = self.prepare(&query, Walk::Forward).await?;
-            let plan = context.plan(Walk::Forward)?;
-            let mut run = Run::over(&context, &plan, &query.window).await?;
-            let mut results = Vec::with_capacity(query.window.limit.unwrap_or(0).min(PREALLOCATED));
-            let add = |found: Found<'_>| {
-                results.push((output.decode)(&plan, found)?);
-                Ok(())
-            };
-            run.visit_all(output.needs_entity, add).await?;
-            Ok(results)
+            let mut restarts = Restarts::default();
+            loop {
+                let context = self.prepare(&query, Walk::Forward, Some(&mut restarts)).await?;
+                let outcome = read_all(&context, &query.window, output).await;
+                if !restarts.is_due(&outcome, context.deadline) {
+                    return outcome;
+                }
+            }
         };
         fetch.instrument(span)
     }
@@ -128,7 +127,7 @@ impl Database {
         let db = self.clone();
         let span = query.span("stream");
         let batches = try_stream! {
-            let context = db.prepare(&query, Walk::Forward).instrument(span.clone()).await?;
+            let context = db.prepare(&query, Walk::Forward, None).instrument(span.clone()).await?;
             let plan = context.plan(Walk::Forward)?;
             let mut run = Run::over(&context, &plan, &query.window).instrument(span.clone()).await?;
             let mut has_more = true;
@@ -148,6 +147,18 @@ impl Database {
         };
         flatten(batches)
     }
+}
+
+async fn read_all<T>(context: &Context, window: &Window, output: Output<T>) -> Result<Vec<T>> {
+    let plan = context.plan(Walk::Forward)?;
+    let mut run = Run::over(context, &plan, window).await?;
+    let mut results = Vec::with_capacity(window.limit.unwrap_or(0).min(PREALLOCATED));
+    let add = |found: Found<'_>| {
+        results.push((output.decode)(&plan, found)?);
+        Ok(())
+    };
+    run.visit_all(output.needs_entity, add).await?;
+    Ok(results)
 }
 
 /// Hands out each batch's results without waking the task that makes them.

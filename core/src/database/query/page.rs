@@ -6,6 +6,7 @@ use tracing::Instrument;
 use super::fetch::PREALLOCATED;
 use super::{AnyQuery, Output, QueryResult};
 use crate::database::handle::Database;
+use crate::database::restarts::Restarts;
 use crate::exec::{Context, Cursors, Cut, Found, Held, Run, Side};
 use crate::planning::{Plan, Walk};
 use crate::values::{Cursor, Error, Result, Window};
@@ -61,8 +62,14 @@ impl Database {
     ) -> Result<Page<T>> {
         check_pageable(query, size)?;
         let page = async {
-            let context = self.prepare(query, Walk::Forward).await?;
-            read_forwards(&context, output, size, after).await
+            let mut restarts = Restarts::default();
+            loop {
+                let context = self.prepare(query, Walk::Forward, Some(&mut restarts)).await?;
+                let outcome = read_forwards(&context, output, size, after).await;
+                if !restarts.is_due(&outcome, context.deadline) {
+                    return outcome;
+                }
+            }
         };
         page.instrument(query.span("page")).await
     }
@@ -76,8 +83,14 @@ impl Database {
     ) -> Result<Page<T>> {
         check_pageable(query, size)?;
         let page = async {
-            let context = self.prepare(query, Walk::Backward).await?;
-            read_backwards(&context, output, size, before).await
+            let mut restarts = Restarts::default();
+            loop {
+                let context = self.prepare(query, Walk::Backward, Some(&mut restarts)).await?;
+                let outcome = read_backwards(&context, output, size, before).await;
+                if !restarts.is_due(&outcome, context.deadline) {
+                    return outcome;
+                }
+            }
         };
         page.instrument(query.span("page_before")).await
     }

@@ -3,14 +3,34 @@
 use std::sync::Arc;
 
 use super::AnyQuery;
+use crate::backend::View;
 use crate::catalogue::{Catalogue, Declarations, Schema};
 use crate::database::handle::Database;
+use crate::database::restarts::Restarts;
 use crate::exec::Context;
 use crate::planning::{Plan, Spec, Walk, check_indexed};
 use crate::values::{Buffer, Error, KEY, Literal, Result, Type, is_reserved, namespace_prefix};
 
+/// How a catalogue serves a query.
+#[derive(PartialEq, Eq)]
+enum Service {
+    /// It lacks something that the query needs. A later one may not: another process can have added a
+    /// kind or a property, or finished an index.
+    Lacking,
+    /// One read may be enough.
+    OneRange,
+    /// It takes several reads.
+    Several,
+}
+
 impl Database {
-    pub(super) async fn prepare(&self, query: &AnyQuery, walk: Walk) -> Result<Context> {
+    /// A query that can start again passes its `restarts`, and may then be given a quick view.
+    pub(super) async fn prepare(
+        &self,
+        query: &AnyQuery,
+        walk: Walk,
+        restarts: Option<&mut Restarts>,
+    ) -> Result<Context> {
         let store = &*self.store;
         if let Some(mistake) = &query.mistake {
             return Err(mistake.clone());
@@ -40,10 +60,23 @@ impl Database {
             }
         }
 
-        let deadline = store.deadline();
-        let view = self.view(&deadline).await?;
+        let may_be_quick = restarts.as_deref().is_some_and(Restarts::is_first_try);
+        let deadline =
+            restarts.map_or_else(|| store.deadline(), |restarts| restarts.take_deadline(store));
+        let is_one_read = |view: &Arc<dyn View>| {
+            self.service_by(&view.catalogue(), query, schema, walk) == Service::OneRange
+        };
+        let view = match self.quick_view(may_be_quick).filter(is_one_read) {
+            Some(view) => view,
+            None => self.view(&deadline).await?,
+        };
         let mut catalogue = view.catalogue();
-        if store.capabilities.is_shared && !self.is_served_by(&catalogue, query, schema, walk) {
+        // A later catalogue could call an index ready that a snapshot has only part of.
+        let is_snapshot = store.capabilities.has_exact_entries && self.pending.is_none();
+        if store.capabilities.is_shared
+            && !is_snapshot
+            && self.service_by(&catalogue, query, schema, walk) == Service::Lacking
+        {
             catalogue = deadline.read(store.backend.latest_catalogue()).await?;
         }
         let spec = self.spec_of(query, schema, &catalogue)?;
@@ -95,23 +128,25 @@ impl Database {
         Ok(spec)
     }
 
-    /// Whether a catalogue serves the query with all that it needs. If not, a later one may: another
-    /// process can have added a kind or a property, or finished an index.
-    fn is_served_by(
+    fn service_by(
         &self,
         catalogue: &Catalogue,
         query: &AnyQuery,
         schema: Option<&Schema>,
         walk: Walk,
-    ) -> bool {
-        let Some(name) = query.spec.kind.as_deref() else { return false };
+    ) -> Service {
+        let Some(name) = query.spec.kind.as_deref() else { return Service::Lacking };
         let Some(kind) = catalogue.kinds.get(name).filter(|kind| kind.pruning.is_none()) else {
-            return false;
+            return Service::Lacking;
         };
-        let Ok(spec) = self.spec_of(query, schema, catalogue) else { return false };
+        let Ok(spec) = self.spec_of(query, schema, catalogue) else { return Service::Lacking };
         let indexes = self.store.usable_indexes(name, catalogue);
-        let Ok(plan) = Plan::new(&spec, &indexes, walk) else { return false };
-        plan.is_served_by(Declarations { schema, kind: Some(kind) })
+        let Ok(plan) = Plan::new(&spec, &indexes, walk) else { return Service::Lacking };
+        if !plan.is_served_by(Declarations { schema, kind: Some(kind) }) {
+            return Service::Lacking;
+        }
+        let ranges: usize = plan.branches.iter().map(|branch| branch.reads.len()).sum();
+        if ranges <= 1 && query.window.offset == 0 { Service::OneRange } else { Service::Several }
     }
 
     /// A query runs in its ancestor's namespace, or else in the handle's.

@@ -5,10 +5,11 @@ use tracing::Instrument;
 use super::AnyQuery;
 
 use crate::database::handle::Database;
-use crate::exec::{Found, Run};
+use crate::database::restarts::Restarts;
+use crate::exec::{Context, Found, Run};
 use crate::index::Leaves;
 use crate::planning::Walk;
-use crate::values::{Encoded, Error, Result, Type, Value};
+use crate::values::{Encoded, Error, Result, Type, Value, Window};
 
 impl Database {
     /// How many results a query has. It reads an index entry for each; a limit bounds that.
@@ -30,40 +31,50 @@ impl Database {
         names: &[&str],
     ) -> Result<(u64, Vec<Total>)> {
         let pass = async {
-            let context = self.prepare(query, Walk::Forward).await?;
-            let plan = context.plan(Walk::Forward)?;
-            let mut run = Run::over(&context, &plan, &query.window).await?;
-            if names.is_empty() {
-                return Ok((run.skip_all().await?, Vec::new()));
+            let mut restarts = Restarts::default();
+            loop {
+                let context = self.prepare(query, Walk::Forward, Some(&mut restarts)).await?;
+                let outcome = add_up(&context, &query.window, names).await;
+                if !restarts.is_due(&outcome, context.deadline) {
+                    return outcome;
+                }
             }
-            let readings: Vec<_> =
-                names.iter().map(|name| context.declarations().reading_of_all(name)).collect();
-            let mut count = 0;
-            let mut totals = vec![Total::default(); names.len()];
-            // A projected list has a result for each element, and each would read the whole list.
-            let needs_entity = names.iter().any(|name| !plan.spec.projects(name));
-            let add = |found: Found<'_>| {
-                count += 1;
-                let mut leaves = None;
-                if needs_entity {
-                    leaves = Some(Leaves::of(found.stored()?.into_record())?);
-                }
-                for ((name, reading), total) in names.iter().zip(&readings).zip(&mut totals) {
-                    if plan.spec.projects(name) {
-                        total.add(plan.projected(found, name)?.get())?;
-                    } else if let Some(leaves) = &leaves {
-                        for value in leaves.values(name, reading) {
-                            total.add(value?)?;
-                        }
-                    }
-                }
-                Ok(())
-            };
-            run.visit_all(needs_entity, add).await?;
-            Ok((count, totals))
         };
         pass.instrument(query.span("aggregate")).await
     }
+}
+
+async fn add_up(context: &Context, window: &Window, names: &[&str]) -> Result<(u64, Vec<Total>)> {
+    let plan = context.plan(Walk::Forward)?;
+    let mut run = Run::over(context, &plan, window).await?;
+    if names.is_empty() {
+        return Ok((run.skip_all().await?, Vec::new()));
+    }
+    let readings: Vec<_> =
+        names.iter().map(|name| context.declarations().reading_of_all(name)).collect();
+    let mut count = 0;
+    let mut totals = vec![Total::default(); names.len()];
+    // A projected list has a result for each element, and each would read the whole list.
+    let needs_entity = names.iter().any(|name| !plan.spec.projects(name));
+    let add = |found: Found<'_>| {
+        count += 1;
+        let mut leaves = None;
+        if needs_entity {
+            leaves = Some(Leaves::of(found.stored()?.into_record())?);
+        }
+        for ((name, reading), total) in names.iter().zip(&readings).zip(&mut totals) {
+            if plan.spec.projects(name) {
+                total.add(plan.projected(found, name)?.get())?;
+            } else if let Some(leaves) = &leaves {
+                for value in leaves.values(name, reading) {
+                    total.add(value?)?;
+                }
+            }
+        }
+        Ok(())
+    };
+    run.visit_all(needs_entity, add).await?;
+    Ok((count, totals))
 }
 
 /// The numbers among a property's values, added up. Integers are added exactly.
