@@ -46,6 +46,12 @@ pub use kinstore_derive::{Model, PropertyType};
 pub use crate::column::from_column;
 pub use crate::open::{Options, open};
 
+/// The libraries whose configurations [`Options`] takes for a PostgreSQL store.
+#[cfg(feature = "postgres")]
+pub mod postgres {
+    pub use kinstore_postgres::{rustls, tokio_postgres};
+}
+
 /// The entries of an `index.yaml`, for tools.
 pub mod manifest {
     pub use kinstore_core::manifest::{Column, Direction, IndexDefinition, IndexFile};

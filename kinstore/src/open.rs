@@ -16,9 +16,10 @@ use kinstore_local::{LocalBackend, LocalOptions};
 /// | `memory:` | a new, empty one that lasts while it is open | |
 /// | `redb:FILE` | one redb file | |
 /// | `rocksdb:DIR` | a RocksDB folder | `rocksdb` |
+/// | `postgres://USER@HOST/DATABASE` | a schema of a PostgreSQL database, with libpq's parameters | `postgres` |
 /// | `azure:TABLE` | a table in the account of `AZURE_STORAGE_CONNECTION_STRING` | `azure` |
 ///
-/// What follows the colon is a path as it stands: nothing in it is decoded. [`Options`] opens a
+/// For a local store, what follows the colon is a path as it stands: nothing in it is decoded. [`Options`] opens a
 /// store with other settings than the defaults.
 pub async fn open(url: impl AsRef<str>, manifest: Manifest) -> Result<Datastore> {
     Options::new().open(url, manifest).await
@@ -33,6 +34,8 @@ pub struct Options {
     transaction_deadline: Option<Duration>,
     #[cfg(feature = "azure")]
     azure: kinstore_azure::AzureOptions,
+    #[cfg(feature = "postgres")]
+    postgres: kinstore_postgres::PostgresOptions,
 }
 
 impl Options {
@@ -48,6 +51,10 @@ impl Options {
         #[cfg(feature = "azure")]
         {
             self.azure.create = create;
+        }
+        #[cfg(feature = "postgres")]
+        {
+            self.postgres.create = create;
         }
         self
     }
@@ -80,6 +87,35 @@ impl Options {
         self
     }
 
+    /// The schema of a PostgreSQL store, unless its URL has `?schema=`: `kinstore` by default.
+    #[cfg(feature = "postgres")]
+    pub fn postgres_schema(mut self, schema: impl Into<String>) -> Self {
+        self.postgres.schema = schema.into();
+        self
+    }
+
+    /// The most connections that a PostgreSQL store has for gets, writes and transactions: 8 by
+    /// default. Streams, and queries that make several reads, have as many again.
+    #[cfg(feature = "postgres")]
+    pub fn postgres_connections(mut self, connections: usize) -> Self {
+        self.postgres.connections = connections;
+        self
+    }
+
+    /// The server and the account of a PostgreSQL store, whose URL is then just `postgres://`.
+    #[cfg(feature = "postgres")]
+    pub fn postgres_config(mut self, config: crate::postgres::tokio_postgres::Config) -> Self {
+        self.postgres.config = Some(config);
+        self
+    }
+
+    /// Requires TLS of a PostgreSQL server, with this configuration in place of the URL's `ssl` parameters.
+    #[cfg(feature = "postgres")]
+    pub fn postgres_tls(mut self, tls: crate::postgres::rustls::ClientConfig) -> Self {
+        self.postgres.tls = Some(tls);
+        self
+    }
+
     /// The clock that gives `auto_now`, `auto_now_add` and `expires` their time.
     pub fn clock(mut self, clock: Clock) -> Self {
         self.settings.clock = clock;
@@ -100,6 +136,10 @@ impl Options {
         #[cfg(feature = "azure")]
         {
             self.azure.deadline = deadline;
+        }
+        #[cfg(feature = "postgres")]
+        {
+            self.postgres.deadline = deadline;
         }
         self
     }
@@ -174,8 +214,18 @@ impl Options {
             ("azure", _) => {
                 invalid("this program was built without Azure; turn on the feature `azure`")
             }
+            #[cfg(feature = "postgres")]
+            ("postgres" | "postgresql", _) => {
+                Ok(Arc::new(kinstore_postgres::PostgresBackend::open(url, &self.postgres).await?))
+            }
+            #[cfg(not(feature = "postgres"))]
+            ("postgres" | "postgresql", _) => {
+                invalid("this program was built without PostgreSQL; turn on the feature `postgres`")
+            }
             // The URL is not repeated, in case it is a connection string with a key in it.
-            _ => invalid("a store's URL is `memory:`, `redb:FILE`, `rocksdb:DIR` or `azure:TABLE`"),
+            _ => invalid(
+                "a store's URL is `memory:`, `redb:FILE`, `rocksdb:DIR`, `postgres://USER@HOST/DATABASE` or `azure:TABLE`",
+            ),
         }
     }
 }

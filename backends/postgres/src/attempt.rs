@@ -1,0 +1,242 @@
+//! One attempt at a transaction. It holds no connection and no lock while its body runs.
+//!
+//! Each read is a statement of its own, and is noted: an entity by its stamp, and a scan by the range
+//! that it covered. The commit checks them all and writes, in one statement.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use kinstore_core::backend::{Attempt, Catalogue, Deadline, Mutation, Rows, Scan};
+use kinstore_core::manifest::Direction;
+use kinstore_core::{AnyKey, Error, ErrorKind, Result};
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+
+use crate::commit::{Commit, Lock};
+use crate::failure::{damaged, retry};
+use crate::get::Stamped;
+use crate::rows::{Range, RangeRead};
+use crate::scan::{Page, read_page};
+use crate::send::Outcome;
+use crate::store::{Edition, Store};
+use crate::view::{Reader, Reading};
+
+pub(crate) struct Optimistic {
+    store: Arc<Store>,
+    /// The catalogue when it began.
+    edition: Arc<Edition>,
+    /// `None` once the attempt has been committed or released.
+    reads: Mutex<Option<Reads>>,
+}
+
+#[derive(Default)]
+struct Reads {
+    /// Each is read only once, and then served from here.
+    entities: BTreeMap<AnyKey, Option<Stamped>>,
+    /// The stamps of entities that came with the entries of a scan.
+    joined: Vec<(AnyKey, i64)>,
+    scans: Vec<ScanRead>,
+    /// How many statements have read entities by key.
+    statements: usize,
+    /// An ancestor of some query, if there was one.
+    queried: Option<AnyKey>,
+}
+
+struct ScanRead {
+    index_id: u32,
+    ancestor: Option<AnyKey>,
+    read: RangeRead,
+}
+
+/// A commit, and the key to name if each of its reads has changed.
+struct Prepared {
+    commit: Commit,
+    read_keys: Vec<Option<AnyKey>>,
+}
+
+impl Optimistic {
+    pub(crate) async fn begin(store: &Arc<Store>) -> Result<Self> {
+        store.get(None).await?;
+        Ok(Self {
+            store: store.clone(),
+            edition: store.edition(),
+            reads: Mutex::new(Some(Reads::default())),
+        })
+    }
+
+    fn reads(&self) -> Result<MappedMutexGuard<'_, Reads>> {
+        MutexGuard::try_map(self.reads.lock(), Option::as_mut).map_err(|_| ended())
+    }
+
+    fn note_scan(&self, scan: &Scan<'_>, page: &Page) -> Result<()> {
+        let mut reads = self.reads()?;
+        let read = page.covered.clone();
+        reads.scans.push(ScanRead {
+            index_id: scan.index.id,
+            ancestor: scan.ancestor.cloned(),
+            read,
+        });
+        for row in &page.rows {
+            let Some(joined) = row.joined else { continue };
+            let key_at = row.whole_key.len().saturating_sub(joined.key_length);
+            reads.joined.push((AnyKey::from_bytes(&row.whole_key[key_at..])?, joined.stamp));
+        }
+        Ok(())
+    }
+
+    fn prepare(
+        &self,
+        reads: &Reads,
+        mutations: &[Mutation],
+        edition: &Edition,
+    ) -> Result<Prepared> {
+        let mut commit = Commit::new(edition.stamp, true);
+        // The commit checks the stamp of each entity that it writes, so those need no other check.
+        let mut unwritten = BTreeMap::from_iter(&reads.entities);
+        for (number, mutation) in mutations.iter().enumerate() {
+            let key = mutation.key();
+            let current =
+                reads.entities.get(key).ok_or_else(|| damaged("a transaction's read"))?.as_ref();
+            let change =
+                mutation.apply(current.map(|current| &current.stored), &edition.catalogue)?;
+            if commit.add_write(number, key, current, &[change]) {
+                unwritten.remove(key);
+            }
+        }
+
+        let mut read_keys = Vec::new();
+        let got = unwritten
+            .into_iter()
+            .map(|(key, found)| (key, found.as_ref().map(|found| found.stamp)));
+        let joined = reads.joined.iter().map(|(key, stamp)| (key, Some(*stamp)));
+        for (key, stamp) in got.chain(joined) {
+            let read = RangeRead::new(Range::of_row(edition.entity_key(key)), stamp);
+            commit.add_read(read, Lock::of_group(key));
+            read_keys.push(Some(key.clone()));
+        }
+        for scan in &reads.scans {
+            let kind_id = edition.kind_id(scan.index_id).ok_or_else(index_dropped)?;
+            let lock = scan.ancestor.as_ref().map_or(Lock::of_kind(kind_id), Lock::of_group);
+            commit.add_read(scan.read.clone(), lock);
+            read_keys.push(scan.ancestor.clone());
+        }
+        // A query scans nothing for a kind or a property that its catalogue lacks. So any that has
+        // been added since must still be empty.
+        if reads.queried.is_some() && edition.stamp != self.edition.stamp {
+            for index in edition.indexes_not_in(&self.edition) {
+                let lock = Lock::of_kind(edition.kind_id(index.id).unwrap_or_default());
+                commit.add_read(RangeRead::new(Range::of_index(index.id), None), lock);
+                read_keys.push(reads.queried.clone());
+            }
+        }
+        Ok(Prepared { commit, read_keys })
+    }
+
+    /// Says whether it has committed. If not, the catalogue had changed, and has been read again.
+    async fn try_commit(
+        &self,
+        reads: &Reads,
+        mutations: &[Mutation],
+        deadline: &Deadline,
+    ) -> Result<bool> {
+        let store = &self.store;
+        let edition = store.edition();
+        let Prepared { commit, read_keys } = self.prepare(reads, mutations, &edition)?;
+        match store.commit(commit, deadline).await? {
+            Outcome::Done(refusals) => match refusals.first() {
+                None => Ok(true),
+                Some(refusal) => Err(conflict(mutations.get(refusal.write).map(Mutation::key))),
+            },
+            Outcome::ReadChanged(read) => {
+                Err(conflict(read_keys.get(read).and_then(Option::as_ref)))
+            }
+            Outcome::CatalogueChanged => {
+                deadline
+                    .wait_for(pin!(store.reload(&edition)))
+                    .await
+                    .ok_or_else(|| deadline.missed())??;
+                Ok(false)
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Reader for Optimistic {
+    fn catalogue(&self) -> Arc<Catalogue> {
+        self.edition.catalogue.clone()
+    }
+
+    async fn entities(&self, keys: &[AnyKey], enough_bytes: usize) -> Result<Vec<Option<Stamped>>> {
+        let unread = {
+            let reads = self.reads()?;
+            Vec::from_iter(keys.iter().filter(|key| !reads.entities.contains_key(*key)).cloned())
+        };
+        let found = match &*unread {
+            [] => Vec::new(),
+            [key] => vec![self.store.get(Some(key)).await?],
+            _ => self.store.read_latest(&unread, enough_bytes).await?,
+        };
+        let mut reads = self.reads()?;
+        reads.statements += usize::from(!found.is_empty());
+        for (key, found) in unread.into_iter().zip(found) {
+            // If two calls race to read one key, both give what the first has noted.
+            reads.entities.entry(key).or_insert(found);
+        }
+        Ok(keys.iter().map_while(|key| reads.entities.get(key).cloned()).collect())
+    }
+
+    async fn page(&self, scan: &Scan<'_>, from: Direction) -> Result<Rows> {
+        drop(self.reads()?);
+        let store = &self.store;
+        let edition = store.edition();
+        let read =
+            || async { read_page(&mut *store.pool.get().await?, &edition, scan, from).await };
+        let read = retry(&store.deadline(), read).await?;
+        self.note_scan(scan, &read.found)?;
+        Ok(read.found.to_rows(scan))
+    }
+
+    fn release(&self) {
+        *self.reads.lock() = None;
+    }
+}
+
+#[async_trait]
+impl Attempt for Reading<Optimistic> {
+    async fn observe(&self, ancestor: &AnyKey) -> Result<()> {
+        self.0.reads()?.queried = Some(ancestor.clone());
+        Ok(())
+    }
+
+    async fn commit(&self, mutations: Vec<Mutation>, deadline: &Deadline) -> Result<()> {
+        let attempt = &self.0;
+        let reads = attempt.reads.lock().take().ok_or_else(ended)?;
+        let _writing = attempt.store.writing.read().await;
+        attempt.store.check_open()?;
+        // One statement reads one snapshot. But a query also relies on the catalogue being unchanged.
+        let has_queried = reads.queried.is_some() || !reads.scans.is_empty();
+        if mutations.is_empty() && reads.statements <= 1 && !has_queried {
+            return Ok(());
+        }
+        while !attempt.try_commit(&reads, &mutations, deadline).await? {}
+        Ok(())
+    }
+}
+
+fn conflict(key: Option<&AnyKey>) -> Error {
+    let error = Error::new(ErrorKind::Conflict, "it was written during the transaction");
+    match key {
+        Some(key) => error.with_key(key),
+        None => error,
+    }
+}
+
+fn index_dropped() -> Error {
+    Error::new(ErrorKind::Conflict, "an index that the transaction read has been dropped")
+}
+
+fn ended() -> Error {
+    Error::new(ErrorKind::Invalid, "the transaction that this belongs to has ended")
+}

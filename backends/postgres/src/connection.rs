@@ -1,0 +1,183 @@
+//! Connections to the server, and pools of them.
+//!
+//! A connection goes back into use only if its last statement succeeded. After an error or a
+//! cancelled call nobody knows what state it is in, so it is closed.
+
+use std::sync::Arc;
+
+use deadpool::managed::{self, Metrics, PoolError, QueueMode, RecycleError, RecycleResult};
+use foldhash::HashMap;
+use kinstore_core::{Error, ErrorKind, Result};
+use tokio::task::AbortHandle;
+use tokio_postgres::types::{FromSql, ToSql, Type};
+use tokio_postgres::{Client, Config, Row, SimpleQueryMessage};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::failure::{closed, damaged, from_driver};
+use crate::pooler::is_behind_pooler;
+use crate::statements::Statement;
+
+/// For a session that is ours alone. Each statement is planned once, and always uses the index.
+const SESSION_SETTINGS: &str = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; \
+    SET enable_bitmapscan = off; SET jit = off; SET default_transaction_isolation = 'read committed'";
+
+pub(crate) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
+pub(crate) type Pooled = managed::Object<Connector>;
+
+/// Makes connections to one store.
+#[derive(Clone)]
+pub(crate) struct Connector {
+    pub(crate) config: Config,
+    pub(crate) tls: MakeRustlsConnect,
+    /// The store's schema, quoted for SQL.
+    pub(crate) schema: Arc<str>,
+}
+
+impl managed::Manager for Connector {
+    type Type = Connection;
+    type Error = tokio_postgres::Error;
+
+    async fn create(&self) -> Result<Connection, Self::Error> {
+        let (client, socket) = self.config.connect(self.tls.clone()).await?;
+        let mut connection = Connection {
+            client,
+            socket: tokio::spawn(socket).abort_handle(),
+            schema: self.schema.clone(),
+            is_behind_pooler: true,
+            prepared: HashMap::default(),
+            is_idle: true,
+        };
+        connection.is_behind_pooler = is_behind_pooler(&connection.client).await?;
+        if !connection.is_behind_pooler {
+            connection.client.batch_execute(SESSION_SETTINGS).await?;
+        }
+        Ok(connection)
+    }
+
+    async fn recycle(
+        &self,
+        connection: &mut Connection,
+        _: &Metrics,
+    ) -> RecycleResult<Self::Error> {
+        if connection.is_idle() && !connection.client.is_closed() {
+            Ok(())
+        } else {
+            Err(RecycleError::message("the connection has failed"))
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Pool(managed::Pool<Connector>);
+
+impl Pool {
+    pub(crate) fn new(connector: Connector, size: usize) -> Result<Self> {
+        // The connection that was used last has the warmest caches.
+        let builder = managed::Pool::builder(connector).max_size(size).queue_mode(QueueMode::Lifo);
+        let pool = builder.build();
+        pool.map(Self).map_err(|error| Error::new(ErrorKind::Invalid, error.to_string()))
+    }
+
+    pub(crate) async fn get(&self) -> Result<Pooled> {
+        self.0.get().await.map_err(|error| match error {
+            PoolError::Backend(error) => from_driver(error),
+            _ => closed(),
+        })
+    }
+
+    /// Whether every connection that it may have is in use.
+    pub(crate) fn is_exhausted(&self) -> bool {
+        let status = self.0.status();
+        status.available == 0 && status.size >= status.max_size
+    }
+
+    pub(crate) fn close(&self) {
+        self.0.close();
+    }
+}
+
+pub(crate) struct Connection {
+    client: Client,
+    /// The task that reads and writes the socket.
+    socket: AbortHandle,
+    schema: Arc<str>,
+    is_behind_pooler: bool,
+    prepared: HashMap<Statement, tokio_postgres::Statement>,
+    /// False from the start of a statement until it has succeeded.
+    is_idle: bool,
+}
+
+impl Connection {
+    /// Runs a statement in one round trip, after another the first time to prepare it.
+    pub(crate) async fn query(
+        &mut self,
+        statement: Statement,
+        parameters: &[Parameter<'_>],
+    ) -> Result<Vec<Row>, tokio_postgres::Error> {
+        self.is_idle = false;
+        let rows = if self.is_behind_pooler {
+            self.client.query_typed(&statement.text(&self.schema), parameters).await?
+        } else {
+            let prepared = self.prepare(statement, parameters).await?;
+            let values = Vec::from_iter(parameters.iter().map(|(value, _)| *value));
+            self.client.query(&prepared, &values).await?
+        };
+        self.is_idle = true;
+        Ok(rows)
+    }
+
+    async fn prepare(
+        &mut self,
+        statement: Statement,
+        parameters: &[Parameter<'_>],
+    ) -> Result<tokio_postgres::Statement, tokio_postgres::Error> {
+        if let Some(prepared) = self.prepared.get(&statement) {
+            return Ok(prepared.clone());
+        }
+        let types = Vec::from_iter(parameters.iter().map(|(_, ty)| ty.clone()));
+        let prepared = self.client.prepare_typed(&statement.text(&self.schema), &types).await?;
+        self.prepared.insert(statement, prepared.clone());
+        Ok(prepared)
+    }
+
+    /// Runs statements that have no parameters in one round trip, and gives the first value they return.
+    pub(crate) async fn script(
+        &mut self,
+        sql: &str,
+    ) -> Result<Option<String>, tokio_postgres::Error> {
+        self.is_idle = false;
+        let messages = self.client.simple_query(sql).await?;
+        self.is_idle = true;
+        Ok(messages.iter().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => row.try_get(0).ok()?.map(str::to_owned),
+            _ => None,
+        }))
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.is_idle
+    }
+
+    /// Closes the socket now, which ends any transaction. The pool will replace the connection.
+    pub(crate) fn abort(&mut self) {
+        self.is_idle = false;
+        self.socket.abort();
+    }
+}
+
+impl Drop for Connection {
+    /// An idle one says goodbye to the server. Any other might wait for ever for its reply.
+    fn drop(&mut self) {
+        if !self.is_idle() {
+            self.socket.abort();
+        }
+    }
+}
+
+pub(crate) fn column<'a, T: FromSql<'a>>(row: &'a Row, position: usize) -> Result<T> {
+    row.try_get(position).map_err(|error| damaged("a column of a row").with_source(error))
+}
+
+pub(crate) fn only_row(rows: &[Row]) -> Result<&Row> {
+    rows.first().ok_or_else(|| damaged("the server's reply"))
+}

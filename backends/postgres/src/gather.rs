@@ -1,0 +1,109 @@
+//! Gathers calls that are made at the same time into batches, each of which is one statement.
+//!
+//! A call that finds a free *lane* starts it at once, so nothing waits for company. Calls that come
+//! while the lanes are busy queue up, and the next lane to finish takes them together. A lane is a
+//! task of its own, so a caller that goes away does not disturb the others of its batch.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::timeout;
+
+use crate::store::Store;
+
+/// How many batches are under way at once. The server works on one while the client prepares another.
+const LANES: usize = 2;
+/// A batch that takes longer gives up its lane, so that a lock or a dead connection holds up no other.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+pub(crate) trait Job: Sized + Send + 'static {
+    /// The most weight that a batch of several jobs has.
+    const BATCH_WEIGHT: usize;
+
+    fn weight(&self) -> usize;
+
+    fn queue(store: &Store) -> &Queue<Self>;
+
+    /// Does the jobs, and answers their callers.
+    fn serve(store: &Store, batch: Vec<Self>) -> impl Future<Output = ()> + Send;
+}
+
+pub(crate) struct Queue<J>(Mutex<Waiting<J>>);
+
+struct Waiting<J> {
+    jobs: VecDeque<J>,
+    busy_lanes: usize,
+}
+
+impl<J> Default for Queue<J> {
+    fn default() -> Self {
+        Self(Mutex::new(Waiting { jobs: VecDeque::new(), busy_lanes: 0 }))
+    }
+}
+
+pub(crate) fn submit<J: Job>(store: &Arc<Store>, job: J) {
+    J::queue(store).0.lock().jobs.push_back(job);
+    start_lane::<J>(store);
+}
+
+/// Starts one if there is work for it, and room.
+fn start_lane<J: Job>(store: &Arc<Store>) {
+    let mut waiting = J::queue(store).0.lock();
+    if waiting.jobs.is_empty() || waiting.busy_lanes == LANES {
+        return;
+    }
+    waiting.busy_lanes += 1;
+    drop(waiting);
+    tokio::spawn(Lane::<J> { store: store.clone(), queue: Some(J::queue) }.run());
+}
+
+struct Lane<J> {
+    store: Arc<Store>,
+    /// Finds the queue that counts this lane as busy, for as long as one does.
+    queue: Option<fn(&Store) -> &Queue<J>>,
+}
+
+impl<J: Job> Lane<J> {
+    async fn run(mut self) {
+        let store = self.store.clone();
+        while let Some(batch) = self.next_batch() {
+            let mut work = pin!(J::serve(&store, batch));
+            if timeout(PATIENCE, &mut work).await.is_err() {
+                drop(self);
+                start_lane::<J>(&store);
+                return work.await;
+            }
+        }
+    }
+
+    /// If there is none, the lane is freed under the same lock, so that no job is left without one.
+    fn next_batch(&mut self) -> Option<Vec<J>> {
+        let mut waiting = J::queue(&self.store).0.lock();
+        let Some(first) = waiting.jobs.pop_front() else {
+            waiting.busy_lanes -= 1;
+            self.queue = None;
+            return None;
+        };
+        let mut weight = first.weight();
+        let mut batch = vec![first];
+        while let Some(job) =
+            waiting.jobs.pop_front_if(|job| weight + job.weight() <= J::BATCH_WEIGHT)
+        {
+            weight += job.weight();
+            batch.push(job);
+        }
+        Some(batch)
+    }
+}
+
+impl<J> Drop for Lane<J> {
+    /// Frees the lane even if its runtime has shut down, since the store may be used from another.
+    fn drop(&mut self) {
+        if let Some(queue) = self.queue {
+            queue(&self.store).0.lock().busy_lanes -= 1;
+        }
+    }
+}

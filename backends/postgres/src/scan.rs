@@ -1,0 +1,208 @@
+//! Reading the first rows of a range of an index, in one statement.
+//!
+//! Most ranges can be read by a cheap [form](ScanForm) of statement. If its rows show that they need
+//! another, the range is read again, and the process remembers that for the index.
+
+use kinstore_core::Result;
+use kinstore_core::backend::{BATCH_BYTES, IndexClass, Row, Rows, Scan, Stored};
+use kinstore_core::manifest::Direction;
+use tokio_postgres::types::Type;
+
+use crate::connection::{Connection, Parameter, column, only_row};
+use crate::failure::{damaged, from_driver};
+use crate::get::Read;
+use crate::rows::{ID_BYTES, Range, RangeRead, SHORT_BYTES, successor, whole_key};
+use crate::statements::{ScanForm, Statement};
+use crate::store::Edition;
+
+/// The most rows that a statement returns. Those of a plain scan are small, so this bounds their bytes.
+const MOST_ROWS: usize = 1_024;
+
+/// The first rows of a range, in the order in which it was read.
+pub(crate) struct Page {
+    pub(crate) rows: Vec<Scanned>,
+    has_more: bool,
+    /// How many rows were only counted, and come before those.
+    skipped: usize,
+    /// The part of the range that was read, and what it held.
+    pub(crate) covered: RangeRead,
+}
+
+pub(crate) struct Scanned {
+    pub(crate) whole_key: Vec<u8>,
+    stamp: i64,
+    stored: Option<Stored>,
+    /// If the entity came from its own row, the length of its key and the stamp of that row.
+    pub(crate) joined: Option<Joined>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Joined {
+    pub(crate) key_length: usize,
+    pub(crate) stamp: i64,
+}
+
+impl Page {
+    pub(crate) fn to_rows(&self, scan: &Scan<'_>) -> Rows {
+        let mut rows = Rows::default();
+        rows.reserve(1, self.rows.iter().map(|row| row.size() + 8).sum());
+        for row in &self.rows {
+            let entry = row.whole_key.get(ID_BYTES + scan.shared..).unwrap_or_default();
+            rows.push(Row { entry, stored: row.stored.as_ref().map(Stored::borrowed) });
+        }
+        rows.set_more(self.has_more);
+        rows.set_skipped(self.skipped);
+        rows
+    }
+}
+
+impl Scanned {
+    fn size(&self) -> usize {
+        self.whole_key.len() + self.stored.as_ref().map_or(0, |stored| stored.as_bytes().len())
+    }
+}
+
+/// Reads a range of the entries as they are stored, from its start or from its end.
+pub(crate) async fn read_page(
+    connection: &mut Connection,
+    edition: &Edition,
+    scan: &Scan<'_>,
+    from: Direction,
+) -> Result<Read<Page>> {
+    let id = scan.index.id;
+    let range = Range { start: whole_key(id, scan.start), end: whole_key(id, scan.end) };
+    let is_backwards = from == Direction::Descending;
+    let mut form = first_form(edition, scan, &range);
+    if scan.is_count
+        && form == ScanForm::Plain
+        && let Some(counted) = count_rows(connection, &range, scan.limit).await?
+    {
+        return Ok(counted);
+    }
+    loop {
+        let Read { catalogue_stamp, found: mut rows } =
+            read_rows(connection, edition, scan, &range, form, is_backwards).await?;
+        let needed = needed_form(scan, &rows);
+        if needed > form {
+            edition.scan_forms.write().insert(id, needed);
+            form = needed;
+            continue;
+        }
+        // SQL promises no order for the rows of a union.
+        rows.sort_by(|a, b| a.whole_key.cmp(&b.whole_key));
+        if is_backwards {
+            rows.reverse();
+        }
+        let bytes: usize = rows.iter().map(Scanned::size).sum();
+        let has_more = rows.len() >= scan.limit.min(MOST_ROWS) || bytes >= BATCH_BYTES;
+        let covered = match rows.last().filter(|_| has_more) {
+            None => range,
+            Some(last) if is_backwards => Range { start: last.whole_key.clone(), end: range.end },
+            Some(last) => Range { start: range.start, end: successor(&last.whole_key) },
+        };
+        let covered = RangeRead::new(covered, rows.iter().map(|row| row.stamp));
+        return Ok(Read { catalogue_stamp, found: Page { rows, has_more, skipped: 0, covered } });
+    }
+}
+
+/// Counts the first rows of a range on the server. It gives nothing if any of them is long.
+async fn count_rows(
+    connection: &mut Connection,
+    range: &Range,
+    limit: usize,
+) -> Result<Option<Read<Page>>> {
+    let limit = i64::try_from(limit).unwrap_or(i64::MAX);
+    let parameters: [Parameter<'_>; 3] =
+        [(&range.start, Type::BYTEA), (&range.end, Type::BYTEA), (&limit, Type::INT8)];
+    let reply = connection.query(Statement::Count, &parameters).await.map_err(from_driver)?;
+    let row = only_row(&reply)?;
+    let longest: Option<i32> = column(row, 3)?;
+    if longest > Some(SHORT_BYTES as i32) {
+        return Ok(None);
+    }
+    let count: i64 = column(row, 1)?;
+    let has_more = count == limit;
+    let mut covered = RangeRead { range: range.clone(), count, sum: column(row, 2)? };
+    let mut rows = Vec::new();
+    if has_more {
+        let whole_key: Vec<u8> = column(row, 0)?;
+        covered.range.end = successor(&whole_key);
+        rows.push(Scanned { whole_key, stamp: 0, stored: None, joined: None });
+    }
+    let page = Page { skipped: count as usize - rows.len(), rows, has_more, covered };
+    Ok(Some(Read { catalogue_stamp: column(row, 4)?, found: page }))
+}
+
+fn first_form(edition: &Edition, scan: &Scan<'_>, range: &Range) -> ScanForm {
+    let remembered = edition.scan_forms.read().get(&scan.index.id).copied();
+    if range.has_long_bound() || remembered == Some(ScanForm::Long) {
+        return ScanForm::Long;
+    }
+    // An entity's own row may be large, and a built-in index carries no entity.
+    let may_carry = matches!(scan.index.class, IndexClass::Composite | IndexClass::Ancestor);
+    if scan.entities && (!may_carry || remembered.is_some()) {
+        return ScanForm::Joined;
+    }
+    ScanForm::Plain
+}
+
+fn needed_form(scan: &Scan<'_>, rows: &[Scanned]) -> ScanForm {
+    if rows.iter().any(|row| row.whole_key.len() > SHORT_BYTES) {
+        ScanForm::Long
+    } else if scan.entities && rows.iter().any(|row| row.stored.is_none()) {
+        ScanForm::Joined
+    } else {
+        ScanForm::Plain
+    }
+}
+
+async fn read_rows(
+    connection: &mut Connection,
+    edition: &Edition,
+    scan: &Scan<'_>,
+    range: &Range,
+    form: ScanForm,
+    is_backwards: bool,
+) -> Result<Read<Vec<Scanned>>> {
+    let low = range.low();
+    let high = range.high();
+    let limit = scan.limit.min(MOST_ROWS) as i64;
+    let kind = whole_key(edition.kind_id(scan.index.id).unwrap_or(0), &[]);
+    let parameters: [Parameter<'_>; 7] = [
+        (&low, Type::BYTEA),
+        (&high, Type::BYTEA),
+        (&limit, Type::INT8),
+        (&scan.entities, Type::BOOL),
+        (&kind, Type::BYTEA),
+        (&range.start, Type::BYTEA),
+        (&range.end, Type::BYTEA),
+    ];
+    let parameters = match form {
+        ScanForm::Plain => &parameters[..4],
+        ScanForm::Joined => &parameters[..5],
+        ScanForm::Long => &parameters[..],
+    };
+    let rows = connection.query(Statement::Scan { form, is_backwards }, parameters).await;
+    let rows = rows.map_err(from_driver)?;
+
+    let mut catalogue_stamp = None;
+    let mut found = Vec::with_capacity(rows.len());
+    for row in rows {
+        let stamp = column(&row, 1)?;
+        let Some(whole_key) = column(&row, 0)? else {
+            catalogue_stamp = Some(stamp);
+            continue;
+        };
+        let entity: Option<&[u8]> = column(&row, 2)?;
+        let stored = entity.map(Stored::from_bytes).transpose()?.map(Stored::to_shared);
+        let joined = if form == ScanForm::Plain { None } else { joined_of(&row)? };
+        found.push(Scanned { whole_key, stamp, stored, joined });
+    }
+    Ok(Read { catalogue_stamp: catalogue_stamp.ok_or_else(|| damaged("the catalogue"))?, found })
+}
+
+fn joined_of(row: &tokio_postgres::Row) -> Result<Option<Joined>> {
+    let Some(stamp) = column(row, 4)? else { return Ok(None) };
+    let key_length: i16 = column(row, 3)?;
+    Ok(Some(Joined { key_length: key_length.unsigned_abs().into(), stamp }))
+}

@@ -1,0 +1,227 @@
+//! Views that make several reads of one snapshot, in a read-only transaction.
+//!
+//! A caller decides how long it keeps such a view. So they have a pool of their own, and cannot starve
+//! gets, writes or transactions. Nor can idle ones starve other snapshots: a call that has waited too
+//! long for a connection ends the snapshot that has been idle longest. A snapshot locks no row.
+
+use std::pin::pin;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use kinstore_core::backend::{Catalogue, Rows, Scan};
+use kinstore_core::manifest::Direction;
+use kinstore_core::{AnyKey, Error, Result};
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+
+use crate::connection::{Connection, Pool, Pooled};
+use crate::failure::{damaged, from_driver, is_passing, retry};
+use crate::get::{Stamped, read_entities};
+use crate::rows::EPOCH;
+use crate::scan::read_page;
+use crate::statements::literal;
+use crate::store::{Edition, Store};
+use crate::view::Reader;
+
+/// How long a call waits for a connection before it ends a snapshot, which must have been idle as long.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// The server ends a snapshot that is idle for this long, since it keeps dead rows from being vacuumed.
+const IDLE_LIMIT: &str = "10min";
+
+pub(crate) struct Snapshots {
+    pool: Pool,
+    open: Mutex<Vec<Weak<Slot>>>,
+}
+
+/// A snapshot's transaction, until that is ended. It is locked during each read.
+type Slot = tokio::sync::Mutex<Option<Transaction>>;
+
+/// A connection that is in a transaction.
+struct Transaction {
+    /// There is none only while this is dropped.
+    connection: Option<Pooled>,
+    last_used: Instant,
+}
+
+impl Drop for Transaction {
+    /// Rolls back in the background, and only then lets the pool have the connection.
+    fn drop(&mut self) {
+        let Some(connection) = self.connection.take() else { return };
+        let mut unfinished = Unfinished { connection, has_ended: false };
+        if let Ok(runtime) = tokio::runtime::Handle::try_current()
+            && unfinished.connection.is_idle()
+        {
+            runtime.spawn(async move {
+                let outcome = timeout(PATIENCE, unfinished.connection.script("ROLLBACK")).await;
+                unfinished.has_ended = matches!(outcome, Ok(Ok(_)));
+                drop(unfinished);
+            });
+        }
+    }
+}
+
+/// Closes a connection whose transaction has not been ended, so that the pool never hands that out.
+struct Unfinished {
+    connection: Pooled,
+    has_ended: bool,
+}
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        if !self.has_ended {
+            self.connection.abort();
+        }
+    }
+}
+
+impl Snapshots {
+    pub(crate) fn new(pool: Pool) -> Self {
+        Self { pool, open: Mutex::default() }
+    }
+
+    async fn connection(&self) -> Result<Pooled> {
+        let mut waiting = pin!(self.pool.get());
+        loop {
+            match timeout(PATIENCE, &mut waiting).await {
+                Ok(connection) => return connection,
+                Err(_) if self.pool.is_exhausted() => self.end_longest_idle(),
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn end_longest_idle(&self) {
+        let slots = self.open_slots();
+        let unlocked = slots.iter().filter_map(|slot| slot.try_lock().ok());
+        let idle = unlocked.filter_map(|slot| Some((slot.as_ref()?.last_used, slot)));
+        if let Some((last_used, mut slot)) = idle.min_by_key(|(last_used, _)| *last_used)
+            && last_used.elapsed() >= PATIENCE
+        {
+            *slot = None;
+        }
+    }
+
+    fn open_slots(&self) -> Vec<Arc<Slot>> {
+        self.open.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    fn add(&self, transaction: Transaction) -> Arc<Slot> {
+        let slot = Arc::new(Slot::new(Some(transaction)));
+        let mut open = self.open.lock();
+        open.retain(|slot| slot.strong_count() > 0);
+        open.push(Arc::downgrade(&slot));
+        slot
+    }
+
+    /// Ends every snapshot. One that is being read ends with its next read, or when it is dropped.
+    pub(crate) fn close(&self) {
+        self.pool.close();
+        for slot in self.open_slots() {
+            end_unless_in_use(&slot);
+        }
+    }
+}
+
+fn end_unless_in_use(slot: &Slot) {
+    if let Ok(mut transaction) = slot.try_lock() {
+        *transaction = None;
+    }
+}
+
+pub(crate) struct Snapshot {
+    store: Arc<Store>,
+    /// The catalogue that the snapshot has.
+    edition: Arc<Edition>,
+    slot: Arc<Slot>,
+}
+
+impl Snapshot {
+    pub(crate) async fn take(store: &Arc<Store>) -> Result<Self> {
+        retry(&store.deadline(), || Self::try_take(store)).await
+    }
+
+    async fn try_take(store: &Arc<Store>) -> Result<Self> {
+        let connection = Some(store.snapshots.connection().await?);
+        let mut transaction = Transaction { connection, last_used: Instant::now() };
+        let begin = format!(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+            SET LOCAL idle_in_transaction_session_timeout = '{IDLE_LIMIT}';
+            SELECT stamp FROM {}.kinstore WHERE key = {}",
+            store.schema,
+            literal(EPOCH)
+        );
+        let stamp = transaction.connection()?.script(&begin).await.map_err(from_driver)?;
+        let stamp: Option<i64> = stamp.and_then(|stamp| stamp.parse().ok());
+        let stamp = stamp.ok_or_else(|| damaged("the catalogue"))?;
+
+        let mut edition = store.edition();
+        if edition.stamp != stamp {
+            edition = store.reload(&edition).await?;
+        }
+        // The catalogue may have changed again since the snapshot was taken.
+        if edition.stamp != stamp {
+            edition = Edition::read(transaction.connection()?).await?;
+        }
+        Ok(Self { store: store.clone(), edition, slot: store.snapshots.add(transaction) })
+    }
+
+    /// The connection, once no other read is using it.
+    async fn lock(&self) -> Result<tokio::sync::MappedMutexGuard<'_, Transaction>> {
+        let mut slot = self.slot.lock().await;
+        if let Err(closed) = self.store.check_open() {
+            *slot = None;
+            return Err(closed);
+        }
+        tokio::sync::MutexGuard::try_map(slot, Option::as_mut).map_err(|_| ended())
+    }
+}
+
+impl Transaction {
+    fn connection(&mut self) -> Result<&mut Connection> {
+        self.connection.as_deref_mut().ok_or_else(ended)
+    }
+
+    /// Notes the end of a read. No other connection has this snapshot, so a failure cannot be retried.
+    fn finish_read<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        self.last_used = Instant::now();
+        outcome.map_err(|error| {
+            if !is_passing(&error) {
+                return error;
+            }
+            Error::view_lost("the snapshot that this reads has been lost; start again")
+                .with_source(error)
+        })
+    }
+}
+
+fn ended() -> Error {
+    Error::view_lost(
+        "the snapshot that this reads was idle, and another query needed its connection; read without \
+         long pauses, read by pages, or allow more connections",
+    )
+}
+
+#[async_trait]
+impl Reader for Snapshot {
+    fn catalogue(&self) -> Arc<Catalogue> {
+        self.edition.catalogue.clone()
+    }
+
+    async fn entities(&self, keys: &[AnyKey], enough_bytes: usize) -> Result<Vec<Option<Stamped>>> {
+        let mut transaction = self.lock().await?;
+        let read =
+            read_entities(transaction.connection()?, &self.edition, keys, enough_bytes).await;
+        Ok(transaction.finish_read(read)?.found)
+    }
+
+    async fn page(&self, scan: &Scan<'_>, from: Direction) -> Result<Rows> {
+        let mut transaction = self.lock().await?;
+        let read = read_page(transaction.connection()?, &self.edition, scan, from).await;
+        Ok(transaction.finish_read(read)?.found.to_rows(scan))
+    }
+
+    fn release(&self) {
+        end_unless_in_use(&self.slot);
+    }
+}

@@ -1,0 +1,195 @@
+//! The SQL that the backend sends. Only the schema's quoted name is ever put into its text.
+//!
+//! Each read also returns the stamp of the [`EPOCH`] row, so a process learns of a changed catalogue
+//! from the very snapshot that it reads.
+
+use kinstore_core::backend::BATCH_BYTES;
+
+use crate::rows::{ABOVE_ANY_HASH, EPOCH, SHORT_BYTES};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Statement {
+    /// Given a schema's name: whether it exists, whether it has the store's table, and whether it has anything.
+    Survey,
+    /// Given keys: the key, stamp and entity of each row that exists.
+    GetFew,
+    /// Given keys and a number of bytes: the position, stamp and entity of each of the first keys,
+    /// until they come to those bytes. The epoch has the position 0.
+    GetMany,
+    /// See [`scan`].
+    Scan { form: ScanForm, is_backwards: bool },
+    /// Given a range's bounds and a limit: the last key of the first rows, how many they are, the sum
+    /// of their stamps, the length of their longest key, and the catalogue's stamp.
+    Count,
+    /// Calls the function in `schema.sql`.
+    Commit,
+    /// Given a commit's stamp: the writes that it refused, or null if it has not landed and now never will.
+    Resolve,
+    /// Given stamps: deletes their receipts.
+    DeleteReceipts,
+    /// Deletes some receipts that nobody can still be waiting for, and counts them.
+    DeleteOldReceipts,
+    /// Given a key: the first four bytes of the first key from there on.
+    NextIndex,
+    /// Given two keys: deletes some of the first rows between them, and gives their count and the last key.
+    DeleteRange,
+}
+
+/// The ways to scan, from the cheapest to the one that can read anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum ScanForm {
+    /// Short rows, with only the entities that they carry.
+    Plain,
+    /// Short rows, each with its entity.
+    Joined,
+    /// Long rows too.
+    Long,
+}
+
+/// A planner that could see the limit might choose to read the whole range and sort it.
+const LIMIT: &str = "LIMIT (SELECT $3)";
+/// The most rows that one statement of a clean-up deletes.
+const DELETED_ROWS: usize = 5_000;
+
+impl Statement {
+    pub(crate) fn text(self, schema: &str) -> String {
+        let table = format!("{schema}.kinstore");
+        match self {
+            Self::Survey => "\
+                WITH named AS (SELECT oid FROM pg_namespace WHERE nspname = $1)
+                SELECT EXISTS (SELECT FROM named),
+                    EXISTS (SELECT FROM pg_class, named WHERE relname = 'kinstore' AND relnamespace = named.oid),
+                    EXISTS (
+                        SELECT FROM pg_depend, named
+                        WHERE refclassid = 'pg_namespace'::regclass AND refobjid = named.oid
+                            AND classid <> 'pg_default_acl'::regclass
+                    )"
+                .to_owned(),
+            Self::GetFew => format!("SELECT key, stamp, entity FROM {table} WHERE key = ANY ($1)"),
+            Self::GetMany => format!(
+                "SELECT position, stamp, entity FROM (
+                    SELECT position, stamp, entity,
+                        sum(octet_length(entity)) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING) AS bytes
+                    FROM unnest($1) WITH ORDINALITY AS wanted (key, position)
+                    LEFT JOIN LATERAL (SELECT stamp, entity FROM {table} WHERE key = wanted.key LIMIT 1) stored ON true
+                ) found WHERE coalesce(bytes, 0) - coalesce(octet_length(entity), 0) < $2
+                UNION ALL SELECT 0, stamp, NULL FROM {table} WHERE key = {}",
+                literal(EPOCH)
+            ),
+            Self::Scan { form, is_backwards } => scan(&table, form, is_backwards),
+            Self::Count => format!(
+                "SELECT (array_agg(key ORDER BY key DESC))[1], count(*),
+                    (coalesce(sum(stamp), 0) % 9223372036854775808)::bigint, max(length(key)),
+                    (SELECT stamp FROM {table} WHERE key = {})
+                FROM (SELECT key, stamp FROM {table} WHERE key >= $1 AND key < $2 ORDER BY key {LIMIT}) page",
+                literal(EPOCH)
+            ),
+            Self::Commit => {
+                let parameters = Vec::from_iter((1..=19).map(|number| format!("${number}")));
+                format!("SELECT * FROM {schema}.commit_1({})", parameters.join(", "))
+            }
+            Self::Resolve => format!(
+                "INSERT INTO {schema}.receipts (stamp) VALUES ($1)
+                ON CONFLICT (stamp) DO UPDATE SET stamp = excluded.stamp RETURNING refused"
+            ),
+            Self::DeleteReceipts => format!("DELETE FROM {schema}.receipts WHERE stamp = ANY ($1)"),
+            Self::DeleteOldReceipts => format!(
+                "WITH deleted AS (
+                    DELETE FROM {schema}.receipts WHERE stamp = ANY (ARRAY(
+                        SELECT stamp FROM {schema}.receipts WHERE written_at < now() - interval '1 day'
+                        LIMIT {DELETED_ROWS}
+                    )) RETURNING 1
+                ) SELECT count(*) FROM deleted"
+            ),
+            Self::NextIndex => {
+                format!("SELECT substring(key FOR 4) FROM {table} WHERE key >= $1 ORDER BY key LIMIT 1")
+            }
+            Self::DeleteRange => format!(
+                "WITH deleted AS (
+                    DELETE FROM {table} WHERE key = ANY (ARRAY(
+                        SELECT key FROM {table} WHERE key >= $1 AND key < $2 ORDER BY key LIMIT {DELETED_ROWS}
+                    )) RETURNING key
+                ) SELECT count(*) OVER (), key FROM deleted ORDER BY key DESC LIMIT 1"
+            ),
+        }
+    }
+}
+
+/// Reads the first rows of a range.
+///
+/// It is given the range's stored bounds, a limit, and whether entities are wanted. A form that joins
+/// is also given the id of the kind, and the long form then the range's whole bounds.
+///
+/// Each row is a whole key, a stamp and an entity. A form that joins adds the length of the entity's
+/// key and the stamp of its row, and stops at [`BATCH_BYTES`]. A short form gives a long row's stored
+/// key. The epoch's row has no key.
+fn scan(table: &str, form: ScanForm, is_backwards: bool) -> String {
+    let order = if is_backwards { "DESC" } else { "ASC" };
+    let epoch = format!("FROM {table} WHERE key = {}", literal(EPOCH));
+    let in_range = "key >= $1 AND key < $2";
+    let entity_key = "$5 || substring(page.whole FROM length(page.whole) - page.key_length + 1)";
+    let (page, entity_key) = match form {
+        ScanForm::Plain => {
+            return format!(
+                "(SELECT key, stamp, CASE WHEN $4 THEN entity END FROM {table}
+                    WHERE {in_range} ORDER BY key {order} {LIMIT})
+                UNION ALL SELECT NULL, stamp, NULL {epoch}"
+            );
+        }
+        ScanForm::Joined => {
+            let page = format!(
+                "SELECT key AS whole, stamp, key_length, entity FROM {table}
+                WHERE {in_range} ORDER BY key {order} {LIMIT}"
+            );
+            (page, entity_key.to_owned())
+        }
+        ScanForm::Long => {
+            let in_range =
+                format!("{in_range} AND (long_key IS NULL OR long_key >= $6 AND long_key < $7)");
+            // The first rows by whole key are among the first by stored key, and the others that start as
+            // the last of those does.
+            let (reverse, within_reach) = if is_backwards {
+                ("ASC", format!("key >= (SELECT substring(key FOR {SHORT_BYTES})"))
+            } else {
+                let above = literal(&ABOVE_ANY_HASH);
+                let bound = format!(
+                    "CASE WHEN length(key) > {SHORT_BYTES} THEN substring(key FOR {SHORT_BYTES}) || {above} ELSE key END"
+                );
+                ("DESC", format!("key <= (SELECT {bound}"))
+            };
+            let page = format!(
+                "SELECT coalesce(long_key, key) AS whole, stamp, key_length, entity FROM {table}
+                WHERE {in_range} AND {within_reach}
+                    FROM (SELECT key FROM {table} WHERE {in_range} ORDER BY key {order} {LIMIT}) nearest
+                    ORDER BY key {reverse} LIMIT 1)
+                ORDER BY whole {order} {LIMIT}"
+            );
+            let stored_key = format!(
+                "CASE WHEN length({entity_key}) <= {SHORT_BYTES} THEN {entity_key}
+                ELSE substring({entity_key} FOR {SHORT_BYTES}) || sha256({entity_key}) END"
+            );
+            (page, stored_key)
+        }
+    };
+    format!(
+        "SELECT whole, stamp, entity, key_length, entity_stamp FROM (
+            SELECT *, sum(length(whole) + coalesce(length(entity), 0))
+                OVER (ORDER BY whole {order} ROWS UNBOUNDED PRECEDING) AS bytes
+            FROM (
+                SELECT page.whole, page.stamp, page.key_length, stored.stamp AS entity_stamp,
+                    CASE WHEN $4 THEN coalesce(page.entity, stored.entity) END AS entity
+                FROM ({page}) page LEFT JOIN LATERAL (
+                    SELECT stamp, entity FROM {table}
+                    WHERE $4 AND page.entity IS NULL AND key = {entity_key} LIMIT 1
+                ) stored ON true
+            ) joined
+        ) sized WHERE bytes - length(whole) - coalesce(length(entity), 0) < {BATCH_BYTES}
+        UNION ALL SELECT NULL, stamp, NULL, NULL, NULL {epoch}"
+    )
+}
+
+/// Bytes as SQL, in a form that means the same whatever `standard_conforming_strings` is.
+pub(crate) fn literal(bytes: &[u8]) -> String {
+    let digits = String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));
+    format!("decode('{digits}', 'hex')")
+}

@@ -1,0 +1,143 @@
+//! What the parts of an open store share: its connections, and the latest catalogue that it has seen.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use kinstore_core::backend::{Catalogue, Deadline, IndexClass, IndexRef};
+use kinstore_core::{AnyKey, Result};
+use parking_lot::{Mutex, RwLock};
+use tokio_postgres::types::Type;
+
+use crate::connection::{Connection, Connector, Pool, column};
+use crate::failure::{closed, damaged, from_driver, retry};
+use crate::gather::Queue;
+use crate::get::Get;
+use crate::rows::{CATALOGUE, whole_key};
+use crate::snapshot::Snapshots;
+use crate::statements::{ScanForm, Statement};
+use crate::write::Piece;
+
+pub(crate) struct Store {
+    /// The schema, quoted for SQL.
+    pub(crate) schema: Arc<str>,
+    /// The connections for single statements. None is held while a caller does anything else.
+    pub(crate) pool: Pool,
+    pub(crate) snapshots: Snapshots,
+    pub(crate) gets: Queue<Get>,
+    pub(crate) writes: Queue<Piece>,
+    /// The receipts of commits whose outcome is known, which a later commit deletes.
+    pub(crate) spent_receipts: Mutex<Vec<i64>>,
+    /// Each write under way holds this for reading, so that a close can wait for them.
+    pub(crate) writing: tokio::sync::RwLock<()>,
+    pub(crate) is_closed: AtomicBool,
+    /// How long a call may take that is given no deadline.
+    allowed: Duration,
+    edition: RwLock<Arc<Edition>>,
+    /// Held while the catalogue is read, so that an older one never replaces a newer.
+    reloading: tokio::sync::Mutex<()>,
+}
+
+/// The catalogue as one commit stored it.
+pub(crate) struct Edition {
+    pub(crate) stamp: i64,
+    pub(crate) catalogue: Arc<Catalogue>,
+    /// For each index, the id of its kind.
+    kind_ids: HashMap<u32, u32>,
+    /// For some indexes, the form of scan that their rows have been found to need.
+    pub(crate) scan_forms: RwLock<HashMap<u32, ScanForm>>,
+}
+
+impl Edition {
+    pub(crate) async fn read(connection: &mut Connection) -> Result<Arc<Self>> {
+        let keys = [CATALOGUE];
+        let rows = connection.query(Statement::GetFew, &[(&&keys[..], Type::BYTEA_ARRAY)]).await;
+        let rows = rows.map_err(from_driver)?;
+        let row = rows.first().ok_or_else(|| damaged("the catalogue"))?;
+        let catalogue = Catalogue::from_bytes(column(row, 2)?)?;
+
+        let mut kind_ids = HashMap::default();
+        let mut kind_id = 0;
+        // A kind's key index comes before its other indexes.
+        for (_, index) in catalogue.indexes() {
+            if index.class == IndexClass::Keys {
+                kind_id = index.id;
+            }
+            kind_ids.insert(index.id, kind_id);
+        }
+        let stamp = column(row, 1)?;
+        Ok(Arc::new(Self {
+            stamp,
+            catalogue: catalogue.into(),
+            kind_ids,
+            scan_forms: RwLock::default(),
+        }))
+    }
+
+    /// The id of the kind that an index belongs to, unless the index has been dropped.
+    pub(crate) fn kind_id(&self, index_id: u32) -> Option<u32> {
+        self.kind_ids.get(&index_id).copied()
+    }
+
+    /// The whole key of an entity's row. If the store lacks its kind, no row has that key.
+    pub(crate) fn entity_key(&self, key: &AnyKey) -> Vec<u8> {
+        let kind = self.catalogue.keys_of(&key.kind());
+        whole_key(kind.map_or(0, |kind| kind.id), key.as_bytes())
+    }
+
+    /// The indexes that it has and the other lacks.
+    pub(crate) fn indexes_not_in(&self, other: &Self) -> impl Iterator<Item = IndexRef> {
+        let indexes = self.catalogue.indexes().map(|(_, index)| index);
+        indexes.filter(|index| other.kind_id(index.id).is_none())
+    }
+}
+
+impl Store {
+    pub(crate) fn new(
+        connector: &Connector,
+        pool: Pool,
+        snapshots: Snapshots,
+        edition: Arc<Edition>,
+        allowed: Duration,
+    ) -> Self {
+        Self {
+            schema: connector.schema.clone(),
+            pool,
+            snapshots,
+            gets: Queue::default(),
+            writes: Queue::default(),
+            spent_receipts: Mutex::default(),
+            writing: Default::default(),
+            is_closed: false.into(),
+            allowed,
+            edition: edition.into(),
+            reloading: Default::default(),
+        }
+    }
+
+    pub(crate) fn check_open(&self) -> Result<()> {
+        if self.is_closed.load(Ordering::Relaxed) { Err(closed()) } else { Ok(()) }
+    }
+
+    pub(crate) fn deadline(&self) -> Deadline {
+        Deadline::after(self.allowed)
+    }
+
+    /// The latest that this process has seen.
+    pub(crate) fn edition(&self) -> Arc<Edition> {
+        self.edition.read().clone()
+    }
+
+    /// Reads the catalogue again, after a statement has shown that `outdated` is not the store's.
+    /// If another call has replaced that meanwhile, this leaves it at that.
+    pub(crate) async fn reload(&self, outdated: &Edition) -> Result<Arc<Edition>> {
+        let _alone = self.reloading.lock().await;
+        if self.edition().stamp == outdated.stamp {
+            let read = || async { Edition::read(&mut *self.pool.get().await?).await };
+            let latest = Box::pin(retry(&self.deadline(), read)).await?;
+            *self.edition.write() = latest;
+        }
+        Ok(self.edition())
+    }
+}
