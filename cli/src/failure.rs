@@ -52,10 +52,34 @@ impl Failure {
 
     pub(crate) fn report(self) -> ExitCode {
         if self.status != Status::Done {
-            say(format_args!("error: {}", self.message.trim_end()));
+            say(format_args!("error: {}", without_urls(self.message.trim_end())));
         }
         ExitCode::from(self.status as u8)
     }
+}
+
+/// Prints what the parser of arguments has to say, which may be the help.
+pub(crate) fn report_usage(error: &clap::Error) -> ExitCode {
+    let message = error.to_string();
+    let censored = without_urls(&message);
+    if censored == message {
+        error.exit();
+    }
+    say(censored.trim_end());
+    ExitCode::from(Status::Usage as u8)
+}
+
+/// Hides each PostgreSQL URL among the arguments. One in the wrong place is quoted, password and all.
+fn without_urls(message: &str) -> String {
+    let mut message = message.to_owned();
+    for argument in std::env::args_os() {
+        let argument = argument.to_string_lossy();
+        let lowercase = argument.to_ascii_lowercase();
+        if let Some(start) = lowercase.find("postgres://").or(lowercase.find("postgresql://")) {
+            message = message.replace(&argument[start..], "postgres://…");
+        }
+    }
+    message
 }
 
 impl From<kinstore::Error> for Failure {

@@ -24,12 +24,15 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::arguments::{Arguments, Command};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, report_usage};
 use crate::output::{Output, say};
 use crate::store::Store;
 
 fn main() -> ExitCode {
-    let Arguments { command, store, format } = Arguments::parse();
+    let Arguments { command, store, format } = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) => return report_usage(&error),
+    };
     let mut output = Output::new(format);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime

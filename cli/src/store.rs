@@ -13,7 +13,7 @@ const CACHE_BYTES: usize = 48 << 20;
 
 #[derive(Args)]
 pub(crate) struct Store {
-    /// The store: redb:FILE, rocksdb:DIR or azure:TABLE
+    /// The store: redb:FILE, rocksdb:DIR, postgres://USER@HOST/DATABASE or azure:TABLE
     #[arg(
         long = "store",
         global = true,

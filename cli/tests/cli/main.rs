@@ -8,6 +8,8 @@ mod entities;
 mod expiry;
 mod import;
 mod indexes;
+#[cfg(feature = "postgres-server")]
+mod postgres;
 mod query;
 #[cfg(feature = "azurite")]
 mod sign_in;
@@ -46,7 +48,8 @@ impl Shell {
         command.args(arguments).current_dir(&self.folder);
         // No test may reach the developer's own account, or use their credentials.
         for (name, _) in std::env::vars_os() {
-            if name.to_string_lossy().contains("AZURE_") {
+            let text = name.to_string_lossy();
+            if text.contains("AZURE_") || text.starts_with("PG") {
                 command.env_remove(name);
             }
         }

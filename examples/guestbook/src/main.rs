@@ -12,8 +12,14 @@ use tokio::net::TcpListener;
 /// A guestbook on kinstore
 #[derive(Parser)]
 struct Arguments {
-    /// Where greetings are kept: memory:, redb:FILE, rocksdb:DIR or azure:TABLE
-    #[arg(long, env = "KINSTORE_URL", default_value = "redb:guestbook.redb", value_name = "URL")]
+    /// Where greetings are kept: memory:, redb:FILE, rocksdb:DIR, postgres://USER@HOST/DATABASE or azure:TABLE
+    #[arg(
+        long,
+        env = "KINSTORE_URL",
+        hide_env_values = true,
+        default_value = "redb:guestbook.redb",
+        value_name = "URL"
+    )]
     store: String,
     /// The address to listen on
     #[arg(long, default_value_t = Ipv4Addr::LOCALHOST.into())]

@@ -8,7 +8,7 @@ use tokio::net::TcpListener;
 /// A small JSON API on kinstore
 #[derive(Parser)]
 struct Arguments {
-    /// Where the shop is kept: memory: or redb:FILE
+    /// Where the shop is kept: memory:, redb:FILE or postgres://USER@HOST/DATABASE
     #[arg(long, default_value = "redb:shop.redb", value_name = "URL")]
     store: String,
     /// The port to listen on; 0 picks a free one

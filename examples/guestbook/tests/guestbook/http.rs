@@ -80,3 +80,22 @@ fn bad_requests_are_refused_with_a_reason() {
     }
     assert!(request(&address, "/", None).contains("Nobody has signed"));
 }
+
+#[cfg(feature = "postgres-server")]
+#[test]
+fn two_servers_share_a_postgres_store() {
+    let postgres = kinstore_postgres_testkit::Server::start(&["fsync=off"]).unwrap();
+    let store = postgres.fresh_url();
+    let (_first, first_address) = guestbook(&store);
+    let (_second, second_address) = guestbook(&store);
+    request(&first_address, "/sign", Some("guestbook_name=a&author=&content=Hello"));
+    assert!(request(&second_address, "/?guestbook_name=a", None).contains(">Hello</p>"));
+}
+
+#[test]
+fn the_help_does_not_show_the_stores_url() {
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_guestbook"));
+    command.arg("--help").env("KINSTORE_URL", "postgres://ann:secret@localhost/db");
+    let help = String::from_utf8(command.output().unwrap().stdout).unwrap();
+    assert!(help.contains("KINSTORE_URL") && !help.contains("secret"), "{help}");
+}
