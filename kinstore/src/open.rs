@@ -95,7 +95,8 @@ impl Options {
     }
 
     /// The most connections that a PostgreSQL store has for gets, writes and transactions: 8 by
-    /// default. Streams, and queries that make several reads, have as many again.
+    /// default. Streams, and queries that make several reads, have as many again, and more while
+    /// some of them are idle.
     #[cfg(feature = "postgres")]
     pub fn postgres_connections(mut self, connections: usize) -> Self {
         self.postgres.connections = connections;

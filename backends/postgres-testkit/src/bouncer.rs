@@ -16,7 +16,7 @@ impl Bouncer {
     /// Starts one. It hands out its server connections in turn, so that a client rarely gets the
     /// same session twice running.
     pub fn start(server: &Server) -> io::Result<Self> {
-        let mut daemon = Daemon::new()?;
+        let mut daemon = Daemon::new("KILL")?;
         let port = free_port()?;
         let server_port = server.port();
         let settings = format!(

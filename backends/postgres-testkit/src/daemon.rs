@@ -13,13 +13,13 @@ use std::{env, fs};
 /// Neither server runs as root, so root runs them as the user `nobody`.
 const NOBODY: u32 = 65534;
 
-/// Waits until its input closes, as it does however the parent ends. Then it stops the process
+/// Waits until its input closes, as it does however the parent ends. Then it signals the process
 /// that the folder's file `pid` names, and removes the folder.
 const WATCHDOG: &str = r#"
 trap '' INT TERM HUP
 read -r _
 if pid=$(cat "$1/pid"); then
-    kill -QUIT "$pid"
+    kill "-$2" "$pid"
     tries=0
     while [ "$tries" -lt 40 ] && kill -0 "$pid"; do sleep 0.05; tries=$((tries + 1)); done
 fi
@@ -30,21 +30,23 @@ rm -rf "$1"
 pub(crate) struct Daemon {
     pub(crate) folder: PathBuf,
     is_root: bool,
+    /// The signal that ends the server at once, with any children.
+    last_signal: &'static str,
     watchdog: Child,
     process: Option<Child>,
 }
 
 impl Daemon {
-    pub(crate) fn new() -> io::Result<Self> {
+    pub(crate) fn new(last_signal: &'static str) -> io::Result<Self> {
         let template = env::temp_dir().join("kinstore-postgres.XXXXXX");
         let folder =
             PathBuf::from(output_of(Command::new("mktemp").arg("-d").arg(template))?.trim());
         let is_root = folder.metadata()?.uid() == 0;
         let mut watchdog = Command::new("sh");
-        watchdog.args(["-c", WATCHDOG, "watchdog"]).arg(&folder);
+        watchdog.args(["-c", WATCHDOG, "watchdog"]).arg(&folder).arg(last_signal);
         let watchdog =
             watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        let daemon = Self { folder, is_root, watchdog, process: None };
+        let daemon = Self { folder, is_root, last_signal, watchdog, process: None };
         daemon.hand_over(&daemon.folder)?;
         Ok(daemon)
     }
@@ -84,7 +86,7 @@ impl Daemon {
                 return Ok(());
             }
             if process.try_wait()?.is_some() || started.elapsed() > Duration::from_secs(120) {
-                self.stop("QUIT")?;
+                self.stop(self.last_signal)?;
                 return Err(io::Error::other(format!(
                     "{:?} did not start:\n{log}",
                     command.get_program()
@@ -114,7 +116,7 @@ impl Daemon {
 impl Drop for Daemon {
     fn drop(&mut self) {
         // If this fails, the watchdog tries too. Waiting for that closes its input first.
-        self.stop("QUIT").ok();
+        self.stop(self.last_signal).ok();
         self.watchdog.wait().ok();
     }
 }

@@ -86,13 +86,14 @@ impl Proxy {
     }
 
     /// Sends the delayed requests, waits until the server has answered them, and says how many they were.
-    pub fn deliver_delayed(&self) -> io::Result<usize> {
+    pub fn deliver_delayed(&self) -> usize {
         let delayed = std::mem::take(&mut *self.shared.delayed.lock());
         for (request, link) in &delayed {
-            (&link.server).write_all(request)?;
+            // The server may have been stopped since.
+            (&link.server).write_all(request).ok();
             drop(link.relaying.lock());
         }
-        Ok(delayed.len())
+        delayed.len()
     }
 }
 

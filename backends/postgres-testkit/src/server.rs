@@ -44,7 +44,7 @@ impl Server {
     /// The same, with files of these names and contents in its data folder.
     pub fn start_with_files(settings: &[&str], files: &[(&str, &str)]) -> io::Result<Self> {
         let programs = installed("KINSTORE_POSTGRES")?;
-        let daemon = Daemon::new()?;
+        let daemon = Daemon::new("QUIT")?;
         let mut initdb = daemon.command(&programs.join("initdb"));
         initdb.args(["--pgdata=data", "--username=postgres", "--encoding=UTF8", "--no-sync"]);
         output_of(initdb.args(["--auth-local=trust", "--auth-host=scram-sha-256"]))?;

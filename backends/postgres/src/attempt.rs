@@ -16,6 +16,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use crate::commit::{Commit, Lock};
 use crate::failure::{damaged, retry};
 use crate::get::Stamped;
+use crate::reservation::Reservation;
 use crate::rows::{Range, RangeRead};
 use crate::scan::{Page, read_page};
 use crate::send::Outcome;
@@ -41,6 +42,7 @@ struct Reads {
     statements: usize,
     /// An ancestor of some query, if there was one.
     queried: Option<AnyKey>,
+    reservation: Option<Reservation>,
 }
 
 struct ScanRead {
@@ -56,13 +58,14 @@ struct Prepared {
 }
 
 impl Optimistic {
-    pub(crate) async fn begin(store: &Arc<Store>) -> Result<Self> {
+    pub(crate) async fn begin(store: &Arc<Store>, contended: &[AnyKey]) -> Result<Self> {
+        // This brings the catalogue up to date.
         store.get(None).await?;
-        Ok(Self {
-            store: store.clone(),
-            edition: store.edition(),
-            reads: Mutex::new(Some(Reads::default())),
-        })
+        let mut reads = Reads::default();
+        if !contended.is_empty() {
+            reads.reservation = Some(Box::pin(Reservation::make(store, contended)).await?);
+        }
+        Ok(Self { store: store.clone(), edition: store.edition(), reads: Mutex::new(Some(reads)) })
     }
 
     fn reads(&self) -> Result<MappedMutexGuard<'_, Reads>> {
@@ -92,6 +95,7 @@ impl Optimistic {
         edition: &Edition,
     ) -> Result<Prepared> {
         let mut commit = Commit::new(edition.stamp, true);
+        commit.reservation = reads.reservation.as_ref().map(|reservation| reservation.id);
         // The commit checks the stamp of each entity that it writes, so those need no other check.
         let mut unwritten = BTreeMap::from_iter(&reads.entities);
         for (number, mutation) in mutations.iter().enumerate() {

@@ -25,6 +25,7 @@ use crate::store::{Edition, Store};
 use crate::url::Parameters;
 use crate::view::{Reading, SingleRead};
 
+const MOST_CONNECTIONS: usize = 10_000;
 /// How long a close spends on tidying up, which `vacuum` would otherwise do.
 const TIDYING_TIME: Duration = Duration::from_secs(1);
 
@@ -37,7 +38,7 @@ pub struct PostgresOptions {
     /// Whether a store that does not exist is created, as it is by default.
     pub create: bool,
     /// The most connections for gets, writes and transactions: 8 by default. Queries that read a
-    /// snapshot several times, and streams, have as many again.
+    /// snapshot several times, and streams, have as many again, and more while some of them are idle.
     pub connections: usize,
     /// How long opening may take, and each statement of long work: 30 seconds by default.
     pub deadline: Duration,
@@ -89,8 +90,9 @@ impl PostgresBackend {
 }
 
 async fn open_store(url: &str, options: &PostgresOptions) -> Result<Store> {
-    if options.connections == 0 {
-        return Err(Error::new(ErrorKind::Invalid, "a store needs at least one connection"));
+    if !(1..=MOST_CONNECTIONS).contains(&options.connections) {
+        let message = format!("a store has from 1 to {MOST_CONNECTIONS} connections");
+        return Err(Error::new(ErrorKind::Invalid, message));
     }
     let mut parameters = Parameters::parse(url)?;
     let name = parameters.take("schema").unwrap_or_else(|| options.schema.clone());
@@ -109,7 +111,7 @@ async fn open_store(url: &str, options: &PostgresOptions) -> Result<Store> {
         Edition::read(&mut connection).await
     };
     let edition = retry(&deadline, find).await?;
-    let snapshots = Snapshots::new(Pool::new(connector.clone(), options.connections)?);
+    let snapshots = Snapshots::new(connector.clone(), options.connections)?;
     Ok(Store::new(&connector, pool, snapshots, edition, options.deadline))
 }
 
@@ -183,8 +185,8 @@ impl Backend for PostgresBackend {
         self.store.write(mutations, deadline).await
     }
 
-    async fn begin(&self, _contended: &[AnyKey]) -> Result<Arc<dyn Attempt>> {
-        Ok(Arc::new(Reading(Optimistic::begin(&self.store).await?)))
+    async fn begin(&self, contended: &[AnyKey]) -> Result<Arc<dyn Attempt>> {
+        Ok(Arc::new(Reading(Optimistic::begin(&self.store, contended).await?)))
     }
 
     async fn vacuum(&self) -> Result<u64> {

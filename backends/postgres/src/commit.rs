@@ -70,6 +70,8 @@ pub(crate) struct Commit {
     catalogue_stamp: i64,
     /// Whether one write that is refused stops them all.
     is_atomic: bool,
+    /// The id of the reservation that its transaction has, if any.
+    pub(crate) reservation: Option<i64>,
     /// Each with whether it is exclusive.
     locks: BTreeMap<i32, bool>,
     reads: Vec<RangeRead>,
@@ -85,6 +87,7 @@ impl Commit {
         Self {
             catalogue_stamp,
             is_atomic,
+            reservation: None,
             locks,
             reads: Vec::new(),
             rows: Vec::new(),
@@ -193,6 +196,7 @@ impl Commit {
             argument(stamp, Type::INT8),
             argument(self.catalogue_stamp, Type::INT8),
             argument(self.is_atomic, Type::BOOL),
+            argument(self.reservation, Type::INT8),
             argument(spent_receipts, Type::INT8_ARRAY),
             array(self.locks.keys(), Type::INT4_ARRAY),
             array(self.locks.values(), Type::BOOL_ARRAY),

@@ -13,6 +13,7 @@ mod failure;
 mod gather;
 mod get;
 mod pooler;
+mod reservation;
 mod rows;
 mod scan;
 mod schema;

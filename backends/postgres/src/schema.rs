@@ -42,8 +42,10 @@ pub(crate) async fn find_or_create(
     let exists: bool = column(survey, 0)?;
     let has_table: bool = column(survey, 1)?;
     let has_anything: bool = column(survey, 2)?;
+    let has_own_function: bool = column(survey, 3)?;
     if has_table {
-        check_layout(connection).await
+        check_layout(connection).await?;
+        if has_own_function { Ok(()) } else { Err(renamed(&quote(name)?)) }
     } else if has_anything {
         Err(foreign())
     } else if may_create {
@@ -102,6 +104,15 @@ async fn create(connection: &mut Connection, schema: &str, exists: bool) -> Resu
         return Err(Error::new(ErrorKind::Unavailable, "another process is creating the store"));
     }
     Err(from_driver(error))
+}
+
+/// The function finds its tables by the schema's name, which another store may have by now.
+fn renamed(schema: &str) -> Error {
+    let message = format!(
+        "its function `commit_1` is missing, or belongs to another schema; if the schema has been renamed, \
+        run `ALTER FUNCTION {schema}.commit_1 SET search_path = {schema}, pg_temp`"
+    );
+    Error::new(ErrorKind::Incompatible, message)
 }
 
 fn foreign() -> Error {

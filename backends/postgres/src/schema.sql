@@ -11,7 +11,10 @@ CREATE TABLE kinstore (
     key bytea PRIMARY KEY,
     -- The whole key, if `key` is only its start and a hash.
     long_key bytea,
-    entity bytea
+    entity bytea,
+    -- A transaction that has reserved the entity, and until when it keeps other writers out.
+    reserved_by bigint,
+    reserved_until timestamptz
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 
 -- Tells a client that lost its connection what became of its commit.
@@ -27,6 +30,7 @@ CREATE TABLE receipts (
 -- A write is the rows of one entity, which have its number in `writes`. Each row has an action:
 --
 --   h  hold:   lock the entity's row, and refuse the write unless that has the stamp in `stamps`
+--              and nobody else has reserved it
 --   c  claim:  insert the entity's row, and refuse the write if there is one
 --   d  delete, p  put (insert or update), i  insert
 --
@@ -36,6 +40,7 @@ CREATE FUNCTION commit_1(
     new_stamp bigint,
     catalogue_stamp bigint,
     is_atomic boolean,
+    reservation bigint,
     spent_receipts bigint[],
     locks integer[],
     are_exclusive boolean[],
@@ -121,12 +126,19 @@ BEGIN
         RETURN;
     END IF;
 
+    IF cardinality(spent_receipts) > 0 THEN
+        DELETE FROM receipts WHERE stamp = ANY (spent_receipts);
+    END IF;
+
     IF 'h' = ANY (actions) THEN
         refused_rows := ARRAY(
             SELECT i FROM generate_series(1, row_count) i
-            WHERE CASE WHEN actions[i] = 'h' THEN
-                stamps[i] IS DISTINCT FROM (SELECT stamp FROM kinstore WHERE key = keys[i] FOR UPDATE)
-            END
+            WHERE CASE WHEN actions[i] = 'h' THEN stamps[i] IS DISTINCT FROM (
+                SELECT stamp FROM kinstore
+                WHERE key = keys[i]
+                    AND (reserved_by IS NULL OR reserved_by = reservation OR reserved_until < now())
+                FOR UPDATE
+            ) END
         );
     END IF;
 
@@ -173,7 +185,8 @@ BEGIN
         INSERT INTO kinstore (stamp, key_length, key, long_key, entity)
         SELECT new_stamp, key_lengths[i], keys[i], long_keys[i], entities[i]
         FROM generate_series(1, row_count) i WHERE actions[i] = 'p' AND writes[i] <> ALL (refused)
-        ON CONFLICT (key) DO UPDATE SET stamp = excluded.stamp, entity = excluded.entity;
+        ON CONFLICT (key) DO UPDATE
+        SET stamp = excluded.stamp, entity = excluded.entity, reserved_by = NULL, reserved_until = NULL;
     END IF;
     IF 'i' = ANY (actions) THEN
         INSERT INTO kinstore (stamp, key_length, key, long_key, entity)
@@ -181,9 +194,6 @@ BEGIN
         FROM generate_series(1, row_count) i WHERE actions[i] = 'i' AND writes[i] <> ALL (refused);
     END IF;
 
-    IF cardinality(spent_receipts) > 0 THEN
-        DELETE FROM receipts WHERE stamp = ANY (spent_receipts);
-    END IF;
     -- This fails, and so undoes everything, if the client has given the commit up.
     INSERT INTO receipts (stamp, refused) VALUES (new_stamp, refused);
 END

@@ -14,7 +14,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use crate::commit::Commit;
-use crate::connection::{Pooled, column, only_row};
+use crate::connection::{Parameter, Pooled, column, only_row};
 use crate::failure::{from_driver, is_rolled_back, pause_or_fail, pauses, retry};
 use crate::get::Stamped;
 use crate::statements::Statement;
@@ -103,11 +103,9 @@ impl Store {
         loss: Error,
         deadline: &Deadline,
     ) -> Result<Outcome> {
-        let ask = || async {
-            let mut connection = self.pool.get().await?;
-            connection.query(Statement::Resolve, &[(&stamp, Type::INT8)]).await.map_err(from_driver)
-        };
-        let rows = retry(deadline, ask).await.map_err(|_| outcome_unknown(loss.clone()))?;
+        let parameters: [Parameter<'_>; 1] = [(&stamp, Type::INT8)];
+        let rows = self.repeatable(Statement::Resolve, &parameters, deadline).await;
+        let rows = rows.map_err(|_| outcome_unknown(loss.clone()))?;
         let refused: Option<Vec<i32>> =
             only_row(&rows).and_then(|row| column(row, 0)).map_err(outcome_unknown)?;
         match refused {
@@ -144,7 +142,7 @@ fn outcome_of(rows: &[Row]) -> Result<Outcome> {
     Ok(Outcome::Done(refusals))
 }
 
-fn new_stamp() -> Result<i64> {
+pub(crate) fn new_stamp() -> Result<i64> {
     let random = getrandom::u64().map_err(|error| {
         Error::new(ErrorKind::Unavailable, format!("the system gives no random numbers: {error}"))
     })?;

@@ -1,8 +1,9 @@
 //! Views that make several reads of one snapshot, in a read-only transaction.
 //!
 //! A caller decides how long it keeps such a view. So they have a pool of their own, and cannot starve
-//! gets, writes or transactions. Nor can idle ones starve other snapshots: a call that has waited too
-//! long for a connection ends the snapshot that has been idle longest. A snapshot locks no row.
+//! gets, writes or transactions. Nor can idle ones starve other snapshots. A call that is waiting for
+//! a connection *detaches* an idle snapshot's from the pool, which then makes another. Only once too
+//! many are detached does it end the snapshot that has been idle longest. A snapshot locks no row.
 
 use std::pin::pin;
 use std::sync::{Arc, Weak};
@@ -13,9 +14,10 @@ use kinstore_core::backend::{Catalogue, Rows, Scan};
 use kinstore_core::manifest::Direction;
 use kinstore_core::{AnyKey, Error, Result};
 use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};
 
-use crate::connection::{Connection, Pool, Pooled};
+use crate::connection::{Connection, Connector, Pool, Pooled};
 use crate::failure::{damaged, from_driver, is_passing, retry};
 use crate::get::{Stamped, read_entities};
 use crate::rows::EPOCH;
@@ -24,13 +26,20 @@ use crate::statements::literal;
 use crate::store::{Edition, Store};
 use crate::view::Reader;
 
-/// How long a call waits for a connection before it ends a snapshot, which must have been idle as long.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long a call waits for a connection before it detaches a snapshot, which must have been idle as long.
+const DETACH_AFTER: Duration = Duration::from_millis(50);
+/// How long a snapshot must have been idle to be ended.
+const END_AFTER: Duration = Duration::from_secs(2);
+/// How many snapshots may be detached, for each connection of the pool.
+const DETACHED_PER_CONNECTION: usize = 2;
+/// A connection whose rollback takes longer is closed.
+const ROLLBACK_TIME: Duration = Duration::from_secs(1);
 /// The server ends a snapshot that is idle for this long, since it keeps dead rows from being vacuumed.
 const IDLE_LIMIT: &str = "10min";
 
 pub(crate) struct Snapshots {
     pool: Pool,
+    room_to_detach: Arc<Semaphore>,
     open: Mutex<Vec<Weak<Slot>>>,
 }
 
@@ -39,21 +48,23 @@ type Slot = tokio::sync::Mutex<Option<Transaction>>;
 
 /// A connection that is in a transaction.
 struct Transaction {
-    /// There is none only while this is dropped.
-    connection: Option<Pooled>,
+    pooled: Option<Pooled>,
+    /// In place of that, one that has left the pool. It is closed when this is dropped.
+    detached: Option<(Connection, OwnedSemaphorePermit)>,
     last_used: Instant,
 }
 
 impl Drop for Transaction {
     /// Rolls back in the background, and only then lets the pool have the connection.
     fn drop(&mut self) {
-        let Some(connection) = self.connection.take() else { return };
+        let Some(connection) = self.pooled.take() else { return };
         let mut unfinished = Unfinished { connection, has_ended: false };
         if let Ok(runtime) = tokio::runtime::Handle::try_current()
             && unfinished.connection.is_idle()
         {
             runtime.spawn(async move {
-                let outcome = timeout(PATIENCE, unfinished.connection.script("ROLLBACK")).await;
+                let outcome =
+                    timeout(ROLLBACK_TIME, unfinished.connection.script("ROLLBACK")).await;
                 unfinished.has_ended = matches!(outcome, Ok(Ok(_)));
                 drop(unfinished);
             });
@@ -76,29 +87,45 @@ impl Drop for Unfinished {
 }
 
 impl Snapshots {
-    pub(crate) fn new(pool: Pool) -> Self {
-        Self { pool, open: Mutex::default() }
+    pub(crate) fn new(connector: Connector, connections: usize) -> Result<Self> {
+        let room_to_detach = Arc::new(Semaphore::new(connections * DETACHED_PER_CONNECTION));
+        Ok(Self {
+            pool: Pool::new(connector, connections)?,
+            room_to_detach,
+            open: Mutex::default(),
+        })
     }
 
     async fn connection(&self) -> Result<Pooled> {
         let mut waiting = pin!(self.pool.get());
         loop {
-            match timeout(PATIENCE, &mut waiting).await {
+            match timeout(DETACH_AFTER, &mut waiting).await {
                 Ok(connection) => return connection,
-                Err(_) if self.pool.is_exhausted() => self.end_longest_idle(),
+                Err(_) if self.pool.is_exhausted() => self.make_room(),
                 Err(_) => {}
             }
         }
     }
 
-    fn end_longest_idle(&self) {
+    fn make_room(&self) {
+        let permit = self.room_to_detach.clone().try_acquire_owned().ok();
         let slots = self.open_slots();
         let unlocked = slots.iter().filter_map(|slot| slot.try_lock().ok());
-        let idle = unlocked.filter_map(|slot| Some((slot.as_ref()?.last_used, slot)));
-        if let Some((last_used, mut slot)) = idle.min_by_key(|(last_used, _)| *last_used)
-            && last_used.elapsed() >= PATIENCE
-        {
-            *slot = None;
+        let idle = unlocked.filter_map(|slot| {
+            let transaction = slot.as_ref()?;
+            let is_candidate = permit.is_none() || transaction.pooled.is_some();
+            is_candidate.then_some((transaction.last_used.elapsed(), slot))
+        });
+        let Some((idle_time, mut slot)) = idle.max_by_key(|(idle_time, _)| *idle_time) else {
+            return;
+        };
+        match (permit, &mut *slot) {
+            (Some(permit), Some(transaction)) if idle_time >= DETACH_AFTER => {
+                transaction.detached =
+                    transaction.pooled.take().map(|pooled| (Pooled::take(pooled), permit));
+            }
+            (None, _) if idle_time >= END_AFTER => *slot = None,
+            _ => {}
         }
     }
 
@@ -142,8 +169,8 @@ impl Snapshot {
     }
 
     async fn try_take(store: &Arc<Store>) -> Result<Self> {
-        let connection = Some(store.snapshots.connection().await?);
-        let mut transaction = Transaction { connection, last_used: Instant::now() };
+        let pooled = Some(store.snapshots.connection().await?);
+        let mut transaction = Transaction { pooled, detached: None, last_used: Instant::now() };
         let begin = format!(
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
             SET LOCAL idle_in_transaction_session_timeout = '{IDLE_LIMIT}';
@@ -179,7 +206,8 @@ impl Snapshot {
 
 impl Transaction {
     fn connection(&mut self) -> Result<&mut Connection> {
-        self.connection.as_deref_mut().ok_or_else(ended)
+        let detached = self.detached.as_mut().map(|(connection, _)| connection);
+        self.pooled.as_deref_mut().or(detached).ok_or_else(ended)
     }
 
     /// Notes the end of a read. No other connection has this snapshot, so a failure cannot be retried.

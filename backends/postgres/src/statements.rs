@@ -9,7 +9,8 @@ use crate::rows::{ABOVE_ANY_HASH, EPOCH, SHORT_BYTES};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Statement {
-    /// Given a schema's name: whether it exists, whether it has the store's table, and whether it has anything.
+    /// Given a schema's name: whether it exists, whether it has the store's table, whether it has
+    /// anything, and whether it has a commit function that writes to this schema.
     Survey,
     /// Given keys: the key, stamp and entity of each row that exists.
     GetFew,
@@ -25,6 +26,10 @@ pub(crate) enum Statement {
     Commit,
     /// Given a commit's stamp: the writes that it refused, or null if it has not landed and now never will.
     Resolve,
+    /// Given keys, an id and seconds: reserves those rows unless another has any, and says whether it did.
+    Reserve,
+    /// Given keys and an id: gives up that reservation.
+    Unreserve,
     /// Given stamps: deletes their receipts.
     DeleteReceipts,
     /// Deletes some receipts that nobody can still be waiting for, and counts them.
@@ -63,6 +68,10 @@ impl Statement {
                         SELECT FROM pg_depend, named
                         WHERE refclassid = 'pg_namespace'::regclass AND refobjid = named.oid
                             AND classid <> 'pg_default_acl'::regclass
+                    ),
+                    EXISTS (
+                        SELECT FROM pg_proc, named WHERE proname = 'commit_1' AND pronamespace = named.oid
+                            AND 'search_path=' || quote_ident($1) || ', pg_temp' = ANY (proconfig)
                     )"
                 .to_owned(),
             Self::GetFew => format!("SELECT key, stamp, entity FROM {table} WHERE key = ANY ($1)"),
@@ -85,12 +94,27 @@ impl Statement {
                 literal(EPOCH)
             ),
             Self::Commit => {
-                let parameters = Vec::from_iter((1..=19).map(|number| format!("${number}")));
+                let parameters = Vec::from_iter((1..=20).map(|number| format!("${number}")));
                 format!("SELECT * FROM {schema}.commit_1({})", parameters.join(", "))
             }
             Self::Resolve => format!(
                 "INSERT INTO {schema}.receipts (stamp) VALUES ($1)
                 ON CONFLICT (stamp) DO UPDATE SET stamp = excluded.stamp RETURNING refused"
+            ),
+            // These two lock every row in order before they change any, as a commit does.
+            Self::Reserve => format!(
+                "WITH locked AS (
+                    SELECT key, reserved_by <> $2 AND reserved_until >= now() AS is_taken
+                    FROM {table} WHERE key = ANY ($1) ORDER BY key FOR UPDATE
+                ), reserved AS (
+                    UPDATE {table} SET reserved_by = $2, reserved_until = now() + $3 * interval '1 second'
+                    WHERE key = ANY (ARRAY(SELECT key FROM locked)) AND NOT EXISTS (SELECT FROM locked WHERE is_taken)
+                ) SELECT NOT EXISTS (SELECT FROM locked WHERE is_taken)"
+            ),
+            Self::Unreserve => format!(
+                "UPDATE {table} SET reserved_by = NULL, reserved_until = NULL WHERE key = ANY (ARRAY(
+                    SELECT key FROM {table} WHERE key = ANY ($1) AND reserved_by = $2 ORDER BY key FOR UPDATE
+                ))"
             ),
             Self::DeleteReceipts => format!("DELETE FROM {schema}.receipts WHERE stamp = ANY ($1)"),
             Self::DeleteOldReceipts => format!(

@@ -8,9 +8,10 @@ use foldhash::HashMap;
 use kinstore_core::backend::{Catalogue, Deadline, IndexClass, IndexRef};
 use kinstore_core::{AnyKey, Result};
 use parking_lot::{Mutex, RwLock};
+use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use crate::connection::{Connection, Connector, Pool, column};
+use crate::connection::{Connection, Connector, Parameter, Pool, column};
 use crate::failure::{closed, damaged, from_driver, retry};
 use crate::gather::Queue;
 use crate::get::Get;
@@ -122,6 +123,19 @@ impl Store {
 
     pub(crate) fn deadline(&self) -> Deadline {
         Deadline::after(self.allowed)
+    }
+
+    /// Runs a statement that is safe to repeat.
+    pub(crate) async fn repeatable(
+        &self,
+        statement: Statement,
+        parameters: &[Parameter<'_>],
+        deadline: &Deadline,
+    ) -> Result<Vec<Row>> {
+        let run = || async {
+            self.pool.get().await?.query(statement, parameters).await.map_err(from_driver)
+        };
+        retry(deadline, run).await
     }
 
     /// The latest that this process has seen.

@@ -1,10 +1,11 @@
 //! Deleting rows that nothing will read again, a short statement at a time.
 
+use std::sync::Arc;
+
 use kinstore_core::Result;
-use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use crate::connection::{Parameter, column};
+use crate::connection::column;
 use crate::failure::{damaged, from_driver, retry};
 use crate::rows::{Range, whole_key};
 use crate::statements::Statement;
@@ -13,7 +14,7 @@ use crate::store::Store;
 impl Store {
     /// Deletes what a process that died has left, and has the server reuse the space of dead rows.
     /// It returns how many rows it deleted.
-    pub(crate) async fn vacuum(self: &std::sync::Arc<Self>) -> Result<u64> {
+    pub(crate) async fn vacuum(self: &Arc<Self>) -> Result<u64> {
         // The ids are listed first. One that a catalogue lacks after that has been dropped, and is not new.
         let ids = self.stored_index_ids().await?;
         self.get(None).await?;
@@ -37,7 +38,9 @@ impl Store {
         let mut next_id = Some(1);
         while let Some(least) = next_id {
             let from = whole_key(least, &[]);
-            let rows = self.repeatable(Statement::NextIndex, &[(&from, Type::BYTEA)]).await?;
+            let rows = self
+                .repeatable(Statement::NextIndex, &[(&from, Type::BYTEA)], &self.deadline())
+                .await?;
             let Some(row) = rows.first() else { break };
             let bytes: &[u8] = column(row, 0)?;
             let id = u32::from_be_bytes(bytes.try_into().map_err(|_| damaged("a row's key"))?);
@@ -53,7 +56,11 @@ impl Store {
         let mut deleted = 0;
         loop {
             let rows = self
-                .repeatable(Statement::DeleteRange, &[(&start, Type::BYTEA), (&end, Type::BYTEA)])
+                .repeatable(
+                    Statement::DeleteRange,
+                    &[(&start, Type::BYTEA), (&end, Type::BYTEA)],
+                    &self.deadline(),
+                )
                 .await?;
             let Some(row) = rows.first() else { return Ok(deleted) };
             deleted += column::<i64>(row, 0)?.unsigned_abs();
@@ -64,7 +71,7 @@ impl Store {
     async fn delete_old_receipts(&self) -> Result<u64> {
         let mut deleted = 0;
         loop {
-            let rows = self.repeatable(Statement::DeleteOldReceipts, &[]).await?;
+            let rows = self.repeatable(Statement::DeleteOldReceipts, &[], &self.deadline()).await?;
             let count: Option<i64> = rows.first().map(|row| column(row, 0)).transpose()?;
             match count {
                 None | Some(0) => return Ok(deleted),
@@ -84,17 +91,5 @@ impl Store {
                 .map_err(from_driver)?;
         }
         Ok(())
-    }
-
-    /// Runs a statement that is safe to repeat.
-    async fn repeatable(
-        &self,
-        statement: Statement,
-        parameters: &[Parameter<'_>],
-    ) -> Result<Vec<Row>> {
-        let run = || async {
-            self.pool.get().await?.query(statement, parameters).await.map_err(from_driver)
-        };
-        retry(&self.deadline(), run).await
     }
 }

@@ -81,6 +81,7 @@ impl SingleRead {
     }
 
     async fn take_turn(&self) -> Result<MutexGuard<'_, bool>> {
+        self.store.check_open()?;
         let mut has_read = self.has_read.lock().await;
         if std::mem::replace(&mut *has_read, true) {
             return Err(Error::view_lost("the view serves only one read"));

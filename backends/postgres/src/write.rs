@@ -26,6 +26,9 @@ const COMMIT_BYTES: usize = 4 * BATCH_BYTES;
 /// The least that a mutation weighs, so that a batch has at most 256 of them.
 const LEAST_WEIGHT: usize = BATCH_BYTES / 256;
 
+/// After so many rounds that finish no write, an entity is contended or reserved, and rounds pause.
+const QUICK_ROUNDS: usize = 4;
+
 type Written = Result<Option<Stored>>;
 
 /// One call of [`Store::write`], as the caller and the lanes share it.
@@ -144,29 +147,31 @@ impl Job for Piece {
     async fn serve(store: &Store, batch: Vec<Self>) {
         let mut writes = writes_of(&batch);
         let mut backoff = pauses();
-        loop {
-            for write in &mut writes {
-                write.steps.retain(|step| !step.call.progress.lock().is_abandoned);
-            }
-            writes.retain(|write| !write.steps.is_empty());
-            if writes.is_empty() {
-                return;
-            }
-            let Err(error) = commit_some(store, &mut writes).await else { continue };
-            for step in writes.iter().flat_map(|write| &write.steps) {
-                if !is_passing(&error) {
-                    step.finish(Err(error.clone()));
-                } else {
-                    step.call.progress.lock().last_failure = Some(error.clone());
+        let mut fruitless_rounds = 0;
+        while !writes.is_empty() {
+            let count = writes.len();
+            let outcome = commit_some(store, &mut writes).await;
+            if let Err(error) = &outcome {
+                tracing::debug!(%error, "a batch of writes has failed");
+                for write in &mut writes {
+                    write.note_failure(error);
                 }
             }
-            if !is_passing(&error) {
-                return;
+            drop_finished(&mut writes);
+            fruitless_rounds = if writes.len() < count { 0 } else { fruitless_rounds + 1 };
+            if !writes.is_empty() && (outcome.is_err() || fruitless_rounds > QUICK_ROUNDS) {
+                sleep(backoff.next().unwrap_or_default()).await;
             }
-            tracing::debug!(%error, "trying again");
-            sleep(backoff.next().unwrap_or_default()).await;
         }
     }
+}
+
+/// Also drops the mutations whose callers have gone.
+fn drop_finished(writes: &mut Vec<Write<'_>>) {
+    for write in writes.iter_mut() {
+        write.steps.retain(|step| !step.call.progress.lock().is_abandoned);
+    }
+    writes.retain(|write| !write.steps.is_empty());
 }
 
 /// One mutation of a call.
@@ -263,6 +268,16 @@ impl<'a> Write<'a> {
             }
         }
         (changes, outcomes)
+    }
+
+    /// Ends it, unless the failure may pass.
+    fn note_failure(&mut self, error: &Error) {
+        if !is_passing(error) {
+            return self.finish(vec![Err(error.clone()); self.steps.len()]);
+        }
+        for step in &self.steps {
+            step.call.progress.lock().last_failure = Some(error.clone());
+        }
     }
 
     fn finish(&mut self, outcomes: Vec<Written>) {
