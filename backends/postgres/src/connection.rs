@@ -33,11 +33,8 @@ pub(crate) struct Connector {
     pub(crate) schema: Arc<str>,
 }
 
-impl managed::Manager for Connector {
-    type Type = Connection;
-    type Error = tokio_postgres::Error;
-
-    async fn create(&self) -> Result<Connection, Self::Error> {
+impl Connector {
+    async fn connect(&self) -> Result<Connection, tokio_postgres::Error> {
         let (client, socket) = self.config.connect(self.tls.clone()).await?;
         let mut connection = Connection {
             client,
@@ -52,6 +49,16 @@ impl managed::Manager for Connector {
             connection.client.batch_execute(SESSION_SETTINGS).await?;
         }
         Ok(connection)
+    }
+}
+
+impl managed::Manager for Connector {
+    type Type = Connection;
+    type Error = tokio_postgres::Error;
+
+    async fn create(&self) -> Result<Connection, Self::Error> {
+        // This future is large, and would otherwise be part of every call's.
+        Box::pin(self.connect()).await
     }
 
     async fn recycle(
@@ -116,7 +123,8 @@ impl Connection {
     ) -> Result<Vec<Row>, tokio_postgres::Error> {
         self.is_idle = false;
         let rows = if self.is_behind_pooler {
-            self.client.query_typed(&statement.text(&self.schema), parameters).await?
+            let text = statement.text(&self.schema);
+            Box::pin(self.client.query_typed(&text, parameters)).await?
         } else {
             let prepared = self.prepare(statement, parameters).await?;
             let values = Vec::from_iter(parameters.iter().map(|(value, _)| *value));
@@ -135,7 +143,8 @@ impl Connection {
             return Ok(prepared.clone());
         }
         let types = Vec::from_iter(parameters.iter().map(|(_, ty)| ty.clone()));
-        let prepared = self.client.prepare_typed(&statement.text(&self.schema), &types).await?;
+        let text = statement.text(&self.schema);
+        let prepared = Box::pin(self.client.prepare_typed(&text, &types)).await?;
         self.prepared.insert(statement, prepared.clone());
         Ok(prepared)
     }

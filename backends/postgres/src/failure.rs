@@ -95,7 +95,7 @@ where
     loop {
         match deadline.wait_for(pin!(attempt())).await {
             Some(Err(error)) => {
-                pause_or_fail(error, backoff.get_or_insert_with(pauses), deadline).await?
+                Box::pin(pause_or_fail(error, backoff.get_or_insert_with(pauses), deadline)).await?
             }
             Some(outcome) => return outcome,
             None => return Err(deadline.missed()),

@@ -1,8 +1,9 @@
 //! Gathers calls that are made at the same time into batches, each of which is one statement.
 //!
-//! A call that finds a free *lane* starts it at once, so nothing waits for company. Calls that come
-//! while the lanes are busy queue up, and the next lane to finish takes them together. A lane is a
-//! task of its own, so a caller that goes away does not disturb the others of its batch.
+//! A call that is alone runs on its caller's task. Any other needs a *lane*, and starts a free one at
+//! once, so nothing waits for company. Calls that come while the lanes are busy queue up, and the next
+//! lane to finish takes them together. A lane is a task of its own, so a caller that goes away does not
+//! disturb the others of its batch.
 
 use std::collections::VecDeque;
 use std::pin::pin;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::task::yield_now;
 use tokio::time::timeout;
 
 use crate::store::Store;
@@ -36,11 +38,33 @@ pub(crate) struct Queue<J>(Mutex<Waiting<J>>);
 struct Waiting<J> {
     jobs: VecDeque<J>,
     busy_lanes: usize,
+    has_lone_call: bool,
 }
 
 impl<J> Default for Queue<J> {
     fn default() -> Self {
-        Self(Mutex::new(Waiting { jobs: VecDeque::new(), busy_lanes: 0 }))
+        Self(Mutex::new(Waiting { jobs: VecDeque::new(), busy_lanes: 0, has_lone_call: false }))
+    }
+}
+
+impl<J> Queue<J> {
+    /// Lets a call do its own work, if nothing else is under way. That spares it a change of thread.
+    pub(crate) fn try_alone(&self) -> Option<Alone<'_, J>> {
+        let mut waiting = self.0.lock();
+        if waiting.has_lone_call || waiting.busy_lanes > 0 {
+            return None;
+        }
+        waiting.has_lone_call = true;
+        Some(Alone(self))
+    }
+}
+
+/// While this lasts, other calls are gathered.
+pub(crate) struct Alone<'a, J>(&'a Queue<J>);
+
+impl<J> Drop for Alone<'_, J> {
+    fn drop(&mut self) {
+        self.0.0.lock().has_lone_call = false;
     }
 }
 
@@ -76,6 +100,8 @@ impl<J: Job> Lane<J> {
                 start_lane::<J>(&store);
                 return work.await;
             }
+            // The callers that were just answered may have more, which can then join the next batch.
+            yield_now().await;
         }
     }
 

@@ -119,13 +119,17 @@ impl Store {
             if read.catalogue_stamp == edition.stamp {
                 return Ok(read.found);
             }
-            self.reload(&edition).await?;
+            Box::pin(self.reload(&edition)).await?;
         }
     }
 
     /// Reads an entity, or without a key only checks the catalogue, in a statement that other calls may share.
     pub(crate) async fn get(self: &Arc<Self>, key: Option<&AnyKey>) -> Result<Option<Stamped>> {
         self.check_open()?;
+        if let Some(_alone) = self.gets.try_alone() {
+            let keys = key.map(std::slice::from_ref).unwrap_or_default();
+            return Ok(self.read_latest(keys, usize::MAX).await?.pop().flatten());
+        }
         let (reply, replied) = oneshot::channel();
         gather::submit(self, Get { key: key.cloned(), reply });
         replied.await.unwrap_or_else(|_| Err(closed()))

@@ -75,7 +75,7 @@ pub(crate) async fn read_page(
     let mut form = first_form(edition, scan, &range);
     if scan.is_count
         && form == ScanForm::Plain
-        && let Some(counted) = count_rows(connection, &range, scan.limit).await?
+        && let Some(counted) = Box::pin(count_rows(connection, &range, scan.limit)).await?
     {
         return Ok(counted);
     }

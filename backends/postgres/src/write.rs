@@ -23,8 +23,8 @@ use crate::store::Store;
 
 /// A commit takes no more writes once it has this many bytes.
 const COMMIT_BYTES: usize = 4 * BATCH_BYTES;
-/// The least that a mutation weighs, so that a batch has at most 256 of them.
-const LEAST_WEIGHT: usize = BATCH_BYTES / 256;
+/// The least that a mutation weighs, so that a batch has at most 512 of them.
+const LEAST_WEIGHT: usize = BATCH_BYTES / 512;
 
 /// After so many rounds that finish no write, an entity is contended or reserved, and rounds pause.
 const QUICK_ROUNDS: usize = 4;
@@ -95,10 +95,17 @@ impl Store {
             progress: progress.into(),
             finished: Notify::new(),
         }));
-        for piece in pieces_of(&caller.0) {
-            gather::submit(self, piece);
+        let pieces = pieces_of(&caller.0);
+        if pieces.len() == 1
+            && let Some(_alone) = self.writes.try_alone()
+        {
+            deadline.wait_for(Box::pin(Piece::serve(self, pieces))).await;
+        } else {
+            for piece in pieces {
+                gather::submit(self, piece);
+            }
+            deadline.wait_for(pin!(caller.0.finished.notified())).await;
         }
-        deadline.wait_for(pin!(caller.0.finished.notified())).await;
 
         let mut progress = caller.0.progress.lock();
         progress.is_abandoned = true;

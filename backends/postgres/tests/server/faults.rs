@@ -71,11 +71,16 @@ async fn a_lost_reply_is_made_up_for_even_if_the_entity_has_been_deleted_since()
 #[tokio::test]
 async fn a_lost_reply_still_tells_which_writes_were_refused() {
     let (db, proxy) = Site::new().open_through_proxy(Options::new()).await;
-    let [taken, free] = [1, 2].map(note_key);
+    let [taken, free, elsewhere] = [note_key(1), note_key(2), Book::key(2).child(1)];
     db.put(&taken, note(5)).await.unwrap();
     disturb_commit(&proxy, Fault::CutReply, Fault::None);
-    let (refused, inserted) =
-        tokio::join!(db.insert_at(&taken, marked()), db.insert_at(&free, marked()));
+    // The first call goes alone, so the other two share a commit.
+    let (first, refused, inserted) = tokio::join!(
+        db.put(&elsewhere, note(0)),
+        db.insert_at(&taken, marked()),
+        db.insert_at(&free, marked())
+    );
+    first.unwrap();
     assert_fails(refused, AlreadyExists, "already");
     inserted.unwrap();
     assert_eq!(ranks(&highest().fetch(&db).await.unwrap()), [5, 1]);
