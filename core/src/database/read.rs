@@ -86,6 +86,15 @@ impl Database {
 
     /// What is stored at any keys, the store's own too, whether or not it has expired.
     pub(crate) async fn get_stored(&self, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
+        self.get_enough(keys, usize::MAX).await
+    }
+
+    /// Each batch of the keys may stop at `enough_bytes`, so there must be only one unless that is unlimited.
+    async fn get_enough(
+        &self,
+        keys: &[AnyKey],
+        enough_bytes: usize,
+    ) -> Result<Vec<Option<Stored>>> {
         let mut restarts = Restarts::default();
         loop {
             let deadline = restarts.take_deadline(&self.store);
@@ -94,7 +103,7 @@ impl Database {
                 Some(view) => view,
                 None => self.view(&deadline).await?,
             };
-            let outcome = self.get_through(&*view, keys, &deadline).await;
+            let outcome = self.get_through(&*view, keys, enough_bytes, &deadline).await;
             if !restarts.is_due(&outcome, deadline) {
                 return outcome;
             }
@@ -105,15 +114,16 @@ impl Database {
         &self,
         view: &dyn View,
         keys: &[AnyKey],
+        enough_bytes: usize,
         deadline: &Deadline,
     ) -> Result<Vec<Option<Stored>>> {
         let mut stored = Vec::with_capacity(keys.len());
         for batch in keys.chunks(ENTITIES_PER_DEADLINE) {
-            stored.extend(deadline.read(view.get_many(batch, usize::MAX)).await?);
+            stored.extend(deadline.read(pin!(get_first(view, batch, enough_bytes))).await?);
             deadline.renew();
         }
         if let Some(pending) = &self.pending {
-            pending.note_reads(keys, &mut stored);
+            pending.note_reads(&keys[..stored.len()], &mut stored);
         }
         Ok(stored)
     }
@@ -127,14 +137,7 @@ impl Database {
         if keys.is_empty() {
             return Ok(Vec::new());
         }
-        let deadline = self.store.deadline();
-        let view = self.view(&deadline).await?;
-        let keys = &keys[..keys.len().min(ENTITIES_PER_DEADLINE)];
-        let mut stored = deadline.read(pin!(get_first(&*view, keys, enough_bytes))).await?;
-        if let Some(pending) = &self.pending {
-            pending.note_reads(&keys[..stored.len()], &mut stored);
-        }
-        Ok(stored)
+        self.get_enough(&keys[..keys.len().min(ENTITIES_PER_DEADLINE)], enough_bytes).await
     }
 
     pub(crate) async fn get_one(&self, key: &AnyKey) -> Result<Option<Stored>> {
