@@ -40,9 +40,19 @@ struct Reads {
     scans: Vec<ScanRead>,
     /// How many statements have read entities by key.
     statements: usize,
+    /// Whether any of the entities was taken to be absent, and not read.
+    has_assumed: bool,
     /// An ancestor of some query, if there was one.
     queried: Option<AnyKey>,
     reservation: Option<Reservation>,
+}
+
+impl Reads {
+    /// One statement reads one snapshot. But a query also relies on the catalogue being unchanged.
+    fn is_one_snapshot(&self) -> bool {
+        let has_queried = self.queried.is_some() || !self.scans.is_empty();
+        self.statements <= 1 && !has_queried && !self.has_assumed
+    }
 }
 
 struct ScanRead {
@@ -214,14 +224,20 @@ impl Attempt for Reading<Optimistic> {
         Ok(())
     }
 
+    fn assume_absent(&self, keys: &[AnyKey]) {
+        let Ok(mut reads) = self.0.reads() else { return };
+        reads.has_assumed = true;
+        for key in keys {
+            reads.entities.entry(key.clone()).or_insert(None);
+        }
+    }
+
     async fn commit(&self, mutations: Vec<Mutation>, deadline: &Deadline) -> Result<()> {
         let attempt = &self.0;
         let reads = attempt.reads.lock().take().ok_or_else(ended)?;
         let _writing = attempt.store.writing.read().await;
         attempt.store.check_open()?;
-        // One statement reads one snapshot. But a query also relies on the catalogue being unchanged.
-        let has_queried = reads.queried.is_some() || !reads.scans.is_empty();
-        if mutations.is_empty() && reads.statements <= 1 && !has_queried {
+        if mutations.is_empty() && reads.is_one_snapshot() {
             return Ok(());
         }
         while !attempt.try_commit(&reads, &mutations, deadline).await? {}
