@@ -94,6 +94,7 @@ impl<J: Job> Lane<J> {
     async fn run(mut self) {
         let store = self.store.clone();
         while let Some(batch) = self.next_batch() {
+            let is_shared = batch.len() > 1;
             let mut work = pin!(J::serve(&store, batch));
             if timeout(PATIENCE, &mut work).await.is_err() {
                 drop(self);
@@ -101,7 +102,9 @@ impl<J: Job> Lane<J> {
                 return work.await;
             }
             // The callers that were just answered may have more, which can then join the next batch.
-            yield_now().await;
+            if is_shared {
+                yield_now().await;
+            }
         }
     }
 

@@ -66,12 +66,10 @@ async fn concurrent_calls_share_a_statement_and_keep_their_own_outcomes() {
     let book = Book::key(2);
     let inserts =
         async || try_join_all((0..32).map(|rank| db.insert_under(&book, note(rank)))).await;
-    // The first call is sent at once, and the others together.
-    assert_eq!(requests_of(&proxy, inserts).await, 2);
-    assert_eq!(
-        requests_of(&proxy, async || try_join_all(keys.iter().map(|key| db.get(key))).await).await,
-        2
-    );
+    let gets = async || try_join_all(keys.iter().map(|key| db.get(key))).await;
+    // The first call may be sent alone, and then the others go together.
+    assert!(requests_of(&proxy, inserts).await <= 2);
+    assert!(requests_of(&proxy, gets).await <= 2);
 
     db.put(&keys[3], note(-1)).await.unwrap();
     let twice = keys.iter().chain(&keys[..1]).zip(0..);
