@@ -132,7 +132,7 @@ pub(crate) enum Command {
         #[arg(long)]
         repair: bool,
     },
-    /// Remove the stray rows and old tombstones of an Azure store
+    /// Remove the stray rows and old tombstones of an Azure store, or vacuum a PostgreSQL one
     Vacuum,
     /// Work with plain Azure tables, in the account of AZURE_STORAGE_CONNECTION_STRING or --azure-account
     #[command(

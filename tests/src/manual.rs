@@ -47,5 +47,6 @@ pages! {
     Transactions "docs/transactions.md"
     Database "docs/database.md"
     Console "docs/console.md"
+    Postgres "docs/postgres.md"
     WritingABackend "docs/writing-a-backend.md"
 }

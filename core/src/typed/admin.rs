@@ -84,6 +84,7 @@ impl Datastore {
     /// Removes the rows that crashes, conflicts and deletes leave in an Azure store, and returns
     /// how many. It reads the whole table beside other work, or the rest of it after a vacuum that was
     /// cut short. A local store has no such rows, and gives its free space back to the file system.
+    /// A PostgreSQL store removes what a process that died has left, and runs `VACUUM`.
     pub async fn vacuum(&self) -> Result<u64> {
         admin::vacuum(self.database()).await
     }
