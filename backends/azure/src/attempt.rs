@@ -17,9 +17,11 @@ use kinstore_core::backend::{Attempt, Catalogue, Deadline, Mutation, Rows, Scan,
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
+use crate::commit::Conflict;
 use crate::entity::{EntityRow, Mark, Undecided};
 use crate::names::{self, HEAD, RECORD};
 use crate::prepare::PreparedMutation;
+use crate::ranges::Ranges;
 use crate::reads::{Head, Reads};
 use crate::service::{Verb, Write, fits};
 use crate::store::{Store, nothing_changed};
@@ -33,6 +35,8 @@ pub(crate) struct AzureAttempt {
     store: Store,
     /// `None` once the attempt has been released.
     reads: Mutex<Option<Reads>>,
+    /// The catalogue when it began.
+    began_with: Arc<Catalogue>,
 }
 
 impl AzureAttempt {
@@ -40,7 +44,11 @@ impl AzureAttempt {
     /// for the other.
     pub(crate) async fn begin(store: &Store, contended: &[AnyKey]) -> Result<Self> {
         store.renew_lease().await?;
-        let mut attempt = Self { store: store.clone(), reads: Mutex::new(Some(Reads::default())) };
+        let mut attempt = Self {
+            store: store.clone(),
+            reads: Mutex::new(Some(Reads::default())),
+            began_with: store.catalogue(),
+        };
         if contended.is_empty() {
             return Ok(attempt);
         }
@@ -114,8 +122,8 @@ impl AzureAttempt {
         }
     }
 
-    /// Returns `None` if it committed, and otherwise a key of the group over which it conflicted.
-    async fn try_commit(&self, store: &Store, mutations: &[Mutation]) -> Result<Option<AnyKey>> {
+    /// Returns `None` if it committed.
+    async fn try_commit(&self, store: &Store, mutations: &[Mutation]) -> Result<Option<Conflict>> {
         let prepared = self.prepare(store, mutations).await?;
         let prepared: Vec<_> = prepared.iter().collect();
         // One get is consistent with itself.
@@ -125,12 +133,13 @@ impl AzureAttempt {
         let guards = self.reads()?.guards(&prepared);
         let is_one_batch = self.reads()?.is_in_one_group()
             && guards.rows.is_empty()
+            && guards.ranges.is_none()
             && fits(prepared.iter().flat_map(|mutation| &mutation.writes));
         let conflict = match prepared.first() {
             Some(first) if is_one_batch => {
                 let condition = guards.condition_on_head(&first.old.partition());
                 let is_committed = store.commit_in_one_batch(&prepared, condition).await?;
-                if is_committed { None } else { Some(first.old.key.clone()) }
+                if is_committed { None } else { Some(Conflict::Group(first.old.key.clone())) }
             }
             _ => store.commit_in_steps(&prepared, &guards).await?,
         };
@@ -164,7 +173,13 @@ impl View for AzureAttempt {
     }
 
     async fn scan(&self, scan: Scan<'_>) -> Result<Rows> {
-        self.store.scan_index(scan, Undecided::Await).await
+        let rows = self.store.scan_index(scan, Undecided::Await).await?;
+        if scan.ancestor.is_none()
+            && let Some(ranges) = &mut self.reads()?.ranges
+        {
+            ranges.add(&scan, &rows);
+        }
+        Ok(rows)
     }
 
     /// Frees what was read, and ends the reservation by deleting its record. Whoever then meets one
@@ -185,7 +200,11 @@ impl View for AzureAttempt {
 
 #[async_trait]
 impl Attempt for AzureAttempt {
-    async fn observe(&self, ancestor: &AnyKey) -> Result<()> {
+    async fn observe(&self, ancestor: Option<&AnyKey>) -> Result<()> {
+        let Some(ancestor) = ancestor else {
+            self.reads()?.ranges.get_or_insert_with(|| Ranges::new(self.began_with.clone()));
+            return Ok(());
+        };
         self.reads()?.add_query(ancestor);
         if self.reads()?.has_head(ancestor) {
             return Ok(());
@@ -203,10 +222,9 @@ impl Attempt for AzureAttempt {
     async fn commit(&self, mutations: Vec<Mutation>, deadline: &Deadline) -> Result<()> {
         let store = self.store.until(deadline.end());
         let mut rereads = 0;
-        while let Some(key) = self.try_commit(&store, &mutations).await? {
+        while let Some(conflict) = self.try_commit(&store, &mutations).await? {
             if rereads == MAX_REREADS || !self.reads_the_same_again(&store).await? {
-                let message = "its entity group was written during the transaction";
-                return Err(Error::new(ErrorKind::Conflict, message).with_key(&key));
+                return Err(conflict.into());
             }
             rereads += 1;
         }

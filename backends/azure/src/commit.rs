@@ -5,8 +5,8 @@
 //!    those rows, and on the group's head if that is a [guard](crate::reads), and changes them all.
 //!    So a transaction that read the group before the last batch fails, and one that reads it
 //!    afterwards meets the marks.
-//! 3. With every mark in place, validate: check that no guard has changed. The commit takes its place
-//!    in the serial order here.
+//! 3. With every mark in place, validate: check that no guard has changed, and that no
+//!    [range](crate::ranges) has a new row. The commit takes its place in the serial order here.
 //! 4. Decide, by writing "committed" to the record. Aborting deletes it, so only one can happen.
 //! 5. Replace the marked rows, and delete the record once no mark is left.
 //!
@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{join_all, try_join, try_join_all};
-use kinstore_core::{AnyKey, Result};
+use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use tokio::time::sleep;
 
 use crate::entity::{COMMITTED, EntityRow, HEARTBEAT_TIMEOUT, Mark, Undecided};
@@ -28,6 +28,26 @@ use crate::reads::Guards;
 use crate::rules::Rule;
 use crate::service::{Cells, Reply, Verb, Write, pack, pack_each};
 use crate::store::{Store, nothing_changed};
+
+/// What another writer has got to first.
+pub(crate) enum Conflict {
+    /// The entity group of this key.
+    Group(AnyKey),
+    /// Something that a query without an ancestor scanned.
+    Range,
+}
+
+impl From<Conflict> for Error {
+    fn from(conflict: Conflict) -> Self {
+        let written = |what| {
+            Self::new(ErrorKind::Conflict, format!("{what} was written during the transaction"))
+        };
+        match conflict {
+            Conflict::Group(key) => written("its entity group").with_key(&key),
+            Conflict::Range => written("what a query read"),
+        }
+    }
+}
 
 /// A group that a commit writes to.
 struct Participant<'a> {
@@ -87,13 +107,13 @@ fn record_rows(prepared: &[&PreparedMutation]) -> Vec<Write> {
 }
 
 impl Store {
-    /// Returns `None` if it committed, and otherwise a key of the group over which it conflicted.
+    /// Returns `None` if it committed.
     pub(crate) async fn commit_in_steps(
         &self,
         prepared: &[&PreparedMutation],
         guards: &Guards,
-    ) -> Result<Option<AnyKey>> {
-        let Some(first) = prepared.first() else { return self.validate(guards).await };
+    ) -> Result<Option<Conflict>> {
+        let Some(first) = prepared.first() else { return self.validate(guards, &[]).await };
         let mut participants = Participant::by_group(prepared, guards);
         let mut batches = pack_each(record_rows(prepared)).into_iter();
         let first_batch = batches.next().unwrap_or_default();
@@ -101,16 +121,16 @@ impl Store {
 
         let validated = tokio::select! {
             biased;
-            result = self.stage_mark_and_validate(id, batches, &mut participants, guards) => result,
+            result = self.stage_mark_and_validate(id, batches, &mut participants, prepared, guards) => result,
             never = self.send_heartbeats(id) => never,
         };
         let conflict = match validated {
             Ok(None) => {
                 let is_committed = self.decide(id, first).await?;
                 // If not, another process took the commit for dead and aborted it.
-                Ok(if is_committed { None } else { Some(first.old.key.clone()) })
+                Ok(if is_committed { None } else { Some(Conflict::Group(first.old.key.clone())) })
             }
-            Ok(Some(key)) => Ok(Some(key)),
+            Ok(Some(conflict)) => Ok(Some(conflict)),
             Err(error) => Err(nothing_changed(error)),
         };
 
@@ -152,14 +172,15 @@ impl Store {
         }
     }
 
-    /// The rest of step 1, and steps 2 and 3. Returns a key of a group that conflicts, if any does.
+    /// The rest of step 1, and steps 2 and 3.
     async fn stage_mark_and_validate(
         &self,
         id: u64,
         unsent_batches: impl Iterator<Item = Vec<Write>>,
         participants: &mut [Participant<'_>],
+        prepared: &[&PreparedMutation],
         guards: &Guards,
-    ) -> Result<Option<AnyKey>> {
+    ) -> Result<Option<Conflict>> {
         for batch in unsent_batches {
             // Only this commit writes these rows, so a refusal means that an earlier copy arrived.
             self.send(&names::commit(id), &batch).await?;
@@ -168,9 +189,9 @@ impl Store {
         let mut expected = guards.clone();
         for (participant, is_marked) in participants.iter().zip(marked) {
             if !is_marked? {
-                return Ok(Some(participant.staged[0].mutation.old.key.clone()));
+                return Ok(Some(Conflict::Group(participant.staged[0].mutation.old.key.clone())));
             }
-            if participants.len() == 1 {
+            if participants.len() == 1 && guards.ranges.is_none() {
                 // Its last batch placed the commit's last mark and checked this head atomically.
                 expected.heads.remove(&participant.partition);
             } else if let Verb::Replace(etag) = &participant.head
@@ -179,7 +200,7 @@ impl Store {
                 head.etag = Some(etag.clone());
             }
         }
-        self.validate(&expected).await
+        self.validate(&expected, prepared).await
     }
 
     /// Step 2 for one group. Returns false if another writer was first. The marks are written
@@ -245,21 +266,30 @@ impl Store {
         Ok(etags)
     }
 
-    /// Step 3. Returns a key whose row, or whose group's head, is no longer as expected.
-    async fn validate(&self, guards: &Guards) -> Result<Option<AnyKey>> {
+    /// Step 3. Returns what is no longer as expected, if anything is.
+    async fn validate(
+        &self,
+        guards: &Guards,
+        prepared: &[&PreparedMutation],
+    ) -> Result<Option<Conflict>> {
+        if let Some(ranges) = &guards.ranges
+            && !self.have_no_phantoms(ranges, prepared).await?
+        {
+            return Ok(Some(Conflict::Range));
+        }
         let heads = try_join_all(guards.heads.keys().map(|partition| self.get(partition, HEAD)));
         let etags = try_join_all(guards.rows.keys().map(|key| self.etag_of(key)));
         let (heads, etags) = try_join(heads, etags).await?;
         for (head, row) in guards.heads.values().zip(heads) {
             let current_etag = row.map(|row| row.etag);
             if head.etag != current_etag && Rule::Validate.holds() {
-                return Ok(Some(head.key.clone()));
+                return Ok(Some(Conflict::Group(head.key.clone())));
             }
         }
         // A mark changes its row's ETag, so this also sees a commit that has not been decided.
         for ((key, etag), current_etag) in guards.rows.iter().zip(etags) {
             if *etag != current_etag && Rule::ValidateRows.holds() {
-                return Ok(Some(key.clone()));
+                return Ok(Some(Conflict::Group(key.clone())));
             }
         }
         Ok(None)

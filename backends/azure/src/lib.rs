@@ -14,6 +14,7 @@ mod digest;
 mod entity;
 mod names;
 mod prepare;
+mod ranges;
 mod reads;
 mod root;
 mod rules;

@@ -118,6 +118,11 @@ pub(crate) fn row(prefix: &str, bytes: &[u8], stamp: Option<u64>) -> RowName {
     RowName { key, name }
 }
 
+/// The key of a stamped row, as [`row`] would make it with no stamp.
+pub(crate) fn without_stamp(row_key: &str) -> &str {
+    row_key.get(..row_key.len().saturating_sub(16)).unwrap_or_default()
+}
+
 /// The row keys that hold a range of bytes, and perhaps others that share a cut with its ends.
 pub(crate) fn range(prefix: &str, bytes: Range<&[u8]>) -> Range<String> {
     let past_cut = if bytes.end.len() > CUT { "." } else { "" };

@@ -7,6 +7,8 @@
 //! - By the row's own ETag, which saves reading the head of a group that has only one row of interest.
 //! - By the commit's own write of the row, which is conditional on that ETag. This costs nothing, so
 //!   it replaces the other two wherever it can.
+//!
+//! A query without an ancestor also has its [ranges](crate::ranges) checked.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,6 +17,7 @@ use kinstore_core::AnyKey;
 use crate::entity::EntityRow;
 use crate::names;
 use crate::prepare::PreparedMutation;
+use crate::ranges::Ranges;
 use crate::service::Verb;
 
 /// A group's head as a transaction read it.
@@ -33,6 +36,7 @@ pub(crate) struct Guards {
     pub(crate) heads: BTreeMap<String, Head>,
     /// The ETag of each entity's row, or `None` if it had no row.
     pub(crate) rows: BTreeMap<AnyKey, Option<String>>,
+    pub(crate) ranges: Option<Ranges>,
 }
 
 impl Guards {
@@ -53,6 +57,8 @@ pub(crate) struct Reads {
     groups: BTreeMap<String, Group>,
     /// Whether some row was taken to be absent, and never read.
     has_assumed: bool,
+    /// There are none unless it has run a query without an ancestor.
+    pub(crate) ranges: Option<Ranges>,
 }
 
 #[derive(Default)]
@@ -78,7 +84,7 @@ impl Reads {
     }
 
     pub(crate) fn has_queried(&self) -> bool {
-        self.groups.values().any(|group| group.is_queried)
+        self.ranges.is_some() || self.groups.values().any(|group| group.is_queried)
     }
 
     pub(crate) fn is_in_one_group(&self) -> bool {
@@ -140,7 +146,7 @@ impl Reads {
     /// What is left to check for a commit of these mutations.
     pub(crate) fn guards(&self, prepared: &[&PreparedMutation]) -> Guards {
         let written: BTreeSet<_> = prepared.iter().map(|mutation| &mutation.old.key).collect();
-        let mut guards = Guards::default();
+        let mut guards = Guards { ranges: self.ranges.clone(), ..Guards::default() };
         for (partition, group) in &self.groups {
             let is_all_written = group.after_head.iter().all(|key| written.contains(key));
             if let Some(head) = &group.head

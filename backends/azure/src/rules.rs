@@ -25,6 +25,8 @@ pub(crate) enum Rule {
     Validate,
     /// A transaction checks each row that it read without its group's head, and does not write.
     ValidateRows,
+    /// A transaction scans again what it has queried without an ancestor.
+    ValidateRanges,
     /// A marked entity's ancestor rows lead readers to it, and carry no copy.
     Pointers,
     /// A reader trusts a catalogue only for a while, which the dropping of an index waits out.

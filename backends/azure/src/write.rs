@@ -144,7 +144,7 @@ impl Store {
             self.commit_in_one_batch(&prepared, Verb::Upsert).await
         } else {
             let conflict = self.commit_in_steps(&prepared, &Guards::default()).await;
-            conflict.map(|key| key.is_none())
+            conflict.map(|conflict| conflict.is_none())
         };
         self.clean_up_index_rows(&prepared, matches!(committed, Ok(true))).await;
 

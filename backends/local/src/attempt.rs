@@ -7,7 +7,8 @@ use kinstore_core::backend::{Attempt, Catalogue, Deadline, Mutation, Rows, Scan,
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use crate::commit::{Job, Reads};
+use crate::commit::Job;
+use crate::history::{Ranges, Reads};
 use crate::queue::Queue;
 use crate::state::{Published, State};
 
@@ -54,7 +55,13 @@ impl View for LocalAttempt {
 
     async fn scan(&self, scan: Scan<'_>) -> Result<Rows> {
         let state = self.active()?.state.clone();
-        state.scan(scan).await
+        let rows = state.scan(scan).await?;
+        if scan.ancestor.is_none()
+            && let Some(ranges) = &mut self.active()?.reads.ranges
+        {
+            ranges.add(&scan, &rows);
+        }
+        Ok(rows)
     }
 
     fn release(&self) {
@@ -64,8 +71,13 @@ impl View for LocalAttempt {
 
 #[async_trait]
 impl Attempt for LocalAttempt {
-    async fn observe(&self, ancestor: &AnyKey) -> Result<()> {
-        self.active()?.reads.ancestors.insert(ancestor.clone());
+    async fn observe(&self, ancestor: Option<&AnyKey>) -> Result<()> {
+        let reads = &mut self.active()?.reads;
+        if let Some(ancestor) = ancestor {
+            reads.ancestors.insert(ancestor.clone());
+        } else if reads.ranges.is_none() {
+            reads.ranges = Some(Ranges::new(self.catalogue.clone()));
+        }
         Ok(())
     }
 

@@ -3,16 +3,16 @@
 //! It takes a group of jobs, applies each on top of the ones before, and syncs them together. Only
 //! then does it publish the new state, and only after that does anyone learn an outcome.
 
-use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use kinstore_core::backend::{Catalogue, Change, Mutation, Stored};
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 
 use crate::engine::{Batch, Engine};
+use crate::history::{Commit, History, Reads};
 use crate::state::{Shared, State};
 
 /// A group takes no more jobs once it is this large.
@@ -37,40 +37,15 @@ pub(crate) enum Job {
     Stop,
 }
 
-/// What a transaction has read. It can commit only if none of this has been written since.
-#[derive(Default)]
-pub(crate) struct Reads {
-    /// The sequence number of the state that it read.
-    pub(crate) sequence: u64,
-    pub(crate) keys: HashSet<AnyKey>,
-    pub(crate) ancestors: HashSet<AnyKey>,
-    /// See [`Published::transactions`](crate::state::Published::transactions).
-    pub(crate) _pin: Arc<()>,
-}
-
-impl Reads {
-    fn covers(&self, key: &AnyKey) -> bool {
-        self.keys.contains(key) || self.ancestors.iter().any(|ancestor| key.is_under(ancestor))
-    }
-}
-
 pub(crate) struct Committer {
     engine: Arc<dyn Engine>,
     shared: Arc<Shared>,
     state: Arc<State>,
     /// Older states that a reader may still hold. Closing the store must close them too.
     earlier_states: Vec<Weak<State>>,
-    /// Recent commits, oldest first. Each is kept while a transaction that began before it is open.
-    history: VecDeque<Commit>,
+    history: History,
     /// After a failed sync the disk may or may not have the group, so nothing can follow it.
     failure: Option<Error>,
-}
-
-struct Commit {
-    sequence: u64,
-    keys: Vec<AnyKey>,
-    /// The transactions that read the state just before it.
-    readers: Weak<()>,
 }
 
 /// The jobs that will share a sync.
@@ -96,7 +71,7 @@ impl Committer {
             shared,
             state,
             earlier_states: Vec::new(),
-            history: VecDeque::new(),
+            history: History::default(),
             failure: None,
         }
     }
@@ -188,15 +163,8 @@ impl Committer {
     /// A transaction conflicts with the commits since its state, and with the jobs ahead of it in
     /// this very group.
     fn validate(&self, reads: &Reads, group: &Group) -> Result<()> {
-        let since = self.history.iter().rev().take_while(|commit| commit.sequence > reads.sequence);
-        let mut written = group.written.keys().chain(since.flat_map(|commit| &commit.keys));
-        match written.find(|key| reads.covers(key)) {
-            Some(key) => {
-                Err(Error::new(ErrorKind::Conflict, "it was written during the transaction")
-                    .with_key(key))
-            }
-            None => Ok(()),
-        }
+        self.history.check_keys(reads, group.written.keys())?;
+        self.history.check_ranges(reads, &group.batch, &group.catalogue)
     }
 
     /// Applies a mutation to the entity as the group has left it so far.
@@ -235,12 +203,17 @@ impl Committer {
         self.engine.commit(&batch)?;
         let snapshot = self.engine.snapshot()?;
         let next = State::new(self.shared.clone(), self.state.sequence + 1, catalogue, snapshot);
-        self.publish(next, written);
+        self.publish(next, written, batch);
         self.shared.upkeep.note_commit();
         Ok(())
     }
 
-    fn publish(&mut self, next: Arc<State>, written: HashMap<AnyKey, Option<Stored>>) {
+    fn publish(
+        &mut self,
+        next: Arc<State>,
+        written: HashMap<AnyKey, Option<Stored>>,
+        batch: Batch,
+    ) {
         let caches = &self.shared.caches;
 
         // While this lock is held, no reader can put an old entity back in the cache.
@@ -262,18 +235,10 @@ impl Committer {
 
         let readers = before.map_or_else(Weak::new, |before| Arc::downgrade(&before.transactions));
         let keys = written.into_keys().collect();
-        self.history.push_back(Commit { sequence: next.sequence, keys, readers });
+        self.history.push(Commit { sequence: next.sequence, keys, readers }, batch);
         let earlier = std::mem::replace(&mut self.state, next);
-        self.forget_unused();
-        self.earlier_states.push(Arc::downgrade(&earlier));
-    }
-
-    /// Forgets the states that nobody holds, and the commits that no transaction can conflict with.
-    fn forget_unused(&mut self) {
         self.earlier_states.retain(|state| state.strong_count() > 0);
-        while self.history.front().is_some_and(|oldest| oldest.readers.strong_count() == 0) {
-            self.history.pop_front();
-        }
+        self.earlier_states.push(Arc::downgrade(&earlier));
     }
 }
 

@@ -10,6 +10,7 @@ mod backend;
 mod cache;
 mod commit;
 mod engine;
+mod history;
 mod queue;
 mod rows;
 mod state;

@@ -38,6 +38,16 @@ pub(crate) fn row_key(id: u32, entry: &[u8]) -> RowKey {
     key
 }
 
+/// The id of a row's index, and its entry.
+#[inline]
+pub(crate) fn split_key(key: &[u8]) -> (u32, &[u8]) {
+    match key {
+        [LONG_ID, a, b, c, d, entry @ ..] => (u32::from_be_bytes([*a, *b, *c, *d]), entry),
+        [id, entry @ ..] => (u32::from(*id), entry),
+        [] => (META.id, key),
+    }
+}
+
 fn part_of(index: IndexRef) -> Part {
     if index.class == IndexClass::Keys { Part::Entities } else { Part::Entries }
 }
@@ -51,11 +61,7 @@ fn checksum(id: u32, entry: &[u8], payload: &[u8]) -> [u8; 4] {
 /// The entry and the payload of a row that passes its checksum.
 #[inline]
 pub(crate) fn split_checked<'a>(key: &'a [u8], value: &'a [u8]) -> Result<(&'a [u8], &'a [u8])> {
-    let (id, entry) = match key {
-        [LONG_ID, a, b, c, d, entry @ ..] => (u32::from_be_bytes([*a, *b, *c, *d]), entry),
-        [id, entry @ ..] => (u32::from(*id), entry),
-        [] => (META.id, key),
-    };
+    let (id, entry) = split_key(key);
     match value.split_last_chunk() {
         Some((payload, sum)) if *sum == checksum(id, entry, payload) => Ok((entry, payload)),
         _ => Err(damaged(entry)),

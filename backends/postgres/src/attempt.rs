@@ -42,15 +42,14 @@ struct Reads {
     statements: usize,
     /// Whether any of the entities was taken to be absent, and not read.
     has_assumed: bool,
-    /// An ancestor of some query, if there was one.
-    queried: Option<AnyKey>,
+    has_queried: bool,
     reservation: Option<Reservation>,
 }
 
 impl Reads {
     /// One statement reads one snapshot. But a query also relies on the catalogue being unchanged.
     fn is_one_snapshot(&self) -> bool {
-        let has_queried = self.queried.is_some() || !self.scans.is_empty();
+        let has_queried = self.has_queried || !self.scans.is_empty();
         self.statements <= 1 && !has_queried && !self.has_assumed
     }
 }
@@ -137,11 +136,14 @@ impl Optimistic {
         }
         // A query scans nothing for a kind or a property that its catalogue lacks. So any that has
         // been added since must still be empty.
-        if reads.queried.is_some() && edition.stamp != self.edition.stamp {
-            for index in edition.indexes_not_in(&self.edition) {
+        if reads.has_queried && edition.stamp != self.edition.stamp {
+            if edition.catalogue.has_dropped_since(&self.edition.catalogue) {
+                return Err(index_dropped());
+            }
+            for index in edition.catalogue.indexes_since(&self.edition.catalogue) {
                 let lock = Lock::of_kind(edition.kind_id(index.id).unwrap_or_default());
                 commit.add_read(RangeRead::new(Range::of_index(index.id), None), lock);
-                read_keys.push(reads.queried.clone());
+                read_keys.push(None);
             }
         }
         Ok(Prepared { commit, read_keys })
@@ -219,8 +221,8 @@ impl Reader for Optimistic {
 
 #[async_trait]
 impl Attempt for Reading<Optimistic> {
-    async fn observe(&self, ancestor: &AnyKey) -> Result<()> {
-        self.0.reads()?.queried = Some(ancestor.clone());
+    async fn observe(&self, _ancestor: Option<&AnyKey>) -> Result<()> {
+        self.0.reads()?.has_queried = true;
         Ok(())
     }
 

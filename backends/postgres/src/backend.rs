@@ -156,7 +156,8 @@ impl Backend for PostgresBackend {
         if !matches!(outcome, Outcome::Done(_)) {
             return Err(conflict());
         }
-        for index in replaced.indexes_not_in(&latest) {
+        let indexes = replaced.catalogue.indexes().map(|(_, index)| index);
+        for index in Vec::from_iter(indexes.filter(|index| latest.kind_id(index.id).is_none())) {
             if let Err(error) = store.delete_index(index.id).await {
                 tracing::warn!(%error, "a dropped index keeps its rows until the next vacuum");
             }

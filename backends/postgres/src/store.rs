@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use kinstore_core::backend::{Catalogue, Deadline, IndexClass, IndexRef};
+use kinstore_core::backend::{Catalogue, Deadline, IndexClass};
 use kinstore_core::{AnyKey, Result};
 use parking_lot::{Mutex, RwLock};
 use tokio_postgres::Row;
@@ -85,12 +85,6 @@ impl Edition {
     pub(crate) fn entity_key(&self, key: &AnyKey) -> Vec<u8> {
         let kind = self.catalogue.keys_of(&key.kind());
         whole_key(kind.map_or(0, |kind| kind.id), key.as_bytes())
-    }
-
-    /// The indexes that it has and the other lacks.
-    pub(crate) fn indexes_not_in(&self, other: &Self) -> impl Iterator<Item = IndexRef> {
-        let indexes = self.catalogue.indexes().map(|(_, index)| index);
-        indexes.filter(|index| other.kind_id(index.id).is_none())
     }
 }
 

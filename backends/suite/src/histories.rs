@@ -2,8 +2,8 @@
 //!
 //! Every write stores its transaction's number in a slot that the transaction has read, so the
 //! order of each slot's versions is known. The history is serializable if the graph of who read or
-//! replaced whose version has no cycle. Slots start out absent, and an ancestor query reads all the
-//! slots of its group, so write skew and phantoms are cycles too.
+//! replaced whose version has no cycle. Slots start out absent, and a query reads all the slots of one
+//! group, so write skew and phantoms are cycles too.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,8 +11,8 @@ use futures_util::future::try_join_all;
 use kinstore::prelude::*;
 use kinstore::{Handle, Manifest, Result};
 
-use crate::models::{Book, Counter, id};
-use crate::site::{Outcome, Site, assert_clean, open};
+use crate::models::{Book, id};
+use crate::site::{Outcome, Site, assert_clean, open_with, settings};
 
 const GROUPS: i64 = 3;
 const SLOTS: i64 = 3;
@@ -21,6 +21,16 @@ const ABSENT: i64 = 0;
 
 /// A group, and an id in it.
 type Slot = (i64, i64);
+
+/// What a slot holds.
+#[derive(Model)]
+#[model(parent = Book)]
+struct Cell {
+    /// The name of its group, so that a query without an ancestor can find it.
+    group: String,
+    #[model(indexed = false)]
+    value: i64,
+}
 
 /// How transactions read what they do not write.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +41,8 @@ pub enum Reads {
     Gets,
     /// They query other groups, which allows phantoms.
     Queries,
+    /// The same, by queries without an ancestor.
+    Ranges,
     /// All of these, and they write up to two slots.
     Mixed,
 }
@@ -47,12 +59,25 @@ pub struct Record {
 pub struct Board(pub u64);
 
 impl Board {
-    fn group(self, group: i64) -> Key<Book> {
-        Book::key(format!("{}-{group}", self.0))
+    fn name(self, group: i64) -> String {
+        format!("{}-{group}", self.0)
     }
 
-    async fn query(self, db: &Handle, group: i64, record: &mut Record) -> Result<()> {
-        let found = Counter::query().ancestor(&self.group(group)).fetch(db).await?;
+    fn group(self, group: i64) -> Key<Book> {
+        Book::key(self.name(group))
+    }
+
+    /// Reads a group in one of four ways. Way 0 is by its ancestor.
+    async fn query(self, db: &Handle, group: i64, way: u8, record: &mut Record) -> Result<()> {
+        let name = self.name(group);
+        let key = |slot| self.group(group).child::<Cell>(slot);
+        let query = match way {
+            0 => Cell::query().ancestor(&self.group(group)),
+            1 => Cell::query().filter(Cell::GROUP.eq(&name)),
+            2 => Cell::query().filter(Cell::GROUP.starts_with(&name)).order(Cell::GROUP.desc()),
+            _ => Cell::query().filter(Cell::KEY.ge(key(1)).and(Cell::KEY.le(key(SLOTS)))),
+        };
+        let found = query.fetch(db).await?;
         for slot in 1..=SLOTS {
             let version = found.iter().find(|it| id(it.key()) == slot).map_or(ABSENT, |it| it.value);
             record.reads.entry((group, slot)).or_insert(version);
@@ -61,7 +86,7 @@ impl Board {
     }
 
     async fn get(self, db: &Handle, slot: Slot, record: &mut Record) -> Result<()> {
-        let found = db.get(&self.group(slot.0).child::<Counter>(slot.1)).await?;
+        let found = db.get(&self.group(slot.0).child::<Cell>(slot.1)).await?;
         record.reads.entry(slot).or_insert(found.map_or(ABSENT, |it| it.value));
         Ok(())
     }
@@ -74,20 +99,25 @@ impl Board {
         let (gets, queries, writes) = match reads {
             Reads::OwnSlot => (false, false, 1),
             Reads::Gets => (true, false, 1),
-            Reads::Queries => (false, true, 1),
+            Reads::Queries | Reads::Ranges => (false, true, 1),
             Reads::Mixed => (coins & 1 > 0, coins & 2 > 0, (coins >> 2) % 3),
         };
         if gets {
             self.get(tx, slot(), &mut record).await?;
         }
         if queries {
-            self.query(tx, slot().0, &mut record).await?;
+            let way = match reads {
+                Reads::Queries => 0,
+                Reads::Ranges => 1 + (coins >> 4) % 3,
+                _ => coins >> 6,
+            };
+            self.query(tx, slot().0, way, &mut record).await?;
         }
         for _ in 0..writes {
             let slot = slot();
             self.get(tx, slot, &mut record).await?;
             tokio::task::yield_now().await;
-            tx.put(&self.group(slot.0).child(slot.1), Counter { value: number }).await?;
+            tx.put(&self.group(slot.0).child(slot.1), Cell { group: self.name(slot.0), value: number }).await?;
             record.writes.insert(slot);
         }
         Ok(record)
@@ -97,7 +127,7 @@ impl Board {
     pub async fn last_look(self, db: &Handle) -> Result<Record> {
         let mut record = Record::default();
         for group in 0..GROUPS {
-            self.query(db, group, &mut record).await?;
+            self.query(db, group, 0, &mut record).await?;
         }
         Ok(record)
     }
@@ -161,13 +191,13 @@ pub fn check(committed: &BTreeMap<i64, Record>, last: &Record) -> Result<(), Str
 
 /// The model of the slots.
 pub fn manifest() -> Manifest {
-    Manifest::from_yaml("").model::<Counter>()
+    Manifest::from_yaml("").model::<Cell>()
 }
 
 pub async fn concurrent_histories_are_serializable(site: &dyn Site) -> Outcome {
-    let db = open(site).await?;
-    let styles = [Reads::Mixed, Reads::Queries, Reads::Gets, Reads::OwnSlot].into_iter().cycle();
-    for (seed, reads) in (0..(100 / site.slowness() as u64).max(4)).zip(styles) {
+    let db = open_with(site, manifest(), settings()).await?;
+    let styles = [Reads::Mixed, Reads::Ranges, Reads::Queries, Reads::Gets, Reads::OwnSlot].into_iter().cycle();
+    for (seed, reads) in (0..(100 / site.slowness() as u64).max(5)).zip(styles) {
         assert_eq!(anomaly(&db, seed, reads).await?, None, "seed {seed}, {reads:?}");
     }
     assert_clean(&db).await

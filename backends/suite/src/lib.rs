@@ -180,7 +180,10 @@ suite! {
         a_transaction_gives_up_at_its_deadline
         racing_get_or_insert_has_one_winner
         transfers_across_groups_keep_the_total
-        commits_may_be_large;
+        commits_may_be_large
+        a_query_without_an_ancestor_conflicts_only_with_what_it_could_have_found
+        racing_bookings_never_exceed_the_seats
+        a_transaction_writes_ten_thousand_entities;
     modelling:
         nested_structs_are_queried_by_path
         enums_newtypes_times_and_own_types_are_properties

@@ -77,9 +77,9 @@ pub async fn every_limit_is_refused_by_name(site: &dyn Site) -> Outcome {
     let many = (0..101).fold(query, |query, price| query.filter(Item::PRICE.gt(price)));
     assert_fails(many.count(&db).await, Invalid, &["100", "split"]);
 
-    for notes in [vec![note(""); 501], vec![note(&"a".repeat(900_000)); 12]] {
+    for notes in [vec![note(""); 10_001], vec![note(&"a".repeat(900_000)); 12]] {
         let outcome = db.transaction::<_, Error>(async |tx| tx.insert_many(notes.clone()).await).await;
-        assert_fails(outcome, Invalid, &["500 entities", "split"]);
+        assert_fails(outcome, Invalid, &["10000 entities", "split"]);
     }
     assert_eq!(Dynamic::kindless().count(&db).await?, 0);
     Ok(())

@@ -133,7 +133,7 @@ impl<T: View + ?Sized> View for Metered<T> {
 
 #[async_trait]
 impl Attempt for Metered<dyn Attempt> {
-    async fn observe(&self, ancestor: &AnyKey) -> Result<()> {
+    async fn observe(&self, ancestor: Option<&AnyKey>) -> Result<()> {
         self.inner.observe(ancestor).await
     }
 

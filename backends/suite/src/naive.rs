@@ -117,6 +117,18 @@ impl Question {
         )
     }
 
+    /// Whether equalities fix every sort of some branch, whose ties then go by a property that has an inequality.
+    pub(crate) fn has_ties_by_a_range(&self) -> bool {
+        self.filter.iter().any(|tests| {
+            let is_fixed = |name: &str| {
+                let own = || tests.iter().filter(|test| test.name == name);
+                own().count() > 0 && own().all(Test::is_equality)
+            };
+            self.sorts.iter().all(|(name, _)| is_fixed(name))
+                && !tests.iter().all(Test::is_equality)
+        })
+    }
+
     /// The results, sorted by the sorts and then by key.
     pub(crate) fn answer(&self, entities: &BTreeMap<AnyKey, Dynamic>) -> Vec<Answer> {
         let no_filter = [Vec::new()];

@@ -102,11 +102,25 @@ async fn write(db: &Handle, random: &mut Rng, entities: &mut Entities, count: us
     Ok(())
 }
 
+/// The index for paging back can change which one an unsorted query reads, and so its order and cursors.
+/// Like the build, this adds indexes until the plan stays as it is.
+async fn build_indexes_and_fetch<T: Send + 'static>(db: &Handle, query: &Query<Dynamic, T>) -> Result<Vec<T>> {
+    loop {
+        let plan = query.explain(db).await?;
+        if let Some(cursor) = query.page(db, 1, None).await?.next {
+            query.page_before(db, 1, &cursor).await.ok();
+        }
+        if query.explain(db).await? == plan {
+            return query.fetch(db).await;
+        }
+    }
+}
+
 /// Returns how many results the question has, if it is valid.
 async fn compare(db: &Handle, question: &Question, entities: &Entities) -> Result<Option<usize>> {
     let gql = question.gql();
     let query = Gql::parse(&gql)?.dynamic().rows();
-    let rows = match query.fetch(db).await {
+    let rows = match build_indexes_and_fetch(db, &query).await {
         Err(error) if error.kind() == ErrorKind::Invalid => {
             assert!(!question.allows_filtering || !error.to_string().contains("inequalit"), "{gql}: {error}");
             return Ok(None);
@@ -120,7 +134,7 @@ async fn compare(db: &Handle, question: &Question, entities: &Entities) -> Resul
     let (mut found, mut expected): (Vec<Answer>, _) = (rows.iter().map(answer).collect(), question.answer(entities));
     // Where the sorts leave the order open, the index decides it.
     let sorted = |name: &&str| question.sorts.iter().any(|(sorted, _)| sorted == name);
-    if question.sorts.is_empty() || !question.projection.iter().all(sorted) {
+    if question.sorts.is_empty() || !question.projection.iter().all(sorted) || question.has_ties_by_a_range() {
         for all in [&mut found, &mut expected] {
  all.sort_by_key(|(key, row)| (format!("{row:?}"), key.clone()));
 }
@@ -157,8 +171,8 @@ pub async fn random_queries_agree_with_a_naive_evaluator(site: &dyn Site) -> Out
     for _ in 0..rounds {
         write(&db, &mut random, &mut entities, 1).await?;
         let question = question(&mut random);
-        results += compare(&db, &question, &entities).await?.unwrap_or(0);
-        if question.ancestor.is_some() {
+        results += compare(&db, &question, &entities).await.map_err(|error| format!("{}: {error}", question.gql()))?.unwrap_or(0);
+        if question.ancestor.is_some() || random.u8(..4) == 0 {
             let seed = random.u64(..);
             let with_own_writes = async |tx: &Transaction| {
                 let mut entities = entities.clone();

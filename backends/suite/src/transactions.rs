@@ -5,7 +5,9 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use kinstore::ErrorKind::{Conflict, Invalid};
 use kinstore::prelude::*;
-use kinstore::{Dynamic, Error, Handle, Result};
+use kinstore::database::{AnyFilter, AnyQuery, Operator, Write};
+use kinstore::manifest::Direction;
+use kinstore::{AnyKey, Dynamic, Error, Handle, Result};
 
 use crate::models::*;
 use crate::site::*;
@@ -36,7 +38,8 @@ pub async fn a_transaction_sees_its_own_writes(site: &dyn Site) -> Outcome {
         assert_eq!(ids(&largest.fetch(tx).await?), [1, 2, 4]);
         assert_eq!(Dynamic::kindless().ancestor(&book).count(tx).await?, 3);
         assert_eq!(ids(&largest.fetch(&db).await?), [3, 2, 1]);
-        assert_fails(Folder::query().count(tx).await, Invalid, &["needs an ancestor"]);
+        assert_eq!(ids(&Folder::query().order(Folder::SIZE.desc()).fetch(tx).await?), [1, 2, 4]);
+        assert_eq!(Dynamic::kindless().count(tx).await?, 3);
         Ok(moved)
     });
     assert_eq!(Some(moved.await?), db.get(&book.child(1)).await?);
@@ -165,5 +168,79 @@ pub async fn transfers_across_groups_keep_the_total(site: &dyn Site) -> Outcome 
     race(16, task).await?;
     assert_eq!(db.get(&Counter::key("transfers")).await?.unwrap().value, 16 * each);
     assert_eq!(Counter::query().sum(&db, Counter::VALUE).await?, 16 * each);
+    Ok(())
+}
+
+/// Queries in one transaction, lets `rival` write, and then commits a write of its own.
+async fn commits_beside(db: &Datastore, query: &AnyQuery, rival: impl AsyncFnOnce() -> Result<()>) -> Result<bool> {
+    let tx = db.database().begin().await?;
+    tx.fetch(query).await?;
+    rival().await?;
+    tx.write(vec![Write::put(AnyKey::new("Own", 1), Dynamic::new())]).await.remove(0)?;
+    match tx.commit().await {
+        Err(error) if error.kind() == Conflict => Ok(false),
+        outcome => outcome.map(|()| true),
+    }
+}
+
+pub async fn a_query_without_an_ancestor_conflicts_only_with_what_it_could_have_found(site: &dyn Site) -> Outcome {
+    let db = open(site).await?;
+    stock(&db, (1..=40).map(|id| priced(10 * id))).await?;
+    let put = async |id: i64, price: i64| db.put(&Item::key(id), priced(price)).await.map(drop);
+    let costs = |operator, cost: i64| AnyFilter::new("cost", operator, cost);
+    let band = AnyQuery::new("Product").filter(costs(Operator::AtLeast, 100)).filter(costs(Operator::Less, 150));
+    for direction in [Direction::Ascending, Direction::Descending] {
+        let band = band.clone().order("cost", direction);
+        assert!(commits_beside(&db, &band, async || put(50, 160).await.and(put(51, 90).await)).await?);
+        assert!(!commits_beside(&db, &band, async || put(50, 149).await).await?, "one comes in");
+        assert!(!commits_beside(&db, &band, async || put(50, 149).await).await?, "one is written");
+        assert!(!commits_beside(&db, &band.keys_only(), async || put(50, 7).await).await?, "one leaves");
+    }
+
+    let dearest = AnyQuery::new("Product").order("cost", Direction::Descending).limit(2);
+    assert!(commits_beside(&db, &dearest, async || put(52, 5).await).await?);
+    assert!(!commits_beside(&db, &dearest, async || put(53, 1_000).await).await?);
+    assert!(!commits_beside(&db, &dearest, async || db.delete(Item::key(53)).await.map(drop)).await?);
+
+    // The store has no index of a kind or a property until the rival writes it.
+    let put_novel = async |property: &str| {
+        let mut novel = Dynamic::new();
+        novel.set(property, 1);
+        db.put(&Dynamic::key("Novel", 1), novel).await.map(drop)
+    };
+    assert!(!commits_beside(&db, &AnyQuery::new("Novel"), async || put_novel("a").await).await?);
+    let by_b = AnyQuery::new("Novel").filter(AnyFilter::new("b", Operator::Equal, 1));
+    assert!(!commits_beside(&db, &by_b, async || put_novel("b").await).await?);
+    assert_clean(&db).await
+}
+
+pub async fn racing_bookings_never_exceed_the_seats(site: &dyn Site) -> Outcome {
+    let db = open(site).await?;
+    let task = |task: i64| {
+        let db = db.clone();
+        let shelf = format!("row {}", task % 2);
+        let book = async move |tx: &Transaction| {
+            let taken = Item::query().filter(Item::SHELF.eq(&shelf)).count(tx).await?;
+            if taken < 3 {
+                tx.insert(Item { shelf: shelf.clone(), ..priced(taken as i64) }).await?;
+            }
+            Ok(())
+        };
+        async move { db.transaction(book).await }
+    };
+    race(16, task).await?;
+    let booked = Item::query().order(Item::PRICE.asc()).fetch(&db).await?;
+    assert_eq!(Vec::from_iter(booked.iter().map(|item| item.price)), [0, 0, 1, 1, 2, 2]);
+    assert_clean(&db).await
+}
+
+pub async fn a_transaction_writes_ten_thousand_entities(site: &dyn Site) -> Outcome {
+    let db = open(site).await?;
+    let counters = |count| (1..=count).map(|id| (Book::key("a").child(id), Counter { value: 1 }));
+    let put = async |count: i64| db.transaction(async |tx| tx.put_many(counters(count)).await).await;
+    assert_fails(put(10_001).await, Invalid, &["at most 10000 entities"]);
+    let count = (10_000 / site.slowness() as i64).max(600);
+    put(count).await?;
+    assert_eq!(Counter::query().ancestor(&Book::key("a")).sum(&db, Counter::VALUE).await?, count);
     Ok(())
 }

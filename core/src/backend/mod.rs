@@ -144,8 +144,13 @@ pub trait View: Send + Sync {
 /// A view that remembers what is read through it, and can commit if all of that still holds.
 #[async_trait]
 pub trait Attempt: View {
-    /// Counts everything under `ancestor` as read. It is called before a query scans there.
-    async fn observe(&self, ancestor: &AnyKey) -> Result<()>;
+    /// Called before each query. With an ancestor, everything under that counts as read.
+    ///
+    /// Without one, the range that each later scan [covers](Scan::covered) counts as read. So does
+    /// every index that the catalogue [gains](Catalogue::indexes_since) meanwhile, since a query scans
+    /// nothing for a kind or a property that the store lacks. And the commit must conflict if the
+    /// catalogue [has dropped](Catalogue::has_dropped_since) anything.
+    async fn observe(&self, ancestor: Option<&AnyKey>) -> Result<()>;
 
     /// Says that these keys almost certainly have no entity, since their ids were just drawn. A
     /// backend whose reads are costly may answer gets of them unread, provided that the commit
@@ -153,7 +158,7 @@ pub trait Attempt: View {
     fn assume_absent(&self, _keys: &[AnyKey]) {}
 
     /// Applies all the mutations atomically and durably, or none. It fails with
-    /// [`Conflict`](crate::ErrorKind::Conflict), naming a key, unless the outcome is that of
+    /// [`Conflict`](crate::ErrorKind::Conflict) unless the outcome is that of
     /// running the whole transaction at one instant. Each key comes once, and has been read.
     /// With no mutations it says whether the reads were consistent. The deadline is as for a
     /// [write](Backend::write).

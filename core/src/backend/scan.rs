@@ -1,5 +1,7 @@
 //! Reading a range of an index.
 
+use std::ops::Range;
+
 use crate::catalogue::IndexRef;
 use crate::values::{AnyKey, Direction, Stored};
 
@@ -44,6 +46,15 @@ impl<'a> Scan<'a> {
             entities: false,
             is_count: false,
         }
+    }
+
+    /// The part of the range that these rows are all the entries of.
+    pub fn covered(&self, rows: &Rows) -> Range<Vec<u8>> {
+        let end = match rows.last_before_more() {
+            Some(last) => [&self.start[..self.shared], last.entry, &[0]].concat(),
+            None => self.end.to_vec(),
+        };
+        self.start.to_vec()..end
     }
 }
 

@@ -68,6 +68,20 @@ impl Catalogue {
         })
     }
 
+    /// The indexes that it has gained since an earlier epoch, key indexes included.
+    pub fn indexes_since(&self, earlier: &Self) -> impl Iterator<Item = IndexRef> {
+        let indexes = self.indexes().map(|(_, index)| index);
+        indexes.filter(|index| Generation(index.id) > earlier.generation)
+    }
+
+    /// Whether writes have stopped keeping up something that a query could read at an earlier epoch.
+    pub fn has_dropped_since(&self, earlier: &Self) -> bool {
+        let is_kept = |(name, before): (&String, &Kind)| {
+            self.kinds.get(name).is_some_and(|now| now.has_all_of(before))
+        };
+        self.epoch != earlier.epoch && !earlier.kinds.iter().all(is_kept)
+    }
+
     /// The index with this id and its kind, unless it has been dropped. It may be a key index.
     pub fn index(&self, id: u32) -> Option<(&str, IndexRef)> {
         self.kinds.iter().find_map(|(name, kind)| {

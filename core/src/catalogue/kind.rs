@@ -93,6 +93,15 @@ impl Kind {
             || self.uniques.iter().any(|unique| unique.added_at() > generation)
     }
 
+    /// Whether it still has all that a query could read of an earlier state of it.
+    pub(super) fn has_all_of(&self, earlier: &Self) -> bool {
+        self.id == earlier.id
+            && earlier
+                .indexes
+                .iter()
+                .all(|index| self.indexes.with_id(index.reference.id).is_some())
+    }
+
     /// The index of a property that no model declares, which dynamic writes add.
     pub(crate) fn dynamic_index(&self, name: &str) -> Option<&Index> {
         self.indexes.starting_with(name).find(|index| {

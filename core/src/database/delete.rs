@@ -5,8 +5,11 @@ use tracing::Instrument;
 
 use super::handle::Database;
 use crate::database::{AnyQuery, Output};
-use crate::values::{AnyKey, Error, ErrorKind, Result, limits};
+use crate::values::{AnyKey, Error, ErrorKind, Result};
 use crate::write::{Action, Expect, Mutation};
+
+/// How many results are deleted at a time.
+const BATCH: usize = 500;
 
 impl Database {
     /// Deletes a query's results, a batch at a time, and returns how many. An entity that is written
@@ -37,7 +40,7 @@ impl Database {
         let targets = Output::of_entity(|_, found| {
             Ok((found.key(), Expect::Unchanged(found.stored()?.version())))
         });
-        let mut batches = self.stream_as(query, targets).try_chunks(limits::TRANSACTION_ENTITIES);
+        let mut batches = self.stream_as(query, targets).try_chunks(BATCH);
         while let Some(batch) = batches.try_next().await.map_err(|failure| failure.1)? {
             self.delete_counting(batch, deleted).await?;
         }

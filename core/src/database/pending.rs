@@ -10,9 +10,10 @@ use super::draft::Draft;
 use super::handle::Database;
 use super::store::Store;
 use super::submit::Applied;
-use super::turns::Footprint;
+use super::turns::{Footprint, Reach};
 use crate::backend::{Attempt, Deadline};
 use crate::catalogue::Catalogue;
+use crate::planning::Spec;
 use crate::values::{AnyKey, Error, Result, Stored, limits};
 use crate::write::{Action, Expect, Keep, Mutation};
 
@@ -36,7 +37,7 @@ struct State {
     entities: usize,
     bytes: usize,
     read_keys: Vec<AnyKey>,
-    queried_ancestors: Vec<AnyKey>,
+    queries: Vec<Reach>,
     /// An error that stops the commit, even if the caller has ignored it.
     failure: Option<Error>,
     callbacks: Vec<Box<dyn FnOnce() + Send>>,
@@ -75,21 +76,25 @@ impl Pending {
         }
     }
 
-    /// Notes a query, and returns its own writes under the ancestor.
+    /// Notes a query, and returns those of its own writes that the query could find.
     pub(crate) async fn note_query(
         &self,
-        ancestor: Option<&AnyKey>,
+        spec: &Spec,
         deadline: &Deadline,
     ) -> Result<Vec<(AnyKey, Option<Stored>)>> {
-        let ancestor =
-            ancestor.ok_or_else(|| Error::invalid("a query in a transaction needs an ancestor"))?;
-        deadline.read(self.attempt()?.observe(ancestor)).await?;
+        deadline.read(self.attempt()?.observe(spec.ancestor.as_ref())).await?;
+        let reach = Reach::of(spec);
         let mut state = self.state.lock();
-        state.queried_ancestors.push(ancestor.clone());
-        let from_ancestor = state.writes.range::<AnyKey, _>(ancestor..);
-        let under = from_ancestor.take_while(|(key, _)| key.is_under(ancestor));
-        let entities = under.filter(|(key, _)| !key.is_internal());
-        Ok(entities.map(|(key, stored)| (key.clone(), stored.clone())).collect())
+        let mut own_writes = Vec::new();
+        for (key, stored) in reach.among(&state.writes) {
+            if !key.is_internal() {
+                own_writes.push((key.clone(), stored.clone()));
+            }
+        }
+        if state.queries.last() != Some(&reach) {
+            state.queries.push(reach);
+        }
+        Ok(own_writes)
     }
 
     /// Applies all the mutations to what the transaction sees, or none. That reads each entity and
@@ -145,7 +150,7 @@ impl Pending {
         let state = self.state.lock();
         Footprint {
             keys: state.read_keys.iter().cloned().collect(),
-            ancestors: state.queried_ancestors.clone(),
+            queries: state.queries.clone(),
             writes: state.writes.keys().cloned().collect(),
         }
     }

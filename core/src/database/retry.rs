@@ -11,7 +11,7 @@ use tracing::{Instrument, debug_span};
 use super::handle::Database;
 use super::store::Store;
 use super::transaction::AnyTransaction;
-use super::turns::{Footprint, Turn};
+use super::turns::{Footprint, Reach, Turn};
 use crate::backend::Deadline;
 use crate::values::{AnyKey, Error, ErrorKind, Result};
 
@@ -129,8 +129,12 @@ impl<'a> Retries<'a> {
     }
 
     /// Waits until the transaction should run again, after an attempt whose body took `duration`.
-    async fn wait_for_turn(&mut self, footprint: Footprint, duration: Duration) -> Result<()> {
+    async fn wait_for_turn(&mut self, mut footprint: Footprint, duration: Duration) -> Result<()> {
         self.losses += 1;
+        // To hold up every writer of a kind is costly, so that waits for a second loss.
+        if self.losses == 1 {
+            footprint.queries.retain(|reach| matches!(reach, Reach::Under(_)));
+        }
         self.turn_length = LEAST_TURN.max(duration * 4);
         if self.losses >= LOCAL_LOSSES {
             self.contended = footprint.keys.iter().cloned().collect();

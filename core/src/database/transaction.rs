@@ -12,7 +12,7 @@ use crate::backend::Attempt;
 use crate::values::{Error, ErrorKind, Result};
 
 /// One attempt at a serializable transaction. It derefs to a [`Database`] whose reads see the
-/// transaction's own writes, and whose queries need an ancestor. Dropping it rolls it back.
+/// transaction's own writes. Dropping it rolls it back.
 #[derive(Debug)]
 #[must_use = "dropping it rolls it back"]
 pub struct AnyTransaction {

@@ -7,6 +7,7 @@
 //! Everyone waits only for those who came earlier, so there is no deadlock. Nothing rests on the
 //! queue but progress: the backend still checks each commit.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -15,20 +16,57 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::backend::Deadline;
+use crate::planning::Spec;
 use crate::values::AnyKey;
+
+/// The entities that a query could find, whatever its filters.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum Reach {
+    Under(AnyKey),
+    Kind(Cow<'static, str>),
+    Everything,
+}
+
+impl Reach {
+    pub(super) fn of(spec: &Spec) -> Self {
+        match (&spec.ancestor, &spec.kind) {
+            (Some(ancestor), _) => Self::Under(ancestor.clone()),
+            (None, Some(kind)) => Self::Kind(kind.clone()),
+            (None, None) => Self::Everything,
+        }
+    }
+
+    fn includes(&self, key: &AnyKey) -> bool {
+        match self {
+            Self::Under(ancestor) => key.is_under(ancestor),
+            Self::Kind(kind) => key.kind() == *kind,
+            Self::Everything => true,
+        }
+    }
+
+    /// The items of a map whose keys it includes, in order.
+    pub(super) fn among<'a, T>(&self, all: &'a BTreeMap<AnyKey, T>) -> Vec<(&'a AnyKey, &'a T)> {
+        match self {
+            Self::Under(ancestor) => {
+                let from_ancestor = all.range::<AnyKey, _>(ancestor..);
+                from_ancestor.take_while(|(key, _)| self.includes(key)).collect()
+            }
+            _ => all.iter().filter(|(key, _)| self.includes(key)).collect(),
+        }
+    }
+}
 
 /// What a transaction has read and written.
 #[derive(Default)]
 pub(crate) struct Footprint {
     pub(crate) keys: BTreeSet<AnyKey>,
-    /// It has read everything under these.
-    pub(crate) ancestors: Vec<AnyKey>,
+    pub(crate) queries: Vec<Reach>,
     pub(crate) writes: Vec<AnyKey>,
 }
 
 impl Footprint {
     fn has_read(&self, key: &AnyKey) -> bool {
-        self.keys.contains(key) || self.ancestors.iter().any(|ancestor| key.is_under(ancestor))
+        self.keys.contains(key) || self.queries.iter().any(|reach| reach.includes(key))
     }
 
     /// Whether either writes something that the other reads.

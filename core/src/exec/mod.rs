@@ -46,7 +46,7 @@ pub(crate) struct Context {
     pub(crate) namespace: Buffer,
     pub(crate) expiry: Option<Expiry>,
     pub(crate) predicate: Option<Predicate>,
-    /// A transaction's own writes under the ancestor, in key order. They hide what the view has.
+    /// A transaction's own writes within the query's reach, in key order. They hide what the view has.
     pub(crate) pending: Vec<(AnyKey, Option<Stored>)>,
     pub(crate) deadline: Deadline,
 }

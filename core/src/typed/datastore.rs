@@ -53,7 +53,7 @@ impl Datastore {
 
     /// Runs `body` as if nothing else used the store meanwhile, and stores all of its writes or none.
     ///
-    /// Its gets and queries see its own writes; its queries need an ancestor. If something that it
+    /// Its gets and queries see its own writes. If something that it
     /// read changes before it commits, a fresh clone of `body` runs again, so it should have no
     /// effect outside the transaction. When the [deadline](Settings::transaction_deadline)
     /// passes first, `body` is dropped. The error is then a [`Conflict`](crate::ErrorKind::Conflict) if it

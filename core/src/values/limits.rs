@@ -29,7 +29,7 @@ pub const GQL_NESTING: usize = 20;
 /// Bytes in an `index.yaml`.
 pub const MANIFEST_BYTES: usize = 1 << 20;
 /// Entities that one transaction writes or deletes.
-pub const TRANSACTION_ENTITIES: usize = 500;
+pub const TRANSACTION_ENTITIES: usize = 10_000;
 /// Bytes that one transaction writes.
 pub const TRANSACTION_BYTES: usize = 10 << 20;
 /// Kinds and indexes in one store. Each indexed property name of a kind is one index.

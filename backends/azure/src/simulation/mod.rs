@@ -108,6 +108,7 @@ fn removing_any_rule_is_caught() {
         CheckRows,
         Validate,
         ValidateRows,
+        ValidateRanges,
         Pointers,
         Lease,
         MissingRows,
@@ -115,7 +116,9 @@ fn removing_any_rule_is_caught() {
     ] {
         REMOVED.set(Some(rule));
         let fault = |seed| match rule {
-            Validate | ValidateRows => simulate(seed, transactions::scenario).0.err(),
+            Validate | ValidateRows | ValidateRanges => {
+                simulate(seed, transactions::scenario).0.err()
+            }
             MissingRows => simulate(seed, deploys::delete_after_a_prune).0.err(),
             StraysByEtag => simulate(seed, outages::overlapping_vacuums).0.err(),
             _ => simulate(seed, documents::scenario).0.err(),

@@ -13,7 +13,8 @@ use super::service::World;
 
 pub(super) async fn scenario(world: World) -> Verdict {
     let seed = world.lock().seed;
-    let reads = [Reads::Mixed, Reads::Gets, Reads::Queries, Reads::Mixed][seed as usize % 4];
+    let reads =
+        [Reads::Mixed, Reads::Gets, Reads::Queries, Reads::Mixed, Reads::Ranges][seed as usize % 5];
     // What each transaction's last attempt did, unless it is known not to have committed.
     let (attempts, acknowledged) = (&RefCell::new(BTreeMap::new()), &RefCell::new(Vec::new()));
     let player = async |player: i64| {

@@ -97,7 +97,7 @@ impl View for LaxAttempt {
 
 #[async_trait]
 impl Attempt for LaxAttempt {
-    async fn observe(&self, _: &AnyKey) -> Result<()> {
+    async fn observe(&self, _: Option<&AnyKey>) -> Result<()> {
         Ok(())
     }
 
@@ -143,4 +143,5 @@ fn write_skew_is_caught() {
 #[test]
 fn a_phantom_is_caught() {
     assert_caught(Validated::Gets, Reads::Queries, "cycle");
+    assert_caught(Validated::Gets, Reads::Ranges, "cycle");
 }

@@ -82,7 +82,7 @@ impl Database {
         let spec = self.spec_of(query, schema, &catalogue)?;
         let namespace = self.namespace_of(&spec)?;
         let pending = match &self.pending {
-            Some(pending) => pending.note_query(spec.ancestor.as_ref(), &deadline).await?,
+            Some(pending) => pending.note_query(&spec, &deadline).await?,
             None => Vec::new(),
         };
         let indexes = store.usable_indexes(kind, &catalogue);
