@@ -58,8 +58,8 @@ pub use crate::{
     typed::{
         ChildOf, Contents, Datastore, Element, Entity, Filter, Handle, Indexed, IsFilterable,
         IsIndexed, Key, Manifest, Model, Number, Opaque, Operand, Order, Projection, Property,
-        PropertyOf, PropertyType, Query, Rewritten, Single, StoredAs, Target, Transaction, Under,
-        Unindexed, Variant,
+        PropertyOf, PropertyType, Query, Rewritten, Searchable, Single, StoredAs, Target,
+        Transaction, Under, Unindexed, Variant,
     },
     values::{Clock, Version, json},
 };
@@ -77,14 +77,17 @@ pub mod __private {
     pub use inventory;
 
     pub use crate::planning::{FlatProperty, Flattener};
-    pub use crate::values::{Encoded, Encoder, Literal, RecordWriter, did_you_mean, is_control};
+    pub use crate::values::{
+        Encoded, Encoder, Literal, RecordWriter, did_you_mean, is_control, searched_property,
+        words_of,
+    };
     #[cfg(feature = "store")]
     pub use crate::{
         __nested as nested,
         catalogue::{Declaration, Schema},
         typed::{
-            AsIs, AsJson, Cause, Codec, Declarer, FieldReader, Fields, Registration, TimeField,
-            UniqueField, WriteContext, unique_value, unknown_variant, validated,
+            AsIs, AsJson, Cause, Codec, Declarer, FieldReader, Fields, Registration, TextField,
+            TimeField, UniqueField, WriteContext, unique_value, unknown_variant, validated,
         },
     };
 }

@@ -100,6 +100,11 @@ suite! {
         an_unindexed_property_is_filtered_only_where_that_is_allowed
         retain_comes_before_limits_counts_and_deletes
         a_page_of_many_values_costs_their_number_plus_its_results;
+    search:
+        a_search_wants_every_word_and_joins_other_filters
+        a_long_text_is_searched_to_its_end_or_refused
+        search_is_added_to_a_live_store_and_dropped_again
+        random_searches_agree_with_a_plain_scan;
     paging:
         ties_page_without_loss
         the_last_full_page_has_no_more

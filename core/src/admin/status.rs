@@ -101,7 +101,7 @@ fn indexes_in_use(store: &Store, kind: &str, catalogue: &Catalogue) -> Vec<Index
         in_use.extend(composites.iter().filter_map(|index| declarations.composite(index)));
     }
     if let Some(schema) = declarations.schema {
-        let indexed = schema.properties.iter().filter(|(_, declared)| declared.indexed);
+        let indexed = schema.names().into_iter().filter(|(_, indexed)| *indexed);
         in_use.extend(indexed.filter_map(|(name, _)| declarations.built_in(name)));
     }
     in_use.iter().map(|index| index.reference).collect()

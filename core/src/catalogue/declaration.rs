@@ -29,6 +29,9 @@ pub struct Declaration {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) shape: Option<u64>,
     pub(crate) indexed: bool,
+    /// If its words are indexed too, the version of the rules that split its text into them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) search: Option<String>,
     /// What an entity without the property is read as, and so is indexed as.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) default: Option<Literal>,
@@ -97,6 +100,7 @@ impl Declaration {
             domain: None,
             shape: None,
             indexed: true,
+            search: None,
             default: None,
             variants: Vec::new(),
             computed: false,

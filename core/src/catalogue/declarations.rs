@@ -5,7 +5,7 @@ use super::index::{Index, IndexClass, IndexState, Reading};
 use super::kind::Kind;
 use super::schema::Schema;
 use super::unique::Unique;
-use crate::values::{Column, Direction, IndexDefinition, KEY};
+use crate::values::{Column, Direction, IndexDefinition, KEY, searched_property};
 
 /// What is declared of one kind: by this program's model, and failing that by the store.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +22,11 @@ impl<'a> Declarations<'a> {
 
     /// How an index reads a property, given its declaration.
     pub(crate) fn reading(self, name: &str) -> Reading {
+        if let Some(property) = searched_property(name)
+            && let Some(tokenizer) = self.tokenizer(property)
+        {
+            return Reading::Words(tokenizer.to_owned(), self.reading(property).into());
+        }
         let Some(Declaration { default, nesting, variants, .. }) = self.get(name) else {
             return Reading::AsMarked;
         };
@@ -46,7 +51,15 @@ impl<'a> Declarations<'a> {
 
     /// Whether an index can hold this property: it is not declared as unindexed.
     pub(crate) fn is_indexable(self, name: &str) -> bool {
-        name == KEY || self.get(name).is_none_or(|declared| declared.indexed)
+        match searched_property(name) {
+            Some(property) => self.tokenizer(property).is_some(),
+            None => name == KEY || self.get(name).is_none_or(|declared| declared.indexed),
+        }
+    }
+
+    /// The version of the tokenizer that a property is searched by, if it is searched.
+    fn tokenizer(self, property: &str) -> Option<&'a str> {
+        self.get(property)?.search.as_deref()
     }
 
     /// Whether an index can hold all of these columns.

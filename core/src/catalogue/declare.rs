@@ -24,7 +24,7 @@ use super::kind::Kind;
 use super::schema::Schema;
 use super::unchecked::Unchecked;
 use super::unique::Unique;
-use crate::values::{Column, Direction, Error, Result};
+use crate::values::{Column, Direction, Error, Result, searched_property};
 
 /// How many builds of its programs a store remembers.
 const REMEMBERED_BUILDS: usize = 128;
@@ -297,8 +297,9 @@ impl Proposal {
 /// property differently, each of that one's indexes anew.
 fn indexes_for(proposal: &Proposal, kind: &Kind) -> Vec<(IndexClass, Vec<Column>)> {
     let mut indexes = Vec::new();
-    for (name, _) in &proposal.schema.properties {
-        indexes.push((IndexClass::BuiltIn, vec![Column::new(name.clone(), Direction::Ascending)]));
+    for (name, _) in proposal.schema.names() {
+        indexes
+            .push((IndexClass::BuiltIn, vec![Column::new(name.to_owned(), Direction::Ascending)]));
     }
     let declarations = Declarations { schema: Some(proposal.schema), kind: Some(kind) };
     for index in kind
@@ -307,7 +308,8 @@ fn indexes_for(proposal: &Proposal, kind: &Kind) -> Vec<(IndexClass, Vec<Column>
         .filter(|index| proposal.is_latest && index.state != IndexState::Dropping)
     {
         let is_outdated = index.columns.iter().any(|(column, reading)| {
-            proposal.schema.declaration(&column.name).is_some()
+            let property = searched_property(&column.name).unwrap_or(&column.name);
+            proposal.schema.declaration(property).is_some()
                 && *reading != declarations.reading(&column.name)
         });
         if is_outdated {

@@ -128,8 +128,13 @@ impl Declared {
 /// programs that lack them.
 pub(super) fn add_as_optional(properties: &mut Properties, schema: &Schema) {
     for (name, own) in &schema.properties {
-        let optional =
-            || Declaration { indexed: false, computed: false, may_be_missing: true, ..own.clone() };
+        let optional = || Declaration {
+            indexed: false,
+            search: None,
+            computed: false,
+            may_be_missing: true,
+            ..own.clone()
+        };
         properties.entry(name.clone()).or_insert_with(optional);
     }
 }

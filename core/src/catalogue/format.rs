@@ -14,6 +14,7 @@
 
 use std::collections::BTreeSet;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::contents::Catalogue;
@@ -49,6 +50,17 @@ impl Feature {
     }
 }
 
+/// A feature that a catalogue requires for just as long as some kind uses it.
+struct UsedFeature {
+    name: &'static str,
+    is_used_by: fn(&Kind) -> bool,
+}
+
+const USED_FEATURES: [UsedFeature; 1] = [UsedFeature {
+    name: "search",
+    is_used_by: |kind| kind.indexes.iter().any(|index| index.searched_property().is_some()),
+}];
+
 /// What is read first, since the rest may make no sense without the features.
 #[derive(Deserialize)]
 struct Header {
@@ -77,15 +89,23 @@ impl Catalogue {
 
     /// The format of a store that has this catalogue.
     pub fn format(&self) -> u32 {
-        if self.requires.is_empty() { 1 } else { 2 }
+        if self.features().is_empty() { 1 } else { 2 }
+    }
+
+    /// The names of all the features that it requires.
+    fn features(&self) -> BTreeSet<&str> {
+        let used =
+            USED_FEATURES.iter().filter(|feature| self.kinds.values().any(feature.is_used_by));
+        self.requires.iter().map(String::as_str).chain(used.map(|feature| feature.name)).collect()
     }
 
     /// The stored form, which is JSON.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let bytes = if self.requires.is_empty() {
+        let requires = self.features();
+        let bytes = if requires.is_empty() {
             serde_json::to_vec(self)
         } else {
-            serde_json::to_vec(&Format2 { requires: &self.requires, catalogue: self })
+            serde_json::to_vec(&Format2 { requires, catalogue: self })
         };
         bytes.map_err(damaged)
     }
@@ -93,10 +113,11 @@ impl Catalogue {
     /// Reads what [`to_bytes`](Self::to_bytes) gave. It fails with
     /// [`Incompatible`](ErrorKind::Incompatible) if the store has a rule that this release does not know.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let Header { requires } = serde_json::from_slice(bytes).map_err(damaged)?;
+        let Header { mut requires } = serde_json::from_slice(bytes).map_err(damaged)?;
         if requires.is_empty() {
             return serde_json::from_slice(bytes).map_err(damaged);
         }
+        requires.retain(|name| USED_FEATURES.iter().all(|feature| feature.name != name));
         let is_known = |name: &str| Feature::ALL.iter().any(|feature| feature.name() == name);
         if let Some(name) = requires.iter().find(|name| !is_known(name)) {
             let message = format!(
@@ -104,8 +125,8 @@ impl Catalogue {
             );
             return Err(Error::new(ErrorKind::Incompatible, message));
         }
-        let wrapped: Format2<_, Self> = serde_json::from_slice(bytes).map_err(damaged)?;
-        Ok(Self { requires: wrapped.requires, ..wrapped.catalogue })
+        let wrapped: Format2<IgnoredAny, Self> = serde_json::from_slice(bytes).map_err(damaged)?;
+        Ok(Self { requires, ..wrapped.catalogue })
     }
 
     pub(crate) fn require(&mut self, feature: Feature) {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::declaration::Nesting;
 use super::format::Unknown;
 use super::generation::Generation;
-use crate::values::{Column, Direction, IndexDefinition, Literal};
+use crate::values::{Column, Direction, IndexDefinition, Literal, searched_property};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Index {
@@ -68,6 +68,8 @@ pub(crate) enum Reading {
     Nested(Option<Literal>, Nesting),
     /// Those of another reading in these variants of an enum, and none in the others.
     InVariants(Vec<String>, Box<Reading>),
+    /// The search terms of the texts that another reading gives, by this version of the tokenizer.
+    Words(String, Box<Reading>),
 }
 
 /// Where an index is in its life. Writes keep it up in every state.
@@ -106,6 +108,11 @@ impl Index {
             }
             _ => None,
         }
+    }
+
+    /// The property whose words it lists, if it lists any.
+    pub(crate) fn searched_property(&self) -> Option<&str> {
+        self.columns.iter().find_map(|(column, _)| searched_property(&column.name))
     }
 
     pub(crate) fn definition(&self, kind: &str) -> IndexDefinition {

@@ -18,6 +18,8 @@ pub struct Schema {
     pub(crate) properties: Vec<(String, Declaration)>,
     /// Each property whose struct is inside itself, with the outer one that declares its fields.
     pub(crate) recursions: Vec<(String, String)>,
+    /// For each property that is searched, the name of its words.
+    pub(crate) words: Vec<String>,
     pub(crate) indexes: Vec<IndexDefinition>,
     /// Whether each unique constraint is within the parent, and its properties.
     pub(crate) uniques: Vec<(bool, &'static [&'static str])>,
@@ -88,8 +90,10 @@ impl Schema {
         self.properties.iter().find(|(known, _)| known == name).map(|(_, declared)| declared)
     }
 
-    /// Each property's name, and whether it is indexed.
+    /// Each name that a query may use, and whether it is indexed.
     pub(crate) fn names(&self) -> Vec<(&str, bool)> {
-        self.properties.iter().map(|(name, declared)| (name.as_str(), declared.indexed)).collect()
+        let properties =
+            self.properties.iter().map(|(name, declared)| (name.as_str(), declared.indexed));
+        properties.chain(self.words.iter().map(|name| (name.as_str(), true))).collect()
     }
 }

@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::matcher::Matcher;
 use super::{Context, Found, Held};
-use crate::catalogue::Declarations;
+use crate::catalogue::{Declarations, Reading};
 use crate::index::Leaves;
 use crate::planning::{Plan, Slot};
 use crate::values::{AnyKey, Buffer, Direction, Error, KEY, Result, Stored, limits, ordered};
@@ -184,6 +184,9 @@ impl<'a, 'q> Candidate<'a, 'q> {
         } else {
             self.declarations.reading(name)
         };
+        if let Reading::Words(_, texts) = &reading {
+            return Ok(self.leaves.terms(name, texts, Direction::Ascending)?.into());
+        }
         let values = self.leaves.values(name, &reading);
         values.map(|value| ordered::encode(value?, Direction::Ascending)).collect()
     }

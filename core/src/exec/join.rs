@@ -14,7 +14,9 @@ use super::scanner::{Head, Scanner};
 use super::{Context, Held};
 use crate::catalogue::{Declarations, IndexClass, IndexRef, IndexState};
 use crate::planning::{Branch, Plan, Read, Source};
-use crate::values::{Buffer, Direction, Error, ErrorKind, Result, Stored, ordered};
+use crate::values::{
+    Buffer, Direction, Error, ErrorKind, Result, Stored, ordered, searched_property,
+};
 
 pub(super) struct Join {
     pub(super) branch: usize,
@@ -164,7 +166,12 @@ fn locate(
         Source::Keys => return Ok(Some((kind.keys(), Direction::Ascending))),
         Source::BuiltIn(column) => match declarations.built_in(column.name) {
             Some(index) => (index, column.direction),
-            None if declarations.get(column.name).is_none() => return Ok(None),
+            None if declarations
+                .get(searched_property(column.name).unwrap_or(column.name))
+                .is_none() =>
+            {
+                return Ok(None);
+            }
             None => {
                 let message = format!(
                     "the index of `{}` has been dropped; open the store again",

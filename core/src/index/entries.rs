@@ -163,7 +163,10 @@ fn column_values(
     if column.name == KEY {
         return Ok(smallvec![ordered::encode_key(key.as_bytes(), column.direction)]);
     }
-    let mut values = Values::new();
+    let mut values = match reading {
+        Reading::Words(_, texts) => leaves.terms(&column.name, texts, column.direction)?.into(),
+        _ => Values::new(),
+    };
     for value in leaves.values(&column.name, reading) {
         let value = value?;
         let size = value.payload().len();
@@ -196,6 +199,9 @@ impl Budget {
         let count = combinations.saturating_mul(scopes.len());
         let entries = self.entries.saturating_add(count);
         let refuse = |allowance: String| {
+            if let Some(property) = index.searched_property() {
+                return too_many_words(&allowance).in_property(property);
+            }
             let sizes = index.columns.iter().zip(columns);
             let sizes =
                 sizes.map(|((column, _), values)| format!("{} of `{}`", values.len(), column.name));
@@ -230,6 +236,14 @@ impl Budget {
         self.entries = entries;
         Ok(combinations)
     }
+}
+
+fn too_many_words(allowance: &str) -> Error {
+    Error::invalid(format!(
+        "its text has too many different words to search: each of their prefixes is an entry in \
+         each index, which takes the entity past its {allowance}; split the text among several \
+         entities, or search a `computed` field that holds its start"
+    ))
 }
 
 /// An entry of a [built-in index](IndexClass::BuiltIn), or a bound of a scan of one, taken apart.

@@ -3,7 +3,10 @@
 use std::borrow::Cow;
 
 use crate::catalogue::{CLASS, Index, Indexes, Reading, is_among};
-use crate::values::{Encoded, Error, Literal, Record, Result, Type, limits, too_deep};
+use crate::values::{
+    Buffer, Direction, Encoded, Error, Literal, Record, Result, Type, each_stored_term, limits,
+    ordered, searched_property, too_deep,
+};
 
 /// Every property, with the indexed ones of nested entities under their dotted names.
 pub(crate) struct Leaves<'a>(Vec<Leaf<'a>>);
@@ -89,6 +92,8 @@ impl<'a> Leaves<'a> {
         match reading {
             // The entity is of another variant.
             Reading::InVariants(..) => {}
+            // Terms are not stored in the entity. `terms` makes them.
+            Reading::Words(..) => {}
             Reading::AsMarked => marked = self.named(name),
             Reading::Declared(default) => {
                 declared = self.first(name).or(default.as_ref().map(Literal::get));
@@ -109,6 +114,28 @@ impl<'a> Leaves<'a> {
             Ok(value) => is_scalar(*value),
             Err(_) => true,
         })
+    }
+
+    /// The search terms of the texts that a reading gives, as an index has them. Some may repeat.
+    pub(crate) fn terms(
+        &self,
+        name: &str,
+        texts: &Reading,
+        direction: Direction,
+    ) -> Result<Vec<Buffer>> {
+        let mut terms = Vec::new();
+        for value in self.values(searched_property(name).unwrap_or(name), texts) {
+            let value = value?;
+            if value.ty() == Type::String {
+                each_stored_term(value.str()?, |term| {
+                    terms.push(ordered::encode(
+                        Encoded::new(Type::String, term.as_bytes()),
+                        direction,
+                    ))
+                });
+            }
+        }
+        terms.into_iter().collect()
     }
 
     /// The value of the first leaf with this name.

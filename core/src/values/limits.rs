@@ -22,6 +22,10 @@ pub const NAMESPACE_BYTES: usize = 100;
 pub const QUERY_TERMS: usize = 100;
 /// Alternatives that a query's `IN` and `OR` multiply out to, and values in one `NOT IN`.
 pub const ALTERNATIVES: usize = 1_000;
+/// Different words in one search.
+pub const SEARCH_WORDS: usize = 32;
+/// Characters of a word that a search looks at.
+pub const WORD_CHARACTERS: usize = 32;
 /// Bytes in a GQL statement.
 pub const GQL_BYTES: usize = 256 << 10;
 /// Levels of parentheses in a GQL statement.

@@ -17,6 +17,7 @@ mod text;
 mod value;
 #[cfg(feature = "store")]
 mod version;
+mod words;
 
 #[cfg(feature = "store")]
 pub use self::clock::Clock;
@@ -40,6 +41,8 @@ pub use self::value::{Dynamic, GeoPoint, Value, is_control};
 pub(crate) use self::value::{civil, civil_micros, micros, parse_time};
 #[cfg(feature = "store")]
 pub use self::version::Version;
+pub(crate) use self::words::{each_stored_term, search_terms, tokenizer_version};
+pub use self::words::{searched_property, words_of};
 
 #[cfg(test)]
 pub(crate) use self::codec::tests as samples;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kinstore_core::__private::searched_property;
 use kinstore_core::Error;
 use kinstore_core::manifest::{Column, Direction, IndexDefinition, check_indexed};
 use kinstore_core::plan::{Spec, Test, Walk};
@@ -184,7 +185,7 @@ fn problem_of(program: &Program, spec: &Spec, walk: Walk) -> Option<Error> {
             spec.check_indexed(|name| {
                 // A store may have a built-in index of a property that the model lacks.
                 let is_in_model = properties.iter().any(|(property, _)| *property == name);
-                if needs_composite || is_in_model {
+                if needs_composite || is_in_model || searched_property(name).is_some() {
                     check_indexed(kind, name, properties)
                 } else {
                     Ok(())

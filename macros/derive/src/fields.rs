@@ -53,13 +53,16 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
 fn property_constant(model: &Model, field: &Field) -> TokenStream {
     let Field { constant, name, ty, .. } = field;
     let vis = &model.vis;
-    let marker = if field.is_serde {
+    let mut marker = if field.is_serde {
         quote!(Opaque)
     } else if field.indexed {
         quote!(Indexed)
     } else {
         quote!(Unindexed)
     };
+    if field.is_searched {
+        marker = quote!(Searchable<__kinstore::#marker>);
+    }
     let doc = format!("The property `{name}`, for queries.");
     quote! {
         #[doc = #doc]
@@ -125,7 +128,7 @@ fn declare(model: &Model) -> TokenStream {
 }
 
 fn declare_field(model: &Model, field: &Field) -> TokenStream {
-    let Field { name, indexed, .. } = field;
+    let Field { name, indexed, ty, .. } = field;
     let is_computed = field.computed.is_some();
     let variants = only_in_variants(model, field);
     let codec = codec(field);
@@ -133,7 +136,11 @@ fn declare_field(model: &Model, field: &Field) -> TokenStream {
     // The compiler reports a type that cannot be stored at the method's name, so that name gets
     // the span of the type.
     let method = Ident::new("field", field.ty.span());
-    quote!(__declared.#method::<#codec>(#name, #indexed, #is_computed, &[#(#variants),*], #default);)
+    let search = field.is_searched.then(|| quote!(__declared.search::<#ty>();));
+    quote! {
+        __declared.#method::<#codec>(#name, #indexed, #is_computed, &[#(#variants),*], #default);
+        #search
+    }
 }
 
 /// The stored names of the variants that have a field, or none if every variant has it.

@@ -34,7 +34,8 @@ use syn::{DeriveInput, Ident, Path};
 ///
 /// | Attribute | Meaning |
 /// |---|---|
-/// | `indexed = false` | No query can filter or sort by it. It may be long, and costs no index entry. |
+/// | `indexed = false` | No query can sort by it, or filter by it without `allow_filtering`. It may be long, and costs no index entry. |
+/// | `search` | Its words are indexed, for `matches`. Add `indexed = false` for a text over 1,500 bytes. |
 /// | `rename = "name"` | The stored name of the property, or of a variant. |
 /// | `unique` | No two entities of a namespace have one value. It adds `get_by_<field>`. |
 /// | `default`, `default = value` | What an entity without the property is read and indexed as. |

@@ -53,6 +53,7 @@ pub(crate) struct OnField {
     pub(crate) rename: Option<LitStr>,
     pub(crate) indexed: Option<SpannedValue<bool>>,
     pub(crate) unique: Flag,
+    pub(crate) search: Flag,
     pub(crate) default: Option<DefaultValue>,
     pub(crate) validate: Option<Callable>,
     pub(crate) computed: Option<Callable>,

@@ -21,6 +21,8 @@ pub struct Field {
     pub ty: Type,
     /// Whether queries can use it.
     pub indexed: bool,
+    /// Whether its words are indexed, for `matches`.
+    pub is_searched: bool,
     /// Whether it is stored as JSON.
     pub is_serde: bool,
     /// Whether its entity expires at the time that it holds.
@@ -72,6 +74,7 @@ impl Field {
             name: errors.handle(stored_name(on.rename.as_ref(), ident)).unwrap_or_default(),
             ty: declared.ty.clone(),
             indexed: on.indexed.map_or(!on.serde.is_present(), |indexed| *indexed),
+            is_searched: on.search.is_present(),
             is_serde: on.serde.is_present(),
             expires: on.expires.is_present(),
             auto_now,
@@ -90,6 +93,7 @@ fn conflicts(on: &OnField) -> Vec<&'static str> {
     let needs_plain_value = on.unique.is_present() || on.expires.is_present() || is_auto_now;
     let has_storage_attribute = needs_plain_value
         || indexed.is_some()
+        || on.search.is_present()
         || on.computed.is_some()
         || on.serde.is_present()
         || on.rename.is_some()
@@ -111,6 +115,9 @@ fn conflicts(on: &OnField) -> Vec<&'static str> {
         messages.push(
             "a `serde` field is stored as opaque JSON, so it cannot be indexed, unique or a time",
         );
+    }
+    if on.serde.is_present() && on.search.is_present() {
+        messages.push("a `serde` field is stored as opaque JSON, so it cannot be searched");
     }
     if on.expires.is_present() && indexed == Some(false) {
         messages.push("`expires` needs its index, to sweep by");

@@ -353,6 +353,7 @@ fn check_same_property(first: &Field, second: &Field) -> Result<()> {
         && same_tokens(&first.ty, &second.ty)
         && same_tokens(&first.default, &second.default)
         && first.indexed == second.indexed
+        && first.is_searched == second.is_searched
         && first.is_serde == second.is_serde
         && first.is_unique == second.is_unique
         && first.expires == second.expires;

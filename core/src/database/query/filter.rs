@@ -1,7 +1,5 @@
 //! Conditions on properties that are named at run time.
 
-use std::borrow::Cow;
-
 use crate::planning::{Comparison, Condition, Test, too_many_terms};
 use crate::values::{Error, Literal, Result, Value, limits};
 
@@ -27,6 +25,9 @@ pub enum Operator {
     NotIn,
     /// Is text that starts with this text.
     StartsWith,
+    /// Is text that has all the words of this text, and the last as a prefix. The store's model must
+    /// give the property `#[model(search)]`.
+    Matches,
 }
 
 /// A condition for an [`AnyQuery`](super::AnyQuery).
@@ -44,15 +45,18 @@ pub struct AnyFilter {
 impl AnyFilter {
     /// Compares a property, or `__key__`, with a value.
     pub fn new(property: impl Into<String>, operator: Operator, value: impl Into<Value>) -> Self {
-        Self::of_test(property.into().into(), test_of(operator, &value.into()))
+        let name = property.into();
+        Self::of_condition(&name, condition_of(&name, operator, &value.into()))
     }
 
     #[inline]
-    pub(crate) fn of_test(name: Cow<'static, str>, test: Result<Test>) -> Self {
-        let condition = match test {
-            Ok(test) => Ok(Condition::Test(name, test)),
-            Err(error) => Err(error.in_property(&name)),
-        };
+    pub(crate) fn of_test(name: &'static str, test: Result<Test>) -> Self {
+        Self::of_condition(name, test.map(|test| Condition::Test(name.into(), test)))
+    }
+
+    #[inline]
+    fn of_condition(name: &str, condition: Result<Condition>) -> Self {
+        let condition = condition.map_err(|error| error.in_property(name));
         Self { condition, tests: 1, is_unindexed: false }
     }
 
@@ -82,8 +86,8 @@ impl AnyFilter {
     }
 }
 
-fn test_of(operator: Operator, value: &Value) -> Result<Test> {
-    Ok(match operator {
+fn condition_of(name: &str, operator: Operator, value: &Value) -> Result<Condition> {
+    let test = match operator {
         Operator::Equal => Test::In(vec![single(value)?]),
         Operator::NotEqual => Test::NotIn(vec![single(value)?]),
         Operator::Less => Test::Compare(Comparison::Less, single(value)?),
@@ -96,7 +100,12 @@ fn test_of(operator: Operator, value: &Value) -> Result<Test> {
             Test::StartsWith(single(value)?)
         }
         Operator::StartsWith => return Err(Error::invalid("a prefix must be text")),
-    })
+        Operator::Matches if let Value::String(text) = value => {
+            return Condition::matches(name, text);
+        }
+        Operator::Matches => return Err(Error::invalid("a search must be text")),
+    };
+    Ok(Condition::Test(name.to_owned().into(), test))
 }
 
 fn single(value: &Value) -> Result<Literal> {

@@ -9,7 +9,9 @@ use crate::database::handle::Database;
 use crate::database::restarts::Restarts;
 use crate::exec::Context;
 use crate::planning::{Plan, Spec, Walk, check_indexed};
-use crate::values::{Buffer, Error, KEY, Literal, Result, Type, is_reserved, namespace_prefix};
+use crate::values::{
+    Buffer, Error, KEY, Literal, Result, Type, is_reserved, namespace_prefix, searched_property,
+};
 
 /// How a catalogue serves a query.
 #[derive(PartialEq, Eq)]
@@ -184,6 +186,11 @@ fn check_names(spec: &mut Spec, declarations: Declarations<'_>) -> Result<()> {
         None => name == KEY || declarations.built_in(name).is_some(),
     };
     let Some(kind) = declarations.kind.filter(|kind| !kind.properties.is_empty()) else {
+        // Only a model makes a property searchable.
+        spec.check_indexed(|name| match searched_property(name) {
+            Some(_) => check_indexed(spec.kind.as_deref().unwrap_or_default(), name, &[]),
+            None => Ok(()),
+        })?;
         if declarations.kind.is_some() {
             spec.note_unindexed(|name| !is_indexed(name));
         }

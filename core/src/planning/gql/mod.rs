@@ -163,6 +163,7 @@ impl Resolver<'_> {
             Expression::Test(name, operator, operand) => {
                 Condition::Test(name.clone().into(), self.test(*operator, operand)?)
             }
+            Expression::Matches(name, operand) => self.search(name, operand)?,
             Expression::All(parts) => {
                 let parts = parts.iter().map(|part| self.condition(part, ancestor.as_deref_mut()));
                 Condition::All(parts.collect::<Result<_>>()?)
@@ -184,6 +185,18 @@ impl Resolver<'_> {
                 return Err(self.error(operand, problem));
             }
         })
+    }
+
+    fn search(&self, name: &str, operand: &Operand) -> Result<Condition> {
+        let text = match self.value(operand)? {
+            Value::String(text) => text,
+            // Any word needs the same index.
+            Value::Key(_) if self.placeholders && matches!(operand.term, Term::Binding(_)) => {
+                "word".to_owned()
+            }
+            _ => return Err(self.error(operand, "expected text to search for")),
+        };
+        Condition::matches(name, &text).map_err(|error| self.error(operand, &error.to_string()))
     }
 
     fn test(&self, operator: Operator, operand: &Operand) -> Result<Test> {

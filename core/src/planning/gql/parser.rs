@@ -191,6 +191,8 @@ impl<'a> Parser<'a> {
             operator
         } else if self.eat("CONTAINS") {
             Operator::Equal
+        } else if self.eat("MATCHES") {
+            return Ok(Expression::Matches(name, self.operand()?));
         } else if self.eat("IN") {
             Operator::In
         } else if self.eat("NOT") {
@@ -208,7 +210,9 @@ impl<'a> Parser<'a> {
             }
             return Ok(Expression::Ancestor(self.operand()?));
         } else {
-            return Err(self.expected("=, !=, <, <=, >, >=, IN, NOT IN, CONTAINS or IS NULL"));
+            return Err(
+                self.expected("=, !=, <, <=, >, >=, IN, NOT IN, CONTAINS, MATCHES or IS NULL")
+            );
         };
         Ok(Expression::Test(name, operator, self.operand()?))
     }
@@ -319,7 +323,7 @@ impl<'a> Parser<'a> {
     /// what follows could not follow the keyword.
     fn is_used_as_name(&self) -> bool {
         let next = self.ahead(1);
-        let after_name = ["ASC", "DESC", "IN", "NOT", "IS", "CONTAINS", "ALLOW"];
+        let after_name = ["ASC", "DESC", "IN", "NOT", "IS", "CONTAINS", "MATCHES", "ALLOW"];
         let is_punctuation = matches!(next.kind, Kind::End | Kind::Symbol);
         if is_punctuation {
             return !next.is("(") && !next.is("*");

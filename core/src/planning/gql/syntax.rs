@@ -30,6 +30,8 @@ pub(crate) enum Aggregate {
 #[derive(Debug)]
 pub(super) enum Expression {
     Test(String, Operator, Operand),
+    /// A property, and the text to search it for.
+    Matches(String, Operand),
     Ancestor(Operand),
     All(Vec<Expression>),
     Any(Vec<Expression>),

@@ -9,6 +9,7 @@ use super::edit::{MARKER, Origin};
 use crate::planning::ALLOW_FILTERING;
 use crate::values::{
     Column, Direction, Error, IndexDefinition, KEY, Result, check_name, did_you_mean, limits,
+    searched_property,
 };
 
 /// The text of an `index.yaml`, and its entries.
@@ -156,6 +157,12 @@ pub fn check_indexed(kind: &str, name: &str, properties: &[(&str, bool)]) -> Res
     let indexed = properties.iter().filter(|(_, indexed)| *indexed).map(|(name, _)| *name);
     let message = match properties.iter().find(|(known, _)| *known == name) {
         Some((_, true)) => return Ok(()),
+        _ if let Some(property) = searched_property(name) => {
+            let message = format!(
+                "`{kind}.{property}` cannot be searched; give its field `#[model(search)]`"
+            );
+            return Err(Error::invalid(message));
+        }
         Some((_, false)) => {
             format!(
                 "`{kind}.{name}` has `indexed = false`, so no index can hold it, and a query can filter by it only with {ALLOW_FILTERING}"

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt;
 
-use crate::values::{AnyKey, Column, KEY, Literal, Result, Type};
+use crate::values::{AnyKey, Column, KEY, Literal, Result, Type, search_terms, words_of};
 
 /// What a query asks.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -82,6 +82,18 @@ pub enum Condition {
 }
 
 impl Condition {
+    /// The property's text has every word of a search, and the last as a prefix. A search with no
+    /// words matches nothing.
+    pub(crate) fn matches(property: &str, search: &str) -> Result<Self> {
+        let has_any = |terms| Self::Test(words_of(property).into(), Test::In(terms));
+        let terms = search_terms(search)?;
+        if terms.is_empty() {
+            return Ok(has_any(Vec::new()));
+        }
+        let literals = terms.iter().map(|term| Literal::raw(Type::String, term.as_bytes()));
+        Ok(Self::All(literals.map(|term| has_any(vec![term])).collect()))
+    }
+
     /// Both hold.
     #[must_use]
     pub fn and(self, other: Self) -> Self {

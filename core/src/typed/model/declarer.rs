@@ -3,10 +3,10 @@
 use std::any::TypeId;
 use std::sync::OnceLock;
 
-use super::{AsIs, Codec, Contents, Fields, Model, TimeField, WriteContext};
+use super::{AsIs, Codec, Contents, Fields, Model, TextField, TimeField, WriteContext};
 use crate::catalogue::{Declaration, Form, Nesting, ParentRule, Schema};
 use crate::planning::{FlatProperty, Flattener};
-use crate::values::{Literal, Type};
+use crate::values::{Literal, Type, tokenizer_version, words_of};
 
 impl Schema {
     /// The schema of `M`, as yet with only its properties.
@@ -19,6 +19,7 @@ impl Schema {
             type_name: std::any::type_name::<M>(),
             properties: declared.properties,
             recursions: declared.recursions,
+            words: declared.words,
             indexes: Vec::new(),
             uniques: Vec::new(),
             expires: None,
@@ -52,6 +53,7 @@ inventory::collect!(Registration);
 pub struct Declarer {
     properties: Vec<(String, Declaration)>,
     recursions: Vec<(String, String)>,
+    words: Vec<String>,
     flattener: Flattener<TypeId>,
 }
 
@@ -84,6 +86,16 @@ impl Declarer {
         }
         self.properties.push((property.name, declared));
         C::declare_inner(self);
+    }
+
+    /// Has the words of the last field indexed, unless it is inside an unindexed struct.
+    pub fn search<T: TextField>(&mut self) {
+        if self.flattener.holder().is_none_or(|holder| holder.indexed)
+            && let Some((name, declared)) = self.properties.last_mut()
+        {
+            declared.search = Some(tokenizer_version());
+            self.words.push(words_of(name));
+        }
     }
 
     /// Declares the property that names an enum's variant.

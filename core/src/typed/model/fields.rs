@@ -299,6 +299,25 @@ impl TimeField for Option<Timestamp> {
     }
 }
 
+/// The type of a field that can be searched.
+#[diagnostic::on_unimplemented(
+    message = "a field of type `{Self}` cannot be searched",
+    note = "`search` is for a `String`, alone or in an `Option` or a `Vec`"
+)]
+pub trait TextField {}
+
+#[diagnostic::do_not_recommend]
+impl TextField for String {}
+
+#[diagnostic::do_not_recommend]
+impl<T: super::StoredAs<Stored = String>> TextField for T {}
+
+#[diagnostic::do_not_recommend]
+impl<T: TextField> TextField for Option<T> {}
+
+#[diagnostic::do_not_recommend]
+impl<T: TextField> TextField for Vec<T> {}
+
 /// The type of a field that can be unique.
 #[diagnostic::on_unimplemented(
     message = "a field of type `{Self}` cannot be unique",

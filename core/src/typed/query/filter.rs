@@ -17,12 +17,12 @@ pub struct Filter<M> {
 
 impl<M> Filter<M> {
     pub(super) fn new(name: &'static str, is_indexed: bool, test: Result<Test>) -> Self {
-        let mut untyped = AnyFilter::of_test(name.into(), test);
+        let mut untyped = AnyFilter::of_test(name, test);
         untyped.is_unindexed = !is_indexed;
         Self::of(untyped)
     }
 
-    fn of(untyped: AnyFilter) -> Self {
+    pub(super) fn of(untyped: AnyFilter) -> Self {
         Self { untyped, model: PhantomData }
     }
 

@@ -13,7 +13,9 @@ use std::marker::PhantomData;
 
 pub use self::filter::{Filter, Operand, Order, PropertyOf};
 
-pub use self::property::{Indexed, IsFilterable, IsIndexed, Opaque, Property, Unindexed, Variant};
+pub use self::property::{
+    Indexed, IsFilterable, IsIndexed, Opaque, Property, Searchable, Unindexed, Variant,
+};
 pub use self::select::{Number, Projection};
 use crate::database::{AnyQuery, Output};
 use crate::typed::key::Key;

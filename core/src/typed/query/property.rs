@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::{Filter, Operand, Order, PropertyOf};
 use crate::catalogue::CLASS;
+use crate::database::{AnyFilter, Operator};
 use crate::planning::{Comparison, Test};
 use crate::typed::{Element, PropertyType};
 use crate::values::{Direction, Literal, Result, Type, Value};
@@ -34,6 +35,10 @@ pub enum Unindexed {}
 #[derive(Debug)]
 pub enum Opaque {}
 
+/// Marks a [`Property`] with `search`, which is besides that [`Indexed`] or [`Unindexed`].
+#[derive(Debug)]
+pub struct Searchable<I>(PhantomData<I>);
+
 /// The property has an index.
 #[diagnostic::on_unimplemented(
     message = "this property is not indexed, so a query cannot sort or project by it, or look inside it",
@@ -44,6 +49,20 @@ pub trait IsIndexed {}
 
 #[diagnostic::do_not_recommend]
 impl IsIndexed for Indexed {}
+
+#[diagnostic::do_not_recommend]
+impl IsIndexed for Searchable<Indexed> {}
+
+/// The property's words have an index.
+#[diagnostic::on_unimplemented(
+    message = "this property cannot be searched",
+    label = "its field lacks `#[model(search)]`",
+    note = "add that to the field"
+)]
+pub trait IsSearchable {}
+
+#[diagnostic::do_not_recommend]
+impl<I> IsSearchable for Searchable<I> {}
 
 /// A query can filter by the property: through its index or, with
 /// [`allow_filtering`](super::Query::allow_filtering), without one.
@@ -64,6 +83,11 @@ impl<I: IsIndexed> IsFilterable for I {
 
 #[diagnostic::do_not_recommend]
 impl IsFilterable for Unindexed {
+    const IS_INDEXED: bool = false;
+}
+
+#[diagnostic::do_not_recommend]
+impl IsFilterable for Searchable<Unindexed> {
     const IS_INDEXED: bool = false;
 }
 
@@ -108,6 +132,17 @@ impl<M, T, I> Property<M, T, I> {
         I: IsFilterable,
     {
         Filter::new(self.name, I::IS_INDEXED, literals(values).map(Test::NotIn))
+    }
+
+    /// Has every word of a search, and the last as a prefix, whatever their case and diacritics. No word
+    /// or symbol is an operator, so any user's text is safe here. A search with no words matches nothing.
+    ///
+    /// To an index this is a set of equalities, so it goes with other filters and with sorts.
+    pub fn matches(self, search: &str) -> Filter<M>
+    where
+        I: IsSearchable,
+    {
+        Filter::of(AnyFilter::new(self.name, Operator::Matches, search))
     }
 
     /// Sorts from the least up. `None` comes first, and a list goes by its least element.

@@ -199,7 +199,7 @@ pub struct Encoded<'a> {
 
 impl<'a> Encoded<'a> {
     #[inline]
-    pub(super) fn new(ty: Type, payload: &'a [u8]) -> Self {
+    pub(crate) fn new(ty: Type, payload: &'a [u8]) -> Self {
         Self { ty, payload }
     }
 

@@ -1,6 +1,6 @@
 //! Which properties a model has, with those of its nested structs under their dotted names.
 
-use kinstore_core::__private::{FlatProperty, Flattener};
+use kinstore_core::__private::{FlatProperty, Flattener, words_of};
 use kinstore_core::plan::Spec;
 use kinstore_syntax::CLASS;
 use syn::{GenericArgument, PathArguments, Type};
@@ -51,6 +51,9 @@ impl Program {
         for field in &model.fields {
             let property = flattener.property(&field.name, field.indexed);
             all.push(property.clone());
+            if field.is_searched {
+                all.push(flattener.property(&words_of(&field.name), true));
+            }
             let path = type_path(innermost(&field.ty)).unwrap_or_default();
             if path.last().is_some_and(|name| is_plain(name)) {
                 continue;

@@ -1,5 +1,6 @@
 //! The query builder's own constructors, constants and methods.
 
+use kinstore_core::__private::words_of;
 use kinstore_core::manifest::{Column, Direction, KEY};
 use kinstore_core::plan::Walk;
 use kinstore_syntax::CLASS;
@@ -175,6 +176,9 @@ impl Scanner<'_> {
                 Value::Filter(*model, Alternatives::test(property, INEQUALITIES.contains(&name)))
                     .into_set()
             }
+            (Value::Property(model, property) | Value::Unindexed(model, property), "matches") => {
+                Value::Filter(*model, Alternatives::test(&words_of(property), false)).into_set()
+            }
             (Value::Filter(model, first), "and" | "or") => {
                 let join = if name == "and" { Alternatives::and } else { Alternatives::or };
                 let joined = argument.into_iter().map(|second| match second {
@@ -291,7 +295,8 @@ fn map_texts(texts: &Values, make: impl Fn(String) -> Value, otherwise: &Value) 
 /// The outcome of a method whose receiver has no values: it is `None`, or was unwrapped from `None`
 /// in code that is never reached. A method that might store something in it has no known outcome.
 pub(super) fn method_on_none(name: &str, arguments: &[Values]) -> Option<Values> {
-    let yields_nothing = [&PASS_THROUGH[..], &EQUALITIES, &INEQUALITIES, &["and", "asc", "desc"]];
+    let yields_nothing =
+        [&PASS_THROUGH[..], &EQUALITIES, &INEQUALITIES, &["matches", "and", "asc", "desc"]];
     match (name, arguments) {
         ("or", [other]) => Some(other.clone()),
         _ if INSPECTIONS.contains(&name) => Some(unknown()),
