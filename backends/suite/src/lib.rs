@@ -81,6 +81,7 @@ suite! {
         negative_numbers_sort_first
         columns_do_not_run_together
         a_range_never_matches_none
+        an_optional_text_is_compared_with_a_borrowed_one
         update_removes_old_index_entries
         lists_match_by_element
         or_with_a_sort_works_in_every_form

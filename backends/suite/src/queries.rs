@@ -279,3 +279,15 @@ pub async fn only_a_bare_gql_key_is_in_the_handles_namespace(site: &dyn Site) ->
     }
     Ok(())
 }
+
+pub async fn an_optional_text_is_compared_with_a_borrowed_one(site: &dyn Site) -> Outcome {
+    let db = open(site).await?;
+    let ann = Some("ann".to_owned());
+    db.put_many([(Note::key(1), Note { author: ann.clone(), ..note("") }), (Note::key(2), note(""))]).await?;
+    let found = async |filter: kinstore::Filter<Note>| Note::query().filter(filter).dynamic().fetch(&db).await.map(|notes| ids(&notes));
+    assert_eq!(found(Note::AUTHOR.eq(ann.as_deref())).await?, [1]);
+    assert_eq!(found(Note::AUTHOR.eq(&ann)).await?, [1]);
+    assert_eq!(found(Note::AUTHOR.eq(None)).await?, [2]);
+    assert_eq!(found(Note::AUTHOR.is_in([Some("ann"), None])).await?, [1, 2]);
+    Ok(())
+}

@@ -13,7 +13,7 @@ pub use self::fields::{
     AsIs, AsJson, Codec, FieldReader, Fields, TextField, TimeField, UniqueField, WriteContext,
     unique_value, unknown_variant, validated,
 };
-pub use self::property_type::{Element, PropertyType, Single};
+pub use self::property_type::{Element, NotText, PropertyType, Single};
 pub use self::stored_as::{Cause, StoredAs};
 use crate::catalogue::Schema;
 use crate::typed::key::Key;

@@ -52,6 +52,9 @@ pub trait Single: PropertyType {}
 /// one byte string.
 pub trait Element: Single {}
 
+/// Every [`Single`] but `String`.
+pub trait NotText: Single {}
+
 macro_rules! single {
     ($rust:ty, $ty:ident $(in $domain:expr)?, |$this:ident, $out:ident| $encode:expr, |$value:ident| $decode:expr $(, $more:item)?) => {
         #[diagnostic::do_not_recommend]
@@ -95,6 +98,10 @@ macro_rules! integers {
 
 macro_rules! elements {
     ($($rust:ty),*) => {$(impl Element for $rust {})*};
+}
+
+macro_rules! not_text {
+    ($($rust:ty),*) => {$(impl NotText for $rust {})*};
 }
 
 integers!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
@@ -154,6 +161,8 @@ civil_times! {
 
 elements!(i8, i16, i32, i64, isize, u16, u32, u64, usize, bool, f32, f64);
 elements!(String, Vec<u8>, GeoPoint, AnyKey, Timestamp, Date, DateTime, Time);
+not_text!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize, bool, f32, f64);
+not_text!(Vec<u8>, GeoPoint, AnyKey, Timestamp, Date, DateTime, Time);
 
 /// The stored integers that a type with these bounds can read, unless that is all of them.
 fn range(min: i128, max: i128) -> Option<Domain> {
@@ -195,6 +204,7 @@ impl<M: Model> PropertyType for Key<M> {
 
 impl<M: Model> Single for Key<M> {}
 impl<M: Model> Element for Key<M> {}
+impl<M: Model> NotText for Key<M> {}
 
 #[diagnostic::do_not_recommend]
 impl<T: Single> PropertyType for Option<T> {

@@ -83,6 +83,9 @@ impl<T: StoredAs> Single for T {}
 #[diagnostic::do_not_recommend]
 impl<T: StoredAs> Element for T {}
 
+#[diagnostic::do_not_recommend]
+impl<T: StoredAs> super::NotText for T {}
+
 /// As its hyphenated text, which sorts as its bytes do.
 #[cfg(feature = "uuid")]
 impl StoredAs for uuid::Uuid {
@@ -134,5 +137,6 @@ macro_rules! __nested {
 
         impl $crate::Single for $nested {}
         impl $crate::Element for $nested {}
+        impl $crate::__private::NotText for $nested {}
     };
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use crate::database::AnyFilter;
 use crate::planning::Test;
-use crate::typed::{Element, PropertyType, Single};
+use crate::typed::{Element, NotText, PropertyType, Single};
 use crate::values::{Column, Direction, Literal, Result, Type, Value};
 
 /// A condition on the properties of `M`, such as `Greeting::AUTHOR.eq("ann")`.
@@ -87,6 +87,9 @@ impl<M> PropertyOf<M> for M {}
 
 /// A value that a property of type `T` can be compared with: a `T` or a reference to one, what an
 /// `Option` or a `Vec` holds, or a `&str` or `&[u8]` in place of the owned type.
+///
+/// An `Option<String>` takes an `Option<&str>` or a `&Option<String>`. If it took an owned one too, the
+/// compiler could not tell the type of a bare `None`.
 #[diagnostic::on_unimplemented(
     message = "a property of type `{T}` cannot be compared with `{Self}`",
     label = "not a value of this property",
@@ -118,12 +121,13 @@ macro_rules! operands {
 operands! { value:
     [T: Single] T => T, Option<T> = literal(value);
     [T: Single] &T => T, Option<T> = literal(*value);
-    [T: Single] Option<T> => Option<T> = literal(value);
+    [T: NotText] Option<T> => Option<T> = literal(value);
     [T: Single] &Option<T> => Option<T> = literal(*value);
     [T: Element] T => Vec<T> = literal(value);
     [T: Element] &T => Vec<T> = literal(*value);
     [] &str => String, Option<String>, Vec<String> = Ok(Literal::raw(Type::String, value.as_bytes()));
     [] &&str => String, Option<String>, Vec<String> = Ok(Literal::raw(Type::String, value.as_bytes()));
+    [] Option<&str> => Option<String> = Value::from(*value).to_literal();
     [] &[u8] => Vec<u8>, Option<Vec<u8>>, Vec<Vec<u8>> = Ok(Literal::raw(Type::Bytes, value));
     [const N: usize] &[u8; N] => Vec<u8>, Option<Vec<u8>>, Vec<Vec<u8>> = Ok(Literal::raw(Type::Bytes, *value));
     [V: Into<Value> + Clone] V => Value = value.clone().into().to_literal();
