@@ -90,6 +90,7 @@ suite! {
         projections_are_typed
         prefixes_match_text
         aggregates_add_up
+        the_least_and_the_greatest_pass_over_none
         a_stream_gives_every_result
         explain_names_indexes_and_ranges
         gql_converts_literals_to_declared_types

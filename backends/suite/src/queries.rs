@@ -291,3 +291,29 @@ pub async fn an_optional_text_is_compared_with_a_borrowed_one(site: &dyn Site) -
     assert_eq!(found(Note::AUTHOR.is_in([Some("ann"), None])).await?, [1, 2]);
     Ok(())
 }
+
+pub async fn the_least_and_the_greatest_pass_over_none(site: &dyn Site) -> Outcome {
+    let meter = std::sync::Arc::<crate::metered::Meter>::default();
+    let db = Datastore::open(meter.around(site.connect().await?), manifest(), settings()).await?;
+    assert_eq!(Item::query().max(&db, Item::PRICE).await?, None);
+    let item = |number: u8| Item { rating: (number % 2 == 0).then_some(number), ..tagged(-i64::from(number), &["m", &number.to_string()]) };
+    stock(&db, (1..=41).map(item)).await?;
+
+    meter.take_rows();
+    assert_eq!(Item::query().min(&db, Item::PRICE).await?, Some(-41));
+    assert_eq!(Item::query().min(&db, Item::RATING).await?, Some(2));
+    assert_eq!(Item::query().filter(Item::RATING.lt(9)).max(&db, Item::RATING).await?, Some(8));
+    assert!(meter.take_rows() < 20, "an index has each of those in order");
+
+    let cheap = Item::query().filter(Item::PRICE.lt(-8));
+    assert_eq!(cheap.min(&db, Item::RATING).await?, Some(10));
+    assert_eq!(cheap.min(&db, Item::TAGS).await?.as_deref(), Some("10"));
+    assert_eq!(cheap.max(&db, Item::KEY).await?, Some(Item::key(41)));
+    assert_eq!(cheap.limit(3).max(&db, Item::PRICE).await?, Some(-39));
+    assert_eq!(Item::query().filter(Item::RATING.eq(None)).max(&db, Item::RATING).await?, None);
+
+    let row = Gql::parse("SELECT MIN(cost), COUNT(*), MAX(tags), MAX(nothing) FROM Product")?.aggregate(&db).await?;
+    let values = Vec::from_iter((1..=4).map(|number| row.get(&format!("property_{number}")).unwrap().to_string()));
+    assert_eq!(values, ["-41", "41", "'m'", "NULL"]);
+    Ok(())
+}

@@ -31,7 +31,7 @@ mod write;
 pub use self::handle::Database;
 pub use self::progress::{Progress, Watcher, Work};
 pub use self::query::{AnyFilter, AnyQuery, Operator, Page, QueryResult};
-pub(crate) use self::query::{Output, Total};
+pub(crate) use self::query::{Output, Sum};
 pub use self::read::AnyEntity;
 pub(crate) use self::scan::{EntityScan, Gets, IndexScan, count};
 pub use self::settings::Settings;

@@ -7,7 +7,7 @@ mod index_yaml;
 pub mod plan;
 
 pub use self::flatten::{FlatProperty, Flattener};
-pub(crate) use self::gql::Aggregate;
+pub(crate) use self::gql::Function;
 pub use self::gql::Gql;
 pub use self::index_yaml::{IndexFile, Listed, Origin, check_indexed, replace_file};
 pub(crate) use self::plan::{

@@ -55,3 +55,14 @@ pub(crate) struct Window {
     pub(crate) offset: usize,
     pub(crate) limit: Option<usize>,
 }
+
+impl Window {
+    /// Whether it leaves out no result.
+    pub(crate) fn is_whole(&self) -> bool {
+        !self.has_cursor() && self.offset == 0 && self.limit.is_none_or(|limit| limit == usize::MAX)
+    }
+
+    pub(crate) fn has_cursor(&self) -> bool {
+        self.start.is_some() || self.end.is_some()
+    }
+}

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::AnyQuery;
+use super::summary::{Summary, Wanted};
 use crate::database::handle::Database;
-use crate::planning::{Aggregate, Gql, Spec};
-use crate::values::{Dynamic, Error, Result};
+use crate::planning::{Function, Gql, Spec};
+use crate::values::{Direction, Dynamic, Error, Result, Value};
 
 /// Any `SELECT` as a query. For an aggregate, its results are those that it is over.
 impl From<&Gql> for AnyQuery {
@@ -23,34 +24,46 @@ impl From<&Gql> for AnyQuery {
 }
 
 impl Database {
-    /// The value of each `COUNT`, `SUM` and `AVG` of a statement, under its alias or `property_1` and so on.
+    /// The value of each `COUNT`, `SUM`, `AVG`, `MIN` and `MAX` of a statement, under its alias or
+    /// `property_1` and so on.
     pub async fn aggregate(&self, gql: &Gql) -> Result<Dynamic> {
         if !gql.is_aggregate() {
-            return Err(Error::invalid("the statement has no COUNT, SUM or AVG"));
+            return Err(Error::invalid(
+                "the statement has no COUNT, SUM, AVG, MIN or MAX of all its results",
+            ));
         }
-        let mut names = Vec::new();
+        let mut wanted = Wanted::default();
         let mut results_needed = 0;
-        for (_, aggregate) in gql.aggregates() {
+        for (_, function) in gql.aggregates() {
             let mut most = u64::MAX;
-            match aggregate {
-                Aggregate::Count { up_to } => most = up_to.unwrap_or(most),
-                Aggregate::Sum(name) | Aggregate::Average(name) => names.push(name.as_str()),
+            match function {
+                Function::Count { up_to } => {
+                    wanted.count = true;
+                    most = up_to.unwrap_or(most);
+                }
+                Function::Sum(name) | Function::Average(name) => wanted.sums.push(name),
+                Function::Min(name) => wanted.extremes.push((name, Direction::Ascending)),
+                Function::Max(name) => wanted.extremes.push((name, Direction::Descending)),
             }
             results_needed = results_needed.max(usize::try_from(most).unwrap_or(usize::MAX));
         }
         let query = AnyQuery::from(gql);
         let limit = query.window.limit.unwrap_or(usize::MAX).min(results_needed);
-        let (count, totals) = self.totals(&query.limit(limit), &names).await?;
+        let Summary { count, sums, extremes } =
+            self.summarize(&query.limit(limit), &wanted).await?;
 
-        let mut totals = totals.into_iter();
+        let mut sums = sums.into_iter();
+        let mut extremes = extremes.into_iter();
         let mut result = Dynamic::new();
-        for (alias, aggregate) in gql.aggregates() {
-            let value = match aggregate {
-                Aggregate::Count { up_to } => {
-                    count.min(up_to.unwrap_or(count)).cast_signed().into()
-                }
-                Aggregate::Sum(_) => totals.next().unwrap_or_default().value(),
-                Aggregate::Average(_) => totals.next().unwrap_or_default().average().into(),
+        for (alias, function) in gql.aggregates() {
+            let value = match function {
+                Function::Count { up_to } => count.min(up_to.unwrap_or(count)).cast_signed().into(),
+                Function::Sum(_) => sums.next().unwrap_or_default().value(),
+                Function::Average(_) => sums.next().unwrap_or_default().average().into(),
+                Function::Min(_) | Function::Max(_) => match extremes.next().flatten() {
+                    Some(extreme) => Value::decode(extreme.get())?,
+                    None => Value::Null,
+                },
             };
             result.set(alias, value);
         }

@@ -6,7 +6,7 @@ mod gql;
 mod operands;
 mod page;
 mod prepare;
-mod totals;
+mod summary;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ pub use self::fetch::QueryResult;
 pub use self::filter::{AnyFilter, Operator};
 pub use self::page::Page;
 
-pub(crate) use self::totals::Total;
+pub(crate) use self::summary::Sum;
 
 /// A query whose kind and properties are named at run time. A [`Database`](super::Database) runs it.
 ///

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
 
-pub(crate) use self::syntax::Aggregate;
+pub(crate) use self::syntax::Function;
 use self::syntax::{Expression, Operand, Operator, Statement, Term};
 use crate::planning::{Condition, Spec, Test, Walk};
 use crate::values::{AnyKey, Cursor, Error, IndexDefinition, Literal, Result, Value, Window};
@@ -73,7 +73,7 @@ impl Gql {
         self
     }
 
-    /// Whether the statement counts, sums or averages, instead of returning entities.
+    /// Whether the statement gives one row of `COUNT`, `SUM`, `AVG`, `MIN` or `MAX`, instead of results.
     pub fn is_aggregate(&self) -> bool {
         !self.statement.aggregates.is_empty()
     }
@@ -106,7 +106,7 @@ impl Gql {
         self.statement.keys_only
     }
 
-    pub(crate) fn aggregates(&self) -> &[(String, Aggregate)] {
+    pub(crate) fn aggregates(&self) -> &[(String, Function)] {
         &self.statement.aggregates
     }
 }

@@ -2,7 +2,7 @@
 //! are one grammar here.
 
 use super::lexer::{Kind, Token, error_at, tokenize};
-use super::syntax::{Aggregate, Expression, Operand, Operator, Statement, Term};
+use super::syntax::{Expression, Function, Operand, Operator, Statement, Term};
 use crate::planning::Comparison;
 use crate::values::{AnyKey, Column, Direction, Error, KEY, Result, Value, limits};
 
@@ -125,7 +125,7 @@ impl<'a> Parser<'a> {
     }
 
     /// An aggregate without an alias is named as Cloud Datastore names it.
-    fn aggregates(&mut self) -> Result<Vec<(String, Aggregate)>> {
+    fn aggregates(&mut self) -> Result<Vec<(String, Function)>> {
         let mut unnamed = 0;
         let mut names = Vec::new();
         self.separated(",", |parser| {
@@ -147,18 +147,22 @@ impl<'a> Parser<'a> {
         })
     }
 
-    fn aggregate(&mut self) -> Result<Aggregate> {
+    fn aggregate(&mut self) -> Result<Function> {
         let aggregate = if self.eat_call("COUNT") {
             self.expect("*")?;
-            Aggregate::Count { up_to: None }
+            Function::Count { up_to: None }
         } else if self.eat_call("COUNT_UP_TO") {
-            Aggregate::Count { up_to: Some(self.number("a count")?) }
+            Function::Count { up_to: Some(self.number("a count")?) }
         } else if self.eat_call("SUM") {
-            Aggregate::Sum(self.name("a property")?)
+            Function::Sum(self.name("a property")?)
         } else if self.eat_call("AVG") {
-            Aggregate::Average(self.name("a property")?)
+            Function::Average(self.name("a property")?)
+        } else if self.eat_call("MIN") {
+            Function::Min(self.name("a property")?)
+        } else if self.eat_call("MAX") {
+            Function::Max(self.name("a property")?)
         } else {
-            return Err(self.expected("COUNT, COUNT_UP_TO, SUM or AVG"));
+            return Err(self.expected("COUNT, COUNT_UP_TO, SUM, AVG, MIN or MAX"));
         };
         self.expect(")")?;
         Ok(aggregate)

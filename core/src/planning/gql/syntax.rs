@@ -11,7 +11,7 @@ pub(super) struct Statement {
     pub(super) keys_only: bool,
     pub(super) projection: Vec<String>,
     pub(super) distinct: Vec<String>,
-    pub(super) aggregates: Vec<(String, Aggregate)>,
+    pub(super) aggregates: Vec<(String, Function)>,
     pub(super) filter: Option<Expression>,
     pub(super) sorts: Vec<Column>,
     pub(super) allows_filtering: bool,
@@ -20,11 +20,14 @@ pub(super) struct Statement {
     pub(super) offset: Vec<Operand>,
 }
 
+/// A function of all of a query's results.
 #[derive(Clone, Debug)]
-pub(crate) enum Aggregate {
+pub(crate) enum Function {
     Count { up_to: Option<u64> },
     Sum(String),
     Average(String),
+    Min(String),
+    Max(String),
 }
 
 #[derive(Debug)]

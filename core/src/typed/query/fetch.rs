@@ -2,11 +2,13 @@
 
 use futures_util::stream::BoxStream;
 
-use super::{Number, Property, PropertyOf, Query};
-use crate::database::Page;
+use super::property::Ranged;
+use super::select::Projectable;
+use super::{IsFilterable, Number, Property, PropertyOf, Query};
+use crate::database::{AnyQuery, Page};
 use crate::exec::Explanation;
 use crate::typed::handle::Handle;
-use crate::values::{Cursor, Result};
+use crate::values::{Cursor, Direction, Result};
 
 impl<M, T: Send + 'static> Query<M, T> {
     /// Every result.
@@ -77,7 +79,7 @@ impl<M, T: Send + 'static> Query<M, T> {
         let query = self.untyped.clone();
         let name = property.name;
         async move {
-            let total = db.database().total(&query, name).await?;
+            let total = db.database().sum(&query, name).await?;
             N::sum(&total).map_err(|error| error.in_property(name))
         }
     }
@@ -90,7 +92,26 @@ impl<M, T: Send + 'static> Query<M, T> {
     ) -> impl Future<Output = Result<Option<f64>>> + Send + use<'a, M, T, P, N, I> {
         let query = self.untyped.clone();
         let name = property.name;
-        async move { Ok(db.database().total(&query, name).await?.average()) }
+        async move { Ok(db.database().sum(&query, name).await?.average()) }
+    }
+
+    /// The least value of a property among the results, other than `None`. If an index has the results in the
+    /// order of that property, this reads one of them. Otherwise it reads them all, as [`sum`](Self::sum) does.
+    pub fn min<'a, P: PropertyOf<M>, V: Ranged<Item: Projectable>, I: IsFilterable>(
+        &self,
+        db: &'a Handle,
+        property: Property<P, V, I>,
+    ) -> impl Future<Output = Result<Option<Extreme<V>>>> + Send + use<'a, M, T, P, V, I> {
+        extreme::<V>(db, self.untyped.clone(), property.name, Direction::Ascending)
+    }
+
+    /// The greatest value of a property among the results. It reads what [`min`](Self::min) does.
+    pub fn max<'a, P: PropertyOf<M>, V: Ranged<Item: Projectable>, I: IsFilterable>(
+        &self,
+        db: &'a Handle,
+        property: Property<P, V, I>,
+    ) -> impl Future<Output = Result<Option<Extreme<V>>>> + Send + use<'a, M, T, P, V, I> {
+        extreme::<V>(db, self.untyped.clone(), property.name, Direction::Descending)
     }
 
     /// The indexes and ranges that the query would read. It reads none of them.
@@ -112,4 +133,19 @@ impl<M> Query<M> {
     ) -> impl Future<Output = Result<u64>> + Send + use<'a, M> {
         db.database().delete_results(self.untyped.clone())
     }
+}
+
+/// One value of a field: the `T` of an `Option<T>` or a `Vec<T>`.
+type Extreme<V> = <<V as Ranged>::Item as Projectable>::Projected;
+
+async fn extreme<V: Ranged<Item: Projectable>>(
+    db: &Handle,
+    query: AnyQuery,
+    name: &'static str,
+    direction: Direction,
+) -> Result<Option<Extreme<V>>> {
+    let Some(value) = db.database().extreme(&query, name, direction).await? else {
+        return Ok(None);
+    };
+    V::Item::decode(value.get()).map(Some).map_err(|error| error.in_property(name))
 }

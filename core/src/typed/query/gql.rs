@@ -36,7 +36,7 @@ impl Gql {
         Query::new(query, output)
     }
 
-    /// The value of each `COUNT`, `SUM` and `AVG`, under its alias or `property_1` and so on.
+    /// The value of each `COUNT`, `SUM`, `AVG`, `MIN` and `MAX`, under its alias or `property_1` and so on.
     pub async fn aggregate(&self, db: &Handle) -> Result<Dynamic> {
         db.database().aggregate(self).await
     }

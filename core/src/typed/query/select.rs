@@ -1,7 +1,7 @@
 //! Queries that return less than whole entities: keys, projections and sums.
 
 use super::{IsIndexed, Property, PropertyOf, Query};
-use crate::database::{Output, Total};
+use crate::database::{Output, Sum};
 use crate::typed::PropertyType;
 use crate::typed::key::Key;
 use crate::values::{Decoded, Encoded, Result, Value};
@@ -125,7 +125,7 @@ pub trait Number {
     type Sum: Send;
 
     #[doc(hidden)]
-    fn sum(total: &Total) -> Result<Self::Sum>;
+    fn sum(total: &Sum) -> Result<Self::Sum>;
 }
 
 macro_rules! numbers {
@@ -134,7 +134,7 @@ macro_rules! numbers {
         impl Number for $number {
             type Sum = $sum;
 
-            fn sum($total: &Total) -> Result<$sum> {
+            fn sum($total: &Sum) -> Result<$sum> {
                 $value
             }
         }
@@ -149,7 +149,7 @@ numbers!(Value, total => Ok(total.value()); Value);
 impl<T: Number> Number for Option<T> {
     type Sum = T::Sum;
 
-    fn sum(total: &Total) -> Result<T::Sum> {
+    fn sum(total: &Sum) -> Result<T::Sum> {
         T::sum(total)
     }
 }
@@ -158,7 +158,7 @@ impl<T: Number> Number for Option<T> {
 impl<T: Number + crate::typed::Element> Number for Vec<T> {
     type Sum = T::Sum;
 
-    fn sum(total: &Total) -> Result<T::Sum> {
+    fn sum(total: &Sum) -> Result<T::Sum> {
         T::sum(total)
     }
 }

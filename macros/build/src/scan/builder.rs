@@ -43,13 +43,15 @@ const PASS_THROUGH: [&str; 27] = [
 /// Methods that only look at what they are called on.
 const INSPECTIONS: [&str; 4] = ["is_some", "is_none", "is_ok", "is_err"];
 /// Methods that run a query forward.
-const TERMINALS: [&str; 10] = [
+const TERMINALS: [&str; 12] = [
     "fetch",
     "first",
     "stream",
     "count",
     "sum",
     "average",
+    "min",
+    "max",
     "explain",
     "page",
     "aggregate",
