@@ -20,6 +20,10 @@ pub(crate) async fn query(store: &Store, gql: &str, output: &mut Output) -> Resu
     } else {
         let mut rows = db.stream(&AnyQuery::from(&gql));
         while let Some(QueryResult { key, properties, .. }) = rows.try_next().await? {
+            if gql.is_grouped() {
+                table.row(&json::properties(&properties), || cells(&properties))?;
+                continue;
+            }
             let cells = || [("__key__", format!("{key:?}"))].into_iter().chain(cells(&properties));
             table.row(&json::entity(&key, &properties), cells)?;
         }

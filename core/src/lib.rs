@@ -86,9 +86,9 @@ pub mod __private {
         __nested as nested,
         catalogue::{Declaration, Schema},
         typed::{
-            AsIs, AsJson, Cause, Codec, Declarer, FieldReader, Fields, NotText, Registration,
-            TextField, TimeField, UniqueField, WriteContext, unique_value, unknown_variant,
-            validated,
+            AsIs, AsJson, Cause, Codec, Declarer, FieldReader, Fields, IntegerField, NotText,
+            Registration, TextField, TimeField, UniqueField, WriteContext, unique_value,
+            unknown_variant, validated,
         },
     };
 }

@@ -10,12 +10,14 @@
 //!   [`HEARTBEAT_TIMEOUT`](crate::entity::HEARTBEAT_TIMEOUT).
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use kinstore_core::backend::{Attempt, Catalogue, Deadline, Mutation, Rows, Scan, Stored, View};
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use tokio::time::sleep;
 
 use crate::commit::Conflict;
 use crate::entity::{EntityRow, Mark, Undecided};
@@ -101,14 +103,24 @@ impl AzureAttempt {
         Ok(self.reads()?.add_row(row, is_after_head))
     }
 
+    /// The row as the transaction read it. If it has not, as for a mutation that commutes, the latest row,
+    /// which then guards nothing.
+    async fn row_to_write(&self, store: &Store, mutation: &Mutation) -> Result<EntityRow> {
+        if let Some(row) = self.reads()?.row(mutation.key()) {
+            return Ok(row.clone());
+        }
+        store.load(mutation.key(), Undecided::Await).await
+    }
+
     /// Prepares the mutations, and writes their index rows ahead.
     async fn prepare(
         &self,
         store: &Store,
         mutations: &[Mutation],
     ) -> Result<Vec<PreparedMutation>> {
-        let keys: Vec<_> = mutations.iter().map(|mutation| mutation.key().clone()).collect();
-        let rows = self.rows(store, &keys, usize::MAX).await?;
+        let rows =
+            try_join_all(mutations.iter().map(|mutation| self.row_to_write(store, mutation)))
+                .await?;
         loop {
             let catalogue = store.catalogue_for(&rows).await?;
             let mut prepared = Vec::new();
@@ -134,6 +146,7 @@ impl AzureAttempt {
         let is_one_batch = self.reads()?.is_in_one_group()
             && guards.rows.is_empty()
             && guards.ranges.is_none()
+            && !mutations.iter().any(Mutation::commutes)
             && fits(prepared.iter().flat_map(|mutation| &mutation.writes));
         let conflict = match prepared.first() {
             Some(first) if is_one_batch => {
@@ -222,11 +235,19 @@ impl Attempt for AzureAttempt {
     async fn commit(&self, mutations: Vec<Mutation>, deadline: &Deadline) -> Result<()> {
         let store = self.store.until(deadline.end());
         let mut rereads = 0;
+        let mut pauses = store.backoff(Duration::from_millis(500));
         while let Some(conflict) = self.try_commit(&store, &mutations).await? {
-            if rereads == MAX_REREADS || !self.reads_the_same_again(&store).await? {
+            let commutes =
+                |key| mutations.iter().any(|mutation| mutation.commutes() && mutation.key() == key);
+            if matches!(&conflict, Conflict::Group(key) if commutes(key)) {
+                // Only the deadline limits how often a commit loses the race for a total.
+                sleep(pauses.next().unwrap_or_default()).await;
+            } else {
+                rereads += 1;
+            }
+            if rereads > MAX_REREADS || !self.reads_the_same_again(&store).await? {
                 return Err(conflict.into());
             }
-            rereads += 1;
         }
         Ok(())
     }

@@ -6,15 +6,17 @@
 use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use kinstore_core::backend::{Attempt, Catalogue, Deadline, Mutation, Rows, Scan};
 use kinstore_core::manifest::Direction;
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use tokio::time::sleep;
 
 use crate::commit::{Commit, Lock};
-use crate::failure::{damaged, retry};
+use crate::failure::{damaged, pauses, retry};
 use crate::get::Stamped;
 use crate::reservation::Reservation;
 use crate::rows::{Range, RangeRead};
@@ -22,6 +24,9 @@ use crate::scan::{Page, read_page};
 use crate::send::Outcome;
 use crate::store::{Edition, Store};
 use crate::view::{Reader, Reading};
+
+/// How many times a commit is sent again without a pause.
+const QUICK_TRIES: usize = 8;
 
 pub(crate) struct Optimistic {
     store: Arc<Store>,
@@ -31,10 +36,12 @@ pub(crate) struct Optimistic {
     reads: Mutex<Option<Reads>>,
 }
 
+type Entities = BTreeMap<AnyKey, Option<Stamped>>;
+
 #[derive(Default)]
 struct Reads {
     /// Each is read only once, and then served from here.
-    entities: BTreeMap<AnyKey, Option<Stamped>>,
+    entities: Entities,
     /// The stamps of entities that came with the entries of a scan.
     joined: Vec<(AnyKey, i64)>,
     scans: Vec<ScanRead>,
@@ -101,6 +108,7 @@ impl Optimistic {
         &self,
         reads: &Reads,
         mutations: &[Mutation],
+        unread: &Entities,
         edition: &Edition,
     ) -> Result<Prepared> {
         let mut commit = Commit::new(edition.stamp, true);
@@ -109,8 +117,8 @@ impl Optimistic {
         let mut unwritten = BTreeMap::from_iter(&reads.entities);
         for (number, mutation) in mutations.iter().enumerate() {
             let key = mutation.key();
-            let current =
-                reads.entities.get(key).ok_or_else(|| damaged("a transaction's read"))?.as_ref();
+            let current = reads.entities.get(key).or(unread.get(key));
+            let current = current.ok_or_else(|| damaged("a transaction's read"))?.as_ref();
             let change =
                 mutation.apply(current.map(|current| &current.stored), &edition.catalogue)?;
             if commit.add_write(number, key, current, &[change]) {
@@ -149,7 +157,21 @@ impl Optimistic {
         Ok(Prepared { commit, read_keys })
     }
 
-    /// Says whether it has committed. If not, the catalogue had changed, and has been read again.
+    /// The latest entities of the mutations that commute and that the transaction has not read.
+    async fn read_unread(&self, reads: &Reads, mutations: &[Mutation]) -> Result<Entities> {
+        let commuting = mutations.iter().filter(|mutation| mutation.commutes()).map(Mutation::key);
+        let keys =
+            Vec::from_iter(commuting.filter(|key| !reads.entities.contains_key(*key)).cloned());
+        let mut unread = Entities::new();
+        while unread.len() < keys.len() {
+            let left = &keys[unread.len()..];
+            let found = self.store.read_latest(left, usize::MAX).await?;
+            unread.extend(left.iter().cloned().zip(found));
+        }
+        Ok(unread)
+    }
+
+    /// Says whether it has committed. If not, the catalogue or an unread entity had changed, which is no conflict.
     async fn try_commit(
         &self,
         reads: &Reads,
@@ -157,13 +179,19 @@ impl Optimistic {
         deadline: &Deadline,
     ) -> Result<bool> {
         let store = &self.store;
+        let reading = deadline.wait_for(pin!(self.read_unread(reads, mutations))).await;
+        let unread = reading.ok_or_else(|| deadline.missed())??;
         let edition = store.edition();
-        let Prepared { commit, read_keys } = self.prepare(reads, mutations, &edition)?;
+        let Prepared { commit, read_keys } = self.prepare(reads, mutations, &unread, &edition)?;
         match store.commit(commit, deadline).await? {
-            Outcome::Done(refusals) => match refusals.first() {
-                None => Ok(true),
-                Some(refusal) => Err(conflict(mutations.get(refusal.write).map(Mutation::key))),
-            },
+            Outcome::Done(refusals) => {
+                let mut refused =
+                    refusals.iter().map(|refusal| mutations.get(refusal.write).map(Mutation::key));
+                match refused.find(|key| key.is_none_or(|key| !unread.contains_key(key))) {
+                    Some(key) => Err(conflict(key)),
+                    None => Ok(refusals.is_empty()),
+                }
+            }
             Outcome::ReadChanged(read) => {
                 Err(conflict(read_keys.get(read).and_then(Option::as_ref)))
             }
@@ -242,7 +270,12 @@ impl Attempt for Reading<Optimistic> {
         if mutations.is_empty() && reads.is_one_snapshot() {
             return Ok(());
         }
-        while !attempt.try_commit(&reads, &mutations, deadline).await? {}
+        let mut backoff = std::iter::repeat_n(Duration::ZERO, QUICK_TRIES).chain(pauses());
+        while !attempt.try_commit(&reads, &mutations, deadline).await? {
+            if let Some(pause) = backoff.next().filter(|pause| !pause.is_zero()) {
+                deadline.wait_for(pin!(sleep(pause))).await.ok_or_else(|| deadline.missed())?;
+            }
+        }
         Ok(())
     }
 }

@@ -62,7 +62,7 @@ impl View<'_> {
             self.grid.insert(Grid::new(&[])).push_entity(Vec::new(), &totals);
             return Ok(());
         }
-        let mut grid = Grid::new(&["Key"]);
+        let mut grid = Grid::new(if gql.is_grouped() { &[] } else { &["Key"] });
         let rows = if gql.is_bounded() {
             db.stream(&query).take(MOST + 1).try_collect().await?
         } else {
@@ -75,7 +75,8 @@ impl View<'_> {
             page.items
         };
         for row in rows.iter().take(MOST) {
-            grid.push_entity(vec![Cell::key(&row.key, 0)], &row.properties);
+            let key = (!gql.is_grouped()).then(|| Cell::key(&row.key, 0));
+            grid.push_entity(Vec::from_iter(key), &row.properties);
         }
         self.grid = Some(grid);
         self.is_cut_short = rows.len() > MOST;

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::aggregates::{build_aggregate, remove_leftovers};
 use super::build::build_kind;
 use super::misfits::rewrite_misfits;
 use super::rehearse::rehearse_kind;
@@ -223,13 +224,20 @@ impl Opening<'_> {
                 || !own.allow(&index.definition(name).properties)
         };
         let builds_indexes = !store.settings.defer_builds && kind.building().any(concerns_program);
+        let aggregates: Vec<_> = kind
+            .building_aggregates()
+            .filter(|aggregate| {
+                !store.settings.defer_builds && wanted.aggregates.contains(&aggregate.id)
+            })
+            .collect();
+        let builds_rules = !(uniques.is_empty() && aggregates.is_empty());
 
         if let Some(fit) = &recheck
             && latest.is_some_and(|adoption| adoption.proposal.has_misfits)
         {
             rewrite_misfits(self.db, fit, kind, proposed_at).await?;
         }
-        if recheck.is_some() || ends_expiry || builds_indexes || !uniques.is_empty() {
+        if recheck.is_some() || ends_expiry || builds_indexes || builds_rules {
             let failures = build_kind(store, name, Work::Indexing).await?;
             // Another program's index that could not be built is that program's concern.
             if let Some((_, error)) =
@@ -252,6 +260,9 @@ impl Opening<'_> {
         for unique in uniques {
             reserve_values(self.db, name, kind, unique, expires.as_deref()).await?;
         }
+        for aggregate in aggregates {
+            build_aggregate(self.db, name, kind, aggregate).await?;
+        }
         Ok(())
     }
 
@@ -261,12 +272,15 @@ impl Opening<'_> {
         let store = &*self.db.store;
         let Changes { kinds, wanted, .. } = changes;
 
-        if kinds.is_empty() && wanted.indexes.is_empty() && wanted.uniques.is_empty() {
+        if kinds.is_empty() && wanted.len() == 0 {
             return Ok(());
         }
         let withdraw = |catalogue: &mut Catalogue| Ok(catalogue.withdraw(kinds, wanted));
         let (catalogue, removed) = store.change_catalogue(withdraw).await?;
-        remove_markers(store, &catalogue, &removed).await?;
+        remove_markers(store, &removed).await?;
+        if !wanted.aggregates.is_empty() {
+            remove_leftovers(store).await?;
+        }
         finish_dropping(store, &catalogue).await
     }
 }
@@ -281,6 +295,7 @@ impl Changes {
         }
         self.wanted.indexes.extend(&wanted.indexes);
         self.wanted.uniques.extend(&wanted.uniques);
+        self.wanted.aggregates.extend(&wanted.aggregates);
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use tracing::{Instrument, debug_span};
 
+use super::aggregates::build_aggregate;
 use super::pass::Pass;
 use super::remove::drop_by_id;
 use crate::catalogue::{Catalogue, Index, IndexRef, IndexState, Kind, Wanted};
@@ -30,8 +31,11 @@ pub(crate) async fn build_indexes(db: &Database) -> Result<()> {
     let _alone = db.store.building.lock().await;
     let mut failures = Vec::new();
     for (name, kind) in &db.store.latest_catalogue().await?.kinds {
-        if kind.building().next().is_some() {
+        if kind.building().next().is_some() || kind.building_aggregates().next().is_some() {
             failures.extend(build_kind(&db.store, name, Work::Indexing).await?);
+        }
+        for aggregate in kind.building_aggregates() {
+            build_aggregate(db, name, kind, aggregate).await?;
         }
     }
     first_error(failures)

@@ -6,6 +6,7 @@
 //! step, which is safe for good, and whoever wants it next goes on from the pass's checkpoint.
 
 mod adopt;
+mod aggregates;
 mod build;
 mod cleanup;
 mod copy;
@@ -27,6 +28,7 @@ mod unique;
 mod vacuum_schedule;
 mod verify;
 
+pub(crate) use self::aggregates::remove_aggregate;
 pub(crate) use self::build::{add_indexes, build_indexes};
 pub(crate) use self::copy::copy_to;
 pub(crate) use self::files::{backup, vacuum};

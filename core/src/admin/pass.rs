@@ -143,3 +143,19 @@ pub(super) async fn add_checkpoint_kind(store: &Store) -> Result<()> {
     store.change_catalogue(add).await?;
     Ok(())
 }
+
+/// Deletes some entities of one of the store's own kinds.
+pub(super) async fn delete_where(
+    store: &Store,
+    kind: &str,
+    is_deleted: impl Fn(&AnyKey) -> bool,
+) -> Result<()> {
+    let Some(keys) = store.backend.catalogue()?.keys_of(kind) else { return Ok(()) };
+    let mut scan = IndexScan::new(keys, Direction::Ascending, false);
+    while let Some(rows) = scan.next(&*store.backend.view().await?).await? {
+        let keys = rows.iter().map(|row| AnyKey::from_stored(row.entry));
+        let deletes: Vec<_> = keys.filter(&is_deleted).map(|key| (key, Action::Delete)).collect();
+        store.write_directly(&*store.backend, deletes).await?;
+    }
+    Ok(())
+}

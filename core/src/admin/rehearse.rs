@@ -9,7 +9,7 @@ use super::moves::{check_destinations, taken};
 use crate::catalogue::{Kind, Schema};
 use crate::database::{Database, EntityScan};
 use crate::index::Entries;
-use crate::values::{AnyKey, Result, Stored};
+use crate::values::{AnyKey, Error, Result, Stored};
 
 /// The keys that entities would move to, and the markers of their unique values. A hash of each
 /// keeps a million in a few tens of megabytes.
@@ -47,6 +47,11 @@ pub(super) async fn rehearse_kind(
             };
             Entries::new(new_key, stored, &kind.indexes)
                 .map_err(|error| error.within("this entity cannot be indexed").with_key(&key))?;
+            for aggregate in &kind.aggregates {
+                let refused =
+                    |error: Error| error.within("this entity cannot be counted").with_key(&key);
+                aggregate.share_of(new_key, stored).map_err(refused)?;
+            }
             let has_expired = kind.has_expired(stored, now)
                 || expires.as_ref().is_some_and(|name| stored.is_due(name, now));
             if !has_expired {

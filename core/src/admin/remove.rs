@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use super::aggregates::drop_aggregates;
 use super::build::build_kind;
 use super::status::IndexStatus;
 use super::sweep::sweep_stopped;
 use super::unique::remove_uniques;
-use crate::catalogue::{Catalogue, Feature, Generation, IndexRef, IndexState, Kind, is_within};
+use crate::catalogue::{
+    Aggregate, Catalogue, Feature, Generation, IndexRef, IndexState, Kind, is_within,
+};
 use crate::database::{Database, EntityScan, Store, Work};
 use crate::values::{Error, ErrorKind, Result, did_you_mean};
 
@@ -52,6 +55,13 @@ pub(crate) async fn remove_property(db: &Database, kind: &str, property: &str) -
     }
     remove_uniques(store, kind, |unique| unique.names().any(|name| is_within(name, property)))
         .await?;
+
+    let reads_it = |aggregate: &Aggregate| {
+        aggregate.by.iter().chain(&aggregate.sum).any(|(name, _)| is_within(name, property))
+    };
+    if known.aggregates.iter().any(reads_it) {
+        drop_aggregates(store, kind, reads_it).await?;
+    }
 
     let begin = |catalogue: &mut Catalogue| {
         let current = catalogue.add_kind(kind);

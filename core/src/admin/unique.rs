@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::pass::Pass;
+use super::pass::{Pass, delete_where};
 use crate::backend::BATCH_BYTES;
 use crate::catalogue::{Catalogue, Kind, Unique};
-use crate::database::{Database, IndexScan, Store, TRANSACTION_CHUNK, Work};
-use crate::values::{AnyKey, Direction, Error, ErrorKind, Result};
-use crate::write::{Action, MARKERS};
+use crate::database::{Database, Store, TRANSACTION_CHUNK, Work};
+use crate::values::{AnyKey, Error, ErrorKind, Result};
+use crate::write::MARKERS;
 
 /// How many duplicates an error lists.
 const REPORTED: usize = 20;
@@ -114,25 +114,14 @@ pub(super) async fn remove_uniques(
         let Some(kind) = catalogue.kinds.get_mut(kind) else { return Ok(Vec::new()) };
         Ok(kind.uniques.extract_if(.., |unique| is_removed(unique)).collect())
     };
-    let (catalogue, removed) = store.change_catalogue(remove).await?;
-    remove_markers(store, &catalogue, &removed).await
+    let (_, removed) = store.change_catalogue(remove).await?;
+    remove_markers(store, &removed).await
 }
 
 /// A marker that outlasts this is never read again, since its constraint's id is not reused.
-pub(super) async fn remove_markers(
-    store: &Store,
-    catalogue: &Catalogue,
-    removed: &[Unique],
-) -> Result<()> {
-    let Some(markers) = catalogue.keys_of(MARKERS).filter(|_| !removed.is_empty()) else {
+pub(super) async fn remove_markers(store: &Store, removed: &[Unique]) -> Result<()> {
+    if removed.is_empty() {
         return Ok(());
-    };
-    let mut scan = IndexScan::new(markers, Direction::Ascending, false);
-    while let Some(rows) = scan.next(&*store.backend.view().await?).await? {
-        let keys = rows.iter().map(|row| AnyKey::from_stored(row.entry));
-        let theirs = keys.filter(|key| removed.iter().any(|unique| unique.has_marker(key)));
-        let deletes: Vec<_> = theirs.map(|key| (key, Action::Delete)).collect();
-        store.write_directly(&*store.backend, deletes).await?;
     }
-    Ok(())
+    delete_where(store, MARKERS, |key| removed.iter().any(|unique| unique.has_marker(key))).await
 }

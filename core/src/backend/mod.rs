@@ -159,7 +159,8 @@ pub trait Attempt: View {
 
     /// Applies all the mutations atomically and durably, or none. It fails with
     /// [`Conflict`](crate::ErrorKind::Conflict) unless the outcome is that of
-    /// running the whole transaction at one instant. Each key comes once, and has been read.
+    /// running the whole transaction at one instant. Each key comes once, and has been read unless
+    /// its mutation [commutes](Mutation::commutes).
     /// With no mutations it says whether the reads were consistent. The deadline is as for a
     /// [write](Backend::write).
     async fn commit(&self, mutations: Vec<Mutation>, deadline: &Deadline) -> Result<()>;

@@ -45,11 +45,18 @@ pub(crate) struct Proposal {
     pub(crate) replaces_models: bool,
 }
 
-/// The indexes and unique constraints that a program needs.
+/// The indexes and rules that a program needs.
 #[derive(Default)]
 pub(crate) struct Wanted {
     pub(crate) indexes: BTreeSet<IndexRef>,
     pub(crate) uniques: BTreeSet<u32>,
+    pub(crate) aggregates: BTreeSet<u32>,
+}
+
+impl Wanted {
+    pub(crate) fn len(&self) -> usize {
+        self.indexes.len() + self.uniques.len() + self.aggregates.len()
+    }
 }
 
 impl Catalogue {
@@ -95,6 +102,13 @@ impl Catalogue {
         }
         for (within_parent, names) in &schema.uniques {
             wanted.uniques.insert(self.add_unique(schema, *within_parent, names, state));
+        }
+        let declarations = Declarations { schema: Some(schema), kind: None };
+        let with_reading = |name: &&str| ((*name).to_owned(), declarations.reading(name));
+        for (by, sum) in &schema.aggregates {
+            let by = by.iter().map(with_reading).collect();
+            let sum = sum.as_ref().map(with_reading);
+            wanted.aggregates.insert(self.add_aggregate(schema.kind, by, sum, state, None));
         }
         Ok(())
     }
@@ -200,16 +214,22 @@ impl Catalogue {
         Ok(())
     }
 
-    /// Step 2, for indexes and constraints. The caller has built the constraints, and also the
-    /// indexes unless they `may_be_building`.
+    /// Step 2, for indexes and rules. The caller has built the constraints, and also the
+    /// indexes and aggregates unless they `may_be_building`.
     pub(crate) fn confirm_wanted(&mut self, wanted: &Wanted, may_be_building: bool) -> Result<()> {
-        let mut missing = wanted.indexes.len() + wanted.uniques.len();
+        let mut missing = wanted.len();
+        let is_usable =
+            |state| state == IndexState::Ready || may_be_building && state == IndexState::Building;
         for kind in self.kinds.values_mut() {
             for index in kind.indexes.iter_mut() {
-                let is_usable = index.state == IndexState::Ready
-                    || may_be_building && index.state == IndexState::Building;
-                if is_usable && wanted.indexes.contains(&index.reference) {
+                if is_usable(index.state) && wanted.indexes.contains(&index.reference) {
                     index.is_provisional = false;
+                    missing -= 1;
+                }
+            }
+            for aggregate in &mut kind.aggregates {
+                if is_usable(aggregate.state) && wanted.aggregates.contains(&aggregate.id) {
+                    aggregate.is_provisional = false;
                     missing -= 1;
                 }
             }
@@ -249,6 +269,9 @@ impl Catalogue {
         let mut removed = Vec::new();
         for kind in self.kinds.values_mut() {
             kind.begin_dropping(self.epoch, is_own_index);
+            kind.begin_dropping_aggregates(|aggregate| {
+                aggregate.is_provisional && wanted.aggregates.contains(&aggregate.id)
+            });
             removed.extend(kind.uniques.extract_if(.., is_own_unique));
         }
         removed

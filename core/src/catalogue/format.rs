@@ -56,10 +56,13 @@ struct UsedFeature {
     is_used_by: fn(&Kind) -> bool,
 }
 
-const USED_FEATURES: [UsedFeature; 1] = [UsedFeature {
-    name: "search",
-    is_used_by: |kind| kind.indexes.iter().any(|index| index.searched_property().is_some()),
-}];
+const USED_FEATURES: [UsedFeature; 2] = [
+    UsedFeature { name: "aggregates", is_used_by: |kind| !kind.aggregates.is_empty() },
+    UsedFeature {
+        name: "search",
+        is_used_by: |kind| kind.indexes.iter().any(|index| index.searched_property().is_some()),
+    },
+];
 
 /// What is read first, since the rest may make no sense without the features.
 #[derive(Deserialize)]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::aggregate::Aggregate;
 use super::contents::Catalogue;
 use super::declaration::is_within;
 use super::declarations::Declarations;
@@ -86,7 +87,11 @@ impl Kind {
     pub(crate) fn last_change(&self) -> Generation {
         let indexes = self.building().map(Index::added_at);
         let uniques = self.uniques.iter().filter(|unique| unique.state == IndexState::Building);
-        indexes.chain(uniques.map(Unique::added_at)).fold(self.narrowed, Generation::max)
+        let aggregates = self.building_aggregates().map(Aggregate::added_at);
+        indexes
+            .chain(uniques.map(Unique::added_at))
+            .chain(aggregates)
+            .fold(self.narrowed, Generation::max)
     }
 
     /// Stops some indexes serving. One that has never served goes at once.

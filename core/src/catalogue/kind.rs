@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::aggregate::Aggregate;
 use super::declaration::Declaration;
 use super::declared::Declared;
 use super::format::Unknown;
@@ -17,7 +18,7 @@ use crate::values::Column;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Kind {
     pub(super) id: u32,
-    /// When it last gained an index or a unique constraint, or was narrowed.
+    /// When it last gained an index or a rule, or was narrowed.
     pub(crate) generation: Generation,
     pub(crate) properties: BTreeMap<String, Declaration>,
     /// It has none until a model declares it.
@@ -26,6 +27,8 @@ pub(crate) struct Kind {
     pub(crate) indexes: Indexes,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) uniques: Vec<Unique>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) aggregates: Vec<Aggregate>,
     /// The property that says when an entity expires.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) expires: Option<String>,
@@ -91,11 +94,14 @@ impl Kind {
     pub(crate) fn has_rules_after(&self, generation: Generation) -> bool {
         self.narrowed > generation
             || self.uniques.iter().any(|unique| unique.added_at() > generation)
+            || self.aggregates.iter().any(|aggregate| aggregate.added_at() > generation)
     }
 
     /// Whether it still has all that a query could read of an earlier state of it.
     pub(super) fn has_all_of(&self, earlier: &Self) -> bool {
+        let has_aggregate = |id| self.aggregates.iter().any(|aggregate| aggregate.id == id);
         self.id == earlier.id
+            && earlier.aggregates.iter().all(|aggregate| has_aggregate(aggregate.id))
             && earlier
                 .indexes
                 .iter()

@@ -2,6 +2,7 @@
 //!
 //! Nothing here reads or writes a store. A change is a function from one [`Catalogue`] to the next.
 
+mod aggregate;
 mod contents;
 mod declaration;
 mod declarations;
@@ -20,6 +21,7 @@ mod schema;
 mod unchecked;
 mod unique;
 
+pub(crate) use self::aggregate::{Aggregate, COUNT, COUNTED, TOTALS, index_of_totals};
 pub use self::contents::Catalogue;
 pub use self::declaration::Declaration;
 pub(crate) use self::declaration::{CLASS, Form, Nesting, is_among, is_within};

@@ -23,6 +23,8 @@ pub struct Schema {
     pub(crate) indexes: Vec<IndexDefinition>,
     /// Whether each unique constraint is within the parent, and its properties.
     pub(crate) uniques: Vec<(bool, &'static [&'static str])>,
+    /// What each aggregate groups by, and what it adds up.
+    pub(crate) aggregates: Vec<(&'static [&'static str], Option<&'static str>)>,
     /// The property that says when an entity expires.
     pub(crate) expires: Option<&'static str>,
     pub(crate) parent_rule: ParentRule,
@@ -74,6 +76,13 @@ impl Schema {
     #[must_use]
     pub fn unique(mut self, within_parent: bool, names: &'static [&'static str]) -> Self {
         self.uniques.push((within_parent, names));
+        self
+    }
+
+    /// Adds an aggregate that only counts.
+    #[must_use]
+    pub fn count_by(mut self, by: &'static [&'static str]) -> Self {
+        self.aggregates.push((by, None));
         self
     }
 

@@ -12,13 +12,15 @@ use super::submit::Applied;
 use crate::backend::{BATCH_BYTES, ENTITIES_PER_DEADLINE};
 use crate::catalogue::{Catalogue, Kind};
 use crate::values::{AnyKey, Error, Result, Stored};
-use crate::write::{Edit, Effect, Mutation, Overlay, Rule};
+use crate::write::{Edit, Effect, Mutation, Overlay, Rule, Total};
 
 pub(crate) struct Draft {
     /// What each mutation leaves, in their order.
     pub(crate) written: Vec<Applied>,
     /// What each key is to hold, with those that the rules write.
     pub(crate) writes: BTreeMap<AnyKey, Option<Stored>>,
+    /// What the rules add to totals.
+    pub(crate) added: BTreeMap<AnyKey, Total>,
 }
 
 /// An edit, and what its kind's rules add to it.
@@ -88,10 +90,11 @@ impl Database {
             }
             if purpose == Purpose::DryRun {
                 keep_only_what_was_sent(part, &mut overlay);
+                overlay.added.clear();
             }
             overlay.read.clear();
         }
-        Ok(Draft { written, writes: overlay.written })
+        Ok(Draft { written, writes: overlay.written, added: overlay.added })
     }
 
     /// What a new rule adds for entities that were stored before it, and why it refuses some.
@@ -108,7 +111,7 @@ impl Database {
         for (key, stored) in entities {
             overlay.read.insert(key.clone(), Some(stored.clone()));
             let edit = Edit { key, old: None, new: Some(stored) };
-            match rule.effect(&edit, overlay.expiry.as_ref()) {
+            match rule.backfill(&edit, overlay.expiry.as_ref()) {
                 Ok(effect) => steps.push(Step { edit, effects: Vec::from_iter(effect) }),
                 Err(refusal) => refusals.push(refusal.with_key(&edit.key)),
             }
@@ -117,7 +120,7 @@ impl Database {
         for effect in steps.iter().flat_map(|step| &step.effects) {
             refusals.extend(effect.apply(&mut overlay).err());
         }
-        Ok((Draft { written: Vec::new(), writes: overlay.written }, refusals))
+        Ok((Draft { written: Vec::new(), writes: overlay.written, added: overlay.added }, refusals))
     }
 
     /// Reads the entities of the first mutations, and says of how many.

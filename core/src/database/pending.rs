@@ -14,8 +14,8 @@ use super::turns::{Footprint, Reach};
 use crate::backend::{Attempt, Deadline};
 use crate::catalogue::Catalogue;
 use crate::planning::Spec;
-use crate::values::{AnyKey, Error, Result, Stored, limits};
-use crate::write::{Action, Expect, Keep, Mutation};
+use crate::values::{AnyKey, Error, Result, Stored, Version, limits};
+use crate::write::{Action, Expect, Keep, Mutation, Total};
 
 /// What one attempt has read and written so far.
 pub(crate) struct Pending {
@@ -31,6 +31,8 @@ struct State {
     /// There is none once it has ended.
     attempt: Option<Arc<dyn Attempt>>,
     writes: BTreeMap<AnyKey, Option<Stored>>,
+    /// What it adds to totals.
+    added: BTreeMap<AnyKey, Total>,
     /// The keys of its dynamic puts, whose properties the catalogue may not know.
     dynamic_puts: BTreeSet<AnyKey>,
     /// How much of the limits the writes have used. What the rules write does not count.
@@ -66,14 +68,28 @@ impl Pending {
     }
 
     /// Notes what has been read from the view, and puts its own writes in place of that.
-    pub(crate) fn note_reads(&self, keys: &[AnyKey], entities: &mut [Option<Stored>]) {
+    pub(crate) fn note_reads(
+        &self,
+        keys: &[AnyKey],
+        entities: &mut [Option<Stored>],
+    ) -> Result<()> {
         let mut state = self.state.lock();
         state.read_keys.extend_from_slice(keys);
         for (key, stored) in keys.iter().zip(entities) {
             if let Some(own) = state.writes.get(key) {
                 *stored = own.clone();
+            } else if let Some(change) = state.added.get(key) {
+                *stored = change.added_to(key, stored.as_ref(), Version(1))?;
             }
         }
+        Ok(())
+    }
+
+    /// The keys of the totals under a parent that it adds to, in order.
+    pub(crate) fn totals_under(&self, parent: &AnyKey) -> Vec<AnyKey> {
+        let state = self.state.lock();
+        let under = Reach::Under(parent.clone()).among(&state.added);
+        under.into_iter().map(|(key, _)| key.clone()).collect()
     }
 
     /// Notes a query, and returns those of its own writes that the query could find.
@@ -138,6 +154,9 @@ impl Pending {
         state.entities = entities;
         state.bytes = bytes;
         state.writes.extend(draft.writes);
+        for (key, change) in draft.added {
+            state.added.entry(key).or_default().add(change);
+        }
         Ok(draft.written)
     }
 
@@ -151,7 +170,7 @@ impl Pending {
         Footprint {
             keys: state.read_keys.iter().cloned().collect(),
             queries: state.queries.clone(),
-            writes: state.writes.keys().cloned().collect(),
+            writes: state.writes.keys().chain(state.added.keys()).cloned().collect(),
         }
     }
 
@@ -160,9 +179,15 @@ impl Pending {
         let ending = self.take_attempt()?;
         let additions = self.additions(&*store.backend.catalogue()?)?;
         deadline.read(std::pin::pin!(additions.register(store))).await?;
-        let mutations = self.mutations(&*store.backend.catalogue()?)?;
+        let mutations = self.mutations(store)?;
+        let mut locks = Vec::new();
+        if store.capabilities.is_shared {
+            let locking = deadline.wait_for(Box::pin(store.total_locks.lock(&mutations))).await;
+            locks = locking.ok_or_else(|| deadline.missed())?;
+        }
         let has_writes = !mutations.is_empty();
         let outcome = ending.attempt.commit(mutations, deadline).await;
+        drop(locks);
         if has_writes {
             store.note_write();
         }
@@ -211,9 +236,11 @@ impl Pending {
     }
 
     /// Plain puts and deletes: the merging has been done, against entities that the commit proves unchanged.
-    fn mutations(&self, catalogue: &Catalogue) -> Result<Vec<Mutation>> {
+    /// Then what it adds to totals.
+    fn mutations(&self, store: &Store) -> Result<Vec<Mutation>> {
+        let catalogue = &*store.backend.catalogue()?;
         let state = self.state.lock();
-        let mut mutations = Vec::with_capacity(state.writes.len());
+        let mut mutations = Vec::with_capacity(state.writes.len() + state.added.len());
         for (key, stored) in &state.writes {
             let action = match stored {
                 Some(stored) => Action::Put(stored.clone(), Keep::Nothing),
@@ -223,6 +250,10 @@ impl Pending {
             mutation.as_of = self.catalogue.generation;
             mutation.plan(catalogue)?;
             mutations.push(mutation);
+        }
+        for (key, change) in state.added.iter().filter(|(_, change)| **change != Total::default()) {
+            let add = Action::Add(*change, store.new_version());
+            mutations.push(Mutation::new(key.clone(), Expect::Anything, add));
         }
         Ok(mutations)
     }

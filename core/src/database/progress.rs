@@ -31,6 +31,8 @@ pub enum Work {
     Indexing,
     /// Reserving the values of a new unique constraint.
     Reserving,
+    /// Counting entities into a new aggregate.
+    Counting,
     /// Comparing index entries with their entities.
     Verifying,
     /// Copying entities to another store.

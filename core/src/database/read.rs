@@ -110,7 +110,7 @@ impl Database {
         }
     }
 
-    async fn get_through(
+    pub(super) async fn get_through(
         &self,
         view: &dyn View,
         keys: &[AnyKey],
@@ -123,7 +123,7 @@ impl Database {
             deadline.renew();
         }
         if let Some(pending) = &self.pending {
-            pending.note_reads(&keys[..stored.len()], &mut stored);
+            pending.note_reads(&keys[..stored.len()], &mut stored)?;
         }
         Ok(stored)
     }

@@ -9,6 +9,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::cleanup::Cleanup;
 use super::settings::Settings;
+use super::total_locks::TotalLocks;
 use super::turns::Turns;
 use crate::backend::{Backend, Capabilities, Deadline, View};
 use crate::catalogue::{Catalogue, Declarations, Expiry, Generation, IndexState, Schema};
@@ -52,6 +53,7 @@ pub(crate) struct Store {
     pub(crate) declared_at: OnceLock<Generation>,
     pub(crate) random: Mutex<fastrand::Rng>,
     pub(super) turns: Turns,
+    pub(super) total_locks: TotalLocks,
     pub(crate) cleanup: Arc<Cleanup>,
     /// Held while indexes are added and built, so that racing queries build each once.
     pub(crate) building: tokio::sync::Mutex<()>,
@@ -89,6 +91,7 @@ impl Store {
             declared_at: OnceLock::new(),
             random: fastrand::Rng::with_seed(seed).into(),
             turns: Turns::default(),
+            total_locks: TotalLocks::default(),
             cleanup: Arc::default(),
             building: Default::default(),
         })

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::planning::{Branch, Plan, Read, Source};
+use crate::planning::{Branch, CountBy, Plan, Read, Source};
 use crate::values::{Direction, KEY, Window};
 
 /// One step of how a query runs, and the steps that feed it. `Display` draws the tree.
@@ -57,6 +57,9 @@ impl Plan<'_> {
     pub(crate) fn explain(&self, window: &Window, has_predicate: bool) -> Explanation {
         let branches = self.branches.iter().map(|branch| self.explain_filtered(branch)).collect();
         let mut step = Explanation::combining("Union", "of, without duplicates:".into(), branches);
+        if let Some(CountBy { property, .. }) = &self.spec.count_by {
+            step = Explanation::leaf("Totals", format!("by {property}, from the largest down"));
+        }
         if has_predicate {
             step = step.wrapped_in("Filter", "by a closure");
         }

@@ -11,6 +11,6 @@ pub(crate) use self::gql::Function;
 pub use self::gql::Gql;
 pub use self::index_yaml::{IndexFile, Listed, Origin, check_indexed, replace_file};
 pub(crate) use self::plan::{
-    ALLOW_FILTERING, Branch, Comparison, Condition, Plan, Read, Slot, Sort, Source, Spec, Test,
-    Walk, too_many_terms,
+    ALLOW_FILTERING, Branch, Comparison, Condition, CountBy, Plan, Read, Slot, Sort, Source, Spec,
+    Test, Walk, too_many_terms, values_of,
 };

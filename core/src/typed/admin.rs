@@ -26,7 +26,7 @@ impl Datastore {
         admin::add_indexes(self.database(), indexes).await
     }
 
-    /// Finishes every index that is being built, whoever began it. Reads and writes go on beside
+    /// Finishes every index and aggregate that is being built, whoever began it. Reads and writes go on beside
     /// it, and if it is cut short it resumes. An index that cannot hold some entity is dropped, and
     /// once the others are built that is an [`Invalid`](crate::ErrorKind::Invalid) error with the entity's key.
     pub async fn build_indexes(&self) -> Result<()> {
@@ -42,7 +42,7 @@ impl Datastore {
     }
 
     /// Removes a property, by its stored and perhaps dotted name, from every entity of a kind, with
-    /// its indexes and unique constraints. This cannot be undone. A program that is open with a
+    /// its indexes, unique constraints and aggregates. This cannot be undone. A program that is open with a
     /// model that has it can no longer write the kind. If this is cut short, call it again.
     pub async fn remove_property(&self, kind: &str, property: &str) -> Result<()> {
         admin::remove_property(self.database(), kind, property).await
@@ -52,6 +52,12 @@ impl Datastore {
     /// a model does not, since another program may rely on it.
     pub async fn remove_unique(&self, kind: &str, properties: &[&str]) -> Result<()> {
         admin::remove_unique(self.database(), kind, properties).await
+    }
+
+    /// Removes a kind's aggregate by exactly these stored properties, in this order, and of this sum. Taking
+    /// `aggregate` off a model does not, since another program may rely on it.
+    pub async fn remove_aggregate(&self, kind: &str, by: &[&str], sum: Option<&str>) -> Result<()> {
+        admin::remove_aggregate(self.database(), kind, by, sum).await
     }
 
     /// Frees places in the catalogue, and returns how many. It removes the kinds that have no
@@ -90,13 +96,13 @@ impl Datastore {
     }
 
     /// Reads the whole store, and checks that each entity suits its model and has exactly the index
-    /// entries and unique values that it should. An entity that fails its checksum ends it with an
+    /// entries and unique values that it should, and that the aggregates' totals are right. An entity that fails its checksum ends it with an
     /// error.
     pub async fn verify(&self) -> Result<Verification> {
         admin::verify(self.database()).await
     }
 
-    /// Does what [`verify`](Self::verify) does, builds each faulty index again from the entities,
+    /// Does what [`verify`](Self::verify) does, builds each faulty index and aggregate again from the entities,
     /// and mends the records of unique values. It changes no entity, and returns what it found.
     pub async fn repair(&self) -> Result<Verification> {
         admin::repair(self.database()).await

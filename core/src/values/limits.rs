@@ -22,6 +22,8 @@ pub const NAMESPACE_BYTES: usize = 100;
 pub const QUERY_TERMS: usize = 100;
 /// Alternatives that a query's `IN` and `OR` multiply out to, and values in one `NOT IN`.
 pub const ALTERNATIVES: usize = 1_000;
+/// Groups of one aggregate that one entity is in.
+pub const AGGREGATE_GROUPS: usize = 1_000;
 /// Different words in one search.
 pub const SEARCH_WORDS: usize = 32;
 /// Characters of a word that a search looks at.

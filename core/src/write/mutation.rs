@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 use super::merge::Merge;
+use super::total::Total;
 use super::writer::Writer;
 use crate::catalogue::{
     Catalogue, Generation, Index, IndexClass, IndexRef, IndexState, Kind, Schema,
@@ -52,6 +53,8 @@ pub(crate) enum Action {
     /// Brings the entity up to the catalogue: adds its entries to the indexes being built, and takes
     /// out the properties being removed.
     Reindex,
+    /// Adds to the total of an aggregate, and gives that this version.
+    Add(Total, Version),
 }
 
 /// What a put keeps of the entity that it replaces.
@@ -137,6 +140,12 @@ impl Mutation {
         matches!(self.action, Action::Reindex)
     }
 
+    /// Whether it adds to whatever is stored. A transaction need not have read the key of such a mutation.
+    /// If it has not, the commit applies it to the latest entity, and another's write there is no conflict.
+    pub fn commutes(&self) -> bool {
+        matches!(self.action, Action::Add(..))
+    }
+
     /// Whether what is stored can make it fail. An automatic id that is taken is just drawn again.
     pub(crate) fn is_conditional(&self) -> bool {
         matches!(self.expect, Expect::Absent | Expect::Version(_))
@@ -158,7 +167,7 @@ impl Mutation {
     pub(crate) fn sent(&self) -> Option<&Stored> {
         match &self.action {
             Action::Put(stored, _) => Some(stored),
-            Action::Delete | Action::Reindex => None,
+            Action::Delete | Action::Reindex | Action::Add(..) => None,
         }
     }
 
@@ -305,6 +314,7 @@ impl Mutation {
             (Action::Put(new, _), _) => Ok(Some(new.clone())),
             (Action::Reindex, _) => Ok(current.cloned()),
             (Action::Delete, _) => Ok(None),
+            (Action::Add(change, version), _) => change.added_to(&self.key, current, *version),
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A rule turns the change of one entity into reads and writes of others, which commit with it. The
 //! catalogue lists a kind's rules, so every writer obeys them, and no backend knows of them. A
-//! [unique constraint](super::unique) is one.
+//! [unique constraint](super::unique) is one, and an [aggregate](super::aggregate) another.
 //!
 //! A rule does no reading itself. It names the keys that it needs, so that a whole batch's can be
 //! read together.
@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
+use super::total::Total;
 use crate::catalogue::{Expiry, Kind};
 use crate::values::{AnyKey, Result, Stored};
 
@@ -25,6 +26,16 @@ pub(crate) struct Edit {
 pub(crate) trait Rule: Sync {
     /// What this adds to an edit, if anything. An error refuses the edit.
     fn effect(&self, edit: &Edit, expiry: Option<&Expiry>) -> Result<Option<Box<dyn Effect + '_>>>;
+
+    /// What this adds for an entity that may have been stored before the rule was, given as an edit
+    /// that creates it. Applying that again must change nothing.
+    fn backfill(
+        &self,
+        edit: &Edit,
+        expiry: Option<&Expiry>,
+    ) -> Result<Option<Box<dyn Effect + '_>>> {
+        self.effect(edit, expiry)
+    }
 }
 
 /// What one rule adds to one edit.
@@ -38,7 +49,8 @@ pub(crate) trait Effect: Send + Sync {
 
 impl Kind {
     pub(crate) fn rules(&self) -> impl Iterator<Item = &dyn Rule> {
-        self.uniques.iter().map(|unique| unique as &dyn Rule)
+        let uniques = self.uniques.iter().map(|unique| unique as &dyn Rule);
+        uniques.chain(self.aggregates.iter().map(|aggregate| aggregate as &dyn Rule))
     }
 
     pub(crate) fn has_rules(&self) -> bool {
@@ -51,6 +63,8 @@ impl Kind {
 pub(crate) struct Overlay {
     pub(crate) read: HashMap<AnyKey, Option<Stored>>,
     pub(crate) written: BTreeMap<AnyKey, Option<Stored>>,
+    /// What to add to totals, which are not read.
+    pub(crate) added: BTreeMap<AnyKey, Total>,
     pub(crate) expiry: Option<Expiry>,
 }
 
@@ -62,5 +76,9 @@ impl Overlay {
 
     pub(crate) fn set(&mut self, key: &AnyKey, stored: Option<Stored>) {
         self.written.insert(key.clone(), stored);
+    }
+
+    pub(crate) fn add(&mut self, key: &AnyKey, change: Total) {
+        self.added.entry(key.clone()).or_default().add(change);
     }
 }

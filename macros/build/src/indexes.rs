@@ -179,6 +179,9 @@ fn problem_of(program: &Program, spec: &Spec, walk: Walk) -> Option<Error> {
     // GQL and dynamic queries name properties in text, which the compiler cannot check. The query
     // has to suit one of its kind's models, unless all of those are in tests.
     let kind = spec.kind.as_deref()?;
+    if let Some(problem) = missing_aggregate(program, kind, spec) {
+        return Some(problem);
+    }
     let mut first_problem = None;
     for model in program.models_of_kind(kind) {
         let checked = program.with_properties(model, &used, |properties| {
@@ -199,6 +202,17 @@ fn problem_of(program: &Program, spec: &Spec, walk: Walk) -> Option<Error> {
         }
     }
     first_problem
+}
+
+/// A query that counts groups needs an aggregate in some model of its kind, if the program has any.
+fn missing_aggregate(program: &Program, kind: &str, spec: &Spec) -> Option<Error> {
+    let grouping = spec.grouping().ok()??;
+    let models = program.models_of_kind(kind);
+    let mut aggregates = models.iter().flat_map(|model| &program.models[*model].0.aggregates);
+    let is_served = aggregates.any(|aggregate| {
+        grouping.values_for(&Vec::from_iter(aggregate.by.iter().map(String::as_str))).is_some()
+    });
+    (!is_served && !models.is_empty()).then(|| grouping.missing_aggregate())
 }
 
 /// The index that the planner asks for, unless it is among `indexes` already.

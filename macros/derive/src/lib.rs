@@ -26,6 +26,7 @@ use syn::{DeriveInput, Ident, Path};
 /// | `parent = Other` | Its entities can be under an `Other`. Add `parent = Self` for a tree. |
 /// | `index(ancestor, a, desc(b))` | A composite index, for queries that the build cannot follow. |
 /// | `unique(a, b)`, `unique(parent, a)` | Unique together, or within the parent. It adds `get_by_a_and_b`. |
+/// | `aggregate(by(a, b), sum(c))` | Keeps a count, and with `sum` a sum, for each combination of values. `by()` is the whole kind. |
 /// | `before_write = f` | `fn(&mut Self)`, called first in each write. |
 /// | `validate = f` | `fn(&Self) -> Result<(), impl Display>`, called last in each write. |
 /// | `crate = "path"` | The path of kinstore, if it comes through a crate that re-exports it. A dependency renamed in `Cargo.toml` needs no attribute. |

@@ -1,6 +1,6 @@
-//! What only a model has: a kind, a parent rule, indexes and unique constraints.
+//! What only a model has: a kind, a parent rule, indexes, unique constraints and aggregates.
 
-use kinstore_syntax::{Field, Index, IndexColumn, Model, Unique};
+use kinstore_syntax::{Aggregate, Field, Index, IndexColumn, Model, Unique};
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
@@ -51,6 +51,12 @@ fn schema(model: &Model) -> TokenStream {
         let names = fields.iter().map(|field| &field.name);
         quote!(.unique(#within_parent, &[#(#names),*]))
     });
+    let aggregates = model.aggregates.iter().map(|Aggregate { by, sum }| match sum {
+        Some(Field { name, ty, .. }) => {
+            quote_spanned!(ty.span()=> .sum_by::<#ty>(&[#(#by),*], #name))
+        }
+        None => quote!(.count_by(&[#(#by),*])),
+    });
     let expiry_field = model.fields.iter().find(|field| field.expires);
     let expires = expiry_field
         .map(|Field { name, ty, .. }| quote_spanned!(ty.span()=> .expires::<#ty>(#name)));
@@ -59,6 +65,7 @@ fn schema(model: &Model) -> TokenStream {
             .under(::core::option::Option::#parent, #is_tree)
             #(#indexes)*
             #(#constraints)*
+            #(#aggregates)*
             #expires
     }
 }

@@ -17,10 +17,19 @@ pub(crate) struct OnModel {
     pub(crate) index: Vec<SpannedValue<Columns>>,
     #[darling(multiple)]
     pub(crate) unique: Vec<SpannedValue<Columns>>,
+    #[darling(multiple)]
+    pub(crate) aggregate: Vec<SpannedValue<OnAggregate>>,
     pub(crate) before_write: Option<Callable>,
     pub(crate) validate: Option<Callable>,
     #[darling(rename = "crate")]
     pub(crate) crate_path: Option<Path>,
+}
+
+/// What is inside `aggregate(by(author), sum(likes))`.
+#[derive(FromMeta)]
+pub(crate) struct OnAggregate {
+    pub(crate) by: Columns,
+    pub(crate) sum: Option<Columns>,
 }
 
 /// A type that is nested in a model has no key, and so none of the attributes that need one.

@@ -3,6 +3,7 @@
 //! The derives and the build-time scan both read a type through this crate, so they cannot
 //! disagree. Every mistake is reported at once, each on the tokens at fault.
 
+mod aggregate;
 mod attributes;
 mod field;
 mod model;
@@ -13,6 +14,7 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Ident, LitStr};
 
+pub use crate::aggregate::Aggregate;
 pub use crate::field::{AutoNow, Field};
 pub use crate::model::{CLASS, Index, IndexColumn, Model, Unique, Variant, VariantNames};
 pub use crate::property_type::PropertyType;

@@ -9,13 +9,14 @@ use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::{Data, DeriveInput, Fields, Ident, Path, Visibility};
 
+use crate::aggregate::Aggregate;
 use crate::attributes::{Columns, OnModel, OnNested, OnVariant};
 use crate::field::Field;
 use crate::{at, constant, stored_name};
 
 /// The property that stores which variant of an enum an entity is.
 pub const CLASS: &str = "class";
-const KEY: &str = "__key__";
+pub(crate) const KEY: &str = "__key__";
 
 /// A type that derives `Model`, or a struct that is nested in one.
 #[derive(Clone)]
@@ -38,6 +39,8 @@ pub struct Model {
     pub indexes: Vec<Index>,
     /// Its unique constraints.
     pub uniques: Vec<Unique>,
+    /// Its aggregates.
+    pub aggregates: Vec<Aggregate>,
     /// The function that may change it before each write.
     pub before_write: Option<Callable>,
     /// The function that may refuse it.
@@ -123,6 +126,11 @@ impl Model {
                 model.uniques.push(unique);
             }
         }
+        for written in &on.aggregate {
+            if let Some(aggregate) = errors.handle(model.aggregate(written)) {
+                model.aggregates.push(aggregate);
+            }
+        }
         Ok(errors.finish_with(model)?)
     }
 
@@ -177,6 +185,7 @@ impl Model {
             variants,
             indexes: Vec::new(),
             uniques: Vec::new(),
+            aggregates: Vec::new(),
             before_write: None,
             validate: None,
             crate_path: None,
@@ -199,7 +208,7 @@ impl Model {
         self.parent = others.pop();
     }
 
-    fn field(&self, ident: &Ident) -> Result<&Field> {
+    pub(crate) fn field(&self, ident: &Ident) -> Result<&Field> {
         if let Some(field) = self.fields.iter().find(|field| field.ident.unraw() == ident.unraw()) {
             return Ok(field);
         }
@@ -225,7 +234,7 @@ impl Model {
     }
 
     /// The stored name of what an index lists: an indexed field, the key, or an enum's variant.
-    fn column_name(&self, ident: &Ident) -> Result<String> {
+    pub(crate) fn column_name(&self, ident: &Ident) -> Result<String> {
         let is_built_in = ident == KEY || (ident == CLASS && self.is_enum());
         match self.field(ident) {
             Ok(field) if field.indexed => Ok(field.name.clone()),

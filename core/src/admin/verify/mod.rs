@@ -1,18 +1,20 @@
-//! Compares every entity with every index entry and unique value, and mends what it can.
+//! Compares every entity with every index entry, unique value and total, and mends what it can.
 
 mod long_lists;
 mod markers;
+mod totals;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 use tracing::Instrument;
 
 use self::long_lists::LongLists;
+use crate::admin::aggregates::rebuild_aggregate;
 use crate::admin::build::rebuild;
 use crate::backend::{Capabilities, Row, Scan, View};
-use crate::catalogue::{Index, IndexClass, IndexRef, IndexState, Kind, Schema};
+use crate::catalogue::{Aggregate, Index, IndexClass, IndexRef, IndexState, Kind, Schema};
 use crate::database::{Database, EntityScan, Gets, IndexScan, Work};
 use crate::index::{Entries, Entry, EntryParts};
 use crate::values::{AnyKey, Direction, Dynamic, Error, ErrorKind, Result, Stored};
@@ -27,11 +29,15 @@ pub struct Verification {
     pub entries: u64,
     /// How many unique values are reserved.
     pub unique_values: u64,
+    /// How many totals of aggregates were read.
+    pub totals: u64,
     /// How many faults were found.
     pub faults: u64,
     /// The first hundred faults, each naming its key.
     pub examples: Vec<Error>,
     faulty: BTreeSet<IndexRef>,
+    /// By id, each with its kind.
+    faulty_aggregates: BTreeMap<u32, (String, Aggregate)>,
 }
 
 impl Verification {
@@ -76,6 +82,9 @@ pub(crate) async fn repair(db: &Database) -> Result<Verification> {
     let repair = async {
         let report = examine(db, true).await?;
         rebuild(&db.store, &report.faulty).await?;
+        for (kind, aggregate) in report.faulty_aggregates.values() {
+            rebuild_aggregate(db, kind, aggregate).await?;
+        }
         Ok(report)
     };
     repair.instrument(tracing::debug_span!("repair")).await
@@ -90,6 +99,7 @@ async fn examine(db: &Database, is_repair: bool) -> Result<Verification> {
         verifier.verify_kind(name, kind).await?;
     }
     verifier.verify_markers(&catalogue).await?;
+    verifier.verify_totals(&catalogue).await?;
     Ok(verifier.report)
 }
 

@@ -6,11 +6,11 @@ use async_stream::try_stream;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use tracing::Instrument;
 
-use super::AnyQuery;
+use super::{AnyQuery, group_of};
 use crate::database::handle::Database;
 use crate::database::restarts::Restarts;
 use crate::exec::{Context, Explanation, Found, Run};
-use crate::planning::{Plan, Walk};
+use crate::planning::{CountBy, Plan, Walk};
 use crate::values::{AnyKey, Dynamic, Result, Value, Version, Window};
 
 /// The most results that room is made for before any is found.
@@ -34,6 +34,16 @@ impl QueryResult {
         let stored = found.stored()?;
         let properties = Dynamic::decode(stored.record()).map_err(|error| error.with_key(&key))?;
         Ok(Self { key, version: Some(stored.version()), properties })
+    }
+
+    pub(crate) fn of_group(plan: &Plan<'_>, found: Found<'_>) -> Result<Self> {
+        let (value, count) = group_of(found)?;
+        let mut properties = Dynamic::new();
+        if let Some(CountBy { property, alias }) = &plan.spec.count_by {
+            properties.set(&**property, Value::decode(value.get())?);
+            properties.set(&**alias, count.cast_signed());
+        }
+        Ok(Self { key: found.key(), version: None, properties })
     }
 
     pub(crate) fn of_entry(plan: &Plan<'_>, found: Found<'_>) -> Result<Self> {
@@ -77,6 +87,8 @@ impl AnyQuery {
     pub(super) fn output(&self) -> Output<QueryResult> {
         if self.returns_entities() {
             Output::of_entity(|_, found| QueryResult::of_entity(found))
+        } else if self.spec.count_by.is_some() {
+            Output::of_entity(QueryResult::of_group)
         } else {
             Output::of_entry(QueryResult::of_entry)
         }

@@ -1,5 +1,6 @@
 //! A query that is put together at run time. The typed builder and GQL both come down to one.
 
+mod aggregates;
 mod fetch;
 mod filter;
 mod gql;
@@ -18,6 +19,7 @@ use crate::exec::{Found, Predicate};
 use crate::planning::{Gql, Spec};
 use crate::values::{AnyKey, Column, Cursor, Direction, Error, Result, Window};
 
+pub(crate) use self::aggregates::group_of;
 pub(crate) use self::fetch::Output;
 pub use self::fetch::QueryResult;
 pub use self::filter::{AnyFilter, Operator};
@@ -168,7 +170,7 @@ impl AnyQuery {
 
     /// Whether its results are whole entities, and not keys or projections.
     pub(crate) fn returns_entities(&self) -> bool {
-        !self.is_keys_only && self.spec.projection.is_empty()
+        !self.is_keys_only && self.spec.projection.is_empty() && self.spec.count_by.is_none()
     }
 
     #[inline]

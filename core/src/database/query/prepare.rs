@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::AnyQuery;
+use super::aggregates::aggregate_for_groups;
 use crate::backend::View;
 use crate::catalogue::{Catalogue, Declarations, Schema};
 use crate::database::handle::Database;
@@ -92,7 +93,7 @@ impl Database {
         if let Some(expiry) = &mut expiry {
             expiry.listener = self.expiry_listener();
         }
-        Ok(Context {
+        let mut context = Context {
             capabilities: store.capabilities,
             expiry,
             predicate: query.predicate.clone(),
@@ -104,7 +105,11 @@ impl Database {
             namespace,
             pending,
             deadline,
-        })
+        };
+        if context.spec.count_by.is_some() {
+            Box::pin(self.turn_to_totals(&mut context, walk)).await?;
+        }
+        Ok(context)
     }
 
     /// The query with its names checked, and its operands as the declared types.
@@ -142,6 +147,10 @@ impl Database {
             return Service::Lacking;
         };
         let Ok(spec) = self.spec_of(query, schema, catalogue) else { return Service::Lacking };
+        if spec.count_by.is_some() {
+            let is_served = aggregate_for_groups(&spec, schema, catalogue).is_ok();
+            return if is_served { Service::OneRange } else { Service::Lacking };
+        }
         let indexes = self.store.usable_indexes(name, catalogue);
         let Ok(plan) = Plan::new(&spec, &indexes, walk) else { return Service::Lacking };
         if !plan.is_served_by(Declarations { schema, kind: Some(kind) }) {

@@ -12,6 +12,7 @@ use crate::planning::{Condition, Plan, Spec, Test, Walk};
 use crate::values::{
     Buffer, Column, Direction, Encoded, Error, KEY, Literal, Result, Type, Value, Window, ordered,
 };
+use crate::write::Total;
 
 /// What to find out about a query's results.
 #[derive(Default)]
@@ -32,7 +33,8 @@ pub(super) struct Summary {
 }
 
 impl Database {
-    /// How many results a query has. It reads an index entry for each; a limit bounds that.
+    /// How many results a query has. If an aggregate fits the query, this reads its total. Otherwise it
+    /// reads an index entry for each result, and a limit bounds that.
     pub async fn count(&self, query: &AnyQuery) -> Result<u64> {
         let wanted = Wanted { count: true, ..Wanted::default() };
         Ok(self.summarize(query, &wanted).await?.count)
@@ -56,6 +58,12 @@ impl Database {
     }
 
     pub(super) async fn summarize(&self, query: &AnyQuery, wanted: &Wanted<'_>) -> Result<Summary> {
+        if query.spec.count_by.is_some() && !(wanted.sums.is_empty() && wanted.extremes.is_empty())
+        {
+            return Err(Error::invalid(
+                "the results of `count_by` are groups, which have no properties",
+            ));
+        }
         let pass = async {
             let mut restarts = Restarts::default();
             loop {
@@ -78,7 +86,16 @@ impl Database {
         let plan = context.plan(Walk::Forward)?;
         let mut summary = Summary::default();
         if wanted.count || !wanted.sums.is_empty() {
-            summary = add_up(context, &plan, window, &wanted.sums).await?;
+            let has_aggregates =
+                context.declarations().kind.is_some_and(|kind| !kind.aggregates.is_empty());
+            let mut totals = None;
+            if has_aggregates {
+                totals = Box::pin(self.read_totals(context, &plan, window, &wanted.sums)).await?;
+            }
+            summary = match totals {
+                Some(totals) => totals,
+                None => add_up(context, &plan, window, &wanted.sums).await?,
+            };
         }
         for &(name, direction) in &wanted.extremes {
             summary
@@ -195,6 +212,12 @@ pub struct Sum {
     count: u64,
     integers: i128,
     floats: Option<f64>,
+}
+
+impl From<Total> for Sum {
+    fn from(total: Total) -> Self {
+        Self { count: total.numbers.cast_unsigned(), integers: total.sum, floats: None }
+    }
 }
 
 impl Sum {

@@ -78,6 +78,11 @@ impl Gql {
         !self.statement.aggregates.is_empty()
     }
 
+    /// Whether it has a `GROUP BY`. Each result is then a group, whose key is the store's own and of no entity.
+    pub fn is_grouped(&self) -> bool {
+        self.statement.count_by.is_some()
+    }
+
     /// Whether the statement has a `LIMIT` or an `OFFSET`, and so cannot be paged.
     pub fn is_bounded(&self) -> bool {
         !(self.statement.limit.is_empty() && self.statement.offset.is_empty())
@@ -136,6 +141,7 @@ impl Resolver<'_> {
             projection: names(&statement.projection),
             distinct: names(&statement.distinct),
             allows_filtering: statement.allows_filtering,
+            count_by: statement.count_by.clone(),
             ..Spec::default()
         };
         if let Some(filter) = &statement.filter {

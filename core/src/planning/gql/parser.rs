@@ -3,7 +3,7 @@
 
 use super::lexer::{Kind, Token, error_at, tokenize};
 use super::syntax::{Expression, Function, Operand, Operator, Statement, Term};
-use crate::planning::Comparison;
+use crate::planning::{Comparison, CountBy};
 use crate::values::{AnyKey, Column, Direction, Error, KEY, Result, Value, limits};
 
 /// Words that start a clause, and so are not taken for a missing name.
@@ -20,7 +20,9 @@ pub(super) fn parse(source: &str) -> Result<Statement> {
     let mut parser = Parser::new(source)?;
     let statement = parser.statement()?;
     parser.eat(";");
-    parser.end("the end; clauses go FROM, WHERE, ORDER BY, LIMIT, OFFSET, ALLOW FILTERING")?;
+    parser.end(
+        "the end; clauses go FROM, WHERE, GROUP BY, ORDER BY, LIMIT, OFFSET, ALLOW FILTERING",
+    )?;
     Ok(statement)
 }
 
@@ -59,7 +61,7 @@ impl<'a> Parser<'a> {
         let start = self.peek();
         let inner = self.select()?;
         self.expect(")")?;
-        if !inner.aggregates.is_empty() {
+        if !inner.aggregates.is_empty() || inner.count_by.is_some() {
             return Err(self.error(start, "an aggregate cannot be over another"));
         }
         let allows_filtering = self.allow_filtering()? || inner.allows_filtering;
@@ -76,6 +78,7 @@ impl<'a> Parser<'a> {
         if self.eat("WHERE") {
             statement.filter = Some(self.disjunction()?);
         }
+        self.group_by(&statement)?;
         if self.eat("ORDER") {
             self.expect("BY")?;
             statement.sorts = self.separated(",", Self::sort)?;
@@ -104,6 +107,10 @@ impl<'a> Parser<'a> {
             statement.aggregates = self.aggregates()?;
             return Ok(());
         }
+        if self.ahead(1).is(",") && self.ahead(3).is("(") {
+            statement.count_by = Some(self.count_by()?);
+            return Ok(());
+        }
         let distinct = self.eat("DISTINCT");
         if distinct && self.eat_call("ON") {
             statement.distinct = self.separated(",", property)?;
@@ -120,6 +127,37 @@ impl<'a> Parser<'a> {
         // Whole entities and keys are distinct as they are.
         if distinct && statement.distinct.is_empty() {
             statement.distinct = statement.projection.clone();
+        }
+        Ok(())
+    }
+
+    /// `tags, COUNT(*) AS articles`.
+    fn count_by(&mut self) -> Result<CountBy> {
+        let property = self.name("a property")?;
+        self.expect(",")?;
+        let start = self.peek();
+        match self.aggregates()?.as_slice() {
+            [(alias, Function::Count { up_to: None })] if *alias != property => {
+                Ok(CountBy { property: property.into(), alias: alias.clone().into() })
+            }
+            _ => {
+                Err(self
+                    .error(start, "expected just COUNT(*), under another name than the property's"))
+            }
+        }
+    }
+
+    /// The clause only repeats what the selection has said.
+    fn group_by(&mut self, statement: &Statement) -> Result<()> {
+        let start = self.peek();
+        let mut grouped = None;
+        if self.eat("GROUP") {
+            self.expect("BY")?;
+            grouped = Some(self.name("a property to group by")?);
+        }
+        if grouped.as_deref() != statement.count_by.as_ref().map(|count_by| &*count_by.property) {
+            return Err(self
+                .error(start, "groups are counted as `SELECT a, COUNT(*) FROM Kind GROUP BY a`"));
         }
         Ok(())
     }
@@ -327,7 +365,8 @@ impl<'a> Parser<'a> {
     /// what follows could not follow the keyword.
     fn is_used_as_name(&self) -> bool {
         let next = self.ahead(1);
-        let after_name = ["ASC", "DESC", "IN", "NOT", "IS", "CONTAINS", "MATCHES", "ALLOW"];
+        let after_name =
+            ["ASC", "DESC", "IN", "NOT", "IS", "CONTAINS", "MATCHES", "GROUP", "ALLOW"];
         let is_punctuation = matches!(next.kind, Kind::End | Kind::Symbol);
         if is_punctuation {
             return !next.is("(") && !next.is("*");

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::planning::Comparison;
+use crate::planning::{Comparison, CountBy};
 use crate::values::{AnyKey, Column, Value};
 
 #[derive(Debug, Default)]
@@ -12,6 +12,7 @@ pub(super) struct Statement {
     pub(super) projection: Vec<String>,
     pub(super) distinct: Vec<String>,
     pub(super) aggregates: Vec<(String, Function)>,
+    pub(super) count_by: Option<CountBy>,
     pub(super) filter: Option<Expression>,
     pub(super) sorts: Vec<Column>,
     pub(super) allows_filtering: bool,

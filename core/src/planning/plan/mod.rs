@@ -7,6 +7,7 @@
 //! from a cursor and dropping duplicates are all comparisons of positions.
 
 mod choose;
+mod groups;
 mod normalize;
 mod spec;
 
@@ -14,8 +15,10 @@ use smallvec::SmallVec;
 
 use self::choose::Shape;
 pub(crate) use self::choose::{Read, Source};
+pub use self::groups::Grouping;
+pub(crate) use self::groups::values_of;
 pub(crate) use self::normalize::{ALLOW_FILTERING, Conjunction, too_many_terms};
-pub use self::spec::{Comparison, Condition, Spec, Test};
+pub use self::spec::{Comparison, Condition, CountBy, Spec, Test};
 use crate::values::{Buffer, Direction, Error, IndexDefinition, KEY, Result, ordered};
 
 /// A property and a direction, borrowed from a query or an index.
@@ -80,6 +83,10 @@ impl Spec {
     /// Says whether these composite indexes serve the query. If one is missing the error has the
     /// kind [`MissingIndex`](crate::ErrorKind::MissingIndex), and names it.
     pub fn check(&self, indexes: &[IndexDefinition], walk: Walk) -> Result<()> {
+        self.grouping()?;
+        if self.count_by.is_some() && walk == Walk::Backward {
+            return Err(Error::invalid("groups can be paged only forwards"));
+        }
         Plan::new(self, indexes, walk)?;
         Ok(())
     }

@@ -39,6 +39,10 @@ impl<'q> Conjunction<'q> {
         self.equal.iter().find(|(name, _)| *name == KEY).map(|(_, key)| *key)
     }
 
+    pub(crate) fn is_only_equalities(&self) -> bool {
+        self.ranges.is_empty() && self.filters.is_empty()
+    }
+
     /// Adds an equality, unless the branch has it already.
     fn require(&mut self, name: &'q str, value: &'q Literal) {
         if !self.equal.contains(&(name, value)) {

@@ -25,6 +25,17 @@ pub struct Spec {
     pub allows_filtering: bool,
     /// If so, the properties of its tests that have no index.
     pub unindexed: Vec<Cow<'static, str>>,
+    /// If it is set, the results are not entities but their groups, from the largest down.
+    pub count_by: Option<CountBy>,
+}
+
+/// What a query that counts groups gives for each.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CountBy {
+    /// The property whose values the groups are of.
+    pub property: Cow<'static, str>,
+    /// What an untyped result calls the count.
+    pub alias: Cow<'static, str>,
 }
 
 impl Spec {

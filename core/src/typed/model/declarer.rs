@@ -3,7 +3,9 @@
 use std::any::TypeId;
 use std::sync::OnceLock;
 
-use super::{AsIs, Codec, Contents, Fields, Model, TextField, TimeField, WriteContext};
+use super::{
+    AsIs, Codec, Contents, Fields, IntegerField, Model, TextField, TimeField, WriteContext,
+};
 use crate::catalogue::{Declaration, Form, Nesting, ParentRule, Schema};
 use crate::planning::{FlatProperty, Flattener};
 use crate::values::{Literal, Type, tokenizer_version, words_of};
@@ -22,6 +24,7 @@ impl Schema {
             words: declared.words,
             indexes: Vec::new(),
             uniques: Vec::new(),
+            aggregates: Vec::new(),
             expires: None,
             parent_rule: ParentRule::default(),
             recompute: |record, out| {
@@ -33,6 +36,17 @@ impl Schema {
             },
             fingerprint: OnceLock::new(),
         }
+    }
+
+    /// Adds an aggregate that also adds up a property, of type `T`.
+    #[must_use]
+    pub fn sum_by<T: IntegerField>(
+        mut self,
+        by: &'static [&'static str],
+        sum: &'static str,
+    ) -> Self {
+        self.aggregates.push((by, Some(sum)));
+        self
     }
 
     /// Names the property, of type `T`, that says when an entity expires.

@@ -299,6 +299,28 @@ impl TimeField for Option<Timestamp> {
     }
 }
 
+/// The type of a field that an aggregate can add up.
+#[diagnostic::on_unimplemented(
+    message = "an aggregate cannot keep an exact sum of `{Self}`",
+    note = "`sum` is for an integer, alone or in an `Option` or a `Vec`; keep money in its smallest unit"
+)]
+pub trait IntegerField {}
+
+macro_rules! integer_fields {
+    ($($integer:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl IntegerField for $integer {}
+    )*};
+}
+
+integer_fields!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
+
+#[diagnostic::do_not_recommend]
+impl<T: IntegerField> IntegerField for Option<T> {}
+
+#[diagnostic::do_not_recommend]
+impl<T: IntegerField + super::Element> IntegerField for Vec<T> {}
+
 /// The type of a field that can be searched.
 #[diagnostic::on_unimplemented(
     message = "a field of type `{Self}` cannot be searched",

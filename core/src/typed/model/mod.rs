@@ -10,8 +10,8 @@ mod stored_as;
 pub use self::declarer::{Declarer, Registration};
 pub use self::entity::Entity;
 pub use self::fields::{
-    AsIs, AsJson, Codec, FieldReader, Fields, TextField, TimeField, UniqueField, WriteContext,
-    unique_value, unknown_variant, validated,
+    AsIs, AsJson, Codec, FieldReader, Fields, IntegerField, TextField, TimeField, UniqueField,
+    WriteContext, unique_value, unknown_variant, validated,
 };
 pub use self::property_type::{Element, NotText, PropertyType, Single};
 pub use self::stored_as::{Cause, StoredAs};

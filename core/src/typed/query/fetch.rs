@@ -60,7 +60,8 @@ impl<M, T: Send + 'static> Query<M, T> {
         async move { db.database().page_before_as(&untyped, output, size, &before).await }
     }
 
-    /// How many results there are. It reads an index entry for each; a limit bounds that.
+    /// How many results there are. If an aggregate fits the query, this reads its total. Otherwise it
+    /// reads an index entry for each result, and a limit bounds that.
     pub fn count<'a>(
         &self,
         db: &'a Handle,
@@ -69,8 +70,8 @@ impl<M, T: Send + 'static> Query<M, T> {
         async move { db.database().count(&query).await }
     }
 
-    /// The sum of a property over the results. It reads them, so it needs no index of its own, and
-    /// the property need not be indexed. `None` adds nothing, and a list adds every element.
+    /// The sum of a property over the results. Unless an aggregate has it, this reads them, so it needs no
+    /// index of its own, and the property need not be indexed. `None` adds nothing, and a list adds every element.
     pub fn sum<'a, P: PropertyOf<M>, N: Number, I>(
         &self,
         db: &'a Handle,

@@ -30,6 +30,8 @@ impl Gql {
         let query = AnyQuery::from(self);
         let output = if query.returns_entities() {
             Output::of_entity(|_, found| QueryResult::of_entity(found).map(into_row))
+        } else if self.is_grouped() {
+            Output::of_entity(|plan, found| QueryResult::of_group(plan, found).map(into_row))
         } else {
             Output::of_entry(|plan, found| QueryResult::of_entry(plan, found).map(into_row))
         };

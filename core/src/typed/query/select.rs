@@ -1,7 +1,8 @@
-//! Queries that return less than whole entities: keys, projections and sums.
+//! Queries that return less than whole entities: keys, projections, groups and sums.
 
 use super::{IsIndexed, Property, PropertyOf, Query};
-use crate::database::{Output, Sum};
+use crate::database::{Output, Sum, group_of};
+use crate::planning::CountBy;
 use crate::typed::PropertyType;
 use crate::typed::key::Key;
 use crate::values::{Decoded, Encoded, Result, Value};
@@ -23,6 +24,24 @@ impl<M> Query<M> {
             let mut next_value = || plan.projected(found, names.next().unwrap_or_default());
             let values = P::decode(&mut next_value).map_err(|error| error.with_key(&key))?;
             Ok((Key::trusted(key), values))
+        });
+        Query::new(self.untyped, output)
+    }
+
+    /// Returns each value of a property with how many entities have it, from the largest count down and
+    /// then by value. It reads only what it returns.
+    ///
+    /// The model needs `aggregate(by(..))` of the properties of the query's equalities, and last of this
+    /// one. The query can have no other filter, no ancestor and no sort.
+    pub fn count_by<P: PropertyOf<M>, T: Projectable, I: IsIndexed>(
+        mut self,
+        property: Property<P, T, I>,
+    ) -> Query<M, (T::Projected, u64)> {
+        self.untyped.spec_mut().count_by =
+            Some(CountBy { property: property.name.into(), alias: "count".into() });
+        let output = Output::of_entity(|_, found| {
+            let (value, count) = group_of(found)?;
+            Ok((T::decode(value.get())?, count))
         });
         Query::new(self.untyped, output)
     }

@@ -206,7 +206,7 @@ impl Scanner<'_> {
         span: Span,
     ) -> Option<Values> {
         let values = match name {
-            "filter" | "order" | "project" | "distinct_on" => {
+            "filter" | "order" | "project" | "distinct_on" | "count_by" => {
                 argument.iter().map(|value| self.add_clause(draft, name, value, span)).collect()
             }
             "ancestor" => {
@@ -216,7 +216,7 @@ impl Scanner<'_> {
             "distinct" => {
                 changed(draft, |draft| draft.distinct.clone_from(&draft.projection)).into_set()
             }
-            "dynamic" | "check" | "is_aggregate" => unknown(),
+            "dynamic" | "check" | "is_aggregate" | "is_grouped" => unknown(),
             "page_before" => {
                 self.run(draft, span, Walk::Backward);
                 unknown()
@@ -230,7 +230,7 @@ impl Scanner<'_> {
         Some(values)
     }
 
-    /// The query after `filter`, `order`, `project` or `distinct_on` with one possible argument.
+    /// The query after `filter`, `order`, `project`, `distinct_on` or `count_by` with one possible argument.
     fn add_clause(&self, draft: &Draft, method: &str, argument: &Value, span: Span) -> Value {
         match (method, argument) {
             ("filter", Value::Filter(model, filter)) if may_be_same_model(draft.model, *model) => {
@@ -249,6 +249,9 @@ impl Scanner<'_> {
             }
             ("project", _) if let Some(names) = properties(argument) => {
                 changed(draft, |draft| draft.projection = names)
+            }
+            ("count_by", Value::Property(_, name)) => {
+                changed(draft, |draft| draft.count_by = Some(name.clone()))
             }
             ("distinct_on", _) if let Some(names) = properties(argument) => {
                 changed(draft, |draft| draft.distinct = names)

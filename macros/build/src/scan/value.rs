@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use kinstore_core::__private::Literal;
 use kinstore_core::manifest::Column;
-use kinstore_core::plan::{Comparison, Condition, Spec, Test};
+use kinstore_core::plan::{Comparison, Condition, CountBy, Spec, Test};
 use kinstore_core::{AnyKey, Gql, limits};
 
 use crate::Place;
@@ -66,6 +66,7 @@ pub(super) struct Draft {
     pub(super) projection: Vec<String>,
     pub(super) distinct: Vec<String>,
     pub(super) allows_filtering: bool,
+    pub(super) count_by: Option<String>,
     /// Why it can no longer be followed. A later `.dynamic()` may still excuse that.
     pub(super) unfollowed: Option<String>,
 }
@@ -140,6 +141,7 @@ impl Draft {
             projection: Vec::new(),
             distinct: Vec::new(),
             allows_filtering: false,
+            count_by: None,
             unfollowed: None,
         }
     }
@@ -175,6 +177,10 @@ impl Draft {
         }
         spec.conditions.push(self.filter.condition());
         spec.allows_filtering |= self.allows_filtering;
+        if let Some(property) = &self.count_by {
+            spec.count_by =
+                Some(CountBy { property: property.clone().into(), alias: "count".into() });
+        }
         spec.sorts.extend_from_slice(&self.sorts);
         spec.projection.extend(self.projection.iter().cloned().map(Into::into));
         spec.distinct.extend(self.distinct.iter().cloned().map(Into::into));
