@@ -107,6 +107,16 @@ suite! {
         a_long_text_is_searched_to_its_end_or_refused
         search_is_added_to_a_live_store_and_dropped_again
         random_searches_agree_with_a_plain_scan;
+    aggregates:
+        a_count_or_a_sum_that_an_aggregate_fits_scans_nothing
+        the_largest_groups_come_first
+        the_writers_of_one_group_never_conflict
+        a_total_that_a_transaction_reads_is_part_of_it
+        an_aggregate_is_built_once_beside_writers_and_crashes
+        a_deferred_aggregate_serves_once_it_is_built
+        an_aggregate_that_fails_or_is_removed_leaves_nothing
+        a_wrong_total_is_found_and_repaired
+        random_totals_agree_with_a_plain_scan;
     paging:
         ties_page_without_loss
         the_last_full_page_has_no_more

@@ -1,7 +1,7 @@
 //! A backend that passes every call on to another, and measures what comes back.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use async_trait::async_trait;
 use kinstore::{AnyKey, Result};
@@ -15,6 +15,8 @@ pub(crate) struct Meter {
     most_bytes: AtomicUsize,
     rows: AtomicUsize,
     most_mutations: AtomicUsize,
+    /// While this is set, commits leave out what they add to totals, which damages aggregates.
+    pub(crate) loses_totals: AtomicBool,
 }
 
 impl Meter {
@@ -141,7 +143,8 @@ impl Attempt for Metered<dyn Attempt> {
         self.inner.assume_absent(keys);
     }
 
-    async fn commit(&self, mutations: Vec<Mutation>, deadline: &Deadline) -> Result<()> {
+    async fn commit(&self, mut mutations: Vec<Mutation>, deadline: &Deadline) -> Result<()> {
+        mutations.retain(|mutation| !(mutation.commutes() && self.meter.loses_totals.load(SeqCst)));
         self.inner.commit(mutations, deadline).await
     }
 }

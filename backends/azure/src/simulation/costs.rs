@@ -42,7 +42,10 @@ async fn put_items(db: &Datastore, count: i64) -> Result<()> {
 }
 
 /// What a call gives, and its requests, with those that it leaves to the background.
-async fn requests<T>(world: &World, call: impl Future<Output = Result<T>>) -> Result<(T, usize)> {
+pub(super) async fn requests<T>(
+    world: &World,
+    call: impl Future<Output = Result<T>>,
+) -> Result<(T, usize)> {
     let before = world.lock().requests;
     let output = call.await?;
     sleep(Duration::from_millis(1)).await;

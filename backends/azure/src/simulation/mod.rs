@@ -3,6 +3,7 @@
 //!
 //! `KINSTORE_SEEDS=1000..2000` chooses the seeds; the default is the first few hundred.
 
+mod articles;
 mod cleanup;
 mod costs;
 mod deploys;
@@ -10,6 +11,7 @@ mod documents;
 mod history;
 mod outages;
 mod process;
+mod requests;
 mod service;
 mod sign_ups;
 mod transactions;
@@ -81,6 +83,13 @@ fn random_deploys_lose_nothing_and_leave_every_opener_whole() {
 fn racing_sign_ups_give_each_name_one_owner() {
     for seed in seeds_or(0..150) {
         assert_eq!(simulate(seed, sign_ups::scenario).0, Ok(()), "seed {seed}");
+    }
+}
+
+#[test]
+fn totals_and_searches_stay_exact_through_their_deploy() {
+    for seed in seeds_or(0..200) {
+        assert_eq!(simulate(seed, articles::scenario).0, Ok(()), "seed {seed}");
     }
 }
 
