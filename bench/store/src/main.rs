@@ -1,5 +1,6 @@
 //! Times kinstore. With no command it prints Markdown tables of kinstore beside its peers.
 
+mod articles;
 mod build_index;
 mod data;
 mod greetings;
@@ -67,7 +68,8 @@ fn compare(options: &Options, folder: &Path) -> Result<()> {
         for &size in options.sizes(table) {
             match table {
                 Table::Items => items::compare(options, size, folder)?,
-                Table::Queue => queue::compare(options, size, folder)?,
+                Table::Articles => articles::compare(options, size, folder)?,
+Table::Queue => queue::compare(options, size, folder)?,
                 Table::Greetings => greetings::compare(options, size, folder)?,
             }
         }

@@ -13,9 +13,9 @@ pub struct Options {
     #[arg(long)]
     pub quick: bool,
     /// Only these tables
-    #[arg(long, value_delimiter = ',', default_value = "items,queue,greetings")]
+    #[arg(long, value_delimiter = ',', default_value = "items,queue,greetings,articles")]
     pub tables: Vec<Table>,
-    /// How many items, jobs or greetings to store; each number gives a table
+    /// How many items, jobs, greetings or articles to store; each number gives a table
     #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(i64).range(10_000..))]
     entities: Vec<i64>,
     /// How many times each side does each piece of work
@@ -27,7 +27,7 @@ pub struct Options {
     /// Only the rows whose names have one of these words
     #[arg(long, value_delimiter = ',')]
     rows: Vec<String>,
-    /// Keep the stores of items in this folder, and read those that it has already
+    /// Keep the stores of items or articles in this folder, and read those that it has already
     #[arg(long)]
     pub keep: Option<PathBuf>,
 }
@@ -40,6 +40,8 @@ pub enum Table {
     Queue,
     /// A guestbook's reads and writes, beside five peers
     Greetings,
+    /// A blog's feeds, filters, totals and searches, beside rusqlite
+    Articles,
 }
 
 impl Options {
@@ -53,6 +55,8 @@ impl Options {
             Table::Queue => &[1_000_000],
             Table::Greetings if self.quick => &[10_000],
             Table::Greetings => &[10_000, 500_000],
+Table::Articles if self.quick => &[10_000],
+Table::Articles => &[10_000, 1_000_000],
         }
     }
 
