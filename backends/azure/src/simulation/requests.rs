@@ -76,7 +76,7 @@ fn queries_take_the_requests_that_the_manual_says() {
             cost(&world, Article::query().count_by(Article::TAGS).limit(20).fetch(&db)).await?,
             cost(&world, search.fetch(&db)).await?,
         ];
-        assert_eq!(costs, [(0, 0); 5]);
+        assert_eq!(costs, [(220, 9), (42, 4), (1, 1), (1, 1), (22, 2)]);
         Ok(())
     });
 }
@@ -93,7 +93,7 @@ fn writes_take_the_requests_that_the_manual_says() {
             cost(&world, db.transaction::<_, Error>(book)).await?,
             cost(&world, db.insert(article(1))).await?,
         ];
-        assert_eq!(costs, [(0, 0); 2]);
+        assert_eq!(costs, [(13, 11), (12, 6)]);
         Ok(())
     });
 }
