@@ -116,6 +116,14 @@ indexes:
   - name: home.floor
     direction: desc
 
+# Needed by kinstore_suite::search::a_search_wants_every_word_and_joins_other_filters
+# Needed by kinstore_suite::search::compare
+- kind: Story
+  properties:
+  - name: title.__words__
+  - name: rank
+    direction: desc
+
 # Needed by kinstore_suite::fixture::format_1::Volume
 - kind: Volume
   properties:

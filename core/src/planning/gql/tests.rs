@@ -7,7 +7,7 @@ use crate::values::{ErrorKind, limits};
 
 const WORDS: &str = "SELECT DISTINCT ON * FROM A WHERE AND OR NOT IN IS NULL ORDER BY DESC LIMIT FIRST OFFSET HINT \
     ANCESTOR HAS DESCENDANT __key__ a.b ( ( ) ) , , = != <= > + ; 1 -1 1e999 99999999999999999999 .5 -. 'x' '' \" \"\\u12 \
-    `y` :1 @c KEY ARRAY DATE TIME DATETIME GEOPT BLOB NAMESPACE COUNT SUM AS AGGREGATE OVER é \u{feff} \n \t \0";
+    `y` :1 @c KEY ARRAY DATE TIME DATETIME GEOPT BLOB NAMESPACE COUNT SUM AS AGGREGATE OVER GROUP MATCHES MIN é \u{feff} \n \t \0";
 
 fn error(gql: &str) -> String {
     Gql::parse(gql).and_then(|gql| gql.check(&[])).unwrap_err().to_string()
@@ -49,6 +49,23 @@ GQL, line 2, column 11: expected a value; a string goes in 'single quotes'
     assert!(
         error("SELECT * FROM A WHERE a = 1 OR ANCESTOR IS KEY(A, 1)").contains("outside the OR")
     );
+}
+
+#[test]
+fn groups_are_counted_in_just_one_form() {
+    Gql::parse("SELECT a, COUNT(*) AS n FROM A WHERE b = 1 GROUP BY a LIMIT 5")
+        .unwrap()
+        .check(&[])
+        .unwrap();
+    for unmatched in [
+        "SELECT a, COUNT(*) FROM A",
+        "SELECT a, COUNT(*) FROM A GROUP BY b",
+        "SELECT a FROM A GROUP BY a",
+    ] {
+        assert!(error(unmatched).contains("groups are counted as"), "{unmatched}");
+    }
+    assert!(error("SELECT a, SUM(b) FROM A GROUP BY a").contains("just COUNT(*)"));
+    assert!(error("SELECT a, COUNT(*) FROM A GROUP BY a ORDER BY a").contains("no sort"));
 }
 
 #[test]

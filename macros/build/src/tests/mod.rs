@@ -1,5 +1,6 @@
 //! The build, run on packages made for each test. Their source only has to parse.
 
+mod aggregates_and_search;
 mod file;
 mod following;
 mod packages;
