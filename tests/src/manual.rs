@@ -42,6 +42,8 @@ pages! {
     Models "docs/models.md"
     Modelling "docs/modelling.md"
     Queries "docs/queries.md"
+    Aggregates "docs/aggregates.md"
+    Search "docs/search.md"
     Gql "docs/gql.md"
     Deploying "docs/deploying.md"
     Transactions "docs/transactions.md"
