@@ -5,6 +5,27 @@ indexes:
 # kinstore rewrites what follows the line above. Put your own indexes before
 # it, or remove it to manage the whole file by hand.
 
+# Needed by store_bench::articles::kin::run
+- kind: Article
+  properties:
+  - name: author
+  - name: date
+    direction: desc
+
+# Needed by store_bench::articles::kin::Article
+- kind: Article
+  properties:
+  - name: author
+  - name: likes
+    direction: desc
+
+# Needed by store_bench::articles::kin::run
+- kind: Article
+  properties:
+  - name: title.__words__
+  - name: date
+    direction: desc
+
 # Needed by store_bench::sides::kin::Kinstore::run
 - kind: Greeting
   properties:
