@@ -16,11 +16,11 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::time::sleep;
 
 use crate::commit::{Commit, Lock};
-use crate::failure::{damaged, pauses, retry};
+use crate::failure::{damaged, pauses};
 use crate::get::Stamped;
 use crate::reservation::Reservation;
 use crate::rows::{Range, RangeRead};
-use crate::scan::{Page, read_page};
+use crate::scan::{Page, PageRequest};
 use crate::send::Outcome;
 use crate::store::{Edition, Store};
 use crate::view::{Reader, Reading};
@@ -233,11 +233,7 @@ impl Reader for Optimistic {
 
     async fn page(&self, scan: &Scan<'_>, from: Direction) -> Result<Rows> {
         drop(self.reads()?);
-        let store = &self.store;
-        let edition = store.edition();
-        let read =
-            || async { read_page(&mut *store.pool.get().await?, &edition, scan, from).await };
-        let read = retry(&store.deadline(), read).await?;
+        let read = self.store.read(PageRequest::new(self.store.edition(), scan, from)).await?;
         self.note_scan(scan, &read.found)?;
         Ok(read.found.to_rows(scan))
     }

@@ -2,13 +2,17 @@
 //!
 //! A connection goes back into use only if its last statement succeeded. After an error or a
 //! cancelled call nobody knows what state it is in, so it is closed.
+//!
+//! A caller may stop polling a call without dropping it, as `buffered` does while its consumer is
+//! busy. Such a call keeps its connection, so at most half of a pool is used on callers' own tasks.
 
 use std::sync::Arc;
 
 use deadpool::managed::{self, Metrics, PoolError, QueueMode, RecycleError, RecycleResult};
 use foldhash::HashMap;
 use kinstore_core::{Error, ErrorKind, Result};
-use tokio::task::AbortHandle;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::task::{AbortHandle, JoinSet};
 use tokio_postgres::types::{FromSql, ToSql, Type};
 use tokio_postgres::{Client, Config, Row, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -74,32 +78,68 @@ impl managed::Manager for Connector {
     }
 }
 
-#[derive(Clone)]
-pub(crate) struct Pool(managed::Pool<Connector>);
+pub(crate) struct Pool {
+    connections: managed::Pool<Connector>,
+    /// A permit for each connection that may be used on a caller's task.
+    for_callers: Semaphore,
+}
 
 impl Pool {
     pub(crate) fn new(connector: Connector, size: usize) -> Result<Self> {
         // The connection that was used last has the warmest caches.
         let builder = managed::Pool::builder(connector).max_size(size).queue_mode(QueueMode::Lifo);
-        let pool = builder.build();
-        pool.map(Self).map_err(|error| Error::new(ErrorKind::Invalid, error.to_string()))
+        let connections =
+            builder.build().map_err(|error| Error::new(ErrorKind::Invalid, error.to_string()))?;
+        Ok(Self { connections, for_callers: Semaphore::new(size / 2) })
     }
 
     pub(crate) async fn get(&self) -> Result<Pooled> {
-        self.0.get().await.map_err(|error| match error {
+        self.connections.get().await.map_err(|error| match error {
             PoolError::Backend(error) => from_driver(error),
             _ => closed(),
         })
     }
 
-    /// Whether every connection that it may have is in use.
-    pub(crate) fn is_exhausted(&self) -> bool {
-        let status = self.0.status();
-        status.available == 0 && status.size >= status.max_size
+    /// Lets a call use one connection on its caller's task, unless too many calls do.
+    pub(crate) fn try_on_callers_task(&self) -> Option<SemaphorePermit<'_>> {
+        self.for_callers.try_acquire().ok()
+    }
+
+    /// Does work that uses one connection at a time: on the caller's task if it may, and otherwise
+    /// on a task of its own. Either way, dropping this cancels the work.
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        match self.try_on_callers_task() {
+            Some(_permit) => work.await,
+            None => on_own_task(Box::pin(work)).await,
+        }
+    }
+
+    /// Whether a call is waiting for another to give a connection back.
+    pub(crate) fn has_waiters(&self) -> bool {
+        let status = self.connections.status();
+        // `waiting` also counts the calls whose new connections are still being made.
+        status.size + status.waiting > status.max_size
     }
 
     pub(crate) fn close(&self) {
-        self.0.close();
+        self.connections.close();
+    }
+}
+
+/// Does work that goes on even while this is not polled. Dropping this cancels it.
+pub(crate) async fn on_own_task<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    let mut task = JoinSet::new();
+    task.spawn(work);
+    match task.join_next().await {
+        Some(Ok(outcome)) => outcome,
+        Some(Err(error)) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down.
+        _ => Err(closed()),
     }
 }
 

@@ -30,7 +30,7 @@ pub(crate) trait Job: Sized + Send + 'static {
     fn queue(store: &Store) -> &Queue<Self>;
 
     /// Does the jobs, and answers their callers.
-    fn serve(store: &Store, batch: Vec<Self>) -> impl Future<Output = ()> + Send;
+    fn serve(store: &Arc<Store>, batch: Vec<Self>) -> impl Future<Output = ()> + Send;
 }
 
 pub(crate) struct Queue<J>(Mutex<Waiting<J>>);

@@ -9,8 +9,9 @@ use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use crate::connection::{Connection, column};
-use crate::failure::{closed, damaged, from_driver, retry};
+use crate::failure::{closed, damaged, from_driver};
 use crate::gather::{self, Job, Queue};
+use crate::request::{Read, Request};
 use crate::rows::{EPOCH, RowKey};
 use crate::statements::Statement;
 use crate::store::{Edition, Store};
@@ -29,27 +30,29 @@ pub(crate) struct Stamped {
     pub(crate) stored: Stored,
 }
 
-/// What one statement has read.
-pub(crate) struct Read<T> {
-    /// The stamp of the catalogue at that instant.
-    pub(crate) catalogue_stamp: i64,
-    pub(crate) found: T,
+/// One statement that reads the first of some keys: at least one, and no more once they come to enough bytes.
+pub(crate) struct EntitiesRequest {
+    row_keys: Vec<Vec<u8>>,
+    enough_bytes: usize,
 }
 
-/// Reads the first of the keys in one statement: at least one, and no more once they come to `enough_bytes`.
-pub(crate) async fn read_entities(
-    connection: &mut Connection,
-    edition: &Edition,
-    keys: &[AnyKey],
-    enough_bytes: usize,
-) -> Result<Read<Vec<Option<Stamped>>>> {
-    let row_keys =
-        keys.iter().take(STATEMENT_KEYS).map(|key| RowKey::new(edition.entity_key(key)).key);
-    let row_keys = Vec::from_iter(row_keys);
-    if row_keys.len() <= FEW_KEYS {
-        read_few(connection, &row_keys).await
-    } else {
-        read_many(connection, &row_keys, enough_bytes.clamp(1, STATEMENT_BYTES)).await
+impl EntitiesRequest {
+    pub(crate) fn new(edition: &Edition, keys: &[AnyKey], enough_bytes: usize) -> Self {
+        let row_keys =
+            keys.iter().take(STATEMENT_KEYS).map(|key| RowKey::new(edition.entity_key(key)).key);
+        Self { row_keys: row_keys.collect(), enough_bytes: enough_bytes.clamp(1, STATEMENT_BYTES) }
+    }
+}
+
+impl Request for EntitiesRequest {
+    type Found = Vec<Option<Stamped>>;
+
+    async fn read(&self, connection: &mut Connection) -> Result<Read<Self::Found>> {
+        if self.row_keys.len() <= FEW_KEYS {
+            read_few(connection, &self.row_keys).await
+        } else {
+            read_many(connection, &self.row_keys, self.enough_bytes).await
+        }
     }
 }
 
@@ -103,23 +106,23 @@ fn entity_of(row: &Row) -> Result<Option<Stamped>> {
 }
 
 impl Store {
-    /// As [`read_entities`], as they are now. It also brings the catalogue up to date.
+    /// The entities of an [`EntitiesRequest`], as they are now. It also brings the catalogue up to date.
     pub(crate) async fn read_latest(
-        &self,
+        self: &Arc<Self>,
         keys: &[AnyKey],
         enough_bytes: usize,
     ) -> Result<Vec<Option<Stamped>>> {
         let deadline = self.deadline();
         loop {
             let edition = self.edition();
-            let read = || async {
-                read_entities(&mut *self.pool.get().await?, &edition, keys, enough_bytes).await
-            };
-            let read = retry(&deadline, read).await?;
+            let read = self.read(EntitiesRequest::new(&edition, keys, enough_bytes)).await?;
             if read.catalogue_stamp == edition.stamp {
                 return Ok(read.found);
             }
-            Box::pin(self.reload(&edition)).await?;
+            deadline
+                .wait_for(Box::pin(self.reload(&edition)))
+                .await
+                .ok_or_else(|| deadline.missed())??;
         }
     }
 
@@ -153,7 +156,7 @@ impl Job for Get {
         &store.gets
     }
 
-    async fn serve(store: &Store, mut batch: Vec<Self>) {
+    async fn serve(store: &Arc<Store>, mut batch: Vec<Self>) {
         batch.retain(|get| !get.reply.is_closed());
         while !batch.is_empty() {
             let keys = Vec::from_iter(batch.iter().filter_map(|get| get.key.clone()));

@@ -13,6 +13,7 @@ mod failure;
 mod gather;
 mod get;
 mod pooler;
+mod request;
 mod reservation;
 mod rows;
 mod scan;

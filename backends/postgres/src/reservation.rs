@@ -40,12 +40,14 @@ impl Reservation {
             keys.iter().take(MOST_KEYS).map(|key| RowKey::new(edition.entity_key(key)).key);
         let reservation =
             Self { id: new_stamp()?, store: store.clone(), row_keys: row_keys.collect() };
+        store.pool.run(reservation.ask_server()).await
+    }
+
+    async fn ask_server(self) -> Result<Self> {
+        let store = &self.store;
         let seconds = LENGTH.as_secs_f64();
-        let parameters: [Parameter<'_>; 3] = [
-            (&reservation.row_keys, Type::BYTEA_ARRAY),
-            (&reservation.id, Type::INT8),
-            (&seconds, Type::FLOAT8),
-        ];
+        let parameters: [Parameter<'_>; 3] =
+            [(&self.row_keys, Type::BYTEA_ARRAY), (&self.id, Type::INT8), (&seconds, Type::FLOAT8)];
         let give_up_at = Instant::now() + LENGTH;
         for pause in pauses() {
             let reply =
@@ -56,7 +58,7 @@ impl Reservation {
             }
             sleep(pause).await;
         }
-        Ok(reservation)
+        Ok(self)
     }
 }
 

@@ -3,14 +3,16 @@
 //! Most ranges can be read by a cheap [form](ScanForm) of statement. If its rows show that they need
 //! another, the range is read again, and the process remembers that for the index.
 
+use std::sync::Arc;
+
 use kinstore_core::Result;
-use kinstore_core::backend::{BATCH_BYTES, IndexClass, Row, Rows, Scan, Stored};
+use kinstore_core::backend::{BATCH_BYTES, IndexClass, IndexRef, Row, Rows, Scan, Stored};
 use kinstore_core::manifest::Direction;
 use tokio_postgres::types::Type;
 
 use crate::connection::{Connection, Parameter, column, only_row};
 use crate::failure::{damaged, from_driver};
-use crate::get::Read;
+use crate::request::{Read, Request};
 use crate::rows::{ID_BYTES, Range, RangeRead, SHORT_BYTES, successor, whole_key};
 use crate::statements::{ScanForm, Statement};
 use crate::store::Edition;
@@ -62,29 +64,55 @@ impl Scanned {
     }
 }
 
-/// Reads a range of the entries as they are stored, from its start or from its end.
-pub(crate) async fn read_page(
-    connection: &mut Connection,
-    edition: &Edition,
-    scan: &Scan<'_>,
-    from: Direction,
-) -> Result<Read<Page>> {
-    let id = scan.index.id;
-    let range = Range { start: whole_key(id, scan.start), end: whole_key(id, scan.end) };
-    let is_backwards = from == Direction::Descending;
-    let mut form = first_form(edition, scan, &range);
+/// A read of a range of the entries as they are stored, from its start or from its end.
+pub(crate) struct PageRequest {
+    edition: Arc<Edition>,
+    index: IndexRef,
+    range: Range,
+    is_backwards: bool,
+    /// These are as in [`Scan`].
+    limit: usize,
+    entities: bool,
+    is_count: bool,
+}
+
+impl PageRequest {
+    pub(crate) fn new(edition: Arc<Edition>, scan: &Scan<'_>, from: Direction) -> Self {
+        let id = scan.index.id;
+        Self {
+            edition,
+            index: scan.index,
+            range: Range { start: whole_key(id, scan.start), end: whole_key(id, scan.end) },
+            is_backwards: from == Direction::Descending,
+            limit: scan.limit,
+            entities: scan.entities,
+            is_count: scan.is_count,
+        }
+    }
+}
+
+impl Request for PageRequest {
+    type Found = Page;
+
+    async fn read(&self, connection: &mut Connection) -> Result<Read<Page>> {
+        read_page(connection, self).await
+    }
+}
+
+async fn read_page(connection: &mut Connection, scan: &PageRequest) -> Result<Read<Page>> {
+    let is_backwards = scan.is_backwards;
+    let mut form = first_form(scan);
     if scan.is_count
         && form == ScanForm::Plain
-        && let Some(counted) = Box::pin(count_rows(connection, &range, scan.limit)).await?
+        && let Some(counted) = Box::pin(count_rows(connection, &scan.range, scan.limit)).await?
     {
         return Ok(counted);
     }
     loop {
-        let Read { catalogue_stamp, found: mut rows } =
-            read_rows(connection, edition, scan, &range, form, is_backwards).await?;
+        let Read { catalogue_stamp, found: mut rows } = read_rows(connection, scan, form).await?;
         let needed = needed_form(scan, &rows);
         if needed > form {
-            edition.scan_forms.write().insert(id, needed);
+            scan.edition.scan_forms.write().insert(scan.index.id, needed);
             form = needed;
             continue;
         }
@@ -95,6 +123,7 @@ pub(crate) async fn read_page(
         }
         let bytes: usize = rows.iter().map(Scanned::size).sum();
         let has_more = rows.len() >= scan.limit.min(MOST_ROWS) || bytes >= BATCH_BYTES;
+        let range = scan.range.clone();
         let covered = match rows.last().filter(|_| has_more) {
             None => range,
             Some(last) if is_backwards => Range { start: last.whole_key.clone(), end: range.end },
@@ -133,9 +162,9 @@ async fn count_rows(
     Ok(Some(Read { catalogue_stamp: column(row, 4)?, found: page }))
 }
 
-fn first_form(edition: &Edition, scan: &Scan<'_>, range: &Range) -> ScanForm {
-    let remembered = edition.scan_forms.read().get(&scan.index.id).copied();
-    if range.has_long_bound() || remembered == Some(ScanForm::Long) {
+fn first_form(scan: &PageRequest) -> ScanForm {
+    let remembered = scan.edition.scan_forms.read().get(&scan.index.id).copied();
+    if scan.range.has_long_bound() || remembered == Some(ScanForm::Long) {
         return ScanForm::Long;
     }
     // An entity's own row may be large, and a built-in index carries no entity.
@@ -146,7 +175,7 @@ fn first_form(edition: &Edition, scan: &Scan<'_>, range: &Range) -> ScanForm {
     ScanForm::Plain
 }
 
-fn needed_form(scan: &Scan<'_>, rows: &[Scanned]) -> ScanForm {
+fn needed_form(scan: &PageRequest, rows: &[Scanned]) -> ScanForm {
     if rows.iter().any(|row| row.whole_key.len() > SHORT_BYTES) {
         ScanForm::Long
     } else if scan.entities && rows.iter().any(|row| row.stored.is_none()) {
@@ -158,12 +187,10 @@ fn needed_form(scan: &Scan<'_>, rows: &[Scanned]) -> ScanForm {
 
 async fn read_rows(
     connection: &mut Connection,
-    edition: &Edition,
-    scan: &Scan<'_>,
-    range: &Range,
+    scan: &PageRequest,
     form: ScanForm,
-    is_backwards: bool,
 ) -> Result<Read<Vec<Scanned>>> {
+    let PageRequest { edition, range, .. } = scan;
     let low = range.low();
     let high = range.high();
     let limit = scan.limit.min(MOST_ROWS) as i64;
@@ -182,8 +209,8 @@ async fn read_rows(
         ScanForm::Joined => &parameters[..5],
         ScanForm::Long => &parameters[..],
     };
-    let rows = connection.query(Statement::Scan { form, is_backwards }, parameters).await;
-    let rows = rows.map_err(from_driver)?;
+    let statement = Statement::Scan { form, is_backwards: scan.is_backwards };
+    let rows = connection.query(statement, parameters).await.map_err(from_driver)?;
 
     let mut catalogue_stamp = None;
     let mut found = Vec::with_capacity(rows.len());

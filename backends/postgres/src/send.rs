@@ -5,6 +5,7 @@
 //! commit fails on it should it arrive later. So nothing is written twice.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kinstore_core::backend::{Deadline, Stored};
@@ -43,7 +44,17 @@ pub(crate) struct Refusal {
 
 impl Store {
     /// Sends a commit, and again after each failure that is known to have written nothing.
-    pub(crate) async fn commit(&self, commit: Commit, deadline: &Deadline) -> Result<Outcome> {
+    pub(crate) async fn commit(
+        self: &Arc<Self>,
+        commit: Commit,
+        deadline: &Deadline,
+    ) -> Result<Outcome> {
+        let store = self.clone();
+        let deadline = Deadline::after(deadline.end() - Instant::now());
+        self.pool.run(async move { store.send_until_done(commit, &deadline).await }).await
+    }
+
+    async fn send_until_done(&self, commit: Commit, deadline: &Deadline) -> Result<Outcome> {
         let mut backoff = pauses();
         loop {
             let connection = retry(deadline, || self.pool.get()).await?;

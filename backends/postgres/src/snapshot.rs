@@ -19,9 +19,10 @@ use tokio::time::{Instant, timeout};
 
 use crate::connection::{Connection, Connector, Pool, Pooled};
 use crate::failure::{damaged, from_driver, is_passing, retry};
-use crate::get::{Stamped, read_entities};
+use crate::get::{EntitiesRequest, Stamped};
+use crate::request::Request;
 use crate::rows::EPOCH;
-use crate::scan::read_page;
+use crate::scan::PageRequest;
 use crate::statements::literal;
 use crate::store::{Edition, Store};
 use crate::view::Reader;
@@ -101,7 +102,7 @@ impl Snapshots {
         loop {
             match timeout(DETACH_AFTER, &mut waiting).await {
                 Ok(connection) => return connection,
-                Err(_) if self.pool.is_exhausted() => self.make_room(),
+                Err(_) if self.pool.has_waiters() => self.make_room(),
                 Err(_) => {}
             }
         }
@@ -156,6 +157,7 @@ fn end_unless_in_use(slot: &Slot) {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Snapshot {
     store: Arc<Store>,
     /// The catalogue that the snapshot has.
@@ -165,7 +167,9 @@ pub(crate) struct Snapshot {
 
 impl Snapshot {
     pub(crate) async fn take(store: &Arc<Store>) -> Result<Self> {
-        retry(&store.deadline(), || Self::try_take(store)).await
+        let pool = &store.snapshots.pool;
+        let store = store.clone();
+        pool.run(async move { retry(&store.deadline(), || Self::try_take(&store)).await }).await
     }
 
     async fn try_take(store: &Arc<Store>) -> Result<Self> {
@@ -191,6 +195,16 @@ impl Snapshot {
             edition = Edition::read(transaction.connection()?).await?;
         }
         Ok(Self { store: store.clone(), edition, slot: store.snapshots.add(transaction) })
+    }
+
+    async fn read<R: Request>(&self, request: R) -> Result<R::Found> {
+        let snapshot = self.clone();
+        let work = async move {
+            let mut transaction = snapshot.lock().await?;
+            let read = request.read(transaction.connection()?).await;
+            Ok(transaction.finish_read(read)?.found)
+        };
+        self.store.snapshots.pool.run(work).await
     }
 
     /// The connection, once no other read is using it.
@@ -237,16 +251,12 @@ impl Reader for Snapshot {
     }
 
     async fn entities(&self, keys: &[AnyKey], enough_bytes: usize) -> Result<Vec<Option<Stamped>>> {
-        let mut transaction = self.lock().await?;
-        let read =
-            read_entities(transaction.connection()?, &self.edition, keys, enough_bytes).await;
-        Ok(transaction.finish_read(read)?.found)
+        self.read(EntitiesRequest::new(&self.edition, keys, enough_bytes)).await
     }
 
     async fn page(&self, scan: &Scan<'_>, from: Direction) -> Result<Rows> {
-        let mut transaction = self.lock().await?;
-        let read = read_page(transaction.connection()?, &self.edition, scan, from).await;
-        Ok(transaction.finish_read(read)?.found.to_rows(scan))
+        let page = self.read(PageRequest::new(self.edition.clone(), scan, from)).await?;
+        Ok(page.to_rows(scan))
     }
 
     fn release(&self) {

@@ -11,7 +11,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use crate::connection::{Connection, Connector, Parameter, Pool, column};
+use crate::connection::{Connection, Connector, Parameter, Pool, column, on_own_task};
 use crate::failure::{closed, damaged, from_driver, retry};
 use crate::gather::Queue;
 use crate::get::Get;
@@ -139,13 +139,19 @@ impl Store {
 
     /// Reads the catalogue again, after a statement has shown that `outdated` is not the store's.
     /// If another call has replaced that meanwhile, this leaves it at that.
-    pub(crate) async fn reload(&self, outdated: &Edition) -> Result<Arc<Edition>> {
-        let _alone = self.reloading.lock().await;
-        if self.edition().stamp == outdated.stamp {
-            let read = || async { Edition::read(&mut *self.pool.get().await?).await };
-            let latest = Box::pin(retry(&self.deadline(), read)).await?;
-            *self.edition.write() = latest;
-        }
-        Ok(self.edition())
+    pub(crate) async fn reload(self: &Arc<Self>, outdated: &Edition) -> Result<Arc<Edition>> {
+        let store = self.clone();
+        let outdated_stamp = outdated.stamp;
+        // Other calls wait for this one, so it must not depend on its caller to poll it.
+        let reload = async move {
+            let _alone = store.reloading.lock().await;
+            if store.edition().stamp == outdated_stamp {
+                let read = || async { Edition::read(&mut *store.pool.get().await?).await };
+                let latest = retry(&store.deadline(), read).await?;
+                *store.edition.write() = latest;
+            }
+            Ok(store.edition())
+        };
+        on_own_task(Box::pin(reload)).await
     }
 }

@@ -6,11 +6,11 @@ use async_trait::async_trait;
 use kinstore_core::backend::{Catalogue, ReadStored, Rows, Scan, Stored, View, scan_descending};
 use kinstore_core::manifest::Direction;
 use kinstore_core::{AnyKey, Error, Result};
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::Mutex;
 
-use crate::failure::retry;
-use crate::get::{Read, Stamped, read_entities};
-use crate::scan::read_page;
+use crate::get::{EntitiesRequest, Stamped};
+use crate::request::Request;
+use crate::scan::PageRequest;
 use crate::store::{Edition, Store};
 
 /// Makes one read at a time. [`Reading`] makes a [`View`] of that.
@@ -18,7 +18,7 @@ use crate::store::{Edition, Store};
 pub(crate) trait Reader: Send + Sync {
     fn catalogue(&self) -> Arc<Catalogue>;
 
-    /// The entities of the first keys, as [`read_entities`] gives them.
+    /// The entities of the first keys, as an [`EntitiesRequest`] gives them.
     async fn entities(&self, keys: &[AnyKey], enough_bytes: usize) -> Result<Vec<Option<Stamped>>>;
 
     /// The first or the last entries of a range, as they are stored.
@@ -80,16 +80,13 @@ impl SingleRead {
         Self { edition: store.edition(), store, has_read: false.into() }
     }
 
-    async fn take_turn(&self) -> Result<MutexGuard<'_, bool>> {
+    async fn read<R: Request>(&self, request: R) -> Result<R::Found> {
         self.store.check_open()?;
         let mut has_read = self.has_read.lock().await;
         if std::mem::replace(&mut *has_read, true) {
             return Err(Error::view_lost("the view serves only one read"));
         }
-        Ok(has_read)
-    }
-
-    fn if_current<T>(&self, read: Read<T>) -> Result<T> {
+        let read = self.store.read(request).await?;
         if read.catalogue_stamp != self.edition.stamp {
             return Err(Error::view_lost("the catalogue has changed"));
         }
@@ -104,20 +101,11 @@ impl Reader for SingleRead {
     }
 
     async fn entities(&self, keys: &[AnyKey], enough_bytes: usize) -> Result<Vec<Option<Stamped>>> {
-        let _turn = self.take_turn().await?;
-        let read = || async {
-            read_entities(&mut *self.store.pool.get().await?, &self.edition, keys, enough_bytes)
-                .await
-        };
-        self.if_current(retry(&self.store.deadline(), read).await?)
+        self.read(EntitiesRequest::new(&self.edition, keys, enough_bytes)).await
     }
 
     async fn page(&self, scan: &Scan<'_>, from: Direction) -> Result<Rows> {
-        let _turn = self.take_turn().await?;
-        let read = || async {
-            read_page(&mut *self.store.pool.get().await?, &self.edition, scan, from).await
-        };
-        let page = self.if_current(retry(&self.store.deadline(), read).await?)?;
+        let page = self.read(PageRequest::new(self.edition.clone(), scan, from)).await?;
         Ok(page.to_rows(scan))
     }
 }

@@ -98,6 +98,7 @@ impl Store {
         let pieces = pieces_of(&caller.0);
         if pieces.len() == 1
             && let Some(_alone) = self.writes.try_alone()
+            && let Some(_permit) = self.pool.try_on_callers_task()
         {
             deadline.wait_for(Box::pin(Piece::serve(self, pieces))).await;
         } else {
@@ -151,7 +152,7 @@ impl Job for Piece {
         &store.writes
     }
 
-    async fn serve(store: &Store, batch: Vec<Self>) {
+    async fn serve(store: &Arc<Store>, batch: Vec<Self>) {
         let mut writes = writes_of(&batch);
         let mut backoff = pauses();
         let mut fruitless_rounds = 0;
@@ -295,7 +296,7 @@ impl<'a> Write<'a> {
 }
 
 /// Takes the writes one round further: it reads what must be read, and sends at most one commit.
-async fn commit_some(store: &Store, writes: &mut [Write<'_>]) -> Result<()> {
+async fn commit_some(store: &Arc<Store>, writes: &mut [Write<'_>]) -> Result<()> {
     read_unknown(store, writes).await?;
     let edition = store.edition();
     let mut commit = Commit::new(edition.stamp, false);
@@ -348,7 +349,7 @@ async fn commit_some(store: &Store, writes: &mut [Write<'_>]) -> Result<()> {
 }
 
 /// Reads as many of the entities that have to be read as fit one statement.
-async fn read_unknown(store: &Store, writes: &mut [Write<'_>]) -> Result<()> {
+async fn read_unknown(store: &Arc<Store>, writes: &mut [Write<'_>]) -> Result<()> {
     let unknown = writes.iter_mut().filter(|write| matches!(write.current, Current::Unknown));
     let unknown = Vec::from_iter(unknown);
     if unknown.is_empty() {

@@ -1,9 +1,12 @@
 //! What queries and streams see while another process writes, and what they hold meanwhile.
 
+use std::time::Duration;
+
 use futures_util::TryStreamExt;
-use kinstore::Dynamic;
+use futures_util::future::{BoxFuture, FutureExt};
 use kinstore::ErrorKind::Unavailable;
 use kinstore::database::{AnyFilter, AnyQuery, Operator};
+use kinstore::{AnyKey, Dynamic};
 use kinstore_postgres_testkit::Fault;
 
 use crate::*;
@@ -63,7 +66,7 @@ async fn idle_streams_starve_nothing() {
     let mut transactions = Vec::new();
     for _ in 0..5 {
         let transaction = db.database().begin().await.unwrap();
-        transaction.get(&kinstore::AnyKey::new("Book", 1).child("Note", 1)).await.unwrap();
+        transaction.get(&AnyKey::new("Book", 1).child("Note", 1)).await.unwrap();
         transactions.push(transaction);
     }
     db.modify(&note_key(1), |note| note.text.push('a')).await.unwrap();
@@ -75,6 +78,41 @@ async fn idle_streams_starve_nothing() {
     for stream in kept {
         assert_eq!(stream.try_collect::<Vec<_>>().await.unwrap().len(), NOTES as usize - 1);
     }
+}
+
+/// `buffered` leaves its calls like this while its consumer makes a call of its own.
+#[tokio::test]
+async fn calls_that_are_not_being_polled_starve_nothing() {
+    let options = Options::new().postgres_connections(2).deadline(Duration::from_secs(10));
+    let db = options.open(Site::new().url(), manifest()).await.unwrap();
+    db.put_many((1..=3).map(|id| (note_key(id), note(id)))).await.unwrap();
+    let either = Note::query().filter(Note::RANK.is_in([1, 2])).order(Note::RANK.asc());
+    let key = note_key(3);
+
+    let mut paused: Vec<BoxFuture<'_, Result<()>>> = Vec::new();
+    for id in 1..=2 {
+        let db = &db;
+        let either = &either;
+        let transaction = db.database().begin().await.unwrap();
+        // After two reads, even a commit without writes goes to the server.
+        for read in [1, 2] {
+            transaction.get(&AnyKey::new("Book", 1).child("Note", read)).await.unwrap();
+        }
+        paused.push(transaction.commit().boxed());
+        paused.push(async move { db.get(&note_key(id)).await.map(drop) }.boxed());
+        paused.push(async move { db.put(&note_key(10 + id), note(0)).await.map(drop) }.boxed());
+        paused.push(async move { highest().limit(1).fetch(db).await.map(drop) }.boxed());
+        paused.push(async move { either.fetch(db).await.map(drop) }.boxed());
+    }
+    for call in &mut paused {
+        assert!(call.now_or_never().is_none());
+    }
+
+    db.modify(&key, |note| note.rank += 1).await.unwrap();
+    db.put(&key, note(5)).await.unwrap();
+    assert_eq!(ranks(&highest().limit(1).fetch(&db).await.unwrap()), [5]);
+    assert_eq!(ranks(&either.fetch(&db).await.unwrap()), [1, 2]);
+    futures_util::future::try_join_all(paused).await.unwrap();
 }
 
 #[tokio::test]
