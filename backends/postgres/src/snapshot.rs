@@ -2,8 +2,9 @@
 //!
 //! A caller decides how long it keeps such a view. So they have a pool of their own, and cannot starve
 //! gets, writes or transactions. Nor can idle ones starve other snapshots. A call that is waiting for
-//! a connection *detaches* an idle snapshot's from the pool, which then makes another. Only once too
-//! many are detached does it end the snapshot that has been idle longest. A snapshot locks no row.
+//! a connection *detaches* an idle snapshot's from the pool, which then makes another. A long snapshot
+//! that is never idle detaches its own. Only once too many are detached does a call end the snapshot
+//! that has been idle longest. A snapshot locks no row.
 
 use std::pin::pin;
 use std::sync::{Arc, Weak};
@@ -29,6 +30,8 @@ use crate::view::Reader;
 
 /// How long a call waits for a connection before it detaches a snapshot, which must have been idle as long.
 const DETACH_AFTER: Duration = Duration::from_millis(50);
+/// A snapshot that has lasted this long is detached at its next read, if a call is waiting.
+const LONG_SNAPSHOT: Duration = Duration::from_millis(500);
 /// How long a snapshot must have been idle to be ended.
 const END_AFTER: Duration = Duration::from_secs(2);
 /// How many snapshots may be detached, for each connection of the pool.
@@ -52,6 +55,7 @@ struct Transaction {
     pooled: Option<Pooled>,
     /// In place of that, one that has left the pool. It is closed when this is dropped.
     detached: Option<(Connection, OwnedSemaphorePermit)>,
+    began: Instant,
     last_used: Instant,
 }
 
@@ -122,11 +126,20 @@ impl Snapshots {
         };
         match (permit, &mut *slot) {
             (Some(permit), Some(transaction)) if idle_time >= DETACH_AFTER => {
-                transaction.detached =
-                    transaction.pooled.take().map(|pooled| (Pooled::take(pooled), permit));
+                transaction.detach(permit);
             }
             (None, _) if idle_time >= END_AFTER => *slot = None,
             _ => {}
+        }
+    }
+
+    /// A call that waits cannot detach a snapshot that is always being read.
+    fn give_way_if_long(&self, transaction: &mut Transaction) {
+        if transaction.began.elapsed() >= LONG_SNAPSHOT
+            && self.pool.has_waiters()
+            && let Ok(permit) = self.room_to_detach.clone().try_acquire_owned()
+        {
+            transaction.detach(permit);
         }
     }
 
@@ -174,7 +187,8 @@ impl Snapshot {
 
     async fn try_take(store: &Arc<Store>) -> Result<Self> {
         let pooled = Some(store.snapshots.connection().await?);
-        let mut transaction = Transaction { pooled, detached: None, last_used: Instant::now() };
+        let now = Instant::now();
+        let mut transaction = Transaction { pooled, detached: None, began: now, last_used: now };
         let begin = format!(
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
             SET LOCAL idle_in_transaction_session_timeout = '{IDLE_LIMIT}';
@@ -201,6 +215,7 @@ impl Snapshot {
         let snapshot = self.clone();
         let work = async move {
             let mut transaction = snapshot.lock().await?;
+            snapshot.store.snapshots.give_way_if_long(&mut transaction);
             let read = request.read(transaction.connection()?).await;
             Ok(transaction.finish_read(read)?.found)
         };
@@ -219,6 +234,13 @@ impl Snapshot {
 }
 
 impl Transaction {
+    /// Takes its connection out of the pool, unless it has left already.
+    fn detach(&mut self, permit: OwnedSemaphorePermit) {
+        if let Some(pooled) = self.pooled.take() {
+            self.detached = Some((Pooled::take(pooled), permit));
+        }
+    }
+
     fn connection(&mut self) -> Result<&mut Connection> {
         let detached = self.detached.as_mut().map(|(connection, _)| connection);
         self.pooled.as_deref_mut().or(detached).ok_or_else(ended)

@@ -80,6 +80,27 @@ async fn idle_streams_starve_nothing() {
     }
 }
 
+#[tokio::test]
+async fn a_snapshot_that_is_never_idle_starves_no_other() {
+    let site = Site::new();
+    let mut options = PostgresOptions::default();
+    options.connections = 1;
+    options.deadline = Duration::from_secs(10);
+    let backend = PostgresBackend::open(&site.url(), &options).await.unwrap();
+    let keys = [AnyKey::new("Book", 1)];
+    let busy = backend.view().await.unwrap();
+    let read_for_ever = async {
+        loop {
+            busy.get_many(&keys, usize::MAX).await.unwrap();
+        }
+    };
+    tokio::select! {
+        second = backend.view() => drop(second.unwrap()),
+        () = read_for_ever => {}
+    }
+    busy.get_many(&keys, usize::MAX).await.unwrap();
+}
+
 /// `buffered` leaves its calls like this while its consumer makes a call of its own.
 #[tokio::test]
 async fn calls_that_are_not_being_polled_starve_nothing() {
