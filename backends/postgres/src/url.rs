@@ -58,6 +58,12 @@ impl Parameters {
         if let Some((account, after)) = rest.split_once('@')
             && !account.contains('/')
         {
+            // Otherwise parameters, a password among them, would be taken for a user or a host.
+            if has_parameters(account) {
+                return Err(invalid(
+                    "in a URL's password or parameters, write `@` as %40 and `?` as %3F",
+                ));
+            }
             let (user, password) = account.split_once(':').unwrap_or((account, ""));
             parameters.set("user", user)?;
             parameters.set("password", password)?;
@@ -201,6 +207,11 @@ impl Parameters {
     }
 }
 
+/// Whether what comes before a URL's first `@` has a `?` and then one of the parameters.
+fn has_parameters(account: &str) -> bool {
+    PARAMETERS.iter().any(|(name, _)| account.contains(&format!("?{name}=")))
+}
+
 fn decode(encoded: &str) -> Result<String> {
     let is_escape = |rest: &str| {
         rest.get(..2).is_some_and(|hex| hex.bytes().all(|byte| byte.is_ascii_hexdigit()))
@@ -271,6 +282,8 @@ mod tests {
             ("postgres://u:se@secret@host/db", "%40"),
             ("postgres://u:1/secret@host/db", "%2F"),
             ("postgres://u:1/a?secret=b@host/db", "none of"),
+            ("postgres://host?user=me@server&password=secret", "%40"),
+            ("postgres://host?password=secret@1", "%40"),
             ("postgres://u:secret%@host/db", "%25"),
             ("postgres://u:secret%00@host/db", "%00"),
             ("postgres://u:secret/db", "`port`"),
