@@ -9,7 +9,7 @@ use kinstore_core::{Error, ErrorKind, Result};
 use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
 use tokio_postgres::Config;
-use tokio_postgres::config::SslMode;
+use tokio_postgres::config::{Host, SslMode};
 
 use crate::backend::PostgresOptions;
 use crate::tls::{self, TlsParameters};
@@ -173,6 +173,10 @@ impl Parameters {
         if options.config.is_none() || has_mode || mode == SslMode::Require {
             config.ssl_mode(mode);
         }
+        // A server offers no TLS on a Unix socket, and libpq ignores `sslmode` there.
+        if options.tls.is_none() && has_only_sockets(&config) {
+            config.ssl_mode(SslMode::Disable);
+        }
         Ok((config, tls))
     }
 
@@ -207,6 +211,11 @@ impl Parameters {
     }
 }
 
+fn has_only_sockets(config: &Config) -> bool {
+    let has_tcp_host = config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(_)));
+    !has_tcp_host && config.get_hostaddrs().is_empty()
+}
+
 /// Whether what comes before a URL's first `@` has a `?` and then one of the parameters.
 fn has_parameters(account: &str) -> bool {
     PARAMETERS.iter().any(|(name, _)| account.contains(&format!("?{name}=")))
@@ -234,8 +243,6 @@ fn invalid(message: &str) -> Error {
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
-
-    use tokio_postgres::config::Host;
 
     use super::*;
 

@@ -96,6 +96,13 @@ async fn each_mode_checks_what_libpq_does() {
 }
 
 #[tokio::test]
+async fn a_unix_socket_needs_no_tls_whatever_the_mode() {
+    let folder = server().socket_folder();
+    let url = format!("{}&sslmode=require&host={}", server().fresh_url(), folder.display());
+    kinstore::open(url, manifest()).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_server_without_tls_is_refused_if_that_is_required() {
     let url = Site::new().url().replace("sslmode=disable", "sslmode=require");
     assert_fails(kinstore::open(url, manifest()).await, Invalid, "does not support TLS");
