@@ -163,7 +163,7 @@ impl Connection {
     ) -> Result<Vec<Row>, tokio_postgres::Error> {
         self.is_idle = false;
         let rows = if self.is_behind_pooler {
-            let text = statement.text(&self.schema);
+            let text = statement.text(&self.schema, self.is_behind_pooler);
             Box::pin(self.client.query_typed(&text, parameters)).await?
         } else {
             let prepared = self.prepare(statement, parameters).await?;
@@ -183,7 +183,7 @@ impl Connection {
             return Ok(prepared.clone());
         }
         let types = Vec::from_iter(parameters.iter().map(|(_, ty)| ty.clone()));
-        let text = statement.text(&self.schema);
+        let text = statement.text(&self.schema, self.is_behind_pooler);
         let prepared = Box::pin(self.client.prepare_typed(&text, &types)).await?;
         self.prepared.insert(statement, prepared.clone());
         Ok(prepared)

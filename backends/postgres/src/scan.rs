@@ -14,11 +14,8 @@ use crate::connection::{Connection, Parameter, column, only_row};
 use crate::failure::{damaged, from_driver};
 use crate::request::{Read, Request};
 use crate::rows::{ID_BYTES, Range, RangeRead, SHORT_BYTES, successor, whole_key};
-use crate::statements::{ScanForm, Statement};
+use crate::statements::{MOST_COUNTED, MOST_SCANNED, ScanForm, Statement};
 use crate::store::Edition;
-
-/// The most rows that a statement returns. Those of a plain scan are small, so this bounds their bytes.
-const MOST_ROWS: usize = 1_024;
 
 /// The first rows of a range, in the order in which it was read.
 pub(crate) struct Page {
@@ -122,7 +119,7 @@ async fn read_page(connection: &mut Connection, scan: &PageRequest) -> Result<Re
             rows.reverse();
         }
         let bytes: usize = rows.iter().map(Scanned::size).sum();
-        let has_more = rows.len() >= scan.limit.min(MOST_ROWS) || bytes >= BATCH_BYTES;
+        let has_more = rows.len() >= scan.limit.min(MOST_SCANNED) || bytes >= BATCH_BYTES;
         let range = scan.range.clone();
         let covered = match rows.last().filter(|_| has_more) {
             None => range,
@@ -140,7 +137,7 @@ async fn count_rows(
     range: &Range,
     limit: usize,
 ) -> Result<Option<Read<Page>>> {
-    let limit = i64::try_from(limit).unwrap_or(i64::MAX);
+    let limit = limit.min(MOST_COUNTED) as i64;
     let parameters: [Parameter<'_>; 3] =
         [(&range.start, Type::BYTEA), (&range.end, Type::BYTEA), (&limit, Type::INT8)];
     let reply = connection.query(Statement::Count, &parameters).await.map_err(from_driver)?;
@@ -193,7 +190,7 @@ async fn read_rows(
     let PageRequest { edition, range, .. } = scan;
     let low = range.low();
     let high = range.high();
-    let limit = scan.limit.min(MOST_ROWS) as i64;
+    let limit = scan.limit.min(MOST_SCANNED) as i64;
     let kind = whole_key(edition.kind_id(scan.index.id).unwrap_or(0), &[]);
     let parameters: [Parameter<'_>; 7] = [
         (&low, Type::BYTEA),

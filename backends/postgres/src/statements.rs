@@ -52,13 +52,18 @@ pub(crate) enum ScanForm {
 }
 
 /// A planner that could see the limit might choose to read the whole range and sort it.
-const LIMIT: &str = "LIMIT (SELECT $3)";
+const LIMIT: &str = "(SELECT $3)";
+/// The most rows that a scan returns. Those of a plain scan are small, so this bounds their bytes.
+pub(crate) const MOST_SCANNED: usize = 1_024;
+/// The most rows that one statement counts.
+pub(crate) const MOST_COUNTED: usize = 8_192;
 /// The most rows that one statement of a clean-up deletes.
 const DELETED_ROWS: usize = 5_000;
 
 impl Statement {
-    pub(crate) fn text(self, schema: &str) -> String {
+    pub(crate) fn text(self, schema: &str, is_behind_pooler: bool) -> String {
         let table = format!("{schema}.kinstore");
+        let range = RangeSql { table: &table, is_behind_pooler };
         match self {
             Self::Survey => "\
                 WITH named AS (SELECT oid FROM pg_namespace WHERE nspname = $1)
@@ -85,13 +90,14 @@ impl Statement {
                 UNION ALL SELECT 0, stamp, NULL FROM {table} WHERE key = {}",
                 literal(EPOCH)
             ),
-            Self::Scan { form, is_backwards } => scan(&table, form, is_backwards),
+            Self::Scan { form, is_backwards } => scan(range, form, is_backwards),
             Self::Count => format!(
                 "SELECT (array_agg(key ORDER BY key DESC))[1], count(*),
                     (coalesce(sum(stamp), 0) % 9223372036854775808)::bigint, max(length(key)),
                     (SELECT stamp FROM {table} WHERE key = {})
-                FROM (SELECT key, stamp FROM {table} WHERE key >= $1 AND key < $2 ORDER BY key {LIMIT}) page",
-                literal(EPOCH)
+                FROM ({}) page",
+                literal(EPOCH),
+                range.first_rows("key, stamp", "", "ASC", LIMIT, MOST_COUNTED)
             ),
             Self::Commit => {
                 let parameters = Vec::from_iter((1..=20).map(|number| format!("${number}")));
@@ -130,12 +136,48 @@ impl Statement {
             }
             Self::DeleteRange => format!(
                 "WITH deleted AS (
-                    DELETE FROM {table} WHERE key = ANY (ARRAY(
-                        SELECT key FROM {table} WHERE key >= $1 AND key < $2 ORDER BY key LIMIT {DELETED_ROWS}
-                    )) RETURNING key
-                ) SELECT count(*) OVER (), key FROM deleted ORDER BY key DESC LIMIT 1"
+                    DELETE FROM {table} WHERE key = ANY (ARRAY({})) RETURNING key
+                ) SELECT count(*) OVER (), key FROM deleted ORDER BY key DESC LIMIT 1",
+                range.first_rows("key", "", "ASC", &format!("(SELECT {DELETED_ROWS})"), DELETED_ROWS)
             ),
         }
+    }
+}
+
+/// Writes the SQL that reads the rows whose stored keys are from `$1` up to `$2`.
+#[derive(Clone, Copy)]
+struct RangeSql<'a> {
+    table: &'a str,
+    is_behind_pooler: bool,
+}
+
+impl RangeSql<'_> {
+    /// A `SELECT` that walks the index for the first `limit` rows, which are never more than `most`.
+    /// The `condition` is empty, or starts with `AND`.
+    fn first_rows(
+        self,
+        columns: &str,
+        condition: &str,
+        order: &str,
+        limit: &str,
+        most: usize,
+    ) -> String {
+        let table = self.table;
+        if !self.is_behind_pooler {
+            return format!(
+                "SELECT {columns} FROM {table} WHERE key >= $1 AND key < $2 {condition}
+                ORDER BY key {order} LIMIT {limit}"
+            );
+        }
+        // No setting of ours steers the planner here. If it saw that the range is wide, it would expect a
+        // tenth of that to be read, and might scan the whole table. The outer limit keeps its estimate
+        // below that at which the server compiles a statement, which takes far longer than running it.
+        format!(
+            "SELECT {columns} FROM (
+                SELECT * FROM {table} WHERE key >= (SELECT $1) AND key < (SELECT $2) {condition}
+                ORDER BY key {order} LIMIT {limit}
+            ) first ORDER BY key {order} LIMIT {most}"
+        )
     }
 }
 
@@ -147,32 +189,27 @@ impl Statement {
 /// Each row is a whole key, a stamp and an entity. A form that joins adds the length of the entity's
 /// key and the stamp of its row, and stops at [`BATCH_BYTES`]. A short form gives a long row's stored
 /// key. The epoch's row has no key.
-fn scan(table: &str, form: ScanForm, is_backwards: bool) -> String {
+fn scan(range: RangeSql<'_>, form: ScanForm, is_backwards: bool) -> String {
+    let table = range.table;
     let order = if is_backwards { "DESC" } else { "ASC" };
     let epoch = format!("FROM {table} WHERE key = {}", literal(EPOCH));
-    let in_range = "key >= $1 AND key < $2";
+    let first_rows =
+        |columns, condition| range.first_rows(columns, condition, order, LIMIT, MOST_SCANNED);
     let entity_key = "$5 || substring(page.whole FROM length(page.whole) - page.key_length + 1)";
     let (page, entity_key) = match form {
         ScanForm::Plain => {
-            return format!(
-                "(SELECT key, stamp, CASE WHEN $4 THEN entity END FROM {table}
-                    WHERE {in_range} ORDER BY key {order} {LIMIT})
-                UNION ALL SELECT NULL, stamp, NULL {epoch}"
-            );
+            let page = first_rows("key, stamp, CASE WHEN $4 THEN entity END", "");
+            return format!("({page}) UNION ALL SELECT NULL, stamp, NULL {epoch}");
         }
         ScanForm::Joined => {
-            let page = format!(
-                "SELECT key AS whole, stamp, key_length, entity FROM {table}
-                WHERE {in_range} ORDER BY key {order} {LIMIT}"
-            );
+            let page = first_rows("key AS whole, stamp, key_length, entity", "");
             (page, entity_key.to_owned())
         }
         ScanForm::Long => {
-            let in_range =
-                format!("{in_range} AND (long_key IS NULL OR long_key >= $6 AND long_key < $7)");
+            let in_range = "AND (long_key IS NULL OR long_key >= $6 AND long_key < $7)";
             // The first rows by whole key are among the first by stored key, and the others that start as
             // the last of those does.
-            let (reverse, within_reach) = if is_backwards {
+            let (reverse, reach) = if is_backwards {
                 ("ASC", format!("key >= (SELECT substring(key FOR {SHORT_BYTES})"))
             } else {
                 let above = literal(&ABOVE_ANY_HASH);
@@ -181,12 +218,21 @@ fn scan(table: &str, form: ScanForm, is_backwards: bool) -> String {
                 );
                 ("DESC", format!("key <= (SELECT {bound}"))
             };
+            let nearest = first_rows("key", in_range);
+            let within_reach = format!(
+                "{in_range} AND {reach} FROM ({nearest}) nearest ORDER BY key {reverse} LIMIT 1)"
+            );
+            // A limit that the planner cannot see makes it walk the index, even if it limits nothing.
+            let reached = range.first_rows(
+                "*",
+                &within_reach,
+                order,
+                "(SELECT NULL::bigint)",
+                i32::MAX as usize,
+            );
             let page = format!(
-                "SELECT coalesce(long_key, key) AS whole, stamp, key_length, entity FROM {table}
-                WHERE {in_range} AND {within_reach}
-                    FROM (SELECT key FROM {table} WHERE {in_range} ORDER BY key {order} {LIMIT}) nearest
-                    ORDER BY key {reverse} LIMIT 1)
-                ORDER BY whole {order} {LIMIT}"
+                "SELECT coalesce(long_key, key) AS whole, stamp, key_length, entity FROM ({reached}) reached
+                ORDER BY whole {order} LIMIT {LIMIT}"
             );
             let stored_key = format!(
                 "CASE WHEN length({entity_key}) <= {SHORT_BYTES} THEN {entity_key}

@@ -6,6 +6,7 @@ mod chaos;
 mod faults;
 mod formats;
 mod opening;
+mod plans;
 mod round_trips;
 mod snapshots;
 mod tls;
