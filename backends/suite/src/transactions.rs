@@ -7,7 +7,7 @@ use kinstore::ErrorKind::{Conflict, Invalid};
 use kinstore::prelude::*;
 use kinstore::database::{AnyFilter, AnyQuery, Operator, Write};
 use kinstore::manifest::Direction;
-use kinstore::{AnyKey, Dynamic, Error, Handle, Result};
+use kinstore::{AnyKey, Dynamic, Error, Handle, Result, Value};
 
 use crate::models::*;
 use crate::site::*;
@@ -242,5 +242,22 @@ pub async fn a_transaction_writes_ten_thousand_entities(site: &dyn Site) -> Outc
     let count = (10_000 / site.slowness() as i64).max(600);
     put(count).await?;
     assert_eq!(Counter::query().ancestor(&Book::key("a")).sum(&db, Counter::VALUE).await?, count);
+    Ok(())
+}
+
+pub async fn an_insert_between_a_get_and_a_query_is_not_taken_for_damage(site: &dyn Site) -> Outcome {
+    let (db, book) = (open(site).await?, Book::key("a"));
+    let key = |id: i64| book.child::<Counter>(id);
+    db.put(&key(1), Counter { value: 1 }).await?;
+    let tx = db.database().begin().await?;
+    assert_eq!(tx.get(key(9).as_any()).await?, None);
+    db.put(&key(9), Counter { value: 1 }).await?;
+    let others = Vec::from_iter((2..8).map(|id| Value::from(key(id).as_any().clone())));
+    let query = AnyQuery::new("Counter").ancestor(book.as_any()).filter(AnyFilter::new("__key__", Operator::NotIn, others));
+    match tx.fetch(&query).await {
+        Ok(results) if results.len() == 1 => {}
+        Ok(_) => assert_eq!(tx.commit().await.unwrap_err().kind(), Conflict),
+        Err(error) => assert_eq!(error.kind(), Conflict, "{error}"),
+    }
     Ok(())
 }

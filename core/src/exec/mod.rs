@@ -40,6 +40,9 @@ pub(crate) struct Context {
     pub(crate) indexes: Arc<[IndexDefinition]>,
     pub(crate) view: Arc<dyn View>,
     pub(crate) capabilities: Capabilities,
+    /// Whether an entity can go between a scan and its get, although the backend has exact entries. That
+    /// is so in a transaction on a shared store, whose commit would then conflict.
+    pub(crate) may_race: bool,
     pub(crate) catalogue: Arc<Catalogue>,
     pub(crate) schema: Option<&'static Schema>,
     /// The prefix of every key in the query's namespace.

@@ -15,7 +15,7 @@ use super::{Context, Cursors, Found, Held, Position, Predicate};
 use crate::backend::{BATCH_BYTES, ENTITIES_PER_DEADLINE, Row};
 use crate::catalogue::{Declaration, Declarations};
 use crate::planning::{Plan, Read, Slot, Walk};
-use crate::values::{AnyKey, KEY, Result, Window};
+use crate::values::{AnyKey, Error, ErrorKind, KEY, Result, Window};
 
 /// The first batch has only this many results, in case the caller stops early.
 const FIRST_BATCH: usize = 64;
@@ -379,6 +379,11 @@ impl<'a, 'q> Run<'a, 'q> {
                 self.postponed = batch.split_off(at);
                 break;
             };
+            if stored.is_none() && self.context.may_race {
+                let conflict =
+                    Error::new(ErrorKind::Conflict, "it was written during the transaction");
+                return Err(conflict.with_key(&batch[at].found().key()));
+            }
             batch[at].stored = stored;
         }
         Ok(())

@@ -95,6 +95,9 @@ impl Database {
         }
         let mut context = Context {
             capabilities: store.capabilities,
+            may_race: store.capabilities.is_shared
+                && store.capabilities.has_exact_entries
+                && !is_snapshot,
             expiry,
             predicate: query.predicate.clone(),
             spec,
