@@ -18,6 +18,7 @@ mod merge;
 mod position;
 mod run;
 mod scanner;
+mod sieve;
 
 use std::fmt;
 use std::sync::Arc;

@@ -11,6 +11,7 @@ use super::matcher::Matcher;
 use super::merge::{Merge, Merged};
 use super::position::{Cut, Side};
 use super::scanner::{Head, MAX_BATCH, Scanner};
+use super::sieve::Sieve;
 use super::{Context, Cursors, Found, Held, Position, Predicate};
 use crate::backend::{BATCH_BYTES, ENTITIES_PER_DEADLINE, Row};
 use crate::catalogue::{Declaration, Declarations};
@@ -26,6 +27,8 @@ pub(crate) struct Run<'a, 'q> {
     merge: Merge<'a, 'q>,
     /// There is one if entries may be duplicates or strays, or fail a filter, and so are checked against their entities.
     matcher: Option<Box<Matcher<'q>>>,
+    /// There is one in place of that, if only simple filters are left to check.
+    sieve: Option<Sieve<'q>>,
     /// Candidates that the last batch had no room for. They come before all others.
     postponed: Vec<Held>,
     /// Results that were found beyond those that remained. They come before those too.
@@ -35,7 +38,8 @@ pub(crate) struct Run<'a, 'q> {
     last: Option<Position>,
     end: Option<Cut>,
     remaining: usize,
-    /// How many candidates have turned out not to be results.
+    /// How many candidates have turned out to be results, and how many have not.
+    kept: usize,
     dropped: usize,
     /// How many candidates it has read since its deadline was last renewed.
     since_renewal: usize,
@@ -115,9 +119,9 @@ impl<'a, 'q> Run<'a, 'q> {
                 }
             }
         }
-        let verifies_entries = !context.capabilities.has_exact_entries
-            || plan.has_filters()
-            || may_repeat(plan, declarations);
+        let has_false_entries =
+            !context.capabilities.has_exact_entries || may_repeat(plan, declarations);
+        let verifies_entries = has_false_entries || plan.has_filters();
         let has_known = !lookups.is_empty() || !context.pending.is_empty();
         let mut merge = Merge::new(context, plan, joins);
         let mut matcher = None;
@@ -129,16 +133,25 @@ impl<'a, 'q> Run<'a, 'q> {
                 }
             }
         }
+        let mut sieve = None;
+        if let Some(matcher) = &matcher
+            && plan.has_filters()
+            && !has_false_entries
+        {
+            sieve = Sieve::new(plan, matcher, declarations);
+        }
         Ok(Self {
             context,
             plan,
             merge,
-            matcher: matcher.filter(|_| verifies_entries),
+            matcher: matcher.filter(|_| verifies_entries && sieve.is_none()),
+            sieve,
             postponed: Vec::new(),
             surplus: Vec::new(),
             last: None,
             end: None,
             remaining: 0,
+            kept: 0,
             dropped: 0,
             since_renewal: 0,
             batch_size: FIRST_BATCH,
@@ -250,7 +263,10 @@ impl<'a, 'q> Run<'a, 'q> {
 
     /// Whether it takes its entity to tell if a candidate is a result.
     fn tests_entities(&self) -> bool {
-        self.matcher.is_some() || self.context.expiry.is_some() || self.context.predicate.is_some()
+        self.matcher.is_some()
+            || self.sieve.is_some()
+            || self.context.expiry.is_some()
+            || self.context.predicate.is_some()
     }
 
     /// The next results. An empty batch means the end.
@@ -272,8 +288,7 @@ impl<'a, 'q> Run<'a, 'q> {
         loop {
             let mut batch = std::mem::take(&mut self.postponed);
             if batch.is_empty() {
-                // Asking for as many more as have been dropped keeps a rare match to few round trips.
-                let want = self.remaining.saturating_add(self.dropped).min(self.batch_size);
+                let want = self.candidates_needed().min(self.batch_size);
                 batch = self.candidates(if is_distinct { 1 } else { want }, entities).await?;
             }
             if batch.is_empty() {
@@ -287,6 +302,7 @@ impl<'a, 'q> Run<'a, 'q> {
             self.note_progress(candidates);
             let batch = self.drop_duplicates_and_strays(batch)?;
             let batch = self.drop_expired_and_unwanted(batch)?;
+            self.kept += batch.len();
             self.dropped += candidates - batch.len();
             let Some(last) = batch.last() else { continue };
             if is_distinct {
@@ -296,6 +312,13 @@ impl<'a, 'q> Run<'a, 'q> {
         }
     }
 
+    /// How many more candidates should give the results that remain, going by those so far. It is at most
+    /// twice as many as have been dropped, so a rare match takes few round trips and wastes little.
+    fn candidates_needed(&self) -> usize {
+        let likely_drops = self.remaining.saturating_mul(self.dropped) / self.kept.max(1);
+        self.remaining.saturating_add(likely_drops.min(2 * self.dropped))
+    }
+
     fn drop_expired_and_unwanted(&self, mut batch: Vec<Held>) -> Result<Vec<Held>> {
         if let Some(expiry) = &self.context.expiry {
             batch.retain(|held| match &held.stored {
@@ -303,14 +326,27 @@ impl<'a, 'q> Run<'a, 'q> {
                 None => true,
             });
         }
-        let Some(Predicate(is_wanted)) = &self.context.predicate else { return Ok(batch) };
+        if self.sieve.is_none() && self.context.predicate.is_none() {
+            return Ok(batch);
+        }
         let mut kept = Vec::new();
         for held in batch {
-            if is_wanted(held.found())? {
+            if self.is_wanted(held.found())? {
                 kept.push(held);
             }
         }
         Ok(kept)
+    }
+
+    fn is_wanted(&self, found: Found<'_>) -> Result<bool> {
+        if let Some(sieve) = &self.sieve
+            && !sieve
+                .passes(found.stored()?.into_record())
+                .map_err(|error| error.with_key(&found.key()))?
+        {
+            return Ok(false);
+        }
+        self.context.predicate.as_ref().map_or(Ok(true), |Predicate(is_wanted)| is_wanted(found))
     }
 
     /// Seeks past every result that has the same DISTINCT values as this one.
