@@ -74,14 +74,22 @@ impl<'a> Family<'a> {
 
     /// Merges each row of small files, and says whether there was any.
     ///
-    /// Every program that writes leaves a file. If that overlaps no other, RocksDB moves it to the last
-    /// level as it is, and so would keep one for each run.
+    /// Every program that writes leaves a file. If that overlaps no other, RocksDB moves it down
+    /// as it is, and so would keep one for each run.
+    ///
+    /// Merging a row also rewrites the files under it, and in a large store a few small files can
+    /// span all the others. So a row ends wherever a large file of a deeper level starts.
     pub(super) fn merge_small_files(self) -> Result<bool> {
         let mut files = self.files()?;
         files.retain(|file| file.level > 0);
         files.sort_by(|a, b| a.level.cmp(&b.level).then_with(|| a.start_key.cmp(&b.start_key)));
-        let are_mergeable =
-            |a: &LiveFile, b: &LiveFile| a.level == b.level && a.size.max(b.size) < SMALL_FILE;
+        let large = Vec::from_iter(files.iter().filter(|file| file.size >= SMALL_FILE));
+        let are_mergeable = |a: &LiveFile, b: &LiveFile| {
+            let starts_under = |file: &&LiveFile| {
+                file.level > a.level && a.start_key < file.start_key && file.start_key <= b.end_key
+            };
+            a.level == b.level && a.size.max(b.size) < SMALL_FILE && !large.iter().any(starts_under)
+        };
         let mut has_merged = false;
         for row in files.chunk_by(are_mergeable).filter(|row| row.len() >= SMALL_FILES) {
             self.rewrite(row[0].start_key.as_deref(), row[row.len() - 1].end_key.as_deref());

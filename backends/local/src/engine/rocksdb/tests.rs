@@ -1,5 +1,7 @@
 //! What churn costs a scan, in steps of RocksDB's own iterator.
 
+use std::collections::BTreeSet;
+
 use rocksdb::perf::{PerfContext, PerfMetric, PerfStatsLevel, set_perf_stats};
 use tempfile::TempDir;
 
@@ -102,4 +104,34 @@ fn a_pause_merges_the_files_only_once_enough_has_been_written() {
     commit(&engine, [], 50_000..150_000);
     engine.tidy().unwrap();
     assert_eq!(levels(), [6]);
+}
+
+#[test]
+fn merging_small_files_does_not_rewrite_a_large_store() {
+    const ROWS: u32 = 2_400;
+    let (engine, _folder) = open();
+    let db = &engine.0.db;
+    let family = engine.0.families().unwrap()[Part::Entries as usize];
+    // With these, a store of 24 MB has the shape of one of gigabytes: many files, and two levels.
+    let sizes = [("target_file_size_base", "2000000"), ("max_bytes_for_level_base", "8000000")];
+    db.set_options_cf(family.handle, &sizes).unwrap();
+    let mut value = [0; 10_000];
+    fastrand::Rng::with_seed(1).fill(&mut value);
+    let mut batch = Batch::default();
+    for key in 0..ROWS {
+        batch.put(Part::Entries, &[&key.to_be_bytes()], &[&value]);
+    }
+    engine.commit(&batch).unwrap();
+    engine.compact().unwrap();
+    let names = || BTreeSet::from_iter(db.live_files().unwrap().into_iter().map(|file| file.name));
+    let large = names();
+
+    // Each round stands for a short run that changes one row.
+    for key in (0..ROWS).step_by(200) {
+        commit(&engine, [], [key]);
+        db.flush_cf(family.handle).unwrap();
+        db.wait_for_compact(&Default::default()).unwrap();
+        family.merge_small_files().unwrap();
+    }
+    assert!(large.len() >= 8 && large.is_subset(&names()));
 }
