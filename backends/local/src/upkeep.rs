@@ -1,6 +1,7 @@
 //! Work that makes later reads cheaper. It has a thread of its own, and changes no row.
 //!
 //! - Once commits pause, the engine [tidies](Engine::tidy) its files.
+//! - Once a scan has stepped over many deleted rows, the engine [purges](Engine::purge) them.
 //! - Once many gets have missed the cache, it is *warmed*: its unused room is filled with entities.
 //!   A scan reads those for a tenth of what their gets would cost.
 
@@ -16,6 +17,8 @@ use crate::state::Shared;
 
 /// How long without a commit counts as a pause.
 const PAUSE: Duration = Duration::from_millis(200);
+/// How many times as long as a purge took the next one waits.
+const REST_PER_PURGE: u32 = 10;
 /// A program that reads fewer entities than this would not gain from a warm cache.
 const MISSES_BEFORE_WARMING: u32 = 1_000;
 
@@ -30,12 +33,16 @@ pub(crate) struct Upkeep {
 #[derive(Default)]
 struct Agenda {
     tidy_at: Option<Instant>,
+    wants_purge: bool,
+    /// Until then, a call for a purge is ignored.
+    rests_until: Option<Instant>,
     wants_warming: bool,
     is_stopped: bool,
 }
 
 enum Chore {
     Tidy,
+    Purge,
     Warm,
 }
 
@@ -57,6 +64,14 @@ impl Upkeep {
         }
     }
 
+    pub(crate) fn ask_for_purge(&self) {
+        let mut agenda = self.agenda.lock();
+        if agenda.rests_until.is_none_or(|end| end <= Instant::now()) {
+            agenda.wants_purge = true;
+            self.changed.notify_one();
+        }
+    }
+
     pub(crate) fn stop(&self) {
         self.agenda.lock().is_stopped = true;
         self.changed.notify_one();
@@ -68,6 +83,9 @@ impl Upkeep {
         while !agenda.is_stopped {
             if std::mem::take(&mut agenda.wants_warming) {
                 return Some(Chore::Warm);
+            }
+            if std::mem::take(&mut agenda.wants_purge) {
+                return Some(Chore::Purge);
             }
             match agenda.tidy_at {
                 Some(due) if due <= Instant::now() => {
@@ -89,6 +107,7 @@ pub(crate) fn serve(engine: &dyn Engine, shared: &Shared) {
     while let Some(chore) = shared.upkeep.next_chore() {
         let outcome = match chore {
             Chore::Tidy => tidy(engine, &shared.upkeep),
+            Chore::Purge => purge(engine, &shared.upkeep),
             Chore::Warm => warm(shared),
         };
         if let Err(error) = outcome
@@ -105,6 +124,17 @@ fn tidy(engine: &dyn Engine, upkeep: &Upkeep) -> Result<()> {
         upkeep.agenda.lock().tidy_at.get_or_insert_with(Instant::now);
     }
     Ok(())
+}
+
+/// An open stream keeps deleted rows alive, and scans then call for purges without end. So each is
+/// followed by a rest.
+fn purge(engine: &dyn Engine, upkeep: &Upkeep) -> Result<()> {
+    let started = Instant::now();
+    let outcome = engine.purge();
+    let mut agenda = upkeep.agenda.lock();
+    agenda.wants_purge = false;
+    agenda.rests_until = Some(Instant::now() + started.elapsed() * REST_PER_PURGE);
+    outcome
 }
 
 /// Offers the cache the store's first entities, up to the cache's own size.

@@ -33,6 +33,12 @@ pub(crate) trait Engine: Send + Sync + 'static {
     /// It changes no row, and may run beside a commit.
     fn tidy(&self) -> Result<bool>;
 
+    /// Starts to remove the deleted rows that [slow scans down](Snapshot::wants_purge). It changes
+    /// no row, and may run beside a commit.
+    fn purge(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Gives the space of deleted rows back to the file system.
     fn compact(&self) -> Result<()>;
 
@@ -95,6 +101,11 @@ pub(crate) trait Snapshot: Send + Sync {
     fn get(&self, key: &[u8], visit: &mut Visitor<'_>) -> Result<()>;
 
     fn scan(&self, range: Range<'_>, visit: &mut Visitor<'_>) -> Result<()>;
+
+    /// Whether a scan has stepped over many deleted rows since the last [purge](Engine::purge).
+    fn wants_purge(&self) -> bool {
+        false
+    }
 }
 
 /// Writes to commit together. If a key is written twice, the last write wins.

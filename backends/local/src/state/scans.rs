@@ -42,7 +42,13 @@ impl State {
             Direction::Ascending => rows::read(snapshot, scan, Way::Up),
             Direction::Descending => read_descending(snapshot, scan),
         };
-        self.shared.pace.time(scan.limit, || self.read(read))
+        self.read(|snapshot| {
+            let rows = self.shared.pace.time(scan.limit, || read(snapshot));
+            if snapshot.wants_purge() {
+                self.shared.upkeep.ask_for_purge();
+            }
+            rows
+        })
     }
 
     /// A scan that borrows nothing, for another thread to run.

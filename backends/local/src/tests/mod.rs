@@ -24,6 +24,7 @@ struct Probe {
     commits: AtomicUsize,
     sync_gate: Gate,
     fails: AtomicBool,
+    purged: Notify,
 }
 
 /// Blocks one thread, as a slow disk would, until the test opens it.
@@ -68,6 +69,7 @@ struct ReadProbe {
     /// How long each get takes, at least.
     delay: Mutex<Duration>,
     gate: Gate,
+    wants_purge: AtomicBool,
 }
 
 struct ProbedSnapshot {
@@ -101,6 +103,11 @@ impl Engine for Probe {
         self.engine.tidy()
     }
 
+    fn purge(&self) -> Result<()> {
+        self.purged.notify_one();
+        Ok(())
+    }
+
     fn compact(&self) -> Result<()> {
         self.engine.compact()
     }
@@ -129,6 +136,10 @@ impl Snapshot for ProbedSnapshot {
             visit(key, value)
         })
     }
+
+    fn wants_purge(&self) -> bool {
+        self.reads.wants_purge.load(SeqCst)
+    }
 }
 
 async fn open(yaml: &'static str, cache_bytes: usize) -> (Datastore, Arc<Probe>) {
@@ -139,6 +150,7 @@ async fn open(yaml: &'static str, cache_bytes: usize) -> (Datastore, Arc<Probe>)
         commits: 0.into(),
         sync_gate: Gate::default(),
         fails: false.into(),
+        purged: Notify::new(),
     });
 
     let backend = Arc::new(LocalBackend::start("probe".into(), probe.clone(), &options).unwrap());

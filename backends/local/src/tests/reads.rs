@@ -206,3 +206,13 @@ async fn a_warmed_cache_serves_every_get_and_nothing_stale() {
     }
     assert_eq!(probe.reads.rows.load(SeqCst), 0);
 }
+
+#[tokio::test]
+async fn a_query_that_meets_many_deleted_rows_starts_a_purge() {
+    let (db, probe) = open("", 1 << 20).await;
+    db.put(&key(1), valued(1)).await.unwrap();
+    probe.reads.wants_purge.store(true, SeqCst);
+    Dynamic::query("A").first(&db).await.unwrap();
+    // The time limit only turns a hang into a failure.
+    tokio::time::timeout(Duration::from_secs(60), probe.purged.notified()).await.unwrap();
+}

@@ -7,7 +7,8 @@ use rocksdb::{
     ReadOptions, properties,
 };
 
-use crate::engine::Way;
+use super::tuning::FAMILIES;
+use crate::engine::{Part, Way};
 
 /// A family is *scattered* once this share of it lies outside its last level, if that is at least
 /// [`LEAST_SCATTERED`]. So merging it rewrites at most 32 bytes for each that was written.
@@ -19,13 +20,15 @@ const MOST_MERGED: usize = 1 << 30;
 const SMALL_FILES: usize = 8;
 const SMALL_FILE: usize = 1 << 20;
 const FEW_ROWS: u64 = 5_000;
+/// Stepping over this many costs a scan as much as dozens of short queries.
+pub(super) const MANY_TOMBSTONES: u64 = 1_000;
 
 type Result<T> = std::result::Result<T, rocksdb::Error>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Family<'a> {
     pub(super) db: &'a DB,
-    pub(super) name: &'static str,
+    pub(super) part: Part,
     pub(super) handle: &'a ColumnFamily,
 }
 
@@ -53,14 +56,33 @@ impl<'a> Family<'a> {
     pub(super) fn compact_if_scattered(self) -> Result<bool> {
         let files = self.files()?;
         let total = files.iter().map(|file| file.size).sum::<usize>() + self.memtable_bytes()?;
-        // The files of level 0 overlap, even if it is the only level.
-        let last_level = files.iter().map(|file| file.level).max().filter(|level| *level > 0);
+        let last_level = last_level(&files);
         let in_last_level = files.iter().filter(|file| Some(file.level) == last_level);
         let scattered = total - in_last_level.map(|file| file.size).sum::<usize>();
         if total > MOST_MERGED || scattered < LEAST_SCATTERED.max(total / SCATTERED_SHARE) {
             return Ok(false);
         }
         self.db.compact_range_cf(self.handle, None::<&[u8]>, None::<&[u8]>);
+        Ok(true)
+    }
+
+    /// Deals with the tombstones that RocksDB would leave alone, and says whether there were any.
+    ///
+    /// RocksDB compacts a file that is dense with tombstones. But it does not look into the memtable,
+    /// and a file that overlaps no other reaches the last level as it is, and stays there.
+    pub(super) fn purge(self) -> Result<bool> {
+        let name = properties::NUM_DELETES_ACTIVE_MEM_TABLE;
+        if self.db.property_int_value_cf(self.handle, name)? >= Some(MANY_TOMBSTONES) {
+            self.db.flush_cf(self.handle)?;
+            return Ok(true);
+        }
+        let files = self.files()?;
+        let last_level = last_level(&files);
+        let is_stuck = |file: &&LiveFile| {
+            Some(file.level) == last_level && file.num_deletions >= MANY_TOMBSTONES
+        };
+        let Some(file) = files.iter().find(is_stuck) else { return Ok(false) };
+        self.rewrite(file.start_key.as_deref(), file.end_key.as_deref());
         Ok(true)
     }
 
@@ -115,7 +137,12 @@ impl<'a> Family<'a> {
 
     fn files(self) -> Result<Vec<LiveFile>> {
         let mut files = self.db.live_files()?;
-        files.retain(|file| file.column_family_name == self.name);
+        files.retain(|file| file.column_family_name == FAMILIES[self.part as usize]);
         Ok(files)
     }
+}
+
+/// The files of level 0 overlap, so that does not count even if it is the only level.
+fn last_level(files: &[LiveFile]) -> Option<i32> {
+    files.iter().map(|file| file.level).max().filter(|level| *level > 0)
 }

@@ -16,14 +16,16 @@ mod tuning;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use kinstore_core::{Error, Result};
 use parking_lot::Mutex;
 use rocksdb::checkpoint::Checkpoint;
+use rocksdb::perf::{PerfContext, PerfMetric};
 use rocksdb::{DB, ReadOptions, WriteBatch, WriteOptions};
 
 use self::drive_cache::DriveCache;
-use self::family::Family;
+use self::family::{Family, MANY_TOMBSTONES};
 use self::gaps::Gaps;
 use self::marker::{MARKER, Marker};
 use self::tuning::FAMILIES;
@@ -42,6 +44,8 @@ struct Folder {
     cache_bytes: usize,
     /// Each part's gaps. The lock is held through a commit, so that a snapshot gets those of its moment.
     gaps: Mutex<[Gaps; 2]>,
+    /// For each part, whether a scan has stepped over many tombstones that no gap covers.
+    wants_purge: [AtomicBool; 2],
     /// `None` where RocksDB's own syncs are durable.
     drive_cache: Option<DriveCache>,
     /// Dropped after the database, and so unlocked only once that is closed.
@@ -80,8 +84,14 @@ impl RocksDb {
             None
         };
         let cache_bytes = tuning::block_cache_bytes(options.cache_bytes);
-        let folder =
-            Folder { db, cache_bytes, gaps: Mutex::default(), drive_cache, _marker: marker };
+        let folder = Folder {
+            db,
+            cache_bytes,
+            gaps: Mutex::default(),
+            wants_purge: Default::default(),
+            drive_cache,
+            _marker: marker,
+        };
         folder.sync_new_log()?;
         folder.compact_with(Family::merge_small_files)?;
         Ok(Self(Arc::new(folder)))
@@ -102,8 +112,11 @@ impl Folder {
     }
 
     fn families(&self) -> Result<[Family<'_>; 2]> {
-        let family = |name| Some(Family { db: &self.db, name, handle: self.db.cf_handle(name)? });
-        match FAMILIES.map(family) {
+        let family = |part: Part| {
+            let handle = self.db.cf_handle(FAMILIES[part as usize])?;
+            Some(Family { db: &self.db, part, handle })
+        };
+        match [Part::Entities, Part::Entries].map(family) {
             [Some(entities), Some(entries)] => Ok([entities, entries]),
             _ => Err(rows::foreign()),
         }
@@ -112,7 +125,7 @@ impl Folder {
     /// Runs a compaction on each family. Each says whether it found anything to do.
     fn compact_with<'a>(
         &'a self,
-        compact: fn(Family<'a>) -> Result<bool, rocksdb::Error>,
+        compact: impl Fn(Family<'a>) -> Result<bool, rocksdb::Error>,
     ) -> Result<()> {
         let families = self.families()?;
         for family in families {
@@ -203,6 +216,13 @@ impl Engine for RocksDb {
         Ok(false)
     }
 
+    fn purge(&self) -> Result<()> {
+        self.0.compact_with(|family| {
+            let is_wanted = self.0.wants_purge[family.part as usize].swap(false, Ordering::Relaxed);
+            if is_wanted { family.purge() } else { Ok(false) }
+        })
+    }
+
     fn compact(&self) -> Result<()> {
         self.0.compact_with(|family| family.compact_whole().map(|()| true))
     }
@@ -267,8 +287,26 @@ impl Snapshot for Pinned {
     }
 
     fn scan(&self, range: Range<'_>, visit: &mut Visitor<'_>) -> Result<()> {
+        // RocksDB keeps these counters for each thread.
+        let counters = PerfContext::default();
+        let tombstones_met = || counters.metric(PerfMetric::InternalDeleteSkippedCount);
+        let met_before = tombstones_met();
+        self.borrow_dependent().scan(range, visit)?;
+        if tombstones_met().saturating_sub(met_before) >= MANY_TOMBSTONES {
+            self.borrow_owner().wants_purge[range.part as usize].store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    fn wants_purge(&self) -> bool {
+        self.borrow_owner().wants_purge.iter().any(|flag| flag.load(Ordering::Relaxed))
+    }
+}
+
+impl Reader<'_> {
+    fn scan(&self, range: Range<'_>, visit: &mut Visitor<'_>) -> Result<()> {
         let Range { part, start, end, way, is_walk } = range;
-        let Reader { snapshot, families, gaps, .. } = self.borrow_dependent();
+        let Self { snapshot, families, gaps, .. } = self;
         let family = families[part as usize];
         for stretch in gaps[part as usize].stretches(start..end, way) {
             let mut options = ReadOptions::default();

@@ -135,3 +135,25 @@ fn merging_small_files_does_not_rewrite_a_large_store() {
     }
     assert!(large.len() >= 8 && large.is_subset(&names()));
 }
+
+#[test]
+fn a_scan_that_meets_a_long_run_of_tombstones_has_it_purged() {
+    const ROWS: u32 = 5_000;
+    let (engine, _folder) = open();
+    commit(&engine, [], 0..=ROWS);
+    commit(&engine, 0..ROWS, []);
+    // As if the committer's samples had missed this run.
+    *engine.0.gaps.lock() = Default::default();
+    let wants_purge = || engine.snapshot().unwrap().wants_purge();
+    let read = || tombstones_met(|| assert_eq!(first(&engine, 1, Way::Up), [ROWS]));
+    assert!(!wants_purge());
+    // The first purge flushes the memtable. RocksDB only moves that file, so the second rewrites it.
+    for _ in 0..2 {
+        assert_eq!(read(), u64::from(ROWS));
+        assert!(wants_purge());
+        engine.purge().unwrap();
+        engine.0.db.wait_for_compact(&Default::default()).unwrap();
+    }
+    assert_eq!(read(), 0);
+    assert!(!wants_purge());
+}
