@@ -96,15 +96,25 @@ impl Gaps {
     /// Takes these live keys out of the gaps, and keeps the pieces that are still worthwhile.
     fn cut_at(&mut self, family: Family<'_>, keys: &[&[u8]]) -> Result<()> {
         let mut probe = None;
-        for key in keys {
-            let Some(at) = self.holding(key) else { continue };
+        let mut keys = keys.iter().copied().peekable();
+        while let Some(key) = keys.peek() {
+            let Some(at) = self.holding(key) else {
+                keys.next();
+                continue;
+            };
             let probe = probe.get_or_insert_with(|| Probe::new(family));
-            let Range { start, end } = self.sorted[at].keys.clone();
+            // A probe stops at the next live row. So the gap is cut at all of its keys together, or
+            // else the second key would make all that follows the first look like a short piece.
+            let Range { mut start, end } = self.sorted[at].keys.clone();
             let mut pieces = Vec::new();
-            for piece in [start..key.to_vec(), successor(key)..end] {
-                if piece.start < piece.end && probe.is_worthwhile(&piece.start)? {
-                    pieces.push(piece);
+            while let Some(key) = keys.next_if(|key| *start <= **key && **key < *end) {
+                if *start < *key && probe.is_worthwhile(&start)? {
+                    pieces.push(start..key.to_vec());
                 }
+                start = successor(key);
+            }
+            if start < end && probe.is_worthwhile(&start)? {
+                pieces.push(start..end);
             }
             self.replace(at..at + 1, pieces);
         }
@@ -186,7 +196,13 @@ impl<'a> Probe<'a> {
 
     /// Whether the next live row is many steps from here.
     fn is_worthwhile(&mut self, start: &[u8]) -> Result<bool> {
-        self.0.seek(start);
+        // Between the rows of a bulk load, a step is much cheaper than a seek.
+        let is_just_before = self.0.key().is_some_and(|key| start.strip_suffix(&[0]) == Some(key));
+        if is_just_before {
+            self.0.next();
+        } else {
+            self.0.seek(start);
+        }
         match self.0.status() {
             Ok(()) => Ok(false),
             Err(error) if error.kind() == ErrorKind::Incomplete => Ok(true),

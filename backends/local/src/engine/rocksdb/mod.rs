@@ -255,6 +255,8 @@ fn gaps_after(
                 None => deletes.push(key),
             }
         }
+        // A key that is put twice would end the cutting of its gap early.
+        puts.dedup();
         gaps[part as usize].update(families[part as usize], &puts, &deletes)?;
     }
     Ok(gaps)

@@ -75,6 +75,28 @@ fn a_queue_costs_its_reader_and_its_writer_no_more_as_it_ages() {
 }
 
 #[test]
+fn a_gap_outlives_a_commit_that_puts_several_rows_in_it() {
+    // Two indexes of one queue. The first one's tail borders on the second one's head.
+    const SECOND: u32 = 1 << 24;
+    let both = |jobs: std::ops::Range<u32>| jobs.flat_map(|job| [job, SECOND + job]);
+    for length in [0, 100] {
+        let (engine, _folder) = open();
+        commit(&engine, [], both(0..length));
+        for head in (0..100).map(|round| round * 20) {
+            let writing =
+                tombstones_met(|| commit(&engine, [], both(head + length..head + length + 20)));
+            let rows = 2 * (length as usize + 20);
+            let reading = tombstones_met(|| assert_eq!(first(&engine, rows, Way::Up).len(), rows));
+            if head >= 200 {
+                assert_eq!(reading, 0, "at {head}");
+                assert!(writing <= 40, "{writing} at {head}");
+            }
+            commit(&engine, both(head..head + 20), []);
+        }
+    }
+}
+
+#[test]
 fn a_top_ten_costs_no_more_after_many_updates() {
     let mut random = fastrand::Rng::with_seed(1);
     let rising = Vec::from_iter(2_000_000..2_002_000);
