@@ -69,7 +69,7 @@ fn compare(options: &Options, folder: &Path) -> Result<()> {
             match table {
                 Table::Items => items::compare(options, size, folder)?,
                 Table::Articles => articles::compare(options, size, folder)?,
-Table::Queue => queue::compare(options, size, folder)?,
+                Table::Queue => queue::compare(options, size, folder)?,
                 Table::Greetings => greetings::compare(options, size, folder)?,
             }
         }

@@ -55,8 +55,8 @@ impl Options {
             Table::Queue => &[1_000_000],
             Table::Greetings if self.quick => &[10_000],
             Table::Greetings => &[10_000, 500_000],
-Table::Articles if self.quick => &[10_000],
-Table::Articles => &[10_000, 1_000_000],
+            Table::Articles if self.quick => &[10_000],
+            Table::Articles => &[10_000, 1_000_000],
         }
     }
 

@@ -21,10 +21,16 @@ pub enum Read {
     /// The latest page by any of these authors.
     Feed(Vec<i64>),
     /// The latest page before a date, of those that at least 80 people like.
-    Liked { before: i64 },
-    MostLikes { author: i64 },
+    Liked {
+        before: i64,
+    },
+    MostLikes {
+        author: i64,
+    },
     CountTagged(String),
-    SumOfLikes { author: i64 },
+    SumOfLikes {
+        author: i64,
+    },
     PopularTags,
     /// The first page by id of those with this word, and another that starts with this prefix.
     Search(String, String),
@@ -65,7 +71,11 @@ pub const READS: [Work; 8] = [
         read: |_, random| Read::SumOfLikes { author: author(random) },
     },
     Work { name: "popular tags", calls: 5, read: |_, _| Read::PopularTags },
-    Work { name: "search", calls: 200, read: |_, random| Read::Search(word(random), prefix(random)) },
+    Work {
+        name: "search",
+        calls: 200,
+        read: |_, random| Read::Search(word(random), prefix(random)),
+    },
     Work {
         name: "search, latest first",
         calls: 200,
@@ -79,10 +89,16 @@ impl Article {
         let title = Vec::from_iter((0..4).map(|_| word(&mut random))).join(" ");
         let mut tags = vec![tag(&mut random), tag(&mut random)];
         tags.dedup();
-        Article { id, author: author(&mut random), title, tags, likes: random.i64(0..100), date: id }
+        Article {
+            id,
+            author: author(&mut random),
+            title,
+            tags,
+            likes: random.i64(0..100),
+            date: id,
+        }
     }
-
-    }
+}
 
 /// There are 1,000, whatever the size of the blog.
 fn author(random: &mut Rng) -> i64 {

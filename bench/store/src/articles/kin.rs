@@ -40,14 +40,17 @@ struct CountedVote {
 
 pub fn open(scheme: &str, path: &Path) -> Result<Box<dyn Store>> {
     let manifest = kinstore::manifest!(Article, Booking, Vote, CountedVote);
-    Ok(Box::new(RUNTIME.block_on(kinstore::open(format!("{scheme}:{}", path.display()), manifest))?))
+    Ok(Box::new(
+        RUNTIME.block_on(kinstore::open(format!("{scheme}:{}", path.display()), manifest))?,
+    ))
 }
 
 impl Store for Datastore {
     fn put(&mut self, articles: Vec<data::Article>) -> Result<()> {
-        let pairs = articles.into_iter().map(|data::Article { id, author, title, tags, likes, date }| {
-            (Article::key(id), Article { author, title, tags, likes, date })
-        });
+        let pairs =
+            articles.into_iter().map(|data::Article { id, author, title, tags, likes, date }| {
+                (Article::key(id), Article { author, title, tags, likes, date })
+            });
         RUNTIME.block_on(self.put_many(pairs))?;
         Ok(())
     }
@@ -62,7 +65,9 @@ impl Store for Datastore {
     }
 
     fn write(&mut self, write: Write, numbers: Vec<Vec<i64>>) -> Result<()> {
-        let tasks = numbers.into_iter().map(|numbers| RUNTIME.spawn(write_each(self.clone(), write, numbers)));
+        let tasks = numbers
+            .into_iter()
+            .map(|numbers| RUNTIME.spawn(write_each(self.clone(), write, numbers)));
         RUNTIME.block_on(try_join_all(tasks))?.into_iter().collect()
     }
 }
@@ -90,14 +95,18 @@ async fn run(db: &Datastore, read: &Read, sink: &mut Sink) -> Result<()> {
     let titled = |word: &str, prefix: &str| Article::TITLE.matches(&format!("{word} {prefix}"));
     let mut page = Vec::new();
     match read {
-        Read::Feed(authors) => page = latest().filter(Article::AUTHOR.is_in(authors)).fetch(db).await?,
+        Read::Feed(authors) => {
+            page = latest().filter(Article::AUTHOR.is_in(authors)).fetch(db).await?
+        }
         Read::Liked { before } => {
             let liked = Article::DATE.lt(before).and(Article::LIKES.ge(LIKED));
             page = latest().filter(liked).allow_filtering().fetch(db).await?;
         }
         Read::MostLikes { author } => sink.value(by(author).max(db, Article::LIKES).await?),
         Read::CountTagged(tag) => {
-            sink.value(Article::query().filter(Article::TAGS.contains(tag)).count(db).await? as i64);
+            sink.value(
+                Article::query().filter(Article::TAGS.contains(tag)).count(db).await? as i64,
+            );
         }
         Read::SumOfLikes { author } => sink.value(by(author).sum(db, Article::LIKES).await?),
         Read::PopularTags => {
@@ -107,7 +116,9 @@ async fn run(db: &Datastore, read: &Read, sink: &mut Sink) -> Result<()> {
         Read::Search(word, prefix) => {
             page = Article::query().filter(titled(word, prefix)).limit(PAGE).fetch(db).await?;
         }
-        Read::SearchLatest(word, prefix) => page = latest().filter(titled(word, prefix)).fetch(db).await?,
+        Read::SearchLatest(word, prefix) => {
+            page = latest().filter(titled(word, prefix)).fetch(db).await?
+        }
     }
     sink.values(page.into_iter().map(plain));
     Ok(())

@@ -43,7 +43,9 @@ pub fn compare(options: &Options, articles: i64, folder: &Path) -> Result<()> {
     let folder = options.keep.as_deref().unwrap_or(temporary.path());
     std::fs::create_dir_all(folder)?;
     let is_loaded = folder.read_dir()?.next().is_some();
-    let sides = Vec::from_iter(["RocksDB", "redb", "rusqlite"].into_iter().filter(|side| options.has_side(side)));
+    let sides = Vec::from_iter(
+        ["RocksDB", "redb", "rusqlite"].into_iter().filter(|side| options.has_side(side)),
+    );
     let open = |side: &str| match side {
         "rusqlite" => sqlite::open(&folder.join(side)),
         _ => kin::open(&side.to_lowercase(), &folder.join(side)),
@@ -76,7 +78,8 @@ type Stores = [(&'static str, Box<dyn Store>)];
 fn time_reads(options: &Options, articles: i64, stores: &Stores, times: &mut Times) -> Result<()> {
     let mut random = Rng::with_seed(0);
     for work in READS.iter().filter(|work| options.has_row(work.name)) {
-        let mut draw = || Vec::from_iter((0..work.calls).map(|_| (work.read)(articles, &mut random)));
+        let mut draw =
+            || Vec::from_iter((0..work.calls).map(|_| (work.read)(articles, &mut random)));
         let checked = draw();
         let mut expected = None;
         for (side, store) in stores {

@@ -40,7 +40,8 @@ impl Store for Connection {
         for Article { id, author, title, tags, likes, date } in articles {
             let row = (id, author, &title, tags.join(" "), likes, date);
             tx.prepare_cached("INSERT INTO articles VALUES (?, ?, ?, ?, ?, ?)")?.execute(row)?;
-            tx.prepare_cached("INSERT INTO titles (rowid, title) VALUES (?, ?)")?.execute((id, title))?;
+            tx.prepare_cached("INSERT INTO titles (rowid, title) VALUES (?, ?)")?
+                .execute((id, title))?;
             for tag in tags {
                 tx.prepare_cached("INSERT INTO tags VALUES (?, ?)")?.execute((tag, id))?;
             }
@@ -57,8 +58,10 @@ impl Store for Connection {
         for number in numbers.into_iter().flatten() {
             if let Write::Book = write {
                 let tx = self.transaction()?;
-                if scalar(&tx, "SELECT count(*) FROM bookings WHERE room = ?", [number])? == Some(0) {
-                    tx.prepare_cached("INSERT INTO bookings (room) VALUES (?)")?.execute([number])?;
+                if scalar(&tx, "SELECT count(*) FROM bookings WHERE room = ?", [number])? == Some(0)
+                {
+                    tx.prepare_cached("INSERT INTO bookings (room) VALUES (?)")?
+                        .execute([number])?;
                 }
                 tx.commit()?;
             } else {
@@ -80,11 +83,14 @@ fn run(db: &Connection, read: &Read, sink: &mut Sink) -> Result<()> {
     match read {
         Read::Feed(authors) => {
             let list = ["?"; FOLLOWED].join(",");
-            let sql = format!("SELECT * FROM articles WHERE author IN ({list}) ORDER BY date DESC LIMIT 20");
+            let sql = format!(
+                "SELECT * FROM articles WHERE author IN ({list}) ORDER BY date DESC LIMIT 20"
+            );
             sink.values(all(db, &sql, params_from_iter(authors))?);
         }
         Read::Liked { before } => {
-            let sql = "SELECT * FROM articles WHERE date < ? AND likes >= ? ORDER BY date DESC LIMIT 20";
+            let sql =
+                "SELECT * FROM articles WHERE date < ? AND likes >= ? ORDER BY date DESC LIMIT 20";
             sink.values(all(db, sql, (before, LIKED))?);
         }
         Read::MostLikes { author } => {
@@ -94,11 +100,17 @@ fn run(db: &Connection, read: &Read, sink: &mut Sink) -> Result<()> {
             sink.value(scalar(db, "SELECT count(*) FROM tags WHERE tag = ?", [tag])?.unwrap_or(0));
         }
         Read::SumOfLikes { author } => {
-            sink.value(scalar(db, "SELECT sum(likes) FROM articles WHERE author = ?", [author])?.unwrap_or(0));
+            sink.value(
+                scalar(db, "SELECT sum(likes) FROM articles WHERE author = ?", [author])?
+                    .unwrap_or(0),
+            );
         }
         Read::PopularTags => {
-            let sql = "SELECT tag, count(*) AS n FROM tags GROUP BY tag ORDER BY n DESC, tag LIMIT 20";
-            for group in db.prepare_cached(sql)?.query_map([], |row| <(String, i64)>::try_from(row))? {
+            let sql =
+                "SELECT tag, count(*) AS n FROM tags GROUP BY tag ORDER BY n DESC, tag LIMIT 20";
+            for group in
+                db.prepare_cached(sql)?.query_map([], |row| <(String, i64)>::try_from(row))?
+            {
                 sink.value(group?);
             }
         }
@@ -118,5 +130,12 @@ fn all(db: &Connection, sql: &str, parameters: impl Params) -> rusqlite::Result<
 
 fn article(row: &Row<'_>) -> rusqlite::Result<Article> {
     let (id, author, title, tags, likes, date): (_, _, _, String, _, _) = row.try_into()?;
-    Ok(Article { id, author, title, tags: tags.split(' ').map(String::from).collect(), likes, date })
+    Ok(Article {
+        id,
+        author,
+        title,
+        tags: tags.split(' ').map(String::from).collect(),
+        likes,
+        date,
+    })
 }
