@@ -246,7 +246,7 @@ impl Attempt for AzureAttempt {
                 rereads += 1;
             }
             if rereads > MAX_REREADS || !self.reads_the_same_again(&store).await? {
-                return Err(conflict.into());
+                return Err(conflict.into_error());
             }
         }
         Ok(())

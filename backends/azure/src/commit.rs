@@ -37,14 +37,15 @@ pub(crate) enum Conflict {
     Range,
 }
 
-impl From<Conflict> for Error {
-    fn from(conflict: Conflict) -> Self {
+impl Conflict {
+    /// This is no `From`, since any such impl keeps users' `async` blocks from inferring their error type.
+    pub(crate) fn into_error(self) -> Error {
         let written = |what| {
-            Self::new(ErrorKind::Conflict, format!("{what} was written during the transaction"))
+            Error::new(ErrorKind::Conflict, format!("{what} was written during the transaction"))
         };
-        match conflict {
-            Conflict::Group(key) => written("its entity group").with_key(&key),
-            Conflict::Range => written("what a query read"),
+        match self {
+            Self::Group(key) => written("its entity group").with_key(&key),
+            Self::Range => written("what a query read"),
         }
     }
 }
