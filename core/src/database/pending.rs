@@ -40,6 +40,7 @@ struct State {
     bytes: usize,
     read_keys: Vec<AnyKey>,
     queries: Vec<Reach>,
+    has_reservation: bool,
     /// An error that stops the commit, even if the caller has ignored it.
     failure: Option<Error>,
     callbacks: Vec<Box<dyn FnOnce() + Send>>,
@@ -55,6 +56,11 @@ impl Pending {
     pub(crate) fn attempt(&self) -> Result<Arc<dyn Attempt>> {
         let state = self.state.lock();
         state.attempt.clone().ok_or_else(|| state.ended())
+    }
+
+    /// Says that other writers wait for this attempt, so it must not [wait for them](super::total_locks).
+    pub(super) fn note_reservation(&self) {
+        self.state.lock().has_reservation = true;
     }
 
     /// Marks the attempt as stale, so that its commit fails with a conflict.
@@ -181,7 +187,8 @@ impl Pending {
         deadline.read(std::pin::pin!(additions.register(store))).await?;
         let mutations = self.mutations(store)?;
         let mut locks = Vec::new();
-        if store.capabilities.is_shared {
+        let has_reservation = self.state.lock().has_reservation;
+        if store.capabilities.is_shared && !has_reservation {
             let locking = deadline.wait_for(Box::pin(store.total_locks.lock(&mutations))).await;
             locks = locking.ok_or_else(|| deadline.missed())?;
         }

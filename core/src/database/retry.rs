@@ -125,6 +125,9 @@ impl<'a> Retries<'a> {
         if self.losses == 0 {
             transaction.give_way()?;
         }
+        if !self.contended.is_empty() {
+            pending.note_reservation();
+        }
         pending.commit(self.store, &deadline).await
     }
 

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use futures_util::future::try_join_all;
 use kinstore::ErrorKind::{Conflict, Incompatible, OutcomeUnknown, Unavailable};
 use kinstore::prelude::*;
 use kinstore::{AnyKey, Dynamic, Error, Manifest, Result};
@@ -12,6 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::process::Process;
 use super::service::World;
 use super::{Verdict, run, simulate};
+use crate::entity::HEARTBEAT_TIMEOUT;
 use crate::names::{STORE, STORE_PARTITION};
 use crate::service::Verb;
 use crate::vacuum::TOMBSTONE_LIFE;
@@ -256,6 +258,42 @@ fn a_running_process_refuses_a_store_that_has_moved_on_and_leaves_its_catalogue_
             sleep(Duration::from_secs(1)).await;
             assert_eq!(db.get(&Dynamic::key("A", 1)).await.unwrap_err().kind(), Incompatible);
             assert_eq!(world.lock().rows[&place].0.etag, "later");
+            Ok(())
+        });
+    }
+}
+
+/// Transactions that keep losing reserve their entities, and every commit here adds to one total.
+#[test]
+fn reservations_and_the_queue_for_a_total_never_wait_for_each_other() {
+    #[derive(Model)]
+    #[model(aggregate(by(), sum(likes)))]
+    struct Post {
+        likes: i64,
+    }
+
+    for seed in 0..3 {
+        run(seed, async |world| {
+            world.lock().is_reliable = true;
+            let mut programs = Vec::new();
+            for _ in 0..3 {
+                let process = Process::new(&world, Manifest::from_yaml("").model::<Post>());
+                programs.push(process.with_default_deadline().db().await?);
+            }
+            programs[0].put_many((1..=4).map(|id| (Post::key(id), Post { likes: 0 }))).await?;
+            world.lock().trouble.latency = Duration::from_millis(1);
+
+            let like = async |task: usize| {
+                let key = Post::key(task as i64 % 4 + 1);
+                for _ in 0..10 {
+                    let started = Instant::now();
+                    programs[task % 3].modify(&key, |post| post.likes += 1).await?;
+                    assert!(started.elapsed() < HEARTBEAT_TIMEOUT, "{:?}", started.elapsed());
+                }
+                Ok(())
+            };
+            try_join_all((0..24).map(like)).await?;
+            assert_eq!(Post::query().sum(&programs[0], Post::LIKES).await?, 240);
             Ok(())
         });
     }
