@@ -76,6 +76,7 @@ fn no_position_makes_a_query_read_outside_its_ranges() {
             view: view.clone(),
             catalogue,
             capabilities: Default::default(),
+            may_race: false,
             schema: None,
             expiry: None,
             predicate: None,

@@ -247,7 +247,7 @@ fn an_invalid_query_fails_the_build_at_its_line() {
         "fn f() {\n\nEntry::query()\n.filter(Entry::A.gt(1)).BY_DATE.fetch(db) }",
     ))
     .build();
-    let expected = "src/main.rs:3: this query is invalid: `a` has an inequality, so it must be sorted first, before `when`";
+    let expected = "src/main.rs:3: this query is invalid: `a` has an inequality, so it must be sorted first, before `when`; to read on and test each entity instead, add `allow_filtering` (in GQL, `ALLOW FILTERING`)";
     assert_eq!(error.unwrap_err(), expected);
 
     let exclusive = "fn f() { let mut q = Entry::query(); if x { q = q.filter(Entry::A.gt(1)) } if !x { q = q.BY_DATE } q.fetch(db) }";
