@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use fastrand::Rng;
 use futures_util::future::try_join_all;
-use kinstore::ErrorKind::{Invalid, MissingIndex, NotFound, Unavailable};
+use kinstore::ErrorKind::{Conflict, Invalid, MissingIndex, NotFound, Unavailable};
+use kinstore::database::{AnyQuery, Write};
 use kinstore::prelude::*;
 use kinstore::{Dynamic, Error, Gql, Handle, Result, Work};
 
@@ -164,6 +165,22 @@ pub async fn a_total_that_a_transaction_reads_is_part_of_it(site: &dyn Site) -> 
     };
     try_join_all((0..8).map(|_| db.transaction(book))).await?;
     assert_eq!(popular(&db).await?, "seat 3, 0 1, 1 1, 2 1");
+    assert_clean(&db).await
+}
+
+pub async fn a_race_to_empty_a_group_is_a_conflict_and_not_damage(site: &dyn Site) -> Outcome {
+    let (db, _) = open_metered(site).await?;
+    let key = db.insert(essay("ann", "rust", 1)).await?.key().clone();
+    let tx = db.database().begin().await?;
+    tx.write(vec![Write::delete(key.as_any().clone())]).await.remove(0)?;
+    db.delete(&key).await?;
+
+    let groups = Gql::parse("SELECT tags, COUNT(*) FROM Essay GROUP BY tags")?.dynamic();
+    let outcomes = [tx.count(&AnyQuery::new("Essay")).await, tx.count(&AnyQuery::from(&groups)).await];
+    for outcome in outcomes {
+        assert_eq!(outcome.map_err(|error| error.kind()), if site.is_shared() { Err(Conflict) } else { Ok(0) });
+    }
+    assert_fails(tx.commit().await, Conflict, &[]);
     assert_clean(&db).await
 }
 

@@ -112,6 +112,7 @@ suite! {
         the_largest_groups_come_first
         the_writers_of_one_group_never_conflict
         a_total_that_a_transaction_reads_is_part_of_it
+        a_race_to_empty_a_group_is_a_conflict_and_not_damage
         an_aggregate_is_built_once_beside_writers_and_crashes
         a_deferred_aggregate_serves_once_it_is_built
         an_aggregate_that_fails_or_is_removed_leaves_nothing

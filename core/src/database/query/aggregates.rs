@@ -43,8 +43,7 @@ impl Database {
         };
 
         let mut total = Total::default();
-        for stored in self.get_through(&*context.view, &keys, usize::MAX, &context.deadline).await?
-        {
+        for stored in self.get_totals(context, &keys).await? {
             total.add(Total::decode(stored.as_ref().map(Stored::borrowed))?);
         }
         if self.may_have_dropped(aggregate, context).await? {
@@ -79,11 +78,26 @@ impl Database {
         if let Some(pending) = &self.pending {
             pending.note_query(&context.spec, &context.deadline).await?;
             let keys = pending.totals_under(&parent);
-            let totals =
-                self.get_through(&*context.view, &keys, usize::MAX, &context.deadline).await?;
+            let totals = self.get_totals(context, &keys).await?;
             context.pending = keys.into_iter().zip(totals).collect();
         }
         Ok(())
+    }
+
+    /// Reads totals, with what a transaction has added to them.
+    async fn get_totals(&self, context: &Context, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
+        let totals = self.get_through(&*context.view, keys, usize::MAX, &context.deadline).await?;
+        // Such a transaction reads no snapshot. If another has since deleted an entity that it has deleted
+        // too, that is taken off twice.
+        if self.is_in_transaction() && self.store.capabilities.is_shared {
+            for stored in &totals {
+                if Total::decode(stored.as_ref().map(Stored::borrowed))?.count < 0 {
+                    let message = "what an aggregate counts was written during the transaction";
+                    return Err(Error::new(ErrorKind::Conflict, message));
+                }
+            }
+        }
+        Ok(totals)
     }
 
     /// A transaction's own writes are counted only in the aggregates that it began with.
