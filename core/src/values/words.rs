@@ -18,6 +18,8 @@ use super::limits::{SEARCH_WORDS, WORD_CHARACTERS};
 const SUFFIX: &str = ".__words__";
 /// Raise this with any change to the terms that this file makes. Every such index is then built anew.
 const RULES: u32 = 1;
+/// Stretches an Arabic word, and is no letter of it.
+const TATWEEL: char = '\u{640}';
 
 /// The name by which queries and indexes refer to the terms of a property.
 pub fn words_of(property: &str) -> String {
@@ -51,11 +53,11 @@ pub(crate) fn each_stored_term(text: &str, mut visit: impl FnMut(&str)) {
 pub(crate) fn search_terms(search: &str) -> Result<BTreeSet<String>> {
     let mut terms = BTreeSet::new();
     let mut words = words(search).peekable();
-    while let Some(mut word) = words.next() {
-        if words.peek().is_some() {
-            word.push(' ');
-        }
-        terms.insert(word);
+    while let Some(word) = words.next() {
+        let whole = format!("{word} ");
+        // A text that has a whole word has it as a prefix too.
+        let is_prefix = words.peek().is_none() && !terms.contains(&whole);
+        terms.insert(if is_prefix { word } else { whole });
         if terms.len() > SEARCH_WORDS {
             return Err(Error::invalid(format!("a search has at most {SEARCH_WORDS} words")));
         }
@@ -80,12 +82,17 @@ fn is_ignored(character: char) -> bool {
     // Accents, and the vowel points of Hebrew, Arabic and Syriac. The other marks are parts of
     // letters, as in Devanagari, Thai and kana.
     let is_diacritic = matches!(canonical_combining_class(character), 1 | 10..=36 | 200..);
-    // The soft hyphen, joiners, direction marks and variation selectors.
-    let is_invisible = matches!(
+    // Unicode's rules leave these in the word before them, and nobody types them in a search.
+    let is_hyphen_or_joiner =
+        matches!(character, '\u{ad}' | '\u{200c}' | '\u{200d}' | '\u{2060}' | '\u{feff}');
+    let is_direction_mark = matches!(
         character,
-        '\u{ad}' | '\u{200c}'..='\u{200f}' | '\u{2060}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}'
+        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
     );
-    is_diacritic || is_invisible || character == ' '
+    let is_variation_selector =
+        matches!(character, '\u{fe00}'..='\u{fe0f}' | '\u{e0100}'..='\u{e01ef}');
+    let is_invisible = is_hyphen_or_joiner || is_direction_mark || is_variation_selector;
+    is_diacritic || is_invisible || character == TATWEEL || character == ' '
 }
 
 /// How people type the characters that Unicode does not decompose.
@@ -98,7 +105,7 @@ fn plain_form(character: char) -> impl Iterator<Item = char> {
         'ı' => ('i', None),
         'ł' => ('l', None),
         'ø' => ('o', None),
-        '‘' | '’' => ('\'', None),
+        '‘' | '’' | 'ʻ' | 'ʼ' => ('\'', None),
         other => (other, None),
     };
     std::iter::once(first).chain(second)
@@ -134,6 +141,10 @@ mod tests {
             ("don’t hy\u{ad}phen", "don't hyphen"),
             ("שָׁלוֹם", "שלום"),
             ("مُحَمَّد", "محمد"),
+            ("كتـــاب", "كتاب"),
+            ("by \u{2068}Ann\u{2069} \u{202a}Bo\u{202c} today", "by ann bo today"),
+            ("葛\u{e0100}城", "葛城"),
+            ("пʼять", "п'ять"),
         ] {
             assert!(matches(one, other) && matches(other, one), "{one} and {other}");
         }
@@ -150,6 +161,12 @@ mod tests {
     fn only_the_start_of_a_long_word_counts() {
         let long = |end: &str| format!("{}{end} x", "é".repeat(WORD_CHARACTERS));
         assert!(matches(&long("a"), &long("b")));
+    }
+
+    #[test]
+    fn a_repeated_word_counts_once_towards_the_limit() {
+        let most = Vec::from_iter((0..SEARCH_WORDS).map(|number| format!("w{number}"))).join(" ");
+        assert_eq!(search_terms(&format!("{most} w0")).unwrap().len(), SEARCH_WORDS);
     }
 
     #[test]
