@@ -9,7 +9,9 @@ use std::cmp::Reverse;
 use smallvec::{SmallVec, smallvec};
 
 use super::{Conjunction, Sort, Sorts, Spec};
-use crate::values::{Column, Direction, Error, IndexDefinition, KEY, Literal, Result};
+use crate::values::{
+    Column, Direction, Error, IndexDefinition, KEY, Literal, Result, searched_property,
+};
 
 /// An index that a branch can read.
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +56,7 @@ struct Fit<'q> {
 }
 
 /// What a branch asks of an index.
+#[derive(Clone)]
 pub(super) struct Shape<'q> {
     spec: &'q Spec,
     equal: SmallVec<[(&'q str, &'q Literal); 2]>,
@@ -121,7 +124,7 @@ impl<'q> Shape<'q> {
             plans.min_by_key(|(suffix, reads)| (reads.len(), **suffix != self.suffix, *suffix));
         match best {
             Some((suffix, reads)) => Ok((suffix.clone(), reads)),
-            None => Err(Error::needs_index(self.recommend())),
+            None => Err(Error::needs_index(self.recommend_among(&fits))),
         }
     }
 
@@ -221,6 +224,22 @@ impl<'q> Shape<'q> {
             equality.map(|(_, value)| (sort_of(column), *value))
         });
         Read { source: Source::Composite(index), prefix: prefix.collect() }
+    }
+
+    /// The next index to add to those that fit.
+    ///
+    /// A text has thousands of terms, and an index has an entry for each combination of its columns' values.
+    /// So each searched property gets an index of its own, and the other equalities share one.
+    fn recommend_among(&self, fits: &[Fit<'q>]) -> IndexDefinition {
+        let indexes = fits.iter().filter(|fit| fit.suffix == self.suffix).map(|fit| fit.index);
+        for (name, _) in &self.equal {
+            let mut part = self.clone();
+            part.equal.retain(|(other, _)| searched_property(other) == searched_property(name));
+            if part.cover(indexes.clone().filter(|index| part.fit(index).is_some())).is_none() {
+                return part.recommend();
+            }
+        }
+        self.recommend()
     }
 
     /// The index that App Engine's development server would write.

@@ -27,6 +27,17 @@ fn a_sorted_search_needs_one_index_for_any_number_of_words() {
 }
 
 #[test]
+fn a_texts_words_are_not_multiplied_by_another_equality() {
+    let search = "Article::query().filter(Article::BODY.matches(text))";
+    let tagged = format!("{search}.filter(Article::TAGS.contains(tag))");
+    assert!(indexes(&tagged).unwrap().is_empty());
+    assert_eq!(
+        indexes(&format!("{tagged}.order(Article::AUTHOR.desc())")).unwrap(),
+        ["Article(body.__words__, author desc)", "Article(tags, author desc)"]
+    );
+}
+
+#[test]
 fn counting_groups_without_their_aggregate_fails_the_build() {
     let served =
         "Article::query().filter(Article::AUTHOR.eq(name)).count_by(Article::TAGS).limit(9)";
