@@ -2,7 +2,7 @@
 
 use super::normalize::normalize;
 use super::{CountBy, Spec};
-use crate::values::{Error, ErrorKind, Literal, Result};
+use crate::values::{Error, ErrorKind, KEY, Literal, Result, searched_property};
 
 /// What such a query asks of an aggregate.
 #[derive(Debug)]
@@ -25,7 +25,9 @@ impl Spec {
             (Some(kind), [terms])
                 if terms.is_only_equalities() && !terms.impossible && self.ancestor.is_none() =>
             {
-                Ok(Some(Grouping { kind, equal: terms.equal.to_vec(), property }))
+                let grouping = Grouping { kind, equal: terms.equal.to_vec(), property };
+                grouping.check_names()?;
+                Ok(Some(grouping))
             }
             _ => Err(Error::invalid(
                 "groups are counted over a kind, with no ancestor and no filters but single equalities",
@@ -42,12 +44,30 @@ impl<'q> Grouping<'q> {
         if *last == self.property { values_of(&self.equal, first) } else { None }
     }
 
+    /// What an aggregate that fits is by.
+    fn names(&self) -> Vec<&'q str> {
+        self.equal.iter().map(|(name, _)| *name).chain([self.property]).collect()
+    }
+
+    /// Refuses what no model could declare an aggregate by.
+    fn check_names(&self) -> Result<()> {
+        let names = self.names();
+        for (position, name) in names.iter().enumerate() {
+            if *name == KEY || searched_property(name).is_some() || names[..position].contains(name)
+            {
+                return Err(Error::invalid(
+                    "groups are counted ahead of time by different properties, so they cannot go by a search, by the key, or twice by one property",
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// The error if none fits.
     pub fn missing_aggregate(&self) -> Error {
-        let by: Vec<_> = self.equal.iter().map(|(name, _)| *name).chain([self.property]).collect();
         let message = format!(
             "counting these groups needs `#[model(aggregate(by({})))]` on the model of `{}`",
-            by.join(", "),
+            self.names().join(", "),
             self.kind
         );
         Error::new(ErrorKind::MissingIndex, message)

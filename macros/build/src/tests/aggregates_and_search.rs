@@ -53,3 +53,12 @@ fn counting_groups_without_their_aggregate_fails_the_build() {
         );
     }
 }
+
+#[test]
+fn no_aggregate_is_suggested_that_cannot_be_declared() {
+    for filter in ["Article::BODY.matches(text)", "Article::TAGS.contains(tag)"] {
+        let query = format!("Article::query().filter({filter}).count_by(Article::TAGS)");
+        let error = indexes(&query).unwrap_err();
+        assert!(error.contains("ahead of time") && !error.contains("aggregate(by"), "{error}");
+    }
+}
