@@ -47,7 +47,8 @@ pub use crate::planning::Gql;
 #[doc(hidden)]
 pub use crate::planning::plan;
 pub use crate::values::{
-    AnyKey, Cursor, Dynamic, Error, ErrorKind, GeoPoint, Id, Result, ToId, Value, limits,
+    AnyKey, Cursor, Dynamic, Error, ErrorKind, FieldError, GeoPoint, Id, Result, ToId, Value,
+    limits,
 };
 #[cfg(feature = "store")]
 pub use crate::{
@@ -88,7 +89,7 @@ pub mod __private {
         typed::{
             AsIs, AsJson, Cause, Codec, Declarer, FieldReader, Fields, IntegerField, NotText,
             Registration, TextField, TimeField, UniqueField, WriteContext, unique_value,
-            unknown_variant, validated,
+            unknown_variant,
         },
     };
 }

@@ -124,16 +124,16 @@ impl Pending {
     pub(crate) async fn write(
         &self,
         handle: &Database,
-        mut mutations: Vec<Mutation>,
+        mutations: &mut [Mutation],
     ) -> Result<Vec<Applied>> {
         if mutations.len() > limits::TRANSACTION_ENTITIES {
             return Err(too_large());
         }
         let _one_at_a_time = self.drafting.lock().await;
-        let draft = handle.draft(&mut mutations, &self.catalogue).await?;
+        let draft = handle.draft(mutations, &self.catalogue).await?;
         let written = self.add(draft)?;
-        let dynamic_puts = mutations.into_iter().filter(Mutation::is_dynamic_put);
-        self.state.lock().dynamic_puts.extend(dynamic_puts.map(|mutation| mutation.key));
+        let dynamic_puts = mutations.iter().filter(|mutation| mutation.is_dynamic_put());
+        self.state.lock().dynamic_puts.extend(dynamic_puts.map(|mutation| mutation.key.clone()));
         Ok(written)
     }
 

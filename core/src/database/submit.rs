@@ -52,17 +52,19 @@ impl Database {
         self.check_writable()?;
         self.store.set_time(&mut mutations);
         if self.pending.is_some() {
-            let written = Box::pin(self.write_in_transaction(mutations)).await?;
+            let written = Box::pin(self.write_in_transaction(&mut mutations)).await;
+            let written = written.map_err(|error| locate(error, 0, &mutations))?;
             return Ok(written.into_iter().map(Ok).collect());
         }
-        let catalogue = self.check_batch(&mut mutations).await?;
+        let catalogue = self.check_batch(&mut mutations).await;
+        let catalogue = catalogue.map_err(|error| locate(error, 0, &mutations))?;
         Ok(self.write_chunks(mutations, &catalogue).await)
     }
 
-    async fn write_in_transaction(&self, mut mutations: Vec<Mutation>) -> Result<Vec<Applied>> {
+    async fn write_in_transaction(&self, mutations: &mut [Mutation]) -> Result<Vec<Applied>> {
         let pending = self.pending()?;
         let catalogue = &pending.catalogue;
-        let outcome = match self.store.check_mutations(&mut mutations, catalogue) {
+        let outcome = match self.store.check_mutations(mutations, catalogue) {
             Ok(_) => pending.write(self, mutations).await,
             Err(refusal) => Err(refusal),
         };
@@ -118,6 +120,11 @@ impl Database {
             let (chunk, mut results) = self.write_chunk(&mut left, total, catalogue).await;
             if results.iter().any(Result::is_err) {
                 self.resubmit_outdated(&chunk, &mut results, catalogue).await;
+                for error in results.iter_mut().filter_map(|result| result.as_mut().err()) {
+                    if error.key().is_some() || error.position().is_some() {
+                        *error = locate(error.clone(), outcomes.len(), &chunk);
+                    }
+                }
             }
             let failure = results.iter().find_map(|result| result.as_ref().err()).cloned();
             outcomes.extend(results);
@@ -261,6 +268,11 @@ impl Store {
         }
         self.is_outdated(error, used).await.then_some(mutation)
     }
+}
+
+/// Adds to an error which mutation it is about. These start at `offset` in their call.
+fn locate(error: Error, offset: usize, mutations: &[Mutation]) -> Error {
+    error.among(offset, mutations.iter().map(|mutation| (&mutation.key, mutation.has_fresh_key())))
 }
 
 /// Whether a mutation has failed only because its automatic id is in use.

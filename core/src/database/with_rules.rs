@@ -74,7 +74,7 @@ impl Database {
             if is_whole_batch && taken.len() < chunk.len() && needs_dry_run(chunk) {
                 Box::pin(self.dry_run(&mut chunk.to_vec(), &pending.catalogue)).await?;
             }
-            pending.write(tx, taken.to_vec()).await
+            pending.write(tx, &mut taken.to_vec()).await
         };
         match self.retry(self.store.settings.deadline, write).await {
             Ok(written) => written.into_iter().map(Ok).collect(),

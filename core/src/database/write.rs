@@ -71,6 +71,8 @@ impl Database {
     /// the others. For all or nothing, write in a [transaction](Self::begin), and commit only if all succeed.
     pub async fn write(&self, writes: Vec<Write>) -> Vec<Result<Written>> {
         let span = debug_span!("write", operation = "write", entities = writes.len());
+        let is_automatic = |write: &Write| matches!(write.place, Place::Automatic { .. });
+        let automatic: Vec<_> = writes.iter().map(is_automatic).collect();
         let mut positions = Vec::with_capacity(writes.len());
         let mut mutations = Vec::with_capacity(writes.len());
         let mut outcomes = Vec::with_capacity(writes.len());
@@ -86,7 +88,10 @@ impl Database {
         let submitted = self.submit_each(mutations).instrument(span).await;
         outcomes.extend(positions.into_iter().zip(submitted));
         outcomes.sort_by_key(|(position, _)| *position);
-        outcomes.into_iter().map(|(_, outcome)| outcome.map(Written::from)).collect()
+        let result = |(position, outcome): (usize, Result<Applied>)| {
+            outcome.map(Written::from).map_err(|error| error.at(position, automatic[position]))
+        };
+        outcomes.into_iter().map(result).collect()
     }
 
     fn mutation_of(&self, write: Write) -> Result<Mutation> {

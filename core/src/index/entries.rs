@@ -176,7 +176,7 @@ fn column_values(
                 "an indexed value has at most {limit} bytes, not {size}; shorten it, or make the \
                  property unindexed with `#[model(indexed = false)]`, `set_unindexed` or `excludeFromIndexes`"
             );
-            return Err(Error::invalid(message).in_property(&column.name));
+            return Err(Error::bad_input(message).in_property(&column.name));
         }
         values.push(ordered::encode(value, column.direction)?);
     }
@@ -205,7 +205,7 @@ impl Budget {
             let sizes = index.columns.iter().zip(columns);
             let sizes =
                 sizes.map(|((column, _), values)| format!("{} of `{}`", values.len(), column.name));
-            Error::invalid(format!(
+            Error::bad_input(format!(
                 "index {} has an entry for each combination of values ({}), which takes the entity \
                  past its {allowance}; store fewer values, leave the property unindexed, or split \
                  the index so that each has one list",
@@ -239,7 +239,7 @@ impl Budget {
 }
 
 fn too_many_words(allowance: &str) -> Error {
-    Error::invalid(format!(
+    Error::bad_input(format!(
         "its text has too many different words to search: each of their prefixes is an entry in \
          each index, which takes the entity past its {allowance}; split the text among several \
          entities, or search a `computed` field that holds its start"

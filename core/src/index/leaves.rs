@@ -55,7 +55,7 @@ impl<'a> Leaves<'a> {
             if name.len() > limits::NAME_BYTES || self.0.len() > limits::INDEX_ENTRIES {
                 let message =
                     "it nests too many indexed values, or too long a name; make it unindexed";
-                return Err(Error::invalid(message).in_property(&String::from_utf8_lossy(outer)));
+                return Err(Error::bad_input(message).in_property(&String::from_utf8_lossy(outer)));
             }
             self.add(Leaf { name: name.into(), value: field.value, indexed: true }, depth + 1)?;
         }

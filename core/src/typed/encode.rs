@@ -39,7 +39,8 @@ impl Handle {
             let mut sent = Vec::with_capacity(puts.len());
             let mut mutations = Vec::with_capacity(puts.len());
             for Put { key, expect, mut model } in puts {
-                let (stored, keep) = self.encode(&key, &mut model)?;
+                let located = |error: Error| error.at(sent.len(), expect == Expect::Unused);
+                let (stored, keep) = self.encode(&key, &mut model).map_err(located)?;
                 mutations.push(self.0.put_mutation(key, expect, stored.clone(), keep));
                 sent.push((model, stored));
             }

@@ -67,7 +67,7 @@ impl<M: Model> TryFrom<AnyKey> for Key<M> {
         if key.kind() == M::KIND {
             return Ok(Self::trusted(key));
         }
-        Err(Error::invalid(format!("this is not the key of a `{}`", M::KIND)).with_key(&key))
+        Err(Error::bad_input(format!("this is not the key of a `{}`", M::KIND)).with_key(&key))
     }
 }
 

@@ -21,7 +21,7 @@ pub struct Cursor(pub(crate) Vec<u8>);
 
 impl Cursor {
     pub(crate) fn refused() -> Error {
-        Error::invalid("this cursor is damaged, or belongs to another query")
+        Error::bad_input("this cursor is damaged, or belongs to another query")
     }
 }
 

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::Serialize;
+
 use super::index_definition::IndexDefinition;
 use crate::values::AnyKey;
 
@@ -14,6 +16,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The request breaks a rule or a limit. Change it: repeating it will not help.
+    /// [`Error::is_bad_input`] says whether its data is at fault, or the program.
     Invalid,
     /// The query needs an index. Add [`Error::missing_index`] to `index.yaml`.
     MissingIndex,
@@ -40,6 +43,16 @@ pub enum ErrorKind {
     Corrupt,
 }
 
+/// What is wrong with one part of the data that a call was given, in words for whoever typed it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct FieldError {
+    /// The stored name of the property, dotted if it is nested. There is none if the fault is not in one property.
+    pub field: Option<String>,
+    /// The message alone, as a validator gave it.
+    pub message: String,
+}
+
 /// A failure, with its [kind](Error::kind), the key or index concerned, and its cause.
 #[derive(Clone)]
 pub struct Error(Box<Details>);
@@ -49,6 +62,11 @@ struct Details {
     kind: ErrorKind,
     message: String,
     key: Option<AnyKey>,
+    /// Whether that key has an automatic id which the refused write never took.
+    is_key_unused: bool,
+    other_key: Option<AnyKey>,
+    position: Option<usize>,
+    field_errors: Vec<FieldError>,
     index: Option<IndexDefinition>,
     properties: Vec<String>,
     /// Positions in a batch, with their keys.
@@ -70,6 +88,10 @@ impl Error {
             kind,
             message,
             key: None,
+            is_key_unused: false,
+            other_key: None,
+            position: None,
+            field_errors: Vec::new(),
             index: None,
             properties: Vec::new(),
             written: Vec::new(),
@@ -114,9 +136,31 @@ impl Error {
         self.0.kind
     }
 
-    /// The entity concerned, if there is one.
+    /// The entity concerned, if there is one. A refused insert with an automatic id has none.
     pub fn key(&self) -> Option<&AnyKey> {
-        self.0.key.as_ref()
+        self.0.key.as_ref().filter(|_| !self.0.is_key_unused)
+    }
+
+    /// With [`Duplicate`](ErrorKind::Duplicate), the owner of the value, unless that is an
+    /// insert of the same call. No message names it, since a message may reach another user.
+    pub fn other_key(&self) -> Option<&AnyKey> {
+        self.0.other_key.as_ref()
+    }
+
+    /// Which of a call's writes was refused, counted from 0.
+    pub fn position(&self) -> Option<usize> {
+        self.0.position
+    }
+
+    /// Whether the call's data is at fault, and not the program or the store: a validator refused it, it
+    /// is over a limit or a duplicate, or it is text that is no key, cursor or version. A web app answers 422.
+    pub fn is_bad_input(&self) -> bool {
+        !self.0.field_errors.is_empty()
+    }
+
+    /// What is wrong with [bad input](Self::is_bad_input), field by field. It is empty for any other error.
+    pub fn field_errors(&self) -> &[FieldError] {
+        &self.0.field_errors
     }
 
     /// With [`ErrorKind::MissingIndex`], the index that would serve the query.
@@ -124,8 +168,8 @@ impl Error {
         self.0.index.as_ref()
     }
 
-    /// The stored names of the properties that are a [duplicate](ErrorKind::Duplicate), or of the
-    /// one that a validator refused.
+    /// The stored names of the properties that are a [duplicate](ErrorKind::Duplicate), or of
+    /// those that validators refused.
     pub fn properties(&self) -> impl Iterator<Item = &str> {
         self.0.properties.iter().map(String::as_str)
     }
@@ -190,8 +234,73 @@ impl Error {
     }
 
     pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        if kind != ErrorKind::Invalid {
+            self.0.field_errors.clear();
+        }
         self.0.kind = kind;
         self
+    }
+
+    pub(crate) fn with_other_key(mut self, key: &AnyKey) -> Self {
+        self.0.other_key = Some(key.clone());
+        self
+    }
+
+    /// Says which write of a call was refused, and whether its id is automatic.
+    pub(crate) fn at(mut self, position: usize, is_automatic: bool) -> Self {
+        self.0.position = Some(position);
+        self.0.is_key_unused = is_automatic && self.is_bad_input();
+        self
+    }
+
+    /// Finds the refused write among these, which start at `offset` in their call. Each has its
+    /// key, and says whether its id is automatic.
+    pub(crate) fn among<'a>(
+        mut self,
+        offset: usize,
+        writes: impl Iterator<Item = (&'a AnyKey, bool)>,
+    ) -> Self {
+        for (position, (key, is_automatic)) in (offset..).zip(writes) {
+            self.0.other_key.take_if(|other| is_automatic && other == key);
+            if self.0.key.as_ref() == Some(key) {
+                self = self.at(position, is_automatic);
+            }
+        }
+        self
+    }
+
+    /// Lays the fault on the call's data: on these properties or, with none, on all of it.
+    pub(crate) fn blaming<'a>(
+        mut self,
+        names: impl IntoIterator<Item = &'a str>,
+        message: &str,
+    ) -> Self {
+        self = self.with_properties(names);
+        let blame = |field| FieldError { field, message: message.to_owned() };
+        self.0.field_errors = match self.0.properties.as_slice() {
+            [] => vec![blame(None)],
+            names => names.iter().map(|name| blame(Some(name.clone()))).collect(),
+        };
+        self
+    }
+
+    /// A refusal of data that may have come from a user. What follows a semicolon is advice to
+    /// the programmer, which its [`FieldError`] leaves out.
+    #[cold]
+    pub(crate) fn bad_input(message: impl Into<String>) -> Self {
+        let message = message.into();
+        let (problem, _) = message.split_once("; ").unwrap_or((&message, ""));
+        Self::invalid(&message).blaming([], problem)
+    }
+
+    /// One error that says all that these refusals of bad input say.
+    pub(crate) fn all(refusals: impl IntoIterator<Item = Self>) -> Option<Self> {
+        refusals.into_iter().reduce(|mut all, next| {
+            all.0.message = format!("{}; {}", all.0.message, next.0.message);
+            all.0.properties.extend(next.0.properties);
+            all.0.field_errors.extend(next.0.field_errors);
+            all
+        })
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -217,14 +326,20 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn in_property(self, name: &str) -> Self {
+    pub(crate) fn in_property(mut self, name: &str) -> Self {
+        for error in &mut self.0.field_errors {
+            error.field = Some(match &error.field {
+                Some(inner) => format!("{name}.{inner}"),
+                None => name.to_owned(),
+            });
+        }
         self.within(format_args!("property `{name}`"))
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(key) = &self.0.key {
+        if let Some(key) = self.key() {
             write!(f, "{key:?}: ")?;
         }
         f.write_str(&self.0.message)

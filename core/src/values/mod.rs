@@ -27,7 +27,7 @@ pub(crate) use self::codec::record::{Record, Type, too_deep};
 pub(crate) use self::codec::{Buffer, ordered};
 pub use self::cursor::Cursor;
 pub(crate) use self::cursor::Window;
-pub use self::error::{Error, ErrorKind, Result, did_you_mean};
+pub use self::error::{Error, ErrorKind, FieldError, Result, did_you_mean};
 pub use self::index_definition::{Column, Direction, IndexDefinition, KEY};
 pub use self::key::{AnyKey, Id, ToId};
 pub(crate) use self::key::{

@@ -93,7 +93,7 @@ impl Stored {
         }
         let largest =
             Stored(&*bytes).into_record().flatten().max_by_key(|field| field.value.payload().len());
-        Err(Error::invalid(format!(
+        Err(Error::bad_input(format!(
             "an entity has at most {limit} bytes, not {size}; its largest property is `{}`: move \
              some of that into child entities or a file store",
             largest.map_or(Ok(""), |field| field.name())?

@@ -56,7 +56,7 @@ impl GeoPoint {
         if self.latitude.abs() <= 90.0 && self.longitude.abs() <= 180.0 {
             return Ok(());
         }
-        Err(Error::invalid("a latitude is from -90 to 90, and a longitude from -180 to 180"))
+        Err(Error::bad_input("a latitude is from -90 to 90, and a longitude from -180 to 180"))
     }
 }
 
@@ -137,7 +137,7 @@ impl Value {
             Self::Bool(value) => out.bool(*value),
             Self::Integer(value) => out.number(Type::Integer, *value),
             Self::Timestamp(micros) => {
-                civil(*micros).ok_or_else(|| Error::invalid("the year is beyond 9999"))?;
+                civil(*micros).ok_or_else(|| Error::bad_input("the year is beyond 9999"))?;
                 out.number(Type::Timestamp, *micros);
             }
             Self::Float(value) => out.float(*value),

@@ -39,7 +39,7 @@ impl FromStr for Version {
         let digits = text.trim().trim_start_matches("W/").trim_matches('"');
         match u64::from_str_radix(digits, 16) {
             Ok(version) if digits.len() == 16 => Ok(Self(version)),
-            _ => Err(Error::invalid("a version is 16 hexadecimal digits, quoted or not")),
+            _ => Err(Error::bad_input("a version is 16 hexadecimal digits, quoted or not")),
         }
     }
 }

@@ -59,7 +59,7 @@ pub(crate) fn search_terms(search: &str) -> Result<BTreeSet<String>> {
         let is_prefix = words.peek().is_none() && !terms.contains(&whole);
         terms.insert(if is_prefix { word } else { whole });
         if terms.len() > SEARCH_WORDS {
-            return Err(Error::invalid(format!("a search has at most {SEARCH_WORDS} words")));
+            return Err(Error::bad_input(format!("a search has at most {SEARCH_WORDS} words")));
         }
     }
     Ok(terms)

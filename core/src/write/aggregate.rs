@@ -57,7 +57,7 @@ impl Aggregate {
             if combinations.len() * values.len() > limit {
                 let message =
                     format!("an entity is in at most {limit} groups of {self}; store fewer values");
-                return Err(Error::invalid(message).in_property(name));
+                return Err(Error::bad_input(message).in_property(name));
             }
             let mut longer = Vec::with_capacity(combinations.len() * values.len());
             for start in &combinations {

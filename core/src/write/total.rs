@@ -107,7 +107,7 @@ impl Aggregate {
         if key.as_bytes().len() > limit {
             let message =
                 format!("the values of {self} must fit a key of {limit} bytes; shorten them");
-            return Err(Error::invalid(message));
+            return Err(Error::bad_input(message));
         }
         Ok(key)
     }

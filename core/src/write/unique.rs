@@ -44,7 +44,7 @@ impl Unique {
                     "a unique value has at most {} bytes; shorten it",
                     limits::INDEXED_VALUE_BYTES
                 );
-                return Err(Error::invalid(message).in_property(name));
+                return Err(Error::bad_input(message).in_property(name));
             }
             bytes.extend_from_slice(&ordered::encode(*value, Direction::Ascending)?);
         }
@@ -54,7 +54,7 @@ impl Unique {
             let limit = limits::KEY_BYTES;
             let message =
                 format!("the unique {self} must fit a key of {limit} bytes; shorten the values");
-            return Err(Error::invalid(message).with_properties(self.names()));
+            return Err(Error::invalid(message).blaming(self.names(), "it is too long"));
         }
         Ok(Some(marker))
     }
@@ -71,7 +71,7 @@ impl Unique {
     pub(crate) fn violation(&self, key: &AnyKey) -> Error {
         let scope = if self.within_parent { " under this parent" } else { "" };
         let message = format!("another `{}`{scope} has the same {self}", key.kind());
-        Error::new(ErrorKind::Duplicate, message).with_key(key).with_properties(self.names())
+        Error::new(ErrorKind::Duplicate, message).with_key(key).blaming(self.names(), "it is taken")
     }
 }
 
@@ -126,7 +126,7 @@ impl Effect for MarkerChange<'_> {
             match owner_of(marker, overlay)? {
                 Some(owner) if owner == self.owner => {}
                 Some(owner) if !has_expired(&owner, overlay) => {
-                    return Err(self.unique.violation(&self.owner));
+                    return Err(self.unique.violation(&self.owner).with_other_key(&owner));
                 }
                 _ => overlay.set(marker, Some(Stored::marker(marker, *version, &self.owner)?)),
             }

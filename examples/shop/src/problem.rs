@@ -15,10 +15,10 @@ pub(crate) fn found<T>(what: &str, entity: Option<T>) -> Result<T> {
 impl From<kinstore::Error> for Problem {
     fn from(error: kinstore::Error) -> Self {
         let status = match error.kind() {
-            ErrorKind::Invalid => StatusCode::BAD_REQUEST,
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
             ErrorKind::Duplicate => StatusCode::CONFLICT,
             ErrorKind::Conflict => StatusCode::PRECONDITION_FAILED,
+            _ if error.is_bad_input() => StatusCode::BAD_REQUEST,
             _ => {
                 eprintln!("{error:?}");
                 return Self(StatusCode::INTERNAL_SERVER_ERROR, "something went wrong".to_owned());

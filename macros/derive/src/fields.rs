@@ -157,19 +157,20 @@ fn only_in_variants<'a>(model: &'a Model, field: &Field) -> Vec<&'a str> {
 }
 
 /// What is done to a value before it is stored: the `before_write` hook, then the work on each
-/// field, then the model's validator.
+/// field, then the model's validator if no field was refused.
 fn prepare(model: &Model) -> TokenStream {
     let before_write =
         model.before_write.as_ref().map(|hook| quote!(if __context.is_write() { (#hook)(self); }));
     let variants = model.variants.iter().map(prepare_variant);
     let validate = model.validate.as_ref().map(|validate| {
         quote! {
-            if __context.is_write() {
-                __kinstore::__private::validated(::core::option::Option::None, (#validate)(&*self))?;
+            if __context.is_write() && __context.refusals() == __earlier_refusals {
+                __context.validated(::core::option::Option::None, (#validate)(&*self));
             }
         }
     });
     quote! {
+        let __earlier_refusals = __context.refusals();
         #before_write
         #(#variants)*
         #validate
@@ -241,8 +242,10 @@ fn validate_field(field: &Field) -> Option<TokenStream> {
     let validate = field.validate.as_ref()?;
     let name = &field.name;
     let value = binding(field);
+    // The context keeps the derive's span, as the locals of `compute_field` do.
+    let context = quote!(__context);
     Some(quote_spanned! {validate.span()=>
-        __kinstore::__private::validated(::core::option::Option::Some(#name), (#validate)(#value))?;
+        #context.validated(::core::option::Option::Some(#name), (#validate)(#value));
     })
 }
 

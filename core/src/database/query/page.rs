@@ -98,7 +98,7 @@ impl Database {
 
 fn check_pageable(query: &AnyQuery, size: usize) -> Result<()> {
     match query.window {
-        _ if size == 0 => Err(Error::invalid("a page holds at least one result")),
+        _ if size == 0 => Err(Error::bad_input("a page holds at least one result")),
         Window { start: None, end: None, offset: 0, limit: None } => Ok(()),
         _ => Err(Error::invalid(
             "a page has its own size and cursor; remove the query's limit, offset and cursors",

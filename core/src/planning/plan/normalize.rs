@@ -179,7 +179,7 @@ fn fork<'q, T>(
         apply(alternative, &mut copies)?;
         branches.extend(copies);
         if branches.len() > ALTERNATIVES {
-            return Err(Error::invalid(format!(
+            return Err(Error::bad_input(format!(
                 "IN and OR multiply out to more than {ALTERNATIVES} alternatives; split the query"
             )));
         }

@@ -1,19 +1,16 @@
 //! What derived code implements and calls to declare, prepare, write and read a type's fields.
 
-use std::fmt::Display;
 use std::marker::PhantomData;
 
-use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use smallvec::SmallVec;
 
 use super::shape::shape_of;
-use super::{Declarer, PropertyType, Single};
+use super::{Declarer, PropertyType, Single, WriteContext};
 use crate::catalogue::Declaration;
 use crate::typed::Operand;
 use crate::values::{
-    Clock, Encoded, Encoder, Error, ErrorKind, Literal, Record, RecordWriter, Result, Type,
+    Encoded, Encoder, Error, ErrorKind, Literal, Record, RecordWriter, Result, Type,
 };
 
 /// A type whose fields are properties: a model, or a struct that is nested in one.
@@ -92,7 +89,7 @@ impl<T: Serialize + DeserializeOwned> Codec for AsJson<T> {
     fn normalize(field: &mut T, _: &mut WriteContext<'_>) -> Result<()> {
         let read_back = serde_json::to_vec(field).and_then(|json| serde_json::from_slice(&json));
         *field = read_back
-            .map_err(|cause| Error::invalid("it does not survive JSON").with_source(cause))?;
+            .map_err(|cause| Error::bad_input("it does not survive JSON").with_source(cause))?;
         Ok(())
     }
 
@@ -197,106 +194,6 @@ pub fn unknown_variant<T>(stored: &str) -> Error {
         ErrorKind::Incompatible,
         format!("`{}` has no variant {stored:?}", std::any::type_name::<T>()),
     )
-}
-
-/// Turns a validator's refusal into an error about the named property, or else the whole entity.
-pub fn validated(name: Option<&str>, verdict: Result<(), impl Display>) -> Result<()> {
-    let refusal = |problem: String| match name {
-        Some(name) => Error::invalid(problem).in_property(name).with_properties([name]),
-        None => Error::invalid(problem),
-    };
-    verdict.map_err(|problem| refusal(problem.to_string()))
-}
-
-/// One write of one entity, for the fields that record its time.
-#[derive(Debug)]
-pub struct WriteContext<'a> {
-    /// There is none when an entity is only being compared with its computed fields.
-    clock: Option<&'a Clock>,
-    /// A rewrite does not count as an edit, so it keeps the times that are already set.
-    is_rewrite: bool,
-    /// Read when a field first needs it.
-    now: Option<Timestamp>,
-    /// Properties that were set only in case the entity is new. A stored value wins over them.
-    pub(crate) provisional: SmallVec<[&'static str; 1]>,
-}
-
-impl<'a> WriteContext<'a> {
-    pub(crate) fn new(clock: &'a Clock) -> Self {
-        Self { clock: Some(clock), ..Self::recomputing() }
-    }
-
-    pub(crate) fn rewriting(clock: &'a Clock) -> Self {
-        Self { is_rewrite: true, ..Self::new(clock) }
-    }
-
-    pub(crate) fn recomputing() -> Self {
-        Self { clock: None, is_rewrite: false, now: None, provisional: SmallVec::new() }
-    }
-
-    /// Whether hooks and validators are to run.
-    #[inline]
-    pub fn is_write(&self) -> bool {
-        self.clock.is_some()
-    }
-
-    /// Sets the field on every write.
-    pub fn auto_now(&mut self, field: &mut impl TimeField) {
-        if let Some(clock) = self.clock
-            && (!self.is_rewrite || field.is_unset())
-        {
-            let now = *self.now.get_or_insert_with(|| clock.now());
-            field.set(now);
-        }
-    }
-
-    /// Sets the field when the entity is created, unless the program has.
-    pub fn auto_now_add(&mut self, name: &'static str, field: &mut impl TimeField) {
-        if field.is_unset() {
-            self.auto_now(field);
-            self.provisional.push(name);
-        }
-    }
-
-    /// Changes a field to the value that reading it back will give.
-    #[inline]
-    pub fn normalize<C: Codec>(&mut self, name: &str, field: &mut C::Field) -> Result<()> {
-        C::normalize(field, self).map_err(|error| error.in_property(name))
-    }
-}
-
-/// A field that can hold a time.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot hold a time",
-    note = "`auto_now`, `auto_now_add` and `expires` need a `Timestamp` or an `Option<Timestamp>`"
-)]
-pub trait TimeField {
-    /// Whether it still has its `Default` value.
-    fn is_unset(&self) -> bool;
-    /// Stores the time.
-    fn set(&mut self, now: Timestamp);
-}
-
-#[diagnostic::do_not_recommend]
-impl TimeField for Timestamp {
-    fn is_unset(&self) -> bool {
-        *self == Self::default()
-    }
-
-    fn set(&mut self, now: Timestamp) {
-        *self = now;
-    }
-}
-
-#[diagnostic::do_not_recommend]
-impl TimeField for Option<Timestamp> {
-    fn is_unset(&self) -> bool {
-        self.is_none()
-    }
-
-    fn set(&mut self, now: Timestamp) {
-        *self = Some(now);
-    }
 }
 
 /// The type of a field that an aggregate can add up.

@@ -1,5 +1,6 @@
 //! Models: what `#[derive(Model)]` implements, and what it builds on.
 
+mod context;
 mod declarer;
 mod entity;
 mod fields;
@@ -7,11 +8,12 @@ mod property_type;
 mod shape;
 mod stored_as;
 
+pub use self::context::{TimeField, WriteContext};
 pub use self::declarer::{Declarer, Registration};
 pub use self::entity::Entity;
 pub use self::fields::{
-    AsIs, AsJson, Codec, FieldReader, Fields, IntegerField, TextField, TimeField, UniqueField,
-    WriteContext, unique_value, unknown_variant, validated,
+    AsIs, AsJson, Codec, FieldReader, Fields, IntegerField, TextField, UniqueField, unique_value,
+    unknown_variant,
 };
 pub use self::property_type::{Element, NotText, PropertyType, Single};
 pub use self::stored_as::{Cause, StoredAs};
@@ -69,6 +71,7 @@ impl<M: Model> Contents for M {
 
     fn write(&mut self, context: &mut WriteContext<'_>, out: &mut RecordWriter<'_>) -> Result<()> {
         self.prepare(context)?;
+        context.verdict()?;
         self.encode(out)
     }
 

@@ -176,8 +176,9 @@ fn fit<A, B: TryFrom<A>>(number: A, kind: ErrorKind) -> Result<B> {
     B::try_from(number).map_err(|_| misfit::<B>(kind))
 }
 
-fn misfit<T>(kind: ErrorKind) -> Error {
-    Error::new(kind, format!("the value does not fit `{}`", std::any::type_name::<T>()))
+pub(super) fn misfit<T>(kind: ErrorKind) -> Error {
+    let message = format!("the value does not fit `{}`", std::any::type_name::<T>());
+    Error::invalid(message).blaming([], "it is out of range").with_kind(kind)
 }
 
 #[diagnostic::do_not_recommend]

@@ -44,7 +44,8 @@ pub trait StoredAs: Sized + Send + 'static {
 
 fn convert<T: StoredAs>(stored: T::Stored, kind: ErrorKind) -> Result<T> {
     T::from_stored(stored).map_err(|cause| {
-        Error::new(kind, format!("it is no `{}`: {cause}", std::any::type_name::<T>()))
+        let message = format!("it is no `{}`: {cause}", std::any::type_name::<T>());
+        Error::invalid(message).blaming([], &cause.to_string()).with_kind(kind)
     })
 }
 

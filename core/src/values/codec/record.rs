@@ -187,7 +187,7 @@ pub(super) fn zigzag(value: i64) -> ([u8; 8], usize) {
 
 pub(crate) fn too_deep() -> Error {
     let limit = limits::NESTING;
-    Error::invalid(format!("entities nest more than {limit} deep; store the inner ones apart"))
+    Error::bad_input(format!("entities nest more than {limit} deep; store the inner ones apart"))
 }
 
 /// One value, not yet decoded.

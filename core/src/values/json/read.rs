@@ -19,9 +19,9 @@ pub fn from_str(json: &str) -> Result<(AnyKey, Dynamic)> {
         let text = error.to_string();
         let text = text.trim_end_matches(&format!(" at line {line} column {column}"));
         let line = if line > 1 { format!("line {line}, ") } else { String::new() };
-        Error::invalid(format!("{line}column {column}: {text}"))
+        Error::bad_input(format!("{line}column {column}: {text}"))
     })?;
-    let KeyJson(key) = entity.key.ok_or_else(|| Error::invalid("the entity has no `key`"))?;
+    let KeyJson(key) = entity.key.ok_or_else(|| Error::bad_input("the entity has no `key`"))?;
     Ok((key, entity.properties.0))
 }
 
@@ -72,12 +72,14 @@ impl TryFrom<KeyFields> for KeyJson {
         let path = fields.path.iter().map(|element| match (&element.id, &element.name) {
             (Some(Integer(id)), None) => Ok((element.kind.as_str(), Id::Number(*id))),
             (None, Some(name)) => Ok((element.kind.as_str(), Id::Name(name.into()))),
-            _ => Err(Error::invalid("each element of a key's path has either an `id` or a `name`")),
+            _ => {
+                Err(Error::bad_input("each element of a key's path has either an `id` or a `name`"))
+            }
         });
         let namespace =
             fields.partition_id.as_ref().and_then(|partition| partition.namespace.as_deref());
         let key = AnyKey::from_path(namespace.unwrap_or(""), path.collect::<Result<Vec<_>>>()?);
-        let key = key.ok_or_else(|| Error::invalid("a key's path must not be empty"))?;
+        let key = key.ok_or_else(|| Error::bad_input("a key's path must not be empty"))?;
         key.check()?;
         Ok(Self(key))
     }

@@ -153,7 +153,7 @@ impl AnyKey {
         if self.0.len() > limits::KEY_BYTES {
             let size = self.0.len();
             let limit = limits::KEY_BYTES;
-            return Err(Error::invalid(format!(
+            return Err(Error::bad_input(format!(
                 "a key of {size} bytes is over the limit of {limit}; use shorter names"
             )));
         }
@@ -164,7 +164,7 @@ impl AnyKey {
         check_namespace(self.split().0)?;
         for (depth, element) in self.elements().enumerate() {
             if depth == limits::KEY_DEPTH {
-                return Err(Error::invalid(format!(
+                return Err(Error::bad_input(format!(
                     "a key has at most {depth} elements; keep the parent's key in a property"
                 )));
             }
@@ -172,7 +172,7 @@ impl AnyKey {
             match element.id {
                 RawId::Name(name) => check_name("a key's name", &unescape(name))?,
                 RawId::Number(1..) => {}
-                RawId::Number(_) => return Err(Error::invalid("an id must be 1 or more")),
+                RawId::Number(_) => return Err(Error::bad_input("an id must be 1 or more")),
             }
         }
         Ok(())
@@ -313,7 +313,7 @@ fn past_text(bytes: &[u8], at: usize, mask: u8) -> Option<usize> {
 pub(crate) fn check_namespace(namespace: &[u8]) -> Result<()> {
     let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
     if namespace.len() > limits::NAMESPACE_BYTES || !namespace.iter().all(allowed) {
-        return Err(Error::invalid(format!(
+        return Err(Error::bad_input(format!(
             "a namespace is at most {} letters, digits, dots, hyphens and underscores",
             limits::NAMESPACE_BYTES
         )));
@@ -338,5 +338,5 @@ pub(crate) fn check_name(what: &str, name: &[u8]) -> Result<()> {
         }
         _ => return Ok(()),
     };
-    Err(Error::invalid(format!("{what} {problem}")))
+    Err(Error::bad_input(format!("{what} {problem}")))
 }

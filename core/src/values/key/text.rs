@@ -54,7 +54,7 @@ impl FromStr for AnyKey {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let not_a_key = || Error::invalid("this text is not a key");
+        let not_a_key = || Error::bad_input("this text is not a key");
         if text.len() > 2 * limits::KEY_BYTES {
             return Err(not_a_key());
         }
