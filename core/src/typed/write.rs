@@ -143,21 +143,36 @@ impl Handle {
         }
     }
 
-    /// Reads an entity, changes it and stores it, with no write in between. `change` may run more
-    /// than once. It fails with [`NotFound`](ErrorKind::NotFound) if there is no such entity.
+    /// Reads an entity, changes it and stores it, with no write in between. It fails with
+    /// [`NotFound`](ErrorKind::NotFound) if there is no such entity.
+    ///
+    /// Each attempt runs a clone of `change`, so a `move` closure can give away what it has captured.
     pub async fn modify<M: Contents>(
         &self,
         key: &Key<M>,
-        change: impl Fn(&mut M) + Send + Sync,
+        change: impl FnOnce(&mut M) + Clone + Send + Sync,
     ) -> Result<Entity<M>> {
+        let never_failing = move |model: &mut M| {
+            change(model);
+            Ok(())
+        };
+        self.try_modify(key, never_failing).await
+    }
+
+    /// [`modify`](Self::modify) with a change that can fail. Then nothing is stored, and its error is returned.
+    pub async fn try_modify<M: Contents, E: From<Error>>(
+        &self,
+        key: &Key<M>,
+        change: impl FnOnce(&mut M) -> Result<(), E> + Clone + Send + Sync,
+    ) -> Result<Entity<M>, E> {
         let change = &change;
         let modify = async |db: &Self| {
             let Some(mut entity) = db.get(key).await? else {
-                return Err(Error::new(ErrorKind::NotFound, "there is no such entity")
-                    .with_key(key.as_any()));
+                let error = Error::new(ErrorKind::NotFound, "there is no such entity");
+                return Err(error.with_key(key.as_any()).into());
             };
-            change(&mut entity);
-            db.update(entity).await
+            change.clone()(&mut entity)?;
+            Ok(db.update(entity).await?)
         };
         if self.0.is_in_transaction() {
             return modify(self).await;
