@@ -23,6 +23,40 @@ impl Id<'_> {
     }
 }
 
+/// Starts each name that [`Id::of_text`] has had to change.
+#[cfg(feature = "store")]
+const ESCAPE: char = '~';
+
+#[cfg(feature = "store")]
+impl<'a> Id<'a> {
+    /// A valid name for any text, such as a user's. Different texts get different names.
+    ///
+    /// Most texts are their own name. One that is empty, is of the form `__x__` or starts with `~` gets a
+    /// `~` in front. One that is too long becomes `~#` and its SHA-256.
+    pub fn of_text(text: &'a str) -> Self {
+        use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+        use sha2::{Digest, Sha256};
+
+        let needs_escape = text.is_empty() || text.starts_with(ESCAPE) || super::is_reserved(text);
+        let name: Cow<'_, str> =
+            if needs_escape { format!("{ESCAPE}{text}").into() } else { text.into() };
+        if name.len() <= crate::limits::NAME_BYTES {
+            return Self::Name(name);
+        }
+        let digest = BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(text));
+        Self::Name(format!("{ESCAPE}#{digest}").into())
+    }
+
+    /// The text that [`of_text`](Self::of_text) was given, unless that was too long to keep.
+    pub fn text(&self) -> Option<&str> {
+        let name = self.name()?;
+        match name.strip_prefix(ESCAPE) {
+            Some(escaped) => Some(escaped).filter(|text| !text.starts_with('#')),
+            None => Some(name),
+        }
+    }
+}
+
 /// What can identify an entity: an `i64`, a string or an [`Id`].
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be the id of a key",
