@@ -1,12 +1,11 @@
 //! One field, and the rules among its own attributes.
 
-use darling::FromAttributes;
 use darling::error::Accumulator;
 use darling::util::Callable;
 use syn::{Expr, Ident, Type};
 
 use crate::attributes::OnField;
-use crate::{at, constant, stored_name};
+use crate::{at, constant, habits, stored_name};
 
 /// A field, which is stored as a property.
 #[derive(Clone)]
@@ -54,7 +53,7 @@ impl Field {
         declared: &syn::Field,
         errors: &mut Accumulator,
     ) -> Option<Self> {
-        let on = errors.handle(OnField::from_attributes(&declared.attrs)).unwrap_or_default();
+        let on: OnField = habits::read_on_field(&declared.attrs, errors);
         for message in conflicts(&on) {
             errors.push(at(ident, message));
         }

@@ -6,6 +6,7 @@
 mod aggregate;
 mod attributes;
 mod field;
+mod habits;
 mod model;
 mod property_type;
 

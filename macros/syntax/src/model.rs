@@ -12,7 +12,7 @@ use syn::{Data, DeriveInput, Fields, Ident, Path, Visibility};
 use crate::aggregate::Aggregate;
 use crate::attributes::{Columns, OnModel, OnNested, OnVariant};
 use crate::field::Field;
-use crate::{at, constant, stored_name};
+use crate::{at, constant, habits, stored_name};
 
 /// The property that stores which variant of an enum an entity is.
 pub const CLASS: &str = "class";
@@ -102,7 +102,7 @@ impl Model {
     /// Reads a type that derives `Model`.
     pub fn parse(input: &DeriveInput) -> syn::Result<Self> {
         let mut errors = Error::accumulator();
-        let on = errors.handle(OnModel::from_attributes(&input.attrs)).unwrap_or_default();
+        let on: OnModel = habits::read(&input.attrs, &mut errors);
         let mut model = Self::of_fields(input, &mut errors);
         model.before_write = on.before_write;
         model.validate = on.validate;
