@@ -58,9 +58,9 @@ pub use crate::{
     exec::Explanation,
     typed::{
         ChildOf, Contents, Datastore, Element, Entity, Filter, Handle, Indexed, IsFilterable,
-        IsIndexed, Key, Manifest, Model, Number, Opaque, Operand, Order, Projection, Property,
-        PropertyOf, PropertyType, Query, Rewritten, Searchable, Single, StoredAs, Target,
-        Transaction, Under, Unindexed, Variant,
+        IsIndexed, Key, List, Manifest, Model, Number, Opaque, Operand, Order, Projection,
+        Property, PropertyOf, PropertyType, Query, Rewritten, Searchable, Single, Storable,
+        StoredAs, Target, Transaction, Under, Unindexed, Variant,
     },
     values::{Clock, Version, json},
 };

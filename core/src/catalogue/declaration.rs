@@ -18,6 +18,9 @@ pub struct Declaration {
     #[serde(rename = "type")]
     pub(crate) ty: Type,
     pub(crate) form: Form,
+    /// Whether it is a list that may be null instead.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_nullable: bool,
     /// The name of the Rust type, which may take only some of the values that can be stored.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub(crate) read_as: String,
@@ -96,6 +99,7 @@ impl Declaration {
         Self {
             ty,
             form: Form::Required,
+            is_nullable: false,
             read_as: String::new(),
             domain: None,
             shape: None,
@@ -135,6 +139,10 @@ impl Declaration {
         self.shape.is_some() || self.computed
     }
 
+    pub(crate) fn allows_null(&self) -> bool {
+        self.form == Form::Optional || self.is_nullable
+    }
+
     /// Whether an entity has at most one value of it.
     pub(crate) fn is_single(&self) -> bool {
         self.form != Form::List && self.nesting.as_ref().is_none_or(|nesting| !nesting.is_in_list)
@@ -162,6 +170,7 @@ impl Declaration {
                 && self.variants.iter().all(|name| other.variants.contains(name));
         self.ty == other.ty
             && (self.form == other.form || other.form == Form::Required)
+            && (self.is_nullable || !other.is_nullable)
             && (!self.is_needed() || other.is_needed() && is_wherever_needed)
             && (!self.computed || other.computed)
     }
@@ -205,7 +214,7 @@ impl Declaration {
         if value.ty() == Type::List && self.form != Form::List {
             return refuse(&Type::List);
         }
-        if value.ty() == Type::Null && self.form == Form::Optional {
+        if value.ty() == Type::Null && self.allows_null() {
             return Ok(());
         }
         for element in value.elements() {

@@ -20,8 +20,8 @@ pub use self::key::Key;
 pub use self::manifest::Manifest;
 pub use self::model::{
     AsIs, AsJson, Cause, ChildOf, Codec, Contents, Declarer, Element, Entity, FieldReader, Fields,
-    IntegerField, Model, NotText, PropertyType, Registration, Single, StoredAs, TextField,
-    TimeField, Under, UniqueField, WriteContext, unique_value, unknown_variant,
+    IntegerField, List, Model, NotText, PropertyType, Registration, Single, Storable, StoredAs,
+    TextField, TimeField, Under, UniqueField, WriteContext, unique_value, unknown_variant,
 };
 pub use self::query::{
     Filter, Indexed, IsFilterable, IsIndexed, Number, Opaque, Operand, Order, Projection, Property,

@@ -1,6 +1,6 @@
 //! Converting the operands of a query that no model has checked to their properties' declared types.
 
-use crate::catalogue::{Declaration, Declarations, Form, nearest_f32};
+use crate::catalogue::{Declaration, Declarations, nearest_f32};
 use crate::planning::{Condition, Spec};
 use crate::values::{Error, Literal, Result, Type, Value};
 
@@ -37,7 +37,7 @@ fn convert_type(operand: &mut Literal, declared: &Declaration) -> Result<()> {
     // Beyond this, a float and an integer that look alike may differ.
     let exact = |number: f64| number.abs() <= 2f64.powi(53) && number.fract() == 0.0;
     let converted = match (Value::decode(operand.get())?, declared.ty) {
-        (Value::Null, _) if declared.form == Form::Optional => Some(Value::Null),
+        (Value::Null, _) if declared.allows_null() => Some(Value::Null),
         (Value::Integer(number), Type::Float) => {
             (number.unsigned_abs() <= 1 << 53).then_some(Value::Float(number as f64))
         }

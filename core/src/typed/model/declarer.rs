@@ -154,6 +154,6 @@ fn element_name<T>() -> String {
     let paths = std::any::type_name::<T>().split(['<', '>', ',', ' ']);
     let names = paths
         .filter_map(|path| path.rsplit("::").next())
-        .filter(|it| !matches!(*it, "" | "Option" | "Vec"));
+        .filter(|it| !matches!(*it, "" | "Option" | "Vec" | "BTreeSet"));
     names.collect::<Vec<_>>().join(" ")
 }

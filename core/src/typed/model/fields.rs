@@ -237,6 +237,9 @@ impl<T: TextField> TextField for Option<T> {}
 #[diagnostic::do_not_recommend]
 impl<T: TextField> TextField for Vec<T> {}
 
+#[diagnostic::do_not_recommend]
+impl<T: TextField> TextField for std::collections::BTreeSet<T> {}
+
 /// The type of a field that can be unique.
 #[diagnostic::on_unimplemented(
     message = "a field of type `{Self}` cannot be unique",

@@ -4,6 +4,7 @@ mod context;
 mod declarer;
 mod entity;
 mod fields;
+mod lists;
 mod property_type;
 mod shape;
 mod stored_as;
@@ -15,6 +16,7 @@ pub use self::fields::{
     AsIs, AsJson, Codec, FieldReader, Fields, IntegerField, TextField, UniqueField, unique_value,
     unknown_variant,
 };
+pub use self::lists::{List, Storable};
 pub use self::property_type::{Element, NotText, PropertyType, Single};
 pub use self::stored_as::{Cause, StoredAs};
 use crate::catalogue::Schema;

@@ -15,8 +15,8 @@ use crate::values::{
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be stored as a property",
     label = "not a property type",
-    note = "use `bool`, an integer, a float, `String`, `Vec<u8>`, `Timestamp`, `GeoPoint` or `Key<M>`, alone or in one `Option` or `Vec`",
-    note = "for a type of your own, derive `PropertyType` or implement `StoredAs`; or put `#[model(serde)]` on the field"
+    note = "use `bool`, an integer, a float, `String`, `Vec<u8>`, `Timestamp`, `GeoPoint` or `Key<M>`, alone or in an `Option`, a `Vec`, a set or a map with `String` keys",
+    note = "for a type of your own, derive `PropertyType` or implement `StoredAs`; for another crate's, put `#[model(with = ..)]` or `#[model(serde)]` on the field"
 )]
 pub trait PropertyType: Sized + Send + 'static {
     /// One value, as a range compares it: the `T` of an `Option<T>` or a `Vec<T>`.
@@ -240,40 +240,6 @@ impl<T: Single> PropertyType for Option<T> {
 
     fn normalize(&mut self, context: &mut WriteContext<'_>) -> Result<()> {
         if let Some(value) = self {
-            value.normalize(context)?;
-        }
-        Ok(())
-    }
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: Element> PropertyType for Vec<T> {
-    type Item = T;
-    type Projected = T;
-
-    fn declaration() -> Declaration {
-        Declaration { form: Form::List, ..T::declaration() }
-    }
-
-    fn encode(&self, out: Encoder<'_>) -> Result<()> {
-        out.list(self, T::encode)
-    }
-
-    /// A single stored value reads as a list of one, which is how an index sees it.
-    fn decode(value: Encoded<'_>) -> Result<Self> {
-        value.elements().map(|element| T::decode(element?)).collect()
-    }
-
-    fn absent() -> Option<Self> {
-        Some(Vec::new())
-    }
-
-    fn declare_inner(declared: &mut Declarer) {
-        T::declare_inner(declared);
-    }
-
-    fn normalize(&mut self, context: &mut WriteContext<'_>) -> Result<()> {
-        for value in self {
             value.normalize(context)?;
         }
         Ok(())

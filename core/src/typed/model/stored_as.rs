@@ -1,6 +1,6 @@
 //! Property types that are stored as other ones: a user's own, nested structs, and UUIDs.
 
-use super::{Declarer, Element, PropertyType, Single, WriteContext};
+use super::{Declarer, Element, PropertyType, Single, Storable, WriteContext};
 use crate::catalogue::Declaration;
 use crate::values::{Encoded, Encoder, Error, ErrorKind, Result};
 
@@ -26,8 +26,8 @@ pub type Cause = Box<dyn std::error::Error + Send + Sync>;
 /// }
 /// ```
 pub trait StoredAs: Sized + Send + 'static {
-    /// What is stored: one value, and not an `Option` or a list.
-    type Stored: Single;
+    /// What is stored: one value, a `Vec` or a `BTreeSet`. A query compares a list's elements.
+    type Stored: Storable;
 
     /// The value to store.
     fn to_stored(&self) -> Self::Stored;
@@ -43,16 +43,18 @@ pub trait StoredAs: Sized + Send + 'static {
 }
 
 fn convert<T: StoredAs>(stored: T::Stored, kind: ErrorKind) -> Result<T> {
-    T::from_stored(stored).map_err(|cause| {
-        let message = format!("it is no `{}`: {cause}", std::any::type_name::<T>());
-        Error::invalid(message).blaming([], &cause.to_string()).with_kind(kind)
-    })
+    T::from_stored(stored).map_err(|cause| unconvertible::<T>(&cause, kind))
+}
+
+pub(super) fn unconvertible<T>(cause: &Cause, kind: ErrorKind) -> Error {
+    let message = format!("it is no `{}`: {cause}", std::any::type_name::<T>());
+    Error::invalid(message).blaming([], &cause.to_string()).with_kind(kind)
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: StoredAs> PropertyType for T {
-    type Item = Self;
-    type Projected = Self;
+    type Item = <T::Stored as Storable>::ItemOf<Self>;
+    type Projected = Self::Item;
 
     fn declaration() -> Declaration {
         T::__declare(T::Stored::declaration())
@@ -70,6 +72,10 @@ impl<T: StoredAs> PropertyType for T {
         convert(T::Stored::decode(value)?, ErrorKind::Incompatible)
     }
 
+    fn absent() -> Option<Self> {
+        T::from_stored(T::Stored::absent()?).ok()
+    }
+
     fn normalize(&mut self, context: &mut WriteContext<'_>) -> Result<()> {
         let mut stored = self.to_stored();
         stored.normalize(context)?;
@@ -79,13 +85,13 @@ impl<T: StoredAs> PropertyType for T {
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: StoredAs> Single for T {}
+impl<T: StoredAs<Stored: Single>> Single for T {}
 
 #[diagnostic::do_not_recommend]
-impl<T: StoredAs> Element for T {}
+impl<T: StoredAs<Stored: Single>> Element for T {}
 
 #[diagnostic::do_not_recommend]
-impl<T: StoredAs> super::NotText for T {}
+impl<T: StoredAs<Stored: Single>> super::NotText for T {}
 
 /// As its hyphenated text, which sorts as its bytes do.
 #[cfg(feature = "uuid")]
@@ -105,8 +111,9 @@ impl StoredAs for uuid::Uuid {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __nested {
-    ($nested:ty) => {
-        impl $crate::PropertyType for $nested {
+    ($nested:ty $(, $generic:ident: $bound:ident)?) => {
+        #[diagnostic::do_not_recommend]
+        impl<$($generic: $bound)?> $crate::PropertyType for $nested {
             type Item = Self;
             type Projected = Self;
 
@@ -136,8 +143,8 @@ macro_rules! __nested {
             }
         }
 
-        impl $crate::Single for $nested {}
-        impl $crate::Element for $nested {}
-        impl $crate::__private::NotText for $nested {}
+        impl<$($generic: $bound)?> $crate::Single for $nested {}
+        impl<$($generic: $bound)?> $crate::Element for $nested {}
+        impl<$($generic: $bound)?> $crate::__private::NotText for $nested {}
     };
 }

@@ -1,5 +1,6 @@
 //! Filters and sorts, and the values that a filter takes.
 
+use std::convert::Infallible;
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -125,6 +126,7 @@ operands! { value:
     [T: Single] &Option<T> => Option<T> = literal(*value);
     [T: Element] T => Vec<T> = literal(value);
     [T: Element] &T => Vec<T> = literal(*value);
+    [T: Element] Option<Infallible> => Option<Vec<T>> = Value::from(value.map(|_| true)).to_literal();
     [] &str => String, Option<String>, Vec<String> = Ok(Literal::raw(Type::String, value.as_bytes()));
     [] &&str => String, Option<String>, Vec<String> = Ok(Literal::raw(Type::String, value.as_bytes()));
     [] Option<&str> => Option<String> = Value::from(*value).to_literal();

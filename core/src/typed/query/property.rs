@@ -10,7 +10,7 @@ use super::{Filter, Operand, Order, PropertyOf};
 use crate::catalogue::CLASS;
 use crate::database::{AnyFilter, Operator};
 use crate::planning::{Comparison, Test};
-use crate::typed::{Element, PropertyType};
+use crate::typed::{List, PropertyType};
 use crate::values::{Direction, Literal, Result, Type, Value};
 
 /// A property of the model `M`, whose field has the type `T`. The derive makes a constant for each
@@ -262,9 +262,9 @@ impl<M> fmt::Debug for Variant<M> {
     }
 }
 
-impl<M, T: Element, I> Property<M, Vec<T>, I> {
+impl<M, T: List, I> Property<M, T, I> {
     /// Has this element.
-    pub fn contains(self, element: impl Operand<T>) -> Filter<M>
+    pub fn contains(self, element: impl Operand<T::Item>) -> Filter<M>
     where
         I: IsFilterable,
     {
@@ -272,7 +272,7 @@ impl<M, T: Element, I> Property<M, Vec<T>, I> {
     }
 
     /// Has one of these elements, of which there may be up to 1,000.
-    pub fn contains_any(self, elements: impl IntoIterator<Item: Operand<T>>) -> Filter<M>
+    pub fn contains_any(self, elements: impl IntoIterator<Item: Operand<T::Item>>) -> Filter<M>
     where
         I: IsFilterable,
     {
