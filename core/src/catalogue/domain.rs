@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::values::{Encoded, Result, Type};
+use crate::values::{Encoded, Result, Type, decimal};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -17,6 +17,8 @@ pub(crate) enum Domain {
     OneOf(Vec<String>),
     /// The keys of one kind.
     KeyOf(String),
+    /// The texts of [decimal numbers](decimal).
+    Decimal,
 }
 
 impl Domain {
@@ -37,6 +39,7 @@ impl Domain {
             Self::F32 => fits_f32(value.float()?),
             Self::OneOf(names) => names.iter().any(|name| name.as_bytes() == value.payload()),
             Self::KeyOf(kind) => value.key()?.kind() == **kind,
+            Self::Decimal => decimal::from_sortable(value.str()?).is_some(),
         })
     }
 }
@@ -48,6 +51,9 @@ impl fmt::Display for Domain {
             Self::F32 => f.write_str("within the range of `f32`"),
             Self::OneOf(names) => write!(f, "one of `{}`", names.join("`, `")),
             Self::KeyOf(kind) => write!(f, "the key of a `{kind}`"),
+            Self::Decimal => {
+                f.write_str("a decimal in its sortable form, such as `02:19.9` for 19.9")
+            }
         }
     }
 }

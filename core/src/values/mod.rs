@@ -5,6 +5,8 @@
 mod clock;
 mod codec;
 mod cursor;
+#[cfg(feature = "store")]
+pub(crate) mod decimal;
 mod error;
 mod index_definition;
 #[cfg(feature = "store")]

@@ -1,8 +1,8 @@
 //! Converting the operands of a query that no model has checked to their properties' declared types.
 
-use crate::catalogue::{Declaration, Declarations, nearest_f32};
+use crate::catalogue::{Declaration, Declarations, Domain, nearest_f32};
 use crate::planning::{Condition, Spec};
-use crate::values::{Error, Literal, Result, Type, Value};
+use crate::values::{Error, Literal, Result, Type, Value, decimal};
 
 impl Spec {
     /// Converts each operand to its property's declared type, or refuses it.
@@ -24,12 +24,28 @@ impl Spec {
 }
 
 fn convert(operand: &mut Literal, declared: &Declaration) -> Result<()> {
+    if declared.domain == Some(Domain::Decimal) && operand.get().ty() != Type::Null {
+        return convert_to_decimal(operand);
+    }
     if operand.get().ty() != declared.ty {
         convert_type(operand, declared)?;
     }
     if operand.get().ty() == Type::Float && declared.is_f32() {
         *operand = Value::Float(nearest_f32(operand.get().float()?)).to_literal()?;
     }
+    Ok(())
+}
+
+/// A decimal is compared with a number, or with the text of one, which keeps every digit.
+fn convert_to_decimal(operand: &mut Literal) -> Result<()> {
+    let plain = match Value::decode(operand.get())? {
+        Value::Integer(number) => number.to_string(),
+        Value::Float(number) => number.to_string(),
+        Value::String(text) => decimal::from_sortable(&text).unwrap_or(text),
+        _ => String::new(),
+    };
+    let refused = || Error::invalid(format!("it is a decimal, and {operand:?} is not one"));
+    *operand = Value::String(decimal::to_sortable(&plain).ok_or_else(refused)?).to_literal()?;
     Ok(())
 }
 

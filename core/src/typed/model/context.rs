@@ -49,18 +49,18 @@ impl<'a> WriteContext<'a> {
     }
 
     /// Sets the field on every write.
-    pub fn auto_now(&mut self, field: &mut impl TimeField) {
+    pub fn auto_now<T: TimeField>(&mut self, field: &mut T) {
         if let Some(clock) = self.clock
-            && (!self.is_rewrite || field.is_unset())
+            && (!self.is_rewrite || *field == T::unset())
         {
             let now = *self.now.get_or_insert_with(|| clock.now());
-            field.set(now);
+            *field = T::at(now);
         }
     }
 
     /// Sets the field when the entity is created, unless the program has.
-    pub fn auto_now_add(&mut self, name: &'static str, field: &mut impl TimeField) {
-        if field.is_unset() {
+    pub fn auto_now_add<T: TimeField>(&mut self, name: &'static str, field: &mut T) {
+        if *field == T::unset() {
             self.auto_now(field);
             self.provisional.push(name);
         }
@@ -104,36 +104,48 @@ impl<'a> WriteContext<'a> {
     }
 }
 
+/// A point in time.
+pub trait Instant: PartialEq {
+    /// The same point as this type.
+    fn of(time: Timestamp) -> Self;
+}
+
+impl Instant for Timestamp {
+    fn of(time: Timestamp) -> Self {
+        time
+    }
+}
+
 /// A field that can hold a time.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot hold a time",
-    note = "`auto_now`, `auto_now_add` and `expires` need a `Timestamp` or an `Option<Timestamp>`"
+    note = "`auto_now`, `auto_now_add` and `expires` need a `Timestamp`, or an instant of chrono or time, alone or in an `Option`"
 )]
-pub trait TimeField {
-    /// Whether it still has its `Default` value.
-    fn is_unset(&self) -> bool;
-    /// Stores the time.
-    fn set(&mut self, now: Timestamp);
+pub trait TimeField: PartialEq + Sized {
+    /// Its value until it is set: `None`, or else the start of 1970.
+    fn unset() -> Self;
+    /// Its value with this time.
+    fn at(time: Timestamp) -> Self;
 }
 
 #[diagnostic::do_not_recommend]
-impl TimeField for Timestamp {
-    fn is_unset(&self) -> bool {
-        *self == Self::default()
+impl<T: Instant> TimeField for T {
+    fn unset() -> Self {
+        T::of(Timestamp::UNIX_EPOCH)
     }
 
-    fn set(&mut self, now: Timestamp) {
-        *self = now;
+    fn at(time: Timestamp) -> Self {
+        T::of(time)
     }
 }
 
 #[diagnostic::do_not_recommend]
-impl TimeField for Option<Timestamp> {
-    fn is_unset(&self) -> bool {
-        self.is_none()
+impl<T: Instant> TimeField for Option<T> {
+    fn unset() -> Self {
+        None
     }
 
-    fn set(&mut self, now: Timestamp) {
-        *self = Some(now);
+    fn at(time: Timestamp) -> Self {
+        Some(T::of(time))
     }
 }

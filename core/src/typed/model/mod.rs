@@ -5,6 +5,7 @@ mod declarer;
 mod entity;
 mod fields;
 mod lists;
+mod other_crates;
 mod property_type;
 mod shape;
 mod stored_as;
