@@ -57,10 +57,10 @@ pub use crate::{
     database::{Page, Progress, Settings, Watcher, Work},
     exec::Explanation,
     typed::{
-        ChildOf, Contents, Datastore, Element, Entity, Filter, Handle, Indexed, IsFilterable,
-        IsIndexed, Key, List, Manifest, Model, Number, Opaque, Operand, Order, Projection,
-        Property, PropertyOf, PropertyType, Query, Rewritten, Searchable, Single, Storable,
-        StoredAs, Target, Transaction, Under, Unindexed, Variant,
+        Adapter, ChildOf, Contents, Datastore, Element, Entity, Filter, Handle, Indexed,
+        IsFilterable, IsIndexed, Key, List, Manifest, Model, Number, Opaque, Operand, Order,
+        Projection, Property, PropertyOf, PropertyType, Query, Rewritten, Searchable, Single,
+        Storable, StoredAs, Target, Transaction, Under, Unindexed, Variant,
     },
     values::{Clock, Version, json},
 };
@@ -87,8 +87,8 @@ pub mod __private {
         __nested as nested,
         catalogue::{Declaration, Schema},
         typed::{
-            AsIs, AsJson, Cause, Codec, Declarer, FieldReader, Fields, IntegerField, NotText,
-            Registration, TextField, TimeField, UniqueField, WriteContext, unique_value,
+            Adapted, AsIs, AsJson, Cause, Codec, Declarer, FieldReader, Fields, IntegerField,
+            NotText, Registration, TextField, TimeField, UniqueField, WriteContext, unique_value,
             unknown_variant,
         },
     };

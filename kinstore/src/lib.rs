@@ -33,7 +33,7 @@ pub use kinstore_azure::tables as azure_tables;
 #[doc(hidden)]
 pub use kinstore_core::__private;
 pub use kinstore_core::{
-    AnyKey, ChildOf, Clock, Contents, Cursor, Datastore, Dynamic, Element, Entity, Error,
+    Adapter, AnyKey, ChildOf, Clock, Contents, Cursor, Datastore, Dynamic, Element, Entity, Error,
     ErrorKind, Explanation, FieldError, Filter, GeoPoint, Gql, Handle, Id, IndexPlan, IndexState,
     IndexStatus, Indexed, IsFilterable, IsIndexed, Key, List, Manifest, Model, Number, Opaque,
     Operand, Order, Page, Progress, Projection, Property, PropertyOf, PropertyType, Query, Result,

@@ -19,9 +19,10 @@ pub use self::handle::Handle;
 pub use self::key::Key;
 pub use self::manifest::Manifest;
 pub use self::model::{
-    AsIs, AsJson, Cause, ChildOf, Codec, Contents, Declarer, Element, Entity, FieldReader, Fields,
-    IntegerField, List, Model, NotText, PropertyType, Registration, Single, Storable, StoredAs,
-    TextField, TimeField, Under, UniqueField, WriteContext, unique_value, unknown_variant,
+    Adapted, Adapter, AsIs, AsJson, Cause, ChildOf, Codec, Contents, Declarer, Element, Entity,
+    FieldReader, Fields, IntegerField, List, Model, NotText, PropertyType, Registration, Single,
+    Storable, StoredAs, TextField, TimeField, Under, UniqueField, WriteContext, unique_value,
+    unknown_variant,
 };
 pub use self::query::{
     Filter, Indexed, IsFilterable, IsIndexed, Number, Opaque, Operand, Order, Projection, Property,

@@ -51,7 +51,8 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
 }
 
 fn property_constant(model: &Model, field: &Field) -> TokenStream {
-    let Field { constant, name, ty, .. } = field;
+    let Field { constant, name, .. } = field;
+    let ty = stored_type(field);
     let vis = &model.vis;
     let mut marker = if field.is_serde {
         quote!(Opaque)
@@ -102,9 +103,19 @@ fn pattern(variant: &Variant) -> TokenStream {
     quote!(#path { #(#idents: #bindings,)* .. })
 }
 
-/// How a field is stored: as its own type, or as JSON.
-fn codec(Field { ty, is_serde, .. }: &Field) -> TokenStream {
-    if *is_serde {
+/// The type that queries see: what the field's adapter stores, or else its own.
+pub(crate) fn stored_type(Field { ty, adapter, .. }: &Field) -> TokenStream {
+    match adapter {
+        Some(adapter) => quote_spanned!(ty.span()=> <#adapter as __kinstore::Adapter<#ty>>::Stored),
+        None => quote!(#ty),
+    }
+}
+
+/// How a field is stored: through an adapter, as JSON, or as its own type.
+fn codec(Field { ty, is_serde, adapter, .. }: &Field) -> TokenStream {
+    if let Some(adapter) = adapter {
+        quote_spanned!(ty.span()=> __kinstore::__private::Adapted<#ty, #adapter>)
+    } else if *is_serde {
         quote_spanned!(ty.span()=> __kinstore::__private::AsJson<#ty>)
     } else {
         quote_spanned!(ty.span()=> __kinstore::__private::AsIs<#ty>)
@@ -128,7 +139,8 @@ fn declare(model: &Model) -> TokenStream {
 }
 
 fn declare_field(model: &Model, field: &Field) -> TokenStream {
-    let Field { name, indexed, ty, .. } = field;
+    let Field { name, indexed, .. } = field;
+    let ty = stored_type(field);
     let is_computed = field.computed.is_some();
     let variants = only_in_variants(model, field);
     let codec = codec(field);

@@ -46,6 +46,7 @@ use syn::{DeriveInput, Ident, Path};
 /// | `auto_now` | Set to the time of every write. |
 /// | `expires` | From this time on the entity is absent. |
 /// | `serde` | Stored as JSON, unindexed. It may have any type that serde can write and read. |
+/// | `with = Adapter` | Stored as an `Adapter` says, for a type of another crate. |
 /// | `skip` | Not stored, and read as its `Default`. |
 #[proc_macro_derive(Model, attributes(model))]
 pub fn derive_model(input: TokenStream) -> TokenStream {

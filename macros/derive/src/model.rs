@@ -1,10 +1,12 @@
 //! What only a model has: a kind, a parent rule, indexes, unique constraints and aggregates.
 
-use kinstore_syntax::{Aggregate, Field, Index, IndexColumn, Model, Unique};
+use kinstore_syntax::{Aggregate, Index, IndexColumn, Model, Unique};
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
+
+use crate::fields::stored_type;
 
 pub(crate) fn expand(model: &Model) -> TokenStream {
     let Model { ident, kind, uniques, .. } = model;
@@ -52,14 +54,17 @@ fn schema(model: &Model) -> TokenStream {
         quote!(.unique(#within_parent, &[#(#names),*]))
     });
     let aggregates = model.aggregates.iter().map(|Aggregate { by, sum }| match sum {
-        Some(Field { name, ty, .. }) => {
+        Some(field) => {
+            let (name, ty) = (&field.name, stored_type(field));
             quote_spanned!(ty.span()=> .sum_by::<#ty>(&[#(#by),*], #name))
         }
         None => quote!(.count_by(&[#(#by),*])),
     });
     let expiry_field = model.fields.iter().find(|field| field.expires);
-    let expires = expiry_field
-        .map(|Field { name, ty, .. }| quote_spanned!(ty.span()=> .expires::<#ty>(#name)));
+    let expires = expiry_field.map(|field| {
+        let (name, ty) = (&field.name, stored_type(field));
+        quote_spanned!(ty.span()=> .expires::<#ty>(#name))
+    });
     quote! {
         __kinstore::__private::Schema::new::<Self>()
             .under(::core::option::Option::#parent, #is_tree)
@@ -88,8 +93,9 @@ fn lookup(model: &Model, Unique { within_parent, fields }: &Unique) -> TokenStre
     let doc = format!("The entity that has this `{}`, if there is one.", words.join("` and `"));
     let names = fields.iter().map(|field| &field.name);
     let idents = fields.iter().map(|field| &field.ident);
-    let types = fields.iter().map(|field| &field.ty);
-    let values = fields.iter().map(|Field { ident, ty, .. }| {
+    let types = fields.iter().map(stored_type);
+    let values = fields.iter().map(|field| {
+        let (ident, ty) = (&field.ident, stored_type(field));
         quote_spanned!(ty.span()=> __kinstore::__private::unique_value::<#ty>(#ident))
     });
 

@@ -70,6 +70,7 @@ pub(crate) struct OnField {
     pub(crate) auto_now: Flag,
     pub(crate) expires: Flag,
     pub(crate) serde: Flag,
+    pub(crate) with: Option<Path>,
     pub(crate) skip: Flag,
 }
 

@@ -2,7 +2,7 @@
 
 use darling::error::Accumulator;
 use darling::util::Callable;
-use syn::{Expr, Ident, Type};
+use syn::{Expr, Ident, Path, Type};
 
 use crate::attributes::OnField;
 use crate::{at, constant, habits, stored_name};
@@ -24,6 +24,8 @@ pub struct Field {
     pub is_searched: bool,
     /// Whether it is stored as JSON.
     pub is_serde: bool,
+    /// The adapter that it is stored through.
+    pub adapter: Option<Path>,
     /// Whether its entity expires at the time that it holds.
     pub expires: bool,
     /// When it is given the time of a write, if ever.
@@ -75,6 +77,7 @@ impl Field {
             indexed: on.indexed.map_or(!on.serde.is_present(), |indexed| *indexed),
             is_searched: on.search.is_present(),
             is_serde: on.serde.is_present(),
+            adapter: on.with,
             expires: on.expires.is_present(),
             auto_now,
             default: on.default.map(|default| default.0),
@@ -95,6 +98,7 @@ fn conflicts(on: &OnField) -> Vec<&'static str> {
         || on.search.is_present()
         || on.computed.is_some()
         || on.serde.is_present()
+        || on.with.is_some()
         || on.rename.is_some()
         || on.default.is_some()
         || on.validate.is_some();
@@ -117,6 +121,9 @@ fn conflicts(on: &OnField) -> Vec<&'static str> {
     }
     if on.serde.is_present() && on.search.is_present() {
         messages.push("a `serde` field is stored as opaque JSON, so it cannot be searched");
+    }
+    if on.with.is_some() && (on.serde.is_present() || is_auto_now) {
+        messages.push("`with` says how the field is stored, so it goes with neither `serde` nor an automatic time");
     }
     if on.expires.is_present() && indexed == Some(false) {
         messages.push("`expires` needs its index, to sweep by");

@@ -360,6 +360,7 @@ fn check_same_property(first: &Field, second: &Field) -> Result<()> {
     }
     let agree = first.name == second.name
         && same_tokens(&first.ty, &second.ty)
+        && same_tokens(&first.adapter, &second.adapter)
         && same_tokens(&first.default, &second.default)
         && first.indexed == second.indexed
         && first.is_searched == second.is_searched

@@ -1,5 +1,6 @@
 //! Models: what `#[derive(Model)]` implements, and what it builds on.
 
+mod adapter;
 mod context;
 mod declarer;
 mod entity;
@@ -10,6 +11,7 @@ mod property_type;
 mod shape;
 mod stored_as;
 
+pub use self::adapter::{Adapted, Adapter};
 pub use self::context::{TimeField, WriteContext};
 pub use self::declarer::{Declarer, Registration};
 pub use self::entity::Entity;
