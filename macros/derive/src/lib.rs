@@ -3,6 +3,7 @@
 //! Generated code calls that crate `__kinstore`, whatever the program calls it.
 
 mod fields;
+mod input;
 mod model;
 mod property_type;
 
@@ -27,6 +28,7 @@ use syn::{DeriveInput, Ident, Path};
 /// | `index(ancestor, a, desc(b))` | A composite index, for queries that the build cannot follow. |
 /// | `unique(a, b)`, `unique(parent, a)` | Unique together, or within the parent. It adds `get_by_a_and_b`. |
 /// | `aggregate(by(a, b), sum(c))` | Keeps a count, and with `sum` a sum, for each combination of values. `by()` is the whole kind. |
+/// | `input = NewName` | Generates a struct without the computed, automatic and skipped fields, and `From` it. |
 /// | `before_write = f` | `fn(&mut Self)`, called first in each write. |
 /// | `validate = f` | `fn(&Self) -> Result<(), impl Display>`, called last in each write. |
 /// | `crate = "path"` | The path of kinstore, if it comes through a crate that re-exports it. A dependency renamed in `Cargo.toml` needs no attribute. |
@@ -52,7 +54,11 @@ use syn::{DeriveInput, Ident, Path};
 pub fn derive_model(input: TokenStream) -> TokenStream {
     let input = syn::parse_macro_input!(input as DeriveInput);
     match Model::parse(&input) {
-        Ok(model) => in_private_scope(model.crate_path.as_ref(), model::expand(&model)),
+        Ok(model) => {
+            let mut items = in_private_scope(model.crate_path.as_ref(), model::expand(&model));
+            items.extend(input::definition(&model).map(TokenStream::from));
+            items
+        }
         Err(error) => error.into_compile_error().into(),
     }
 }

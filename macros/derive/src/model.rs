@@ -13,6 +13,7 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
     let fields = crate::fields::expand(model);
     let schema = schema(model);
     let parent_rule = parent_rule(model);
+    let from_input = crate::input::conversion(model);
     let lookups = uniques.iter().map(|unique| lookup(model, unique));
     quote! {
         #fields
@@ -34,6 +35,7 @@ pub(crate) fn expand(model: &Model) -> TokenStream {
         }
 
         #parent_rule
+        #from_input
 
         __kinstore::__private::inventory::submit! {
             __kinstore::__private::Registration(<#ident as __kinstore::Model>::__schema)

@@ -11,6 +11,7 @@ use syn::{Expr, Ident, LitStr, Meta, Path, Token};
 #[darling(attributes(model))]
 pub(crate) struct OnModel {
     pub(crate) kind: Option<LitStr>,
+    pub(crate) input: Option<Ident>,
     #[darling(multiple)]
     pub(crate) parent: Vec<Path>,
     #[darling(multiple)]

@@ -2,7 +2,7 @@
 
 use darling::error::Accumulator;
 use darling::util::Callable;
-use syn::{Expr, Ident, Path, Type};
+use syn::{Expr, Ident, Path, Type, Visibility};
 
 use crate::attributes::OnField;
 use crate::{at, constant, habits, stored_name};
@@ -12,6 +12,8 @@ use crate::{at, constant, habits, stored_name};
 pub struct Field {
     /// The name of the field.
     pub ident: Ident,
+    /// Its visibility.
+    pub vis: Visibility,
     /// The name of its constant: `AUTHOR` for `author`.
     pub constant: Ident,
     /// The stored name of the property.
@@ -71,6 +73,7 @@ impl Field {
         };
         Some(Self {
             ident: ident.clone(),
+            vis: declared.vis.clone(),
             constant: constant(ident),
             name: errors.handle(stored_name(on.rename.as_ref(), ident)).unwrap_or_default(),
             ty: declared.ty.clone(),

@@ -41,6 +41,8 @@ pub struct Model {
     pub uniques: Vec<Unique>,
     /// Its aggregates.
     pub aggregates: Vec<Aggregate>,
+    /// The name of the struct to generate, of the fields that an insert has to give.
+    pub input: Option<Ident>,
     /// The function that may change it before each write.
     pub before_write: Option<Callable>,
     /// The function that may refuse it.
@@ -109,6 +111,11 @@ impl Model {
         model.crate_path = on.crate_path;
         model.kind = errors.handle(stored_name(on.kind.as_ref(), &input.ident)).unwrap_or_default();
         model.set_parents(on.parent, &mut errors);
+        if let Some(input) = on.input.as_ref().filter(|_| model.is_enum()) {
+            errors
+                .push(at(input, "`input` is for a struct; give an enum a constructor of your own"));
+        }
+        model.input = on.input;
 
         for extra in model.fields.iter().filter(|field| field.expires).skip(1) {
             errors.push(at(&extra.ident, "only one field says when an entity `expires`"));
@@ -186,6 +193,7 @@ impl Model {
             indexes: Vec::new(),
             uniques: Vec::new(),
             aggregates: Vec::new(),
+            input: None,
             before_write: None,
             validate: None,
             crate_path: None,
