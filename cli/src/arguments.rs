@@ -43,7 +43,7 @@ pub(crate) enum Command {
         #[arg(required = true)]
         keys: Vec<String>,
     },
-    /// Delete entities by key, and not their descendants
+    /// Delete entities by key, with what cascades from them
     #[command(
         after_help = "Example:\n  kinstore delete \"KEY('Guestbook', 'default', 'Greeting', 7)\""
     )]

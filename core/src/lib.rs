@@ -85,7 +85,7 @@ pub mod __private {
     #[cfg(feature = "store")]
     pub use crate::{
         __nested as nested,
-        catalogue::{Declaration, Schema},
+        catalogue::{Declaration, OnDelete, Schema},
         typed::{
             Adapted, AsIs, AsJson, Cause, Codec, Declarer, FieldReader, Fields, IntegerField,
             NotText, Registration, TextField, TimeField, UniqueField, WriteContext, unique_value,

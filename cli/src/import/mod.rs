@@ -118,7 +118,10 @@ async fn put(db: &Datastore, batch: &[Item], unit: &str, stored: &mut u64) -> Re
         *stored += error.written().len() as u64;
         let is_refusal = matches!(
             error.kind(),
-            ErrorKind::Invalid | ErrorKind::Duplicate | ErrorKind::Incompatible
+            ErrorKind::Invalid
+                | ErrorKind::Duplicate
+                | ErrorKind::BrokenReference
+                | ErrorKind::Incompatible
         );
         match part {
             [_, _, ..] if is_refusal => {

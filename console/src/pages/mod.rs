@@ -126,9 +126,10 @@ impl From<kinstore::Error> for Problem {
         let status = match error.kind() {
             ErrorKind::Invalid | ErrorKind::MissingIndex => StatusCode::BAD_REQUEST,
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
-            ErrorKind::Conflict | ErrorKind::Duplicate | ErrorKind::Incompatible => {
-                StatusCode::CONFLICT
-            }
+            ErrorKind::Conflict
+            | ErrorKind::Duplicate
+            | ErrorKind::BrokenReference
+            | ErrorKind::Incompatible => StatusCode::CONFLICT,
             ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };

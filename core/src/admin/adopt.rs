@@ -12,14 +12,15 @@ use tokio::time::{Instant, sleep};
 
 use super::aggregates::{build_aggregate, remove_leftovers};
 use super::build::build_kind;
+use super::constraints::Constraint;
 use super::misfits::rewrite_misfits;
 use super::rehearse::rehearse_kind;
 use super::remove::finish_dropping;
 use super::rewrite::Rewrite;
 use super::survey::{Adoption, survey};
 use super::sweep::sweep_stopped;
-use super::unique::{remove_markers, reserve_values};
-use crate::catalogue::{Catalogue, Declarations, Generation, Index, IndexState, Kind, Wanted};
+use super::unique::remove_markers;
+use crate::catalogue::{Catalogue, Declarations, Index, IndexState, Kind, Schema, Wanted};
 use crate::database::{Database, Work};
 use crate::values::{Error, ErrorKind, IndexDefinition, Result};
 
@@ -118,7 +119,18 @@ impl Opening<'_> {
             let adoption = adoption_of(name, &adoptions);
             changes.may_have_rewritten |=
                 adoption.is_some_and(|adoption| adoption.proposal.has_misfits);
-            self.run_passes(name, kind, adoption, &wanted, proposed.generation).await?;
+            self.run_passes(name, kind, adoption, &wanted, &proposed).await?;
+        }
+        // Only now does every delete obey the new references.
+        for Adoption { proposal, .. } in &adoptions {
+            let name = proposal.schema.kind;
+            let kind = proposed.user_kind(name)?;
+            let expires = kind.expiry_with(proposal.schema);
+            for reference in kind.references.iter().filter(|it| wanted.is_new(it)) {
+                Constraint::reference(reference, expires.as_deref())
+                    .impose(self.db, name, kind)
+                    .await?;
+            }
         }
 
         if !(adoptions.is_empty() && self.indexes.is_empty()) {
@@ -132,9 +144,19 @@ impl Opening<'_> {
             if let Some(build) = self.build.filter(|_| !adoptions.is_empty()) {
                 catalogue.remember_build(build);
             }
-            catalogue.confirm_wanted(&wanted, store.settings.defer_builds)
+            catalogue.confirm_wanted(&wanted, store.settings.defer_builds)?;
+            let mut targets = BTreeSet::new();
+            for schema in latest_models(&adoptions) {
+                targets.extend(catalogue.confirm_references(schema));
+            }
+            catalogue.check_targets_stay(&latest_models(&adoptions))?;
+            Ok(targets)
         };
-        let (confirmed, ()) = store.change_catalogue(confirm).await?;
+        let (confirmed, targets) = store.change_catalogue(confirm).await?;
+        // Afterwards no delete can follow a rule that this program has changed or ended.
+        for target in targets {
+            build_kind(store, &target, Work::Checking).await?;
+        }
 
         match adoptions.iter().find(|adoption| !adoption.proposal.is_latest) {
             Some(earlier) => {
@@ -167,6 +189,7 @@ impl Opening<'_> {
         for Adoption { proposal, .. } in adoptions {
             catalogue.propose(proposal, state(proposal.schema.kind), now, &mut wanted)?;
         }
+        catalogue.check_targets_stay(&latest_models(adoptions))?;
         for index in self.indexes.iter().filter(|index| !index.is_redundant()) {
             let schema = self.db.store.schemas.get(&*index.kind).copied();
             wanted.indexes.insert(catalogue.add_composite(index, schema, state(&index.kind))?);
@@ -206,9 +229,10 @@ impl Opening<'_> {
         kind: &Kind,
         adoption: Option<&Adoption>,
         wanted: &Wanted,
-        proposed_at: Generation,
+        proposed: &Catalogue,
     ) -> Result<()> {
         let store = &*self.db.store;
+        let proposed_at = proposed.generation;
         let latest = adoption.filter(|adoption| adoption.proposal.is_latest);
         let recheck = latest.and_then(|adoption| adoption.recheck(store, kind, self.rewrites));
         let ends_expiry = latest.is_some() && kind.expiry_stopped_at.is_some();
@@ -230,7 +254,9 @@ impl Opening<'_> {
                 !store.settings.defer_builds && wanted.aggregates.contains(&aggregate.id)
             })
             .collect();
-        let builds_rules = !(uniques.is_empty() && aggregates.is_empty());
+        let incoming = proposed.references_to(name).into_iter().map(|(_, reference)| reference);
+        let gains_reference = incoming.chain(&kind.references).any(|it| wanted.is_new(it));
+        let builds_rules = gains_reference || !(uniques.is_empty() && aggregates.is_empty());
 
         if let Some(fit) = &recheck
             && latest.is_some_and(|adoption| adoption.proposal.has_misfits)
@@ -258,7 +284,7 @@ impl Opening<'_> {
             None => kind.expires.clone(),
         };
         for unique in uniques {
-            reserve_values(self.db, name, kind, unique, expires.as_deref()).await?;
+            Constraint::unique(unique, expires.as_deref()).impose(self.db, name, kind).await?;
         }
         for aggregate in aggregates {
             build_aggregate(self.db, name, kind, aggregate).await?;
@@ -296,7 +322,13 @@ impl Changes {
         self.wanted.indexes.extend(&wanted.indexes);
         self.wanted.uniques.extend(&wanted.uniques);
         self.wanted.aggregates.extend(&wanted.aggregates);
+        self.wanted.references.extend(&wanted.references);
     }
+}
+
+fn latest_models(adoptions: &[Adoption]) -> Vec<&'static Schema> {
+    let latest = adoptions.iter().filter(|adoption| adoption.proposal.is_latest);
+    latest.map(|adoption| adoption.proposal.schema).collect()
 }
 
 fn adoption_of<'a>(kind: &str, adoptions: &'a [Adoption]) -> Option<&'a Adoption> {

@@ -9,6 +9,7 @@ mod adopt;
 mod aggregates;
 mod build;
 mod cleanup;
+mod constraints;
 mod copy;
 mod files;
 mod misfits;

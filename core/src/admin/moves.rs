@@ -2,6 +2,7 @@
 
 use super::misfits::Replacement;
 use crate::backend::BATCH_BYTES;
+use crate::catalogue::Kind;
 use crate::database::{
     AnyFilter, AnyQuery, Database, Gets, Operator, TRANSACTION_CHUNK, chunk_length,
 };
@@ -88,6 +89,9 @@ async fn move_all(db: &Database, moves: Vec<Replacement>, writer: Writer) -> Res
 
 /// Each entity leaves its key and takes its new one, unless it has been written since it was read.
 async fn relocate(tx: &Database, moves: &[Replacement], arrivals: &[Mutation]) -> Result<()> {
+    for Replacement { key, .. } in moves {
+        check_movable(tx.pending()?.catalogue.kind_of(key), key)?;
+    }
     let keys: Vec<_> = moves.iter().map(|replacement| replacement.key.clone()).collect();
     let current = tx.get_stored(&keys).await?;
     let mut mutations = Vec::new();
@@ -103,6 +107,15 @@ async fn relocate(tx: &Database, moves: &[Replacement], arrivals: &[Mutation]) -
     }
     let moved = tx.submit_all(mutations).await;
     moved.map(drop).map_err(|error| error.within("a rewrite cannot move an entity here"))
+}
+
+/// A move deletes the entity at its old key, which must not cascade.
+pub(super) fn check_movable(kind: Option<&Kind>, key: &AnyKey) -> Result<()> {
+    let Some(holder) = kind.and_then(|kind| kind.referrers.first()) else { return Ok(()) };
+    let message = format!(
+        "a rewrite cannot move it, since `{holder}` has a reference to its kind; take `on_delete` off first"
+    );
+    Err(Error::new(ErrorKind::Incompatible, message).with_key(key))
 }
 
 pub(super) fn taken(from: &AnyKey, to: &AnyKey) -> Error {

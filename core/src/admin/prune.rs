@@ -23,7 +23,9 @@ pub(crate) async fn prune_kinds(db: &Database, retired: &[&str]) -> Result<u64> 
     for (name, kind) in catalogue.user_kinds() {
         let dynamic = kind.indexes.iter().filter(|index| index.dynamic_property().is_some());
         if retired.contains(&name)
-            || kind.parent_rule.is_none() && dynamic.clone().count() == kind.indexes.len()
+            || kind.parent_rule.is_none()
+                && !kind.is_referenced()
+                && dynamic.clone().count() == kind.indexes.len()
         {
             candidates.insert(kind.keys());
         }
@@ -53,6 +55,11 @@ async fn check_retired(store: &Store, name: &str, catalogue: &Catalogue) -> Resu
     if store.schemas.contains_key(name) {
         return Err(Error::invalid(format!(
             "this program has a model of `{name}`; take that out first"
+        )));
+    }
+    if let Some(holder) = kind.referrers.iter().find(|holder| *holder != name) {
+        return Err(Error::invalid(format!(
+            "`{holder}` has a reference to `{name}`; remove that first"
         )));
     }
     if empty_among(store, [kind.keys()].into()).await?.is_empty() {

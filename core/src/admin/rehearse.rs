@@ -5,9 +5,9 @@ use foldhash::HashSet;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::misfits::{Fit, Replacement};
-use super::moves::{check_destinations, taken};
-use crate::catalogue::{Kind, Schema};
-use crate::database::{Database, EntityScan};
+use super::moves::{check_destinations, check_movable, taken};
+use crate::catalogue::{Kind, Reference, Schema};
+use crate::database::{Database, EntityScan, Gets};
 use crate::index::Entries;
 use crate::values::{AnyKey, Error, Result, Stored};
 
@@ -36,6 +36,7 @@ pub(super) async fn rehearse_kind(
     let mut claims = Claims::default();
     while let Some(entities) = scan.next().await? {
         let mut routes = Vec::new();
+        let mut referring = Vec::new();
         for (key, old) in entities {
             let replacement = match fit {
                 Some(fit) => fit.replacement(store, &key, &old)?,
@@ -57,8 +58,14 @@ pub(super) async fn rehearse_kind(
             if !has_expired {
                 claim_values(kind, new_key, stored, &mut claims)
                     .map_err(|error| error.with_key(&key))?;
+                for reference in &kind.references {
+                    let targets = reference.targets_of(new_key, stored)?;
+                    referring
+                        .extend(targets.into_iter().map(|target| (reference, key.clone(), target)));
+                }
             }
             if *new_key != key {
+                check_movable(Some(kind), &key)?;
                 if !claims.is_first(new_key) {
                     return Err(taken(&key, new_key));
                 }
@@ -66,6 +73,22 @@ pub(super) async fn rehearse_kind(
             }
         }
         check_destinations(db, &routes).await?;
+        check_targets(db, &referring).await?;
+    }
+    Ok(())
+}
+
+/// Each item is a reference, an entity that holds it, and what that refers to.
+async fn check_targets(db: &Database, referring: &[(&Reference, AnyKey, AnyKey)]) -> Result<()> {
+    let targets: Vec<_> = referring.iter().map(|(_, _, target)| target.clone()).collect();
+    let view = db.store.backend.view().await?;
+    let mut entities = Gets::new(&*view, &targets);
+    for (reference, holder, target) in referring {
+        let is_there = entities.next().await?.is_some() && target.namespace() == holder.namespace();
+        // Both may have been deleted since the scan began.
+        if !is_there && db.get_one(holder).await?.is_some() {
+            return Err(reference.dangling(holder, target));
+        }
     }
     Ok(())
 }

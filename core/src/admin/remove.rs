@@ -63,6 +63,13 @@ pub(crate) async fn remove_property(db: &Database, kind: &str, property: &str) -
         drop_aggregates(store, kind, reads_it).await?;
     }
 
+    let remove_reference = |catalogue: &mut Catalogue| {
+        Ok(catalogue.change_references(kind, |all| all.retain(|it| it.name() != Some(property))))
+    };
+    for target in store.change_catalogue(remove_reference).await?.1 {
+        build_kind(store, &target, Work::Checking).await?;
+    }
+
     let begin = |catalogue: &mut Catalogue| {
         let current = catalogue.add_kind(kind);
         if current.expires.as_deref() == Some(property) && stopped_by != Some(current.narrowed) {

@@ -21,6 +21,7 @@ use super::declared::{Declared, add_as_optional};
 use super::format::Feature;
 use super::index::{Index, IndexClass, IndexRef, IndexState};
 use super::kind::Kind;
+use super::reference::Reference;
 use super::schema::Schema;
 use super::unchecked::Unchecked;
 use super::unique::Unique;
@@ -51,11 +52,17 @@ pub(crate) struct Wanted {
     pub(crate) indexes: BTreeSet<IndexRef>,
     pub(crate) uniques: BTreeSet<u32>,
     pub(crate) aggregates: BTreeSet<u32>,
+    pub(crate) references: BTreeSet<u32>,
 }
 
 impl Wanted {
+    /// Whether this is one of its references, and no program that has opened has had it.
+    pub(crate) fn is_new(&self, reference: &Reference) -> bool {
+        reference.state == IndexState::Building && self.references.contains(&reference.id)
+    }
+
     pub(crate) fn len(&self) -> usize {
-        self.indexes.len() + self.uniques.len() + self.aggregates.len()
+        self.indexes.len() + self.uniques.len() + self.aggregates.len() + self.references.len()
     }
 }
 
@@ -102,6 +109,10 @@ impl Catalogue {
         }
         for (within_parent, names) in &schema.uniques {
             wanted.uniques.insert(self.add_unique(schema, *within_parent, names, state));
+        }
+        // The latest model alone says what a delete does.
+        for declared in schema.references.iter().filter(|_| proposal.is_latest) {
+            wanted.references.insert(self.add_reference(schema, declared));
         }
         let declarations = Declarations { schema: Some(schema), kind: None };
         let with_reading = |name: &&str| ((*name).to_owned(), declarations.reading(name));
@@ -233,6 +244,8 @@ impl Catalogue {
                     missing -= 1;
                 }
             }
+            missing -=
+                kind.references.iter().filter(|it| wanted.references.contains(&it.id)).count();
             for unique in &mut kind.uniques {
                 if wanted.uniques.contains(&unique.id) {
                     unique.is_provisional = false;
@@ -273,6 +286,13 @@ impl Catalogue {
                 aggregate.is_provisional && wanted.aggregates.contains(&aggregate.id)
             });
             removed.extend(kind.uniques.extract_if(.., is_own_unique));
+        }
+        for name in Vec::from_iter(self.kinds.keys().cloned()) {
+            self.change_references(&name, |references| {
+                references.retain(|it| {
+                    it.state == IndexState::Ready || !wanted.references.contains(&it.id)
+                });
+            });
         }
         removed
     }

@@ -9,6 +9,7 @@ use super::declarations::Declarations;
 use super::generation::Generation;
 use super::index::{Index, IndexClass, IndexRef, IndexState};
 use super::kind::Kind;
+use super::reference::Reference;
 use super::schema::Schema;
 use super::unique::Unique;
 use crate::planning::check_indexed;
@@ -88,9 +89,12 @@ impl Kind {
         let indexes = self.building().map(Index::added_at);
         let uniques = self.uniques.iter().filter(|unique| unique.state == IndexState::Building);
         let aggregates = self.building_aggregates().map(Aggregate::added_at);
+        let references = self.references.iter().filter(|it| it.state == IndexState::Building);
         indexes
             .chain(uniques.map(Unique::added_at))
             .chain(aggregates)
+            .chain(references.map(Reference::added_at))
+            .chain([self.referenced_at])
             .fold(self.narrowed, Generation::max)
     }
 

@@ -11,6 +11,7 @@ use super::format::Unknown;
 use super::generation::Generation;
 use super::index::{Index, IndexClass, IndexRef, IndexState, Reading};
 use super::indexes::Indexes;
+use super::reference::Reference;
 use super::schema::ParentRule;
 use super::unique::Unique;
 use crate::values::Column;
@@ -29,6 +30,15 @@ pub(crate) struct Kind {
     pub(crate) uniques: Vec<Unique>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) aggregates: Vec<Aggregate>,
+    /// Those that its entities hold.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) references: Vec<Reference>,
+    /// The kinds that hold references to it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) referrers: BTreeSet<String>,
+    /// When a reference to it last came, changed or went.
+    #[serde(default, skip_serializing_if = "Generation::is_first")]
+    pub(crate) referenced_at: Generation,
     /// The property that says when an entity expires.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) expires: Option<String>,
@@ -93,6 +103,8 @@ impl Kind {
     /// Whether it has gained a rule, or been narrowed, after this generation.
     pub(crate) fn has_rules_after(&self, generation: Generation) -> bool {
         self.narrowed > generation
+            || self.referenced_at > generation
+            || self.references.iter().any(|reference| reference.added_at() > generation)
             || self.uniques.iter().any(|unique| unique.added_at() > generation)
             || self.aggregates.iter().any(|aggregate| aggregate.added_at() > generation)
     }

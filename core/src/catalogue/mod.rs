@@ -17,6 +17,7 @@ mod index_changes;
 mod indexes;
 mod kind;
 mod pruning;
+mod reference;
 mod schema;
 mod unchecked;
 mod unique;
@@ -37,6 +38,8 @@ pub(crate) use self::indexes::Indexes;
 #[cfg(test)]
 pub(crate) use self::indexes::VISITED;
 pub(crate) use self::kind::Kind;
+pub use self::reference::OnDelete;
+pub(crate) use self::reference::{DeclaredReference, Reference};
 pub(crate) use self::schema::ParentRule;
 pub use self::schema::Schema;
 pub(crate) use self::unchecked::Unchecked;

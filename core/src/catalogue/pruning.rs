@@ -45,6 +45,10 @@ impl Catalogue {
             kind.indexes.retain(|index| !goes(&mut index.pruning, index.reference));
             kind.indexes.len() < count
         });
+        let names: BTreeSet<_> = self.kinds.keys().cloned().collect();
+        for kind in self.kinds.values_mut() {
+            kind.referrers.retain(|name| names.contains(name));
+        }
         self.pruned = self.generation.advance();
         (before - self.size()) as u64
     }

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Serialize};
 
 use super::declaration::Declaration;
+use super::reference::DeclaredReference;
 use crate::values::{AnyKey, Column, IndexDefinition, Record, RecordWriter, Result};
 
 /// A model's kind, properties and indexes.
@@ -25,6 +26,7 @@ pub struct Schema {
     pub(crate) uniques: Vec<(bool, &'static [&'static str])>,
     /// What each aggregate groups by, and what it adds up.
     pub(crate) aggregates: Vec<(&'static [&'static str], Option<&'static str>)>,
+    pub(crate) references: Vec<DeclaredReference>,
     /// The property that says when an entity expires.
     pub(crate) expires: Option<&'static str>,
     pub(crate) parent_rule: ParentRule,
@@ -90,8 +92,14 @@ impl Schema {
     pub(crate) fn fingerprint(&self) -> u64 {
         *self.fingerprint.get_or_init(|| {
             let properties: BTreeMap<_, _> = self.properties.iter().cloned().collect();
-            let json = serde_json::to_vec(&(properties, &self.parent_rule, self.expires));
-            xxhash_rust::xxh3::xxh3_64(&json.unwrap_or_default())
+            let parts = (properties, &self.parent_rule, self.expires);
+            let mut json = serde_json::to_vec(&parts).unwrap_or_default();
+            let mut references = self.references.clone();
+            references.sort_unstable_by_key(|it| (it.property, it.target));
+            for reference in references {
+                json.extend(serde_json::to_vec(&reference).unwrap_or_default());
+            }
+            xxhash_rust::xxh3::xxh3_64(&json)
         })
     }
 

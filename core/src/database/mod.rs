@@ -4,6 +4,7 @@
 
 mod additions;
 mod background;
+mod cascade;
 mod catalogue;
 mod cleanup;
 mod contents;

@@ -130,6 +130,22 @@ impl Pending {
             return Err(too_large());
         }
         let _one_at_a_time = self.drafting.lock().await;
+        if !mutations.iter().any(|mutation| mutation.may_cascade(&self.catalogue)) {
+            return self.write_as_given(handle, mutations).await;
+        }
+        let cascade = Box::pin(handle.cascade_of(mutations, &self.catalogue)).await?;
+        let mut all = [&*mutations, &cascade[..]].concat();
+        let mut written = self.write_as_given(handle, &mut all).await?;
+        written.truncate(mutations.len());
+        Ok(written)
+    }
+
+    /// The same, for mutations that include all that their deletes cascade to.
+    pub(super) async fn write_as_given(
+        &self,
+        handle: &Database,
+        mutations: &mut [Mutation],
+    ) -> Result<Vec<Applied>> {
         let draft = handle.draft(mutations, &self.catalogue).await?;
         let written = self.add(draft)?;
         let dynamic_puts = mutations.iter().filter(|mutation| mutation.is_dynamic_put());

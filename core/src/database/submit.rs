@@ -101,6 +101,9 @@ impl Database {
             if is_split && needs_dry_run(mutations) {
                 Box::pin(self.dry_run(mutations, catalogue)).await?;
             }
+            if is_split && mutations.iter().any(|mutation| mutation.may_cascade(catalogue)) {
+                Box::pin(self.check_restrictions(mutations)).await?;
+            }
             return Ok(());
         }
         // A write that is refused must leave nothing behind: no other entity, and no new kind.
@@ -241,12 +244,15 @@ impl Store {
     /// Whether this refusal rests on a catalogue that has been replaced. Another process may have
     /// dropped the index, the constraint or the declaration that it came of.
     async fn is_outdated(&self, error: &Error, used: &Catalogue) -> bool {
-        use ErrorKind::{Duplicate, Incompatible, Invalid};
-        if !(error.is_stale() || matches!(error.kind(), Invalid | Incompatible | Duplicate)) {
+        use ErrorKind::{BrokenReference, Duplicate, Incompatible, Invalid};
+        if !(error.is_stale()
+            || matches!(error.kind(), Invalid | Incompatible | Duplicate | BrokenReference))
+        {
             return false;
         }
         let differs = |later: Arc<Catalogue>| match error.key() {
             _ if later.epoch == used.epoch => false,
+            _ if error.kind() == BrokenReference => true,
             Some(key) if !error.is_stale() => later.kind_of(key) != used.kind_of(key),
             _ => true,
         };
@@ -283,7 +289,9 @@ pub(super) fn is_taken_id(mutation: &Mutation, error: &Error) -> bool {
 }
 
 pub(super) fn has_rules(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
-    mutations.iter().any(|mutation| catalogue.kind_of(&mutation.key).is_some_and(Kind::has_rules))
+    let has_rules =
+        |mutation: &Mutation| catalogue.kind_of(&mutation.key).is_some_and(Kind::has_rules);
+    mutations.iter().any(|mutation| has_rules(mutation) || mutation.may_cascade(catalogue))
 }
 
 /// Whether any of these could be refused for what is stored now: by its precondition, or by

@@ -42,6 +42,22 @@ impl Database {
     /// Submits a chunk from the start of the mutations, and gives the outcomes of that chunk.
     async fn submit_first(&self, mutations: &[Mutation]) -> Result<Outcomes> {
         self.check_writable()?;
+        // A delete that may cascade goes alone, since it decides by what the earlier writes have left.
+        let catalogue = match &self.pending {
+            Some(pending) => pending.catalogue.clone(),
+            None => self.store.backend.catalogue()?,
+        };
+        let mutations = &mutations[..mutations.len().min(ENTITIES_PER_DEADLINE)];
+        let mutations = match mutations.iter().position(|it| it.may_cascade(&catalogue)) {
+            Some(0) => {
+                return match self.submit(mutations[..1].to_vec()).await {
+                    Err(refusal) if !is_outage(&refusal) => Ok(vec![Err(refusal)]),
+                    outcome => outcome,
+                };
+            }
+            Some(before) => &mutations[..before],
+            None => mutations,
+        };
         let first = |most| &mutations[..chunk_length(mutations, most)];
         if self.is_in_transaction() {
             return self.write_each_in_transaction(first(TRANSACTION_CHUNK)).await;
@@ -106,10 +122,13 @@ impl Database {
 
     /// Tries the whole chunk, which reads its entities together, and failing that each mutation alone.
     async fn write_each_in_transaction(&self, chunk: &[Mutation]) -> Result<Outcomes> {
-        match self.submit(chunk.to_vec()).await {
-            Err(error) if chunk.len() > 1 && !is_outage(&error) => {}
-            Err(error) if !is_outage(&error) => return Ok(vec![Err(error)]),
-            outcome => return outcome,
+        let catalogue = &self.pending()?.catalogue;
+        if !chunk.iter().any(|mutation| mutation.may_cascade(catalogue)) {
+            match self.submit(chunk.to_vec()).await {
+                Err(error) if chunk.len() > 1 && !is_outage(&error) => {}
+                Err(error) if !is_outage(&error) => return Ok(vec![Err(error)]),
+                outcome => return outcome,
+            }
         }
         let mut outcomes = Vec::with_capacity(chunk.len());
         for mutation in chunk {

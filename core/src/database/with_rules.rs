@@ -1,12 +1,14 @@
 //! Writing mutations whose kinds have rules. Rules read and write other entities, so each chunk of
 //! such mutations is a transaction.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use super::handle::Database;
 use super::submit::{Outcomes, of_entity};
 use crate::backend::BATCH_BYTES;
-use crate::values::{Error, Result};
+use crate::catalogue::Catalogue;
+use crate::values::{Error, ErrorKind, Result};
 use crate::write::Mutation;
 
 /// About how many bytes of stored entities one such transaction replaces.
@@ -76,14 +78,27 @@ impl Database {
             }
             pending.write(tx, &mut taken.to_vec()).await
         };
+        let deadline = self.store.deadline();
+        deadline.start();
+        // A cascade that takes longer than a transaction may is as large as one that writes too much.
+        let is_slow_cascade = |error: &Error| {
+            let may_cascade =
+                |catalogue: Arc<Catalogue>| chunk.iter().any(|it| it.may_cascade(&catalogue));
+            matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Unavailable)
+                && deadline.remaining().is_zero()
+                && self.store.backend.catalogue().is_ok_and(may_cascade)
+        };
         match self.retry(self.store.settings.deadline, write).await {
             Ok(written) => written.into_iter().map(Ok).collect(),
+            Err(error) if error.is_large_cascade() || is_slow_cascade(&error) => {
+                Box::pin(self.delete_in_steps(chunk)).await
+            }
             Err(error) => offer.failed(&error),
         }
     }
 }
 
-/// Whether a dry run could refuse any of these. Nothing refuses a delete without a precondition.
+/// Whether a dry run could refuse any of these. It does not follow references from a delete.
 pub(super) fn needs_dry_run(mutations: &[Mutation]) -> bool {
     mutations.iter().any(|mutation| mutation.sent().is_some() || mutation.is_conditional())
 }

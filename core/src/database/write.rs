@@ -45,7 +45,7 @@ impl Write {
         Self { place: Place::Key(key, Expect::Version(version)), properties: Some(properties) }
     }
 
-    /// Deletes an entity, if there is one, and not its descendants.
+    /// Deletes an entity, if there is one, and follows the references to it.
     pub fn delete(key: AnyKey) -> Self {
         Self { place: Place::Key(key, Expect::Anything), properties: None }
     }

@@ -49,9 +49,10 @@ impl Handle {
         self.write_one("update", Put { key: key.into(), expect, model }).await
     }
 
-    /// Deletes an entity, and not its descendants. Given a key it succeeds whether or not the
-    /// entity exists. Given an entity, or a key and a version, it fails as
-    /// [`update`](Self::update) does.
+    /// Deletes an entity. Given a key it succeeds whether or not the entity exists. Given an entity, or a
+    /// key and a version, it fails as [`update`](Self::update) does.
+    ///
+    /// Its descendants, and the entities that hold its key, stay unless their models have `on_delete`.
     pub fn delete<T: Target>(
         &self,
         target: T,

@@ -26,6 +26,9 @@ pub enum ErrorKind {
     AlreadyExists,
     /// Another entity has the same unique value. [`Error::properties`] says which to change.
     Duplicate,
+    /// The write refers to an entity that does not exist, or the delete is of one that another still
+    /// refers to. [`Error::other_key`] says which.
+    BrokenReference,
     /// Something else wrote first, and this changed nothing. Read again and decide anew.
     Conflict,
     /// The store cannot serve now, and this changed nothing. Try again later.
@@ -76,6 +79,8 @@ struct Details {
     is_stale: bool,
     /// Whether a read may succeed if it starts again with a new view.
     is_view_lost: bool,
+    /// Whether a delete would fit in several transactions, and does not in one.
+    is_large_cascade: bool,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -98,6 +103,7 @@ impl Error {
             in_doubt: Vec::new(),
             is_stale: false,
             is_view_lost: false,
+            is_large_cascade: false,
             source: None,
         }))
     }
@@ -141,8 +147,9 @@ impl Error {
         self.0.key.as_ref().filter(|_| !self.0.is_key_unused)
     }
 
-    /// With [`Duplicate`](ErrorKind::Duplicate), the owner of the value, unless that is an
-    /// insert of the same call. No message names it, since a message may reach another user.
+    /// The owner of a [duplicate](ErrorKind::Duplicate) value, unless that is an insert of the same call.
+    /// With a [broken reference](ErrorKind::BrokenReference), the entity that is missing or that still refers.
+    /// No message names it, since a message may reach another user.
     pub fn other_key(&self) -> Option<&AnyKey> {
         self.0.other_key.as_ref()
     }
@@ -153,7 +160,7 @@ impl Error {
     }
 
     /// Whether the call's data is at fault, and not the program or the store: a validator refused it, it
-    /// is over a limit or a duplicate, or it is text that is no key, cursor or version. A web app answers 422.
+    /// is over a limit, is a duplicate or refers to nothing, or it is text that is no key, cursor or version. A web app answers 422.
     pub fn is_bad_input(&self) -> bool {
         !self.0.field_errors.is_empty()
     }
@@ -210,6 +217,18 @@ impl Error {
         let mut error = Self::new(ErrorKind::Conflict, "the store's catalogue changed meanwhile");
         error.0.is_stale = true;
         error
+    }
+
+    pub(crate) fn large_cascade() -> Self {
+        let mut error = Self::invalid(
+            "this delete cascades to more than a transaction can write; delete outside one",
+        );
+        error.0.is_large_cascade = true;
+        error
+    }
+
+    pub(crate) fn is_large_cascade(&self) -> bool {
+        self.0.is_large_cascade
     }
 
     pub(crate) fn is_stale(&self) -> bool {

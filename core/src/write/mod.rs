@@ -7,6 +7,7 @@ mod aggregate;
 mod merge;
 mod mutation;
 mod properties;
+mod reference;
 mod rule;
 mod suitability;
 mod total;

@@ -158,6 +158,12 @@ impl Mutation {
         self.key.as_bytes().len() + entity + entries.map(|entry| entry.bytes.len()).sum::<usize>()
     }
 
+    /// Whether it deletes an entity that others may refer to.
+    pub(crate) fn may_cascade(&self, catalogue: &Catalogue) -> bool {
+        matches!(self.action, Action::Delete)
+            && catalogue.kind_of(&self.key).is_some_and(Kind::is_referenced)
+    }
+
     /// Whether it stores properties that no model has declared.
     pub(crate) fn is_dynamic_put(&self) -> bool {
         matches!(self.action, Action::Put(_, Keep::Nothing))

@@ -2,7 +2,7 @@
 //!
 //! A rule turns the change of one entity into reads and writes of others, which commit with it. The
 //! catalogue lists a kind's rules, so every writer obeys them, and no backend knows of them. A
-//! [unique constraint](super::unique) is one, and an [aggregate](super::aggregate) another.
+//! [unique constraint](super::unique) is one, as are an [aggregate](super::aggregate) and a [reference](super::reference).
 //!
 //! A rule does no reading itself. It names the keys that it needs, so that a whole batch's can be
 //! read together.
@@ -50,7 +50,10 @@ pub(crate) trait Effect: Send + Sync {
 impl Kind {
     pub(crate) fn rules(&self) -> impl Iterator<Item = &dyn Rule> {
         let uniques = self.uniques.iter().map(|unique| unique as &dyn Rule);
-        uniques.chain(self.aggregates.iter().map(|aggregate| aggregate as &dyn Rule))
+        let references = self.references.iter().map(|reference| reference as &dyn Rule);
+        references
+            .chain(uniques)
+            .chain(self.aggregates.iter().map(|aggregate| aggregate as &dyn Rule))
     }
 
     pub(crate) fn has_rules(&self) -> bool {

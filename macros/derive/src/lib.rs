@@ -28,6 +28,7 @@ use syn::{DeriveInput, Ident, Path};
 /// | `index(ancestor, a, desc(b))` | A composite index, for queries that the build cannot follow. |
 /// | `unique(a, b)`, `unique(parent, a)` | Unique together, or within the parent. It adds `get_by_a_and_b`. |
 /// | `aggregate(by(a, b), sum(c))` | Keeps a count, and with `sum` a sum, for each combination of values. `by()` is the whole kind. |
+/// | `on_delete = cascade`, `restrict` | Its parent must exist, and a delete of that deletes it too, or is refused. |
 /// | `input = NewName` | Generates a struct without the computed, automatic and skipped fields, and `From` it. |
 /// | `before_write = f` | `fn(&mut Self)`, called first in each write. |
 /// | `validate = f` | `fn(&Self) -> Result<(), impl Display>`, called last in each write. |
@@ -41,6 +42,7 @@ use syn::{DeriveInput, Ident, Path};
 /// | `search` | Its words are indexed, for `matches`. Add `indexed = false` for a text over 1,500 bytes. |
 /// | `rename = "name"` | The stored name of the property, or of a variant. |
 /// | `unique` | No two entities of a namespace have one value. It adds `get_by_<field>`. |
+/// | `on_delete = cascade`, `restrict`, `set_none` | Its key must name an entity. A delete of that deletes this one too, is refused, or clears the field. |
 /// | `default`, `default = value` | What an entity without the property is read and indexed as. |
 /// | `validate = f` | `fn(&T) -> Result<(), impl Display>`, called in each write. |
 /// | `computed = f` | Set to `f(&self)` in each write. |

@@ -1,6 +1,6 @@
 //! What only a model has: a kind, a parent rule, indexes, unique constraints and aggregates.
 
-use kinstore_syntax::{Aggregate, Index, IndexColumn, Model, Unique};
+use kinstore_syntax::{Aggregate, Index, IndexColumn, Model, OnDelete, Unique};
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
@@ -62,6 +62,7 @@ fn schema(model: &Model) -> TokenStream {
         }
         None => quote!(.count_by(&[#(#by),*])),
     });
+    let references = references(model);
     let expiry_field = model.fields.iter().find(|field| field.expires);
     let expires = expiry_field.map(|field| {
         let (name, ty) = (&field.name, stored_type(field));
@@ -73,8 +74,34 @@ fn schema(model: &Model) -> TokenStream {
             #(#indexes)*
             #(#constraints)*
             #(#aggregates)*
+            #references
             #expires
     }
+}
+
+/// The calls that declare the references of the fields, and those to the parent.
+fn references(model: &Model) -> TokenStream {
+    let path = |rule: OnDelete| {
+        let variant = format_ident!("{}", format!("{rule:?}"));
+        quote!(__kinstore::__private::OnDelete::#variant)
+    };
+    let mut calls = TokenStream::new();
+    for field in &model.fields {
+        let Some(rule) = field.on_delete else { continue };
+        let method = if rule == OnDelete::SetNone { "optional_reference" } else { "reference" };
+        let method = format_ident!("{method}", span = field.ty.span());
+        let (name, ty, rule) = (&field.name, stored_type(field), path(rule));
+        calls.extend(quote!(.#method::<#ty>(::core::option::Option::Some(#name), #rule)));
+    }
+    if let Some(rule) = model.on_delete.map(path) {
+        let parents = model.parent.iter().map(|parent| quote!(#parent));
+        for parent in parents.chain(model.is_tree.then(|| quote!(Self))) {
+            calls.extend(
+                quote!(.reference::<__kinstore::Key<#parent>>(::core::option::Option::None, #rule)),
+            );
+        }
+    }
+    calls
 }
 
 fn index(Index { ancestor, columns }: &Index) -> TokenStream {

@@ -2,6 +2,7 @@
 
 use darling::util::{Callable, Flag, SpannedValue};
 use darling::{FromAttributes, FromMeta};
+use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
@@ -12,6 +13,7 @@ use syn::{Expr, Ident, LitStr, Meta, Path, Token};
 pub(crate) struct OnModel {
     pub(crate) kind: Option<LitStr>,
     pub(crate) input: Option<Ident>,
+    pub(crate) on_delete: Option<SpannedValue<OnDelete>>,
     #[darling(multiple)]
     pub(crate) parent: Vec<Path>,
     #[darling(multiple)]
@@ -72,7 +74,30 @@ pub(crate) struct OnField {
     pub(crate) expires: Flag,
     pub(crate) serde: Flag,
     pub(crate) with: Option<Path>,
+    pub(crate) on_delete: Option<OnDelete>,
     pub(crate) skip: Flag,
+}
+
+/// What a delete does to the entities that refer to its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnDelete {
+    /// `cascade`
+    Cascade,
+    /// `restrict`
+    Restrict,
+    /// `set_none`
+    SetNone,
+}
+
+impl FromMeta for OnDelete {
+    fn from_expr(value: &Expr) -> darling::Result<Self> {
+        match value.to_token_stream().to_string().as_str() {
+            "cascade" => Ok(Self::Cascade),
+            "restrict" => Ok(Self::Restrict),
+            "set_none" => Ok(Self::SetNone),
+            _ => Err(crate::at(value, "expected `cascade`, `restrict` or `set_none`")),
+        }
+    }
 }
 
 /// `default`, or `default = expression`.

@@ -4,7 +4,7 @@ use darling::error::Accumulator;
 use darling::util::Callable;
 use syn::{Expr, Ident, Path, Type, Visibility};
 
-use crate::attributes::OnField;
+use crate::attributes::{OnDelete, OnField};
 use crate::{at, constant, habits, stored_name};
 
 /// A field, which is stored as a property.
@@ -30,6 +30,8 @@ pub struct Field {
     pub adapter: Option<Path>,
     /// Whether its entity expires at the time that it holds.
     pub expires: bool,
+    /// What a delete of the entity that it refers to does, if it is a reference.
+    pub on_delete: Option<OnDelete>,
     /// When it is given the time of a write, if ever.
     pub auto_now: Option<AutoNow>,
     /// The value that it is read as from an entity that lacks the property.
@@ -81,6 +83,7 @@ impl Field {
             is_searched: on.search.is_present(),
             is_serde: on.serde.is_present(),
             adapter: on.with,
+            on_delete: on.on_delete,
             expires: on.expires.is_present(),
             auto_now,
             default: on.default.map(|default| default.0),
@@ -101,6 +104,7 @@ fn conflicts(on: &OnField) -> Vec<&'static str> {
         || on.search.is_present()
         || on.computed.is_some()
         || on.serde.is_present()
+        || on.on_delete.is_some()
         || on.with.is_some()
         || on.rename.is_some()
         || on.default.is_some()
@@ -127,6 +131,15 @@ fn conflicts(on: &OnField) -> Vec<&'static str> {
     }
     if on.with.is_some() && (on.serde.is_present() || is_auto_now) {
         messages.push("`with` says how the field is stored, so it goes with neither `serde` nor an automatic time");
+    }
+    if on.on_delete.is_some() && (indexed == Some(false) || on.serde.is_present()) {
+        messages.push("`on_delete` needs the field's index, to find what refers to an entity");
+    }
+    if on.on_delete.is_some() && on.default.is_some() {
+        messages.push("a reference takes no `default`, which could be deleted; use an `Option`");
+    }
+    if on.on_delete == Some(OnDelete::SetNone) && on.computed.is_some() {
+        messages.push("`set_none` cannot clear a `computed` field");
     }
     if on.expires.is_present() && indexed == Some(false) {
         messages.push("`expires` needs its index, to sweep by");

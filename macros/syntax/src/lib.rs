@@ -16,6 +16,7 @@ use syn::spanned::Spanned;
 use syn::{Ident, LitStr};
 
 pub use crate::aggregate::Aggregate;
+pub use crate::attributes::OnDelete;
 pub use crate::field::{AutoNow, Field};
 pub use crate::model::{CLASS, Index, IndexColumn, Model, Unique, Variant, VariantNames};
 pub use crate::property_type::PropertyType;

@@ -10,7 +10,7 @@ use syn::ext::IdentExt;
 use syn::{Data, DeriveInput, Fields, Ident, Path, Visibility};
 
 use crate::aggregate::Aggregate;
-use crate::attributes::{Columns, OnModel, OnNested, OnVariant};
+use crate::attributes::{Columns, OnDelete, OnModel, OnNested, OnVariant};
 use crate::field::Field;
 use crate::{at, constant, habits, stored_name};
 
@@ -31,6 +31,8 @@ pub struct Model {
     pub parent: Option<Path>,
     /// Whether its entities can be under one another.
     pub is_tree: bool,
+    /// What a delete of its parent does to it, if anything.
+    pub on_delete: Option<OnDelete>,
     /// Its stored fields, in order. A field that several variants share is listed once.
     pub fields: Vec<Field>,
     /// An enum's variants. A struct has one, without a name.
@@ -116,6 +118,7 @@ impl Model {
                 .push(at(input, "`input` is for a struct; give an enum a constructor of your own"));
         }
         model.input = on.input;
+        model.on_delete = on.on_delete.and_then(|rule| errors.handle(model.parent_rule(&rule)));
 
         for extra in model.fields.iter().filter(|field| field.expires).skip(1) {
             errors.push(at(&extra.ident, "only one field says when an entity `expires`"));
@@ -165,6 +168,8 @@ impl Model {
                     &field.ident,
                     "`unique`, `expires` and `auto_now` belong on a model's own fields",
                 ));
+            } else if field.on_delete.is_some() {
+                errors.push(at(&field.ident, "`on_delete` belongs on a model's own fields"));
             } else if field.name.contains('.') {
                 errors.push(at(
                     &field.ident,
@@ -188,6 +193,7 @@ impl Model {
             kind: String::new(),
             parent: None,
             is_tree: false,
+            on_delete: None,
             fields: merge_fields(&variants, errors),
             variants,
             indexes: Vec::new(),
@@ -214,6 +220,19 @@ impl Model {
             errors.push(at(second, message));
         }
         self.parent = others.pop();
+    }
+
+    fn parent_rule(&self, written: &SpannedValue<OnDelete>) -> Result<OnDelete> {
+        let problem = match **written {
+            _ if self.parent.is_none() && !self.is_tree => {
+                "on the type, `on_delete` is about its `parent`, and it has none; put it on a key's field"
+            }
+            OnDelete::SetNone => {
+                "a parent is part of the key and cannot be cleared; use `cascade` or `restrict`"
+            }
+            rule => return Ok(rule),
+        };
+        Err(at(&written.span(), problem))
     }
 
     pub(crate) fn field(&self, ident: &Ident) -> Result<&Field> {
@@ -374,6 +393,7 @@ fn check_same_property(first: &Field, second: &Field) -> Result<()> {
         && first.is_searched == second.is_searched
         && first.is_serde == second.is_serde
         && first.is_unique == second.is_unique
+        && first.on_delete == second.on_delete
         && first.expires == second.expires;
     if !agree {
         let message = "another variant has this field with another type or other attributes";

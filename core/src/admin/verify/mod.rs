@@ -2,6 +2,7 @@
 
 mod long_lists;
 mod markers;
+mod references;
 mod totals;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -97,6 +98,7 @@ async fn examine(db: &Database, is_repair: bool) -> Result<Verification> {
     let mut verifier = Verifier { db, view, is_repair, report: Verification::default() };
     for (name, kind) in catalogue.user_kinds() {
         verifier.verify_kind(name, kind).await?;
+        verifier.verify_references(kind).await?;
     }
     verifier.verify_markers(&catalogue).await?;
     verifier.verify_totals(&catalogue).await?;

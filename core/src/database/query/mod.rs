@@ -39,6 +39,8 @@ pub struct AnyQuery {
     is_keys_only: bool,
     /// The model that it was built from, whose types have checked its names and operands.
     pub(crate) schema: Option<&'static Schema>,
+    /// Whether it reads properties as the store declares them, even if the program has a model.
+    ignores_model: bool,
     /// The statement that it began as, which gave the spec its first conditions.
     statement: Option<Arc<Gql>>,
     /// Whether a typed filter is of an unindexed property, which its types do not refuse.
@@ -70,6 +72,7 @@ impl AnyQuery {
             window: Window::default(),
             is_keys_only: false,
             schema: None,
+            ignores_model: false,
             statement: None,
             has_unindexed_filter: false,
             predicate: None,
@@ -101,6 +104,10 @@ impl AnyQuery {
     pub fn allow_filtering(mut self) -> Self {
         self.spec_mut().allows_filtering = true;
         self
+    }
+
+    pub(crate) fn ignoring_model(self) -> Self {
+        Self { ignores_model: true, ..self }
     }
 
     /// Keeps the results that pass a test of their entities.

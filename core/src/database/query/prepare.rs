@@ -46,6 +46,7 @@ impl Database {
         }
         let schema = match query.schema {
             Some(schema) => store.check_model(schema).map(|()| Some(schema))?,
+            None if query.ignores_model => None,
             None => store.schemas.get(kind).copied(),
         };
         if let Some(provider) = &store.index_provider

@@ -25,6 +25,7 @@ impl Schema {
             indexes: Vec::new(),
             uniques: Vec::new(),
             aggregates: Vec::new(),
+            references: Vec::new(),
             expires: None,
             parent_rule: ParentRule::default(),
             recompute: |record, out| {

@@ -8,6 +8,7 @@ mod fields;
 mod lists;
 mod other_crates;
 mod property_type;
+mod references;
 mod shape;
 mod stored_as;
 

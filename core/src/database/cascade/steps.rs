@@ -1,0 +1,159 @@
+//! A delete whose cascade is too large for one transaction.
+//!
+//! Each step starts from the root, goes down until what is left below fits, and deletes that. So no
+//! step leaves a reference dangling, the root goes last, and a second call needs nothing from the first.
+
+use std::collections::BTreeSet;
+use std::slice;
+
+use foldhash::HashSet;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::plan::{Plan, Planner};
+use super::referrers::Referrers;
+use crate::catalogue::{Catalogue, OnDelete};
+use crate::database::submit::{Applied, Outcomes};
+use crate::database::{Database, TRANSACTION_CHUNK};
+use crate::values::{AnyKey, Error, Result, limits};
+use crate::write::{Expect, Mutation};
+
+/// The most writes of a step on a local store.
+const LOCAL_STEP: usize = 2_000;
+
+/// What one step has done.
+enum Step {
+    /// It has deleted or changed this many entities, and the root is still there.
+    Partial(usize),
+    Last(Applied),
+}
+
+impl Database {
+    /// The most writes of a step.
+    fn step_size(&self) -> usize {
+        if self.store.capabilities.is_shared { 2 * TRANSACTION_CHUNK } else { LOCAL_STEP }
+    }
+
+    /// Carries out deletes one after another, and gives their outcomes up to the first that fails.
+    pub(in crate::database) async fn delete_in_steps(&self, deletes: &[Mutation]) -> Outcomes {
+        if let Err(refusal) = self.check_restrictions(deletes).await {
+            return vec![Err(refusal); deletes.len()];
+        }
+        let roots = deletes.iter().filter(|it| it.expect == Expect::Anything);
+        let roots = roots.map(|it| it.key.clone()).collect();
+        let mut outcomes = Vec::new();
+        for delete in deletes {
+            outcomes.push(self.take_steps(delete.clone(), &roots).await);
+            if outcomes.last().is_some_and(Result::is_err) {
+                break;
+            }
+        }
+        outcomes
+    }
+
+    /// The caller deletes `others` too.
+    async fn take_steps(&self, mut delete: Mutation, others: &BTreeSet<AnyKey>) -> Result<Applied> {
+        let mut written = 0;
+        loop {
+            let step = async |tx: &Self| tx.step(&delete, others).await;
+            match self.retry(self.store.settings.deadline, step).await {
+                Ok(Step::Last(applied)) => return Ok(applied),
+                Ok(Step::Partial(count)) => written += count,
+                Err(error) if written == 0 => return Err(error),
+                Err(error) => {
+                    let progress =
+                        format_args!("deleting or changing {written} entities below this one");
+                    return Err(error.after(progress).with_key(&delete.key));
+                }
+            }
+            // Its precondition has held, and a step may have cleared a reference in the root itself.
+            delete.expect = Expect::Anything;
+        }
+    }
+
+    async fn step(&self, delete: &Mutation, others: &BTreeSet<AnyKey>) -> Result<Step> {
+        let pending = self.pending()?;
+        let mut planner = Planner::new(self, &pending.catalogue, slice::from_ref(delete)).await?;
+        let mut start = Vec::from_iter(planner.roots.clone());
+        planner.roots.extend(others.iter().cloned());
+        let mut most = self.step_size();
+        let mut tried = BTreeSet::new();
+        let mut writes = loop {
+            match planner.plan(&start, most).await? {
+                Plan::Fits { deletes, clears } => {
+                    break planner.mutations([start, deletes].concat(), clears);
+                }
+                Plan::TooManyClears(clears) => break planner.mutations(Vec::new(), clears),
+                Plan::TooManyDeletes(mut found) => {
+                    start = found.split_off(found.len() - self.step_size() / 2)
+                }
+            }
+            // Coming back to the same entities shows a cycle, which has to go all at once.
+            if !tried.insert(start[0].clone()) {
+                if most == limits::TRANSACTION_ENTITIES {
+                    return Err(too_large_a_cycle(&start[0]));
+                }
+                most = limits::TRANSACTION_ENTITIES;
+                tried.clear();
+            }
+        };
+
+        let deletes_root = |write: &Mutation| write.key == delete.key && write.sent().is_none();
+        let is_last = writes.is_empty() || writes.iter().any(deletes_root);
+        let count = writes.len();
+        if is_last {
+            writes.retain(|write| !deletes_root(write));
+            writes.insert(0, delete.clone());
+        }
+        let written = pending.write_as_given(self, &mut writes).await?;
+        Ok(written.into_iter().next().filter(|_| is_last).map_or(Step::Partial(count), Step::Last))
+    }
+
+    /// Fails if `restrict` would refuse any of these deletes, at any depth. It holds a page of keys for
+    /// each level and, in a kind that cascades to itself, a hash of each key.
+    pub(in crate::database) async fn check_restrictions(&self, deletes: &[Mutation]) -> Result<()> {
+        let catalogue = &*self.store.backend.catalogue()?;
+        let kinds: BTreeSet<_> = deletes.iter().map(|delete| delete.key.kind()).collect();
+        if !kinds.iter().any(|kind| catalogue.can_restrict(kind)) {
+            return Ok(());
+        }
+        let roots = Planner::new(self, catalogue, deletes).await?.roots;
+        let mut searches = Referrers::of(&Vec::from_iter(roots.clone()), catalogue);
+        let mut seen = HashSet::default();
+        while let Some(search) = searches.last_mut() {
+            let page = if may_refuse(search, catalogue) { search.next(self).await? } else { None };
+            let Some(mut keys) = page else {
+                searches.pop();
+                continue;
+            };
+            if search.reference.on_delete() == OnDelete::Restrict {
+                for key in &keys {
+                    search.check_goes_too(self, key, &roots, catalogue).await?;
+                }
+                continue;
+            }
+            if catalogue.cascades_from(search.kind).contains(search.kind) {
+                keys.retain(|key| seen.insert(xxh3_128(key.as_bytes())));
+            }
+            searches.extend(Referrers::of(&keys, catalogue));
+        }
+        Ok(())
+    }
+}
+
+/// Whether what a search finds, or what cascades from that, can refuse a delete.
+fn may_refuse(search: &Referrers<'_>, catalogue: &Catalogue) -> bool {
+    match search.reference.on_delete() {
+        OnDelete::Restrict => true,
+        OnDelete::Cascade => catalogue.can_restrict(search.kind),
+        OnDelete::SetNone => false,
+    }
+}
+
+fn too_large_a_cycle(member: &AnyKey) -> Error {
+    let most = limits::TRANSACTION_ENTITIES;
+    let message = format!(
+        "it cascades to a cycle of references among more than {most} entities, which no transaction \
+         can delete; change one of them to break the cycle"
+    );
+    Error::invalid(message).with_other_key(member)
+}
