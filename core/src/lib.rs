@@ -59,8 +59,8 @@ pub use crate::{
     typed::{
         Adapter, ChildOf, Contents, Datastore, Element, Entity, Filter, Handle, Indexed,
         IsFilterable, IsIndexed, Key, List, Manifest, Model, Number, Opaque, Operand, Order,
-        Projection, Property, PropertyOf, PropertyType, Query, Rewritten, Searchable, Single,
-        Storable, StoredAs, Target, Transaction, Under, Unindexed, Variant,
+        Projection, Property, PropertyOf, PropertyType, Query, Relations, Rewritten, Searchable,
+        Single, Storable, StoredAs, Target, Transaction, Under, Unindexed, Variant,
     },
     values::{Clock, Version, json},
 };

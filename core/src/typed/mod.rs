@@ -18,6 +18,7 @@ pub use self::datastore::Datastore;
 pub use self::handle::Handle;
 pub use self::key::Key;
 pub use self::manifest::Manifest;
+pub(crate) use self::model::KeyField;
 pub use self::model::{
     Adapted, Adapter, AsIs, AsJson, Cause, ChildOf, Codec, Contents, Declarer, Element, Entity,
     FieldReader, Fields, IntegerField, List, Model, NotText, PropertyType, Registration, Single,
@@ -26,7 +27,7 @@ pub use self::model::{
 };
 pub use self::query::{
     Filter, Indexed, IsFilterable, IsIndexed, Number, Opaque, Operand, Order, Projection, Property,
-    PropertyOf, Query, Searchable, Unindexed, Variant,
+    PropertyOf, Query, Relations, Searchable, Unindexed, Variant,
 };
 pub use self::rewrite::Rewritten;
 pub use self::target::Target;

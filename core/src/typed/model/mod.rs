@@ -22,6 +22,7 @@ pub use self::fields::{
 };
 pub use self::lists::{List, Storable};
 pub use self::property_type::{Element, NotText, PropertyType, Single};
+pub(crate) use self::references::KeyField;
 pub use self::stored_as::{Cause, StoredAs};
 use crate::catalogue::Schema;
 use crate::typed::key::Key;

@@ -5,6 +5,7 @@ mod filter;
 mod gql;
 
 mod property;
+mod relations;
 mod select;
 
 use std::borrow::Cow;
@@ -16,6 +17,7 @@ pub use self::filter::{Filter, Operand, Order, PropertyOf};
 pub use self::property::{
     Indexed, IsFilterable, IsIndexed, Opaque, Property, Searchable, Unindexed, Variant,
 };
+pub use self::relations::Relations;
 pub use self::select::{Number, Projection};
 use crate::database::{AnyQuery, Output};
 use crate::typed::key::Key;

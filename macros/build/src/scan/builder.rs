@@ -43,7 +43,7 @@ const PASS_THROUGH: [&str; 27] = [
 /// Methods that only look at what they are called on.
 const INSPECTIONS: [&str; 4] = ["is_some", "is_none", "is_ok", "is_err"];
 /// Methods that run a query forward.
-const TERMINALS: [&str; 12] = [
+const TERMINALS: [&str; 13] = [
     "fetch",
     "first",
     "stream",
@@ -54,6 +54,7 @@ const TERMINALS: [&str; 12] = [
     "max",
     "explain",
     "page",
+    "page_with",
     "aggregate",
     "delete",
 ];
