@@ -109,6 +109,8 @@ pub(crate) enum Command {
         after_help = "Examples:\n  kinstore indexes plan index.yaml\n  kinstore indexes apply index.yaml"
     )]
     Indexes(Indexes),
+    /// List the named migrations that the store has had
+    Migrations,
     /// Remove a property from every entity of a kind, with its indexes
     RemoveProperty {
         kind: String,
@@ -153,6 +155,7 @@ impl Command {
             Copy { .. }
                 | Backup { .. }
                 | Indexes(_)
+                | Migrations
                 | RemoveProperty { .. }
                 | PruneKinds { .. }
                 | AllowRollback

@@ -11,6 +11,7 @@ mod failure;
 mod import;
 mod indexes;
 mod input;
+mod migrations;
 mod output;
 mod progress;
 mod query;
@@ -69,6 +70,7 @@ async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()>
             Ok(db.backup(path).await?)
         }
         Command::Indexes(command) => indexes::run(command, store, output).await,
+        Command::Migrations => migrations::list(&store.open().await?, output).await,
         Command::RemoveProperty { kind, property, consent } => {
             let db = store.open().await?;
             consent.ask(format_args!("Remove {property:?} from every {kind:?}, for good?"))?;

@@ -52,7 +52,7 @@ pub use crate::values::{
 };
 #[cfg(feature = "store")]
 pub use crate::{
-    admin::{IndexPlan, IndexStatus, Verification},
+    admin::{IndexPlan, IndexStatus, MigrationStatus, Verification},
     catalogue::IndexState,
     database::{Page, Progress, Settings, Watcher, Work},
     exec::Explanation,

@@ -8,6 +8,7 @@ mod entities;
 mod expiry;
 mod import;
 mod indexes;
+mod migrations;
 #[cfg(feature = "postgres-server")]
 mod postgres;
 mod query;

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -13,6 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::aggregates::{build_aggregate, remove_leftovers};
 use super::build::build_kind;
 use super::constraints::Constraint;
+use super::migrate::names_of;
 use super::misfits::rewrite_misfits;
 use super::rehearse::rehearse_kind;
 use super::remove::finish_dropping;
@@ -41,6 +43,8 @@ pub(super) struct Opening<'a> {
     pub(super) db: &'a Database,
     /// The composite indexes that it needs.
     pub(super) indexes: &'a [IndexDefinition],
+    /// Its rewrites that have names, and those that have none.
+    pub(super) migrations: &'a [Rewrite],
     pub(super) rewrites: &'a [Rewrite],
     /// Identifies the program, if others may have the store open too. A build that has opened the
     /// store before is restarting, and leaves a later version's declarations alone.
@@ -95,18 +99,27 @@ impl Opening<'_> {
         Err(Error::new(ErrorKind::Conflict, message))
     }
 
-    async fn try_to_adopt(&self, before: &Catalogue, changes: &mut Changes) -> Result<()> {
+    async fn try_to_adopt(&self, before: &Arc<Catalogue>, changes: &mut Changes) -> Result<()> {
         let store = &*self.db.store;
-        let mut schemas: Vec<_> = store.schemas.values().copied().collect();
-        schemas.sort_unstable_by_key(|schema| schema.kind);
-        let may_be_restart = self.build.is_some_and(|build| before.builds.contains(&build));
+        let before = &*self.migrate(before.clone()).await?;
         let mut adoptions = Vec::new();
-        for schema in schemas {
-            adoptions.push(survey(self.db, self.rewrites, schema, before, may_be_restart).await?);
+        for schema in self.schemas() {
+            adoptions.push(self.survey(schema, before).await?);
         }
 
         let now = store.now();
-        let propose = |catalogue: &mut Catalogue| self.propose(catalogue, &adoptions, now);
+        let propose = |catalogue: &mut Catalogue| {
+            let state = catalogue.state_of_new();
+            let wanted = self.propose(catalogue, &adoptions, now)?;
+            for Schema { kind, .. } in self.schemas() {
+                // A new kind has no entities to migrate.
+                if state(kind) == IndexState::Ready {
+                    catalogue.begin_migrations(kind, &names_of(kind, self.migrations), Some(now));
+                }
+            }
+            self.check_migrated(catalogue)?;
+            Ok(wanted)
+        };
         if adoptions.iter().any(|adoption| adoption.proposal.has_misfits) {
             let mut preview = before.clone();
             propose(&mut preview)?;
@@ -137,6 +150,7 @@ impl Opening<'_> {
             store.latest_catalogue().await?;
         }
         let confirm = |catalogue: &mut Catalogue| {
+            self.check_migrated(catalogue)?;
             for Adoption { proposal, .. } in &adoptions {
                 let kind = proposed.kinds.get(proposal.schema.kind).ok_or_else(Error::stale)?;
                 catalogue.confirm(proposal, kind)?;
@@ -158,6 +172,7 @@ impl Opening<'_> {
             build_kind(store, &target, Work::Checking).await?;
         }
 
+        _ = store.opened_at.set(confirmed.generation);
         match adoptions.iter().find(|adoption| !adoption.proposal.is_latest) {
             Some(earlier) => {
                 let kind = earlier.proposal.schema.kind;
@@ -171,8 +186,24 @@ impl Opening<'_> {
         Ok(())
     }
 
+    /// The program's models, by kind.
+    pub(super) fn schemas(&self) -> Vec<&'static Schema> {
+        let mut schemas: Vec<_> = self.db.store.schemas.values().copied().collect();
+        schemas.sort_unstable_by_key(|schema| schema.kind);
+        schemas
+    }
+
+    pub(super) async fn survey(
+        &self,
+        schema: &'static Schema,
+        catalogue: &Catalogue,
+    ) -> Result<Adoption> {
+        let may_be_restart = self.build.is_some_and(|build| catalogue.builds.contains(&build));
+        survey(self.db, self.rewrites, schema, catalogue, may_be_restart).await
+    }
+
     /// Proposes the models and the composite indexes, and says what they need.
-    fn propose(
+    pub(super) fn propose(
         &self,
         catalogue: &mut Catalogue,
         adoptions: &[Adoption],
@@ -202,7 +233,7 @@ impl Opening<'_> {
     }
 
     /// An open that has rewritten an entity must not fail, so it tries everything first.
-    async fn rehearse(
+    pub(super) async fn rehearse(
         &self,
         before: &Catalogue,
         preview: &Catalogue,

@@ -2,6 +2,7 @@
 //!
 //! A rewritten entity is no misfit, so none is rewritten twice and no checkpoint is needed.
 
+use super::migrate::Chain;
 use super::moves::move_with_descendants;
 use super::renames::Rename;
 use super::rewrite::Rewrite;
@@ -35,6 +36,8 @@ pub(super) struct Fit {
     expiries: Vec<(String, i64)>,
     /// Whether the model is that of an earlier version, which is starting again.
     is_restart: bool,
+    /// The migrations that each entity is to go through first.
+    migrations: Option<Chain>,
 }
 
 /// A rewrite to the model, and what it may rename.
@@ -85,7 +88,12 @@ impl Fit {
             rewrites: Vec::new(),
             expiries: Vec::from_iter(expiry),
             is_restart: true,
+            migrations: None,
         }
+    }
+
+    pub(super) fn after(self, migrations: Chain) -> Self {
+        Self { migrations: Some(migrations), ..self }
     }
 
     pub(super) fn extent(&self) -> Extent {
@@ -106,8 +114,31 @@ impl Fit {
         self.rewrites.iter().any(|candidate| candidate.rename_now.is_some())
     }
 
-    /// What a misfit is to become. It is an error if no rewrite makes it suit the model.
+    /// What an entity is to become, if it changes. It is an error if nothing makes it suit the model.
     pub(super) fn replacement(
+        &self,
+        store: &Store,
+        key: &AnyKey,
+        old: &Stored,
+    ) -> Result<Option<Replacement>> {
+        let Some(migrations) = &self.migrations else {
+            return self.replacement_of_misfit(store, key, old);
+        };
+        let Some(stored) = migrations.run(store, key, old)? else { return Ok(None) };
+        let rewritten = self.replacement_of_misfit(store, key, &stored)?;
+        Ok(rewritten.or(Some(Replacement {
+            key: key.clone(),
+            version: old.version(),
+            new_key: key.clone(),
+            stored,
+        })))
+    }
+
+    pub(super) fn migrates(&self) -> bool {
+        self.migrations.is_some()
+    }
+
+    fn replacement_of_misfit(
         &self,
         store: &Store,
         key: &AnyKey,
@@ -245,7 +276,8 @@ pub(super) async fn rewrite_misfits(
     kind: &Kind,
     proposed_at: Generation,
 ) -> Result<()> {
-    let writer = Writer { schema: None, declared_at: proposed_at, is_rewrite: true };
+    let writer =
+        Writer { schema: None, declared_at: proposed_at, opened_at: proposed_at, is_rewrite: true };
     for _ in 0..SCANS {
         if rewrite_in_one_scan(db, fit, kind, writer).await? {
             return Ok(());

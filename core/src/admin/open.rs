@@ -31,7 +31,10 @@ pub(crate) async fn open(
     };
     let indexes = program.indexes.clone();
     let db = Database::new(Store::new(backend, program, settings)?);
-    let opening = Opening { db: &db, indexes: &indexes, rewrites, build };
+    let (migrations, rewrites): (Vec<_>, Vec<_>) =
+        rewrites.iter().cloned().partition(|it| it.name.is_some());
+    let opening =
+        Opening { db: &db, indexes: &indexes, migrations: &migrations, rewrites: &rewrites, build };
     opening.adopt().instrument(debug_span!("open")).await?;
     if !db.store.settings.background_cleanup {
         return Ok(db);

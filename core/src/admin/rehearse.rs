@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::misfits::{Fit, Replacement};
 use super::moves::{check_destinations, check_movable, taken};
-use crate::catalogue::{Kind, Reference, Schema};
+use crate::catalogue::{Kind, Reference, Schema, Unique};
 use crate::database::{Database, EntityScan, Gets};
 use crate::index::Entries;
 use crate::values::{AnyKey, Error, Result, Stored};
@@ -37,6 +37,7 @@ pub(super) async fn rehearse_kind(
     while let Some(entities) = scan.next().await? {
         let mut routes = Vec::new();
         let mut referring = Vec::new();
+        let mut claimed = Vec::new();
         for (key, old) in entities {
             let replacement = match fit {
                 Some(fit) => fit.replacement(store, &key, &old)?,
@@ -58,6 +59,12 @@ pub(super) async fn rehearse_kind(
             if !has_expired {
                 claim_values(kind, new_key, stored, &mut claims)
                     .map_err(|error| error.with_key(&key))?;
+                if fit.is_some_and(Fit::migrates) {
+                    for unique in &kind.uniques {
+                        let marker = unique.marker_of(new_key, stored)?;
+                        claimed.extend(marker.map(|marker| (unique, key.clone(), marker)));
+                    }
+                }
                 for reference in &kind.references {
                     let targets = reference.targets_of(new_key, stored)?;
                     referring
@@ -74,6 +81,7 @@ pub(super) async fn rehearse_kind(
         }
         check_destinations(db, &routes).await?;
         check_targets(db, &referring).await?;
+        check_freed_in_time(db, &claimed).await?;
     }
     Ok(())
 }
@@ -88,6 +96,23 @@ async fn check_targets(db: &Database, referring: &[(&Reference, AnyKey, AnyKey)]
         // Both may have been deleted since the scan began.
         if !is_there && db.get_one(holder).await?.is_some() {
             return Err(reference.dangling(holder, target));
+        }
+    }
+    Ok(())
+}
+
+/// A migration goes by key, so an entity cannot take a value that a later one has yet to give up.
+/// Each item is a constraint, an entity, and the marker that it will need.
+async fn check_freed_in_time(db: &Database, claimed: &[(&Unique, AnyKey, AnyKey)]) -> Result<()> {
+    let markers: Vec<_> = claimed.iter().map(|(_, _, marker)| marker.clone()).collect();
+    let view = db.store.backend.view().await?;
+    let mut found = Gets::new(&*view, &markers);
+    for (unique, key, _) in claimed {
+        if let Some(marker) = found.next().await?
+            && marker.owner()? > *key
+        {
+            let advice = "it cannot be migrated while the constraint stands (call `remove_unique`, and `open` adds it again)";
+            return Err(unique.violation(key).within(advice));
         }
     }
     Ok(())

@@ -1,4 +1,5 @@
-//! A program's function from an old model to a new one.
+//! A program's function from an old model to a new one. One with a name is a [migration](super::migrate),
+//! and runs once on every entity. One without runs on [those that do not suit](super::misfits) the model.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use crate::write::{Action, Expect, Keep, Mutation};
 /// A rewrite without its types.
 #[derive(Clone)]
 pub(crate) struct Rewrite {
+    pub(crate) name: Option<String>,
     /// There is none for `Dynamic`.
     pub(crate) old: Option<&'static Schema>,
     pub(crate) new: &'static Schema,
@@ -59,6 +61,8 @@ impl Rewrite {
             Some(old) if old.kind != *kind => {
                 format!("reads `{}`, which is not the kind `{kind}`", old.type_name)
             }
+            // A later migration may lead on from this one's model.
+            _ if self.name.is_some() && schemas.contains_key(kind) => return Ok(()),
             _ if schemas.get(kind).is_none_or(|known| known.properties != self.new.properties) => {
                 "gives a model that is not in the manifest".to_owned()
             }

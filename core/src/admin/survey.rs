@@ -1,5 +1,6 @@
 //! The first step of an open: what a model would change, and whether the stored entities suit it.
 
+use super::migrate::Chain;
 use super::misfits::{Extent, Fit, has_misfits};
 use super::rewrite::Rewrite;
 use super::sweep::sweep_kind;
@@ -58,6 +59,25 @@ pub(super) async fn survey(
     let is_rewriting = proposal.has_misfits || rewrites_latest;
     proposal.replaces_models = fit.renames_now() || is_rewriting && changes_a_shape(schema, kind);
     Ok(Adoption { proposal, fit: Some(fit) })
+}
+
+/// Where a model will stand once its kind's entities have been through these migrations. It reads none of them.
+pub(super) fn after_migrations(
+    store: &Store,
+    rewrites: &[Rewrite],
+    schema: &'static Schema,
+    kind: &Kind,
+    migrations: Chain,
+) -> Adoption {
+    let proposal = Proposal {
+        schema,
+        is_latest: true,
+        is_rollback: true,
+        surveyed: None,
+        has_misfits: true,
+        replaces_models: false,
+    };
+    Adoption { proposal, fit: Some(Fit::new(store, schema, kind, rewrites).after(migrations)) }
 }
 
 impl Adoption {

@@ -11,6 +11,7 @@ use super::format::Unknown;
 use super::generation::Generation;
 use super::index::{Index, IndexClass, IndexRef, IndexState, Reading};
 use super::indexes::Indexes;
+use super::migration::Migration;
 use super::reference::Reference;
 use super::schema::ParentRule;
 use super::unique::Unique;
@@ -39,6 +40,9 @@ pub(crate) struct Kind {
     /// When a reference to it last came, changed or went.
     #[serde(default, skip_serializing_if = "Generation::is_first")]
     pub(crate) referenced_at: Generation,
+    /// Oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) migrations: Vec<Migration>,
     /// The property that says when an entity expires.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) expires: Option<String>,

@@ -16,6 +16,7 @@ mod index;
 mod index_changes;
 mod indexes;
 mod kind;
+mod migration;
 mod pruning;
 mod reference;
 mod schema;
@@ -38,6 +39,7 @@ pub(crate) use self::indexes::Indexes;
 #[cfg(test)]
 pub(crate) use self::indexes::VISITED;
 pub(crate) use self::kind::Kind;
+pub(crate) use self::migration::MIGRATIONS;
 pub use self::reference::OnDelete;
 pub(crate) use self::reference::{DeclaredReference, Reference};
 pub(crate) use self::schema::ParentRule;

@@ -51,6 +51,8 @@ pub(crate) struct Store {
     epoch_without_expiry: AtomicU64,
     /// When the program's models became the store's. There is none if the store has later ones.
     pub(crate) declared_at: OnceLock<Generation>,
+    /// When the program finished opening the store.
+    pub(crate) opened_at: OnceLock<Generation>,
     pub(crate) random: Mutex<fastrand::Rng>,
     pub(super) turns: Turns,
     pub(super) total_locks: TotalLocks,
@@ -89,6 +91,7 @@ impl Store {
             index_provider: program.index_provider,
             epoch_without_expiry: 0.into(),
             declared_at: OnceLock::new(),
+            opened_at: OnceLock::new(),
             random: fastrand::Rng::with_seed(seed).into(),
             turns: Turns::default(),
             total_locks: TotalLocks::default(),

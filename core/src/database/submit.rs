@@ -196,7 +196,7 @@ impl Database {
 
 impl Store {
     /// Gives mutations the time by which they judge what has expired.
-    pub(super) fn set_time(&self, mutations: &mut [Mutation]) {
+    pub(crate) fn set_time(&self, mutations: &mut [Mutation]) {
         let now = Some(self.now());
         for mutation in mutations {
             mutation.now = now;

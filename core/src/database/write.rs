@@ -130,7 +130,8 @@ impl Database {
             Keep::Nothing => self.store.schemas.get(&*key.kind()).copied(),
         };
         let declared_at = self.store.declared_at.get().copied().unwrap_or(Generation::FIRST);
-        let writer = Some(Writer { schema, declared_at, is_rewrite: false });
+        let opened_at = self.store.opened_at.get().copied().unwrap_or(Generation::FIRST);
+        let writer = Some(Writer { schema, declared_at, opened_at, is_rewrite: false });
         Mutation { writer, ..Mutation::new(key, expect, Action::Put(stored, keep)) }
     }
 

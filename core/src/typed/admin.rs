@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::admin;
 
 use super::datastore::Datastore;
-use crate::admin::{IndexPlan, IndexStatus, Verification};
+use crate::admin::{IndexPlan, IndexStatus, MigrationStatus, Verification};
 use crate::backend::Backend;
 use crate::values::{IndexDefinition, Result};
 
@@ -13,6 +13,11 @@ impl Datastore {
     /// Every index of the store, by kind and then oldest first.
     pub async fn indexes(&self) -> Result<Vec<IndexStatus>> {
         admin::list_indexes(self.database()).await
+    }
+
+    /// The [migrations](crate::Manifest::migrate) that the store has had, by kind and then oldest first.
+    pub async fn migrations(&self) -> Result<Vec<MigrationStatus>> {
+        admin::list_migrations(self.database()).await
     }
 
     /// Compares the store's indexes with these and the manifest's own, and changes nothing.

@@ -1,6 +1,7 @@
 //! The models and indexes that a program opens a store with.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
@@ -77,7 +78,26 @@ impl Manifest {
         + Sync
         + 'static,
     ) -> Self {
-        self.rewrites.push(without_types(function));
+        self.rewrites.push(without_types(None, function));
+        self
+    }
+
+    /// Has `open` put every stored entity of a kind through `function`, exactly once, unless the store has had
+    /// a migration of this name. A new store only records it.
+    ///
+    /// A kind's migrations run in the order given, and before any [`rewrite`](Self::rewrite). They are
+    /// tried on all entities before any is changed, so each must give the same result each time. From
+    /// their start on, a program that lacks them can neither write the kind nor open the store with a model of it.
+    #[must_use]
+    pub fn migrate<Old: Contents, New: Model>(
+        mut self,
+        name: &str,
+        function: impl Fn(Entity<Old>) -> Result<New, Box<dyn std::error::Error + Send + Sync>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.rewrites.push(without_types(Some(name.to_owned()), function));
         self
     }
 
@@ -96,8 +116,7 @@ impl Manifest {
     pub(super) fn resolve(&self, is_development: bool) -> Result<Program> {
         let mut schemas = HashMap::<_, &Schema>::default();
         let mut indexes = Vec::new();
-        let is_retired = |schema| self.rewrites.iter().any(|rewrite| rewrite.retires(schema));
-        for schema in self.schemas.iter().filter(|schema| !is_retired(schema)) {
+        for schema in self.schemas.iter().filter(|schema| !self.is_retired(schema)) {
             if let Some(other) = schemas.insert(schema.kind, schema)
                 && other.properties != schema.properties
             {
@@ -109,8 +128,17 @@ impl Manifest {
             }
             indexes.extend_from_slice(&schema.indexes);
         }
+        let mut names = BTreeSet::new();
         for rewrite in &self.rewrites {
             rewrite.check(&schemas)?;
+            if let Some(name) = &rewrite.name
+                && !names.insert((rewrite.new.kind, name))
+            {
+                return Err(Error::invalid(format!(
+                    "`{}` has two migrations named {name:?}",
+                    rewrite.new.kind
+                )));
+            }
         }
         indexes.extend(self.indexes_of(&self.yaml, &schemas)?);
         let test_indexes = self.indexes_of(&self.test_yaml(), &schemas)?;
@@ -120,6 +148,15 @@ impl Manifest {
             index_provider = Some(Box::new(OnDemand { test_indexes, is_development, index_file }));
         }
         Ok(Program { schemas, indexes, follows_store: self.follows_store, index_provider })
+    }
+
+    /// Whether a model is in the program only to be rewritten from. A later migration can lead back to it.
+    fn is_retired(&self, schema: &Schema) -> bool {
+        let leads_back =
+            |rewrite: &Rewrite| rewrite.name.is_some() && std::ptr::eq(rewrite.new, schema);
+        let last =
+            self.rewrites.iter().rfind(|rewrite| rewrite.retires(schema) || leads_back(rewrite));
+        last.is_some_and(|rewrite| rewrite.retires(schema))
     }
 
     /// The indexes that only tests need, if this process is a test. They are not compiled in, so a

@@ -34,12 +34,17 @@ impl<M: Model> Rewritten for (Key<M>, M) {
 }
 
 pub(super) fn without_types<Old: Contents, New: Rewritten>(
+    name: Option<String>,
     function: impl Fn(Entity<Old>) -> Result<New, Cause> + Send + Sync + 'static,
 ) -> Rewrite {
+    let failure = match &name {
+        Some(name) => format!("the migration {name:?} failed"),
+        None => "the rewrite failed".to_owned(),
+    };
     let function = move |store: &Store, key: &AnyKey, stored: &Stored| {
         let Ok(old) = Entity::decode(key.clone(), stored) else { return Ok(None) };
         let returned = function(old).map_err(|cause| {
-            Error::new(ErrorKind::Incompatible, "the rewrite failed").with_source(cause)
+            Error::new(ErrorKind::Incompatible, failure.as_str()).with_source(cause)
         })?;
         let (new_key, mut model) = returned.into_parts();
         let key = new_key.unwrap_or_else(|| key.clone());
@@ -49,5 +54,5 @@ pub(super) fn without_types<Old: Contents, New: Rewritten>(
             Stored::encode(&key, store.new_version(), |out| model.write(&mut context, out))?;
         Ok(Some((key, stored)))
     };
-    Rewrite { old: Old::schema(), new: New::Model::__schema(), function: Arc::new(function) }
+    Rewrite { name, old: Old::schema(), new: New::Model::__schema(), function: Arc::new(function) }
 }

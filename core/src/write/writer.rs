@@ -11,6 +11,8 @@ pub(crate) struct Writer {
     pub(crate) schema: Option<&'static Schema>,
     /// Its models were the store's at this generation. A narrowing after that has to be checked.
     pub(crate) declared_at: Generation,
+    /// It knows what the entities mean after the migrations up to this generation.
+    pub(crate) opened_at: Generation,
     /// Whether it is rewriting entities for an `open`, which any such narrowing interrupts.
     pub(crate) is_rewrite: bool,
 }
@@ -18,7 +20,9 @@ pub(crate) struct Writer {
 impl Writer {
     /// Whether [`check`](Self::check) has anything to look at.
     pub(crate) fn is_behind(self, kind: &Kind) -> bool {
-        kind.narrowed > self.declared_at || self.cannot_compute(kind).next().is_some()
+        kind.narrowed > self.declared_at
+            || kind.migration_against(self.opened_at).is_some()
+            || self.cannot_compute(kind).next().is_some()
     }
 
     /// Refuses to turn the entity `old` into `new`, if a model that was declared later could not
@@ -36,6 +40,9 @@ impl Writer {
                 None => Ok(()),
             };
         };
+        if let Some(migration) = kind.migration_against(self.opened_at) {
+            return Err(self.outrun_by(key, &migration.name));
+        }
         let is_narrowed = kind.narrowed > self.declared_at;
         if self.is_rewrite {
             let message = "another program declared the kind while this one was rewriting it";
@@ -46,6 +53,18 @@ impl Writer {
                 .map_err(|problem| declared_anew(key, problem))?;
         }
         self.check_computed(kind, key, old, new)
+    }
+
+    fn outrun_by(self, key: &AnyKey, migration: &str) -> Error {
+        if self.is_rewrite {
+            return Error::stale();
+        }
+        let message = format!(
+            "the migration {migration:?} of `{}` has begun since this program opened the store, or has not \
+             ended; write through the version that has it, once that has opened",
+            key.kind()
+        );
+        Error::new(ErrorKind::Incompatible, message)
     }
 
     fn check_declarations(self, kind: &Kind, key: &AnyKey, new: &Stored) -> Result<()> {
