@@ -231,6 +231,27 @@ suite! {
         values_too_long_together_are_refused
         a_constraint_on_duplicates_reports_them_and_loses_nothing
         a_constraint_binds_a_writer_that_was_open_before_it;
+    references:
+        a_write_that_would_dangle_is_refused
+        a_delete_cascades_clears_or_is_refused
+        a_write_that_races_with_a_delete_never_dangles
+        a_large_cascade_goes_in_steps_and_its_root_last
+        a_reference_is_added_changed_and_ended_beside_an_old_version
+        a_page_comes_with_what_it_refers_to;
+    migrations:
+        a_migration_runs_once_through_a_crash_and_a_race
+        migrations_run_in_order_and_can_be_undone
+        a_new_store_runs_no_migration
+        a_migration_that_would_fail_changes_and_stops_nothing;
+    types:
+        sets_maps_and_optional_lists_are_stored_and_queried
+        decimals_sort_by_value
+        times_of_chrono_and_time_are_stored_as_jiffs_are
+        any_text_names_a_key;
+    errors:
+        bad_input_is_listed_by_field_and_told_from_a_mistake
+        a_duplicate_gives_its_owner_and_its_position
+        a_change_that_fails_stores_nothing;
     histories:
         concurrent_histories_are_serializable;
     random:
