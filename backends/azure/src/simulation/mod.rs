@@ -9,6 +9,7 @@ mod costs;
 mod deploys;
 mod documents;
 mod history;
+mod orders;
 mod outages;
 mod process;
 mod requests;
@@ -90,6 +91,13 @@ fn racing_sign_ups_give_each_name_one_owner() {
 fn totals_and_searches_stay_exact_through_their_deploy() {
     for seed in seeds_or(0..200) {
         assert_eq!(simulate(seed, articles::scenario).0, Ok(()), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_reference_and_a_migration_hold_through_their_deploy() {
+    for seed in seeds_or(0..200) {
+        assert_eq!(simulate(seed, orders::scenario).0, Ok(()), "seed {seed}");
     }
 }
 
