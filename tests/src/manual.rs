@@ -43,6 +43,7 @@ pages! {
     Modelling "docs/modelling.md"
     Queries "docs/queries.md"
     Aggregates "docs/aggregates.md"
+    References "docs/references.md"
     Search "docs/search.md"
     Gql "docs/gql.md"
     Deploying "docs/deploying.md"
