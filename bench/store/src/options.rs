@@ -13,9 +13,13 @@ pub struct Options {
     #[arg(long)]
     pub quick: bool,
     /// Only these tables
-    #[arg(long, value_delimiter = ',', default_value = "items,queue,greetings,articles")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "items,queue,greetings,articles,references"
+    )]
     pub tables: Vec<Table>,
-    /// How many items, jobs, greetings or articles to store; each number gives a table
+    /// How many entities to store; each number gives a table
     #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(i64).range(10_000..))]
     entities: Vec<i64>,
     /// How many times each side does each piece of work
@@ -42,6 +46,8 @@ pub enum Table {
     Greetings,
     /// A blog's feeds, filters, totals and searches, beside rusqlite
     Articles,
+    /// Writes with and without a reference, and a cascade, beside rusqlite
+    References,
 }
 
 impl Options {
@@ -57,6 +63,8 @@ impl Options {
             Table::Greetings => &[10_000, 500_000],
             Table::Articles if self.quick => &[10_000],
             Table::Articles => &[10_000, 1_000_000],
+            Table::References if self.quick => &[20_000],
+            Table::References => &[100_000],
         }
     }
 
