@@ -16,6 +16,7 @@ use crate::metered::Meter;
 use crate::site::*;
 
 #[derive(Model, Clone, Debug, Default)]
+#[expect(clippy::duplicated_attributes, reason = "two aggregates may share a field")]
 #[model(aggregate(by()), aggregate(by(tags)), aggregate(by(author), sum(likes)), aggregate(by(author, tags)))]
 struct Essay {
     author: Option<String>,

@@ -296,7 +296,7 @@ pub async fn the_least_and_the_greatest_pass_over_none(site: &dyn Site) -> Outco
     let meter = std::sync::Arc::<crate::metered::Meter>::default();
     let db = Datastore::open(meter.around(site.connect().await?), manifest(), settings()).await?;
     assert_eq!(Item::query().max(&db, Item::PRICE).await?, None);
-    let item = |number: u8| Item { rating: (number % 2 == 0).then_some(number), ..tagged(-i64::from(number), &["m", &number.to_string()]) };
+    let item = |number: u8| Item { rating: (number.is_multiple_of(2)).then_some(number), ..tagged(-i64::from(number), &["m", &number.to_string()]) };
     stock(&db, (1..=41).map(item)).await?;
 
     meter.take_rows();
