@@ -236,6 +236,7 @@ suite! {
         a_delete_cascades_clears_or_is_refused
         a_write_that_races_with_a_delete_never_dangles
         a_large_cascade_goes_in_steps_and_its_root_last
+        a_large_cascade_is_refused_only_for_a_large_cycle
         a_reference_is_added_changed_and_ended_beside_an_old_version
         a_page_comes_with_what_it_refers_to;
     migrations:

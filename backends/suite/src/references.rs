@@ -174,6 +174,27 @@ pub async fn a_large_cascade_goes_in_steps_and_its_root_last(site: &dyn Site) ->
     assert_clean(&db).await
 }
 
+pub async fn a_large_cascade_is_refused_only_for_a_large_cycle(site: &dyn Site) -> Outcome {
+    let db = open_with(site, blog(), settings()).await?;
+    let link = |id: i64, next: i64| (Link::key(id), Link { next: Some(Link::key(next)) });
+    let ring = 1..=21;
+    db.put_many(ring.clone().map(|id| (Link::key(id), Link::default()))).await?;
+    db.put_many(ring.clone().map(|id| link(id, id % 21 + 1))).await?;
+    // Whatever a step finds has some of the ring in it. A shared store's small steps would take minutes.
+    let each = if site.is_shared() { 5 } else { 490 };
+    db.put_many(ring.flat_map(|id| (0..each).map(move |leaf| link(1_000 * id + leaf, id)))).await?;
+    db.delete(&Link::key(1)).await?;
+    assert_eq!(count(&db, "Link").await?, 0);
+
+    if !site.is_shared() {
+        db.put(&Link::key(1), Link::default()).await?;
+        db.put_many((2..=10_007).map(|id| link(id, id - 1)).chain([link(1, 10_007)])).await?;
+        assert_fails(db.delete(&Link::key(1)).await, Invalid, &["break the cycle"]);
+        assert_eq!(count(&db, "Link").await?, 10_007);
+    }
+    Ok(())
+}
+
 pub async fn a_reference_is_added_changed_and_ended_beside_an_old_version(site: &dyn Site) -> Outcome {
     macro_rules! version {
         ($model:ident $(, $rule:ident)?) => {

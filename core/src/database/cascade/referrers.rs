@@ -108,3 +108,23 @@ async fn is_spared(
     }
     Ok(true)
 }
+
+/// An entity, and each that it refers to through any chain of references that a delete does not just clear.
+pub(super) async fn with_all_above(
+    db: &Database,
+    key: &AnyKey,
+    catalogue: &Catalogue,
+) -> Result<BTreeSet<AnyKey>> {
+    let mut seen = BTreeSet::from([key.clone()]);
+    let mut left = vec![key.clone()];
+    while let Some(key) = left.pop() {
+        let Some(stored) = db.get_one(&key).await? else { continue };
+        for reference in catalogue.kind_of(&key).into_iter().flat_map(|kind| &kind.references) {
+            if reference.on_delete() != OnDelete::SetNone {
+                let targets = reference.targets_of(&key, &stored)?;
+                left.extend(targets.into_iter().filter(|target| seen.insert(target.clone())));
+            }
+        }
+    }
+    Ok(seen)
+}

@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::plan::{Plan, Planner};
-use super::referrers::Referrers;
+use super::referrers::{Referrers, with_all_above};
 use crate::catalogue::{Catalogue, OnDelete};
 use crate::database::submit::{Applied, Outcomes};
 use crate::database::{Database, TRANSACTION_CHUNK};
@@ -73,29 +73,9 @@ impl Database {
     async fn step(&self, delete: &Mutation, others: &BTreeSet<AnyKey>) -> Result<Step> {
         let pending = self.pending()?;
         let mut planner = Planner::new(self, &pending.catalogue, slice::from_ref(delete)).await?;
-        let mut start = Vec::from_iter(planner.roots.clone());
+        let root = Vec::from_iter(planner.roots.clone());
         planner.roots.extend(others.iter().cloned());
-        let mut most = self.step_size();
-        let mut tried = BTreeSet::new();
-        let mut writes = loop {
-            match planner.plan(&start, most).await? {
-                Plan::Fits { deletes, clears } => {
-                    break planner.mutations([start, deletes].concat(), clears);
-                }
-                Plan::TooManyClears(clears) => break planner.mutations(Vec::new(), clears),
-                Plan::TooManyDeletes(mut found) => {
-                    start = found.split_off(found.len() - self.step_size() / 2)
-                }
-            }
-            // Coming back to the same entities shows a cycle, which has to go all at once.
-            if !tried.insert(start[0].clone()) {
-                if most == limits::TRANSACTION_ENTITIES {
-                    return Err(too_large_a_cycle(&start[0]));
-                }
-                most = limits::TRANSACTION_ENTITIES;
-                tried.clear();
-            }
-        };
+        let mut writes = planner.lowest_writes(root, self.step_size()).await?;
 
         let deletes_root = |write: &Mutation| write.key == delete.key && write.sent().is_none();
         let is_last = writes.is_empty() || writes.iter().any(deletes_root);
@@ -137,6 +117,44 @@ impl Database {
             searches.extend(Referrers::of(&keys, catalogue));
         }
         Ok(())
+    }
+}
+
+impl Planner<'_> {
+    /// Goes down from `start` until what is below makes a step of `size` writes, or is one cycle.
+    async fn lowest_writes(&self, mut start: Vec<AnyKey>, size: usize) -> Result<Vec<Mutation>> {
+        // One entity of each start so far.
+        let mut passed = BTreeSet::new();
+        // While `start` is one entity that may be in a cycle, these are it and all above it.
+        let mut around_cycle = None::<BTreeSet<AnyKey>>;
+        loop {
+            let most = if around_cycle.is_some() { limits::TRANSACTION_ENTITIES } else { size };
+            let mut found = match self.plan(&start, most).await? {
+                Plan::Fits { deletes, clears } => {
+                    return Ok(self.mutations([start, deletes].concat(), clears));
+                }
+                Plan::TooManyClears(clears) => return Ok(self.mutations(Vec::new(), clears)),
+                Plan::TooManyDeletes(mut found) => found.split_off(start.len()),
+            };
+            if let Some(above) = around_cycle.take() {
+                // What is both below an entity and above it is in its cycle.
+                found.retain(|key| !above.contains(key));
+                if found.is_empty() {
+                    return Err(too_large_a_cycle(&start[0]));
+                }
+            } else if let Some(again) = found.iter().find(|key| passed.contains(*key)).cloned() {
+                // This may be going round a cycle. Nothing leads back here but what is above.
+                let above = with_all_above(self.tx, &again, self.catalogue).await?;
+                found.retain(|key| !above.contains(key));
+                if found.is_empty() {
+                    start = vec![again];
+                    around_cycle = Some(above);
+                    continue;
+                }
+            }
+            start = found.split_off(found.len().saturating_sub(size / 2));
+            passed.insert(start[0].clone());
+        }
     }
 }
 
