@@ -242,6 +242,7 @@ suite! {
     migrations:
         a_migration_runs_once_through_a_crash_and_a_race
         migrations_run_in_order_and_can_be_undone
+        a_renamed_reference_no_longer_cascades_by_its_old_name
         a_new_store_runs_no_migration
         a_migration_that_would_fail_changes_and_stops_nothing;
     types:

@@ -79,6 +79,35 @@ pub async fn migrations_run_in_order_and_can_be_undone(site: &dyn Site) -> Outco
     assert_clean(&db).await
 }
 
+pub async fn a_renamed_reference_no_longer_cascades_by_its_old_name(site: &dyn Site) -> Outcome {
+    #[derive(Model)]
+    struct Owner;
+    #[derive(Model)]
+    struct Pet {
+        #[model(on_delete = cascade)]
+        buyer: Key<Owner>,
+    }
+    #[derive(Model)]
+    #[model(kind = "Pet")]
+    struct Kept {
+        #[model(on_delete = cascade)]
+        keeper: Key<Owner>,
+    }
+
+    let fleet = Fleet::new(site).await?;
+    let old = fleet.open(only::<Pet>("").model::<Owner>()).await?;
+    old.put_many([1, 2].map(|id| (Owner::key(id), Owner))).await?;
+    old.put(&Pet::key(1), Pet { buyer: Owner::key(1) }).await?;
+    let rename = |old: Entity<Pet>| Ok(Kept { keeper: old.buyer.clone() });
+    let db = fleet.open(only::<Kept>("").model::<Owner>().migrate("keeper", rename)).await?;
+    db.put(&Kept::key(1), Kept { keeper: Owner::key(2) }).await?;
+    for (owner, pets) in [(1, 1), (2, 0)] {
+        db.delete(&Owner::key(owner)).await?;
+        assert_eq!(Kept::query().count(&db).await?, pets);
+    }
+    assert_clean(&db).await
+}
+
 pub async fn a_new_store_runs_no_migration(site: &dyn Site) -> Outcome {
     let fleet = Fleet::new(site).await?;
     fleet.open(in_cents()).await?.put(&Fee::key(1), Fee { amount: 7 }).await?;

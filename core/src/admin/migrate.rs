@@ -4,6 +4,8 @@
 //! stores an entity of the kind. Each transaction then migrates the next entities and moves a
 //! bookmark past them. So processes that crash or race neither repeat an entity nor miss one.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -129,11 +131,23 @@ pub(super) async fn finish_run(
         ))
     })?;
     let now = store.now();
+    let model = store.schemas.get(name);
+    let has_left = |property: &str| model.is_some_and(|it| it.declaration(property).is_none());
     let finish = |catalogue: &mut Catalogue| {
+        let is_running = |kind: &Kind| kind.running_migrations().any(|it| it.run.0 == id);
+        if !catalogue.kinds.get(name).is_some_and(is_running) {
+            return Ok(BTreeSet::new());
+        }
         catalogue.finish_migrations(name, Generation(id), now);
-        Ok(())
+        // No program is left to keep such a property up to date, so no delete may go by it.
+        Ok(catalogue.change_references(name, |references| {
+            references.retain(|reference| !reference.name().is_some_and(has_left));
+        }))
     };
-    store.change_catalogue(finish).await.map(drop)
+    for target in store.change_catalogue(finish).await?.1 {
+        build_kind(store, &target, Work::Checking).await?;
+    }
+    Ok(())
 }
 
 impl Run<'_> {
