@@ -238,7 +238,8 @@ suite! {
         a_large_cascade_goes_in_steps_and_its_root_last
         a_large_cascade_is_refused_only_for_a_large_cycle
         a_reference_is_added_changed_and_ended_beside_an_old_version
-        a_page_comes_with_what_it_refers_to;
+        a_page_comes_with_what_it_refers_to
+        a_query_deletes_the_entities_that_its_own_batches_have_changed;
     migrations:
         a_migration_runs_once_through_a_crash_and_a_race
         migrations_run_in_order_and_can_be_undone

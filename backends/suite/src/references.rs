@@ -269,3 +269,20 @@ pub async fn a_page_comes_with_what_it_refers_to(site: &dyn Site) -> Outcome {
     assert_eq!(Vec::from_iter(owners.into_keys()), [user]);
     Ok(())
 }
+
+pub async fn a_query_deletes_the_entities_that_its_own_batches_have_changed(site: &dyn Site) -> Outcome {
+    #[derive(Model)]
+    struct Fan {
+        #[model(on_delete = set_none)]
+        follows: Vec<Key<Fan>>,
+        #[model(computed = |it: &Self| it.follows.len())]
+        following: usize,
+    }
+    let db = open_with(site, only::<Fan>(""), settings()).await?;
+    let fan = |id: i64| (Fan::key(id), Fan { follows: vec![Fan::key(1), Fan::key(id)], following: 0 });
+    db.put_many((1..=210).map(fan)).await?;
+    let first_ones = Fan::query().filter(Fan::KEY.le(Fan::key(205)));
+    assert_eq!(first_ones.delete(&db).await?, 205);
+    assert_eq!(Fan::query().filter(Fan::FOLLOWING.eq(1)).count(&db).await?, 5);
+    Ok(())
+}

@@ -90,6 +90,11 @@ impl DeclaredReference {
 }
 
 impl Kind {
+    /// Those of its references that a delete clears.
+    pub(crate) fn cleared_references(&self) -> impl Iterator<Item = &Reference> {
+        self.references.iter().filter(|reference| reference.on_delete() == OnDelete::SetNone)
+    }
+
     pub(crate) fn is_referenced(&self) -> bool {
         !self.referrers.is_empty()
     }

@@ -1,11 +1,14 @@
 //! Deleting many entities in bounded memory: a query's results, or a subtree.
 
+use std::collections::BTreeSet;
+
 use futures_util::TryStreamExt;
 use tracing::Instrument;
 
 use super::handle::Database;
-use crate::database::{AnyQuery, Output};
-use crate::values::{AnyKey, Error, ErrorKind, Result};
+use crate::catalogue::{Kind, Reference};
+use crate::database::{AnyQuery, Output, TRANSACTION_CHUNK};
+use crate::values::{AnyKey, Dynamic, Error, ErrorKind, Result, Stored};
 use crate::write::{Action, Expect, Mutation};
 
 /// How many results are deleted at a time.
@@ -37,6 +40,11 @@ impl Database {
     }
 
     async fn delete_found(&self, query: AnyQuery, deleted: &mut u64) -> Result<()> {
+        let catalogue = self.store.backend.catalogue()?;
+        let kind = query.spec.kind.as_deref().and_then(|name| catalogue.kinds.get(name));
+        if let Some(kind) = kind.filter(|kind| kind.cleared_references().next().is_some()) {
+            return Box::pin(self.delete_clearable(query, kind, deleted)).await;
+        }
         let targets = Output::of_entity(|_, found| {
             Ok((found.key(), Expect::Unchanged(found.stored()?.version())))
         });
@@ -45,6 +53,63 @@ impl Database {
             self.delete_counting(batch, deleted).await?;
         }
         Ok(())
+    }
+
+    /// The same, for a kind whose entities an earlier batch can change through `set_none`. That spares none.
+    async fn delete_clearable(
+        &self,
+        query: AnyQuery,
+        kind: &Kind,
+        deleted: &mut u64,
+    ) -> Result<()> {
+        let entities = Output::of_entity(|_, found| Ok((found.key(), found.stored()?.to_shared())));
+        // A batch is one transaction, so that it changes none of its own entities.
+        let mut batches = self.stream_as(query, entities).try_chunks(TRANSACTION_CHUNK);
+        while let Some(batch) = batches.try_next().await.map_err(|failure| failure.1)? {
+            let keys: Vec<_> = batch.iter().map(|(key, _)| key.clone()).collect();
+            let mut targets = Vec::new();
+            for ((key, found), current) in batch.into_iter().zip(self.get_stored(&keys).await?) {
+                let version = match current {
+                    Some(current)
+                        if self.was_only_cleared(kind, &key, &found, &current).await? =>
+                    {
+                        current.version()
+                    }
+                    _ => found.version(),
+                };
+                targets.push((key, Expect::Unchanged(version)));
+            }
+            self.delete_counting(targets, deleted).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether an entity has changed, and only by losing references to entities that are gone.
+    async fn was_only_cleared(
+        &self,
+        kind: &Kind,
+        key: &AnyKey,
+        old: &Stored,
+        new: &Stored,
+    ) -> Result<bool> {
+        let mut lost = BTreeSet::new();
+        for reference in kind.cleared_references().filter(|_| old.version() != new.version()) {
+            lost.extend(&reference.targets_of(key, old)? - &reference.targets_of(key, new)?);
+        }
+        if lost.is_empty() {
+            return Ok(false);
+        }
+        for target in &lost {
+            if self.get_one(target).await?.is_some() {
+                return Ok(false);
+            }
+        }
+        let names = kind.cleared_references().filter_map(Reference::name).collect();
+        let cleared = old.without_references(key, new.version(), &names, &lost)?;
+        let computed = kind.properties.iter().filter(|(_, declared)| declared.computed);
+        let computed = computed.map(|(name, _)| name.clone()).collect();
+        let uncomputed = |stored: Stored| Dynamic::decode(stored.without(key, &computed)?.record());
+        Ok(uncomputed(cleared)? == uncomputed(new.clone())?)
     }
 
     /// Adds the entities that are gone afterwards to `deleted`, even if it fails on others.
