@@ -111,6 +111,13 @@ pub(crate) enum Command {
     Indexes(Indexes),
     /// List the named migrations that the store has had
     Migrations,
+    /// Record the migrations that a kind's imported entities have had, so that none runs again
+    RecordMigrations {
+        kind: String,
+        /// In the order in which they ran
+        #[arg(required = true)]
+        names: Vec<String>,
+    },
     /// Remove a property from every entity of a kind, with its indexes
     RemoveProperty {
         kind: String,
@@ -156,6 +163,7 @@ impl Command {
                 | Backup { .. }
                 | Indexes(_)
                 | Migrations
+                | RecordMigrations { .. }
                 | RemoveProperty { .. }
                 | PruneKinds { .. }
                 | AllowRollback

@@ -71,6 +71,10 @@ async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()>
         }
         Command::Indexes(command) => indexes::run(command, store, output).await,
         Command::Migrations => migrations::list(&store.open().await?, output).await,
+        Command::RecordMigrations { kind, names } => {
+            let names: Vec<_> = names.iter().map(String::as_str).collect();
+            Ok(store.open().await?.record_migrations(&kind, &names).await?)
+        }
         Command::RemoveProperty { kind, property, consent } => {
             let db = store.open().await?;
             consent.ask(format_args!("Remove {property:?} from every {kind:?}, for good?"))?;

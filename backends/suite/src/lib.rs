@@ -245,6 +245,7 @@ suite! {
         migrations_run_in_order_and_can_be_undone
         a_renamed_reference_no_longer_cascades_by_its_old_name
         a_new_store_runs_no_migration
+        imported_entities_are_not_migrated_twice
         a_migration_that_would_fail_changes_and_stops_nothing;
     types:
         sets_maps_and_optional_lists_are_stored_and_queried

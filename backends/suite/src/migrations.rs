@@ -145,3 +145,15 @@ pub async fn a_migration_that_would_fail_changes_and_stops_nothing(site: &dyn Si
     assert_eq!(listed(&old).await?, []);
     Ok(())
 }
+
+pub async fn imported_entities_are_not_migrated_twice(site: &dyn Site) -> Outcome {
+    let fleet = Fleet::new(site).await?;
+    let tool = fleet.open(Manifest::of_store()).await?;
+    tool.put(&Dynamic::key("Fee", 1), Dynamic::new().set("amount", 100).clone()).await?;
+    assert_fails(fleet.open(renamed()).await, Incompatible, &["`Fee`", "record-migrations"]);
+    tool.record_migrations("Fee", &["cents"]).await?;
+    let db = fleet.open(renamed()).await?;
+    assert_eq!(db.get(&Renamed::key(1)).await?.unwrap().cents, 100);
+    assert_fails(tool.record_migrations("Fee", &["later"]).await, Invalid, &["knows already"]);
+    Ok(())
+}

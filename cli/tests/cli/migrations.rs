@@ -21,4 +21,5 @@ async fn the_migrations_that_have_run_are_listed_in_their_order() {
     let rows: Vec<_> = rows.collect();
     assert_eq!(Vec::from_iter(rows.iter().map(|row| &row["name"])), ["z", "a"]);
     assert!(rows.iter().all(|row| row["kind"] == "Fee" && row["finished_at"].is_string()));
+    shell.run(&["record-migrations", "Fee", "b"]).fails(2, &["knows already"]);
 }

@@ -48,6 +48,22 @@ pub(crate) async fn list_migrations(db: &Database) -> Result<Vec<MigrationStatus
     Ok(statuses)
 }
 
+/// See [`Datastore::record_migrations`](crate::Datastore::record_migrations).
+pub(crate) async fn record_migrations(db: &Database, kind: &str, names: &[&str]) -> Result<()> {
+    db.check_writes_whole_store()?;
+    db.store.latest_catalogue().await?;
+    let now = db.store.now();
+    let record = |catalogue: &mut Catalogue| {
+        if !catalogue.user_kind(kind)?.has_unknown_past() {
+            let message = format!("the store knows already which migrations `{kind}` has had");
+            return Err(Error::invalid(message));
+        }
+        catalogue.begin_migrations(kind, names, Some(now));
+        Ok(())
+    };
+    db.store.change_catalogue(record).await.map(drop)
+}
+
 /// The names of a program's migrations of a kind, in their order.
 pub(super) fn names_of<'a>(kind: &str, migrations: &'a [Rewrite]) -> Vec<&'a str> {
     let own = migrations.iter().filter(|migration| migration.new.kind == kind);

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::adopt::Opening;
 use super::migrate::{Chain, finish_run, names_of};
 use super::survey::after_migrations;
-use crate::catalogue::Catalogue;
-use crate::values::{Error, Result};
+use crate::backend::Scan;
+use crate::catalogue::{Catalogue, Kind};
+use crate::values::{Error, ErrorKind, Result};
 
 /// A kind, and the names of the migrations that it is yet to begin.
 type Due<'a> = (&'static str, Vec<&'a str>);
@@ -62,6 +63,24 @@ impl Opening<'_> {
         self.schemas().into_iter().map(|schema| schema.kind).find(is_running)
     }
 
+    /// Refuses to migrate entities from a model if they came without one, and may have been migrated already.
+    async fn check_past_is_known(&self, name: &str, kind: &Kind) -> Result<()> {
+        let first = self.migrations.iter().find(|migration| migration.new.kind == name);
+        if !kind.has_unknown_past() || first.is_some_and(|migration| migration.old.is_none()) {
+            return Ok(());
+        }
+        let view = self.db.store.backend.view().await?;
+        if view.scan(Scan::first(kind.keys(), &[])).await?.is_empty() {
+            return Ok(());
+        }
+        let message = format!(
+            "`{name}` has entities that no model has stored, as after an import, so they may have been migrated \
+             already. Name the migrations that they have had with `kinstore record-migrations`. If they have \
+             had none, first open the store with the version that lists none"
+        );
+        Err(Error::new(ErrorKind::Incompatible, message))
+    }
+
     /// Tries out the whole open as it would go after the migrations, and then records that they have begun.
     async fn begin(&self, before: &Catalogue, due: &[Due<'_>]) -> Result<()> {
         let store = &*self.db.store;
@@ -70,6 +89,7 @@ impl Opening<'_> {
             adoptions.push(match due.iter().find(|(name, _)| *name == schema.kind) {
                 Some((name, names)) => {
                     let kind = before.user_kind(name)?;
+                    self.check_past_is_known(name, kind).await?;
                     let chain = Chain::new(name, kind, names, self.migrations);
                     after_migrations(store, self.rewrites, schema, kind, chain)
                 }

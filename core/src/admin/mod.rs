@@ -36,7 +36,7 @@ pub(crate) use self::build::{add_indexes, build_indexes};
 pub(crate) use self::copy::copy_to;
 pub(crate) use self::files::{backup, vacuum};
 pub use self::migrate::MigrationStatus;
-pub(crate) use self::migrate::list_migrations;
+pub(crate) use self::migrate::{list_migrations, record_migrations};
 pub(crate) use self::on_demand::OnDemand;
 pub(crate) use self::open::{allow_rollback, open};
 pub(crate) use self::prune::prune_kinds;

@@ -23,6 +23,11 @@ pub(crate) struct Migration {
 }
 
 impl Kind {
+    /// Whether no model has had it, as after an import. Its entities may then have been migrated elsewhere.
+    pub(crate) fn has_unknown_past(&self) -> bool {
+        self.parent_rule.is_none() && self.migrations.is_empty()
+    }
+
     /// The migrations that have begun and not ended.
     pub(crate) fn running_migrations(&self) -> impl Iterator<Item = &Migration> {
         self.migrations.iter().filter(|migration| migration.finished_at.is_none())

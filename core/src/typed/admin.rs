@@ -20,6 +20,12 @@ impl Datastore {
         admin::list_migrations(self.database()).await
     }
 
+    /// Records that a kind's imported entities have had these migrations, in this order, and runs none. It is
+    /// refused once a model has had the kind.
+    pub async fn record_migrations(&self, kind: &str, names: &[&str]) -> Result<()> {
+        admin::record_migrations(self.database(), kind, names).await
+    }
+
     /// Compares the store's indexes with these and the manifest's own, and changes nothing.
     pub async fn plan_indexes(&self, wanted: &[IndexDefinition]) -> Result<IndexPlan> {
         admin::plan_indexes(self.database(), wanted).await
