@@ -250,6 +250,7 @@ suite! {
     types:
         sets_maps_and_optional_lists_are_stored_and_queried
         decimals_sort_by_value
+        a_maps_unknown_fields_stay_with_their_key
         times_of_chrono_and_time_are_stored_as_jiffs_are
         any_text_names_a_key;
     errors:

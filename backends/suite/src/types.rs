@@ -173,3 +173,33 @@ pub async fn any_text_names_a_key(site: &dyn Site) -> Outcome {
     assert!(db.get(&Bag::key("rust")).await?.is_some());
     Ok(())
 }
+
+pub async fn a_maps_unknown_fields_stay_with_their_key(site: &dyn Site) -> Outcome {
+    #[derive(PropertyType)]
+    struct Seat {
+        row: i64,
+    }
+    #[derive(PropertyType)]
+    struct PaidSeat {
+        row: i64,
+        paid: Option<i64>,
+    }
+    #[derive(Model)]
+    struct Hall {
+        seats: BTreeMap<String, Seat>,
+    }
+    #[derive(Model)]
+    #[model(kind = "Hall")]
+    struct Later {
+        seats: BTreeMap<String, PaidSeat>,
+    }
+    let fleet = Fleet::new(site).await?;
+    let (old, new) = (fleet.open(only::<Hall>("")).await?, fleet.open(only::<Later>("")).await?);
+    let seats = ["a", "b"].map(|name| (name.to_owned(), PaidSeat { row: 1, paid: Some(5) })).into();
+    new.put(&Later::key(1), Later { seats }).await?;
+    let seats = ["b", "c"].map(|name| (name.to_owned(), Seat { row: 2 })).into();
+    old.put(&Hall::key(1), Hall { seats }).await?;
+    let seats = new.get(&Later::key(1)).await?.unwrap().into_inner().seats;
+    assert_eq!((seats["b"].paid, seats["c"].paid), (Some(5), None));
+    Ok(())
+}

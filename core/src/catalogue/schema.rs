@@ -21,6 +21,8 @@ pub struct Schema {
     pub(crate) recursions: Vec<(String, String)>,
     /// For each property that is searched, the name of its words.
     pub(crate) words: Vec<String>,
+    /// The properties that hold maps.
+    pub(crate) maps: Vec<String>,
     pub(crate) indexes: Vec<IndexDefinition>,
     /// Whether each unique constraint is within the parent, and its properties.
     pub(crate) uniques: Vec<(bool, &'static [&'static str])>,

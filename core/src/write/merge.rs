@@ -112,7 +112,10 @@ impl<'a> Merge<'a> {
         };
         let olds: Vec<_> = old.elements().collect::<Result<_>>()?;
         let news: Vec<_> = new.elements().collect::<Result<_>>()?;
-        let pairs = self.pair_elements(&news, &olds)?;
+        let is_map =
+            self.schema.maps.iter().any(|name| self.prefix.strip_suffix('.') == Some(name));
+        let pairs =
+            if is_map { pair_by_key(&news, &olds)? } else { self.pair_elements(&news, &olds)? };
         match pairs[..] {
             [only] if new.ty() != Type::List => merge(only, out),
             _ => out.list(pairs, merge),
@@ -234,6 +237,17 @@ impl<'a> Merge<'a> {
             .iter()
             .any(|(dotted, _)| dotted.strip_prefix(&self.prefix) == Some(name))
     }
+}
+
+/// Pairs each new entry of a map with the old one that has its key.
+fn pair_by_key<'e>(news: &[Encoded<'e>], olds: &[Encoded<'e>]) -> Result<Vec<Pair<'e>>> {
+    let key_of =
+        |entry: Encoded<'e>| Ok::<_, Error>(entry.entity()?.find(b"key")?.map(Encoded::payload));
+    let by_key =
+        olds.iter().map(|old| Ok((key_of(*old)?, *old))).collect::<Result<HashMap<_, _>>>()?;
+    news.iter()
+        .map(|new| Ok(Pair { new: *new, old: by_key.get(&key_of(*new)?).copied() }))
+        .collect()
 }
 
 /// Whether it is a nested entity, or a list of some.

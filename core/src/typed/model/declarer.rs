@@ -22,6 +22,7 @@ impl Schema {
             properties: declared.properties,
             recursions: declared.recursions,
             words: declared.words,
+            maps: declared.maps,
             indexes: Vec::new(),
             uniques: Vec::new(),
             aggregates: Vec::new(),
@@ -69,6 +70,7 @@ pub struct Declarer {
     properties: Vec<(String, Declaration)>,
     recursions: Vec<(String, String)>,
     words: Vec<String>,
+    maps: Vec<String>,
     flattener: Flattener<TypeId>,
 }
 
@@ -131,6 +133,11 @@ impl Declarer {
         }
         T::declare(self);
         self.flattener.leave();
+    }
+
+    /// Says that the struct whose fields are being declared is an entry of a map.
+    pub(super) fn map_entry(&mut self) {
+        self.maps.extend(self.flattener.holder().map(|holder| holder.name.clone()));
     }
 
     /// The property that holds the struct whose fields are being declared.

@@ -201,6 +201,7 @@ impl<V> MapEntry<V> {
 
 impl<V: PropertyType> Fields for MapEntry<V> {
     fn declare(declared: &mut Declarer) {
+        declared.map_entry();
         declared.field::<AsIs<String>>("key", false, false, &[], None);
         declared.field::<AsIs<V>>("value", false, false, &[], None);
     }
