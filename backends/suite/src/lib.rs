@@ -239,6 +239,7 @@ suite! {
         a_large_cascade_is_refused_only_for_a_large_cycle
         a_reference_is_added_changed_and_ended_beside_an_old_version
         a_page_comes_with_what_it_refers_to
+        a_reference_ends_when_a_rewrite_renames_its_field
         a_query_deletes_the_entities_that_its_own_batches_have_changed;
     migrations:
         a_migration_runs_once_through_a_crash_and_a_race

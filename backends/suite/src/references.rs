@@ -286,3 +286,21 @@ pub async fn a_query_deletes_the_entities_that_its_own_batches_have_changed(site
     assert_eq!(Fan::query().filter(Fan::FOLLOWING.eq(1)).count(&db).await?, 5);
     Ok(())
 }
+
+pub async fn a_reference_ends_when_a_rewrite_renames_its_field(site: &dyn Site) -> Outcome {
+    #[derive(Model)]
+    #[model(kind = "Link")]
+    struct Renamed {
+        #[model(on_delete = cascade)]
+        then: Option<Key<Renamed>>,
+    }
+    let fleet = Fleet::new(site).await?;
+    let old = fleet.open(only::<Link>("")).await?;
+    old.put_many([(1, None), (2, Some(Link::key(1)))].map(|(id, next)| (Link::key(id), Link { next }))).await?;
+    let rename = |old: Entity<Link>| Ok(Renamed { then: old.next.as_ref().map(|key| Renamed::key(key.id())) });
+    let db = fleet.open(only::<Renamed>("").rewrite(rename)).await?;
+    db.put(&Renamed::key(2), Renamed { then: None }).await?;
+    db.delete(Renamed::key(1)).await?;
+    assert_eq!(count(&db, "Link").await?, 1);
+    Ok(())
+}

@@ -160,8 +160,8 @@ impl Opening<'_> {
             }
             catalogue.confirm_wanted(&wanted, store.settings.defer_builds)?;
             let mut targets = BTreeSet::new();
-            for schema in latest_models(&adoptions) {
-                targets.extend(catalogue.confirm_references(schema));
+            for Adoption { proposal, .. } in adoptions.iter().filter(|it| it.proposal.is_latest) {
+                targets.extend(catalogue.confirm_references(proposal));
             }
             catalogue.check_targets_stay(&latest_models(&adoptions))?;
             Ok(targets)

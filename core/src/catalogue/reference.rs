@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::contents::Catalogue;
 use super::declarations::Declarations;
+use super::declare::Proposal;
 use super::format::Unknown;
 use super::generation::Generation;
 use super::index::{IndexState, Reading};
@@ -150,18 +151,17 @@ impl Catalogue {
         id
     }
 
-    /// Makes a kind's references those of its latest model, but for properties that the model lacks.
-    /// It returns the kinds whose deletes now do something else.
-    pub(crate) fn confirm_references(&mut self, schema: &Schema) -> BTreeSet<String> {
+    /// Makes a kind's references those of its latest model. One whose property the model lacks stays, as long
+    /// as an earlier model may write that. It returns the kinds whose deletes now do something else.
+    pub(crate) fn confirm_references(&mut self, proposal: &Proposal) -> BTreeSet<String> {
+        let schema = proposal.schema;
+        let is_anothers =
+            |name: &str| !proposal.replaces_models && schema.declaration(name).is_none();
         let changed = self.change_references(schema.kind, |references| {
             references.retain_mut(|reference| {
                 match schema.references.iter().find(|declared| reference.is(declared, schema)) {
                     Some(declared) => reference.on_delete = declared.on_delete,
-                    None => {
-                        return reference
-                            .name()
-                            .is_some_and(|name| schema.declaration(name).is_none());
-                    }
+                    None => return reference.name().is_some_and(is_anothers),
                 }
                 true
             });
