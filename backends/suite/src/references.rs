@@ -96,7 +96,8 @@ pub async fn a_write_that_would_dangle_is_refused(site: &dyn Site) -> Outcome {
 
 pub async fn a_delete_cascades_clears_or_is_refused(site: &dyn Site) -> Outcome {
     let db = open_with(site, blog(), settings()).await?.namespace("acme")?;
-    let (ann, bob) = (author(&db, 1, [1, 2]).await?, author(&db, 2, [3]).await?);
+    let ann = author(&db, 1, [1, 2]).await?;
+    let bob = author(&db, 2, [3]).await?;
     let reply = db.insert_under(&db.key::<Post>(1), Reply).await?;
     db.insert_under(reply.key(), Reply).await?;
     db.insert_under(&db.key::<Post>(3), Reply).await?;
@@ -130,11 +131,13 @@ pub async fn a_delete_cascades_clears_or_is_refused(site: &dyn Site) -> Outcome 
 
 pub async fn a_write_that_races_with_a_delete_never_dangles(site: &dyn Site) -> Outcome {
     let fleet = Fleet::new(site).await?;
-    let (first, second) = (fleet.open(blog()).await?, fleet.open(blog()).await?);
+    let first = fleet.open(blog()).await?;
+    let second = fleet.open(blog()).await?;
     for id in 1..=(40 / site.slowness()).max(4) as i64 {
         let user = author(&first, id, []).await?;
         let inserts = (0..3).map(|_| {
-            let (db, author) = (first.clone(), user.clone());
+            let db = first.clone();
+            let author = user.clone();
             tokio::spawn(async move { db.insert(Post { author }).await })
         });
         let (inserted, deleted) = tokio::join!(join_all(inserts), second.delete(&user));

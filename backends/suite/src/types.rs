@@ -194,7 +194,8 @@ pub async fn a_maps_unknown_fields_stay_with_their_key(site: &dyn Site) -> Outco
         seats: BTreeMap<String, PaidSeat>,
     }
     let fleet = Fleet::new(site).await?;
-    let (old, new) = (fleet.open(only::<Hall>("")).await?, fleet.open(only::<Later>("")).await?);
+    let old = fleet.open(only::<Hall>("")).await?;
+    let new = fleet.open(only::<Later>("")).await?;
     let seats = ["a", "b"].map(|name| (name.to_owned(), PaidSeat { row: 1, paid: Some(5) })).into();
     new.put(&Later::key(1), Later { seats }).await?;
     let seats = ["b", "c"].map(|name| (name.to_owned(), Seat { row: 2 })).into();

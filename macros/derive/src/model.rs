@@ -57,7 +57,8 @@ fn schema(model: &Model) -> TokenStream {
     });
     let aggregates = model.aggregates.iter().map(|Aggregate { by, sum }| match sum {
         Some(field) => {
-            let (name, ty) = (&field.name, stored_type(field));
+            let name = &field.name;
+            let ty = stored_type(field);
             quote_spanned!(ty.span()=> .sum_by::<#ty>(&[#(#by),*], #name))
         }
         None => quote!(.count_by(&[#(#by),*])),
@@ -65,7 +66,8 @@ fn schema(model: &Model) -> TokenStream {
     let references = references(model);
     let expiry_field = model.fields.iter().find(|field| field.expires);
     let expires = expiry_field.map(|field| {
-        let (name, ty) = (&field.name, stored_type(field));
+        let name = &field.name;
+        let ty = stored_type(field);
         quote_spanned!(ty.span()=> .expires::<#ty>(#name))
     });
     quote! {
@@ -90,7 +92,9 @@ fn references(model: &Model) -> TokenStream {
         let Some(rule) = field.on_delete else { continue };
         let method = if rule == OnDelete::SetNone { "optional_reference" } else { "reference" };
         let method = format_ident!("{method}", span = field.ty.span());
-        let (name, ty, rule) = (&field.name, stored_type(field), path(rule));
+        let name = &field.name;
+        let ty = stored_type(field);
+        let rule = path(rule);
         calls.extend(quote!(.#method::<#ty>(::core::option::Option::Some(#name), #rule)));
     }
     if let Some(rule) = model.on_delete.map(path) {
@@ -124,7 +128,8 @@ fn lookup(model: &Model, Unique { within_parent, fields }: &Unique) -> TokenStre
     let idents = fields.iter().map(|field| &field.ident);
     let types = fields.iter().map(stored_type);
     let values = fields.iter().map(|field| {
-        let (ident, ty) = (&field.ident, stored_type(field));
+        let ident = &field.ident;
+        let ty = stored_type(field);
         quote_spanned!(ty.span()=> __kinstore::__private::unique_value::<#ty>(#ident))
     });
 
