@@ -28,7 +28,7 @@ pub(super) struct Planner<'a> {
 
 impl Database {
     /// The further writes that these mutations cause, which are all deletes if any may cascade.
-    pub(in crate::database) async fn cascade_of(
+    pub(crate) async fn cascade_of(
         &self,
         mutations: &[Mutation],
         catalogue: &Catalogue,

@@ -34,7 +34,7 @@ impl Database {
     }
 
     /// Carries out deletes one after another, and gives their outcomes up to the first that fails.
-    pub(in crate::database) async fn delete_in_steps(&self, deletes: &[Mutation]) -> Outcomes {
+    pub(crate) async fn delete_in_steps(&self, deletes: &[Mutation]) -> Outcomes {
         if let Err(refusal) = self.check_restrictions(deletes).await {
             return vec![Err(refusal); deletes.len()];
         }
@@ -90,7 +90,7 @@ impl Database {
 
     /// Fails if `restrict` would refuse any of these deletes, at any depth. It holds a page of keys for
     /// each level and, in a kind that cascades to itself, a hash of each key.
-    pub(in crate::database) async fn check_restrictions(&self, deletes: &[Mutation]) -> Result<()> {
+    pub(crate) async fn check_restrictions(&self, deletes: &[Mutation]) -> Result<()> {
         let catalogue = &*self.store.backend.catalogue()?;
         let kinds: BTreeSet<_> = deletes.iter().map(|delete| delete.key.kind()).collect();
         if !kinds.iter().any(|kind| catalogue.can_restrict(kind)) {

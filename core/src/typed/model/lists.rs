@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::convert::identity;
 use std::hash::{BuildHasher, Hash};
 
+use super::stored_as::nested;
 use super::{
     AsIs, Declarer, Element, FieldReader, Fields, PropertyType, Single, StoredAs, WriteContext,
 };
@@ -220,4 +221,4 @@ impl<V: PropertyType> Fields for MapEntry<V> {
     }
 }
 
-crate::__nested!(MapEntry<V>, V: PropertyType);
+nested!(MapEntry<V>, V: PropertyType);

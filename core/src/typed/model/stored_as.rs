@@ -148,3 +148,5 @@ macro_rules! __nested {
         impl<$($generic: $bound)?> $crate::__private::NotText for $nested {}
     };
 }
+
+pub(super) use __nested as nested;

@@ -40,7 +40,7 @@ impl<'a> Id<'a> {
         let needs_escape = text.is_empty() || text.starts_with(ESCAPE) || super::is_reserved(text);
         let name: Cow<'_, str> =
             if needs_escape { format!("{ESCAPE}{text}").into() } else { text.into() };
-        if name.len() <= crate::limits::NAME_BYTES {
+        if name.len() <= crate::values::limits::NAME_BYTES {
             return Self::Name(name);
         }
         let digest = BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(text));
