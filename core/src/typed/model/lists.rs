@@ -182,8 +182,8 @@ fn encode_pair<V: PropertyType>(key: &String, value: &V, out: &mut RecordWriter<
     out.field::<AsIs<V>>("value", false, value)
 }
 
-/// An element of a stored map: a nested entity with an unindexed `key` and `value`. A key is so a value
-/// and not a property's name, and may be any text.
+/// An element of a stored map: a nested entity with an unindexed `key` and `value`. As a value,
+/// and not a property's name, a key can be any text.
 #[derive(Debug)]
 pub struct MapEntry<V> {
     key: String,
