@@ -1,7 +1,7 @@
-//! A deploy that adds a reference and a migration, while the old version writes and deletes, and any
+//! A deploy that adds references and a migration, while the old version writes and deletes, and any
 //! process may crash.
 //!
-//! Each price is converted exactly once, no order outlasts its customer once the deploy has
+//! Each price is converted exactly once, no order refers to a deleted customer once the deploy has
 //! succeeded, and when the faults stop every operation does.
 
 use std::cell::Cell;
@@ -36,6 +36,14 @@ struct InCents {
     #[model(on_delete = cascade)]
     customer: Key<Customer>,
     price: i64,
+    #[model(on_delete = set_none)]
+    recipient: Option<Key<Customer>>,
+    #[model(on_delete = restrict)]
+    guarantor: Option<Key<Customer>>,
+}
+
+fn order(customer: &Key<Customer>, price: i64) -> InCents {
+    InCents { customer: customer.clone(), price, recipient: None, guarantor: None }
 }
 
 fn old_version() -> Manifest {
@@ -43,9 +51,9 @@ fn old_version() -> Manifest {
 }
 
 fn new_version() -> Manifest {
-    old_version().model::<InCents>().migrate("cents", |old: Entity<InEuros>| {
-        Ok(InCents { customer: old.customer.clone(), price: old.price * 100 })
-    })
+    old_version()
+        .model::<InCents>()
+        .migrate("cents", |old: Entity<InEuros>| Ok(order(&old.customer, old.price * 100)))
 }
 
 struct Run {
@@ -104,7 +112,13 @@ impl Run {
         match self.world.pick(5) {
             0 | 1 if self.is_deployed.get() => db.delete(&customer).await,
             2 => db.put(&customer, Customer).await.map(drop),
-            _ if is_new => db.insert(InCents { customer, price: EUROS * 100 }).await.map(drop),
+            _ if is_new => {
+                let recipient = Some(self.customer());
+                let guarantor = (self.world.pick(2) == 0).then(|| self.customer());
+                db.insert(InCents { recipient, guarantor, ..order(&customer, EUROS * 100) })
+                    .await
+                    .map(drop)
+            }
             _ => db.insert(InEuros { customer, price: EUROS }).await.map(drop),
         }
     }
@@ -112,13 +126,19 @@ impl Run {
     async fn last_look(&self) -> Result<Verdict> {
         let db = Process::new(&self.world, new_version()).db().await?;
         for order in InCents::query().fetch(&db).await? {
-            if order.price != EUROS * 100 || db.get(&order.customer).await?.is_none() {
-                return Ok(Err(format!("an order of {:?} costs {}", order.customer, order.price)));
+            let keys = order.recipient.iter().chain(&order.guarantor).chain([&order.customer]);
+            let dangles = db.get_many::<Customer, _>(keys).await?.iter().any(Option::is_none);
+            if order.price != EUROS * 100 || dangles {
+                return Ok(Err(format!(
+                    "{:?} costs {}; dangles: {dangles}",
+                    order.key(),
+                    order.price
+                )));
             }
         }
         let customer = self.customer();
         db.put(&customer, Customer).await?;
-        db.insert(InCents { customer, price: 0 }).await?;
+        db.insert(order(&customer, 0)).await?;
         Customer::query().delete(&db).await?;
         let report = db.verify().await?;
         Ok(if report.is_clean() && report.entities == 0 {
@@ -136,8 +156,7 @@ fn a_large_cascade_that_is_cut_short_leaves_its_root_and_can_be_run_again() {
         let db = Process::new(&world, new_version()).db().await?;
         let customer = db.insert(Customer).await?.into_parts().0;
         let total = kinstore::limits::TRANSACTION_ENTITIES as u64 + 1;
-        db.insert_many((0..total).map(|_| InCents { customer: customer.clone(), price: 0 }))
-            .await?;
+        db.insert_many((0..total).map(|_| order(&customer, 0))).await?;
 
         let early = InCents::query().keys_only().limit(200).fetch(&db).await?.swap_remove(150);
         world.lock().trouble.latency = Duration::from_millis(1);
