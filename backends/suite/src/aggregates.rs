@@ -298,14 +298,16 @@ async fn compare(db: &Handle, author: Option<&str>, essays: &Essays) -> Result<(
 
 pub async fn random_totals_agree_with_a_plain_scan(site: &dyn Site) -> Outcome {
     let (db, _) = open_metered(site).await?;
-    let (mut random, mut essays) = (Rng::with_seed(1), Essays::new());
+    let mut random = Rng::with_seed(1);
+    let mut essays = Essays::new();
     for _ in 0..200 / site.slowness() {
         let author = [None, Some("ann"), Some("bo")][random.usize(..3)];
         write(&db, &mut random, &mut essays).await?;
         compare(&db, author, &essays).await?;
         let seed = random.u64(..);
         let with_own_writes = async |tx: &Transaction| {
-            let (mut random, mut essays) = (Rng::with_seed(seed), essays.clone());
+            let mut random = Rng::with_seed(seed);
+            let mut essays = essays.clone();
             for _ in 0..3 {
                 write(tx, &mut random, &mut essays).await?;
             }

@@ -114,7 +114,8 @@ fn text(random: &mut Rng) -> String {
 
 /// What `matches` means, for texts of ASCII letters.
 fn has_words(text: &str, search: &str) -> bool {
-    let (text, search) = (text.to_lowercase(), search.to_lowercase());
+    let text = text.to_lowercase();
+    let search = search.to_lowercase();
     let wanted = Vec::from_iter(search.split(", "));
     let (last, whole) = wanted.split_last().unwrap();
     whole.iter().all(|word| text.split(", ").any(|own| own == *word)) && text.split(", ").any(|own| own.starts_with(last))
@@ -149,8 +150,10 @@ async fn compare(db: &Handle, search: &str, stories: &BTreeMap<i64, Story>) -> R
 
 pub async fn random_searches_agree_with_a_plain_scan(site: &dyn Site) -> Outcome {
     let db = open_stories(site).await?;
-    let (mut random, mut stories) = (Rng::with_seed(1), BTreeMap::new());
-    let (rounds, mut results) = (300 / site.slowness(), 0);
+    let mut random = Rng::with_seed(1);
+    let mut stories = BTreeMap::new();
+    let rounds = 300 / site.slowness();
+    let mut results = 0;
     for _ in 0..20 {
         write(&db, &mut random, &mut stories).await?;
     }

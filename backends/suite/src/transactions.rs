@@ -27,7 +27,8 @@ async fn race<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>
 }
 
 pub async fn a_transaction_sees_its_own_writes(site: &dyn Site) -> Outcome {
-    let (db, book) = (open(site).await?, Book::key("a"));
+    let db = open(site).await?;
+    let book = Book::key("a");
     db.put_many([(1, 10), (2, 20), (3, 30)].map(|(id, size)| (book.child(id), Folder { size }))).await?;
     let largest = Folder::query().ancestor(&book).order(Folder::SIZE.desc());
     let moved = db.transaction::<_, Error>(async |tx| {
@@ -133,7 +134,8 @@ pub async fn racing_get_or_insert_has_one_winner(site: &dyn Site) -> Outcome {
 }
 
 pub async fn commits_may_be_large(site: &dyn Site) -> Outcome {
-    let (db, book) = (open(site).await?, Book::key("a"));
+    let db = open(site).await?;
+    let book = Book::key("a");
     let by_tag = Item::query().ancestor(&book).order(Item::TAGS.desc()).project(Item::TAGS);
     for tags in [100..300, 250..450, 0..0] {
         let tags: Vec<_> = tags.rev().map(|tag| tag.to_string()).collect();
@@ -246,7 +248,8 @@ pub async fn a_transaction_writes_ten_thousand_entities(site: &dyn Site) -> Outc
 }
 
 pub async fn an_insert_between_a_get_and_a_query_is_not_taken_for_damage(site: &dyn Site) -> Outcome {
-    let (db, book) = (open(site).await?, Book::key("a"));
+    let db = open(site).await?;
+    let book = Book::key("a");
     let key = |id: i64| book.child::<Counter>(id);
     db.put(&key(1), Counter { value: 1 }).await?;
     let tx = db.database().begin().await?;

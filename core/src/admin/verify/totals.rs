@@ -23,7 +23,8 @@ impl Verifier<'_> {
     pub(super) async fn verify_totals(&mut self, catalogue: &Catalogue) -> Result<()> {
         let Some(totals) = catalogue.kinds.get(TOTALS) else { return Ok(()) };
         // The totals have an index to check, but are not among the users' entities.
-        let (entities, entries) = (self.report.entities, self.report.entries);
+        let entities = self.report.entities;
+        let entries = self.report.entries;
         self.verify_kind(TOTALS, totals).await?;
         self.report.entities = entities;
         self.report.entries = entries;
