@@ -12,7 +12,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::aggregates::{build_aggregate, remove_leftovers};
-use super::build::build_kind;
+use super::build::{build_kind, shut_out_earlier_deletes};
 use super::constraints::Constraint;
 use super::migrate::names_of;
 use super::misfits::rewrite_misfits;
@@ -167,10 +167,7 @@ impl Opening<'_> {
             Ok(targets)
         };
         let (confirmed, targets) = store.change_catalogue(confirm).await?;
-        // Afterwards no delete can follow a rule that this program has changed or ended.
-        for target in targets {
-            build_kind(store, &target, Work::Checking).await?;
-        }
+        shut_out_earlier_deletes(store, targets).await?;
 
         _ = store.opened_at.set(confirmed.generation);
         match adoptions.iter().find(|adoption| !adoption.proposal.is_latest) {

@@ -109,6 +109,17 @@ pub(super) async fn build_kind(store: &Store, name: &str, work: Work) -> Result<
     Ok(failures)
 }
 
+/// Returns once no delete of these kinds can land that follows an earlier state of the references to them.
+pub(super) async fn shut_out_earlier_deletes(
+    store: &Store,
+    targets: BTreeSet<String>,
+) -> Result<()> {
+    for target in targets {
+        build_kind(store, &target, Work::Checking).await?;
+    }
+    Ok(())
+}
+
 async fn reindex(store: &Store, name: &str, kind: &Kind, work: Work) -> Result<Failures> {
     store.backend.begin_build(name).await?;
     let mut pass =

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::build::build_kind;
+use super::build::{build_kind, shut_out_earlier_deletes};
 use super::rewrite::Rewrite;
 use crate::backend::BATCH_BYTES;
 use crate::catalogue::{Catalogue, Generation, Kind, MIGRATIONS};
@@ -160,10 +160,8 @@ pub(super) async fn finish_run(
             references.retain(|reference| !reference.name().is_some_and(has_left));
         }))
     };
-    for target in store.change_catalogue(finish).await?.1 {
-        build_kind(store, &target, Work::Checking).await?;
-    }
-    Ok(())
+    let (_, targets) = store.change_catalogue(finish).await?;
+    shut_out_earlier_deletes(store, targets).await
 }
 
 impl Run<'_> {

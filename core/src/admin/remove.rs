@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::aggregates::drop_aggregates;
-use super::build::build_kind;
+use super::build::{build_kind, shut_out_earlier_deletes};
 use super::status::IndexStatus;
 use super::sweep::sweep_stopped;
 use super::unique::remove_uniques;
@@ -66,9 +66,8 @@ pub(crate) async fn remove_property(db: &Database, kind: &str, property: &str) -
     let remove_reference = |catalogue: &mut Catalogue| {
         Ok(catalogue.change_references(kind, |all| all.retain(|it| it.name() != Some(property))))
     };
-    for target in store.change_catalogue(remove_reference).await?.1 {
-        build_kind(store, &target, Work::Checking).await?;
-    }
+    let (_, targets) = store.change_catalogue(remove_reference).await?;
+    shut_out_earlier_deletes(store, targets).await?;
 
     let begin = |catalogue: &mut Catalogue| {
         let current = catalogue.add_kind(kind);
