@@ -151,6 +151,13 @@ impl Options {
         self
     }
 
+    /// How often a watch or a subscription looks for writes that it may not have heard of, as on Azure or
+    /// behind PgBouncer: every second by default.
+    pub fn poll_interval(mut self, interval: Duration) -> Self {
+        self.settings.poll_interval = interval;
+        self
+    }
+
     /// Whether `open` returns without waiting for new indexes. The program then runs
     /// [`Datastore::build_indexes`] beside its other work, and until that ends a query that needs
     /// one of them is [`Unavailable`](ErrorKind::Unavailable).

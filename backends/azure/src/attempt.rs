@@ -249,6 +249,7 @@ impl Attempt for AzureAttempt {
                 return Err(conflict.into_error());
             }
         }
+        store.listeners.wake_for(mutations.iter().map(Mutation::key));
         Ok(())
     }
 }

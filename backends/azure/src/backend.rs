@@ -8,7 +8,8 @@ use async_trait::async_trait;
 
 use kinstore_azure_tables::Client;
 use kinstore_core::backend::{
-    Attempt, Backend, Capabilities, Catalogue, Deadline, Mutation, Rows, Scan, Stored, View,
+    Attempt, Backend, Capabilities, Catalogue, Deadline, Listener, Mutation, Rows, Scan, Stored,
+    Topic, View,
 };
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 
@@ -158,11 +159,17 @@ impl Backend for AzureBackend {
         mutations: Arc<[Mutation]>,
         deadline: &Deadline,
     ) -> Vec<Result<Option<Stored>>> {
-        self.store.until(deadline.end()).write(&mutations).await
+        let outcomes = self.store.until(deadline.end()).write(&mutations).await;
+        self.store.listeners.wake_for(mutations.iter().map(Mutation::key));
+        outcomes
     }
 
     async fn begin(&self, contended: &[AnyKey]) -> Result<Arc<dyn Attempt>> {
         Ok(Arc::new(AzureAttempt::begin(&self.store, contended).await?))
+    }
+
+    fn listen(&self, topic: Topic) -> Listener {
+        self.store.listeners.add(topic)
     }
 
     async fn digest(&self) -> Result<Option<[u8; 32]>> {
@@ -175,6 +182,7 @@ impl Backend for AzureBackend {
 
     async fn close(&self) -> Result<()> {
         self.store.close().await;
+        self.store.listeners.wake_all();
         Ok(())
     }
 }

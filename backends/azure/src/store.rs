@@ -6,7 +6,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use kinstore_core::backend::Deadline;
+use kinstore_core::backend::{Deadline, Listeners};
 use kinstore_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -32,6 +32,8 @@ pub(crate) struct Store {
     pub(crate) layout: Layout,
     pub(crate) latest: Arc<Mutex<CachedRoot>>,
     pub(crate) sizes: Arc<Sizes>,
+    /// They hear only of this process's writes, and poll for the others.
+    pub(crate) listeners: Arc<Listeners>,
     random: Arc<Mutex<fastrand::Rng>>,
     requests: Arc<Semaphore>,
     cleanups: Arc<Semaphore>,
@@ -64,6 +66,7 @@ impl Store {
             layout: Layout::default(),
             latest: Arc::default(),
             sizes: Arc::default(),
+            listeners: Arc::default(),
             random: Arc::new(fastrand::Rng::with_seed(seed).into()),
             requests: Semaphore::new(MAX_REQUESTS).into(),
             cleanups: Semaphore::new(MAX_CLEANUPS as usize).into(),

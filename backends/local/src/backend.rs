@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use kinstore_core::backend::{
-    Attempt, Backend, Capabilities, Catalogue, Deadline, Mutation, Stored, View,
+    Attempt, Backend, Capabilities, Catalogue, Deadline, Listener, Mutation, Stored, Topic, View,
 };
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use parking_lot::Mutex;
@@ -115,10 +115,12 @@ impl LocalBackend {
             published: Default::default(),
             epoch: catalogue.epoch().into(),
             caches: Caches::new(options.cache_bytes - costs.cache_bytes),
+            listeners: Arc::default(),
             pace: Default::default(),
             upkeep: Default::default(),
             stopping: false.into(),
         });
+        shared.listeners.set_hears_every_write(true);
         let state = State::new(shared.clone(), 0, Arc::new(catalogue), engine.snapshot()?);
         *shared.published.write() = Some(state.clone().into());
 
@@ -225,6 +227,10 @@ impl Backend for LocalBackend {
     async fn begin(&self, _contended: &[AnyKey]) -> Result<Arc<dyn Attempt>> {
         let latest = self.shared.published.read().clone().ok_or_else(closed)?;
         Ok(Arc::new(LocalAttempt::new(latest, self.queue.clone())))
+    }
+
+    fn listen(&self, topic: Topic) -> Listener {
+        self.shared.listeners.add(topic)
     }
 
     async fn backup(&self, to: &Path) -> Result<()> {

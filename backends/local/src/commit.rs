@@ -233,6 +233,11 @@ impl Committer {
             }
         }
 
+        if next.catalogue.epoch() == self.state.catalogue.epoch() {
+            self.shared.listeners.wake_for(written.keys());
+        } else {
+            self.shared.listeners.wake_all();
+        }
         let readers = before.map_or_else(Weak::new, |before| Arc::downgrade(&before.transactions));
         let keys = written.into_keys().collect();
         self.history.push(Commit { sequence: next.sequence, keys, readers }, batch);
@@ -245,6 +250,7 @@ impl Committer {
 impl Drop for Committer {
     fn drop(&mut self) {
         *self.shared.published.write() = None;
+        self.shared.listeners.wake_all();
         // A stream or a transaction that nobody has dropped must not keep the engine open.
         self.state.close();
         for state in self.earlier_states.iter().filter_map(Weak::upgrade) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use kinstore_core::backend::{
-    Attempt, Backend, Capabilities, Catalogue, Deadline, Mutation, Stored, View,
+    Attempt, Backend, Capabilities, Catalogue, Deadline, Listener, Mutation, Stored, Topic, View,
 };
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use tokio::time::timeout;
@@ -190,6 +190,10 @@ impl Backend for PostgresBackend {
         Ok(Arc::new(Reading(Optimistic::begin(&self.store, contended).await?)))
     }
 
+    fn listen(&self, topic: Topic) -> Listener {
+        self.store.listening.add(topic)
+    }
+
     async fn vacuum(&self) -> Result<u64> {
         self.store.check_open()?;
         self.store.vacuum().await
@@ -200,6 +204,7 @@ impl Backend for PostgresBackend {
         store.is_closed.store(true, Ordering::Relaxed);
         let _no_writes = store.writing.write().await;
         store.snapshots.close();
+        store.listening.close();
         timeout(TIDYING_TIME, store.delete_spent_receipts()).await.ok();
         store.pool.close();
         Ok(())

@@ -13,7 +13,7 @@
 
 use std::collections::BTreeMap;
 
-use kinstore_core::backend::{Catalogue, Change, Entry, Stored};
+use kinstore_core::backend::{Catalogue, Change, Entry, Notice, Stored};
 use kinstore_core::{AnyKey, Result};
 use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
@@ -21,10 +21,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::connection::{Connection, Parameter};
 use crate::get::Stamped;
+use crate::listen;
 use crate::rows::{CARRIED_BYTES, CATALOGUE, EPOCH, RangeRead, RowKey, whole_key};
 use crate::statements::Statement;
 
-const STORE_LOCK: i32 = 0;
+pub(crate) const STORE_LOCK: i32 = 0;
 /// Together these are fewer than the 64 locks that a server allows each transaction by default.
 const KIND_LOCKS: u32 = 8;
 const GROUP_LOCKS: u64 = 48;
@@ -76,6 +77,7 @@ pub(crate) struct Commit {
     locks: BTreeMap<i32, bool>,
     reads: Vec<RangeRead>,
     rows: Vec<RowWrite>,
+    pub(crate) notice: Notice,
     /// What to store in the catalogue's row.
     catalogue: Option<Vec<u8>>,
     bytes: usize,
@@ -91,6 +93,7 @@ impl Commit {
             locks,
             reads: Vec::new(),
             rows: Vec::new(),
+            notice: Notice::default(),
             catalogue: None,
             bytes: 0,
         }
@@ -145,6 +148,9 @@ impl Commit {
             self.locks.entry(lock.0).or_insert(false);
         }
 
+        if is_rewritten {
+            self.notice.add(key);
+        }
         let entity_row =
             |action| RowWrite::new(action, write, whole_key(last.kind.id, key.as_bytes()));
         let entity = last.stored.clone();
@@ -192,6 +198,7 @@ impl Commit {
         let rows = rows.iter().copied();
         let reads = self.reads.iter();
         let entity_of = |row| self.entity_of(row);
+        let (listening_locks, payload) = self.notification();
         let arguments = [
             argument(stamp, Type::INT8),
             argument(self.catalogue_stamp, Type::INT8),
@@ -213,10 +220,20 @@ impl Commit {
             array(rows.clone().map(|row| &row.key.key), Type::BYTEA_ARRAY),
             array(rows.clone().map(|row| &row.key.long_key), Type::BYTEA_ARRAY),
             array(rows.map(entity_of), Type::BYTEA_ARRAY),
+            argument(listening_locks, Type::INT4_ARRAY),
+            argument(payload, Type::TEXT),
         ];
         let parameters: Vec<Parameter<'_>> =
             arguments.iter().map(|(value, ty)| (&**value as _, ty.clone())).collect();
         connection.query(Statement::Commit, &parameters).await
+    }
+
+    /// The listening locks whose holders are to be notified, and with what.
+    fn notification(&self) -> (Vec<i32>, String) {
+        if self.catalogue.is_some() {
+            return (listen::every_lock().collect(), String::new());
+        }
+        (self.notice.kinds().map(listen::lock_of).collect(), listen::payload_of(&self.notice))
     }
 
     fn entity_of<'a>(&'a self, row: &'a RowWrite) -> Option<&'a [u8]> {

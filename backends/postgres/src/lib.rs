@@ -12,6 +12,7 @@ mod connection;
 mod failure;
 mod gather;
 mod get;
+mod listen;
 mod pooler;
 mod request;
 mod reservation;

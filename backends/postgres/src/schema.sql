@@ -56,8 +56,9 @@ CREATE FUNCTION commit_1(
     stamps bigint[],
     key_lengths smallint[],
     keys bytea[],
-    long_keys bytea[],
-    entities bytea[],
+    long_keys bytea[], entities bytea[],
+    -- If some session holds one of these advisory locks, it is sent the notice.
+    listening_locks integer[], notice text,
     -- 'catalogue' or 'read' if that has changed, and then nothing is written.
     OUT changed text,
     -- The number of the read that has changed, or else those of the writes that were refused.
@@ -193,6 +194,16 @@ BEGIN
         SELECT new_stamp, key_lengths[i], keys[i], long_keys[i], entities[i]
         FROM generate_series(1, row_count) i WHERE actions[i] = 'i' AND writes[i] <> ALL (refused);
     END IF;
+
+    FOR i IN 1 .. cardinality(listening_locks) LOOP
+        -- The lock is given back at once, so that the next commit does not take this one for a listener.
+        IF (CASE WHEN pg_try_advisory_lock('kinstore'::regclass::integer, listening_locks[i])
+            THEN NOT pg_advisory_unlock('kinstore'::regclass::integer, listening_locks[i]) ELSE true END)
+        THEN
+            PERFORM pg_notify('kinstore ' || 'kinstore'::regclass::integer, notice);
+            EXIT;
+        END IF;
+    END LOOP;
 
     -- This fails, and so undoes everything, if the client has given the commit up.
     INSERT INTO receipts (stamp, refused) VALUES (new_stamp, refused);

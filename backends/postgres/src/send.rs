@@ -95,6 +95,7 @@ impl Store {
         };
         if commit.has_writes() && matches!(outcome, Outcome::Done(_)) {
             self.spent_receipts.lock().push(stamp);
+            self.listening.note_commit(&commit.notice);
         } else {
             self.spent_receipts.lock().extend(spent_receipts);
         }

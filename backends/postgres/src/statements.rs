@@ -100,7 +100,7 @@ impl Statement {
                 range.first_rows("key, stamp", "", "ASC", LIMIT, MOST_COUNTED)
             ),
             Self::Commit => {
-                let parameters = Vec::from_iter((1..=20).map(|number| format!("${number}")));
+                let parameters = Vec::from_iter((1..=22).map(|number| format!("${number}")));
                 format!("SELECT * FROM {schema}.commit_1({})", parameters.join(", "))
             }
             Self::Resolve => format!(

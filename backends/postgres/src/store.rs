@@ -15,6 +15,7 @@ use crate::connection::{Connection, Connector, Parameter, Pool, column, on_own_t
 use crate::failure::{closed, damaged, from_driver, retry};
 use crate::gather::Queue;
 use crate::get::Get;
+use crate::listen::Listening;
 use crate::rows::{CATALOGUE, whole_key};
 use crate::snapshot::Snapshots;
 use crate::statements::{ScanForm, Statement};
@@ -26,6 +27,7 @@ pub(crate) struct Store {
     /// The connections for single statements. None is held while a caller does anything else.
     pub(crate) pool: Pool,
     pub(crate) snapshots: Snapshots,
+    pub(crate) listening: Listening,
     pub(crate) gets: Queue<Get>,
     pub(crate) writes: Queue<Piece>,
     /// The receipts of commits whose outcome is known, which a later commit deletes.
@@ -100,6 +102,7 @@ impl Store {
             schema: connector.schema.clone(),
             pool,
             snapshots,
+            listening: Listening::new(connector.clone()),
             gets: Queue::default(),
             writes: Queue::default(),
             spent_receipts: Mutex::default(),

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use async_trait::async_trait;
 use kinstore::{AnyKey, Result};
 use kinstore_core::backend::{
-    Attempt, Backend, Capabilities, Catalogue, Deadline, Mutation, Rows, Scan, Stored, View,
+    Attempt, Backend, Capabilities, Catalogue, Deadline, Listener, Mutation, Rows, Scan, Stored,
+    Topic, View,
 };
 
 /// What has been measured. Reading a figure sets it back to zero.
@@ -94,6 +95,10 @@ impl Backend for Metered<dyn Backend> {
     async fn begin(&self, contended: &[AnyKey]) -> Result<Arc<dyn Attempt>> {
         let inner = self.inner.begin(contended).await?;
         Ok(Arc::new(Metered { inner, meter: self.meter.clone() }))
+    }
+
+    fn listen(&self, topic: Topic) -> Listener {
+        self.inner.listen(topic)
     }
 
     async fn digest(&self) -> Result<Option<[u8; 32]>> {

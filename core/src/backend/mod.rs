@@ -7,6 +7,7 @@
 mod capabilities;
 mod deadline;
 mod descending;
+mod listeners;
 mod long_keys;
 mod scan;
 
@@ -18,6 +19,7 @@ use async_trait::async_trait;
 
 pub use self::capabilities::Capabilities;
 pub use self::descending::{ReadStored, scan_descending};
+pub use self::listeners::{Listener, Listeners, Notice, Topic};
 pub use self::long_keys::LongKeyScan;
 pub use crate::catalogue::{Catalogue, IndexClass, IndexRef, IndexState};
 pub use crate::index::{Entries, Entry, EntryParts};
@@ -98,6 +100,11 @@ pub trait Backend: Debug + Send + Sync + 'static {
     /// Starts one attempt at a transaction. If that has lost to other processes several times,
     /// `contended` has the keys that it read, in order. A backend may hold their writers off for a while.
     async fn begin(&self, contended: &[AnyKey]) -> Result<Arc<dyn Attempt>>;
+
+    /// Adds a listener to the backend's [`Listeners`]. By default nothing wakes it, and core polls.
+    fn listen(&self, topic: Topic) -> Listener {
+        Arc::<Listeners>::default().add(topic)
+    }
 
     /// For a backend whose views are not snapshots: a hash that every write changes.
     async fn digest(&self) -> Result<Option<[u8; 32]>> {

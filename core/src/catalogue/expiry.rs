@@ -4,6 +4,7 @@
 
 use std::borrow::Borrow;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use super::contents::Catalogue;
 use super::kind::Kind;
@@ -16,6 +17,8 @@ pub(crate) struct Expiry {
     /// In microseconds, as times are stored.
     pub(crate) now: i64,
     pub(crate) listener: Option<Arc<dyn ExpiryListener>>,
+    /// If given, it is lowered to the time of each entity that is found not to have expired yet.
+    pub(crate) soonest: Option<Arc<AtomicI64>>,
 }
 
 /// Is told whenever an entity is found to have expired.
@@ -25,10 +28,18 @@ pub(crate) trait ExpiryListener: Send + Sync {
 
 impl Expiry {
     pub(crate) fn has_passed(&self, key: &AnyKey, stored: &Stored) -> bool {
-        let kind = self.catalogue.kind_of(key);
-        let has_passed = kind.is_some_and(|kind| kind.has_expired(stored, self.now));
+        let Some(kind) = self.catalogue.kind_of(key) else { return false };
+        let Some(time) = kind.expires.as_ref().and_then(|name| stored.time_of(name)) else {
+            return false;
+        };
+        let has_passed = time <= kind.expiry_time(self.now);
         if has_passed && let Some(listener) = &self.listener {
             listener.met_expired();
+        }
+        if time > self.now
+            && let Some(soonest) = &self.soonest
+        {
+            soonest.fetch_min(time, Ordering::Relaxed);
         }
         has_passed
     }
@@ -59,8 +70,11 @@ impl Kind {
 impl Stored {
     /// Whether a property is a time no later than `now`. An entity without a time never expires.
     pub(crate) fn is_due(&self, property: &str, now: i64) -> bool {
-        let Ok(Some(value)) = self.record().find(property.as_bytes()) else { return false };
-        value.number(Type::Timestamp).is_ok_and(|time| time <= now)
+        self.time_of(property).is_some_and(|time| time <= now)
+    }
+
+    fn time_of(&self, property: &str) -> Option<i64> {
+        self.record().find(property.as_bytes()).ok()??.number(Type::Timestamp).ok()
     }
 }
 

@@ -19,6 +19,8 @@ use crate::values::{AnyKey, Error, ErrorKind, Result};
 const COMMIT_TIME: Duration = Duration::from_secs(2);
 /// After this many conflicts another process is likely the cause, so the backend is asked to reserve the keys.
 const LOCAL_LOSSES: u32 = 3;
+/// The longest pause before another attempt.
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// The least time for which an attempt keeps its place in the queue.
 const LEAST_TURN: Duration = Duration::from_secs(1);
 
@@ -145,7 +147,7 @@ impl<'a> Retries<'a> {
         let turn = self.turn.get_or_insert_with(|| self.store.turns.join());
         turn.wait(footprint, &self.deadline).await;
         if self.losses > LOCAL_LOSSES {
-            let pauses = self.pauses.get_or_insert_with(|| self.store.pauses());
+            let pauses = self.pauses.get_or_insert_with(|| self.store.pauses(LONGEST_PAUSE));
             sleep(pauses.next().unwrap_or_default().min(self.deadline.remaining())).await;
         }
         if self.deadline.remaining().is_zero() { Err(self.out_of_time()) } else { Ok(()) }
@@ -163,10 +165,10 @@ impl<'a> Retries<'a> {
 
 impl Store {
     /// Growing pauses, with jitter and without end.
-    fn pauses(&self) -> ExponentialBackoff {
+    pub(super) fn pauses(&self, longest: Duration) -> ExponentialBackoff {
         ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(1))
-            .with_max_delay(Duration::from_millis(250))
+            .with_max_delay(longest)
             .with_jitter()
             .with_jitter_seed(self.random.lock().u64(..))
             .without_max_times()

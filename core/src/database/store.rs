@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 
 use super::cleanup::Cleanup;
+use super::query::Watches;
 use super::settings::Settings;
 use super::total_locks::TotalLocks;
 use super::turns::Turns;
@@ -56,6 +57,7 @@ pub(crate) struct Store {
     pub(crate) random: Mutex<fastrand::Rng>,
     pub(super) turns: Turns,
     pub(super) total_locks: TotalLocks,
+    pub(super) watches: Watches,
     pub(crate) cleanup: Arc<Cleanup>,
     /// Held while indexes are added and built, so that racing queries build each once.
     pub(crate) building: tokio::sync::Mutex<()>,
@@ -95,6 +97,7 @@ impl Store {
             random: fastrand::Rng::with_seed(seed).into(),
             turns: Turns::default(),
             total_locks: TotalLocks::default(),
+            watches: Watches::default(),
             cleanup: Arc::default(),
             building: Default::default(),
         })
@@ -151,6 +154,7 @@ impl Store {
             catalogue: catalogue.clone(),
             now: self.now(),
             listener: None,
+            soonest: None,
         })
     }
 

@@ -85,6 +85,11 @@ impl Context {
 pub(crate) struct Predicate(Arc<dyn Fn(Found<'_>) -> Result<bool> + Send + Sync>);
 
 impl Predicate {
+    /// The same for its clones, and different for any other that exists.
+    pub(crate) fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     /// One that runs `test` on the results that pass the `earlier` one.
     pub(crate) fn new(
         earlier: Option<Self>,

@@ -3,11 +3,12 @@
 use std::borrow::Borrow;
 use std::collections::{HashMap, HashSet};
 
+use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use jiff::Timestamp;
 
 use super::key::Key;
 use crate::database::Database;
-use crate::typed::{Contents, Entity, Model};
+use crate::typed::{Contents, Entity, Model, Query};
 use crate::values::{AnyKey, Literal, Result, ToId};
 
 /// What a [`Datastore`](super::Datastore) and a [`Transaction`](super::Transaction) can both do. Both deref
@@ -66,6 +67,15 @@ impl Handle {
             let found = entities.await?.into_iter().flatten();
             Ok(found.map(|entity| (entity.key().clone(), entity)).collect())
         }
+    }
+
+    /// The entity with this key now, and again whenever it is written, is deleted or expires, as
+    /// [`Query::watch`] gives results.
+    pub fn watch<M: Contents>(
+        &self,
+        key: &Key<M>,
+    ) -> BoxStream<'static, Result<Option<Entity<M>>>> {
+        Query::of_key(key).watch(self).map_ok(|mut found| found.pop()).boxed()
     }
 
     /// The entity that has these values of a unique constraint. The derive's `get_by_` functions call it.

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::sync::Notify;
+use tokio::time::sleep;
 
 use super::value::micros;
 
@@ -11,26 +14,44 @@ use super::value::micros;
 #[derive(Clone, Debug, Default)]
 pub struct Clock {
     micros: Arc<AtomicI64>,
-    stopped: bool,
+    /// Tells sleepers that a stopped clock has been set. The system's has none.
+    stopped: Option<Arc<Notify>>,
 }
 
 impl Clock {
     /// A clock that stands at `time` until it is [`set`](Self::set).
     pub fn stopped_at(time: Timestamp) -> Self {
-        Self { micros: Arc::new(micros(time).into()), stopped: true }
+        Self { micros: Arc::new(micros(time).into()), stopped: Some(Arc::default()) }
     }
 
     /// Moves a stopped clock. The system's is not affected.
     pub fn set(&self, time: Timestamp) {
-        if self.stopped {
-            self.micros.store(micros(time), Ordering::Relaxed);
+        if let Some(sleepers) = &self.stopped {
+            self.micros.store(micros(time), Ordering::SeqCst);
+            sleepers.notify_waiters();
+        }
+    }
+
+    /// Returns once it shows this time, in microseconds, or a later one.
+    pub(crate) async fn sleep_until(&self, time: i64) {
+        // The system's time may jump, which Tokio's does not.
+        const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+
+        loop {
+            let is_set = self.stopped.as_deref().map(Notify::notified);
+            let left = time.saturating_sub(micros(self.now()));
+            match is_set {
+                _ if left <= 0 => return,
+                Some(is_set) => is_set.await,
+                None => sleep(Duration::from_micros(left.cast_unsigned()).min(LONGEST_SLEEP)).await,
+            }
         }
     }
 
     /// The time of a write.
     pub(crate) fn now(&self) -> Timestamp {
-        let now = if self.stopped {
-            self.micros.load(Ordering::Relaxed)
+        let now = if self.stopped.is_some() {
+            self.micros.load(Ordering::SeqCst)
         } else {
             self.next_system_micros()
         };

@@ -48,7 +48,7 @@ impl FromStr for Cursor {
 serde_as_text!(Cursor);
 
 /// Which results to return: those between the cursors, less the offset, up to the limit.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Window {
     pub(crate) start: Option<Cursor>,
     pub(crate) end: Option<Cursor>,

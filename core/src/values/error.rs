@@ -241,6 +241,11 @@ impl Error {
         matches!(self.kind(), Conflict | Unavailable | Closed | OutcomeUnknown | Incomplete)
     }
 
+    /// Whether work that never ends should just try again after this.
+    pub(crate) fn is_worth_retrying(&self) -> bool {
+        self.is_passing() && self.kind() != ErrorKind::Closed
+    }
+
     /// Names the entity concerned, in place of any other.
     pub(crate) fn for_key(mut self, key: &AnyKey) -> Self {
         self.0.key = Some(key.clone());

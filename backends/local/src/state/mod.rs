@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
-use kinstore_core::backend::{Catalogue, Rows, Scan, Stored, View};
+use kinstore_core::backend::{Catalogue, Listeners, Rows, Scan, Stored, View};
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use parking_lot::RwLock;
 use tokio::task::coop::consume_budget;
@@ -27,6 +27,7 @@ pub(crate) struct Shared {
     /// The epoch of its catalogue, which can be read without the lock.
     pub(crate) epoch: AtomicU64,
     pub(crate) caches: Caches,
+    pub(crate) listeners: Arc<Listeners>,
     pub(crate) pace: Pace,
     pub(crate) upkeep: Upkeep,
     /// Set once the store is being closed.

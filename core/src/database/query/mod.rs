@@ -8,6 +8,7 @@ mod operands;
 mod page;
 mod prepare;
 mod summary;
+mod watch;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub use self::filter::{AnyFilter, Operator};
 pub use self::page::Page;
 
 pub(crate) use self::summary::Sum;
+pub(super) use self::watch::Watches;
 
 /// A query whose kind and properties are named at run time. A [`Database`](super::Database) runs it.
 ///

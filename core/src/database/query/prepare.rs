@@ -116,6 +116,18 @@ impl Database {
         Ok(context)
     }
 
+    /// The query with the bare keys of its statement in this handle's namespace.
+    #[inline]
+    pub(super) fn spec_in_namespace(&self, query: &AnyQuery) -> Result<Arc<Spec>> {
+        let mut spec = query.spec.clone();
+        if let Some(statement) = &query.statement
+            && let Some(namespace) = &self.namespace
+        {
+            Arc::make_mut(&mut spec).place_bare_keys(statement, namespace)?;
+        }
+        Ok(spec)
+    }
+
     /// The query with its names checked, and its operands as the declared types.
     #[inline]
     fn spec_of(
@@ -124,12 +136,7 @@ impl Database {
         schema: Option<&Schema>,
         catalogue: &Catalogue,
     ) -> Result<Arc<Spec>> {
-        let mut spec = query.spec.clone();
-        if let Some(statement) = &query.statement
-            && let Some(namespace) = &self.namespace
-        {
-            Arc::make_mut(&mut spec).place_bare_keys(statement, namespace)?;
-        }
+        let mut spec = self.spec_in_namespace(query)?;
         if query.schema.is_none() || query.statement.is_some() || query.has_unindexed_filter {
             let kind = spec.kind.as_deref().and_then(|kind| catalogue.kinds.get(kind));
             let declarations = Declarations { schema, kind };
@@ -165,7 +172,7 @@ impl Database {
     }
 
     /// A query runs in its ancestor's namespace, or else in the handle's.
-    fn namespace_of(&self, spec: &Spec) -> Result<Buffer> {
+    pub(super) fn namespace_of(&self, spec: &Spec) -> Result<Buffer> {
         let namespace = match &spec.ancestor {
             Some(ancestor) => {
                 self.admit(ancestor)?;

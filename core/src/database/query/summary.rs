@@ -77,7 +77,7 @@ impl Database {
         pass.instrument(query.span("aggregate")).await
     }
 
-    async fn summarize_in(
+    pub(super) async fn summarize_in(
         &self,
         context: &Context,
         window: &Window,

@@ -34,6 +34,19 @@ impl<M, T: Send + 'static> Query<M, T> {
         db.database().stream_as(self.untyped.clone(), self.output)
     }
 
+    /// The results now, and again whenever they change, through any process's write or by expiry.
+    ///
+    /// It may skip states, but never rests on an old one and never repeats one. It waits out an outage, so an
+    /// error is one that waiting would not mend. It needs a Tokio runtime, and cannot be given a transaction.
+    pub fn watch(&self, db: &Handle) -> BoxStream<'static, Result<Vec<T>>> {
+        db.database().watch_as(self.untyped.clone(), self.output)
+    }
+
+    /// The [count](Self::count) now, and again whenever it changes, as [`watch`](Self::watch) gives results.
+    pub fn watch_count(&self, db: &Handle) -> BoxStream<'static, Result<u64>> {
+        db.database().watch_count(&self.untyped)
+    }
+
     /// Up to `size` results that follow the cursor, or the first ones. The query must have no
     /// limit, offset or cursor of its own.
     pub fn page<'a>(

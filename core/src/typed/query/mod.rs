@@ -19,7 +19,7 @@ pub use self::property::{
 };
 pub use self::relations::Relations;
 pub use self::select::{Number, Projection};
-use crate::database::{AnyQuery, Output};
+use crate::database::{AnyFilter, AnyQuery, Operator, Output};
 use crate::typed::key::Key;
 use crate::typed::{Contents, Entity, Under};
 use crate::values::{AnyKey, Cursor, Dynamic, KEY, ToId, Value};
@@ -37,6 +37,13 @@ pub struct Query<M, T = Entity<M>> {
 impl<M: Contents> Query<M> {
     pub(crate) fn of_kind(kind: Option<Cow<'static, str>>) -> Self {
         Self::of_entities(AnyQuery::of_kind(kind))
+    }
+
+    /// A query for just this entity, which needs no index.
+    pub(super) fn of_key(key: &Key<M>) -> Self {
+        let key = key.as_any();
+        let is_itself = AnyFilter::new(KEY, Operator::Equal, key.clone());
+        Self::of_entities(AnyQuery::new(key.kind()).ancestor(key).filter(is_itself))
     }
 
     fn of_entities(mut untyped: AnyQuery) -> Self {

@@ -43,10 +43,12 @@ const PASS_THROUGH: [&str; 27] = [
 /// Methods that only look at what they are called on.
 const INSPECTIONS: [&str; 4] = ["is_some", "is_none", "is_ok", "is_err"];
 /// Methods that run a query forward.
-const TERMINALS: [&str; 13] = [
+const TERMINALS: [&str; 15] = [
     "fetch",
     "first",
     "stream",
+    "watch",
+    "watch_count",
     "count",
     "sum",
     "average",
