@@ -18,12 +18,12 @@ use super::migrate::names_of;
 use super::misfits::rewrite_misfits;
 use super::rehearse::rehearse_kind;
 use super::remove::finish_dropping;
-use super::rewrite::Rewrite;
+
 use super::survey::{Adoption, survey};
 use super::sweep::sweep_stopped;
 use super::unique::remove_markers;
 use crate::catalogue::{Catalogue, Declarations, Index, IndexState, Kind, Schema, Wanted};
-use crate::database::{Database, Work};
+use crate::database::{Database, Rewrite, Work};
 use crate::values::{Error, ErrorKind, IndexDefinition, Result};
 
 /// How often an open starts again before it gives up.

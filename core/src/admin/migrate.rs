@@ -10,10 +10,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::build::{build_kind, shut_out_earlier_deletes};
-use super::rewrite::Rewrite;
+
 use crate::backend::BATCH_BYTES;
 use crate::catalogue::{Catalogue, Generation, Kind, MIGRATIONS};
-use crate::database::{Database, IndexScan, Store, TRANSACTION_CHUNK, Work, count};
+use crate::database::{Database, IndexScan, Rewrite, Store, TRANSACTION_CHUNK, Work, count};
 use crate::values::{AnyKey, Direction, Error, ErrorKind, Result, Stored, Type, Value};
 use crate::write::{Action, Expect, Keep, Mutation};
 

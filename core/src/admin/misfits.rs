@@ -5,10 +5,10 @@
 use super::migrate::Chain;
 use super::moves::move_with_descendants;
 use super::renames::Rename;
-use super::rewrite::Rewrite;
+
 use crate::backend::BATCH_BYTES;
 use crate::catalogue::{Generation, Kind, Schema, Unchecked};
-use crate::database::{Database, EntityScan, Store, Work, count};
+use crate::database::{Database, EntityScan, Rewrite, Store, Work, count};
 use crate::values::{AnyKey, Error, ErrorKind, Result, Stored, Version};
 use crate::write::{Action, Expect, Keep, Mutation, Writer};
 

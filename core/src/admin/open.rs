@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::adopt::Opening;
 use super::cleanup::clean_up;
-use super::rewrite::Rewrite;
+
 use crate::backend::Backend;
 use crate::catalogue::Catalogue;
 use crate::database::{Database, Program, Settings, Store};
@@ -19,7 +19,7 @@ use crate::values::Result;
 pub(crate) async fn open(
     backend: Arc<dyn Backend>,
     program: Program,
-    rewrites: &[Rewrite],
+
     settings: Settings,
 ) -> Result<Database> {
     // Another holder of the backend may be another program's handle on it.
@@ -32,7 +32,7 @@ pub(crate) async fn open(
     let indexes = program.indexes.clone();
     let db = Database::new(Store::new(backend, program, settings)?);
     let (migrations, rewrites): (Vec<_>, Vec<_>) =
-        rewrites.iter().cloned().partition(|it| it.name.is_some());
+        db.store.rewrites.iter().cloned().partition(|it| it.name.is_some());
     let opening =
         Opening { db: &db, indexes: &indexes, migrations: &migrations, rewrites: &rewrites, build };
     opening.adopt().instrument(debug_span!("open")).await?;

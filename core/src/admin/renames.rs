@@ -4,8 +4,8 @@
 //! old properties, so having those does not show them either. What does is having a value under an
 //! old name and none of the new names at all: a model stores every field, even an empty one.
 
-use super::rewrite::Rewrite;
 use crate::catalogue::{Declaration, Kind, Schema};
+use crate::database::Rewrite;
 use crate::values::{Encoded, Result, Stored, Type};
 
 /// The properties that a change of model takes out, and those that it brings in.

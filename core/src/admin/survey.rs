@@ -2,10 +2,10 @@
 
 use super::migrate::Chain;
 use super::misfits::{Extent, Fit, has_misfits};
-use super::rewrite::Rewrite;
+
 use super::sweep::sweep_kind;
 use crate::catalogue::{Catalogue, Kind, Proposal, Schema, Unchecked};
-use crate::database::{Database, Store};
+use crate::database::{Database, Rewrite, Store};
 use crate::values::Result;
 
 /// One model on its way into the store.

@@ -9,6 +9,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::cleanup::Cleanup;
 use super::query::Watches;
+use super::rewrite::Rewrite;
 use super::settings::Settings;
 use super::total_locks::TotalLocks;
 use super::turns::Turns;
@@ -23,6 +24,8 @@ pub(crate) struct Program {
     pub(crate) schemas: HashMap<&'static str, &'static Schema>,
     /// The composite indexes that its queries may use.
     pub(crate) indexes: Vec<IndexDefinition>,
+    /// Its migrations and its other rewrites, in their order.
+    pub(crate) rewrites: Vec<Rewrite>,
     /// Whether they may use whatever indexes the store has instead, as a tool's do.
     pub(crate) follows_store: bool,
     pub(crate) index_provider: Option<Box<dyn IndexProvider>>,
@@ -46,6 +49,7 @@ pub(crate) struct Store {
     pub(crate) schemas: HashMap<&'static str, &'static Schema>,
     /// By kind, the composite indexes that queries may use. The provider adds to them.
     pub(crate) indexes: RwLock<HashMap<String, Arc<[IndexDefinition]>>>,
+    pub(crate) rewrites: Vec<Rewrite>,
     follows_store: bool,
     pub(super) index_provider: Option<Box<dyn IndexProvider>>,
     /// An epoch of the catalogue at which no kind expires. It spares most gets a look at the catalogue.
@@ -89,6 +93,7 @@ impl Store {
             settings,
             schemas: program.schemas,
             indexes: RwLock::new(indexes.collect()),
+            rewrites: program.rewrites,
             follows_store: program.follows_store,
             index_provider: program.index_provider,
             epoch_without_expiry: 0.into(),

@@ -33,7 +33,7 @@ impl Datastore {
         settings: Settings,
     ) -> Result<Self> {
         let program = manifest.resolve(settings.development)?;
-        let db = admin::open(backend, program, &manifest.rewrites, settings).await?;
+        let db = admin::open(backend, program, settings).await?;
         Ok(Self(Handle(db)))
     }
 

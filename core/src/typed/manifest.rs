@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use foldhash::HashMap;
 
 use super::rewrite::{Rewritten, without_types};
-use crate::admin::{OnDemand, Rewrite};
+use crate::admin::OnDemand;
 use crate::catalogue::Schema;
-use crate::database::{IndexProvider, Program};
+use crate::database::{IndexProvider, Program, Rewrite};
 use crate::planning::{IndexFile, check_indexed};
 use crate::typed::{Contents, Entity, Model, Registration};
 use crate::values::{Column, Error, IndexDefinition, Result};
@@ -22,7 +22,7 @@ pub struct Manifest {
     yaml: Cow<'static, str>,
     schemas: Vec<&'static Schema>,
     generated: Option<Generated>,
-    pub(super) rewrites: Vec<Rewrite>,
+    rewrites: Vec<Rewrite>,
     follows_store: bool,
 }
 
@@ -147,7 +147,14 @@ impl Manifest {
             let index_file = self.generated.as_ref().and_then(|generated| generated.path.clone());
             index_provider = Some(Box::new(OnDemand { test_indexes, is_development, index_file }));
         }
-        Ok(Program { schemas, indexes, follows_store: self.follows_store, index_provider })
+        let rewrites = self.rewrites.clone();
+        Ok(Program {
+            schemas,
+            indexes,
+            rewrites,
+            follows_store: self.follows_store,
+            index_provider,
+        })
     }
 
     /// Whether a model is in the program only to be rewritten from. A later migration can lead back to it.

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use super::key::Key;
-use crate::admin::Rewrite;
-use crate::database::Store;
+use crate::database::{Rewrite, Store};
 use crate::typed::{Cause, Contents, Entity, Model, WriteContext};
 use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
 

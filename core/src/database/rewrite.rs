@@ -1,13 +1,13 @@
-//! A program's function from an old model to a new one. One with a name is a [migration](super::migrate),
-//! and runs once on every entity. One without runs on [those that do not suit](super::misfits) the model.
+//! A program's function from an old model to a new one. One with a name is a *migration*,
+//! and runs once on every entity. One without runs on those that do not suit the model.
 
 use std::fmt;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::store::Store;
 use crate::catalogue::{Kind, Schema};
-use crate::database::Store;
 use crate::values::{AnyKey, Error, Result, Stored};
 use crate::write::{Action, Expect, Keep, Mutation};
 
@@ -27,7 +27,7 @@ type Function = dyn Fn(&Store, &AnyKey, &Stored) -> Result<Option<(AnyKey, Store
 impl Rewrite {
     /// The entity's new key, and what is to be stored there, with the properties that the new model
     /// lacks. There is nothing if the old model cannot read the entity.
-    pub(super) fn run(
+    pub(crate) fn run(
         &self,
         store: &Store,
         key: &AnyKey,
@@ -45,7 +45,7 @@ impl Rewrite {
     }
 
     /// Whether its old model is the kind's latest, and is not its new one.
-    pub(super) fn is_from_latest_model_of(&self, kind: &Kind) -> bool {
+    pub(crate) fn is_from_latest_model_of(&self, kind: &Kind) -> bool {
         let Some(old) = self.old.map(Schema::fingerprint) else { return false };
         kind.models.last() == Some(&old) && old != self.new.fingerprint()
     }
