@@ -52,15 +52,15 @@ pub use crate::values::{
 };
 #[cfg(feature = "store")]
 pub use crate::{
-    admin::{IndexPlan, IndexStatus, MigrationStatus, Verification},
+    admin::{IndexPlan, IndexStatus, MigrationStatus, SetAside, SubscriptionStatus, Verification},
     catalogue::IndexState,
     database::{Page, Progress, Settings, Watcher, Work},
     exec::Explanation,
     typed::{
-        Adapter, ChildOf, Contents, Datastore, Element, Entity, Filter, Handle, Indexed,
+        Adapter, ChildOf, Contents, Datastore, Delivery, Element, Entity, Filter, Handle, Indexed,
         IsFilterable, IsIndexed, Key, List, Manifest, Model, Number, Opaque, Operand, Order,
         Projection, Property, PropertyOf, PropertyType, Query, Relations, Rewritten, Searchable,
-        Single, Storable, StoredAs, Target, Transaction, Under, Unindexed, Variant,
+        Single, Storable, StoredAs, Subscription, Target, Transaction, Under, Unindexed, Variant,
     },
     values::{Clock, Version, json},
 };

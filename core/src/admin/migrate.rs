@@ -243,14 +243,12 @@ impl Run<'_> {
 
     async fn bookmark(&self, db: &Database) -> Result<Bookmark> {
         let Some(stored) = db.get_one(&self.place).await? else { return Ok(Bookmark::default()) };
-        let field = |name: &str| {
-            stored
-                .record()
-                .find(name.as_bytes())?
-                .ok_or_else(|| Error::corrupt("a migration's bookmark"))
-        };
-        let done = field("done")?.number(Type::Integer)?.cast_unsigned();
-        Ok(Bookmark { from: field("from")?.payload().to_vec(), done })
+        let done = stored
+            .record()
+            .find(b"done")?
+            .ok_or_else(|| Error::corrupt("a migration's bookmark"))?;
+        let done = done.number(Type::Integer)?.cast_unsigned();
+        Ok(Bookmark { from: stored.first_key_to_migrate()?.to_vec(), done })
     }
 
     fn put_bookmark(&self, store: &Store, Bookmark { from, done }: &Bookmark) -> Result<Mutation> {

@@ -36,8 +36,9 @@ pub(crate) async fn open(
     let opening =
         Opening { db: &db, indexes: &indexes, migrations: &migrations, rewrites: &rewrites, build };
     opening.adopt().instrument(debug_span!("open")).await?;
+    *db.store.has_orphaned_leases.lock().await = is_alone;
     if !db.store.settings.background_cleanup {
-        return Ok(db);
+        return Ok(db.with_guard());
     }
     let work = Box::pin(clean_up(db.clone()));
     Ok(db.with_cleanup(work))

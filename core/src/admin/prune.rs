@@ -25,6 +25,7 @@ pub(crate) async fn prune_kinds(db: &Database, retired: &[&str]) -> Result<u64> 
         if retired.contains(&name)
             || kind.parent_rule.is_none()
                 && !kind.is_referenced()
+                && kind.subscriptions.is_empty()
                 && dynamic.clone().count() == kind.indexes.len()
         {
             candidates.insert(kind.keys());
@@ -60,6 +61,12 @@ async fn check_retired(store: &Store, name: &str, catalogue: &Catalogue) -> Resu
     if let Some(holder) = kind.referrers.iter().find(|holder| *holder != name) {
         return Err(Error::invalid(format!(
             "`{holder}` has a reference to `{name}`; remove that first"
+        )));
+    }
+    if let Some(subscription) = kind.subscriptions.first() {
+        return Err(Error::invalid(format!(
+            "`{name}` has the subscription {:?}; drop that first",
+            subscription.name
         )));
     }
     if empty_among(store, [kind.keys()].into()).await?.is_empty() {

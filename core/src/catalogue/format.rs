@@ -56,7 +56,8 @@ struct UsedFeature {
     is_used_by: fn(&Kind) -> bool,
 }
 
-const USED_FEATURES: [UsedFeature; 4] = [
+const USED_FEATURES: [UsedFeature; 5] = [
+    UsedFeature { name: "subscriptions", is_used_by: |kind| !kind.subscriptions.is_empty() },
     UsedFeature { name: "migrations", is_used_by: |kind| !kind.migrations.is_empty() },
     UsedFeature { name: "references", is_used_by: |kind| !kind.references.is_empty() },
     UsedFeature { name: "aggregates", is_used_by: |kind| !kind.aggregates.is_empty() },

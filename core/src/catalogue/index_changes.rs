@@ -94,7 +94,7 @@ impl Kind {
             .chain(uniques.map(Unique::added_at))
             .chain(aggregates)
             .chain(references.map(Reference::added_at))
-            .chain([self.referenced_at])
+            .chain([self.referenced_at, self.subscribed_at])
             .fold(self.narrowed, Generation::max)
     }
 

@@ -14,6 +14,7 @@ use super::indexes::Indexes;
 use super::migration::Migration;
 use super::reference::Reference;
 use super::schema::ParentRule;
+use super::subscription::Subscription;
 use super::unique::Unique;
 use crate::values::Column;
 
@@ -40,6 +41,11 @@ pub(crate) struct Kind {
     /// When a reference to it last came, changed or went.
     #[serde(default, skip_serializing_if = "Generation::is_first")]
     pub(crate) referenced_at: Generation,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) subscriptions: Vec<Subscription>,
+    /// When a subscription to it last came or went.
+    #[serde(default, skip_serializing_if = "Generation::is_first")]
+    pub(crate) subscribed_at: Generation,
     /// Oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) migrations: Vec<Migration>,
@@ -108,6 +114,7 @@ impl Kind {
     pub(crate) fn has_rules_after(&self, generation: Generation) -> bool {
         self.narrowed > generation
             || self.referenced_at > generation
+            || self.subscribed_at > generation
             || self.references.iter().any(|reference| reference.added_at() > generation)
             || self.uniques.iter().any(|unique| unique.added_at() > generation)
             || self.aggregates.iter().any(|aggregate| aggregate.added_at() > generation)

@@ -6,7 +6,7 @@ use super::contents::Catalogue;
 use super::format::Unknown;
 use super::generation::Generation;
 use super::kind::Kind;
-use crate::values::{Error, ErrorKind, Result};
+use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
 
 /// The kind of the entities that say how far each run of migrations has got.
 pub(crate) const MIGRATIONS: &str = "__migration__";
@@ -31,6 +31,12 @@ impl Kind {
     /// The migrations that have begun and not ended.
     pub(crate) fn running_migrations(&self) -> impl Iterator<Item = &Migration> {
         self.migrations.iter().filter(|migration| migration.finished_at.is_none())
+    }
+
+    /// The key of the bookmark of its running migrations, if it has any.
+    pub(crate) fn running_bookmark(&self) -> Option<AnyKey> {
+        let Generation(run) = self.running_migrations().next()?.run;
+        Some(AnyKey::new(MIGRATIONS, i64::from(run)))
     }
 
     /// The migration that keeps a program which opened at this generation from storing its entities, if any.
@@ -58,6 +64,14 @@ impl Kind {
             ));
         }
         Ok(begun)
+    }
+}
+
+impl Stored {
+    /// The least key that a bookmark's run has still to do.
+    pub(crate) fn first_key_to_migrate(&self) -> Result<&[u8]> {
+        let from = self.record().find(b"from")?;
+        Ok(from.ok_or_else(|| Error::corrupt("a migration's bookmark"))?.payload())
     }
 }
 

@@ -20,6 +20,7 @@ mod migration;
 mod pruning;
 mod reference;
 mod schema;
+mod subscription;
 mod unchecked;
 mod unique;
 
@@ -44,5 +45,6 @@ pub use self::reference::OnDelete;
 pub(crate) use self::reference::{DeclaredReference, Reference};
 pub(crate) use self::schema::ParentRule;
 pub use self::schema::Schema;
+pub(crate) use self::subscription::{CHANGES, DUE, QUEUES, Subscription};
 pub(crate) use self::unchecked::Unchecked;
 pub(crate) use self::unique::Unique;

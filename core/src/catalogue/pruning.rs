@@ -38,7 +38,7 @@ impl Catalogue {
         };
         self.kinds.retain(|_, kind| {
             let keys = kind.keys();
-            !goes(&mut kind.pruning, keys)
+            !goes(&mut kind.pruning, keys) || !kind.subscriptions.is_empty()
         });
         self.narrow_where(|kind| {
             let count = kind.indexes.len();

@@ -48,7 +48,7 @@ impl Background {
             Some(runtime) => drop(runtime.spawn(polling)),
             None => {
                 if let Err(error) = run_on_new_thread(polling) {
-                    tracing::warn!(%error, "the background clean-up could not be started");
+                    tracing::warn!(%error, "background work could not be started");
                 }
             }
         }
@@ -80,9 +80,9 @@ impl Slot {
 fn run_on_new_thread(work: impl Future<Output = ()> + Send + 'static) -> std::io::Result<()> {
     let run = move || match Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime.block_on(work),
-        Err(error) => tracing::warn!(%error, "the background clean-up could not be started"),
+        Err(error) => tracing::warn!(%error, "background work could not be started"),
     };
-    std::thread::Builder::new().name("kinstore-cleanup".to_owned()).spawn(run)?;
+    std::thread::Builder::new().name("kinstore-background".to_owned()).spawn(run)?;
     Ok(())
 }
 

@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use super::background::Background;
 use super::handle::Database;
 use super::store::Store;
+use super::subscriptions::Feeds;
 use crate::catalogue::ExpiryListener;
 
 #[derive(Default)]
@@ -32,8 +33,11 @@ pub(crate) struct Signal {
     notify: Notify,
 }
 
-/// Stops the clean-up when it is dropped. The handles that can write share one.
-pub(super) struct CleanupGuard(Arc<Cleanup>);
+/// Stops the clean-up, and the subscriptions' workers, when it is dropped. The handles that can write share one.
+pub(super) struct CleanupGuard {
+    cleanup: Arc<Cleanup>,
+    feeds: Arc<Feeds>,
+}
 
 impl Signal {
     pub(crate) fn is_raised(&self) -> bool {
@@ -74,7 +78,8 @@ impl ExpiryListener for Cleanup {
 
 impl Drop for CleanupGuard {
     fn drop(&mut self) {
-        self.0.stop();
+        self.cleanup.stop();
+        self.feeds.stop();
     }
 }
 
@@ -110,12 +115,19 @@ impl Database {
         if cleanup.may_expire.is_raised() || cleanup.may_have_strays.is_raised() {
             cleanup.background.start();
         }
-        Self { cleanup_guard: Some(Arc::new(CleanupGuard(cleanup))), ..self }
+        self.with_guard()
+    }
+
+    /// This handle, whose writable clones keep the store's background work going.
+    pub(crate) fn with_guard(self) -> Self {
+        let guard =
+            CleanupGuard { cleanup: self.store.cleanup.clone(), feeds: self.store.feeds.clone() };
+        Self { cleanup_guard: Some(Arc::new(guard)), ..self }
     }
 
     /// Who is to hear of the expired entities that this handle's queries meet.
     pub(super) fn expiry_listener(&self) -> Option<Arc<dyn ExpiryListener>> {
         let guard = self.cleanup_guard.as_ref()?;
-        Some(guard.0.clone())
+        Some(guard.cleanup.clone())
     }
 }

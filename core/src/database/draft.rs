@@ -11,7 +11,7 @@ use super::handle::Database;
 use super::submit::Applied;
 use crate::backend::{BATCH_BYTES, ENTITIES_PER_DEADLINE};
 use crate::catalogue::{Catalogue, Kind};
-use crate::values::{AnyKey, Error, Result, Stored};
+use crate::values::{AnyKey, Error, Result, Stored, limits};
 use crate::write::{Edit, Effect, Mutation, Overlay, Rule, Total};
 
 pub(crate) struct Draft {
@@ -21,6 +21,8 @@ pub(crate) struct Draft {
     pub(crate) writes: BTreeMap<AnyKey, Option<Stored>>,
     /// What the rules add to totals.
     pub(crate) added: BTreeMap<AnyKey, Total>,
+    /// The size of the replaced entities that subscriptions keep.
+    pub(crate) recorded_bytes: usize,
 }
 
 /// An edit, and what its kind's rules add to it.
@@ -64,16 +66,17 @@ impl Database {
         catalogue: &Arc<Catalogue>,
         purpose: Purpose,
     ) -> Result<Draft> {
-        let mut overlay = Overlay::default();
+        let mut overlay = Overlay::new(catalogue, self.store.now());
         for mutation in mutations.iter() {
             if overlay.expiry.is_none() {
                 overlay.expiry = self.store.expiry(catalogue, Some(&mutation.key.kind()));
             }
         }
         let mut written = Vec::new();
+        let mut recorded_bytes = 0;
         while !mutations.is_empty() {
             let length = self.read_first_entities(mutations, &mut overlay, purpose).await?;
-            let mut steps = steps_of(&mutations[..length], catalogue, &overlay)?;
+            let mut steps = steps_of(&mutations[..length], catalogue, &overlay, purpose)?;
             while !self.read_for_rules(&steps, &mut overlay).await? {
                 steps.truncate(steps.len().div_ceil(2));
             }
@@ -85,6 +88,8 @@ impl Database {
                     effect.apply(&mut overlay).map_err(|error| error.with_key(&edit.key))?;
                 }
                 if purpose == Purpose::Transaction {
+                    recorded_bytes += recorded_bytes_of(&edit, catalogue);
+                    check_recorded_bytes(recorded_bytes)?;
                     written.push(Applied { key: edit.key, stored: edit.new });
                 }
             }
@@ -94,7 +99,7 @@ impl Database {
             }
             overlay.read.clear();
         }
-        Ok(Draft { written, writes: overlay.written, added: overlay.added })
+        Ok(Draft { written, writes: overlay.written, added: overlay.added, recorded_bytes })
     }
 
     /// What a new rule adds for entities that were stored before it, and why it refuses some.
@@ -104,8 +109,8 @@ impl Database {
         entities: Vec<(AnyKey, Stored)>,
         catalogue: &Arc<Catalogue>,
     ) -> Result<(Draft, Vec<Error>)> {
-        let mut overlay =
-            Overlay { expiry: self.store.expiry(catalogue, None), ..Overlay::default() };
+        let mut overlay = Overlay::new(catalogue, self.store.now());
+        overlay.expiry = self.store.expiry(catalogue, None);
         let mut steps = Vec::new();
         let mut refusals = Vec::new();
         for (key, stored) in entities {
@@ -120,7 +125,8 @@ impl Database {
         for effect in steps.iter().flat_map(|step| &step.effects) {
             refusals.extend(effect.apply(&mut overlay).err());
         }
-        Ok((Draft { written: Vec::new(), writes: overlay.written, added: overlay.added }, refusals))
+        let Overlay { written: writes, added, .. } = overlay;
+        Ok((Draft { written: Vec::new(), writes, added, recorded_bytes: 0 }, refusals))
     }
 
     /// Reads the entities of the first mutations, and says of how many.
@@ -174,6 +180,22 @@ impl Database {
     }
 }
 
+fn recorded_bytes_of(edit: &Edit, catalogue: &Catalogue) -> usize {
+    let is_subscribed =
+        || catalogue.kind_of(&edit.key).is_some_and(|kind| kind.subscribers().next().is_some());
+    edit.old.as_ref().filter(|_| is_subscribed()).map_or(0, |old| old.as_bytes().len())
+}
+
+pub(super) fn check_recorded_bytes(bytes: usize) -> Result<()> {
+    if bytes <= limits::RECORDED_BYTES {
+        return Ok(());
+    }
+    Err(Error::needs_steps(format!(
+        "a transaction replaces or deletes at most {} bytes of kinds that have a subscription; split it",
+        limits::RECORDED_BYTES
+    )))
+}
+
 /// Lets go of the stored entities, and the merged copies of them, that these mutations have left in
 /// the overlay. What a put was sent stands in for its outcome: it has the same version and the same
 /// properties of its model, and the caller holds it anyway.
@@ -194,6 +216,7 @@ fn steps_of<'a>(
     mutations: &[Mutation],
     catalogue: &'a Catalogue,
     overlay: &Overlay,
+    purpose: Purpose,
 ) -> Result<Vec<Step<'a>>> {
     let mut steps: Vec<Step<'_>> = Vec::with_capacity(mutations.len());
     let mut last_steps = HashMap::<_, usize>::default();
@@ -207,7 +230,8 @@ fn steps_of<'a>(
         let new = mutation.new_entity(old.as_ref(), kind)?;
         let edit = Edit { key: key.clone(), old, new };
         let mut effects = Vec::new();
-        for rule in kind.into_iter().flat_map(Kind::rules) {
+        let rules = kind.into_iter().flat_map(Kind::rules);
+        for rule in rules.filter(|rule| purpose == Purpose::Transaction || rule.can_refuse()) {
             let effect = rule.effect(&edit, overlay.expiry.as_ref());
             effects.extend(effect.map_err(|error| error.with_key(key))?);
         }

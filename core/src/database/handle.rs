@@ -65,7 +65,7 @@ impl Database {
         self.pending.as_deref().ok_or_else(|| Error::invalid("this is no transaction"))
     }
 
-    pub(super) fn check_writable(&self) -> Result<()> {
+    pub(crate) fn check_writable(&self) -> Result<()> {
         if self.is_read_only { Err(Error::invalid("this handle is read-only")) } else { Ok(()) }
     }
 

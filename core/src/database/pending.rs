@@ -6,13 +6,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::additions::Additions;
-use super::draft::Draft;
+use super::draft::{Draft, check_recorded_bytes};
 use super::handle::Database;
 use super::store::Store;
 use super::submit::Applied;
 use super::turns::{Footprint, Reach};
 use crate::backend::{Attempt, Deadline};
-use crate::catalogue::Catalogue;
+use crate::catalogue::{CHANGES, Catalogue};
 use crate::planning::Spec;
 use crate::values::{AnyKey, Error, Result, Stored, Version, limits};
 use crate::write::{Action, Expect, Keep, Mutation, Total};
@@ -38,6 +38,7 @@ struct State {
     /// How much of the limits the writes have used. What the rules write does not count.
     entities: usize,
     bytes: usize,
+    recorded_bytes: usize,
     read_keys: Vec<AnyKey>,
     queries: Vec<Reach>,
     has_reservation: bool,
@@ -173,6 +174,8 @@ impl Pending {
         if entities > limits::TRANSACTION_ENTITIES || bytes > limits::TRANSACTION_BYTES {
             return Err(too_large());
         }
+        check_recorded_bytes(state.recorded_bytes + draft.recorded_bytes)?;
+        state.recorded_bytes += draft.recorded_bytes;
         state.entities = entities;
         state.bytes = bytes;
         state.writes.extend(draft.writes);
@@ -202,6 +205,12 @@ impl Pending {
         let additions = self.additions(&*store.backend.catalogue()?)?;
         deadline.read(std::pin::pin!(additions.register(store))).await?;
         let mutations = self.mutations(store)?;
+        // The parts of a recorded change have keys that nothing has ever had, and are written unread.
+        let parts = mutations.iter().filter(|it| it.sent().is_some() && it.key.kind() == CHANGES);
+        let parts = Vec::from_iter(parts.map(|it| it.key.clone()));
+        if !parts.is_empty() {
+            ending.attempt.assume_absent(&parts);
+        }
         let mut locks = Vec::new();
         let has_reservation = self.state.lock().has_reservation;
         if store.capabilities.is_shared && !has_reservation {

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::store::Store;
-use crate::catalogue::{Kind, Schema};
-use crate::values::{AnyKey, Error, Result, Stored};
-use crate::write::{Action, Expect, Keep, Mutation};
+use crate::catalogue::{Generation, Kind, Schema};
+use crate::values::{AnyKey, Error, ErrorKind, Result, Stored};
+use crate::write::{Action, Expect, Image, Keep, Mutation};
 
 /// A rewrite without its types.
 #[derive(Clone)]
@@ -69,6 +69,46 @@ impl Rewrite {
             _ => return Ok(()),
         };
         Err(Error::invalid(format!("the rewrite to `{type_name}` {problem}")))
+    }
+}
+
+impl Store {
+    /// An earlier state of an entity, put through the migrations that its kind has had since.
+    pub(crate) fn migrated(&self, key: &AnyKey, image: Image) -> Result<Stored> {
+        let catalogue = self.backend.catalogue()?;
+        let all = catalogue.kind_of(key).map_or(&[][..], |kind| &kind.migrations);
+        let opened_at = self.opened_at.get().copied().unwrap_or(Generation::FIRST);
+        let known = all.partition_point(|migration| migration.run <= opened_at);
+        let incompatible = |message: String| Error::new(ErrorKind::Incompatible, message);
+        let Some(missed) = all.get(image.migrations..known) else {
+            return Err(incompatible("it has had a migration that this program lacks".to_owned()));
+        };
+        let mut stored = image.stored;
+        for name in missed.iter().map(|migration| &migration.name) {
+            let mut own = self.rewrites.iter().filter(|rewrite| rewrite.new.kind == key.kind());
+            let Some(migration) = own.find(|rewrite| rewrite.name.as_ref() == Some(name)) else {
+                return Err(incompatible(format!(
+                    "it is from before the migration {name:?}, which this program lacks"
+                )));
+            };
+            let unreadable = || incompatible(format!("the migration {name:?} cannot read it"));
+            (_, stored) = migration.run(self, key, &stored)?.ok_or_else(unreadable)?;
+        }
+        Ok(stored)
+    }
+
+    /// What the first of the rewrites without a name that can read an entity makes of it.
+    pub(crate) fn rewritten(&self, key: &AnyKey, stored: &Stored) -> Result<Option<Stored>> {
+        let own = self
+            .rewrites
+            .iter()
+            .filter(|rewrite| rewrite.name.is_none() && rewrite.new.kind == key.kind());
+        for rewrite in own {
+            if let Some((_, rewritten)) = rewrite.run(self, key, stored)? {
+                return Ok(Some(rewritten));
+            }
+        }
+        Ok(None)
     }
 }
 

@@ -11,6 +11,7 @@ use super::cleanup::Cleanup;
 use super::query::Watches;
 use super::rewrite::Rewrite;
 use super::settings::Settings;
+use super::subscriptions::Feeds;
 use super::total_locks::TotalLocks;
 use super::turns::Turns;
 use crate::backend::{Backend, Capabilities, Deadline, View};
@@ -63,6 +64,9 @@ pub(crate) struct Store {
     pub(super) total_locks: TotalLocks,
     pub(super) watches: Watches,
     pub(crate) cleanup: Arc<Cleanup>,
+    pub(crate) feeds: Arc<Feeds>,
+    /// Whether the leases in the store may be those of a program that has ended, and no other has it open.
+    pub(crate) has_orphaned_leases: tokio::sync::Mutex<bool>,
     /// Held while indexes are added and built, so that racing queries build each once.
     pub(crate) building: tokio::sync::Mutex<()>,
 }
@@ -104,6 +108,8 @@ impl Store {
             total_locks: TotalLocks::default(),
             watches: Watches::default(),
             cleanup: Arc::default(),
+            feeds: Arc::default(),
+            has_orphaned_leases: Default::default(),
             building: Default::default(),
         })
     }

@@ -128,8 +128,13 @@ impl Entries {
             columns.push(values);
         }
         let by_ancestor = index.reference.class == IndexClass::Ancestor;
-        let scopes: SmallVec<[&[u8]; 2]> =
-            if by_ancestor { key.ancestors().collect() } else { smallvec![key.namespace_prefix()] };
+        let scopes: SmallVec<[&[u8]; 2]> = if by_ancestor {
+            key.ancestors().collect()
+        } else if index.spans_namespaces() {
+            smallvec![&[0][..]]
+        } else {
+            smallvec![key.namespace_prefix()]
+        };
         let combinations = budget.spend(key, index, &scopes, &columns)?;
         for scope in scopes {
             for combination in 0..combinations {

@@ -99,6 +99,7 @@ impl Datastore {
         let db = self.database();
         db.check_reads_whole_store()?;
         db.store.cleanup.stop();
+        db.store.feeds.close(&db.store).await;
         db.store.backend.close().await
     }
 }

@@ -10,6 +10,7 @@ mod manifest;
 mod model;
 mod query;
 mod rewrite;
+mod subscription;
 mod target;
 mod transaction;
 mod write;
@@ -30,5 +31,6 @@ pub use self::query::{
     PropertyOf, Query, Relations, Searchable, Unindexed, Variant,
 };
 pub use self::rewrite::Rewritten;
+pub use self::subscription::{Delivery, Subscription};
 pub use self::target::Target;
 pub use self::transaction::Transaction;

@@ -219,10 +219,9 @@ impl Error {
         error
     }
 
-    pub(crate) fn large_cascade() -> Self {
-        let mut error = Self::invalid(
-            "this delete cascades to more than a transaction can write; delete outside one",
-        );
+    /// The refusal of deletes that would fit in several transactions.
+    pub(crate) fn needs_steps(message: impl Into<String>) -> Self {
+        let mut error = Self::invalid(message);
         error.0.is_large_cascade = true;
         error
     }

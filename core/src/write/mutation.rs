@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 use super::merge::Merge;
+use super::queue::QueueStep;
 use super::total::Total;
 use super::writer::Writer;
 use crate::catalogue::{
@@ -55,6 +56,8 @@ pub(crate) enum Action {
     Reindex,
     /// Adds to the total of an aggregate, and gives that this version.
     Add(Total, Version),
+    /// Takes a subscription's queue one step on and, if that changes it, gives it this version.
+    Step(Box<QueueStep>, Version),
 }
 
 /// What a put keeps of the entity that it replaces.
@@ -173,7 +176,7 @@ impl Mutation {
     pub(crate) fn sent(&self) -> Option<&Stored> {
         match &self.action {
             Action::Put(stored, _) => Some(stored),
-            Action::Delete | Action::Reindex | Action::Add(..) => None,
+            Action::Delete | Action::Reindex | Action::Add(..) | Action::Step(..) => None,
         }
     }
 
@@ -321,6 +324,7 @@ impl Mutation {
             (Action::Reindex, _) => Ok(current.cloned()),
             (Action::Delete, _) => Ok(None),
             (Action::Add(change, version), _) => change.added_to(&self.key, current, *version),
+            (Action::Step(step, version), _) => step.applied_to(&self.key, current, *version),
         }
     }
 }

@@ -2,21 +2,23 @@
 //!
 //! A rule turns the change of one entity into reads and writes of others, which commit with it. The
 //! catalogue lists a kind's rules, so every writer obeys them, and no backend knows of them. A
-//! [unique constraint](super::unique) is one, as are an [aggregate](super::aggregate) and a [reference](super::reference).
+//! [unique constraint](super::unique) is one, as are an [aggregate](super::aggregate), a
+//! [reference](super::reference) and a [subscription](super::subscription).
 //!
 //! A rule does no reading itself. It names the keys that it needs, so that a whole batch's can be
 //! read together.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use super::total::Total;
-use crate::catalogue::{Expiry, Kind};
+use crate::catalogue::{Catalogue, Expiry, Kind};
 use crate::values::{AnyKey, Result, Stored};
 
 /// What one mutation does to its entity.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Edit {
     pub(crate) key: AnyKey,
     pub(crate) old: Option<Stored>,
@@ -36,6 +38,11 @@ pub(crate) trait Rule: Sync {
     ) -> Result<Option<Box<dyn Effect + '_>>> {
         self.effect(edit, expiry)
     }
+
+    /// A dry run leaves out the rules that cannot.
+    fn can_refuse(&self) -> bool {
+        true
+    }
 }
 
 /// What one rule adds to one edit.
@@ -54,6 +61,7 @@ impl Kind {
         references
             .chain(uniques)
             .chain(self.aggregates.iter().map(|aggregate| aggregate as &dyn Rule))
+            .chain(self.subscribers().map(|subscription| subscription as &dyn Rule))
     }
 
     pub(crate) fn has_rules(&self) -> bool {
@@ -62,16 +70,29 @@ impl Kind {
 }
 
 /// Entities as they were read, under the writes that have been worked out so far.
-#[derive(Default)]
 pub(crate) struct Overlay {
     pub(crate) read: HashMap<AnyKey, Option<Stored>>,
     pub(crate) written: BTreeMap<AnyKey, Option<Stored>>,
     /// What to add to totals, which are not read.
     pub(crate) added: BTreeMap<AnyKey, Total>,
     pub(crate) expiry: Option<Expiry>,
+    pub(crate) catalogue: Arc<Catalogue>,
+    /// In microseconds.
+    pub(crate) now: i64,
 }
 
 impl Overlay {
+    pub(crate) fn new(catalogue: &Arc<Catalogue>, now: i64) -> Self {
+        Self {
+            read: HashMap::default(),
+            written: BTreeMap::new(),
+            added: BTreeMap::new(),
+            expiry: None,
+            catalogue: catalogue.clone(),
+            now,
+        }
+    }
+
     /// The entity of a key that has been read or written.
     pub(crate) fn get(&self, key: &AnyKey) -> Option<&Stored> {
         self.written.get(key).or_else(|| self.read.get(key))?.as_ref()

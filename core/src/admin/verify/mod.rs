@@ -2,6 +2,7 @@
 
 mod long_lists;
 mod markers;
+mod queues;
 mod references;
 mod totals;
 
@@ -100,6 +101,7 @@ async fn examine(db: &Database, is_repair: bool) -> Result<Verification> {
         verifier.verify_kind(name, kind).await?;
         verifier.verify_references(kind).await?;
     }
+    verifier.verify_queues(&catalogue).await?;
     verifier.verify_markers(&catalogue).await?;
     verifier.verify_totals(&catalogue).await?;
     Ok(verifier.report)

@@ -19,6 +19,8 @@ use crate::write::{Expect, Mutation};
 
 /// The most writes of a step on a local store.
 const LOCAL_STEP: usize = 2_000;
+/// So few writes fit in a step, however large their entities are.
+const LEAST_STEP: usize = limits::RECORDED_BYTES / limits::ENTITY_BYTES / 2;
 
 /// What one step has done.
 enum Step {
@@ -53,11 +55,17 @@ impl Database {
     /// The caller deletes `others` too.
     async fn take_steps(&self, mut delete: Mutation, others: &BTreeSet<AnyKey>) -> Result<Applied> {
         let mut written = 0;
+        let mut size = self.step_size();
         loop {
-            let step = async |tx: &Self| tx.step(&delete, others).await;
+            let step = async |tx: &Self| tx.step(&delete, others, size).await;
             match self.retry(self.store.settings.deadline, step).await {
                 Ok(Step::Last(applied)) => return Ok(applied),
                 Ok(Step::Partial(count)) => written += count,
+                // Its entities are large, and a subscription keeps them.
+                Err(error) if error.is_large_cascade() && size > LEAST_STEP => {
+                    size = LEAST_STEP.max(size / 4);
+                    continue;
+                }
                 Err(error) if written == 0 => return Err(error),
                 Err(error) => {
                     let progress =
@@ -70,12 +78,17 @@ impl Database {
         }
     }
 
-    async fn step(&self, delete: &Mutation, others: &BTreeSet<AnyKey>) -> Result<Step> {
+    async fn step(
+        &self,
+        delete: &Mutation,
+        others: &BTreeSet<AnyKey>,
+        size: usize,
+    ) -> Result<Step> {
         let pending = self.pending()?;
         let mut planner = Planner::new(self, &pending.catalogue, slice::from_ref(delete)).await?;
         let root = Vec::from_iter(planner.roots.clone());
         planner.roots.extend(others.iter().cloned());
-        let mut writes = planner.lowest_writes(root, self.step_size()).await?;
+        let mut writes = planner.lowest_writes(root, size).await?;
 
         let deletes_root = |write: &Mutation| write.key == delete.key && write.sent().is_none();
         let is_last = writes.is_empty() || writes.iter().any(deletes_root);

@@ -1,0 +1,180 @@
+//! Where a process's consumers of one subscription meet the [worker](super::worker) that claims for them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+
+use super::Terms;
+use super::worker::Worker;
+use crate::database::background::Background;
+use crate::database::handle::Database;
+use crate::database::store::Store;
+use crate::values::{AnyKey, Error, ErrorKind, Result};
+use crate::write::{Queue, QueueStep};
+
+/// The feeds of one store, each with its worker. Those end with the last handle that can write.
+#[derive(Default)]
+pub(crate) struct Feeds(Mutex<HashMap<Terms, (Arc<Feed>, Background)>>);
+
+pub(super) struct Feed {
+    pub(super) terms: Terms,
+    pub(super) state: Mutex<FeedState>,
+    /// Wakes the worker.
+    pub(super) has_work: Notify,
+    /// Wakes the consumers.
+    has_news: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct FeedState {
+    /// How many consumers are waiting.
+    pub(super) waiting: usize,
+    /// The changes that have been claimed, and that no consumer has taken.
+    pub(super) stock: VecDeque<Claim>,
+    /// What the worker is to do about leases that were dropped.
+    returns: Vec<(AnyKey, QueueStep)>,
+    /// Why the worker has ended.
+    failure: Option<Error>,
+}
+
+/// A queue whose first change this process has leased.
+pub(super) struct Claim {
+    pub(super) key: AnyKey,
+    pub(super) queue: Queue,
+    pub(super) lease: i64,
+    pub(super) until: i64,
+}
+
+/// Counts a consumer as waiting until it is dropped.
+struct Waiting<'a>(&'a Feed);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().waiting -= 1;
+    }
+}
+
+impl Feed {
+    /// Waits for a claim. Dropping the future loses none.
+    pub(super) async fn take(&self, store: &Store) -> Result<Claim> {
+        let mut waiting = None;
+        loop {
+            let has_news = self.has_news.notified();
+            {
+                let mut state = self.state.lock();
+                while let Some(claim) = state.stock.pop_front() {
+                    // Another process may have one whose lease has run out.
+                    if store.now() < claim.until {
+                        return Ok(claim);
+                    }
+                }
+                if let Some(failure) = &state.failure {
+                    return Err(failure.clone());
+                }
+                if waiting.is_none() {
+                    state.waiting += 1;
+                    waiting = Some(Waiting(self));
+                }
+            }
+            self.has_work.notify_one();
+            has_news.await;
+        }
+    }
+
+    pub(super) fn add_to_stock(&self, claims: Vec<Claim>) {
+        self.state.lock().stock.extend(claims);
+        self.has_news.notify_waiters();
+    }
+
+    /// Has the worker take a step that ends a lease.
+    pub(super) fn return_with(&self, key: AnyKey, step: QueueStep) {
+        self.state.lock().returns.push((key, step));
+        self.has_work.notify_one();
+    }
+
+    /// Returns the whole stock, and says how many that was.
+    pub(super) fn return_stock(&self) -> usize {
+        let state = &mut *self.state.lock();
+        let count = state.stock.len();
+        let give_back = |Claim { key, lease, .. }| (key, QueueStep::GiveBack { lease });
+        state.returns.extend(state.stock.drain(..).map(give_back));
+        count
+    }
+
+    /// Takes the steps of what has been returned, and says whether there were any. Each is safe to repeat, so
+    /// they stay listed until they have succeeded.
+    pub(super) async fn write_returns(&self, store: &Store) -> Result<bool> {
+        let returns = self.state.lock().returns.clone();
+        let count = returns.len();
+        if count == 0 {
+            return Ok(false);
+        }
+        for outcome in store.take_steps(returns).await {
+            outcome?;
+        }
+        self.state.lock().returns.drain(..count);
+        Ok(true)
+    }
+
+    pub(super) fn fail(&self, failure: Error) {
+        self.state.lock().failure = Some(failure);
+        self.has_news.notify_waiters();
+    }
+}
+
+impl Database {
+    /// The feed with these terms. It starts one if there is none, or that has failed.
+    pub(super) fn feed(&self, terms: &Terms) -> Arc<Feed> {
+        let mut feeds = self.store.feeds.0.lock();
+        feeds.retain(|_, (feed, _)| feed.state.lock().failure.is_none());
+        if let Some((feed, _)) = feeds.get(terms) {
+            return feed.clone();
+        }
+        let feed = Arc::new(Feed {
+            terms: terms.clone(),
+            state: Mutex::default(),
+            has_work: Notify::new(),
+            has_news: Notify::new(),
+        });
+        let background = Background::default();
+        let work = Worker::new(self.store.clone(), feed.clone()).run();
+        background.set(
+            Box::pin(work),
+            Handle::try_current().ok().filter(|_| self.store.capabilities.is_shared),
+        );
+        background.start();
+        feeds.insert(terms.clone(), (feed.clone(), background));
+        feed
+    }
+}
+
+impl Feeds {
+    /// Stops the workers, and gives their feeds.
+    fn take_all(&self) -> Vec<Arc<Feed>> {
+        let all = std::mem::take(&mut *self.0.lock());
+        let stop = |(feed, background): (Arc<Feed>, Background)| {
+            background.stop();
+            feed
+        };
+        all.into_values().map(stop).collect()
+    }
+
+    pub(crate) fn stop(&self) {
+        self.take_all();
+    }
+
+    /// Also gives back what no consumer has taken, so that others need not wait for its leases.
+    pub(crate) async fn close(&self, store: &Store) {
+        for feed in self.take_all() {
+            feed.return_stock();
+            feed.fail(Error::new(ErrorKind::Closed, "the store has been closed"));
+            if let Err(error) = feed.write_returns(store).await {
+                tracing::debug!(%error, "some changes stay leased");
+            }
+        }
+    }
+}
