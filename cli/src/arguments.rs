@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use crate::consent::Consent;
+use crate::import::Import;
 use crate::output::Format;
 use crate::store::Store;
 
@@ -75,21 +76,7 @@ pub(crate) enum Command {
         #[arg(long)]
         write: bool,
     },
-    /// Put the entities of a file of JSON lines or a plain Azure table, creating the store if need be
-    #[command(after_help = "Examples:
-  kinstore import entities.jsonl
-  kinstore import --table Customers --kind Customer")]
-    Import {
-        /// The file, or - for standard input
-        #[arg(required_unless_present = "table", conflicts_with_all = ["table", "kind"])]
-        file: Option<PathBuf>,
-        /// A table in the account of AZURE_STORAGE_CONNECTION_STRING or --azure-account
-        #[arg(long)]
-        table: Option<String>,
-        /// The kind of the table's rows; by default the table's name
-        #[arg(long, requires = "table")]
-        kind: Option<String>,
-    },
+    Import(Import),
     /// Write every entity as JSON lines
     #[command(after_help = "Example:\n  kinstore export > entities.jsonl")]
     Export,
@@ -102,7 +89,9 @@ pub(crate) enum Command {
     },
     /// Copy a local store's files to a path that does not exist yet
     #[command(after_help = "Example:\n  kinstore --store redb:app.redb backup monday.redb")]
-    Backup { path: PathBuf },
+    Backup {
+        path: PathBuf,
+    },
     /// Work with a store's indexes and with index.yaml files
     #[command(
         subcommand,
@@ -151,7 +140,9 @@ pub(crate) enum Command {
     Tables(Tables),
     /// Write a script that completes these commands in a shell
     #[command(after_help = "Example:\n  source <(kinstore completions bash)")]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Command {

@@ -7,6 +7,7 @@ mod arguments;
 mod consent;
 mod console;
 mod entities;
+mod explain;
 mod failure;
 mod import;
 mod indexes;
@@ -53,12 +54,9 @@ async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()>
         Command::Get { keys } => entities::get(store, &keys, output).await,
         Command::Delete { keys } => entities::delete(store, &keys).await,
         Command::Query { gql } => query::query(store, &gql, output).await,
-        Command::Explain { gql } => query::explain(store, &gql, output).await,
+        Command::Explain { gql } => explain::run(store, &gql, output).await,
         Command::Console { port, write } => console::serve(store, port, write, output).await,
-        Command::Import { table: Some(table), kind, .. } => {
-            import::table(store, &table, kind).await
-        }
-        Command::Import { file, .. } => import::file(store, &file.unwrap_or_default()).await,
+        Command::Import(import) => import::run(import, store).await,
         Command::Export => entities::export(&store.open().await?, output).await,
         Command::Copy { target } => {
             let copied = store.options(&target)?.copy(&store.open().await?, target).await?;

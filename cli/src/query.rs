@@ -1,4 +1,4 @@
-//! `query` and `explain`.
+//! `query`.
 
 use futures_util::TryStreamExt;
 use kinstore::database::{AnyQuery, QueryResult};
@@ -29,12 +29,6 @@ pub(crate) async fn query(store: &Store, gql: &str, output: &mut Output) -> Resu
         }
     }
     table.finish()
-}
-
-pub(crate) async fn explain(store: &Store, gql: &str, output: &mut Output) -> Result<()> {
-    let query = AnyQuery::from(&input::statement(gql)?);
-    let explanation = store.open_database().await?.explain(&query).await?;
-    output.result(&explanation, || &explanation)
 }
 
 fn cells(properties: &Dynamic) -> impl Iterator<Item = (&str, String)> {

@@ -6,8 +6,9 @@
 mod lines;
 mod rows;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use clap::Args;
 use kinstore::{Datastore, Dynamic, ErrorKind, Key};
 use tokio::sync::mpsc;
 
@@ -15,6 +16,23 @@ use crate::failure::{Failure, Result};
 use crate::output::say;
 use crate::store::Store;
 use crate::{input, progress};
+
+/// Put the entities of a file of JSON lines or a plain Azure table, creating the store if need be
+#[derive(Args)]
+#[command(after_help = "Examples:
+  kinstore import entities.jsonl
+  kinstore import --table Customers --kind Customer")]
+pub(crate) struct Import {
+    /// The file, or - for standard input
+    #[arg(required_unless_present = "table", conflicts_with_all = ["table", "kind"])]
+    file: Option<PathBuf>,
+    /// A table in the account of AZURE_STORAGE_CONNECTION_STRING or --azure-account
+    #[arg(long)]
+    table: Option<String>,
+    /// The kind of the table's rows; by default the table's name
+    #[arg(long, requires = "table")]
+    kind: Option<String>,
+}
 
 const BATCH_ENTITIES: usize = 2_000;
 const BATCH_BYTES: usize = 4 << 20;
@@ -29,7 +47,14 @@ struct Item {
 /// The next batch is read while the last is stored.
 type Batches = mpsc::Sender<Result<Vec<Item>>>;
 
-pub(crate) async fn file(store: &Store, path: &Path) -> Result<()> {
+pub(crate) async fn run(import: Import, store: &Store) -> Result<()> {
+    match import.table {
+        Some(name) => table(store, &name, import.kind).await,
+        None => file(store, &import.file.unwrap_or_default()).await,
+    }
+}
+
+async fn file(store: &Store, path: &Path) -> Result<()> {
     let (file, (sender, batches)) = (input::open(path)?, mpsc::channel(1));
     let size = path.metadata().ok().filter(|it| it.is_file() && path != "-").map(|it| it.len());
     let bar = progress::bar(size, "{bytes}").with_message("Importing");
@@ -40,7 +65,7 @@ pub(crate) async fn file(store: &Store, path: &Path) -> Result<()> {
     report(outcome, &input::name(path))
 }
 
-pub(crate) async fn table(store: &Store, name: &str, kind: Option<String>) -> Result<()> {
+async fn table(store: &Store, name: &str, kind: Option<String>) -> Result<()> {
     let table = store.account.client()?.table(name)?;
     let (sender, batches) = mpsc::channel(1);
     let kind = kind.unwrap_or_else(|| name.to_owned());
