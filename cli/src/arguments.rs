@@ -8,6 +8,7 @@ use crate::consent::Consent;
 use crate::import::Import;
 use crate::output::Format;
 use crate::store::Store;
+use crate::subscriptions::Subscriptions;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -98,6 +99,12 @@ pub(crate) enum Command {
         after_help = "Examples:\n  kinstore indexes plan index.yaml\n  kinstore indexes apply index.yaml"
     )]
     Indexes(Indexes),
+    /// Look at, follow or drop the store's subscriptions
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  kinstore subscriptions list\n  kinstore subscriptions follow --create Article audit"
+    )]
+    Subscriptions(Subscriptions),
     /// List the named migrations that the store has had
     Migrations,
     /// Record the migrations that a kind's imported entities have had, so that none runs again
@@ -153,6 +160,7 @@ impl Command {
             Copy { .. }
                 | Backup { .. }
                 | Indexes(_)
+                | Subscriptions(_)
                 | Migrations
                 | RecordMigrations { .. }
                 | RemoveProperty { .. }

@@ -17,6 +17,7 @@ mod output;
 mod progress;
 mod query;
 mod store;
+mod subscriptions;
 mod table;
 mod tables;
 mod verify;
@@ -68,6 +69,7 @@ async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()>
             Ok(db.backup(path).await?)
         }
         Command::Indexes(command) => indexes::run(command, store, output).await,
+        Command::Subscriptions(command) => subscriptions::run(command, store, output).await,
         Command::Migrations => migrations::list(&store.open().await?, output).await,
         Command::RecordMigrations { kind, names } => {
             let names: Vec<_> = names.iter().map(String::as_str).collect();
