@@ -50,14 +50,6 @@ enum Notice {
 }
 
 impl App {
-    fn check_writable(&self) -> Result<(), Problem> {
-        let refusal = || Problem {
-            status: StatusCode::FORBIDDEN,
-            message: "This console was started without write access.".into(),
-        };
-        self.is_writable.then_some(()).ok_or_else(refusal)
-    }
-
     async fn editor(&self, change: &Change, notice: Notice) -> Result<Html<String>, Problem> {
         let Change { key, .. } = change;
         let (kind, namespace, title) =

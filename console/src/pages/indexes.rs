@@ -4,15 +4,8 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::response::Html;
 use kinstore::{IndexState, IndexStatus};
-use serde::Deserialize;
 
-use super::{App, Place, Problem};
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Parameters {
-    namespace: String,
-}
+use super::{App, InNamespace, Place, Problem};
 
 #[derive(Template)]
 #[template(path = "indexes.html")]
@@ -22,7 +15,7 @@ struct View {
 
 pub(super) async fn show(
     State(app): State<App>,
-    Query(Parameters { namespace }): Query<Parameters>,
+    Query(InNamespace { namespace }): Query<InNamespace>,
 ) -> Result<Html<String>, Problem> {
     let mut indexes = app.db.indexes().await?;
     indexes.sort_by_key(|index| (index.state == IndexState::Ready, index.built_in));

@@ -5,6 +5,7 @@ mod entity;
 mod indexes;
 mod kind;
 mod query;
+mod subscriptions;
 #[cfg(feature = "azure")]
 mod tables;
 
@@ -15,6 +16,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use kinstore::{Datastore, ErrorKind};
+use serde::Deserialize;
 
 use crate::link::{self, ROOT};
 
@@ -44,11 +46,21 @@ pub(crate) fn router<S: Clone + Send + Sync + 'static>(mut app: App) -> Router<S
         .route(&at("/edit"), get(edit::show).post(edit::save))
         .route(&at("/delete"), post(edit::delete))
         .route(&at("/query"), get(query::show))
-        .route(&at("/indexes"), get(indexes::show));
+        .route(&at("/indexes"), get(indexes::show))
+        .route(&at("/subscriptions"), get(subscriptions::show))
+        .route(&at("/subscriptions/retry"), post(subscriptions::retry))
+        .route(&at("/subscriptions/drop"), post(subscriptions::unsubscribe));
     #[cfg(feature = "azure")]
     let routes = routes.route(&at("/tables"), get(tables::show));
     // Room for the largest entity, as JSON in a form.
     routes.layer(DefaultBodyLimit::max(32 << 20)).with_state(app)
+}
+
+/// The parameters of a page about the whole store, which keeps the side bar's namespace.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct InNamespace {
+    namespace: String,
 }
 
 /// What surrounds a page.
@@ -83,6 +95,14 @@ impl App {
             #[cfg(feature = "azure")]
             tables: None,
         }
+    }
+
+    fn check_writable(&self) -> Result<(), Problem> {
+        let refusal = || Problem {
+            status: StatusCode::FORBIDDEN,
+            message: "This console was started without write access.".into(),
+        };
+        self.is_writable.then_some(()).ok_or_else(refusal)
     }
 
     async fn render(

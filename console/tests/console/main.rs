@@ -5,6 +5,7 @@
 mod editing;
 mod guard;
 mod reading;
+mod subscriptions;
 
 use std::net::SocketAddr;
 
