@@ -2,9 +2,10 @@
 //!
 //! ```sh
 //! . scripts/setup-postgres
-//! cargo run --release --manifest-path bench/postgres/Cargo.toml -- compare  # or processes, or queue
+//! cargo run --release --manifest-path bench/postgres/Cargo.toml -- compare  # or processes, queue or changes
 //! ```
 
+mod changes;
 mod compare;
 mod data;
 mod kin;
@@ -43,7 +44,11 @@ async fn main() -> Result<()> {
             let (server, url) = start()?;
             queue::run(&server, &url).await
         }
+        ["changes"] => {
+            let (_server, url) = start()?;
+            changes::run(&url).await
+        }
         ["worker", url, number] => processes::worker(url, number.parse()?).await,
-        _ => Err("name a benchmark: compare, processes or queue".into()),
+        _ => Err("name a benchmark: compare, processes, queue or changes".into()),
     }
 }

@@ -8,6 +8,7 @@ mod items;
 mod memory;
 mod options;
 mod queue;
+mod reactions;
 mod references;
 mod report;
 mod side;
@@ -71,6 +72,7 @@ fn compare(options: &Options, folder: &Path) -> Result<()> {
                 Table::Items => items::compare(options, size, folder)?,
                 Table::Articles => articles::compare(options, size, folder)?,
                 Table::References => references::compare(options, size, folder)?,
+                Table::Reactions => reactions::compare(options, size, folder)?,
                 Table::Queue => queue::compare(options, size, folder)?,
                 Table::Greetings => greetings::compare(options, size, folder)?,
             }

@@ -16,7 +16,7 @@ pub struct Options {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "items,queue,greetings,articles,references"
+        default_value = "items,queue,greetings,articles,references,reactions"
     )]
     pub tables: Vec<Table>,
     /// How many entities to store; each number gives a table
@@ -48,6 +48,8 @@ pub enum Table {
     Articles,
     /// Writes with and without a reference, and a cascade, beside rusqlite
     References,
+    /// Watches and subscriptions
+    Reactions,
 }
 
 impl Options {
@@ -63,6 +65,8 @@ impl Options {
             Table::Greetings => &[10_000, 500_000],
             Table::Articles if self.quick => &[10_000],
             Table::Articles => &[10_000, 1_000_000],
+            Table::Reactions if self.quick => &[32_000],
+            Table::Reactions => &[1_000_000],
             Table::References if self.quick => &[20_000],
             Table::References => &[100_000],
         }
