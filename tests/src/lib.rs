@@ -3,8 +3,8 @@
 
 pub mod manual;
 
-use kinstore::Result;
 use kinstore::prelude::*;
+use kinstore::{Delivery, Result};
 
 /// How many entries one writer has committed.
 #[derive(Model)]
@@ -24,6 +24,15 @@ pub struct Entry {
     text: String,
 }
 
+/// What a consumer has been told of one writer's tally.
+#[derive(Model, Default)]
+pub struct Receipt {
+    /// How many changes.
+    pub changes: i64,
+    /// How many of them were not the next one.
+    pub out_of_turn: i64,
+}
+
 /// The parent of one writer's entries.
 #[derive(Model)]
 pub struct Writer;
@@ -38,7 +47,7 @@ impl Entry {
 
 /// Opens a store for the ledger.
 pub async fn open(url: &str) -> Result<Datastore> {
-    kinstore::open(url, kinstore::manifest!(Tally, Entry, Writer)).await
+    kinstore::open(url, kinstore::manifest!(Tally, Entry, Writer, Receipt)).await
 }
 
 /// Commits a writer's next entry with its tally, and returns its number.
@@ -61,4 +70,18 @@ pub async fn audit(db: &Datastore, writer: i64) -> Result<Option<i64>> {
         .map(Entity::into_inner)
         .eq((1..=last).map(Entry::numbered))
         .then_some(last))
+}
+
+/// Handles one change of a tally, exactly once.
+pub async fn receive(db: &Datastore, change: Delivery<Tally>) -> Result<()> {
+    let key = Receipt::key(change.key().id());
+    db.transaction(async |tx| {
+        change.ack_in(tx).await?;
+        let mut receipt = tx.get(&key).await?.map(Entity::into_inner).unwrap_or_default();
+        receipt.changes += 1;
+        receipt.out_of_turn +=
+            i64::from(change.after().is_none_or(|tally| tally.last != receipt.changes));
+        tx.put(&key, receipt).await.map(drop)
+    })
+    .await
 }

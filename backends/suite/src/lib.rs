@@ -248,6 +248,12 @@ suite! {
         a_new_store_runs_no_migration
         imported_entities_are_not_migrated_twice
         a_migration_that_would_fail_changes_and_stops_nothing;
+    watches: a_watch_follows_another_programs_writes a_count_a_key_and_a_projection_are_watched
+        a_watch_notices_expiry equal_watches_share_their_work a_watch_under_churn_rests_on_the_last_state;
+    subscriptions: every_writer_records_each_change_in_order a_failed_change_comes_again_and_is_set_aside
+        a_lease_that_runs_out_goes_to_another_consumer cascades_and_sweeps_give_deletes
+        changes_of_the_largest_entities_are_delivered a_backlog_goes_through_migrations
+        consumers_share_the_work_and_count_each_change_once a_dropped_subscription_leaves_nothing;
     types:
         sets_maps_and_optional_lists_are_stored_and_queried
         decimals_sort_by_value

@@ -1,7 +1,8 @@
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use kinstore_tests::{audit, open};
+use kinstore::prelude::*;
+use kinstore_tests::{Receipt, Tally, audit, open, receive};
 
 use crate::{Place, acknowledged};
 
@@ -21,6 +22,7 @@ async fn a_killed_writer_loses_nothing_and_leaves_nothing_partial() {
             let mut writer = Command::new(env!("CARGO_BIN_EXE_writer"));
             writer
                 .args([&place.url(), &WRITERS.to_string(), "1000000"])
+                .env("KINSTORE_TEST_CONSUMERS", "1")
                 .stdout(Stdio::from(log.reopen().unwrap()));
             let mut writer = writer.spawn().unwrap();
             let output = || std::fs::read_to_string(&log).unwrap();
@@ -44,9 +46,24 @@ async fn a_killed_writer_loses_nothing_and_leaves_nothing_partial() {
                     place.scheme
                 );
             }
+            if kill % 5 == 4 {
+                assert_each_change_is_received_once(&db).await;
+            }
             assert!(db.verify().await.unwrap().is_clean() && !output.contains("failed"));
             commits += output.matches("done").count();
         }
         println!("{}: {kills} kills, {commits} acknowledged commits", place.scheme);
+    }
+}
+
+/// Takes the backlog that the killed consumers have left. No change was missed, repeated or overtaken.
+async fn assert_each_change_is_received_once(db: &Datastore) {
+    let mut tallies = db.subscribe("receipts").await.unwrap();
+    for _ in 0..db.subscriptions().await.unwrap()[0].backlog {
+        receive(db, tallies.next().await.unwrap()).await.unwrap();
+    }
+    for tally in Tally::query().fetch(db).await.unwrap() {
+        let receipt = db.get(&Receipt::key(tally.key().id())).await.unwrap().unwrap();
+        assert_eq!((receipt.changes, receipt.out_of_turn), (tally.last, 0));
     }
 }

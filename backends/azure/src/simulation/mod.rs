@@ -9,6 +9,7 @@ mod costs;
 mod deploys;
 mod documents;
 mod history;
+mod jobs;
 mod orders;
 mod outages;
 mod process;
@@ -98,6 +99,13 @@ fn totals_and_searches_stay_exact_through_their_deploy() {
 fn a_reference_and_a_migration_hold_through_their_deploy() {
     for seed in seeds_or(0..200) {
         assert_eq!(simulate(seed, orders::scenario).0, Ok(()), "seed {seed}");
+    }
+}
+
+#[test]
+fn no_change_is_missed_or_overtaken_and_no_watch_rests_on_an_old_state() {
+    for seed in seeds_or(0..200) {
+        assert_eq!(simulate(seed, jobs::scenario).0, Ok(()), "seed {seed}");
     }
 }
 

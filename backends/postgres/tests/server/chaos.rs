@@ -1,5 +1,6 @@
 //! Real processes make transfers and sign-ups, while they and the server are killed and a proxy cuts
-//! their connections. Meanwhile an index is built and dropped. The server syncs its commits.
+//! their connections. Meanwhile an index is built and dropped, and they share a subscription to the accounts.
+//! The server syncs its commits.
 //!
 //! A worker is this test program run again. It prints what it was told of each write.
 
@@ -25,6 +26,14 @@ const ROUNDS: usize = 16;
 #[derive(Model)]
 struct Account {
     balance: i64,
+    writes: i64,
+}
+
+/// How many changes of one account have been handled, and how many of them came out of turn.
+#[derive(Model, Default)]
+struct Audit {
+    changes: i64,
+    out_of_turn: i64,
 }
 
 /// Each write stores one of these, under a name that no other write has.
@@ -44,12 +53,22 @@ struct User {
 struct Visit;
 
 fn manifest() -> Manifest {
-    Manifest::from_yaml("").model::<Account>().model::<Transfer>().model::<User>().model::<Visit>()
+    Manifest::from_yaml("")
+        .model::<Account>()
+        .model::<Transfer>()
+        .model::<User>()
+        .model::<Visit>()
+        .model::<Audit>()
 }
 
 async fn transfer(tx: &Transaction, name: &str, transfer: &Transfer) -> Result<()> {
-    tx.modify(&Account::key(transfer.from), |account| account.balance -= 1).await?;
-    tx.modify(&Account::key(transfer.to), |account| account.balance += 1).await?;
+    for (id, amount) in [(transfer.from, -1), (transfer.to, 1)] {
+        let pay = |account: &mut Account| {
+            account.balance += amount;
+            account.writes += 1;
+        };
+        tx.modify(&Account::key(id), pay).await?;
+    }
     tx.insert_at(&Transfer::key(name), transfer.clone()).await.map(drop)
 }
 
@@ -77,6 +96,27 @@ async fn work(db: &Datastore, worker: u64, task: u64) {
     }
 }
 
+/// Audits each change of an account. It ends only with an error that is no outage.
+async fn audit(db: &Datastore) -> Result<()> {
+    let accounts = db.subscribe::<Account>("audit").await?;
+    let mut accounts =
+        accounts.lease(Duration::from_secs(2)).backoff(Duration::ZERO).attempts(u32::MAX);
+    loop {
+        let change = accounts.next().await?;
+        let key = Audit::key(change.key().id());
+        let handle = async |tx: &Transaction| {
+            change.ack_in(tx).await?;
+            let mut audit = tx.get(&key).await?.map(Entity::into_inner).unwrap_or_default();
+            audit.changes += 1;
+            audit.out_of_turn += i64::from(change.after().unwrap().writes != audit.changes);
+            tx.put(&key, audit).await
+        };
+        if let Err(error) = db.transaction(handle).await {
+            change.fail(error);
+        }
+    }
+}
+
 async fn be_worker(setting: &str) {
     // Its input closes when the test ends, however that ends.
     std::thread::spawn(|| std::process::exit(std::io::stdin().lines().count() as i32));
@@ -90,7 +130,8 @@ async fn be_worker(setting: &str) {
             opened => break opened.unwrap(),
         }
     };
-    futures_util::future::join_all((0..4).map(|task| work(&db, number, task))).await;
+    let writers = futures_util::future::join_all((0..4).map(|task| work(&db, number, task)));
+    tokio::join!(writers, async { audit(&db).await.unwrap() });
 }
 
 struct Worker(Child);
@@ -142,7 +183,10 @@ async fn nothing_acknowledged_is_lost() {
     }
     let server = Server::start(&[]).unwrap();
     let db = kinstore::open(url(server.port()), manifest()).await.unwrap();
-    db.put_many((1..=ACCOUNTS).map(|id| (Account::key(id), Account { balance: 0 }))).await.unwrap();
+    db.put_many((1..=ACCOUNTS).map(|id| (Account::key(id), Account { balance: 0, writes: 0 })))
+        .await
+        .unwrap();
+    db.subscribe::<Account>("audit").await.unwrap();
     let proxy = Proxy::start(server.port()).unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     let mut dice = random.fork();
@@ -187,6 +231,24 @@ async fn nothing_acknowledged_is_lost() {
     proxy.deliver_delayed();
     server.crash().and_then(|()| server.restart()).unwrap();
     check(&db, &outcomes).await;
+    check_audit(&db).await;
+}
+
+/// No change was missed, handled twice or overtaken.
+async fn check_audit(db: &Datastore) {
+    let drained = async {
+        while db.subscriptions().await.unwrap()[0].backlog > 0 {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    tokio::select! {
+        () = drained => {}
+        failure = audit(db) => panic!("{failure:?}"),
+    }
+    for account in Account::query().fetch(db).await.unwrap() {
+        let audit = db.get(&Audit::key(account.key().id())).await.unwrap().unwrap();
+        assert_eq!((audit.changes, audit.out_of_turn), (account.writes, 0));
+    }
 }
 
 async fn check(db: &Datastore, outcomes: &BTreeMap<String, String>) {

@@ -5,6 +5,7 @@
 mod chaos;
 mod faults;
 mod formats;
+mod listening;
 mod opening;
 mod plans;
 mod round_trips;
