@@ -48,6 +48,7 @@ pages! {
     Gql "docs/gql.md"
     Deploying "docs/deploying.md"
     Transactions "docs/transactions.md"
+    Reacting "docs/reacting.md"
     Database "docs/database.md"
     Console "docs/console.md"
     Postgres "docs/postgres.md"
