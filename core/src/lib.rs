@@ -52,10 +52,13 @@ pub use crate::values::{
 };
 #[cfg(feature = "store")]
 pub use crate::{
-    admin::{IndexPlan, IndexStatus, MigrationStatus, SetAside, SubscriptionStatus, Verification},
+    admin::{
+        IndexPlan, IndexStats, IndexStatus, KindStats, MigrationStatus, SetAside,
+        SubscriptionStatus, Verification,
+    },
     catalogue::IndexState,
     database::{Page, Progress, Settings, Watcher, Work},
-    exec::Explanation,
+    exec::{Cost, Explanation},
     typed::{
         Adapter, ChildOf, Contents, Datastore, Delivery, Element, Entity, Filter, Handle, Indexed,
         IsFilterable, IsIndexed, Key, List, Manifest, Model, Number, Opaque, Operand, Order,

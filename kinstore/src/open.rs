@@ -151,6 +151,12 @@ impl Options {
         self
     }
 
+    /// How long a query takes before it logs a warning: half a second by default.
+    pub fn slow_query(mut self, time: Duration) -> Self {
+        self.settings.slow_query = time;
+        self
+    }
+
     /// How often a watch or a subscription looks for writes that it may not have heard of, as on Azure or
     /// behind PgBouncer: every second by default.
     pub fn poll_interval(mut self, interval: Duration) -> Self {

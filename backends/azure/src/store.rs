@@ -6,13 +6,14 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use kinstore_core::backend::{Deadline, Listeners};
+use kinstore_core::backend::{Counter, Deadline, Listeners};
 use kinstore_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep, timeout_at};
+use tracing::{Instrument, debug_span};
 
 use crate::catalogue::CachedRoot;
 use crate::root::Layout;
@@ -36,6 +37,7 @@ pub(crate) struct Store {
     pub(crate) listeners: Arc<Listeners>,
     random: Arc<Mutex<fastrand::Rng>>,
     requests: Arc<Semaphore>,
+    requests_made: Counter,
     cleanups: Arc<Semaphore>,
     /// When the operation must end.
     deadline: Option<Instant>,
@@ -69,6 +71,7 @@ impl Store {
             listeners: Arc::default(),
             random: Arc::new(fastrand::Rng::with_seed(seed).into()),
             requests: Semaphore::new(MAX_REQUESTS).into(),
+            requests_made: Counter::new("kinstore_requests_total", &[("backend", "azure")]),
             cleanups: Semaphore::new(MAX_CLEANUPS as usize).into(),
             deadline: None,
             timeout,
@@ -102,7 +105,7 @@ impl Store {
     }
 
     pub(crate) async fn get(&self, partition: &str, key: &str) -> Result<Option<Row>> {
-        self.read(self.service.get(partition, key)).await
+        self.read("get", self.service.get(partition, key)).await
     }
 
     pub(crate) async fn page(
@@ -111,13 +114,26 @@ impl Store {
         limit: usize,
         resume: Option<String>,
     ) -> Result<Page> {
-        self.read(self.service.page(span, limit, resume)).await
+        self.read("scan", self.service.page(span, limit, resume)).await
     }
 
-    async fn read<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn read<T>(
+        &self,
+        what: &'static str,
+        request: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let deadline = self.deadline();
         let _permit = self.permit(deadline).await?;
-        timeout_at(deadline, request).await.map_err(|_| timed_out())?
+        timeout_at(deadline, request)
+            .instrument(self.note_request(what))
+            .await
+            .map_err(|_| timed_out())?
+    }
+
+    /// Counts a request, and gives its span.
+    fn note_request(&self, what: &'static str) -> tracing::Span {
+        self.requests_made.add(1);
+        debug_span!("request", what)
     }
 
     /// Waits until there is room for one more request.
@@ -136,7 +152,8 @@ impl Store {
         partition: &str,
         writes: &[Write],
     ) -> Result<Reply> {
-        let reply = timeout_at(self.deadline(), self.service.batch(partition, writes)).await;
+        let request = timeout_at(self.deadline(), self.service.batch(partition, writes));
+        let reply = request.instrument(self.note_request("batch")).await;
         reply.map_err(|_| outcome_unknown(timed_out()))?
     }
 

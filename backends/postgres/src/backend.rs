@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use kinstore_core::backend::{
-    Attempt, Backend, Capabilities, Catalogue, Deadline, Listener, Mutation, Stored, Topic, View,
+    Attempt, Backend, Capabilities, Catalogue, Counter, Deadline, Listener, Mutation, Stored,
+    Topic, View,
 };
 use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use tokio::time::timeout;
@@ -98,7 +99,8 @@ async fn open_store(url: &str, options: &PostgresOptions) -> Result<Store> {
     let name = parameters.take("schema").unwrap_or_else(|| options.schema.clone());
     let schema = schema::quote(&name)?.into();
     let (config, tls) = parameters.configure(options, |variable| std::env::var(variable).ok())?;
-    let connector = Connector { config, tls: MakeRustlsConnect::new(tls), schema };
+    let requests = Counter::new("kinstore_requests_total", &[("backend", "postgres")]);
+    let connector = Connector { config, tls: MakeRustlsConnect::new(tls), schema, requests };
     let pool = Pool::new(connector.clone(), options.connections)?;
 
     // The first connection is tried only once, so that a wrong address fails at once.

@@ -10,12 +10,14 @@ use std::sync::Arc;
 
 use deadpool::managed::{self, Metrics, PoolError, QueueMode, RecycleError, RecycleResult};
 use foldhash::HashMap;
+use kinstore_core::backend::Counter;
 use kinstore_core::{Error, ErrorKind, Result};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_postgres::types::{FromSql, ToSql, Type};
 use tokio_postgres::{Client, Config, Row, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
+use tracing::{Instrument, debug_span};
 
 use crate::failure::{closed, damaged, from_driver};
 use crate::pooler::is_behind_pooler;
@@ -35,6 +37,7 @@ pub(crate) struct Connector {
     pub(crate) tls: MakeRustlsConnect,
     /// The store's schema, quoted for SQL.
     pub(crate) schema: Arc<str>,
+    pub(crate) requests: Counter,
 }
 
 impl Connector {
@@ -46,6 +49,7 @@ impl Connector {
             schema: self.schema.clone(),
             is_behind_pooler: true,
             prepared: HashMap::default(),
+            requests: self.requests.clone(),
             is_idle: true,
         };
         connection.is_behind_pooler = is_behind_pooler(&connection.client).await?;
@@ -134,7 +138,7 @@ pub(crate) async fn on_own_task<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
     let mut task = JoinSet::new();
-    task.spawn(work);
+    task.spawn(work.in_current_span());
     match task.join_next().await {
         Some(Ok(outcome)) => outcome,
         Some(Err(error)) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
@@ -150,6 +154,7 @@ pub(crate) struct Connection {
     schema: Arc<str>,
     is_behind_pooler: bool,
     prepared: HashMap<Statement, tokio_postgres::Statement>,
+    requests: Counter,
     /// False from the start of a statement until it has succeeded.
     is_idle: bool,
 }
@@ -162,13 +167,15 @@ impl Connection {
         parameters: &[Parameter<'_>],
     ) -> Result<Vec<Row>, tokio_postgres::Error> {
         self.is_idle = false;
+        self.requests.add(1);
+        let span = debug_span!("request", what = statement.name());
         let rows = if self.is_behind_pooler {
             let text = statement.text(&self.schema, self.is_behind_pooler);
-            Box::pin(self.client.query_typed(&text, parameters)).await?
+            Box::pin(self.client.query_typed(&text, parameters)).instrument(span).await?
         } else {
             let prepared = self.prepare(statement, parameters).await?;
             let values = Vec::from_iter(parameters.iter().map(|(value, _)| *value));
-            self.client.query(&prepared, &values).await?
+            self.client.query(&prepared, &values).instrument(span).await?
         };
         self.is_idle = true;
         Ok(rows)
@@ -195,7 +202,12 @@ impl Connection {
         sql: &str,
     ) -> Result<Option<String>, tokio_postgres::Error> {
         self.is_idle = false;
-        let messages = self.client.simple_query(sql).await?;
+        self.requests.add(1);
+        let messages = self
+            .client
+            .simple_query(sql)
+            .instrument(debug_span!("request", what = "script"))
+            .await?;
         self.is_idle = true;
         Ok(messages.iter().find_map(|message| match message {
             SimpleQueryMessage::Row(row) => row.try_get(0).ok()?.map(str::to_owned),

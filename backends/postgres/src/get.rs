@@ -7,6 +7,7 @@ use kinstore_core::{AnyKey, Result};
 use tokio::sync::oneshot;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
+use tracing::{Instrument, debug_span};
 
 use crate::connection::{Connection, column};
 use crate::failure::{closed, damaged, from_driver};
@@ -135,7 +136,10 @@ impl Store {
         }
         let (reply, replied) = oneshot::channel();
         gather::submit(self, Get { key: key.cloned(), reply });
-        replied.await.unwrap_or_else(|_| Err(closed()))
+        replied
+            .instrument(debug_span!("request", what = "gathered get"))
+            .await
+            .unwrap_or_else(|_| Err(closed()))
     }
 }
 

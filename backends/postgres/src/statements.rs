@@ -61,6 +61,21 @@ pub(crate) const MOST_COUNTED: usize = 8_192;
 const DELETED_ROWS: usize = 5_000;
 
 impl Statement {
+    /// What a span calls it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::GetFew | Self::GetMany => "get",
+            Self::Scan { .. } | Self::NextIndex => "scan",
+            Self::Count => "count",
+            Self::Commit => "commit",
+            Self::Resolve => "receipt",
+            Self::Reserve | Self::Unreserve => "reservation",
+            Self::Survey | Self::DeleteReceipts | Self::DeleteOldReceipts | Self::DeleteRange => {
+                "upkeep"
+            }
+        }
+    }
+
     pub(crate) fn text(self, schema: &str, is_behind_pooler: bool) -> String {
         let table = format!("{schema}.kinstore");
         let range = RangeSql { table: &table, is_behind_pooler };

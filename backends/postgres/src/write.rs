@@ -13,6 +13,7 @@ use kinstore_core::{AnyKey, Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::sleep;
+use tracing::{Instrument, debug_span};
 
 use crate::commit::Commit;
 use crate::failure::{is_passing, pauses};
@@ -105,7 +106,8 @@ impl Store {
             for piece in pieces {
                 gather::submit(self, piece);
             }
-            deadline.wait_for(pin!(caller.0.finished.notified())).await;
+            let span = debug_span!("request", what = "gathered commit");
+            deadline.wait_for(pin!(caller.0.finished.notified().instrument(span))).await;
         }
 
         let mut progress = caller.0.progress.lock();

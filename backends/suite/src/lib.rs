@@ -248,6 +248,7 @@ suite! {
         a_new_store_runs_no_migration
         imported_entities_are_not_migrated_twice
         a_migration_that_would_fail_changes_and_stops_nothing;
+    observing: an_analysis_says_what_each_scan_read stats_add_up_every_kind_and_index;
     watches: a_watch_follows_another_programs_writes a_count_a_key_and_a_projection_are_watched
         a_watch_notices_expiry equal_watches_share_their_work a_watch_under_churn_rests_on_the_last_state;
     subscriptions: every_writer_records_each_change_in_order a_failed_change_comes_again_and_is_set_aside

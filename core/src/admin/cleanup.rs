@@ -1,4 +1,4 @@
-//! The background clean-up: when to sweep, and when to vacuum.
+//! The background clean-up: when to sweep, when to vacuum, and when to measure backlogs for the metrics.
 //!
 //! Each waits for a signal that there may be work, so a store that is left alone soon makes no
 //! request at all. A failure is logged, and the work is tried again later.
@@ -6,9 +6,10 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::future::{join, select};
+use futures_util::future::{join, join3, select};
 use tokio::time::{Instant, sleep};
 
+use super::subscriptions::{SubscriptionStatus, list_subscriptions};
 use super::sweep::{NextExpiry, Sweep};
 use super::vacuum_schedule::vacuum_when_due;
 use crate::database::Database;
@@ -26,13 +27,16 @@ const SHARED_BATCH: usize = 32;
 /// ended by then.
 const VACUUM_DELAY: Duration = Duration::from_secs(10 * 60);
 
+/// The least time between two measurements of the backlogs.
+const BACKLOG_PERIOD: Duration = Duration::from_secs(15);
+
 /// Runs until the store is closed, or it is dropped.
 pub(super) async fn clean_up(db: Database) {
     // A backend with exact entries leaves no strays, and its vacuum may hold writers up.
     if db.store.capabilities.has_exact_entries {
-        keep_sweeping(&db).await;
+        join(keep_sweeping(&db), keep_measuring_backlogs(&db)).await;
     } else {
-        join(keep_sweeping(&db), keep_vacuuming(&db)).await;
+        join3(keep_sweeping(&db), keep_measuring_backlogs(&db), keep_vacuuming(&db)).await;
     }
 }
 
@@ -93,5 +97,33 @@ async fn keep_vacuuming(db: &Database) {
                 cleanup.raise(&cleanup.may_have_strays);
             }
         }
+    }
+}
+
+async fn keep_measuring_backlogs(db: &Database) {
+    let mut last = Vec::new();
+    while db.store.metrics.is_some()
+        && let Ok(catalogue) = db.store.backend.catalogue()
+    {
+        let started = Instant::now();
+        let has_subscriptions = catalogue.kinds.values().any(|kind| !kind.subscriptions.is_empty());
+        if has_subscriptions || !last.is_empty() {
+            match list_subscriptions(db).await {
+                Ok(statuses) => {
+                    // One that has been dropped has no backlog.
+                    let is_listed = |old: &SubscriptionStatus| {
+                        statuses.iter().any(|it| it.kind == old.kind && it.name == old.name)
+                    };
+                    for dropped in last.into_iter().filter(|old| !is_listed(old)) {
+                        SubscriptionStatus { backlog: 0, oldest: None, set_aside: 0, ..dropped }
+                            .set_gauges(&db.store);
+                    }
+                    last = statuses;
+                }
+                Err(error) => tracing::debug!(%error, "the backlogs could not be measured"),
+            }
+        }
+        // A large backlog takes long to count, which must not hold its consumers back.
+        sleep(BACKLOG_PERIOD.max(started.elapsed() * 20)).await;
     }
 }

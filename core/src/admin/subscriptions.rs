@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::build::build_kind;
 use super::pass::delete_where;
-use crate::backend::View;
+use crate::backend::{View, set_gauge};
 use crate::catalogue::{CHANGES, Catalogue, IndexState, QUEUES};
 use crate::database::{Consumer, Database, EntityScan, Gets, QueueScan, Store, Terms, Work};
 use crate::values::{AnyKey, Result, Stored, check_name};
@@ -29,6 +29,18 @@ pub struct SubscriptionStatus {
     pub oldest: Option<Timestamp>,
     /// How many of them are set aside.
     pub set_aside: u64,
+}
+
+impl SubscriptionStatus {
+    pub(super) fn set_gauges(&self, store: &Store) {
+        let labels = [("kind", &*self.kind), ("subscription", &*self.name)];
+        let age = self
+            .oldest
+            .map_or(0, |oldest| store.now().saturating_sub(oldest.as_microsecond()).max(0));
+        set_gauge("kinstore_subscription_backlog", &labels, self.backlog as f64);
+        set_gauge("kinstore_subscription_set_aside", &labels, self.set_aside as f64);
+        set_gauge("kinstore_subscription_oldest_seconds", &labels, age as f64 / 1e6);
+    }
 }
 
 /// See [`Datastore::subscribe`](crate::Datastore::subscribe).
@@ -141,6 +153,9 @@ pub(crate) async fn list_subscriptions(db: &Database) -> Result<Vec<Subscription
     }
     let mut statuses = Vec::from_iter(by_id.into_values());
     statuses.sort_by(|a, b| (&a.kind, &a.name).cmp(&(&b.kind, &b.name)));
+    for status in &statuses {
+        status.set_gauges(&db.store);
+    }
     Ok(statuses)
 }
 

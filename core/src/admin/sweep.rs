@@ -74,6 +74,7 @@ impl<'a> Sweep<'a> {
         let Some(index) = kind.expires.as_ref().and_then(|name| declarations.built_in(name)) else {
             return Ok(());
         };
+        self.db.store.used_indexes.add(index.reference);
         match self.index(kind, index).await {
             // Another program has ended the expiry and dropped its index, so there is nothing to sweep.
             Err(error)

@@ -9,6 +9,7 @@ mod deadline;
 mod descending;
 mod listeners;
 mod long_keys;
+mod metrics;
 mod scan;
 
 use std::fmt::Debug;
@@ -21,6 +22,8 @@ pub use self::capabilities::Capabilities;
 pub use self::descending::{ReadStored, scan_descending};
 pub use self::listeners::{Listener, Listeners, Notice, Topic};
 pub use self::long_keys::LongKeyScan;
+pub use self::metrics::Counter;
+pub(crate) use self::metrics::{Histogram, set_gauge};
 pub use crate::catalogue::{Catalogue, IndexClass, IndexRef, IndexState};
 pub use crate::index::{Entries, Entry, EntryParts};
 pub use crate::values::Stored;

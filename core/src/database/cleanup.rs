@@ -112,7 +112,8 @@ impl Database {
         cleanup.background.set(work, runtime);
         self.store.note_expiring_kinds();
         // Opening the store may have raised a signal while there was nothing to start.
-        if cleanup.may_expire.is_raised() || cleanup.may_have_strays.is_raised() {
+        let has_work = cleanup.may_expire.is_raised() || cleanup.may_have_strays.is_raised();
+        if has_work || self.store.metrics.is_some() {
             cleanup.background.start();
         }
         self.with_guard()

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures_util::TryStreamExt;
-use tracing::Instrument;
+use tracing::{Instrument, debug_span};
 
 use super::handle::Database;
 use crate::catalogue::{Kind, Reference};
@@ -19,7 +19,7 @@ impl Database {
     /// after the query has found it is spared.
     pub(crate) async fn delete_results(&self, query: AnyQuery) -> Result<u64> {
         let mut deleted = 0;
-        let span = query.span("delete");
+        let span = debug_span!("delete", kind = query.spec.kind.as_deref());
         let outcome = self.delete_found(query, &mut deleted).instrument(span).await;
         self.count_deleted(outcome, deleted)
     }

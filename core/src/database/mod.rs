@@ -13,6 +13,7 @@ mod draft;
 mod handle;
 mod ids;
 mod lookup;
+mod metrics;
 mod pending;
 mod progress;
 mod query;

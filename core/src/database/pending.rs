@@ -217,6 +217,7 @@ impl Pending {
             let locking = deadline.wait_for(Box::pin(store.total_locks.lock(&mutations))).await;
             locks = locking.ok_or_else(|| deadline.missed())?;
         }
+        store.note_commit(&mutations);
         let has_writes = !mutations.is_empty();
         let outcome = ending.attempt.commit(mutations, deadline).await;
         drop(locks);

@@ -37,6 +37,8 @@ pub enum Work {
     Verifying,
     /// Copying entities to another store.
     Copying,
+    /// Adding up the sizes of entities and their index entries.
+    Measuring,
 }
 
 impl fmt::Display for Work {

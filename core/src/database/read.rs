@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tracing::{Instrument, debug_span};
 
 use super::handle::Database;
+use super::metrics::{Operation, Timer};
 use super::restarts::Restarts;
 use super::scan::get_first;
 use crate::backend::{Deadline, ENTITIES_PER_DEADLINE, View};
@@ -57,11 +58,13 @@ impl Database {
     ) -> Result<Option<Stored>> {
         self.admit(key)?;
         let store = &*self.store;
+        let timer = store.timer(Operation::Get);
         let span = debug_span!("get", kind);
         let stored = match &self.pending {
             None => store.deadline().read(store.backend.get(key)).instrument(span).await?,
             Some(_) => Box::pin(self.get_one(key)).instrument(span).await?,
         };
+        Timer::succeeded(timer);
         Ok(live(store.current_expiry(kind)?.as_ref(), key, stored))
     }
 
@@ -74,8 +77,10 @@ impl Database {
         for key in keys {
             self.admit(key)?;
         }
+        let timer = self.store.timer(Operation::Get);
         let span = debug_span!("get_many", kind, keys = keys.len());
         let mut entities = self.get_stored(keys).instrument(span).await?;
+        Timer::succeeded(timer);
         if let Some(expiry) = self.store.current_expiry(kind)? {
             for (key, entity) in keys.iter().zip(&mut entities) {
                 entity.take_if(|stored| expiry.has_passed(key, stored));

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::{Instant, sleep};
+use tracing::field::Empty;
 use tracing::{Instrument, debug_span};
 
 use super::handle::Database;
+use super::metrics::{Operation, Timer};
 use super::store::Store;
 use super::transaction::AnyTransaction;
 use super::turns::{Footprint, Reach, Turn};
@@ -41,26 +43,44 @@ impl Database {
         wrap: fn(Self) -> H,
         body: impl AsyncFnOnce(&H) -> Result<T, E> + Clone,
     ) -> Result<T, E> {
+        let timer = self.store.timer(Operation::Transaction);
+        let mut retries = Retries::new(&self.store, allowed);
+        let span = debug_span!("transaction", attempts = Empty);
+        let outcome =
+            self.attempt_until_done(&mut retries, wrap, body).instrument(span.clone()).await;
+        span.record("attempts", retries.attempts);
+        if outcome.is_ok() {
+            Timer::succeeded(timer);
+        }
+        outcome
+    }
+
+    async fn attempt_until_done<H, T, E: From<Error>>(
+        &self,
+        retries: &mut Retries<'_>,
+        wrap: fn(Self) -> H,
+        body: impl AsyncFnOnce(&H) -> Result<T, E> + Clone,
+    ) -> Result<T, E> {
         let store = &*self.store;
-        let mut retries = Retries::new(store, allowed);
         loop {
-            let span = debug_span!("transaction", attempt = retries.losses + 1);
+            retries.attempts += 1;
             let begun = retries.deadline.wait_for(store.backend.begin(&retries.contended)).await;
             let attempt = begun.ok_or_else(|| retries.out_of_time())??;
             let transaction = AnyTransaction::new(self, attempt);
             let handle = wrap(Self::clone(&transaction));
 
             let started = Instant::now();
-            let running = pin!(body.clone()(&handle).instrument(span.clone()));
+            let running = pin!(body.clone()(&handle));
             let outcome = retries.run(running).await?;
             let duration = started.elapsed();
 
             // An error, too, is only worth reporting if it came of reads that were consistent.
-            match retries.end(&transaction, outcome.is_ok()).instrument(span).await {
-                Err(error) if error.kind() == ErrorKind::Conflict => drop(outcome),
+            match retries.end(&transaction, outcome.is_ok()).await {
+                Err(error) if error.kind() == ErrorKind::Conflict => store.note_conflict(),
                 Err(error) if outcome.is_ok() => return Err(error.into()),
                 _ => return outcome,
             }
+            drop(outcome);
             let footprint = transaction.pending()?.footprint();
             drop(transaction);
             Box::pin(retries.wait_for_turn(footprint, duration)).await?;
@@ -73,6 +93,7 @@ struct Retries<'a> {
     store: &'a Store,
     allowed: Duration,
     deadline: Deadline,
+    attempts: u32,
     losses: u32,
     turn: Option<Turn<'a>>,
     /// How long the next attempt's body may keep that turn.
@@ -91,6 +112,7 @@ impl<'a> Retries<'a> {
             store,
             allowed,
             deadline,
+            attempts: 0,
             losses: 0,
             turn: None,
             turn_length: LEAST_TURN,

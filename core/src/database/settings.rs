@@ -26,6 +26,8 @@ pub struct Settings {
     pub deadline: Duration,
     /// How long a transaction may take, retries included: 30 seconds by default.
     pub transaction_deadline: Duration,
+    /// A query that takes this long logs a warning: half a second by default.
+    pub slow_query: Duration,
     /// How often a watch or a subscription looks for writes that it may not have heard of: every second by default.
     pub poll_interval: Duration,
     /// Whether `open` returns without building new indexes, and leaves that to
@@ -48,6 +50,7 @@ impl Default for Settings {
             development: std::env::var_os("KINSTORE_DEV").is_some_and(|value| value == "1"),
             deadline: Duration::from_secs(30),
             transaction_deadline: Duration::from_secs(30),
+            slow_query: Duration::from_millis(500),
             poll_interval: Duration::from_secs(1),
             defer_builds: false,
             background_cleanup: true,

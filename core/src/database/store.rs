@@ -8,7 +8,8 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 
 use super::cleanup::Cleanup;
-use super::query::Watches;
+use super::metrics::Metrics;
+use super::query::{Warnings, Watches};
 use super::rewrite::Rewrite;
 use super::settings::Settings;
 use super::subscriptions::Feeds;
@@ -16,6 +17,7 @@ use super::total_locks::TotalLocks;
 use super::turns::Turns;
 use crate::backend::{Backend, Capabilities, Deadline, View};
 use crate::catalogue::{Catalogue, Declarations, Expiry, Generation, IndexState, Schema};
+use crate::exec::UsedIndexes;
 use crate::planning::{Spec, Walk};
 use crate::values::{Error, ErrorKind, IndexDefinition, Result};
 
@@ -63,6 +65,9 @@ pub(crate) struct Store {
     pub(super) turns: Turns,
     pub(super) total_locks: TotalLocks,
     pub(super) watches: Watches,
+    pub(crate) metrics: Option<Box<Metrics>>,
+    pub(super) warnings: Warnings,
+    pub(crate) used_indexes: Box<UsedIndexes>,
     pub(crate) cleanup: Arc<Cleanup>,
     pub(crate) feeds: Arc<Feeds>,
     /// Whether the leases in the store may be those of a program that has ended, and no other has it open.
@@ -107,6 +112,9 @@ impl Store {
             turns: Turns::default(),
             total_locks: TotalLocks::default(),
             watches: Watches::default(),
+            metrics: Metrics::register(),
+            warnings: Warnings::default(),
+            used_indexes: Box::default(),
             cleanup: Arc::default(),
             feeds: Arc::default(),
             has_orphaned_leases: Default::default(),

@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 
 use super::additions::Additions;
 use super::handle::Database;
+use super::metrics::{Operation, Timer};
 use super::store::Store;
 use super::with_rules::needs_dry_run;
 use crate::backend::ENTITIES_PER_DEADLINE;
@@ -44,7 +45,10 @@ pub(crate) fn chunk_length(mutations: &[Mutation], most: usize) -> usize {
 impl Database {
     /// Applies every mutation, or fails with an error that says which were applied.
     pub(crate) async fn submit_all(&self, mutations: Vec<Mutation>) -> Result<Vec<Applied>> {
-        all_written(self.submit(mutations).await?)
+        let timer = self.store.timer(Operation::Write);
+        let written = all_written(self.submit(mutations).await?)?;
+        Timer::succeeded(timer);
+        Ok(written)
     }
 
     /// Gives each mutation's outcome. An error of its own means that nothing was written.
@@ -208,6 +212,7 @@ impl Store {
             let keys = chunk.iter().map(|mutation| mutation.key.clone()).collect();
             Box::pin(self.turns.wait_to_write(keys, &deadline)).await;
         }
+        self.note_commit(chunk);
         let results = self.backend.write(chunk.clone(), &deadline).await;
         self.note_write();
         let outcome = |(mutation, result): (&Mutation, Result<_>)| match result {

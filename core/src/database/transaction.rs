@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::AbortHandle;
+use tracing::{Instrument, debug_span};
 
 use super::handle::Database;
+use super::metrics::{Operation, Timer};
 use super::pending::Pending;
 use crate::backend::Attempt;
 use crate::values::{Error, ErrorKind, Result};
@@ -46,8 +48,18 @@ impl AnyTransaction {
     /// transaction that has waited longer. Then begin again. Only a commit proves that its reads were of one
     /// instant, so commit one that has only read, too.
     pub async fn commit(self) -> Result<()> {
-        self.give_way()?;
-        self.db.pending()?.commit(&self.store, &self.store.deadline()).await
+        let timer = self.store.timer(Operation::Transaction);
+        let commit = async {
+            self.give_way()?;
+            self.db.pending()?.commit(&self.store, &self.store.deadline()).await
+        };
+        let outcome = commit.instrument(debug_span!("transaction", attempts = 1)).await;
+        match &outcome {
+            Ok(()) => Timer::succeeded(timer),
+            Err(error) if error.kind() == ErrorKind::Conflict => self.store.note_conflict(),
+            Err(_) => {}
+        }
+        outcome
     }
 
     /// Ends it, and stores nothing.

@@ -3,6 +3,7 @@
 use tracing::{Instrument, debug_span};
 
 use super::handle::Database;
+use super::metrics::{Operation, Timer};
 use super::submit::Applied;
 use crate::catalogue::Generation;
 use crate::values::{AnyKey, Dynamic, RecordWriter, Result, Stored, Version};
@@ -85,7 +86,11 @@ impl Database {
                 Err(error) => outcomes.push((position, Err(error))),
             }
         }
+        let timer = self.store.timer(Operation::Write);
         let submitted = self.submit_each(mutations).instrument(span).await;
+        if outcomes.is_empty() && submitted.iter().all(Result::is_ok) {
+            Timer::succeeded(timer);
+        }
         outcomes.extend(positions.into_iter().zip(submitted));
         outcomes.sort_by_key(|(position, _)| *position);
         let result = |(position, outcome): (usize, Result<Applied>)| {

@@ -24,7 +24,7 @@ pub(crate) struct Cursors {
 }
 
 impl Cursors {
-    pub(crate) fn new(context: &Context, plan: &Plan<'_>) -> Self {
+    pub(crate) fn new(context: &Context<'_>, plan: &Plan<'_>) -> Self {
         let mut query = QueryBytes(Vec::with_capacity(256));
         query.spec(plan.spec);
         query.bytes(&context.namespace);

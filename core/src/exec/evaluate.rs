@@ -29,7 +29,7 @@ pub(super) struct Candidate<'a, 'q> {
 
 impl<'a, 'q> Candidate<'a, 'q> {
     pub(super) fn new(
-        context: &'a Context,
+        context: &'a Context<'a>,
         plan: &'a Plan<'q>,
         matcher: &'a Matcher<'q>,
         key: &'a AnyKey,

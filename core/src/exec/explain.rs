@@ -1,9 +1,13 @@
 //! A plan, for people.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::time::Duration;
 
 use serde::Serialize;
 
+use super::Tally;
+use super::tally::ReadNumber;
 use crate::planning::{Branch, CountBy, Plan, Read, Source};
 use crate::values::{Direction, KEY, Window};
 
@@ -19,27 +23,75 @@ pub struct Explanation {
     detail: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     inputs: Vec<Explanation>,
+    /// For a scan of a query that was run, how many entries it read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    entries_read: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cost: Option<Cost>,
+}
+
+/// What a query really read, as [`analyze`](crate::Query::analyze) found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Cost {
+    /// How many results it returned, counted or added up.
+    pub results: u64,
+    /// How many index entries it read.
+    pub entries_read: u64,
+    /// How many entities it read by key. Those that came with their entries are not among them.
+    pub gets: u64,
+    /// How long it took.
+    pub time: Duration,
+}
+
+impl fmt::Display for Cost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { results, entries_read, gets, time } = self;
+        write!(
+            f,
+            "results: {results}, entries read: {entries_read}, gets: {gets}, time: {time:.1?}"
+        )
+    }
 }
 
 impl Explanation {
+    /// What the query read, if it was run.
+    pub fn cost(&self) -> Option<Cost> {
+        self.cost
+    }
+
+    pub(crate) fn with_cost(self, tally: &Tally, time: Duration) -> Self {
+        let cost = Cost {
+            results: tally.results(),
+            entries_read: tally.entries(),
+            gets: tally.gets(),
+            time,
+        };
+        Self { cost: Some(cost), ..self }
+    }
+
     fn leaf(step: &'static str, detail: String) -> Self {
-        Self { step, detail, inputs: Vec::new() }
+        Self { step, detail, inputs: Vec::new(), entries_read: None, cost: None }
     }
 
     fn wrapped_in(self, step: &'static str, detail: impl ToString) -> Self {
-        Self { step, detail: detail.to_string(), inputs: vec![self] }
+        Self { inputs: vec![self], ..Self::leaf(step, detail.to_string()) }
     }
 
     /// A step that combines its inputs, or the input itself if there is only one.
     fn combining(step: &'static str, detail: String, inputs: Vec<Self>) -> Self {
         match <[_; 1]>::try_from(inputs) {
             Ok([only]) => only,
-            Err(inputs) => Self { step, detail, inputs },
+            Err(inputs) => Self { inputs, ..Self::leaf(step, detail) },
         }
     }
 
     fn draw(&self, f: &mut fmt::Formatter<'_>, depth: usize) -> fmt::Result {
-        writeln!(f, "{:indent$}{} {}", "", self.step, self.detail, indent = 2 * depth)?;
+        write!(f, "{:indent$}{} {}", "", self.step, self.detail, indent = 2 * depth)?;
+        if let Some(count) = self.entries_read {
+            write!(f, " (read {count})")?;
+        }
+        writeln!(f)?;
         for input in &self.inputs {
             input.draw(f, depth + 1)?;
         }
@@ -49,13 +101,24 @@ impl Explanation {
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.draw(f, 0)
+        self.draw(f, 0)?;
+        self.cost.map_or(Ok(()), |cost| writeln!(f, "{cost}"))
     }
 }
 
 impl Plan<'_> {
-    pub(crate) fn explain(&self, window: &Window, has_predicate: bool) -> Explanation {
-        let branches = self.branches.iter().map(|branch| self.explain_filtered(branch)).collect();
+    /// If the query has been run, `entries_read` has what each of its scans read.
+    pub(crate) fn explain(
+        &self,
+        window: &Window,
+        has_predicate: bool,
+        entries_read: Option<&BTreeMap<ReadNumber, u64>>,
+    ) -> Explanation {
+        let explain_branch = |(number, branch)| {
+            let read_by = |read| Some(entries_read?.get(&(number, read)).copied().unwrap_or(0));
+            Self::filtered(branch, self.explain_branch(branch, read_by))
+        };
+        let branches = self.branches.iter().enumerate().map(explain_branch).collect();
         let mut step = Explanation::combining("Union", "of, without duplicates:".into(), branches);
         if let Some(CountBy { property, .. }) = &self.spec.count_by {
             step = Explanation::leaf("Totals", format!("by {property}, from the largest down"));
@@ -78,8 +141,7 @@ impl Plan<'_> {
         step
     }
 
-    fn explain_filtered(&self, branch: &Branch<'_>) -> Explanation {
-        let step = self.explain_branch(branch);
+    fn filtered(branch: &Branch<'_>, step: Explanation) -> Explanation {
         if branch.terms.filters.is_empty() {
             return step;
         }
@@ -88,7 +150,11 @@ impl Plan<'_> {
         step.wrapped_in("Filter", tests.join(", "))
     }
 
-    fn explain_branch(&self, branch: &Branch<'_>) -> Explanation {
+    fn explain_branch(
+        &self,
+        branch: &Branch<'_>,
+        read_by: impl Fn(usize) -> Option<u64>,
+    ) -> Explanation {
         if branch.terms.impossible {
             return Explanation::leaf("Nothing", "is in an empty list".into());
         }
@@ -97,21 +163,37 @@ impl Plan<'_> {
         }
         let order = branch.columns().filter(|column| column.name != KEY).map(|column| column.name);
         let order: Vec<_> = order.chain([KEY]).collect();
-        let reads = branch.reads.iter().map(|read| self.explain_read(branch, read)).collect();
+        let explain_read = |(number, read)| Explanation {
+            entries_read: read_by(number),
+            ..self.explain_read(branch, read)
+        };
+        let reads = branch.reads.iter().enumerate().map(explain_read).collect();
         Explanation::combining("Zigzag", format!("on {}", order.join(", ")), reads)
     }
 
-    fn explain_read(&self, branch: &Branch<'_>, read: &Read<'_>) -> Explanation {
+    /// The indexes that it reads, each once, and nothing of its values.
+    pub(crate) fn index_names(&self) -> String {
+        let reads = self.branches.iter().flat_map(|branch| &branch.reads);
+        let names = BTreeSet::from_iter(reads.map(|read| self.index_name(read)));
+        Vec::from_iter(names).join("; ")
+    }
+
+    fn index_name(&self, read: &Read<'_>) -> String {
         let kind = self.spec.kind.as_deref().unwrap_or("every kind");
-        let (step, index) = match read.source {
-            Source::Keys => ("KeyScan", kind.to_owned()),
+        match read.source {
+            Source::Keys => kind.to_owned(),
             Source::BuiltIn(column) => {
                 let direction =
                     if column.direction == Direction::Descending { " desc" } else { "" };
-                ("IndexScan", format!("{kind}({}{direction}), built in", column.name))
+                format!("{kind}({}{direction}), built in", column.name)
             }
-            Source::Composite(index) => ("IndexScan", index.summary()),
-        };
+            Source::Composite(index) => index.summary(),
+        }
+    }
+
+    fn explain_read(&self, branch: &Branch<'_>, read: &Read<'_>) -> Explanation {
+        let step = if matches!(read.source, Source::Keys) { "KeyScan" } else { "IndexScan" };
+        let index = self.index_name(read);
         let mut range = Vec::new();
         if let Some(key) = &self.spec.ancestor
             && (read.has_ancestor() || branch.suffix.is_empty())

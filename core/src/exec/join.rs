@@ -27,7 +27,7 @@ impl Join {
     /// Opens a branch's scanners over the indexes of one kind. Returns `None` if the branch needs
     /// the index of a property that no entity has, and so has no results.
     pub(super) fn new<'q>(
-        context: &Context,
+        context: &Context<'_>,
         declarations: Declarations<'_>,
         plan: &Plan<'q>,
         number: usize,
@@ -50,7 +50,14 @@ impl Join {
             for (column, value) in &read.prefix {
                 prefix.extend_from_slice(&ordered::encode(value.get(), column.direction)?);
             }
-            scanners.push(Scanner::new(index, direction, prefix, intervals.clone()));
+            context.used_indexes.add(index);
+            scanners.push(Scanner::new(
+                (number, scanners.len()),
+                index,
+                direction,
+                prefix,
+                intervals.clone(),
+            ));
         }
         Ok(Some(Self { branch: number, scanners }))
     }
@@ -129,7 +136,7 @@ impl Join {
 
 /// The suffixes that a branch's inequalities and ancestor allow.
 fn intervals<'q>(
-    context: &Context,
+    context: &Context<'_>,
     declarations: Declarations<'_>,
     branch: &Branch<'q>,
     shared: &mut SharedIntervals<'q>,

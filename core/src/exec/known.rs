@@ -15,7 +15,7 @@ pub(super) struct Lookup {
 
 /// The results of the lookups and of the transaction's own writes, in no order.
 pub(super) async fn results<'q>(
-    context: &Context,
+    context: &Context<'_>,
     plan: &Plan<'q>,
     matcher: &Matcher<'q>,
     mut lookups: Vec<Lookup>,

@@ -37,7 +37,7 @@ pub(super) struct Tests<'q> {
 }
 
 impl<'q> Matcher<'q> {
-    pub(super) fn new(context: &Context, plan: &Plan<'q>) -> Result<Self> {
+    pub(super) fn new(context: &Context<'_>, plan: &Plan<'q>) -> Result<Self> {
         let mut shared = SharedIntervals::default();
         let mut branches = Vec::with_capacity(plan.branches.len());
         for branch in &plan.branches {

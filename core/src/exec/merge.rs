@@ -23,7 +23,7 @@ const FEW_JOINS: usize = 4;
 const MAX_BUFFERED: usize = 32 * MAX_BATCH;
 
 pub(super) struct Merge<'a, 'q> {
-    context: &'a Context,
+    context: &'a Context<'a>,
     plan: &'a Plan<'q>,
     joins: SmallVec<[Join; 1]>,
     heads: BinaryHeap<Merged>,
@@ -41,7 +41,7 @@ pub(super) struct Merged {
 
 impl<'a, 'q> Merge<'a, 'q> {
     pub(super) fn new(
-        context: &'a Context,
+        context: &'a Context<'a>,
         plan: &'a Plan<'q>,
         joins: SmallVec<[Join; 1]>,
     ) -> Self {

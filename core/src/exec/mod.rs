@@ -19,6 +19,7 @@ mod position;
 mod run;
 mod scanner;
 mod sieve;
+mod tally;
 
 use std::fmt;
 use std::sync::Arc;
@@ -26,16 +27,17 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 pub(crate) use self::cursors::Cursors;
-pub use self::explain::Explanation;
+pub use self::explain::{Cost, Explanation};
 pub(crate) use self::position::{Cut, Side};
 pub(crate) use self::run::Run;
+pub(crate) use self::tally::{Tally, UsedIndexes};
 use crate::backend::{Capabilities, Deadline, View};
 use crate::catalogue::{Catalogue, Declarations, Expiry, Schema};
 use crate::planning::{Plan, Spec, Walk};
 use crate::values::{AnyKey, Buffer, Error, IndexDefinition, Result, Stored};
 
 /// A query, and everything that is needed to run it.
-pub(crate) struct Context {
+pub(crate) struct Context<'s> {
     pub(crate) spec: Arc<Spec>,
     /// The composite indexes that it may use.
     pub(crate) indexes: Arc<[IndexDefinition]>,
@@ -53,9 +55,11 @@ pub(crate) struct Context {
     /// A transaction's own writes within the query's reach, in key order. They hide what the view has.
     pub(crate) pending: Vec<(AnyKey, Option<Stored>)>,
     pub(crate) deadline: Deadline,
+    pub(crate) tally: &'s Tally,
+    pub(crate) used_indexes: &'s UsedIndexes,
 }
 
-impl Context {
+impl Context<'_> {
     pub(crate) fn plan(&self, walk: Walk) -> Result<Plan<'_>> {
         Plan::new(&self.spec, &self.indexes, walk)
     }
@@ -66,7 +70,9 @@ impl Context {
     }
 
     async fn get_many(&self, keys: &[AnyKey], enough_bytes: usize) -> Result<Vec<Option<Stored>>> {
-        self.deadline.read(self.view.get_many(keys, enough_bytes)).await
+        let entities = self.deadline.read(self.view.get_many(keys, enough_bytes)).await?;
+        self.tally.add_gets(entities.len());
+        Ok(entities)
     }
 
     /// Whether the transaction has written the entity of this key.

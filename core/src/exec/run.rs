@@ -22,7 +22,7 @@ use crate::values::{AnyKey, Error, ErrorKind, KEY, Result, Window};
 const FIRST_BATCH: usize = 64;
 
 pub(crate) struct Run<'a, 'q> {
-    context: &'a Context,
+    context: &'a Context<'a>,
     plan: &'a Plan<'q>,
     merge: Merge<'a, 'q>,
     /// There is one if entries may be duplicates or strays, or fail a filter, and so are checked against their entities.
@@ -53,7 +53,7 @@ pub(crate) struct Run<'a, 'q> {
 impl<'a, 'q> Run<'a, 'q> {
     /// Starts at the window's first result.
     pub(crate) async fn over(
-        context: &'a Context,
+        context: &'a Context<'a>,
         plan: &'a Plan<'q>,
         window: &Window,
     ) -> Result<Self> {
@@ -74,7 +74,7 @@ impl<'a, 'q> Run<'a, 'q> {
 
     /// Starts at the first result or past a cut, for at most `limit` results.
     pub(crate) async fn from(
-        context: &'a Context,
+        context: &'a Context<'a>,
         plan: &'a Plan<'q>,
         start: Option<&Cut>,
         limit: usize,
@@ -87,7 +87,7 @@ impl<'a, 'q> Run<'a, 'q> {
         Ok(run)
     }
 
-    async fn new(context: &'a Context, plan: &'a Plan<'q>) -> Result<Self> {
+    async fn new(context: &'a Context<'a>, plan: &'a Plan<'q>) -> Result<Self> {
         let declarations = context.declarations();
         let mut joins = SmallVec::new();
         let mut lookups = Vec::new();

@@ -8,6 +8,7 @@ use futures_util::future::try_join_all;
 
 use super::Context;
 use super::intervals::Intervals;
+use super::tally::ReadNumber;
 use crate::backend::{Row, Rows, Scan};
 use crate::catalogue::IndexRef;
 use crate::values::{Buffer, Direction, Result};
@@ -41,6 +42,7 @@ enum Wanted {
 /// It never reads outside its intervals, whatever it is asked to seek. This is what makes an edited
 /// cursor harmless.
 pub(super) struct Scanner {
+    read: ReadNumber,
     index: IndexRef,
     direction: Direction,
     prefix: Buffer,
@@ -61,12 +63,14 @@ pub(super) struct Scanner {
 
 impl Scanner {
     pub(super) fn new(
+        read: ReadNumber,
         index: IndexRef,
         direction: Direction,
         prefix: Buffer,
         intervals: Arc<Intervals>,
     ) -> Self {
         Self {
+            read,
             index,
             direction,
             prefix,
@@ -147,7 +151,7 @@ impl Scanner {
     /// Reads more entries: about `want`, if the current interval has them.
     pub(super) async fn fill(
         &mut self,
-        context: &Context,
+        context: &Context<'_>,
         want: usize,
         entities: bool,
     ) -> Result<()> {
@@ -156,7 +160,7 @@ impl Scanner {
     }
 
     /// Moves past some entries, up to `most`, and says how many. The buffer must be used up.
-    pub(super) async fn skip(&mut self, context: &Context, most: usize) -> Result<usize> {
+    pub(super) async fn skip(&mut self, context: &Context<'_>, most: usize) -> Result<usize> {
         self.read(context, most.min(MAX_COUNTED), Wanted::Count).await?;
         // A read of several intervals may bring more than was asked for. Those rows stay in the buffer.
         if self.buffer.found() > most {
@@ -165,7 +169,7 @@ impl Scanner {
         Ok(std::mem::take(&mut self.buffer).found())
     }
 
-    async fn read(&mut self, context: &Context, limit: usize, wanted: Wanted) -> Result<()> {
+    async fn read(&mut self, context: &Context<'_>, limit: usize, wanted: Wanted) -> Result<()> {
         let ahead = self.intervals.ending_after(&self.from);
         let at_once = ahead.len().min(self.short_intervals.clamp(1, MAX_PARALLEL));
         let (rows, ended) = match &ahead[..at_once] {
@@ -196,7 +200,7 @@ impl Scanner {
     /// how many intervals ended before that one.
     async fn scan_several(
         &self,
-        context: &Context,
+        context: &Context<'_>,
         intervals: &[Range<Buffer>],
         limit: usize,
     ) -> Result<(Rows, usize)> {
@@ -221,7 +225,7 @@ impl Scanner {
 
     async fn scan(
         &self,
-        context: &Context,
+        context: &Context<'_>,
         interval: &Range<Buffer>,
         limit: usize,
         wanted: Wanted,
@@ -241,6 +245,8 @@ impl Scanner {
             entities: wanted == Wanted::Entities,
             is_count: wanted == Wanted::Count,
         };
-        context.deadline.read(context.view.scan(scan)).await
+        let rows = context.deadline.read(context.view.scan(scan)).await?;
+        context.tally.add_entries(self.read, rows.found());
+        Ok(rows)
     }
 }

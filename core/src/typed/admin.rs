@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::admin;
 
 use super::datastore::Datastore;
-use crate::admin::{IndexPlan, IndexStatus, MigrationStatus, Verification};
+use crate::admin::{IndexPlan, IndexStatus, KindStats, MigrationStatus, Verification};
 use crate::backend::Backend;
 use crate::values::{IndexDefinition, Result};
 
@@ -13,6 +13,12 @@ impl Datastore {
     /// Every index of the store, by kind and then oldest first.
     pub async fn indexes(&self) -> Result<Vec<IndexStatus>> {
         admin::list_indexes(self.database()).await
+    }
+
+    /// How many entities and bytes each kind and each index has, and which indexes this program's queries have
+    /// read. It reads every entity, beside other work.
+    pub async fn stats(&self) -> Result<Vec<KindStats>> {
+        admin::stats(self.database()).await
     }
 
     /// The [migrations](crate::Manifest::migrate) that the store has had, by kind and then oldest first.

@@ -71,6 +71,7 @@ impl Handle {
 
     /// The entity with this key now, and again whenever it is written, is deleted or expires, as
     /// [`Query::watch`] gives results.
+    #[track_caller]
     pub fn watch<M: Contents>(
         &self,
         key: &Key<M>,

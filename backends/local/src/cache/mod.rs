@@ -15,7 +15,7 @@ mod ring;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use kinstore_core::AnyKey;
-use kinstore_core::backend::{IndexRef, Rows, Scan, Stored, after};
+use kinstore_core::backend::{Counter, IndexRef, Rows, Scan, Stored, after};
 use kinstore_core::manifest::Direction;
 use smallvec::{SmallVec, smallvec};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -41,6 +41,28 @@ pub(crate) struct Caches {
     recent_scans: Box<[AtomicU32]>,
     /// The size of the ring.
     pub(crate) bytes: usize,
+    entity_lookups: Lookups,
+    scan_lookups: Lookups,
+}
+
+/// The metrics of one cache.
+struct Lookups {
+    hits: Counter,
+    misses: Counter,
+}
+
+impl Lookups {
+    fn new(cache: &str) -> Self {
+        let counter = |outcome| {
+            Counter::new("kinstore_cache_lookups_total", &[("cache", cache), ("outcome", outcome)])
+        };
+        Self { hits: counter("hit"), misses: counter("miss") }
+    }
+
+    #[inline]
+    fn note(&self, is_hit: bool) {
+        if is_hit { &self.hits } else { &self.misses }.add(1);
+    }
 }
 
 /// Identifies a scan.
@@ -66,6 +88,8 @@ impl Caches {
             last_written: (0..slots).map(|_| AtomicU64::new(0)).collect(),
             recent_scans: (0..slots).map(|_| AtomicU32::new(0)).collect(),
             bytes,
+            entity_lookups: Lookups::new("entity"),
+            scan_lookups: Lookups::new("scan"),
         }
     }
 
@@ -77,12 +101,14 @@ impl Caches {
     /// The cached entity, unless it is newer than the state with this sequence number.
     #[inline]
     pub(crate) fn entity(&self, key: &AnyKey, sequence: u64) -> Option<Stored> {
-        self.ring.get(key.as_bytes(), |bytes, since| {
+        let found = self.ring.get(key.as_bytes(), |bytes, since| {
             if since > sequence {
                 return None;
             }
             Stored::from_bytes(bytes).ok().map(Stored::to_shared)
-        })
+        });
+        self.entity_lookups.note(found.is_some());
+        found
     }
 
     /// Makes it quicker to ask for these entities next.
@@ -110,10 +136,12 @@ impl Caches {
     }
 
     pub(crate) fn scan(&self, key: &ScanKey, sequence: u64) -> Option<Rows> {
-        self.ring.get(&key.bytes, |bytes, read_at| {
+        let found = self.ring.get(&key.bytes, |bytes, read_at| {
             let written = self.slot(key.partition).load(Ordering::Acquire);
             (written <= sequence.min(read_at)).then(|| Rows::from_bytes(bytes))
-        })
+        });
+        self.scan_lookups.note(found.is_some());
+        found
     }
 
     pub(crate) fn fill_scan(&self, key: &ScanKey, rows: &Rows, sequence: u64) {

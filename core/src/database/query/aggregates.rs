@@ -21,7 +21,7 @@ impl Database {
     /// The count and the sums of a query's results, if an aggregate has just those.
     pub(super) async fn read_totals(
         &self,
-        context: &Context,
+        context: &Context<'_>,
         plan: &Plan<'_>,
         window: &Window,
         sums: &[&str],
@@ -55,7 +55,7 @@ impl Database {
     }
 
     /// Turns a query that counts groups into one for their totals, which are entities with an index.
-    pub(super) async fn turn_to_totals(&self, context: &mut Context, walk: Walk) -> Result<()> {
+    pub(super) async fn turn_to_totals(&self, context: &mut Context<'_>, walk: Walk) -> Result<()> {
         context.spec.check(&[], walk)?;
         if context.predicate.is_some() {
             return Err(Error::invalid(
@@ -85,8 +85,13 @@ impl Database {
     }
 
     /// Reads totals, with what a transaction has added to them.
-    async fn get_totals(&self, context: &Context, keys: &[AnyKey]) -> Result<Vec<Option<Stored>>> {
+    async fn get_totals(
+        &self,
+        context: &Context<'_>,
+        keys: &[AnyKey],
+    ) -> Result<Vec<Option<Stored>>> {
         let totals = self.get_through(&*context.view, keys, usize::MAX, &context.deadline).await?;
+        context.tally.add_gets(keys.len());
         // Such a transaction reads no snapshot. If another has since deleted an entity that it has deleted
         // too, that is taken off twice.
         if self.is_in_transaction() && self.store.capabilities.is_shared {
@@ -101,12 +106,12 @@ impl Database {
     }
 
     /// A transaction's own writes are counted only in the aggregates that it began with.
-    fn catalogue_of_rules<'a>(&'a self, context: &'a Context) -> &'a Catalogue {
+    fn catalogue_of_rules<'a>(&'a self, context: &'a Context<'a>) -> &'a Catalogue {
         self.pending.as_ref().map_or(&context.catalogue, |pending| &pending.catalogue)
     }
 
     /// Whether writers may have stopped keeping an aggregate up, during a read that outlasted the catalogue's lease.
-    async fn may_have_dropped(&self, aggregate: &Aggregate, context: &Context) -> Result<bool> {
+    async fn may_have_dropped(&self, aggregate: &Aggregate, context: &Context<'_>) -> Result<bool> {
         if self.store.capabilities.lease.is_zero() {
             return Ok(false);
         }

@@ -4,12 +4,13 @@ use std::task::{Poll, ready};
 
 use async_stream::try_stream;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
+use super::observe::Observation;
 use super::{AnyQuery, group_of};
 use crate::database::handle::Database;
-use crate::database::restarts::Restarts;
-use crate::exec::{Context, Explanation, Found, Run};
+
+use crate::exec::{Context, Found, Run};
 use crate::planning::{CountBy, Plan, Walk};
 use crate::values::{AnyKey, Dynamic, Result, Value, Version, Window};
 
@@ -58,7 +59,7 @@ impl QueryResult {
 /// How to make a `T` of each result, straight from the bytes that the backend has read.
 pub(crate) struct Output<T> {
     pub(super) decode: Decode<T>,
-    pub(super) needs_entity: bool,
+    pub(crate) needs_entity: bool,
 }
 
 type Decode<T> = fn(&Plan<'_>, Found<'_>) -> Result<T>;
@@ -106,29 +107,9 @@ impl Database {
         self.stream_as(query.clone(), query.output())
     }
 
-    /// The indexes and ranges that a query would read. It reads none of them.
-    pub async fn explain(&self, query: &AnyQuery) -> Result<Explanation> {
-        let context = self.prepare(query, Walk::Forward, None).await?;
-        Ok(context.plan(Walk::Forward)?.explain(&query.window, context.predicate.is_some()))
-    }
-
-    pub(crate) fn fetch_as<T>(
-        &self,
-        query: AnyQuery,
-        output: Output<T>,
-    ) -> impl Future<Output = Result<Vec<T>>> {
-        let span = query.span("fetch");
-        let fetch = async move {
-            let mut restarts = Restarts::default();
-            loop {
-                let context = self.prepare(&query, Walk::Forward, Some(&mut restarts)).await?;
-                let outcome = read_all(&context, &query.window, output).await;
-                if !restarts.is_due(&outcome, context.deadline) {
-                    return outcome;
-                }
-            }
-        };
-        fetch.instrument(span)
+    pub(crate) async fn fetch_as<T>(&self, query: AnyQuery, output: Output<T>) -> Result<Vec<T>> {
+        let read = async |context: &mut Context<'_>| read_all(context, &query.window, output).await;
+        self.run_query(&query, "fetch", Walk::Forward, read).await
     }
 
     pub(crate) fn stream_as<T: Send + 'static>(
@@ -137,9 +118,11 @@ impl Database {
         output: Output<T>,
     ) -> BoxStream<'static, Result<T>> {
         let db = self.clone();
-        let span = query.span("stream");
+        let parent = Span::current();
         let batches = try_stream! {
-            let context = db.prepare(&query, Walk::Forward, None).instrument(span.clone()).await?;
+            let observation = parent.in_scope(|| Observation::new(&db.store, &query, "stream", Walk::Forward));
+            let Observation { span, tally, .. } = &observation;
+            let context = db.prepare(&query, Walk::Forward, None, tally).instrument(span.clone()).await?;
             let plan = context.plan(Walk::Forward)?;
             let mut run = Run::over(&context, &plan, &query.window).instrument(span.clone()).await?;
             let mut has_more = true;
@@ -150,6 +133,7 @@ impl Database {
                     Ok(())
                 };
                 let outcome = run.visit(output.needs_entity, add).instrument(span.clone()).await;
+                tally.add_results(batch.len() as u64);
                 // The results before an error are still given.
                 yield batch;
                 // The time that the caller takes over a batch is its own.
@@ -161,7 +145,7 @@ impl Database {
     }
 }
 
-async fn read_all<T>(context: &Context, window: &Window, output: Output<T>) -> Result<Vec<T>> {
+async fn read_all<T>(context: &Context<'_>, window: &Window, output: Output<T>) -> Result<Vec<T>> {
     let plan = context.plan(Walk::Forward)?;
     let mut run = Run::over(context, &plan, window).await?;
     let mut results = Vec::with_capacity(window.limit.unwrap_or(0).min(PREALLOCATED));
@@ -170,6 +154,7 @@ async fn read_all<T>(context: &Context, window: &Window, output: Output<T>) -> R
         Ok(())
     };
     run.visit_all(output.needs_entity, add).await?;
+    context.tally.add_results(results.len() as u64);
     Ok(results)
 }
 

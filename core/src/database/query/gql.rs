@@ -1,5 +1,6 @@
 //! GQL statements as queries and as aggregates.
 
+use std::panic::Location;
 use std::sync::Arc;
 
 use super::AnyQuery;
@@ -10,6 +11,7 @@ use crate::values::{Direction, Dynamic, Error, Result, Value};
 
 /// Any `SELECT` as a query. For an aggregate, its results are those that it is over.
 impl From<&Gql> for AnyQuery {
+    #[track_caller]
     fn from(gql: &Gql) -> Self {
         match gql.resolve("") {
             Ok((spec, window)) => Self {
@@ -26,31 +28,27 @@ impl From<&Gql> for AnyQuery {
 impl Database {
     /// The value of each `COUNT`, `SUM`, `AVG`, `MIN` and `MAX` of a statement, under its alias or
     /// `property_1` and so on.
-    pub async fn aggregate(&self, gql: &Gql) -> Result<Dynamic> {
+    #[track_caller]
+    pub fn aggregate<'a>(
+        &'a self,
+        gql: &'a Gql,
+    ) -> impl Future<Output = Result<Dynamic>> + Send + use<'a> {
+        self.aggregate_from(gql, Location::caller())
+    }
+
+    async fn aggregate_from(
+        &self,
+        gql: &Gql,
+        call_site: &'static Location<'static>,
+    ) -> Result<Dynamic> {
         if !gql.is_aggregate() {
             return Err(Error::invalid(
                 "the statement has no COUNT, SUM, AVG, MIN or MAX of all its results",
             ));
         }
-        let mut wanted = Wanted::default();
-        let mut results_needed = 0;
-        for (_, function) in gql.aggregates() {
-            let mut most = u64::MAX;
-            match function {
-                Function::Count { up_to } => {
-                    wanted.count = true;
-                    most = up_to.unwrap_or(most);
-                }
-                Function::Sum(name) | Function::Average(name) => wanted.sums.push(name),
-                Function::Min(name) => wanted.extremes.push((name, Direction::Ascending)),
-                Function::Max(name) => wanted.extremes.push((name, Direction::Descending)),
-            }
-            results_needed = results_needed.max(usize::try_from(most).unwrap_or(usize::MAX));
-        }
-        let query = AnyQuery::from(gql);
-        let limit = query.window.limit.unwrap_or(usize::MAX).min(results_needed);
+        let (wanted, query) = wanted_by(gql);
         let Summary { count, sums, extremes } =
-            self.summarize(&query.limit(limit), &wanted).await?;
+            self.summarize(&AnyQuery { call_site, ..query }, &wanted).await?;
 
         let mut sums = sums.into_iter();
         let mut extremes = extremes.into_iter();
@@ -69,6 +67,28 @@ impl Database {
         }
         Ok(result)
     }
+}
+
+/// What an aggregate statement asks, and a query for as many results as that needs.
+pub(super) fn wanted_by(gql: &Gql) -> (Wanted<'_>, AnyQuery) {
+    let mut wanted = Wanted::default();
+    let mut results_needed = 0;
+    for (_, function) in gql.aggregates() {
+        let mut most = u64::MAX;
+        match function {
+            Function::Count { up_to } => {
+                wanted.count = true;
+                most = up_to.unwrap_or(most);
+            }
+            Function::Sum(name) | Function::Average(name) => wanted.sums.push(name),
+            Function::Min(name) => wanted.extremes.push((name, Direction::Ascending)),
+            Function::Max(name) => wanted.extremes.push((name, Direction::Descending)),
+        }
+        results_needed = results_needed.max(usize::try_from(most).unwrap_or(usize::MAX));
+    }
+    let query = AnyQuery::from(gql);
+    let limit = query.window.limit.unwrap_or(usize::MAX).min(results_needed);
+    (wanted, query.limit(limit))
 }
 
 impl Spec {

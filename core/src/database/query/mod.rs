@@ -1,19 +1,21 @@
 //! A query that is put together at run time. The typed builder and GQL both come down to one.
 
 mod aggregates;
+mod analyze;
 mod fetch;
 mod filter;
 mod gql;
+mod observe;
 mod operands;
 mod page;
 mod prepare;
+mod shape;
 mod summary;
 mod watch;
 
 use std::borrow::Cow;
+use std::panic::Location;
 use std::sync::Arc;
-
-use tracing::{Span, debug_span};
 
 use crate::catalogue::Schema;
 use crate::exec::{Found, Predicate};
@@ -24,6 +26,7 @@ pub(crate) use self::aggregates::group_of;
 pub(crate) use self::fetch::Output;
 pub use self::fetch::QueryResult;
 pub use self::filter::{AnyFilter, Operator};
+pub(super) use self::observe::Warnings;
 pub use self::page::Page;
 
 pub(crate) use self::summary::Sum;
@@ -49,25 +52,31 @@ pub struct AnyQuery {
     has_unindexed_filter: bool,
     predicate: Option<Predicate>,
     mistake: Option<Error>,
+    /// Where the program runs it or, if that is not known, made it.
+    call_site: &'static Location<'static>,
 }
 
 impl AnyQuery {
     /// A query for the entities of a kind.
+    #[track_caller]
     pub fn new(kind: impl Into<String>) -> Self {
         Self::of_kind(Some(kind.into().into()))
     }
 
     /// A query for entities of every kind, in key order. It filters only by ancestor and key.
+    #[track_caller]
     pub fn kindless() -> Self {
         Self::of_kind(None)
     }
 
     #[inline]
+    #[track_caller]
     pub(crate) fn of_kind(kind: Option<Cow<'static, str>>) -> Self {
         Self::of_spec(Spec { kind, ..Spec::default() })
     }
 
     #[inline]
+    #[track_caller]
     fn of_spec(spec: Spec) -> Self {
         Self {
             spec: Arc::new(spec),
@@ -79,6 +88,7 @@ impl AnyQuery {
             has_unindexed_filter: false,
             predicate: None,
             mistake: None,
+            call_site: Location::caller(),
         }
     }
 
@@ -193,7 +203,10 @@ impl AnyQuery {
         self
     }
 
-    pub(super) fn span(&self, operation: &'static str) -> Span {
-        debug_span!("query", operation, kind = self.spec.kind.as_deref())
+    /// A copy to run, which names the caller in its span.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn called(&self) -> Self {
+        Self { call_site: Location::caller(), ..self.clone() }
     }
 }

@@ -1,12 +1,11 @@
 //! Paging, forwards and backwards.
 
 use serde::{Deserialize, Serialize};
-use tracing::Instrument;
 
 use super::fetch::PREALLOCATED;
 use super::{AnyQuery, Output, QueryResult};
 use crate::database::handle::Database;
-use crate::database::restarts::Restarts;
+
 use crate::exec::{Context, Cursors, Cut, Found, Held, Run, Side};
 use crate::planning::{Plan, Walk};
 use crate::values::{Cursor, Error, Result, Window};
@@ -61,17 +60,9 @@ impl Database {
         after: Option<&Cursor>,
     ) -> Result<Page<T>> {
         check_pageable(query, size)?;
-        let page = async {
-            let mut restarts = Restarts::default();
-            loop {
-                let context = self.prepare(query, Walk::Forward, Some(&mut restarts)).await?;
-                let outcome = read_forwards(&context, output, size, after).await;
-                if !restarts.is_due(&outcome, context.deadline) {
-                    return outcome;
-                }
-            }
-        };
-        page.instrument(query.span("page")).await
+        let read =
+            async |context: &mut Context<'_>| read_forwards(context, output, size, after).await;
+        self.run_query(query, "page", Walk::Forward, read).await
     }
 
     pub(crate) async fn page_before_as<T>(
@@ -82,17 +73,9 @@ impl Database {
         before: &Cursor,
     ) -> Result<Page<T>> {
         check_pageable(query, size)?;
-        let page = async {
-            let mut restarts = Restarts::default();
-            loop {
-                let context = self.prepare(query, Walk::Backward, Some(&mut restarts)).await?;
-                let outcome = read_backwards(&context, output, size, before).await;
-                if !restarts.is_due(&outcome, context.deadline) {
-                    return outcome;
-                }
-            }
-        };
-        page.instrument(query.span("page_before")).await
+        let read =
+            async |context: &mut Context<'_>| read_backwards(context, output, size, before).await;
+        self.run_query(query, "page_before", Walk::Backward, read).await
     }
 }
 
@@ -108,7 +91,7 @@ fn check_pageable(query: &AnyQuery, size: usize) -> Result<()> {
 
 /// It reads one result more than the page holds, to tell whether any follows.
 async fn read_forwards<T>(
-    context: &Context,
+    context: &Context<'_>,
     output: Output<T>,
     size: usize,
     after: Option<&Cursor>,
@@ -136,11 +119,12 @@ async fn read_forwards<T>(
     };
     let mut run = Run::from(context, &plan, start.as_ref(), size.saturating_add(1)).await?;
     run.visit_all(output.needs_entity, add).await?;
+    context.tally.add_results(page.items.len() as u64);
     Ok(page)
 }
 
 async fn read_backwards<T>(
-    context: &Context,
+    context: &Context<'_>,
     output: Output<T>,
     size: usize,
     before: &Cursor,
@@ -170,12 +154,13 @@ async fn read_backwards<T>(
     };
     let next = has_later.then(|| cursor_beside(results.last(), Side::After)).transpose()?;
     let previous = has_earlier.then(|| cursor_beside(results.first(), Side::Before)).transpose()?;
+    context.tally.add_results(results.len() as u64);
     let items = results.iter().map(|result| (output.decode)(&plan, result.found()));
     Ok(Page { items: items.collect::<Result<_>>()?, next, previous })
 }
 
 async fn following(
-    context: &Context,
+    context: &Context<'_>,
     plan: &Plan<'_>,
     cut: &Cut,
     limit: usize,

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use tracing::Instrument;
+
 use super::AnyQuery;
 use super::aggregates::aggregate_for_groups;
+use super::observe::Observation;
 use crate::backend::View;
 use crate::catalogue::{Catalogue, Declarations, Schema};
 use crate::database::handle::Database;
 use crate::database::restarts::Restarts;
-use crate::exec::Context;
+use crate::exec::{Context, Tally};
 use crate::planning::{Plan, Spec, Walk, check_indexed};
 use crate::values::{
     Buffer, Error, KEY, Literal, Result, Type, is_reserved, namespace_prefix, searched_property,
@@ -27,13 +30,40 @@ enum Service {
 }
 
 impl Database {
-    /// A query that can start again passes its `restarts`, and may then be given a quick view.
-    pub(super) async fn prepare(
+    /// Prepares a query and has `read` run it, again if its view is lost, and tells of that.
+    #[inline]
+    pub(super) async fn run_query<T>(
         &self,
+        query: &AnyQuery,
+        operation: &'static str,
+        walk: Walk,
+        read: impl AsyncFnOnce(&mut Context<'_>) -> Result<T> + Copy,
+    ) -> Result<T> {
+        let mut observation = Observation::new(&self.store, query, operation, walk);
+        let run = async {
+            let mut restarts = Restarts::default();
+            loop {
+                let mut context =
+                    self.prepare(query, walk, Some(&mut restarts), &observation.tally).await?;
+                let outcome = read(&mut context).await;
+                if !restarts.is_due(&outcome, context.deadline) {
+                    return outcome;
+                }
+            }
+        };
+        let outcome = run.instrument(observation.span.clone()).await;
+        observation.set_succeeded(outcome.is_ok());
+        outcome
+    }
+
+    /// A query that can start again passes its `restarts`, and may then be given a quick view.
+    pub(super) async fn prepare<'s>(
+        &'s self,
         query: &AnyQuery,
         walk: Walk,
         restarts: Option<&mut Restarts>,
-    ) -> Result<Context> {
+        tally: &'s Tally,
+    ) -> Result<Context<'s>> {
         let store = &*self.store;
         if let Some(mistake) = &query.mistake {
             return Err(mistake.clone());
@@ -109,6 +139,8 @@ impl Database {
             namespace,
             pending,
             deadline,
+            tally,
+            used_indexes: &store.used_indexes,
         };
         if context.spec.count_by.is_some() {
             Box::pin(self.turn_to_totals(&mut context, walk)).await?;

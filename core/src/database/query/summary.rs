@@ -1,11 +1,9 @@
 //! Summing up a query's results: their count, and the sum, least and greatest of a property.
 
-use tracing::Instrument;
-
 use super::AnyQuery;
 use crate::catalogue::Form;
 use crate::database::handle::Database;
-use crate::database::restarts::Restarts;
+
 use crate::exec::{Context, Found, Run};
 use crate::index::Leaves;
 use crate::planning::{Condition, Plan, Spec, Test, Walk};
@@ -64,22 +62,15 @@ impl Database {
                 "the results of `count_by` are groups, which have no properties",
             ));
         }
-        let pass = async {
-            let mut restarts = Restarts::default();
-            loop {
-                let context = self.prepare(query, Walk::Forward, Some(&mut restarts)).await?;
-                let outcome = self.summarize_in(&context, &query.window, wanted).await;
-                if !restarts.is_due(&outcome, context.deadline) {
-                    return outcome;
-                }
-            }
+        let read = async |context: &mut Context<'_>| {
+            self.summarize_in(context, &query.window, wanted).await
         };
-        pass.instrument(query.span("aggregate")).await
+        self.run_query(query, "aggregate", Walk::Forward, read).await
     }
 
     pub(super) async fn summarize_in(
         &self,
-        context: &Context,
+        context: &Context<'_>,
         window: &Window,
         wanted: &Wanted<'_>,
     ) -> Result<Summary> {
@@ -102,13 +93,14 @@ impl Database {
                 .extremes
                 .push(Box::pin(extreme(context, &plan, window, name, direction)).await?);
         }
+        context.tally.add_results(summary.count.max(summary.extremes.len() as u64));
         Ok(summary)
     }
 }
 
 /// Counts the results and adds up these properties, in one pass.
 async fn add_up(
-    context: &Context,
+    context: &Context<'_>,
     plan: &Plan<'_>,
     window: &Window,
     names: &[&str],
@@ -125,7 +117,7 @@ async fn add_up(
 
 /// Reads one result if an index has the results in this order, and otherwise all of them.
 async fn extreme(
-    context: &Context,
+    context: &Context<'_>,
     plan: &Plan<'_>,
     window: &Window,
     name: &str,
@@ -153,7 +145,7 @@ async fn extreme(
 }
 
 /// The query in the order of a property and without its nulls, if its first result then has the extreme.
-fn sorted_by(context: &Context, name: &str, direction: Direction) -> Option<Spec> {
+fn sorted_by(context: &Context<'_>, name: &str, direction: Direction) -> Option<Spec> {
     let declared = context.declarations().get(name)?;
     let spec = &*context.spec;
     // Another sort or a projection leaves out the entities that lack its properties.
@@ -172,7 +164,7 @@ fn sorted_by(context: &Context, name: &str, direction: Direction) -> Option<Spec
 /// Calls `visit` with each result's values of some properties, each with the number of its
 /// property. It returns how many results there were.
 async fn visit_values(
-    context: &Context,
+    context: &Context<'_>,
     plan: &Plan<'_>,
     window: &Window,
     names: &[&str],

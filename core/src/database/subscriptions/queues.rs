@@ -70,6 +70,7 @@ impl QueueScan {
         let scan =
             Scan { end: &self.end, limit: self.limit, ..Scan::first(self.index, &self.position) };
         let rows = store.deadline().read(Box::pin(scan_once(store, scan))).await?;
+        store.used_indexes.add(self.index);
         self.has_ended = !rows.has_more();
         let Some(last) = rows.iter().last() else { return Ok(None) };
         self.position = [last.entry, &[0]].concat();

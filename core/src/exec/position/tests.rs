@@ -83,6 +83,8 @@ fn no_position_makes_a_query_read_outside_its_ranges() {
             namespace,
             pending,
             deadline: Deadline::after(Duration::MAX),
+            tally: &Default::default(),
+            used_indexes: &Default::default(),
         };
         let plan = context.plan(walk).unwrap();
         let read_from = |bytes: Vec<u8>, side| {

@@ -39,8 +39,12 @@ impl Gql {
     }
 
     /// The value of each `COUNT`, `SUM`, `AVG`, `MIN` and `MAX`, under its alias or `property_1` and so on.
-    pub async fn aggregate(&self, db: &Handle) -> Result<Dynamic> {
-        db.database().aggregate(self).await
+    #[track_caller]
+    pub fn aggregate<'a>(
+        &'a self,
+        db: &'a Handle,
+    ) -> impl Future<Output = Result<Dynamic>> + Send + use<'a> {
+        db.database().aggregate(self)
     }
 }
 

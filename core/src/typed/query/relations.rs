@@ -12,6 +12,7 @@ use crate::values::{AnyKey, Cursor, Encoded, Result, Stored, Type};
 impl<M: Model> Query<M> {
     /// A [`page`](Self::page), and the entities that its results refer to by one property or by each of a
     /// tuple. Each relation is one batch of gets, and gives a map by key that lacks any absent entity.
+    #[track_caller]
     pub fn page_with<'a, R: Relations<M>>(
         &self,
         db: &'a Handle,
@@ -19,7 +20,7 @@ impl<M: Model> Query<M> {
         after: Option<&Cursor>,
         relations: R,
     ) -> impl Future<Output = Result<(Page<Entity<M>>, R::Loaded)>> + Send + use<'a, M, R> {
-        let query = self.untyped.clone();
+        let query = self.untyped.called();
         let after = after.cloned();
         let output = Output::of_entity(|_, found| {
             let stored = found.stored()?;

@@ -43,10 +43,11 @@ const PASS_THROUGH: [&str; 27] = [
 /// Methods that only look at what they are called on.
 const INSPECTIONS: [&str; 4] = ["is_some", "is_none", "is_ok", "is_err"];
 /// Methods that run a query forward.
-const TERMINALS: [&str; 15] = [
+const TERMINALS: [&str; 16] = [
     "fetch",
     "first",
     "stream",
+    "analyze",
     "watch",
     "watch_count",
     "count",

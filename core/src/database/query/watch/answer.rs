@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use tracing::Instrument;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::database::handle::Database;
 use crate::database::query::summary::Wanted;
 use crate::database::query::{AnyQuery, Output, group_of};
-use crate::database::restarts::Restarts;
+
 use crate::exec::{Context, Found, Held, Run};
 use crate::planning::{Plan, Spec, Walk};
 use crate::values::{IndexDefinition, Result, Window};
@@ -45,22 +44,15 @@ impl Answer {
 
 impl Database {
     pub(super) async fn answer(&self, query: &AnyQuery, question: Question) -> Result<Answer> {
-        let answer = async {
-            let mut restarts = Restarts::default();
-            loop {
-                let mut context = self.prepare(query, Walk::Forward, Some(&mut restarts)).await?;
-                let outcome = self.answer_in(&mut context, &query.window, question).await;
-                if !restarts.is_due(&outcome, context.deadline) {
-                    return outcome;
-                }
-            }
+        let read = async |context: &mut Context<'_>| {
+            self.answer_in(context, &query.window, question).await
         };
-        answer.instrument(query.span("watch")).await
+        self.run_query(query, "watch", Walk::Forward, read).await
     }
 
     async fn answer_in(
         &self,
-        context: &mut Context,
+        context: &mut Context<'_>,
         window: &Window,
         question: Question,
     ) -> Result<Answer> {
@@ -80,6 +72,7 @@ impl Database {
             for result in &results {
                 hash_result(context, &plan, question, result.found(), &mut hasher)?;
             }
+            context.tally.add_results(results.len() as u64);
             results.len() as u64
         };
         hasher.update(&count.to_le_bytes());
@@ -95,7 +88,7 @@ impl Database {
 }
 
 fn hash_result(
-    context: &Context,
+    context: &Context<'_>,
     plan: &Plan<'_>,
     question: Question,
     found: Found<'_>,

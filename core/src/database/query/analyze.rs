@@ -1,0 +1,65 @@
+//! Explaining a query, and running one to see what it really reads.
+
+use tracing::Instrument;
+
+use super::AnyQuery;
+use super::gql::wanted_by;
+use super::observe::Observation;
+use crate::database::handle::Database;
+use crate::exec::{Explanation, Found, Run, Tally};
+use crate::planning::Walk;
+use crate::values::Result;
+
+impl Database {
+    /// The indexes and ranges that a query would read. It reads none of them.
+    pub async fn explain(&self, query: &AnyQuery) -> Result<Explanation> {
+        let tally = Tally::default();
+        let context = self.prepare(query, Walk::Forward, None, &tally).await?;
+        Ok(context.plan(Walk::Forward)?.explain(&query.window, context.predicate.is_some(), None))
+    }
+
+    /// Runs a query, keeps none of its results, and explains it with what it really read. For a statement with
+    /// `COUNT` or another aggregate, it runs that.
+    pub async fn analyze(&self, query: &AnyQuery) -> Result<Explanation> {
+        self.analyze_as(query, query.output().needs_entity).await
+    }
+
+    pub(crate) async fn analyze_as(
+        &self,
+        query: &AnyQuery,
+        needs_entities: bool,
+    ) -> Result<Explanation> {
+        let mut observation = Observation::new(&self.store, query, "analyze", Walk::Forward);
+        observation.tally.entries_by_read = Some(Default::default());
+        let outcome = self
+            .run_to_analyze(query, needs_entities, &observation.tally)
+            .instrument(observation.span.clone())
+            .await;
+        observation.set_succeeded(outcome.is_ok());
+        Ok(outcome?.with_cost(&observation.tally, observation.elapsed()))
+    }
+
+    async fn run_to_analyze(
+        &self,
+        query: &AnyQuery,
+        needs_entities: bool,
+        tally: &Tally,
+    ) -> Result<Explanation> {
+        let context = self.prepare(query, Walk::Forward, None, tally).await?;
+        let plan = context.plan(Walk::Forward)?;
+        let has_predicate = context.predicate.is_some();
+        if let Some(gql) = query.statement.as_ref().filter(|gql| gql.is_aggregate()) {
+            // It may read totals, or another index, in place of the plan's scans.
+            let (wanted, limited) = wanted_by(gql);
+            self.summarize_in(&context, &limited.window, &wanted).await?;
+            return Ok(plan.explain(&query.window, has_predicate, None));
+        }
+        let count = |_: Found<'_>| {
+            tally.add_results(1);
+            Ok(())
+        };
+        Run::over(&context, &plan, &query.window).await?.visit_all(needs_entities, count).await?;
+        let entries_read = tally.entries_by_read.as_ref().map(|by_read| by_read.lock().clone());
+        Ok(plan.explain(&query.window, has_predicate, entries_read.as_ref()))
+    }
+}

@@ -1,0 +1,192 @@
+//! Telling of one run of a query: its span, its metrics, and a warning if it is slow or wasteful.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tracing::field::Empty;
+use tracing::{Span, debug_span};
+
+use super::AnyQuery;
+use super::shape::Shape;
+use crate::database::metrics::Operation;
+use crate::database::store::Store;
+use crate::exec::Tally;
+use crate::planning::{Plan, Walk};
+
+/// A query is wasteful if it reads at least so many entries or entities, and so many for each result.
+const WASTEFUL_READS: u64 = 1_000;
+const WASTEFUL_RATIO: u64 = 20;
+/// In each period a store warns of at most so many queries, and of each only once.
+const WARNING_PERIOD: Duration = Duration::from_secs(60);
+const MOST_WARNINGS: usize = 10;
+
+/// It reports when it is dropped, so a query that is cancelled counts too.
+pub(super) struct Observation<'a> {
+    store: &'a Store,
+    query: &'a AnyQuery,
+    operation: &'static str,
+    pub(super) walk: Walk,
+    pub(super) span: Span,
+    pub(super) tally: Tally,
+    started: Instant,
+    /// A stream takes as long as its caller does, so its time says nothing.
+    is_timed: bool,
+    has_succeeded: bool,
+}
+
+/// The warnings of the current period.
+#[derive(Default)]
+pub(crate) struct Warnings(Mutex<WarningPeriod>);
+
+#[derive(Default)]
+struct WarningPeriod {
+    started: Option<Instant>,
+    /// Each query's call site and shape.
+    warned: BTreeSet<String>,
+    /// How many have been left out since the last warning.
+    left_out: u64,
+}
+
+impl Warnings {
+    /// If this query may be warned of now, it gives how many warnings have been left out before it.
+    fn admit(&self, query: String, now: Instant) -> Option<u64> {
+        let mut period = self.0.lock();
+        if period.started.is_none_or(|started| now - started >= WARNING_PERIOD) {
+            period.started = Some(now);
+            period.warned.clear();
+        }
+        if period.warned.len() < MOST_WARNINGS && period.warned.insert(query) {
+            return Some(std::mem::take(&mut period.left_out));
+        }
+        period.left_out += 1;
+        None
+    }
+}
+
+impl<'a> Observation<'a> {
+    #[inline]
+    pub(super) fn new(
+        store: &'a Store,
+        query: &'a AnyQuery,
+        operation: &'static str,
+        walk: Walk,
+    ) -> Self {
+        let span = debug_span!(
+            "query",
+            operation,
+            kind = query.spec.kind.as_deref(),
+            shape = Shape(query).to_string(),
+            call_site = %query.call_site,
+            indexes = Empty,
+            entries_read = Empty,
+            gets = Empty,
+            results = Empty,
+        );
+        let is_timed = operation != "stream";
+        let tally = Tally::default();
+        Self {
+            store,
+            query,
+            operation,
+            walk,
+            span,
+            tally,
+            started: Instant::now(),
+            is_timed,
+            has_succeeded: !is_timed,
+        }
+    }
+
+    #[inline]
+    pub(super) fn set_succeeded(&mut self, has_succeeded: bool) {
+        self.has_succeeded = has_succeeded;
+    }
+
+    pub(super) fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// They are worked out again, since only a span or a warning wants them.
+    #[cold]
+    fn index_names(&self) -> Option<String> {
+        let spec = &self.query.spec;
+        if spec.count_by.is_some() {
+            return Some("the totals of an aggregate".to_owned());
+        }
+        let indexes = self.store.usable_indexes(
+            spec.kind.as_deref().unwrap_or_default(),
+            &*self.store.backend.catalogue().ok()?,
+        );
+        Some(Plan::new(spec, &indexes, self.walk).ok()?.index_names())
+    }
+
+    #[cold]
+    fn warn(&self, problem: &str, time: Duration) {
+        if !tracing::enabled!(tracing::Level::WARN) {
+            return;
+        }
+        let shape = Shape(self.query).to_string();
+        let call_site = self.query.call_site;
+        let Some(warnings_left_out) =
+            self.store.warnings.admit(format!("{call_site} {shape}"), Instant::now())
+        else {
+            return;
+        };
+        tracing::warn!(
+            operation = self.operation,
+            shape,
+            %call_site,
+            indexes = self.index_names(),
+            entries_read = self.tally.entries(),
+            gets = self.tally.gets(),
+            results = self.tally.results(),
+            ?time,
+            warnings_left_out,
+            "{problem}"
+        );
+    }
+}
+
+impl Drop for Observation<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let Self { store, span, tally, .. } = &*self;
+        let time = self.elapsed();
+        if !span.is_disabled() {
+            tracing::record_all!(
+                span,
+                indexes = self.index_names(),
+                entries_read = tally.entries(),
+                gets = tally.gets(),
+                results = tally.results()
+            );
+        }
+        if let Some(metrics) = &store.metrics {
+            metrics.note_operation(Operation::Query, time.as_secs_f64(), self.has_succeeded);
+            metrics.entries_read.add(tally.entries());
+            metrics.results.add(tally.results());
+        }
+        let reads = tally.entries().max(tally.gets());
+        if reads >= WASTEFUL_READS && reads / WASTEFUL_RATIO > tally.results() {
+            self.warn("a query has read far more than it returned", time);
+        } else if self.is_timed && time >= store.settings.slow_query {
+            self.warn("a query was slow", time);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn warnings_are_bounded_in_each_period_and_count_what_was_left_out() {
+        let warnings = Warnings::default();
+        let start = Instant::now();
+        let admitted =
+            (0..100).filter_map(|number| warnings.admit((number / 2).to_string(), start));
+        assert_eq!(admitted.count(), MOST_WARNINGS);
+        assert_eq!(warnings.admit("0".into(), start + WARNING_PERIOD), Some(81));
+    }
+}
