@@ -66,7 +66,12 @@ pub(crate) enum Command {
     Explain {
         /// The statement, or - for standard input
         gql: String,
+        /// Run it too, and show what it really read
+        #[arg(long)]
+        analyze: bool,
     },
+    /// Show how many entities and bytes each kind and each index has; it reads every entity
+    Stats,
     /// Serve a data console to this machine's browser
     #[command(after_help = "Example:\n  kinstore --store redb:app.redb console --write")]
     Console {
@@ -160,6 +165,7 @@ impl Command {
             Copy { .. }
                 | Backup { .. }
                 | Indexes(_)
+                | Stats
                 | Subscriptions(_)
                 | Migrations
                 | RecordMigrations { .. }

@@ -7,8 +7,14 @@ use crate::input;
 use crate::output::Output;
 use crate::store::Store;
 
-pub(crate) async fn run(store: &Store, gql: &str, output: &mut Output) -> Result<()> {
+pub(crate) async fn run(
+    store: &Store,
+    gql: &str,
+    analyze: bool,
+    output: &mut Output,
+) -> Result<()> {
     let query = AnyQuery::from(&input::statement(gql)?);
-    let explanation = store.open_database().await?.explain(&query).await?;
+    let db = store.open_database().await?;
+    let explanation = if analyze { db.analyze(&query).await? } else { db.explain(&query).await? };
     output.result(&explanation, || &explanation)
 }

@@ -16,6 +16,7 @@ mod migrations;
 mod output;
 mod progress;
 mod query;
+mod stats;
 mod store;
 mod subscriptions;
 mod table;
@@ -55,7 +56,8 @@ async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()>
         Command::Get { keys } => entities::get(store, &keys, output).await,
         Command::Delete { keys } => entities::delete(store, &keys).await,
         Command::Query { gql } => query::query(store, &gql, output).await,
-        Command::Explain { gql } => explain::run(store, &gql, output).await,
+        Command::Explain { gql, analyze } => explain::run(store, &gql, analyze, output).await,
+        Command::Stats => stats::run(&store.open().await?, output).await,
         Command::Console { port, write } => console::serve(store, port, write, output).await,
         Command::Import(import) => import::run(import, store).await,
         Command::Export => entities::export(&store.open().await?, output).await,

@@ -14,6 +14,7 @@ mod postgres;
 mod query;
 #[cfg(feature = "azurite")]
 mod sign_in;
+mod stats;
 mod subscriptions;
 #[cfg(feature = "azurite")]
 mod tables;

@@ -5,6 +5,7 @@ mod entity;
 mod indexes;
 mod kind;
 mod query;
+mod stats;
 mod subscriptions;
 #[cfg(feature = "azure")]
 mod tables;
@@ -47,6 +48,7 @@ pub(crate) fn router<S: Clone + Send + Sync + 'static>(mut app: App) -> Router<S
         .route(&at("/delete"), post(edit::delete))
         .route(&at("/query"), get(query::show))
         .route(&at("/indexes"), get(indexes::show))
+        .route(&at("/stats"), get(stats::show))
         .route(&at("/subscriptions"), get(subscriptions::show))
         .route(&at("/subscriptions/retry"), post(subscriptions::retry))
         .route(&at("/subscriptions/drop"), post(subscriptions::unsubscribe));

@@ -21,6 +21,8 @@ pub(super) struct Parameters {
     namespace: String,
     gql: String,
     after: Option<Cursor>,
+    /// Whether to show what the whole statement reads, in place of its results.
+    analyze: bool,
 }
 
 #[derive(Default, Template)]
@@ -28,6 +30,7 @@ pub(super) struct Parameters {
 struct View<'a> {
     namespace: &'a str,
     gql: &'a str,
+    is_analysis: bool,
     plan: Option<String>,
     grid: Option<Grid>,
     is_cut_short: bool,
@@ -39,8 +42,8 @@ pub(super) async fn show(
     State(app): State<App>,
     Query(given): Query<Parameters>,
 ) -> Result<Html<String>, Problem> {
-    let Parameters { namespace, gql, after } = &given;
-    let mut view = View { namespace, gql, ..View::default() };
+    let Parameters { namespace, gql, after, analyze } = &given;
+    let mut view = View { namespace, gql, is_analysis: *analyze, ..View::default() };
     if !gql.trim().is_empty()
         && let Err(error) = view.run(&app.db.database().namespace(namespace)?, after.as_ref()).await
     {
@@ -56,6 +59,10 @@ impl View<'_> {
     async fn run(&mut self, db: &Database, after: Option<&Cursor>) -> kinstore::Result<()> {
         let gql = Gql::parse(self.gql)?.dynamic();
         let query = AnyQuery::from(&gql);
+        if self.is_analysis {
+            self.plan = Some(db.analyze(&query).await?.to_string());
+            return Ok(());
+        }
         self.plan = Some(db.explain(&query).await?.to_string());
         if gql.is_aggregate() {
             let totals = db.aggregate(&gql).await?;

@@ -136,3 +136,15 @@ async fn only_headings_that_can_sort_are_links() -> Result<()> {
     assert_eq!(sorts, [Some("numbers")]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_statement_is_analyzed_and_its_index_is_then_shown_as_used() -> kinstore::Result<()> {
+    let site = Site::new(false).await;
+    let numbered = |id| (Dynamic::key("A", id), Dynamic::new().set("n", id).clone());
+    site.db.put_many((1..=9).map(numbered)).await?;
+    site.get("/stats", &[]).await.has(200, &["A(n)", "<td>9</td>", ">not used<"]);
+    let analysis = [("gql", "SELECT * FROM A WHERE n > 2 LIMIT 1 OFFSET 3"), ("analyze", "true")];
+    site.get("/query", &analysis).await.has(200, &["Skip 3", "results: 1, entries read: 5"]);
+    site.get("/stats", &[]).await.has(200, &[">used<"]);
+    Ok(())
+}
