@@ -49,6 +49,7 @@ pages! {
     Deploying "docs/deploying.md"
     Transactions "docs/transactions.md"
     Reacting "docs/reacting.md"
+    Observing "docs/observing.md"
     Database "docs/database.md"
     Console "docs/console.md"
     Postgres "docs/postgres.md"
