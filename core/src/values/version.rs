@@ -6,13 +6,32 @@ use std::str::FromStr;
 use super::error::{Error, Result};
 use crate::values::serde_as_text;
 
-/// Names one write of an entity. Versions have no order, and do not recur after a delete.
+/// Names one write of an entity. Versions do not recur after a delete.
 ///
 /// `Display` writes 16 hexadecimal digits. `FromStr` reads those, or an [ETag](Self::etag).
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Version(pub(crate) u64);
 
 impl Version {
+    /// A version's [number](Self::number) is about the time of its write, in microseconds, times this. No version
+    /// of this release is a multiple of it.
+    pub const PER_MICROSECOND: i64 = 1 << 11;
+
+    /// A number that is not negative, and that rises with each write of one entity, unless release 0.1 makes that.
+    pub fn number(self) -> i64 {
+        self.0.cast_signed() & i64::MAX
+    }
+
+    /// One that is above `earlier`, by at least a microsecond. It is this one if that will do.
+    pub(crate) fn above(self, earlier: Self) -> Self {
+        let micros = |version: Self| version.number() / Self::PER_MICROSECOND;
+        if micros(self) > micros(earlier) {
+            return self;
+        }
+        let next = (micros(earlier) + 1).wrapping_mul(Self::PER_MICROSECOND);
+        Self((next | (self.number() % Self::PER_MICROSECOND)).cast_unsigned())
+    }
+
     /// The value of an HTTP `ETag` header, quotes included.
     pub fn etag(self) -> String {
         format!("\"{self}\"")

@@ -284,6 +284,13 @@ impl Mutation {
                 return Ok(None);
             }
         }
+        // Writes can land in another order than their versions were drawn in, and clocks differ.
+        if let (Action::Put(..), Some(_), Some(current)) = (&self.action, self.now, current) {
+            let version = new.version().above(current.version());
+            if version != new.version() {
+                new = new.with_version(version);
+            }
+        }
         if let Some(writer) = self.writer {
             writer.check(kind, &self.key, current, &new).map_err(named)?;
         }

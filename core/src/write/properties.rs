@@ -3,9 +3,16 @@
 use std::collections::BTreeSet;
 
 use crate::catalogue::{Kind, is_within};
-use crate::values::{AnyKey, Encoded, Encoder, Record, RecordWriter, Result, Stored, Type};
+use crate::values::{
+    AnyKey, Encoded, Encoder, Record, RecordWriter, Result, Stored, Type, Version,
+};
 
 impl Stored {
+    pub(super) fn with_version(&self, version: Version) -> Self {
+        let bytes = [&version.0.to_le_bytes(), self.record().0].concat();
+        Stored::from_bytes(&bytes).map_or_else(|_| self.clone(), Stored::to_shared)
+    }
+
     /// The entity without these properties. It keeps its version: to a model that lacks them
     /// nothing has changed.
     #[inline]
