@@ -46,3 +46,11 @@ indexes:
   properties:
   - name: shelf
   - name: price
+
+# Needed by store_bench::reactions::time_idle_watches
+# Needed by store_bench::reactions::time_updates
+- kind: Line
+  ancestor: yes
+  properties:
+  - name: number
+    direction: desc

@@ -80,7 +80,8 @@ pub mod __private {
     #[cfg(feature = "store")]
     pub use inventory;
 
-    pub use crate::planning::{FlatProperty, Flattener};
+    pub use crate::planning::plan::{Comparison, Condition, Test};
+    pub use crate::planning::{FlatProperty, Flattener, Resolved};
     pub use crate::values::{
         Encoded, Encoder, Literal, RecordWriter, did_you_mean, is_control, searched_property,
         words_of,

@@ -60,7 +60,8 @@ suite! {
         untyped_writes_keep_their_order_beside_a_rival
         a_refusal_does_not_spoil_a_transaction_when_another_kind_appears
         an_owned_transaction_commits_conflicts_or_rolls_back
-        a_forgotten_transaction_ends_at_its_deadline;
+        a_forgotten_transaction_ends_at_its_deadline
+        versions_rise_with_each_write a_batch_has_a_cursor_for_each_result reserved_ids_are_not_allocated;
     entities:
         every_type_reads_back_as_written
         insert_refuses_a_taken_key

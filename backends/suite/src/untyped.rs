@@ -187,3 +187,52 @@ pub async fn a_refusal_does_not_spoil_a_transaction_when_another_kind_appears(si
     assert_eq!(db.get(&jar(1)).await?, None);
     Ok(())
 }
+
+pub async fn versions_rise_with_each_write(site: &dyn Site) -> Outcome {
+    // With a seed, the versions that a program draws are in no order.
+    let mut settings = settings();
+    settings.seed = Some(1);
+    let db = open_with(site, kinstore::Manifest::of_store(), settings).await?;
+    let key = Dynamic::key("Note", 1);
+    let mut last = 0;
+    for round in 0..12 {
+        let put = if round % 2 == 0 {
+            db.put(&key, Dynamic::new()).await?
+        } else {
+            db.transaction(async |tx| tx.put(&key, Dynamic::new()).await).await?
+        };
+        assert_eq!(db.get(&key).await?.unwrap().version(), put.version());
+        assert!(put.version().number() > last);
+        last = put.version().number();
+    }
+    Ok(())
+}
+
+pub async fn a_batch_has_a_cursor_for_each_result(site: &dyn Site) -> Outcome {
+    let db = open_with(site, kinstore::Manifest::of_store(), settings()).await?;
+    db.put_many((1..=9).map(|id| (Dynamic::key("Note", id), Dynamic::new().set("third", id / 3).set("n", id).clone()))).await?;
+    let db = db.database();
+    let ids = |batch: &kinstore::database::Batch| Vec::from_iter(batch.results.iter().filter_map(|(result, _)| result.key.id().number()));
+    let notes = AnyQuery::new("Note");
+    let batch = db.batch(&notes.clone().offset(2).limit(5), 3).await?;
+    assert_eq!((batch.skipped, ids(&batch), batch.has_more), (2, vec![3, 4, 5], true));
+    let between = notes.clone().start_at(batch.skipped_cursor.unwrap()).end_at(batch.results[1].1.clone());
+    assert_eq!(ids(&db.batch(&between, 9).await?), [3, 4]);
+    let last = db.batch(&notes.clone().offset(7).limit(2), 3).await?;
+    assert_eq!((ids(&last), last.has_more), (vec![8, 9], false));
+    assert_eq!(db.batch(&notes.clone().offset(20), 3).await?.skipped, 9);
+
+    let firsts = db.batch(&notes.distinct_on(["third"]), 9).await?;
+    assert_eq!(ids(&firsts), [1, 3, 6, 9]);
+    assert_eq!(firsts.results[1].0.properties.get("n"), Some(&3.into()));
+    Ok(())
+}
+
+pub async fn reserved_ids_are_not_allocated(site: &dyn Site) -> Outcome {
+    let db = open(site).await?;
+    let db = db.database();
+    let next = db.allocate_ids("Note", 1).await?.end;
+    db.reserve_ids("Note", &[7, next + 5, next + 2, (1 << 52) - 1, i64::MAX]).await?;
+    assert_eq!(db.allocate_ids("Note", 1).await?.start, next + 6);
+    Ok(())
+}

@@ -32,6 +32,9 @@ pub struct Catalogue {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) builds: Vec<u64>,
 
+    /// The Cloud Datastore project whose default database the store is, once it has been served as one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) project: Option<String>,
     /// The names of the features that a program must know to use the store.
     #[serde(skip)]
     pub(crate) requires: BTreeSet<String>,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::handle::Database;
 use super::store::Store;
 use crate::backend::Backend;
 use crate::catalogue::Catalogue;
@@ -46,5 +47,24 @@ impl Store {
             outcome?;
         }
         Ok(())
+    }
+}
+
+impl Database {
+    /// The Cloud Datastore project that the store is served as. It becomes `name` if there is none yet, or if
+    /// that `replaces` any other. A read-only handle records nothing.
+    #[doc(hidden)]
+    pub async fn __claim_project(&self, name: &str, replaces: bool) -> Result<String> {
+        self.check_reads_whole_store()?;
+        let claim = |catalogue: &mut Catalogue| {
+            catalogue.project.take_if(|_| replaces);
+            Ok(catalogue.project.get_or_insert_with(|| name.to_owned()).clone())
+        };
+        let latest = self.store.latest_catalogue().await?;
+        if self.is_read_only {
+            return claim(&mut (*latest).clone());
+        }
+        let (_, project) = self.store.change_catalogue(claim).await?;
+        Ok(project)
     }
 }

@@ -1,16 +1,23 @@
 //! Automatic ids, allocated ids, and versions.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
+
+use jiff::Timestamp;
 
 use super::handle::Database;
 use super::store::Store;
-use crate::values::{AnyKey, Buffer, Error, Id, Result, Stored, Type, Version, namespace_prefix};
+use crate::values::{
+    AnyKey, Buffer, Error, Id, Result, Stored, Type, Version, micros, namespace_prefix,
+};
 use crate::write::{Action, Expect, Keep, Mutation};
 
 /// Automatic ids are drawn from here: exact in JavaScript, and far above those that people pick.
 const AUTOMATIC_IDS: Range<i64> = 1 << 52..1 << 53;
 /// A kind's allocated ids start at random in here, clear of those of entities from another store.
 const FIRST_ALLOCATED_ID: Range<i64> = 1 << 50..1 << 51;
+/// An id that is this far ahead of the counter will never be reached, so reserving it moves nothing.
+const WITHIN_REACH: i64 = 1 << 40;
 /// The kind of the counters of allocated ids, and their one property.
 const COUNTERS: &str = "__ids__";
 const NEXT: &str = "next";
@@ -20,13 +27,35 @@ impl Database {
     /// and are never allocated again.
     pub async fn allocate_ids(&self, kind: &str, count: u32) -> Result<Range<i64>> {
         AnyKey::new(kind, 1).check()?;
+        self.move_counter(kind, |next| next.saturating_add(count.into())).await
+    }
+
+    /// Keeps these ids of a kind, which were chosen elsewhere, from being allocated. An automatic id is drawn from
+    /// so many that it needs no such care.
+    pub async fn reserve_ids(&self, kind: &str, ids: &[i64]) -> Result<()> {
+        AnyKey::new(kind, 1).check()?;
+        let ids = BTreeSet::from_iter(ids.iter().copied());
+        let past_all = |mut next: i64| {
+            while let Some(id) =
+                ids.range(next..AUTOMATIC_IDS.start.min(next + WITHIN_REACH)).last()
+            {
+                next = id + 1;
+            }
+            next
+        };
+        self.move_counter(kind, past_all).await.map(drop)
+    }
+
+    /// Moves the counter of a kind's allocated ids on, and gives the ids that it has passed.
+    async fn move_counter(&self, kind: &str, step: impl Fn(i64) -> i64) -> Result<Range<i64>> {
         let key = &AnyKey::new(COUNTERS, kind);
+        let step = &step;
         let allocate = async |tx: &Self| {
             let start = match tx.get_one(key).await? {
-                Some(counter) => next_id(&counter)?,
+                Some(counter) => next_id(&counter)?.min(AUTOMATIC_IDS.start),
                 None => tx.store.random.lock().i64(FIRST_ALLOCATED_ID),
             };
-            let end = start.saturating_add(count.into());
+            let end = step(start);
             if end > AUTOMATIC_IDS.start {
                 return Err(Error::invalid(format!("`{kind}` has no ids left to allocate")));
             }
@@ -67,8 +96,18 @@ impl Store {
         AnyKey::under(scope, kind, &Id::Number(self.random.lock().i64(AUTOMATIC_IDS)))
     }
 
+    /// The time, with random digits after it.
     pub(crate) fn new_version(&self) -> Version {
-        Version(self.random.lock().u64(..))
+        let mut random = self.random.lock();
+        // A program with a seed must repeat from run to run, so its times are random too.
+        let time = match self.settings.seed {
+            Some(_) => random.i64(0..1 << 51),
+            None => micros(Timestamp::now()),
+        };
+        Version(
+            (time.wrapping_mul(Version::PER_MICROSECOND) | random.i64(1..Version::PER_MICROSECOND))
+                .cast_unsigned(),
+        )
     }
 }
 

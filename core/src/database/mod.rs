@@ -35,7 +35,7 @@ mod write;
 
 pub use self::handle::Database;
 pub use self::progress::{Progress, Watcher, Work};
-pub use self::query::{AnyFilter, AnyQuery, Operator, Page, QueryResult};
+pub use self::query::{AnyFilter, AnyQuery, Batch, Operator, Page, QueryResult};
 pub(crate) use self::query::{Output, Sum, group_of};
 pub use self::read::AnyEntity;
 pub(crate) use self::rewrite::Rewrite;
@@ -46,3 +46,4 @@ pub(crate) use self::submit::{Applied, TRANSACTION_CHUNK, chunk_length};
 pub(crate) use self::subscriptions::{Consumer, Lease, QueueScan, Terms};
 pub use self::transaction::AnyTransaction;
 pub use self::write::{Write, Written};
+pub use crate::planning::Aggregation;

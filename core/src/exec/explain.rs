@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::Tally;
 use super::tally::ReadNumber;
 use crate::planning::{Branch, CountBy, Plan, Read, Source};
-use crate::values::{Direction, KEY, Window};
+use crate::values::{Column, Direction, IndexDefinition, KEY, Window};
 
 /// One step of how a query runs, and the steps that feed it. `Display` draws the tree.
 ///
@@ -28,6 +28,8 @@ pub struct Explanation {
     entries_read: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cost: Option<Cost>,
+    #[serde(skip)]
+    indexes: Vec<IndexDefinition>,
 }
 
 /// What a query really read, as [`analyze`](crate::Query::analyze) found.
@@ -42,6 +44,12 @@ pub struct Cost {
     pub gets: u64,
     /// How long it took.
     pub time: Duration,
+}
+
+impl Cost {
+    pub(crate) fn of(tally: &Tally, time: Duration) -> Self {
+        Self { results: tally.results(), entries_read: tally.entries(), gets: tally.gets(), time }
+    }
 }
 
 impl fmt::Display for Cost {
@@ -60,18 +68,24 @@ impl Explanation {
         self.cost
     }
 
+    /// The indexes that it reads, each once. That of a kind's keys has no properties.
+    pub fn indexes(&self) -> &[IndexDefinition] {
+        &self.indexes
+    }
+
     pub(crate) fn with_cost(self, tally: &Tally, time: Duration) -> Self {
-        let cost = Cost {
-            results: tally.results(),
-            entries_read: tally.entries(),
-            gets: tally.gets(),
-            time,
-        };
-        Self { cost: Some(cost), ..self }
+        Self { cost: Some(Cost::of(tally, time)), ..self }
     }
 
     fn leaf(step: &'static str, detail: String) -> Self {
-        Self { step, detail, inputs: Vec::new(), entries_read: None, cost: None }
+        Self {
+            step,
+            detail,
+            inputs: Vec::new(),
+            entries_read: None,
+            cost: None,
+            indexes: Vec::new(),
+        }
     }
 
     fn wrapped_in(self, step: &'static str, detail: impl ToString) -> Self {
@@ -138,7 +152,22 @@ impl Plan<'_> {
         if let Some(limit) = window.limit {
             step = step.wrapped_in("Limit", limit);
         }
-        step
+        let reads = self.branches.iter().flat_map(|branch| &branch.reads);
+        let indexes = BTreeSet::from_iter(reads.map(|read| self.definition_of(read)));
+        Explanation { indexes: Vec::from_iter(indexes), ..step }
+    }
+
+    fn definition_of(&self, read: &Read<'_>) -> IndexDefinition {
+        let properties = match read.source {
+            Source::Keys => Vec::new(),
+            Source::BuiltIn(column) => vec![Column::new(column.name.to_owned(), column.direction)],
+            Source::Composite(index) => return index.clone(),
+        };
+        IndexDefinition {
+            kind: self.spec.kind.as_deref().unwrap_or_default().to_owned(),
+            ancestor: false,
+            properties,
+        }
     }
 
     fn filtered(branch: &Branch<'_>, step: Explanation) -> Explanation {

@@ -7,8 +7,8 @@ mod index_yaml;
 pub mod plan;
 
 pub use self::flatten::{FlatProperty, Flattener};
-pub(crate) use self::gql::Function;
 pub use self::gql::Gql;
+pub use self::gql::{Aggregation, Resolved};
 pub use self::index_yaml::{IndexFile, Listed, Origin, check_indexed, replace_file};
 pub(crate) use self::plan::{
     ALLOW_FILTERING, Branch, Comparison, Condition, CountBy, Plan, Read, Slot, Sort, Source, Spec,

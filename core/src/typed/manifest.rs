@@ -22,6 +22,8 @@ pub struct Manifest {
     yaml: Cow<'static, str>,
     schemas: Vec<&'static Schema>,
     generated: Option<Generated>,
+    /// The `index.yaml` in which development mode records indexes.
+    index_file: Option<PathBuf>,
     rewrites: Vec<Rewrite>,
     follows_store: bool,
 }
@@ -30,8 +32,7 @@ pub struct Manifest {
 struct Generated {
     /// The file, in the build's folder, of the indexes that only tests need.
     test_file: &'static str,
-    /// The `index.yaml` in which development mode records indexes, if the build may write it.
-    path: Option<PathBuf>,
+
     /// Whether the models are only some of the program's, so that it has entries for others.
     is_partial: bool,
 }
@@ -45,6 +46,13 @@ impl Manifest {
     /// No models, and whatever indexes the store has: the manifest of a tool.
     pub fn of_store() -> Self {
         Self { follows_store: true, ..Self::default() }
+    }
+
+    /// Has development mode add the indexes that it builds to this `index.yaml`, which need not exist yet.
+    #[must_use]
+    pub fn record_indexes_in(mut self, file: impl Into<PathBuf>) -> Self {
+        self.index_file = Some(file.into());
+        self
     }
 
     /// Adds a model.
@@ -108,8 +116,8 @@ impl Manifest {
         path: Option<&str>,
         is_partial: bool,
     ) -> Self {
-        let generated = Some(Generated { test_file, path: path.map(PathBuf::from), is_partial });
-        Self { generated, ..Self::from_yaml(yaml) }
+        let generated = Some(Generated { test_file, is_partial });
+        Self { generated, index_file: path.map(PathBuf::from), ..Self::from_yaml(yaml) }
     }
 
     /// What it comes to, as data.
@@ -144,7 +152,7 @@ impl Manifest {
         let test_indexes = self.indexes_of(&self.test_yaml(), &schemas)?;
         let mut index_provider: Option<Box<dyn IndexProvider>> = None;
         if is_development || !test_indexes.is_empty() {
-            let index_file = self.generated.as_ref().and_then(|generated| generated.path.clone());
+            let index_file = self.index_file.clone();
             index_provider = Some(Box::new(OnDemand { test_indexes, is_development, index_file }));
         }
         let rewrites = self.rewrites.clone();

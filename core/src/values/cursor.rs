@@ -20,6 +20,16 @@ use super::text::serde_as_text;
 pub struct Cursor(pub(crate) Vec<u8>);
 
 impl Cursor {
+    /// Its bytes, for a protocol that needs no text.
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.0
+    }
+
+    /// Takes back what [`into_bytes`](Self::into_bytes) gave. A query refuses any other bytes.
+    pub fn from_bytes(bytes: Vec<u8>) -> Self {
+        Self(bytes)
+    }
+
     pub(crate) fn refused() -> Error {
         Error::bad_input("this cursor is damaged, or belongs to another query")
     }

@@ -50,7 +50,8 @@ impl Database {
         let has_predicate = context.predicate.is_some();
         if let Some(gql) = query.statement.as_ref().filter(|gql| gql.is_aggregate()) {
             // It may read totals, or another index, in place of the plan's scans.
-            let (wanted, limited) = wanted_by(gql);
+            let (wanted, limited) =
+                wanted_by(gql.aggregates().iter().map(|(_, aggregation)| aggregation), query);
             self.summarize_in(&context, &limited.window, &wanted).await?;
             return Ok(plan.explain(&query.window, has_predicate, None));
         }

@@ -2,11 +2,13 @@
 
 use std::panic::Location;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::AnyQuery;
 use super::summary::{Summary, Wanted};
 use crate::database::handle::Database;
-use crate::planning::{Function, Gql, Spec};
+use crate::exec::{Context, Cost};
+use crate::planning::{Aggregation, Gql, Spec, Walk};
 use crate::values::{Direction, Dynamic, Error, Result, Value};
 
 /// Any `SELECT` as a query. For an aggregate, its results are those that it is over.
@@ -46,49 +48,73 @@ impl Database {
                 "the statement has no COUNT, SUM, AVG, MIN or MAX of all its results",
             ));
         }
-        let (wanted, query) = wanted_by(gql);
-        let Summary { count, sums, extremes } =
-            self.summarize(&AnyQuery { call_site, ..query }, &wanted).await?;
-
-        let mut sums = sums.into_iter();
-        let mut extremes = extremes.into_iter();
+        let query = AnyQuery { call_site, ..AnyQuery::from(gql) };
+        let (aliases, aggregations): (Vec<_>, Vec<_>) = gql.aggregates().iter().cloned().unzip();
+        let (values, _) = self.aggregate_over(&query, &aggregations).await?;
         let mut result = Dynamic::new();
-        for (alias, function) in gql.aggregates() {
-            let value = match function {
-                Function::Count { up_to } => count.min(up_to.unwrap_or(count)).cast_signed().into(),
-                Function::Sum(_) => sums.next().unwrap_or_default().value(),
-                Function::Average(_) => sums.next().unwrap_or_default().average().into(),
-                Function::Min(_) | Function::Max(_) => match extremes.next().flatten() {
-                    Some(extreme) => Value::decode(extreme.get())?,
-                    None => Value::Null,
-                },
-            };
+        for (alias, value) in aliases.into_iter().zip(values) {
             result.set(alias, value);
         }
         Ok(result)
     }
+
+    /// The value of each function over a query's results, and what that has read.
+    pub async fn aggregate_over(
+        &self,
+        query: &AnyQuery,
+        aggregations: &[Aggregation],
+    ) -> Result<(Vec<Value>, Cost)> {
+        let started = Instant::now();
+        let (wanted, query) = wanted_by(aggregations, query);
+        wanted.check(&query)?;
+        let read = async |context: &mut Context<'_>| {
+            let summary = self.summarize_in(context, &query.window, &wanted).await?;
+            Ok((summary, Cost::of(context.tally, started.elapsed())))
+        };
+        let (Summary { count, sums, extremes }, cost) =
+            self.run_query(&query, "aggregate", Walk::Forward, read).await?;
+        let mut sums = sums.into_iter();
+        let mut extremes = extremes.into_iter();
+        let mut values = Vec::with_capacity(aggregations.len());
+        for aggregation in aggregations {
+            values.push(match aggregation {
+                Aggregation::Count { up_to } => {
+                    count.min(up_to.unwrap_or(count)).cast_signed().into()
+                }
+                Aggregation::Sum(_) => sums.next().unwrap_or_default().value(),
+                Aggregation::Average(_) => sums.next().unwrap_or_default().average().into(),
+                Aggregation::Min(_) | Aggregation::Max(_) => match extremes.next().flatten() {
+                    Some(extreme) => Value::decode(extreme.get())?,
+                    None => Value::Null,
+                },
+            });
+        }
+        Ok((values, cost))
+    }
 }
 
-/// What an aggregate statement asks, and a query for as many results as that needs.
-pub(super) fn wanted_by(gql: &Gql) -> (Wanted<'_>, AnyQuery) {
+/// What some functions ask, and the query for only as many results as that needs.
+pub(super) fn wanted_by<'a>(
+    aggregations: impl IntoIterator<Item = &'a Aggregation>,
+    query: &AnyQuery,
+) -> (Wanted<'a>, AnyQuery) {
     let mut wanted = Wanted::default();
     let mut results_needed = 0;
-    for (_, function) in gql.aggregates() {
+    for function in aggregations {
         let mut most = u64::MAX;
         match function {
-            Function::Count { up_to } => {
+            Aggregation::Count { up_to } => {
                 wanted.count = true;
                 most = up_to.unwrap_or(most);
             }
-            Function::Sum(name) | Function::Average(name) => wanted.sums.push(name),
-            Function::Min(name) => wanted.extremes.push((name, Direction::Ascending)),
-            Function::Max(name) => wanted.extremes.push((name, Direction::Descending)),
+            Aggregation::Sum(name) | Aggregation::Average(name) => wanted.sums.push(name),
+            Aggregation::Min(name) => wanted.extremes.push((name, Direction::Ascending)),
+            Aggregation::Max(name) => wanted.extremes.push((name, Direction::Descending)),
         }
         results_needed = results_needed.max(usize::try_from(most).unwrap_or(usize::MAX));
     }
-    let query = AnyQuery::from(gql);
     let limit = query.window.limit.unwrap_or(usize::MAX).min(results_needed);
-    (wanted, query.limit(limit))
+    (wanted, query.clone().limit(limit))
 }
 
 impl Spec {

@@ -2,6 +2,7 @@
 
 mod aggregates;
 mod analyze;
+mod batch;
 mod fetch;
 mod filter;
 mod gql;
@@ -23,6 +24,7 @@ use crate::planning::{Gql, Spec};
 use crate::values::{AnyKey, Column, Cursor, Direction, Error, Result, Window};
 
 pub(crate) use self::aggregates::group_of;
+pub use self::batch::Batch;
 pub(crate) use self::fetch::Output;
 pub use self::fetch::QueryResult;
 pub use self::filter::{AnyFilter, Operator};

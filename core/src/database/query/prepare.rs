@@ -89,6 +89,7 @@ impl Database {
             }
             if let Some(pending) = &self.pending
                 && pending.catalogue.epoch < store.backend.epoch()
+                && self.has_gained_index(&pending.catalogue, query, schema, walk)?
             {
                 return Err(pending.mark_stale());
             }
@@ -176,6 +177,20 @@ impl Database {
             Arc::make_mut(&mut spec).convert(declarations)?;
         }
         Ok(spec)
+    }
+
+    /// Whether the store has an index for a query now that it lacked in an earlier catalogue.
+    fn has_gained_index(
+        &self,
+        earlier: &Catalogue,
+        query: &AnyQuery,
+        schema: Option<&Schema>,
+        walk: Walk,
+    ) -> Result<bool> {
+        let is_served =
+            |catalogue| self.service_by(catalogue, query, schema, walk) != Service::Lacking;
+        let latest = self.store.backend.catalogue()?;
+        Ok(!is_served(earlier) && is_served(&latest))
     }
 
     fn service_by(

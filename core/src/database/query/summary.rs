@@ -22,6 +22,17 @@ pub(super) struct Wanted<'a> {
     pub(super) extremes: Vec<(&'a str, Direction)>,
 }
 
+impl Wanted<'_> {
+    pub(super) fn check(&self, query: &AnyQuery) -> Result<()> {
+        if query.spec.count_by.is_some() && !(self.sums.is_empty() && self.extremes.is_empty()) {
+            return Err(Error::invalid(
+                "the results of `count_by` are groups, which have no properties",
+            ));
+        }
+        Ok(())
+    }
+}
+
 /// The answers, in the same order.
 #[derive(Default)]
 pub(super) struct Summary {
@@ -56,12 +67,7 @@ impl Database {
     }
 
     pub(super) async fn summarize(&self, query: &AnyQuery, wanted: &Wanted<'_>) -> Result<Summary> {
-        if query.spec.count_by.is_some() && !(wanted.sums.is_empty() && wanted.extremes.is_empty())
-        {
-            return Err(Error::invalid(
-                "the results of `count_by` are groups, which have no properties",
-            ));
-        }
+        wanted.check(query)?;
         let read = async |context: &mut Context<'_>| {
             self.summarize_in(context, &query.window, wanted).await
         };

@@ -4,6 +4,7 @@
 mod lexer;
 mod literal;
 mod parser;
+mod resolved;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -12,7 +13,8 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
 
-pub(crate) use self::syntax::Function;
+pub use self::resolved::Resolved;
+pub use self::syntax::Aggregation;
 use self::syntax::{Expression, Operand, Operator, Statement, Term};
 use crate::planning::{Condition, Spec, Test, Walk};
 use crate::values::{AnyKey, Cursor, Error, IndexDefinition, Literal, Result, Value, Window};
@@ -111,7 +113,7 @@ impl Gql {
         self.statement.keys_only
     }
 
-    pub(crate) fn aggregates(&self) -> &[(String, Function)] {
+    pub(crate) fn aggregates(&self) -> &[(String, Aggregation)] {
         &self.statement.aggregates
     }
 }

@@ -2,7 +2,7 @@
 //! are one grammar here.
 
 use super::lexer::{Kind, Token, error_at, tokenize};
-use super::syntax::{Expression, Function, Operand, Operator, Statement, Term};
+use super::syntax::{Aggregation, Expression, Operand, Operator, Statement, Term};
 use crate::planning::{Comparison, CountBy};
 use crate::values::{AnyKey, Column, Direction, Error, KEY, Result, Value, limits};
 
@@ -137,7 +137,7 @@ impl<'a> Parser<'a> {
         self.expect(",")?;
         let start = self.peek();
         match self.aggregates()?.as_slice() {
-            [(alias, Function::Count { up_to: None })] if *alias != property => {
+            [(alias, Aggregation::Count { up_to: None })] if *alias != property => {
                 Ok(CountBy { property: property.into(), alias: alias.clone().into() })
             }
             _ => {
@@ -163,7 +163,7 @@ impl<'a> Parser<'a> {
     }
 
     /// An aggregate without an alias is named as Cloud Datastore names it.
-    fn aggregates(&mut self) -> Result<Vec<(String, Function)>> {
+    fn aggregates(&mut self) -> Result<Vec<(String, Aggregation)>> {
         let mut unnamed = 0;
         let mut names = Vec::new();
         self.separated(",", |parser| {
@@ -185,20 +185,20 @@ impl<'a> Parser<'a> {
         })
     }
 
-    fn aggregate(&mut self) -> Result<Function> {
+    fn aggregate(&mut self) -> Result<Aggregation> {
         let aggregate = if self.eat_call("COUNT") {
             self.expect("*")?;
-            Function::Count { up_to: None }
+            Aggregation::Count { up_to: None }
         } else if self.eat_call("COUNT_UP_TO") {
-            Function::Count { up_to: Some(self.number("a count")?) }
+            Aggregation::Count { up_to: Some(self.number("a count")?) }
         } else if self.eat_call("SUM") {
-            Function::Sum(self.name("a property")?)
+            Aggregation::Sum(self.name("a property")?)
         } else if self.eat_call("AVG") {
-            Function::Average(self.name("a property")?)
+            Aggregation::Average(self.name("a property")?)
         } else if self.eat_call("MIN") {
-            Function::Min(self.name("a property")?)
+            Aggregation::Min(self.name("a property")?)
         } else if self.eat_call("MAX") {
-            Function::Max(self.name("a property")?)
+            Aggregation::Max(self.name("a property")?)
         } else {
             return Err(self.expected("COUNT, COUNT_UP_TO, SUM, AVG, MIN or MAX"));
         };

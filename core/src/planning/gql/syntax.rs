@@ -11,7 +11,7 @@ pub(super) struct Statement {
     pub(super) keys_only: bool,
     pub(super) projection: Vec<String>,
     pub(super) distinct: Vec<String>,
-    pub(super) aggregates: Vec<(String, Function)>,
+    pub(super) aggregates: Vec<(String, Aggregation)>,
     pub(super) count_by: Option<CountBy>,
     pub(super) filter: Option<Expression>,
     pub(super) sorts: Vec<Column>,
@@ -22,12 +22,21 @@ pub(super) struct Statement {
 }
 
 /// A function of all of a query's results.
-#[derive(Clone, Debug)]
-pub(crate) enum Function {
-    Count { up_to: Option<u64> },
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Aggregation {
+    /// How many they are.
+    Count {
+        /// It stops counting here.
+        up_to: Option<u64>,
+    },
+    /// The sum of a property's numbers: an integer if they all are and it fits.
     Sum(String),
+    /// Their mean, or null if there are none.
     Average(String),
+    /// A property's least value other than null.
     Min(String),
+    /// Its greatest.
     Max(String),
 }
 
