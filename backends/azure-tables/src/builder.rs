@@ -35,7 +35,7 @@ impl ClientBuilder {
         Ok(Self::at(Endpoint::of_account("https", account, PUBLIC_CLOUD)?, credential))
     }
 
-    /// From a connection string with a key or a SAS, or `UseDevelopmentStorage=true`.
+    /// From a connection string with a key or a SAS, a SAS URL, or `UseDevelopmentStorage=true`.
     pub fn from_connection_string(text: &str) -> Result<Self> {
         Self::parse(text).map_err(|error| error.context("connection string"))
     }

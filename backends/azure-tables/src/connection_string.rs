@@ -1,5 +1,8 @@
 //! Connection strings: `Name=value` pairs between semicolons, with names in any case.
 //!
+//! Quotes around the whole string are dropped, as `set` on Windows and some `.env` readers leave them
+//! in. A SAS URL, which the portal shows beside the connection string, stands for one too.
+//!
 //! Any part of a malformed string may be a secret, so errors point at a setting by its position
 //! or by its documented name, and never quote it.
 
@@ -36,7 +39,40 @@ pub(crate) struct Connection {
 }
 
 pub(crate) fn parse(text: &str) -> Result<Connection> {
-    Settings::split(text)?.connection()
+    let text = unquoted(text.trim());
+    let is_url = text.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('='));
+    if is_url { from_sas_url(text) } else { Settings::split(text)?.connection() }
+}
+
+fn unquoted(text: &str) -> &str {
+    let within = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+    within('"').or_else(|| within('\'')).unwrap_or(text)
+}
+
+/// Reads the URL of an account's Table service, or of one table, with a SAS as its query.
+fn from_sas_url(text: &str) -> Result<Connection> {
+    let Some((address, token)) = text.split_once('?') else {
+        return Err(Error::invalid(
+            "this is a URL without a SAS; give a connection string, or a SAS URL",
+        ));
+    };
+    let mut address = address.trim_end_matches('/');
+    // A table's SAS names the table in `tn`, and its URL ends in that name.
+    if let Some(table) = token.split('&').find_map(|parameter| parameter.strip_prefix("tn="))
+        && let Some((service, last)) = address.rsplit_once('/')
+        && last.eq_ignore_ascii_case(table)
+    {
+        address = service;
+    }
+    if let Some(service) =
+        OTHER_SERVICES.iter().find(|it| address.contains(&format!(".{it}.core.")))
+    {
+        return Err(Error::invalid(format!(
+            "this is a SAS URL of the {service} service; give that of the Table service"
+        )));
+    }
+    let primary = Endpoint::parse(address)?;
+    Ok(Connection { primary, secondary: None, credential: Credential::sas(token)? })
 }
 
 struct Settings<'a>(HashMap<&'static str, &'a str>);
@@ -114,5 +150,38 @@ impl<'a> Settings<'a> {
         url.set_port(Some(10002)).map_err(|()| invalid())?;
         url.set_path(account);
         Endpoint::parse(url.as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quoted_strings_and_sas_urls_give_the_services_endpoint() {
+        let cloud = "https://a.table.core.windows.net";
+        let cases = [
+            (" \"AccountName=a;AccountKey=c2VjcmV0\"\n", cloud),
+            ("'TableEndpoint=https://a.table.core.windows.net;SharedAccessSignature=sig=x'", cloud),
+            ("https://a.table.core.windows.net/?sv=2022-11-02&ss=t&sig=x", cloud),
+            ("https://a.table.core.windows.net/Orders?sv=2019-02-02&tn=orders&sig=x", cloud),
+            ("\"http://127.0.0.1:10002/a/Orders?tn=Orders&sig=x\"", "http://127.0.0.1:10002/a"),
+        ];
+        for (text, endpoint) in cases {
+            assert_eq!(parse(text).unwrap().primary.as_str(), endpoint);
+        }
+    }
+
+    #[test]
+    fn another_url_is_named_and_never_quoted() {
+        let cases = [
+            ("https://secret.table.core.windows.net/Orders", "without a SAS"),
+            ("https://a.blob.core.windows.net/?sig=secret", "blob service"),
+            ("https://a.table.core.windows.net/?sv=secret", "`sig`"),
+        ];
+        for (text, words) in cases {
+            let message = parse(text).err().unwrap().to_string();
+            assert!(message.contains(words) && !message.contains("secret"), "{message}");
+        }
     }
 }
