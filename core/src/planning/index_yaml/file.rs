@@ -64,6 +64,12 @@ impl IndexFile {
             let limit = limits::MANIFEST_BYTES;
             return Err(Error::invalid(format!("an index file has at most {limit} bytes")));
         }
+        if text.trim_start_matches('\u{feff}').trim_start().starts_with('<') {
+            return Err(Error::invalid(
+                "this is XML, such as the datastore-indexes.xml of App Engine for Java, and only index.yaml \
+                 is read; write each <datastore-index> as an entry with its `kind`, `ancestor` and `properties`",
+            ));
+        }
         let document: Option<Document> = serde_saphyr::from_str(text).map_err(|error| {
             Error::invalid(error.to_string().trim_start_matches("error: ").to_owned())
         })?;
