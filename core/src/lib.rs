@@ -47,8 +47,8 @@ pub use crate::planning::Gql;
 #[doc(hidden)]
 pub use crate::planning::plan;
 pub use crate::values::{
-    AnyKey, Cursor, Dynamic, Error, ErrorKind, FieldError, GeoPoint, Id, Result, ToId, Value,
-    limits,
+    Annotation, AnyKey, Cursor, Dynamic, Error, ErrorKind, FieldError, GeoPoint, Id, Result, ToId,
+    Value, limits,
 };
 #[cfg(feature = "store")]
 pub use crate::{
@@ -95,5 +95,6 @@ pub mod __private {
             NotText, Registration, TextField, TimeField, UniqueField, WriteContext, unique_value,
             unknown_variant,
         },
+        values::decimal::to_sortable as to_sortable_decimal,
     };
 }

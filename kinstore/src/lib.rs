@@ -33,10 +33,10 @@ pub use kinstore_azure::tables as azure_tables;
 #[doc(hidden)]
 pub use kinstore_core::__private;
 pub use kinstore_core::{
-    Adapter, AnyKey, ChildOf, Clock, Contents, Cost, Cursor, Datastore, Delivery, Dynamic, Element,
-    Entity, Error, ErrorKind, Explanation, FieldError, Filter, GeoPoint, Gql, Handle, Id,
-    IndexPlan, IndexState, IndexStats, IndexStatus, Indexed, IsFilterable, IsIndexed, Key,
-    KindStats, List, Manifest, MigrationStatus, Model, Number, Opaque, Operand, Order, Page,
+    Adapter, Annotation, AnyKey, ChildOf, Clock, Contents, Cost, Cursor, Datastore, Delivery,
+    Dynamic, Element, Entity, Error, ErrorKind, Explanation, FieldError, Filter, GeoPoint, Gql,
+    Handle, Id, IndexPlan, IndexState, IndexStats, IndexStatus, Indexed, IsFilterable, IsIndexed,
+    Key, KindStats, List, Manifest, MigrationStatus, Model, Number, Opaque, Operand, Order, Page,
     Progress, Projection, Property, PropertyOf, PropertyType, Query, Relations, Result, Rewritten,
     Searchable, SetAside, Single, Storable, StoredAs, Subscription, SubscriptionStatus, Target,
     Timestamp, ToId, Transaction, Under, Unindexed, Value, Variant, Verification, Version, Work,

@@ -167,7 +167,7 @@ pub async fn put_keeps_properties_that_the_model_lacks(site: &dyn Site) -> Outco
 
 pub async fn invalid_keys_are_refused(site: &dyn Site) -> Outcome {
     let db = open(site).await?;
-    let cases = [(Item::key(0), "1 or more"), (Item::key(-1), "1 or more"), (Item::key(""), "empty"), (Item::key("__x__"), "reserved")];
+    let cases = [(Item::key(0), "1 or more"), (Item::key(""), "empty"), (Item::key("__x__"), "reserved")];
     for (key, problem) in cases {
         assert_fails(db.put(&key, priced(1)).await, Invalid, &[problem]);
         assert_fails(db.get(&key).await, Invalid, &[problem]);

@@ -4,7 +4,7 @@
 //! has each digit `d` of that as `9 - d`, between `-` and `~`: -19.9 is `-97:80.0~`. Equal numbers have one text.
 
 /// The stored text of a plain number such as `-019.90`, unless it is not one.
-pub(crate) fn to_sortable(plain: &str) -> Option<String> {
+pub fn to_sortable(plain: &str) -> Option<String> {
     let magnitude = plain.strip_prefix('-').unwrap_or(plain);
     let (whole, fraction) = magnitude.split_once('.').unwrap_or((magnitude, ""));
     if whole.is_empty() || !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit())

@@ -1,6 +1,5 @@
 //! Values whose type is known only at run time.
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
 use base64::display::Base64Display;
@@ -9,9 +8,7 @@ use jiff::civil::{DateTime, datetime};
 use jiff::{SignedDuration, Timestamp};
 
 use super::error::{Error, Result};
-use crate::values::{
-    AnyKey, Encoded, Encoder, Literal, Record, RecordWriter, Type, check_name, limits, too_deep,
-};
+use crate::values::{AnyKey, Dynamic, Encoded, Encoder, Literal, Type};
 
 /// The value of a property. `Display` writes it as GQL, and with `{:#}` leaves a time or plain text bare.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,76 +57,6 @@ impl GeoPoint {
     }
 }
 
-/// The properties of an entity that has no model: named values, each indexed or not.
-///
-/// It stands wherever a model does, as in `Entity<Dynamic>` and `Query<Dynamic>`. Putting one
-/// replaces the whole entity.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Dynamic(BTreeMap<String, (Value, bool)>);
-
-impl Dynamic {
-    /// No properties.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The value of a property.
-    pub fn get(&self, name: &str) -> Option<&Value> {
-        self.0.get(name).map(|(value, _)| value)
-    }
-
-    /// Sets an indexed property.
-    pub fn set(&mut self, name: impl Into<String>, value: impl Into<Value>) -> &mut Self {
-        self.0.insert(name.into(), (value.into(), true));
-        self
-    }
-
-    /// Sets a property that no query filters or sorts by.
-    pub fn set_unindexed(&mut self, name: impl Into<String>, value: impl Into<Value>) -> &mut Self {
-        self.0.insert(name.into(), (value.into(), false));
-        self
-    }
-
-    /// Removes a property, and returns its value.
-    pub fn remove(&mut self, name: &str) -> Option<Value> {
-        self.0.remove(name).map(|(value, _)| value)
-    }
-
-    /// Each property's name and value, and whether it is indexed, in the order of the names.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Value, bool)> {
-        self.0.iter().map(|(name, (value, indexed))| (name.as_str(), value, *indexed))
-    }
-
-    pub(crate) fn insert(&mut self, name: String, value: Value, indexed: bool) -> bool {
-        self.0.insert(name, (value, indexed)).is_none()
-    }
-
-    pub(crate) fn encode(&self, out: &mut RecordWriter<'_>) -> Result<()> {
-        for (name, value, indexed) in self.iter() {
-            check_name("a property's name", name.as_bytes())?;
-            let out = out.property(name.as_bytes(), indexed);
-            value.encode(out).map_err(|error| error.in_property(name))?;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn decode(record: Record<'_>) -> Result<Self> {
-        Self::decode_nested(record, 0)
-    }
-
-    fn decode_nested(record: Record<'_>, depth: usize) -> Result<Self> {
-        if depth > limits::NESTING {
-            return Err(too_deep());
-        }
-        let properties = record.map(|field| {
-            let field = field?;
-            let value = Value::decode_nested(field.value, depth)?;
-            Ok((field.name()?.to_owned(), (value, field.indexed)))
-        });
-        properties.collect::<Result<_>>().map(Self)
-    }
-}
-
 impl Value {
     pub(crate) fn encode(&self, out: Encoder<'_>) -> Result<()> {
         match self {
@@ -145,13 +72,17 @@ impl Value {
             Self::Bytes(bytes) => out.raw(Type::Bytes, bytes),
             Self::Key(key) => out.key(key)?,
             Self::GeoPoint(point) => out.geo_point(*point)?,
-            Self::List(items) => out.list(items, |item, out| match item {
-                Self::List(_) => Err(Error::invalid("a list cannot hold another list")),
-                _ => item.encode(out),
-            })?,
+            Self::List(items) => out.list(items, Self::encode_element)?,
             Self::Entity(properties) => out.entity(|out| properties.encode(out))?,
         }
         Ok(())
+    }
+
+    pub(super) fn encode_element(&self, out: Encoder<'_>) -> Result<()> {
+        match self {
+            Self::List(_) => Err(Error::invalid("a list cannot hold another list")),
+            _ => self.encode(out),
+        }
     }
 
     pub(crate) fn to_literal(&self) -> Result<Literal> {
@@ -162,7 +93,7 @@ impl Value {
         Self::decode_nested(value, 0)
     }
 
-    fn decode_nested(value: Encoded<'_>, depth: usize) -> Result<Self> {
+    pub(super) fn decode_nested(value: Encoded<'_>, depth: usize) -> Result<Self> {
         Ok(match value.ty() {
             Type::Null => Self::Null,
             Type::Bool => Self::Bool(value.bool()?),

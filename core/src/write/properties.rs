@@ -55,6 +55,7 @@ impl Copier<'_> {
     }
 
     fn value(&self, value: Encoded<'_>, name: &str, out: Encoder<'_>) -> Result<()> {
+        let out = out.annotated(value.annotation());
         match value.ty() {
             Type::List => {
                 out.list(value.elements(), |element, out| self.value(element?, name, out))?
@@ -65,7 +66,7 @@ impl Copier<'_> {
             Type::Float if self.rounded.contains(&name) => {
                 out.float(crate::catalogue::nearest_f32(value.float()?))
             }
-            _ => out.copy(value),
+            ty => out.raw(ty, value.payload()),
         }
         Ok(())
     }

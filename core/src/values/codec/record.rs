@@ -15,6 +15,10 @@
 //! | list | values, end to end |
 //! | nested entity | a record |
 //!
+//! Three things are there only because Datastore can hold them. A value's *meaning* comes before its
+//! type, as `0b` and 4 bytes little-endian. An element of an indexed list may have the high bit too.
+//! And a nested entity's key is its unindexed property `__key__`.
+//!
 //! Nothing here panics on damaged input.
 
 use std::fmt;
@@ -23,9 +27,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::values::error::{Error, ErrorKind, Result};
 use crate::values::value::GeoPoint;
-use crate::values::{AnyKey, limits};
+use crate::values::{Annotation, AnyKey, limits};
 
 const UNINDEXED: u8 = 0x80;
+/// Stands in the place of a type, and says that a meaning comes first.
+const MEANING: u8 = 0x0b;
+/// The meaning of bytes that are compressed with zlib.
+const COMPRESSED: i32 = 22;
 
 /// The type of a stored value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -81,6 +89,11 @@ impl<'a> RecordWriter<'a> {
         Self { out, depth: 0 }
     }
 
+    /// Whether it writes a nested entity.
+    pub(crate) fn is_nested(&self) -> bool {
+        self.depth > 0
+    }
+
     /// Starts a property. The encoder must then be given its value.
     #[inline]
     pub(crate) fn property(&mut self, name: &[u8], indexed: bool) -> Encoder<'_> {
@@ -107,7 +120,20 @@ impl Encoder<'_> {
     }
 
     pub(crate) fn copy(self, value: Encoded<'_>) {
-        self.raw(value.ty, value.payload);
+        self.annotated(value.annotation()).raw(value.ty, value.payload);
+    }
+
+    /// Gives the value that comes next this annotation.
+    #[inline]
+    pub(crate) fn annotated(mut self, annotation: Annotation) -> Self {
+        if annotation.meaning != 0 {
+            self.out.push(MEANING);
+            self.out.extend_from_slice(&annotation.meaning.to_le_bytes());
+        }
+        if annotation.exclude_from_indexes {
+            self.flag = UNINDEXED;
+        }
+        self
     }
 
     pub(crate) fn null(self) {
@@ -191,16 +217,41 @@ pub(crate) fn too_deep() -> Error {
 }
 
 /// One value, not yet decoded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Encoded<'a> {
     ty: Type,
     payload: &'a [u8],
+    meaning: i32,
+    /// Whether it is an element that its list leaves out of indexes.
+    is_excluded: bool,
 }
+
+/// Annotations do not count, since no model sees them.
+impl PartialEq for Encoded<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.ty == other.ty && self.payload == other.payload
+    }
+}
+
+impl Eq for Encoded<'_> {}
 
 impl<'a> Encoded<'a> {
     #[inline]
     pub(crate) fn new(ty: Type, payload: &'a [u8]) -> Self {
-        Self { ty, payload }
+        Self { ty, payload, meaning: 0, is_excluded: false }
+    }
+
+    /// Its meaning and, for an element of a list, whether it is excluded. A whole property's mark
+    /// is in its [`Field`].
+    #[inline]
+    pub(crate) fn annotation(self) -> Annotation {
+        Annotation { meaning: self.meaning, exclude_from_indexes: self.is_excluded }
+    }
+
+    /// Whether it is compressed bytes, or a list that says this of all its elements.
+    #[inline]
+    pub(crate) fn is_compressed(self) -> bool {
+        self.meaning == COMPRESSED && matches!(self.ty, Type::Bytes | Type::List)
     }
 
     #[inline]
@@ -270,7 +321,9 @@ impl<'a> Encoded<'a> {
                 return single.take().map(Ok);
             }
             match take_value(&mut rest) {
-                Some((element, _)) if element.ty != Type::List => Some(Ok(element)),
+                Some((element, indexed)) if element.ty != Type::List => {
+                    Some(Ok(Encoded { is_excluded: !indexed, ..element }))
+                }
                 _ => {
                     rest = &[];
                     Some(Err(damaged()))
@@ -371,7 +424,7 @@ impl Literal {
     }
 
     pub(crate) fn get(&self) -> Encoded<'_> {
-        Encoded { ty: self.ty, payload: &self.payload }
+        Encoded::new(self.ty, &self.payload)
     }
 }
 
@@ -410,8 +463,24 @@ fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
 #[inline]
 fn take_value<'a>(bytes: &mut &'a [u8]) -> Option<(Encoded<'a>, bool)> {
     let tag = *bytes.split_off_first()?;
-    let ty = *Type::ALL.get(usize::from(tag & !UNINDEXED))?;
-    Some((Encoded { ty, payload: take_bytes(bytes)? }, tag & UNINDEXED == 0))
+    let Some(ty) = Type::ALL.get(usize::from(tag & !UNINDEXED)) else {
+        let (value, indexed, rest) = split_value_with_meaning(tag, bytes)?;
+        *bytes = rest;
+        return Some((value, indexed));
+    };
+    Some((Encoded::new(*ty, take_bytes(bytes)?), tag & UNINDEXED == 0))
+}
+
+/// The same for a value whose first byte, `tag`, is no type. It also gives the bytes that follow.
+#[cold]
+fn split_value_with_meaning(tag: u8, bytes: &[u8]) -> Option<(Encoded<'_>, bool, &[u8])> {
+    let (meaning, mut rest) = bytes.split_first_chunk()?;
+    let has_type = usize::from(rest.first()? & !UNINDEXED) < Type::ALL.len();
+    if tag != MEANING || !has_type {
+        return None;
+    }
+    let (value, indexed) = take_value(&mut rest)?;
+    Some((Encoded { meaning: i32::from_le_bytes(*meaning), ..value }, indexed, rest))
 }
 
 #[cold]

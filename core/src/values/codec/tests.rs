@@ -6,8 +6,8 @@ use proptest::test_runner::RngSeed;
 use super::ordered;
 use super::record::{Record, RecordWriter};
 use crate::values::Direction::{Ascending, Descending};
-use crate::values::value::{Dynamic, GeoPoint, Value};
-use crate::values::{AnyKey, Id};
+use crate::values::value::{GeoPoint, Value};
+use crate::values::{Annotation, AnyKey, Dynamic, Id};
 
 pub(crate) fn seeded() -> ProptestConfig {
     ProptestConfig {
@@ -19,7 +19,8 @@ pub(crate) fn seeded() -> ProptestConfig {
 }
 
 fn key() -> impl Strategy<Value = AnyKey> {
-    let number = prop_oneof![1..3i64, 250..260i64, 1..i64::MAX].prop_map(Id::Number);
+    let number = prop_oneof![1..3i64, 250..260i64, 1..i64::MAX, -260..0i64, i64::MIN..0]
+        .prop_map(Id::Number);
     let id = prop_oneof![number, "[\0\u{1}\u{2}aé]{1,2}".prop_map(|name| Id::Name(name.into()))];
     ("[ab]{0,1}", prop::collection::vec(("[\0AB]{1,2}", id), 1..4)).prop_map(|(namespace, path)| {
         AnyKey::from_path(&namespace, path.iter().map(|(kind, id)| (kind.as_str(), id.clone())))
@@ -95,7 +96,11 @@ proptest! {
     fn a_record_reads_back_and_damage_never_panics(values in prop::collection::vec(scalar(), 1..30), at: usize, byte: u8) {
         let (mut entity, mut bytes) = (Dynamic::new(), Vec::new());
         entity.set_unindexed("first", values[0].clone()).set("all", values);
-        entity.set("nested", entity.clone());
+        let annotation = Annotation { meaning: byte.into(), exclude_from_indexes: at % 2 == 0 };
+        entity.set_annotated("mixed", vec![1, 2], Annotation::default(), &[annotation]);
+        entity.set_annotated("meant", "text", annotation, &[]);
+        let nested = entity.clone().set_nested_key(Some(AnyKey::new("Inner", 0))).clone();
+        entity.set("nested", nested);
         entity.encode(&mut RecordWriter::new(&mut bytes)).unwrap();
         prop_assert_eq!(Dynamic::decode(Record(&bytes)).unwrap(), entity);
 
@@ -132,4 +137,20 @@ fn nan_sorts_first_and_the_zeros_are_equal() {
     let bytes = |number: f64| ordered_bytes(&number.into(), Ascending);
     assert!(bytes(f64::NAN) == bytes(-f64::NAN) && bytes(f64::NAN) < bytes(f64::NEG_INFINITY));
     assert_eq!(bytes(-0.0), bytes(0.0));
+}
+
+#[test]
+fn the_bytes_of_datastore_forms_are_those_of_format_2() {
+    assert_eq!(AnyKey::new("A", -2).as_bytes(), b"\0A\0\0\xff\xff\xff\xff\xff\xff\xff\xfe");
+    let element = Annotation { meaning: 15, exclude_from_indexes: true };
+    let nested = Dynamic::new().set_nested_key(Some(AnyKey::new("B", 0))).clone();
+    let mut bytes = Vec::new();
+    Dynamic::new()
+        .set_annotated("a", vec!["x", "y"], Annotation::default(), &[element])
+        .set("b", nested)
+        .encode(&mut RecordWriter::new(&mut bytes))
+        .unwrap();
+    let list = b"\x01a\x09\x0b\x0b\x0f\0\0\0\x85\x01x\x05\x01y";
+    let entity = b"\x01b\x0a\x0e\x07__key__\x87\x04\0B\0\x01";
+    assert_eq!(bytes, [&list[..], entity].concat());
 }

@@ -7,5 +7,5 @@
 mod read;
 mod write;
 
-pub use self::read::from_str;
-pub use self::write::{Json, entity, properties};
+pub use self::read::{from_str, value_from_str};
+pub use self::write::{Json, entity, properties, value};

@@ -8,21 +8,32 @@ use serde::{Deserialize, Deserializer};
 
 use crate::values::error::{Error, Result};
 use crate::values::text::decode_base64;
-use crate::values::value::{Dynamic, GeoPoint, Value, parse_time};
-use crate::values::{AnyKey, Id};
+use crate::values::value::{GeoPoint, Value, parse_time};
+use crate::values::{Annotation, AnyKey, Dynamic, Id};
 
 /// Reads one entity. An error names the column.
 pub fn from_str(json: &str) -> Result<(AnyKey, Dynamic)> {
-    let entity: EntityJson = serde_json::from_str(json).map_err(|error| {
-        let line = error.line();
-        let column = error.column();
-        let text = error.to_string();
-        let text = text.trim_end_matches(&format!(" at line {line} column {column}"));
-        let line = if line > 1 { format!("line {line}, ") } else { String::new() };
-        Error::bad_input(format!("{line}column {column}: {text}"))
-    })?;
-    let KeyJson(key) = entity.key.ok_or_else(|| Error::bad_input("the entity has no `key`"))?;
+    let entity: EntityJson = serde_json::from_str(json).map_err(|error| located(&error, false))?;
+    let KeyJson(key) = entity.key.ok_or_else(|| Error::bad_input(NO_KEY))?;
     Ok((key, entity.properties.0))
+}
+
+/// Reads one value, such as `{"integerValue":"7"}`, without its [annotations](Annotation).
+pub fn value_from_str(json: &str) -> Result<Value> {
+    let read: ValueJson = serde_json::from_str(json).map_err(|error| located(&error, false))?;
+    Ok(read.value)
+}
+
+pub(super) const NO_KEY: &str = "the entity has no `key`";
+
+/// The parser's error, with its place first.
+pub(super) fn located(error: &serde_json::Error, names_first_line: bool) -> Error {
+    let line = error.line();
+    let column = error.column();
+    let text = error.to_string();
+    let text = text.trim_end_matches(&format!(" at line {line} column {column}"));
+    let line = if line > 1 || names_first_line { format!("line {line}, ") } else { String::new() };
+    Error::bad_input(format!("{line}column {column}: {text}"))
 }
 
 #[derive(Deserialize)]
@@ -34,14 +45,28 @@ struct EntityJson {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a nested entity: an object with `properties`")]
+struct NestedJson {
+    key: Option<NestedKeyJson>,
+    #[serde(default)]
+    properties: PropertiesJson,
+}
+
+#[derive(Deserialize)]
 #[serde(try_from = "KeyFields")]
-struct KeyJson(AnyKey);
+pub(super) struct KeyJson(pub(super) AnyKey);
+
+/// The key of a nested entity, whose last element may have no id. An empty path is no key.
+#[derive(Deserialize)]
+#[serde(try_from = "KeyFields")]
+struct NestedKeyJson(Option<AnyKey>);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a key: an object with `path`")]
 struct KeyFields {
     #[serde(default, alias = "partition_id")]
     partition_id: Option<Partition>,
+    #[serde(default)]
     path: Vec<PathElement>,
 }
 
@@ -65,28 +90,48 @@ struct PathElement {
     name: Option<String>,
 }
 
-impl TryFrom<KeyFields> for KeyJson {
-    type Error = Error;
-
-    fn try_from(fields: KeyFields) -> Result<Self> {
-        let path = fields.path.iter().map(|element| match (&element.id, &element.name) {
+impl KeyFields {
+    /// The key, unless its path is empty. If it `may_be_incomplete`, a missing id becomes 0.
+    fn key(&self, may_be_incomplete: bool) -> Result<Option<AnyKey>> {
+        let path = self.path.iter().map(|element| match (&element.id, &element.name) {
             (Some(Integer(id)), None) => Ok((element.kind.as_str(), Id::Number(*id))),
             (None, Some(name)) => Ok((element.kind.as_str(), Id::Name(name.into()))),
+            (None, None) if may_be_incomplete => Ok((element.kind.as_str(), Id::Number(0))),
             _ => {
                 Err(Error::bad_input("each element of a key's path has either an `id` or a `name`"))
             }
         });
         let namespace =
-            fields.partition_id.as_ref().and_then(|partition| partition.namespace.as_deref());
-        let key = AnyKey::from_path(namespace.unwrap_or(""), path.collect::<Result<Vec<_>>>()?);
+            self.partition_id.as_ref().and_then(|partition| partition.namespace.as_deref());
+        Ok(AnyKey::from_path(namespace.unwrap_or(""), path.collect::<Result<Vec<_>>>()?))
+    }
+}
+
+impl TryFrom<KeyFields> for KeyJson {
+    type Error = Error;
+
+    fn try_from(fields: KeyFields) -> Result<Self> {
+        let key = fields.key(false)?;
         let key = key.ok_or_else(|| Error::bad_input("a key's path must not be empty"))?;
         key.check()?;
         Ok(Self(key))
     }
 }
 
+impl TryFrom<KeyFields> for NestedKeyJson {
+    type Error = Error;
+
+    fn try_from(fields: KeyFields) -> Result<Self> {
+        let key = fields.key(true)?;
+        if let Some(key) = &key {
+            key.check_nested()?;
+        }
+        Ok(Self(key))
+    }
+}
+
 #[derive(Default)]
-struct PropertiesJson(Dynamic);
+pub(super) struct PropertiesJson(pub(super) Dynamic);
 
 impl<'de> Deserialize<'de> for PropertiesJson {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -106,8 +151,8 @@ impl<'de> Visitor<'de> for PropertiesJson {
             if self.0.get(&name).is_some() {
                 return Err(de::Error::custom(format_args!("property {name:?} comes twice")));
             }
-            let ValueJson { value, indexed } = map.next_value()?;
-            self.0.insert(name, value, indexed);
+            let ValueJson { value, annotation, elements } = map.next_value()?;
+            self.0.set_annotated(name, value, annotation, &elements);
         }
         Ok(self)
     }
@@ -115,7 +160,9 @@ impl<'de> Visitor<'de> for PropertiesJson {
 
 struct ValueJson {
     value: Value,
-    indexed: bool,
+    annotation: Annotation,
+    /// For an array, the annotations of its elements.
+    elements: Vec<Annotation>,
 }
 
 /// Google's JSON allows each name in both spellings.
@@ -195,7 +242,8 @@ impl<'de> Visitor<'de> for ValueVisitor {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<ValueJson, A::Error> {
         let refuse = |message: &str| de::Error::custom(message);
         let mut found = None;
-        let mut indexed = true;
+        let mut annotation = Annotation::default();
+        let mut elements = Vec::new();
         while let Some(member) = map.next_key()? {
             let value = match member {
                 Member::NullValue => map.next_value::<Option<Null>>().map(|_| Value::Null)?,
@@ -219,30 +267,26 @@ impl<'de> Visitor<'de> for ValueVisitor {
                 Member::BlobValue => decode_base64(&map.next_value::<Cow<'_, str>>()?)
                     .map(Value::Bytes)
                     .ok_or_else(|| refuse("a blob must be base64"))?,
-                Member::EntityValue => match map.next_value()? {
-                    EntityJson { key: None, properties } => Value::Entity(properties.0),
-                    _ => {
-                        return Err(refuse(
-                            "a nested entity cannot have a key; put it in a property",
-                        ));
-                    }
-                },
+                Member::EntityValue => {
+                    let NestedJson { key, properties: PropertiesJson(mut nested) } =
+                        map.next_value()?;
+                    nested.set_nested_key(key.and_then(|key| key.0));
+                    Value::Entity(nested)
+                }
                 Member::ArrayValue => {
                     let ArrayJson { values } = map.next_value()?;
-                    if values.windows(2).any(|pair| pair[0].indexed != pair[1].indexed) {
-                        return Err(refuse(
-                            "an array's elements must agree on `excludeFromIndexes`",
-                        ));
-                    }
-                    indexed &= values.first().is_none_or(|first| first.indexed);
+                    elements = values.iter().map(|element| element.annotation).collect();
                     Value::List(values.into_iter().map(|element| element.value).collect())
                 }
                 Member::ExcludeFromIndexes => {
-                    indexed &= !map.next_value::<bool>()?;
+                    annotation.exclude_from_indexes |= map.next_value::<bool>()?;
                     continue;
                 }
                 Member::Meaning => {
-                    map.next_value::<IgnoredAny>()?;
+                    let Integer(meaning) = map.next_value()?;
+                    annotation.meaning = meaning
+                        .try_into()
+                        .map_err(|_| refuse("a `meaning` has at most 32 bits"))?;
                     continue;
                 }
             };
@@ -251,7 +295,7 @@ impl<'de> Visitor<'de> for ValueVisitor {
             }
         }
         let value = found.ok_or_else(|| refuse("a value needs a type, such as `stringValue`"))?;
-        Ok(ValueJson { value, indexed })
+        Ok(ValueJson { value, annotation, elements })
     }
 }
 

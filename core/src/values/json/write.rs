@@ -7,8 +7,9 @@ use base64::prelude::BASE64_STANDARD;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use crate::values::value::{Dynamic, Rfc3339, Value};
-use crate::values::{AnyKey, Id};
+use crate::values::dynamic::Property;
+use crate::values::value::{Rfc3339, Value};
+use crate::values::{Annotation, AnyKey, Dynamic, Id};
 
 /// An entity, ready to be serialized as Cloud Datastore's JSON.
 #[derive(Debug, Serialize)]
@@ -23,9 +24,14 @@ pub fn entity<'a>(key: &'a AnyKey, properties: &'a Dynamic) -> Json<'a> {
     Json { key: Some(KeyJson(key)), properties: PropertiesJson(properties) }
 }
 
-/// An entity without a key: a nested one, or the result of an aggregate.
+/// An entity without a key, such as the result of an aggregate, or a nested one with any key that it has.
 pub fn properties(properties: &Dynamic) -> Json<'_> {
-    Json { key: None, properties: PropertiesJson(properties) }
+    Json { key: properties.nested_key().map(KeyJson), properties: PropertiesJson(properties) }
+}
+
+/// One value, such as `{"integerValue":"7"}`.
+pub fn value(value: &Value) -> impl Serialize {
+    ValueJson { value, annotation: Annotation::default(), property: None }
 }
 
 #[derive(Debug)]
@@ -51,10 +57,13 @@ struct PathElement<'a> {
 
 impl Serialize for PathElement<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(Some(2))?;
+        let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("kind", &self.kind)?;
         let member = if self.id.number().is_some() { "id" } else { "name" };
-        map.serialize_entry(member, &format_args!("{}", self.id))?;
+        // The key of a nested entity may be incomplete.
+        if self.id != Id::Number(0) {
+            map.serialize_entry(member, &format_args!("{}", self.id))?;
+        }
         map.end()
     }
 }
@@ -73,20 +82,29 @@ struct PropertiesJson<'a>(&'a Dynamic);
 
 impl Serialize for PropertiesJson<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let members =
-            self.0.iter().map(|(name, value, indexed)| (name, ValueJson { value, indexed }));
+        let members = self.0.properties().map(|(name, property)| {
+            (
+                name,
+                ValueJson {
+                    value: &property.value,
+                    annotation: property.annotation(),
+                    property: Some(property),
+                },
+            )
+        });
         serializer.collect_map(members)
     }
 }
 
 struct ValueJson<'a> {
     value: &'a Value,
-    indexed: bool,
+    annotation: Annotation,
+    /// The property that it is, which has the annotations of a list's elements.
+    property: Option<&'a Property>,
 }
 
 impl Serialize for ValueJson<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let indexed = self.indexed;
         let mut map = serializer.serialize_map(None)?;
         match self.value {
             Value::Null => map.serialize_entry("nullValue", &()),
@@ -112,14 +130,23 @@ impl Serialize for ValueJson<'_> {
             Value::GeoPoint(point) => map.serialize_entry("geoPointValue", point),
             Value::Entity(nested) => map.serialize_entry("entityValue", &properties(nested)),
             Value::List(items) => {
-                let items: Vec<_> =
-                    items.iter().map(|value| ValueJson { value, indexed }).collect();
+                let element = |(position, value)| ValueJson {
+                    value,
+                    annotation: self
+                        .property
+                        .map(|list| list.element_annotation(position))
+                        .unwrap_or_default(),
+                    property: None,
+                };
+                let items: Vec<_> = items.iter().enumerate().map(element).collect();
                 map.serialize_entry("arrayValue", &Member("values", items))
             }
         }?;
-        // The mark belongs on an array's elements, if it has any to carry it.
-        if !indexed && !matches!(self.value, Value::List(items) if !items.is_empty()) {
+        if self.annotation.exclude_from_indexes {
             map.serialize_entry("excludeFromIndexes", &true)?;
+        }
+        if self.annotation.meaning != 0 {
+            map.serialize_entry("meaning", &self.annotation.meaning)?;
         }
         map.end()
     }

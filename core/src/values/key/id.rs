@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-/// What tells an entity from its siblings of the same kind: a positive number, or a name.
+/// What tells an entity from its siblings of the same kind: a number, or a name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Id<'a> {
-    /// A number, from 1 up. It differs from the name with the same digits.
+    /// A number other than 0. It differs from the name with the same digits.
     Number(i64),
     /// A name: not empty, at most 1,500 bytes, and not of the reserved form `__x__`.
     Name(Cow<'a, str>),

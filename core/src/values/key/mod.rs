@@ -2,8 +2,8 @@
 //!
 //! The bytes are the namespace and then each element's kind, as [escaped text](crate::values::ordered),
 //! each kind followed by its id or name. An id is `01` plus its length, then its significant bytes,
-//! big-endian; a name is `10`, then escaped text. So ids sort before names, a parent sorts just
-//! before its descendants, and its bytes are a prefix of theirs alone.
+//! big-endian; a negative one is `00`, then all 8; a name is `10`, then escaped text. So ids sort
+//! before names, a parent sorts just before its descendants, and its bytes are a prefix of theirs alone.
 //!
 //! ```text
 //! KEY('Book', 'a', 'Page', 258)  =  00  "Book" 00  10 "a" 00  "Page" 00  03 01 02
@@ -18,6 +18,7 @@ pub use self::id::{Id, ToId};
 use crate::values::error::{Error, Result};
 use crate::values::{Buffer, limits, push_text, unescape};
 
+const NEGATIVE_ID: u8 = 0x00;
 const ID: u8 = 0x01;
 const NAME: u8 = 0x10;
 
@@ -150,6 +151,20 @@ impl AnyKey {
 
     /// Refuses a key that breaks a limit or uses a reserved name.
     pub(crate) fn check(&self) -> Result<()> {
+        self.check_with(false)
+    }
+
+    /// The same for the key of a nested entity, whose last id may be 0 to say that it has none.
+    pub(crate) fn check_nested(&self) -> Result<()> {
+        self.check_with(true)
+    }
+
+    /// Whether any element of its path has a negative id.
+    pub(crate) fn has_negative_id(&self) -> bool {
+        self.elements().any(|element| matches!(element.id, RawId::Number(..0)))
+    }
+
+    fn check_with(&self, may_be_incomplete: bool) -> Result<()> {
         if self.0.len() > limits::KEY_BYTES {
             let size = self.0.len();
             let limit = limits::KEY_BYTES;
@@ -157,10 +172,10 @@ impl AnyKey {
                 "a key of {size} bytes is over the limit of {limit}; use shorter names"
             )));
         }
-        self.check_path().map_err(|error| error.with_key(self))
+        self.check_path(may_be_incomplete).map_err(|error| error.with_key(self))
     }
 
-    fn check_path(&self) -> Result<()> {
+    fn check_path(&self, may_be_incomplete: bool) -> Result<()> {
         check_namespace(self.split().0)?;
         for (depth, element) in self.elements().enumerate() {
             if depth == limits::KEY_DEPTH {
@@ -171,8 +186,10 @@ impl AnyKey {
             check_name("a kind", &unescape(element.kind))?;
             match element.id {
                 RawId::Name(name) => check_name("a key's name", &unescape(name))?,
-                RawId::Number(1..) => {}
-                RawId::Number(_) => return Err(Error::bad_input("an id must be 1 or more")),
+                RawId::Number(0) if !may_be_incomplete || element.left > 0 => {
+                    return Err(Error::bad_input("an id must be 1 or more, or negative"));
+                }
+                RawId::Number(_) => {}
             }
         }
         Ok(())
@@ -199,7 +216,7 @@ impl AnyKey {
             let id = match *rest.split_off_first()? {
                 NAME => RawId::Name(take_text(&mut rest)?),
                 tag => {
-                    let digits = rest.split_off(..usize::from(tag.checked_sub(ID)?))?;
+                    let digits = rest.split_off(..id_length(tag))?;
                     RawId::Number(digits.iter().fold(0, |id, byte| id << 8 | i64::from(*byte)))
                 }
             };
@@ -248,7 +265,7 @@ fn push_element(kind: &str, id: &Id<'_>, out: &mut Buffer) {
     match id {
         Id::Number(number) => {
             let digits = &number.to_be_bytes()[number.leading_zeros() as usize / 8..];
-            out.push(ID + digits.len() as u8);
+            out.push(if *number < 0 { NEGATIVE_ID } else { ID + digits.len() as u8 });
             out.extend_from_slice(digits);
         }
         Id::Name(name) => {
@@ -256,6 +273,12 @@ fn push_element(kind: &str, id: &Id<'_>, out: &mut Buffer) {
             push_text(name.as_bytes(), out);
         }
     }
+}
+
+/// How many bytes follow the tag of an id.
+#[inline]
+fn id_length(tag: u8) -> usize {
+    if tag == NEGATIVE_ID { size_of::<i64>() } else { usize::from(tag - ID) }
 }
 
 #[inline]
@@ -302,7 +325,7 @@ fn past_element(bytes: &[u8], at: usize, mask: u8) -> Option<usize> {
     let at = past_text(bytes, at, mask)?;
     match bytes.get(at)? ^ mask {
         NAME => past_text(bytes, at + 1, mask),
-        tag => Some(at + 1 + usize::from(tag.checked_sub(ID)?)),
+        tag => Some(at + 1 + id_length(tag)),
     }
 }
 
