@@ -154,3 +154,16 @@ fn the_bytes_of_datastore_forms_are_those_of_format_2() {
     let entity = b"\x01b\x0a\x0e\x07__key__\x87\x04\0B\0\x01";
     assert_eq!(bytes, [&list[..], entity].concat());
 }
+
+#[test]
+fn app_engines_keys_parse_with_or_without_padding() {
+    let key = AnyKey::new("Book", "a").child("Page", 258).in_namespace("acme");
+    for text in [
+        "agdzfmRlbW8xchYLEgRCb29rIgFhDAsSBFBhZ2UYggIMogEEYWNtZQ",
+        "agdzfmRlbW8xchYLEgRCb29rIgFhDAsSBFBhZ2UYggIMogEEYWNtZQ==",
+    ] {
+        assert_eq!(text.parse::<AnyKey>().unwrap(), key);
+    }
+    // The last element has no id.
+    assert!("agRkZW1vcggLEgRCb29rDA".parse::<AnyKey>().is_err());
+}

@@ -9,6 +9,7 @@
 //! KEY('Book', 'a', 'Page', 258)  =  00  "Book" 00  10 "a" 00  "Page" 00  03 01 02
 //! ```
 
+mod app_engine;
 mod id;
 mod text;
 

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::display::Base64Display;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
-use super::{AnyKey, Id};
+use super::{AnyKey, Id, app_engine};
 use crate::values::error::{Error, Result};
 use crate::values::value::Quoted;
 use crate::values::{limits, serde_as_text};
@@ -50,6 +50,7 @@ impl fmt::Display for AnyKey {
     }
 }
 
+/// Reads what `Display` writes, or what App Engine's `urlsafe()` does.
 impl FromStr for AnyKey {
     type Err = Error;
 
@@ -58,8 +59,14 @@ impl FromStr for AnyKey {
         if text.len() > 2 * limits::KEY_BYTES {
             return Err(not_a_key());
         }
-        let bytes = BASE64_URL_SAFE_NO_PAD.decode(text).map_err(|_| not_a_key())?;
-        let key = Self::from_bytes(&bytes).map_err(|_| not_a_key())?;
+        // Some of Google's clients pad their keys.
+        let unpadded = text.trim_end_matches('=');
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(unpadded).map_err(|_| not_a_key())?;
+        let own = Self::from_bytes(&bytes).ok().filter(|_| unpadded == text);
+        let key = match own {
+            Some(key) if key.check().is_ok() => return Ok(key),
+            _ => app_engine::decode(&bytes).or(own).ok_or_else(not_a_key)?,
+        };
         key.check()?;
         Ok(key)
     }
