@@ -76,6 +76,14 @@ suite! {
         invalid_keys_are_refused
         a_stale_version_conflicts
         allocated_ids_are_never_repeated;
+    ndb:
+        what_datastore_can_hold_is_kept
+        negative_ids_sort_first_and_shut_out_format_1
+        dotted_names_are_read_found_and_replaced
+        compressed_values_read_as_their_contents
+        json_class_lists_and_null_lists_are_read
+        what_a_model_cannot_read_is_named
+        a_rewrite_mends_lists_that_do_not_line_up;
     queries:
         latest_ten_are_newest_first
         ranges_keep_their_bounds

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::error::Error;
 use std::net::IpAddr;
 
-use kinstore::ErrorKind::{Incompatible, Invalid};
+use kinstore::ErrorKind::Invalid;
 use kinstore::prelude::*;
 use kinstore::{Adapter, Clock, Dynamic, Gql, Id, StoredAs};
 use rust_decimal::Decimal;
@@ -99,7 +99,8 @@ pub async fn sets_maps_and_optional_lists_are_stored_and_queried(site: &dyn Site
     struct Required {
         sizes: Vec<i64>,
     }
-    assert_fails(fleet.open(only::<Required>("")).await, Incompatible, &["`sizes`", "null"]);
+    let required = fleet.open(only::<Required>("")).await?;
+    assert_eq!(required.get(&Required::key(3)).await?.unwrap().sizes, [0; 0]);
     assert_clean(&db).await
 }
 

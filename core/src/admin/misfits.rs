@@ -134,6 +134,10 @@ impl Fit {
         })))
     }
 
+    pub(super) fn has_met_ndb_forms(&self) -> bool {
+        self.unchecked.has_met_ndb_forms.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
     pub(super) fn migrates(&self) -> bool {
         self.migrations.is_some()
     }

@@ -72,25 +72,37 @@ pub(crate) struct Nesting {
 }
 
 impl Nesting {
-    /// For each struct that should have the property, its value or its lack, given the top one's.
+    /// For each struct that should have the property, its value or its lack.
+    ///
+    /// Structs that are stored flat, under dotted names, count as one. If there are several, the
+    /// value is a list with an element for each.
     pub(crate) fn find<'a>(
         &'a self,
         name: &str,
-        top: Option<Encoded<'a>>,
+        entity: Record<'a>,
     ) -> Result<Vec<Option<Encoded<'a>>>> {
-        let mut found = vec![top.or(self.top_default.as_ref().map(Literal::get))];
-        for step in name.get(self.top.len() + 1..).unwrap_or_default().split('.') {
-            let elements = found
-                .into_iter()
-                .flatten()
-                .flat_map(Encoded::elements)
-                .collect::<Result<Vec<_>>>()?;
-            let structs = elements.into_iter().filter(|element| element.ty() == Type::Entity);
-            found = structs
-                .map(|inner| inner.entity()?.find(step.as_bytes()))
-                .collect::<Result<_>>()?;
+        // Each struct is a record, and where in `name` the names of that record start.
+        let mut structs = vec![(entity, 0)];
+        let holder_ends = name.match_indices('.').map(|(at, _)| at);
+        for end in holder_ends.filter(|end| *end >= self.top.len()) {
+            let default = self.top_default.as_ref().filter(|_| end == self.top.len());
+            for (record, start) in std::mem::take(&mut structs) {
+                let holder = &name[start..end];
+                let stored = record.clone().find(holder.as_bytes())?;
+                if stored.is_none() && record.clone().has_names_under(holder) {
+                    structs.push((record, start));
+                    continue;
+                }
+                let value = stored.or(default.map(Literal::get));
+                for element in value.into_iter().flat_map(Encoded::elements) {
+                    let element = element?;
+                    if element.ty() == Type::Entity {
+                        structs.push((element.entity()?, end + 1));
+                    }
+                }
+            }
         }
-        Ok(found)
+        structs.into_iter().map(|(record, start)| record.find(&name.as_bytes()[start..])).collect()
     }
 }
 
@@ -139,13 +151,26 @@ impl Declaration {
         self.shape.is_some() || self.computed
     }
 
+    /// Whether it is that of a `serde` field. Other types that run code of their own have the shape 0.
+    pub(crate) fn is_json(&self) -> bool {
+        self.shape.is_some_and(|shape| shape != 0)
+    }
+
+    /// Whether it is that of the property which names an enum model's variant. A field that holds one
+    /// of a few names is read as an enum of its own, and never as a `String`.
+    pub(crate) fn is_class(&self) -> bool {
+        matches!(self.domain, Some(Domain::OneOf(_))) && self.read_as == "String"
+    }
+
     pub(crate) fn allows_null(&self) -> bool {
         self.form == Form::Optional || self.is_nullable
     }
 
-    /// Whether an entity has at most one value of it.
+    /// Whether an entity has at most one value of it. One from a `PolyModel` has several classes.
     pub(crate) fn is_single(&self) -> bool {
-        self.form != Form::List && self.nesting.as_ref().is_none_or(|nesting| !nesting.is_in_list)
+        self.form != Form::List
+            && !self.is_class()
+            && self.nesting.as_ref().is_none_or(|nesting| !nesting.is_in_list)
     }
 
     /// Whether a model with this declaration can read every entity that one with `other` can.
@@ -192,7 +217,7 @@ impl Declaration {
         entity: Record<'a>,
     ) -> Result<SmallVec<[Option<Encoded<'a>>; 1]>> {
         Ok(match &self.nesting {
-            Some(nesting) => nesting.find(name, entity.find(nesting.top.as_bytes())?)?.into(),
+            Some(nesting) => nesting.find(name, entity)?.into(),
             None => smallvec![entity.find(name.as_bytes())?],
         })
     }
@@ -239,7 +264,13 @@ pub(crate) fn is_within(name: &str, outer: &str) -> bool {
 
 /// Whether an entity's class names one of these variants.
 pub(crate) fn is_among(variants: &[String], class: Option<Encoded<'_>>) -> bool {
+    let class = class.and_then(own_class);
     class.is_some_and(|class| variants.iter().any(|name| name.as_bytes() == class.payload()))
+}
+
+/// The name of an entity's variant. A `PolyModel` stores a list of classes, which ends in its own.
+pub(crate) fn own_class(class: Encoded<'_>) -> Option<Encoded<'_>> {
+    if class.ty() == Type::List { class.elements().last()?.ok() } else { Some(class) }
 }
 
 impl fmt::Display for Declaration {

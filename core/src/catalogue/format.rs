@@ -56,7 +56,8 @@ struct UsedFeature {
     is_used_by: fn(&Kind) -> bool,
 }
 
-const USED_FEATURES: [UsedFeature; 5] = [
+const USED_FEATURES: [UsedFeature; 6] = [
+    UsedFeature { name: "datastore-forms", is_used_by: |kind| kind.has_datastore_forms },
     UsedFeature { name: "subscriptions", is_used_by: |kind| !kind.subscriptions.is_empty() },
     UsedFeature { name: "migrations", is_used_by: |kind| !kind.migrations.is_empty() },
     UsedFeature { name: "references", is_used_by: |kind| !kind.references.is_empty() },
@@ -138,6 +139,13 @@ impl Catalogue {
     pub(crate) fn require(&mut self, feature: Feature) {
         self.requires.insert(feature.name().to_owned());
         self.proposed_features.remove(feature.name());
+    }
+
+    /// Shuts release 0.1 out, for a kind with entities that it would misread.
+    pub(crate) fn allow_datastore_forms(&mut self, kind: &str) {
+        if !self.add_kind(kind).has_datastore_forms {
+            self.advance(kind).has_datastore_forms = true;
+        }
     }
 
     /// Requires a feature for an open, which takes it back if it fails.

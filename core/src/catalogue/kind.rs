@@ -80,6 +80,9 @@ pub(crate) struct Kind {
     /// The mark of a prune that will remove it, unless something uses it first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) pruning: Option<Generation>,
+    /// Whether it has been given entities that release 0.1 would misread, such as NDB writes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_datastore_forms: bool,
     #[serde(flatten)]
     pub(super) unknown: Unknown,
 }

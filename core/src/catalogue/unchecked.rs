@@ -2,6 +2,8 @@
 //!
 //! A kind's declarations hold of every stored entity, bar those that it lists as unchecked.
 
+use std::sync::atomic::AtomicBool;
+
 use super::declaration::Declaration;
 use super::kind::Kind;
 use super::schema::{ParentRule, Schema};
@@ -12,6 +14,8 @@ pub(crate) struct Unchecked {
     pub(crate) properties: Vec<&'static (String, Declaration)>,
     /// The parents that entities were stored under, unless the model's are sure to allow those.
     pub(crate) former_parent_rule: Option<ParentRule>,
+    /// Set once an entity has been checked that is in a form of NDB's.
+    pub(crate) has_met_ndb_forms: AtomicBool,
 }
 
 impl Unchecked {
@@ -26,7 +30,12 @@ impl Unchecked {
             .as_ref()
             .filter(|parent_rule| !schema.parent_rule.accepts_all_of(parent_rule));
         let former_parent_rule = kind.former_parent_rule.as_ref().or(changed_parent_rule).cloned();
-        Self { schema, properties: properties.collect(), former_parent_rule }
+        Self {
+            schema,
+            properties: properties.collect(),
+            former_parent_rule,
+            has_met_ndb_forms: AtomicBool::new(false),
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -13,6 +13,8 @@ pub(crate) struct Additions {
     kinds: BTreeSet<String>,
     /// Each with its kind.
     properties: BTreeSet<(String, String)>,
+    /// The kinds that it is the first to give an entity which release 0.1 would misread.
+    with_datastore_forms: BTreeSet<String>,
 }
 
 impl Additions {
@@ -29,6 +31,9 @@ impl Additions {
         if kind.is_none_or(|kind| kind.pruning.is_some()) {
             self.kinds.insert(name.to_string());
         }
+        if has_first_datastore_forms(key, stored, is_dynamic, kind) {
+            self.with_datastore_forms.insert(name.to_string());
+        }
         if !is_dynamic {
             return Ok(());
         }
@@ -42,7 +47,7 @@ impl Additions {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.kinds.is_empty() && self.properties.is_empty()
+        self.kinds.is_empty() && self.properties.is_empty() && self.with_datastore_forms.is_empty()
     }
 
     /// No entity has had these properties indexed, so their indexes are complete from the start.
@@ -55,6 +60,9 @@ impl Additions {
             if needs_index(catalogue.add_kind(kind), property) {
                 add_dynamic_index(catalogue, kind, property);
             }
+        }
+        for kind in self.with_datastore_forms.iter().take(CATALOGUE_ENTRIES + 1) {
+            catalogue.allow_datastore_forms(kind);
         }
         Catalogue::check_size(catalogue.size())
     }
@@ -83,6 +91,22 @@ impl Additions {
         }
         Ok(())
     }
+}
+
+/// Whether release 0.1 would misread or mis-index the entity, and its kind does not say so yet.
+fn has_first_datastore_forms(
+    key: &AnyKey,
+    stored: &Stored,
+    is_dynamic: bool,
+    kind: Option<&Kind>,
+) -> bool {
+    if kind.is_some_and(|kind| kind.has_datastore_forms) {
+        return false;
+    }
+    let is_ndbs = |kind: &Kind| kind.check_only(stored, |_| true).is_ok_and(|is_ndbs| is_ndbs);
+    key.has_negative_id()
+        || stored.record().exceeds_format_1()
+        || is_dynamic && kind.is_some_and(is_ndbs)
 }
 
 fn add_dynamic_index(catalogue: &mut Catalogue, kind: &str, property: &str) {

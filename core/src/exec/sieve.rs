@@ -10,7 +10,7 @@ use super::intervals::Intervals;
 use super::matcher::Matcher;
 use crate::catalogue::{Declarations, Reading};
 use crate::planning::Plan;
-use crate::values::{Direction, Literal, Record, Result, Type, ordered};
+use crate::values::{Decompressor, Direction, Literal, Record, Result, Type, ordered};
 
 pub(super) struct Sieve<'q>(Vec<Check<'q>>);
 
@@ -62,7 +62,9 @@ impl Check<'_> {
         let Some(value) = stored.or(self.default.as_ref().map(Literal::get)) else {
             return Ok(false);
         };
-        for element in value.elements() {
+        let contents =
+            value.holds_compressed().then(|| Decompressor::elements_of(&[value])).transpose()?;
+        for element in contents.as_ref().map_or(value, Literal::get).elements() {
             let element = element?;
             if element.ty() != Type::Entity
                 && self.intervals.contains(&ordered::encode(element, Direction::Ascending)?)

@@ -1,15 +1,36 @@
 //! An entity's values by property name, as indexes and filters see them.
 
 use std::borrow::Cow;
+use std::sync::OnceLock;
 
-use crate::catalogue::{CLASS, Index, Indexes, Reading, is_among};
+use crate::catalogue::{CLASS, Index, Indexes, Nesting, Reading, is_among};
 use crate::values::{
-    Buffer, Direction, Encoded, Error, Literal, Record, Result, Type, each_stored_term, limits,
-    ordered, searched_property, too_deep,
+    Buffer, Decompressor, Direction, Encoded, Error, Literal, Record, Result, Type,
+    each_stored_term, limits, ordered, searched_property, too_deep,
 };
 
 /// Every property, with the indexed ones of nested entities under their dotted names.
-pub(crate) struct Leaves<'a>(Vec<Leaf<'a>>);
+pub(crate) struct Leaves<'a> {
+    record: Record<'a>,
+    /// In the order of their names.
+    all: Vec<Leaf<'a>>,
+    decompressed: Decompressed,
+}
+
+/// Holds each list that has been decompressed, so that its values can be borrowed as stored ones are.
+#[derive(Default)]
+struct Decompressed(OnceLock<Box<(Literal, Decompressed)>>);
+
+impl Decompressed {
+    fn keep(&self, list: Literal) -> Encoded<'_> {
+        let mut end = self;
+        while let Some(link) = end.0.get() {
+            end = &link.1;
+        }
+        let (kept, _) = &**end.0.get_or_init(|| Box::new((list, Self::default())));
+        kept.get()
+    }
+}
 
 struct Leaf<'a> {
     name: Cow<'a, [u8]>,
@@ -19,13 +40,17 @@ struct Leaf<'a> {
 
 impl<'a> Leaves<'a> {
     pub(crate) fn of(record: Record<'a>) -> Result<Self> {
-        let mut leaves = Self(Vec::with_capacity(8));
+        let mut leaves = Self {
+            record: record.clone(),
+            all: Vec::with_capacity(8),
+            decompressed: Decompressed::default(),
+        };
         for field in record {
             let field = field?;
             let leaf = Leaf { name: field.name.into(), value: field.value, indexed: field.indexed };
             leaves.add(leaf, 0)?;
         }
-        leaves.0.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        leaves.all.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(leaves)
     }
 
@@ -33,12 +58,12 @@ impl<'a> Leaves<'a> {
         if leaf.indexed && matches!(leaf.value.ty(), Type::List | Type::Entity) {
             for element in leaf.value.elements() {
                 let element = element?;
-                if element.ty() == Type::Entity {
+                if element.ty() == Type::Entity && !is_excluded(element) {
                     self.add_nested(&leaf.name, element, depth)?;
                 }
             }
         }
-        self.0.push(leaf);
+        self.all.push(leaf);
         Ok(())
     }
 
@@ -52,7 +77,7 @@ impl<'a> Leaves<'a> {
                 continue;
             }
             let name = [outer, b".", field.name].concat();
-            if name.len() > limits::NAME_BYTES || self.0.len() > limits::INDEX_ENTRIES {
+            if name.len() > limits::NAME_BYTES || self.all.len() > limits::INDEX_ENTRIES {
                 let message =
                     "it nests too many indexed values, or too long a name; make it unindexed";
                 return Err(Error::bad_input(message).in_property(&String::from_utf8_lossy(outer)));
@@ -64,13 +89,15 @@ impl<'a> Leaves<'a> {
 
     /// Those of a kind's indexes that could list this entity, in the order of their ids.
     pub(crate) fn among<'i>(&self, indexes: &'i Indexes) -> impl Iterator<Item = &'i Index> {
-        indexes.for_properties(self.0.iter().map(|leaf| &*leaf.name))
+        indexes.for_properties(self.all.iter().map(|leaf| &*leaf.name))
     }
 
     /// The names of the properties that are marked as indexed and have a value to index.
     pub(crate) fn marked(&self) -> impl Iterator<Item = Cow<'_, str>> {
-        let has_value = |leaf: &Leaf<'_>| leaf.value.elements().flatten().any(is_scalar);
-        let leaves = self.0.iter().filter(move |leaf| leaf.indexed && has_value(leaf));
+        let has_value = |leaf: &Leaf<'_>| {
+            leaf.value.elements().flatten().any(|it| is_scalar(it) && !is_excluded(it))
+        };
+        let leaves = self.all.iter().filter(move |leaf| leaf.indexed && has_value(leaf));
         leaves.map(|leaf| String::from_utf8_lossy(&leaf.name))
     }
 
@@ -96,24 +123,51 @@ impl<'a> Leaves<'a> {
             Reading::Words(..) => {}
             Reading::AsMarked => marked = self.named(name),
             Reading::Declared(default) => {
-                declared = self.first(name).or(default.as_ref().map(Literal::get));
+                let value = self.first(name).or(default.as_ref().map(Literal::get));
+                declared = match value {
+                    Some(value) if value.holds_compressed() => {
+                        Some(self.decompress(name, &[value]))
+                    }
+                    value => value.map(Ok),
+                };
             }
             Reading::Nested(default, nesting) => {
-                let default = default.as_ref().map(Literal::get);
-                nested = match nesting.find(name, self.first(&nesting.top)) {
-                    Ok(found) => {
-                        found.into_iter().filter_map(|value| value.or(default)).map(Ok).collect()
-                    }
+                nested = match self.nested_values(name, default.as_ref(), nesting) {
+                    Ok(values) => values.into_iter().map(Ok).collect(),
                     Err(error) => vec![Err(error)],
                 };
             }
         }
-        let marked = marked.iter().filter(|leaf| leaf.indexed).map(|leaf| leaf.value);
-        let values = marked.chain(declared).map(Ok).chain(nested);
-        values.flat_map(elements_or_error).filter(|element| match element {
-            Ok(value) => is_scalar(*value),
+        let heeds_marks = !marked.is_empty();
+        let marked = marked.iter().filter(|leaf| leaf.indexed).map(|leaf| Ok(leaf.value));
+        let values = marked.chain(declared).chain(nested);
+        values.flat_map(elements_or_error).filter(move |element| match element {
+            Ok(value) => is_scalar(*value) && !(heeds_marks && is_excluded(*value)),
             Err(_) => true,
         })
+    }
+
+    /// A nested property's value in each struct that should have it.
+    fn nested_values<'r>(
+        &'r self,
+        name: &str,
+        default: Option<&'r Literal>,
+        nesting: &'r Nesting,
+    ) -> Result<Vec<Encoded<'r>>> {
+        let found = nesting.find(name, self.record.clone())?.into_iter();
+        let values: Vec<_> =
+            found.filter_map(|value| value.or(default.map(Literal::get))).collect();
+        if values.iter().any(|value| value.holds_compressed()) {
+            return Ok(vec![self.decompress(name, &values)?]);
+        }
+        Ok(values)
+    }
+
+    /// The elements of these values as one list, with the contents of those that are compressed.
+    #[cold]
+    fn decompress(&self, name: &str, values: &[Encoded<'_>]) -> Result<Encoded<'_>> {
+        let list = Decompressor::elements_of(values).map_err(|error| error.in_property(name))?;
+        Ok(self.decompressed.keep(list))
     }
 
     /// The search terms of the texts that a reading gives, as an index has them. Some may repeat.
@@ -146,9 +200,9 @@ impl<'a> Leaves<'a> {
     /// Every leaf with this name. A list of nested entities gives several.
     fn named(&self, name: &str) -> &[Leaf<'a>] {
         let name = name.as_bytes();
-        let start = self.0.partition_point(|leaf| *leaf.name < *name);
-        let count = self.0[start..].iter().take_while(|leaf| *leaf.name == *name).count();
-        &self.0[start..start + count]
+        let start = self.all.partition_point(|leaf| *leaf.name < *name);
+        let count = self.all[start..].iter().take_while(|leaf| *leaf.name == *name).count();
+        &self.all[start..start + count]
     }
 }
 
@@ -163,4 +217,9 @@ fn elements_or_error(value: Result<Encoded<'_>>) -> impl Iterator<Item = Result<
 
 fn is_scalar(value: Encoded<'_>) -> bool {
     value.ty() != Type::Entity
+}
+
+/// Whether it is an element that its list leaves out of indexes.
+fn is_excluded(element: Encoded<'_>) -> bool {
+    element.annotation().exclude_from_indexes
 }

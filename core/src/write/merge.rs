@@ -1,12 +1,16 @@
 //! What a model's put keeps of the entity that it replaces: the properties that it does not know.
+//!
+//! Structs that NDB stored under dotted names are replaced by nested ones, which keep their unknown
+//! fields. A `PolyModel`'s list of classes stays for as long as the variant does.
 
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-use crate::catalogue::{CLASS, Schema};
+use crate::catalogue::{CLASS, NdbReader, Schema, own_class};
 use crate::values::{
-    AnyKey, Encoded, Encoder, Error, ErrorKind, Literal, Record, RecordWriter, Result, Stored, Type,
+    Annotation, AnyKey, Encoded, Encoder, Error, ErrorKind, Literal, Record, RecordWriter, Result,
+    Stored, Type,
 };
 
 /// A model's view of an entity, or of a struct that is nested in one.
@@ -48,29 +52,48 @@ impl<'a> Merge<'a> {
         if self.has_nothing_to_keep(new.record(), old.record()) {
             return Ok(new.clone());
         }
-        Stored::encode(key, new.version(), |out| self.merge_record(new.record(), old.record(), out))
+        let classes = old.record().find(CLASS.as_bytes())?.filter(|it| self.is_class_list(*it));
+        // A rewrite may be mending an entity that cannot be converted. Its dotted names are then kept.
+        let has_dotted_names = old.record().has_dotted_names();
+        let converted =
+            has_dotted_names.then(|| NdbReader::of_schema(self.schema).convert(old.record()));
+        let converted = converted.and_then(Result::ok);
+        let old = converted.as_deref().map_or(old.record(), Record);
+        Stored::encode(key, new.version(), |out| self.merge_record(new.record(), old, classes, out))
+    }
+
+    /// Whether this value of the property `class` is a `PolyModel`'s, and the model is an enum.
+    fn is_class_list(&self, class: Encoded<'_>) -> bool {
+        class.ty() == Type::List && self.schema.declaration(CLASS).is_some_and(|own| own.is_class())
     }
 
     /// Whether there is certainly nothing to keep.
     fn has_nothing_to_keep(&self, new: Record<'_>, old: Record<'_>) -> bool {
-        fn names(record: Record<'_>) -> impl Iterator<Item = Option<&[u8]>> {
-            record.map(|field| field.ok().map(|field| field.name))
+        /// Each name, and whether it is that of a list of classes.
+        fn names(record: Record<'_>) -> impl Iterator<Item = Option<(&[u8], bool)>> {
+            record.map(|field| {
+                let field = field.ok()?;
+                Some((field.name, field.value.ty() == Type::List && field.name == CLASS.as_bytes()))
+            })
         }
         let is_flat =
             self.schema.properties.iter().all(|(_, declared)| declared.ty != Type::Entity);
         is_flat && self.kept.is_empty() && names(new).eq(names(old))
     }
 
-    /// Writes `new`, and what is kept of `old`.
+    /// Writes `new`, and what is kept of `old` and of its list of `classes`.
     fn merge_record(
         &self,
         new: Record<'_>,
         old: Record<'_>,
+        classes: Option<Encoded<'_>>,
         out: &mut RecordWriter<'_>,
     ) -> Result<()> {
         let class = CLASS.as_bytes();
-        let changes_variant =
-            self.prefix.is_empty() && new.clone().find(class)? != old.clone().find(class)?;
+        let changes_variant = self.prefix.is_empty() && {
+            let old_class = classes.and_then(own_class).or(old.clone().find(class)?);
+            new.clone().find(class)? != old_class
+        };
         let mut old: Vec<_> = old.collect::<Result<_>>()?;
         for field in new {
             let field = field?;
@@ -79,6 +102,9 @@ impl<'a> Merge<'a> {
             let old_at = old.iter().position(|old| old.name == field.name);
             let old_value = old_at.map(|at| old.remove(at).value);
             match old_value {
+                _ if let Some(classes) = classes.filter(|_| name == CLASS && !changes_variant) => {
+                    out.copy(classes)
+                }
                 Some(old) if self.kept.contains(&name) && old.ty() == Type::Timestamp => {
                     out.copy(old)
                 }
@@ -103,7 +129,10 @@ impl<'a> Merge<'a> {
     fn merge_structs(&self, new: Encoded<'_>, old: Encoded<'_>, out: Encoder<'_>) -> Result<()> {
         let merge = |pair: Pair<'_>, out: Encoder<'_>| match pair.old {
             Some(old) => {
-                out.entity(|out| self.merge_record(pair.new.entity()?, old.entity()?, out))
+                let meaning =
+                    Annotation { meaning: old.annotation().meaning, ..Annotation::default() };
+                out.annotated(meaning)
+                    .entity(|out| self.merge_record(pair.new.entity()?, old.entity()?, None, out))
             }
             None => {
                 out.copy(pair.new);
@@ -216,7 +245,7 @@ impl<'a> Merge<'a> {
                 Ok(())
             }),
             _ => {
-                out.copy(value);
+                out.raw(value.ty(), value.payload());
                 Ok(())
             }
         }

@@ -1,17 +1,49 @@
 //! Whether a stored entity suits what a model or the catalogue declares.
 
-use crate::catalogue::{Declarations, Kind, Schema, Unchecked};
+use std::sync::atomic::Ordering;
+
+use crate::catalogue::{Declarations, Kind, NdbReader, Schema, Unchecked};
 use crate::index::Leaves;
-use crate::values::{AnyKey, Error, RecordWriter, Result, Stored};
+use crate::values::{AnyKey, Error, Record, RecordWriter, Result, Stored};
 
 impl Kind {
     /// Refuses an entity that breaks a declaration.
     pub(crate) fn check(&self, stored: &Stored) -> Result<()> {
-        for (name, declared) in &self.properties {
-            declared.check(name, stored.record())?;
-        }
-        Ok(())
+        self.check_only(stored, |_| true).map(drop)
     }
+
+    /// The same, for only some declarations. It says whether the entity is in a form of NDB's.
+    pub(crate) fn check_only(
+        &self,
+        stored: &Stored,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<bool> {
+        if self.properties.is_empty() {
+            return Ok(false);
+        }
+        let check = |entity: Record<'_>| {
+            let mut wanted = self.properties.iter().filter(|(name, _)| is_wanted(name));
+            wanted.try_for_each(|(name, declared)| declared.check(name, entity.clone()))
+        };
+        check_in_either_form(stored, || NdbReader::of_kind(self), check)
+    }
+}
+
+/// Checks an entity as it is, or else as a model reads NDB's forms, and says whether it has any.
+fn check_in_either_form<'d>(
+    stored: &Stored,
+    reader: impl FnOnce() -> NdbReader<'d>,
+    check: impl Fn(Record<'_>) -> Result<()>,
+) -> Result<bool> {
+    // A check could pass over these two, although no model can read them.
+    let needs_conversion =
+        stored.record().has_dotted_names() || stored.record().has_compressed_values();
+    if !needs_conversion && check(stored.record()).is_ok() {
+        return Ok(false);
+    }
+    let converted = reader().convert(stored.record())?;
+    check(Record(&converted))?;
+    Ok(converted != stored.record().0)
 }
 
 impl Schema {
@@ -50,8 +82,11 @@ impl Unchecked {
             };
             return Err(Error::invalid(format!("the model has {wanted}, and this entity {found}")));
         }
-        for (name, own) in &self.properties {
-            own.check(name, stored.record())?;
+        let check = |entity: Record<'_>| {
+            self.properties.iter().try_for_each(|(name, own)| own.check(name, entity.clone()))
+        };
+        if check_in_either_form(stored, || NdbReader::of_schema(self.schema), check)? {
+            self.has_met_ndb_forms.store(true, Ordering::Relaxed);
         }
         self.schema.check_whole(key, stored)
     }

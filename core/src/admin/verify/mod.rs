@@ -290,12 +290,7 @@ fn check_suits(schema: Option<&Schema>, kind: &Kind, key: &AnyKey, stored: &Stor
     if let Some(schema) = schema {
         return schema.check_whole(key, stored);
     }
-    for (name, declared) in &kind.properties {
-        if !kind.unchecked.contains(name) {
-            declared.check(name, stored.record())?;
-        }
-    }
-    Ok(())
+    kind.check_only(stored, |name| !kind.unchecked.contains(name)).map(drop)
 }
 
 const STRAY: &str = "has an entry that the entity does not";

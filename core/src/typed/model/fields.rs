@@ -132,13 +132,20 @@ impl RecordWriter<'_> {
 pub struct FieldReader<'a> {
     whole: Record<'a>,
     unread: Record<'a>,
+    /// Whether structs under dotted names have been made nested ones already.
+    is_converted: bool,
 }
 
 impl<'a> FieldReader<'a> {
     /// Starts at the first property.
     #[inline]
     pub fn new(record: Record<'a>) -> Self {
-        Self { whole: record.clone(), unread: record }
+        Self { whole: record.clone(), unread: record, is_converted: false }
+    }
+
+    /// The same, for an entity whose dotted names are known to belong to no field that it lacks.
+    pub(super) fn of_converted(record: Record<'a>) -> Self {
+        Self { is_converted: true, ..Self::new(record) }
     }
 
     /// Reads a property as a field. Inlined, it compares the name as a constant.
@@ -163,6 +170,9 @@ impl<'a> FieldReader<'a> {
     ) -> Result<C::Field> {
         match self.find(name)? {
             Some(value) => C::decode(value),
+            None if !self.is_converted && self.whole.clone().has_names_under(name) => {
+                Err(Error::new(ErrorKind::Incompatible, "it is stored under dotted names"))
+            }
             None => default.map(|default| default()).or_else(C::absent).ok_or_else(not_stored),
         }
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::convert::identity;
 use std::hash::{BuildHasher, Hash};
 
+use super::property_type::refuse_compressed;
 use super::stored_as::nested;
 use super::{
     AsIs, Declarer, Element, FieldReader, Fields, PropertyType, Single, StoredAs, WriteContext,
@@ -70,6 +71,7 @@ macro_rules! list {
 
             /// A single stored value reads as a list of one, which is how an index sees it.
             fn decode(value: Encoded<'_>) -> Result<Self> {
+                refuse_compressed(value)?;
                 value.elements().map(|element| <$element as PropertyType>::decode(element?).map($from)).collect()
             }
 

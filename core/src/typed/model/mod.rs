@@ -24,10 +24,10 @@ pub use self::lists::{List, Storable};
 pub use self::property_type::{Element, NotText, PropertyType, Single};
 pub(crate) use self::references::KeyField;
 pub use self::stored_as::{Cause, StoredAs};
-use crate::catalogue::Schema;
+use crate::catalogue::{NdbReader, Schema};
 use crate::typed::key::Key;
 use crate::typed::{Property, Query};
-use crate::values::{AnyKey, Dynamic, KEY, Record, RecordWriter, Result, ToId};
+use crate::values::{AnyKey, Dynamic, ErrorKind, KEY, Record, RecordWriter, Result, ToId};
 
 /// A struct or an enum that is stored as entities of one kind. Derive it.
 #[diagnostic::on_unimplemented(
@@ -84,8 +84,21 @@ impl<M: Model> Contents for M {
 
     #[inline]
     fn read(record: Record<'_>) -> Result<Self> {
-        M::decode(&mut FieldReader::new(record))
+        M::decode(&mut FieldReader::new(record.clone())).or_else(|_| read_ndb_forms(record))
     }
+}
+
+/// Reads an entity that the model cannot read as it is, or says why not.
+#[cold]
+fn read_ndb_forms<M: Model>(record: Record<'_>) -> Result<M> {
+    let converted = NdbReader::of_schema(M::__schema()).convert(record).map_err(|error| {
+        if error.kind() == ErrorKind::Invalid {
+            error.with_kind(ErrorKind::Incompatible)
+        } else {
+            error
+        }
+    })?;
+    M::decode(&mut FieldReader::of_converted(Record(&converted)))
 }
 
 #[diagnostic::do_not_recommend]

@@ -115,6 +115,7 @@ single!(String, String, |text, out| out.raw(Type::String, text.as_bytes()), |val
     value.str().map(str::to_owned)
 });
 single!(Vec<u8>, Bytes, |bytes, out| out.raw(Type::Bytes, bytes), |value| {
+    refuse_compressed(value)?;
     value.expect(Type::Bytes).map(<[u8]>::to_vec)
 });
 single!(GeoPoint, GeoPoint, |point, out| out.geo_point(*point)?, |value| value.geo_point());
@@ -124,8 +125,7 @@ single!(
     Timestamp,
     |time, out| out.number(Type::Timestamp, micros(*time)),
     |value| {
-        Timestamp::from_microsecond(value.number(Type::Timestamp)?)
-            .map_err(|_| misfit::<Timestamp>(ErrorKind::Incompatible))
+        Timestamp::from_microsecond(value.number(Type::Timestamp)?).map_err(|_| past_timestamps())
     },
     fn normalize(&mut self, _: &mut WriteContext<'_>) -> Result<()> {
         *self = Timestamp::from_microsecond(micros(*self)).unwrap_or(*self);
@@ -174,6 +174,25 @@ fn range(min: i128, max: i128) -> Option<Domain> {
 #[inline]
 fn fit<A, B: TryFrom<A>>(number: A, kind: ErrorKind) -> Result<B> {
     B::try_from(number).map_err(|_| misfit::<B>(kind))
+}
+
+/// A `Timestamp` stops 26 hours short of the end of 9999, which programs store to mean "never".
+#[cold]
+fn past_timestamps() -> Error {
+    Error::new(
+        ErrorKind::Incompatible,
+        "the time does not fit `Timestamp`, which ends on 9999-12-30; `jiff::civil::DateTime` can hold it",
+    )
+}
+
+/// Keeps compressed bytes from being taken for their contents. The model then reads the entity again,
+/// decompressed.
+#[inline]
+pub(super) fn refuse_compressed(value: Encoded<'_>) -> Result<()> {
+    if value.is_compressed() {
+        return Err(Error::new(ErrorKind::Incompatible, "compressed bytes are stored"));
+    }
+    Ok(())
 }
 
 pub(super) fn misfit<T>(kind: ErrorKind) -> Error {
