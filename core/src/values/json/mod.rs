@@ -5,7 +5,9 @@
 //! ```
 
 mod read;
+mod stream;
 mod write;
 
 pub use self::read::{from_str, value_from_str};
+pub use self::stream::{Ending, read_each};
 pub use self::write::{Json, entity, properties, value};
