@@ -63,8 +63,8 @@ pub mod manifest {
 /// [`Handle::database`] leads to it.
 pub mod database {
     pub use kinstore_core::database::{
-        Aggregation, AnyEntity, AnyFilter, AnyQuery, AnyTransaction, Batch, Database, Operator,
-        QueryResult, Write, Written,
+        Aggregation, AnyEntity, AnyFilter, AnyQuery, AnyTransaction, Batch, Database,
+        DeclaredProperty, DeclaredType, Operator, QueryResult, Write, Written,
     };
     pub use kinstore_core::manifest::Direction;
 }

@@ -8,6 +8,7 @@ mod cascade;
 mod catalogue;
 mod cleanup;
 mod contents;
+mod declared;
 mod delete;
 mod draft;
 mod handle;
@@ -33,6 +34,7 @@ mod turns;
 mod with_rules;
 mod write;
 
+pub use self::declared::{DeclaredProperty, DeclaredType};
 pub use self::handle::Database;
 pub use self::progress::{Progress, Watcher, Work};
 pub use self::query::{AnyFilter, AnyQuery, Batch, Operator, Page, QueryResult};
