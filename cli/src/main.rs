@@ -16,6 +16,7 @@ mod migrations;
 mod output;
 mod progress;
 mod query;
+mod spreadsheet;
 mod stats;
 mod store;
 mod subscriptions;

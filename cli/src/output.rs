@@ -18,6 +18,8 @@ pub(crate) enum Format {
     Text,
     /// JSON lines, with entities as Cloud Datastore writes them
     Json,
+    /// For spreadsheets, from `query` and `export`
+    Csv,
 }
 
 pub(crate) struct Output {
@@ -38,12 +40,21 @@ impl Output {
     ) -> Result<()> {
         match self.format {
             Format::Json => self.json(json),
-            Format::Text => self.text(text()),
+            Format::Text | Format::Csv => self.text(text()),
         }
     }
 
     pub(crate) fn is_json(&self) -> bool {
         self.format == Format::Json
+    }
+
+    pub(crate) fn is_csv(&self) -> bool {
+        self.format == Format::Csv
+    }
+
+    /// For a format that escapes its own text.
+    pub(crate) fn writer(&mut self) -> &mut impl Write {
+        &mut self.out
     }
 
     pub(crate) fn json(&mut self, value: &impl Serialize) -> Result<()> {

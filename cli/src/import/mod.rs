@@ -1,167 +1,188 @@
 //! `import`: entities into a store, in constant memory.
 //!
-//! It stops at the first bad entity, with every earlier one stored and no later one. Each is a put,
-//! so running it again is safe.
+//! A reader for each form sends batches from a thread of its own. The import stops at the first bad
+//! entity, with every earlier one stored and no later one. Each is a put at a key that the input
+//! decides, so running it again is safe.
 
-mod lines;
+mod batch;
+mod csv;
+mod form;
+mod json;
+mod limit;
+mod managed;
+mod put;
 mod rows;
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use kinstore::{Datastore, Dynamic, ErrorKind, Key};
+use encoding_rs::Encoding;
+use indicatif::ProgressBar;
+use kinstore::Datastore;
 use tokio::sync::mpsc;
 
+use self::batch::Batcher;
+use self::csv::{CsvOptions, Destination};
+use self::form::{Form, HEAD_BYTES};
+use self::managed::Export;
+use self::put::store_all;
 use crate::failure::{Failure, Result};
 use crate::output::say;
 use crate::store::Store;
 use crate::{input, progress};
 
-/// Put the entities of a file of JSON lines or a plain Azure table, creating the store if need be
+/// Put the entities of a JSON or CSV file, a Datastore export or a plain Azure table, creating the
+/// store if need be
 #[derive(Args)]
 #[command(after_help = "Examples:
   kinstore import entities.jsonl
+  kinstore import exports/2024-05-01T09:30:00_1234
+  kinstore import people.csv --kind Person --key email --type age=integer
   kinstore import --table Customers --kind Customer")]
 pub(crate) struct Import {
-    /// The file, or - for standard input
-    #[arg(required_unless_present = "table", conflicts_with_all = ["table", "kind"])]
-    file: Option<PathBuf>,
+    /// The file, the folder of a managed export, or - for standard input
+    #[arg(required_unless_present = "table", conflicts_with = "table")]
+    path: Option<PathBuf>,
     /// A table in the account of AZURE_STORAGE_CONNECTION_STRING or --azure-account
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["CsvOptions", "encoding"])]
     table: Option<String>,
-    /// The kind of the table's rows; by default the table's name
-    #[arg(long, requires = "table")]
+    /// The kind of the rows of a CSV file or a table; by default the table's name
+    #[arg(long)]
     kind: Option<String>,
+    /// The encoding of a file without a byte order mark, such as windows-1252; by default UTF-8
+    #[arg(long, value_parser = encoding)]
+    encoding: Option<&'static Encoding>,
+    #[command(flatten)]
+    csv: CsvOptions,
 }
 
-const BATCH_ENTITIES: usize = 2_000;
-const BATCH_BYTES: usize = 4 << 20;
+/// How many entities were stored, and what to tell the user or why it stopped.
+type Outcome = (u64, Result<Vec<String>>);
 
-/// An entity, and which line or row it is.
-struct Item {
-    number: u64,
-    key: Key<Dynamic>,
-    properties: Dynamic,
+pub(crate) async fn run(mut import: Import, store: &Store) -> Result<()> {
+    if let Some(name) = import.table {
+        let outcome = table(store, &name, import.kind).await?;
+        return report(outcome, &format!("the table {name}"));
+    }
+    let path = import.path.take().unwrap_or_default();
+    let outcome = if Export::is_at(&path) {
+        export(store, &path, &import).await
+    } else {
+        file(store, &path, input::open(&path)?, import).await
+    };
+    let source = input::name(&path);
+    report(
+        outcome.map_err(|failure| failure.within(format_args!("cannot import {source}")))?,
+        &source,
+    )
 }
 
-/// The next batch is read while the last is stored.
-type Batches = mpsc::Sender<Result<Vec<Item>>>;
+fn encoding(label: &str) -> std::result::Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(label.as_bytes())
+        .ok_or("name an encoding, such as windows-1252, shift_jis or utf-16le")
+}
 
-pub(crate) async fn run(import: Import, store: &Store) -> Result<()> {
-    match import.table {
-        Some(name) => table(store, &name, import.kind).await,
-        None => file(store, &import.file.unwrap_or_default()).await,
+impl Import {
+    /// Refuses options that would do nothing for an input of this form.
+    fn check_no_csv_options(&self, form: &str) -> Result<()> {
+        if self.kind.is_none() && self.csv == CsvOptions::default() {
+            return Ok(());
+        }
+        Err(Failure::usage(format_args!(
+            "it is {form}, whose entities have their own kinds and types; leave out the options for CSV"
+        )))
     }
 }
 
-async fn file(store: &Store, path: &Path) -> Result<()> {
-    let (file, (sender, batches)) = (input::open(path)?, mpsc::channel(1));
-    let size = path.metadata().ok().filter(|it| it.is_file() && path != "-").map(|it| it.len());
-    let bar = progress::bar(size, "{bytes}").with_message("Importing");
-    let file = bar.wrap_read(file);
-    std::thread::spawn(move || lines::read(file, &sender));
-    let outcome = store_all(store, batches, "line", |_| ()).await;
-    bar.finish_and_clear();
-    report(outcome, &input::name(path))
+async fn export(store: &Store, path: &Path, import: &Import) -> Result<Outcome> {
+    import.check_no_csv_options("a managed export")?;
+    let export = Export::open(path)?;
+    let bar = bar_of_bytes(Some(export.size()));
+    let readers_bar = bar.clone();
+    Ok(read_and_store(store, None, &bar, move |out| export.read(&readers_bar, out)).await)
 }
 
-async fn table(store: &Store, name: &str, kind: Option<String>) -> Result<()> {
+async fn file(
+    store: &Store,
+    path: &Path,
+    file: impl Read + Send + 'static,
+    import: Import,
+) -> Result<Outcome> {
+    let size = path.metadata().ok().filter(|it| it.is_file() && path != "-").map(|it| it.len());
+    let bar = bar_of_bytes(size);
+    let mut text = input::decoded(bar.wrap_read(file), import.encoding);
+    let mut head = Vec::new();
+    text.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(Failure::usage)?;
+    let form = Form::of(&head)?;
+    let text = std::io::Cursor::new(head.clone()).chain(text);
+    if form != Form::Csv {
+        import.check_no_csv_options("JSON")?;
+    }
+    Ok(match form {
+        Form::JsonLines => {
+            read_and_store(store, None, &bar, |out| json::read_lines(text, out)).await
+        }
+        Form::Json => {
+            read_and_store(store, None, &bar, |out| json::read_documents(text, out)).await
+        }
+        Form::Csv => {
+            let (destination, db) = Destination::new(store, import.kind, path).await?;
+            let read =
+                move |out: &mut Batcher| csv::read(&head, text, &import.csv, destination, out);
+            read_and_store(store, db, &bar, read).await
+        }
+    })
+}
+
+fn bar_of_bytes(total: Option<u64>) -> ProgressBar {
+    progress::bar(total, "{bytes}").with_message("Importing")
+}
+
+async fn read_and_store(
+    store: &Store,
+    db: Option<Datastore>,
+    bar: &ProgressBar,
+    read: impl FnOnce(&mut Batcher) -> Result<()> + Send + 'static,
+) -> Outcome {
+    let (sender, batches) = mpsc::channel(1);
+    let reader = std::thread::spawn(move || {
+        let mut batcher = Batcher::new(sender);
+        let outcome = read(&mut batcher);
+        batcher.finish(outcome)
+    });
+    let (stored, outcome) = store_all(store, db, batches, |_| ()).await;
+    bar.finish_and_clear();
+    // After a failure the reader may be waiting for input, so it is not waited for.
+    let notes =
+        outcome.and_then(|()| reader.join().map_err(|_| Failure::failed("reading broke off")));
+    (stored, notes)
+}
+
+async fn table(store: &Store, name: &str, kind: Option<String>) -> Result<Outcome> {
     let table = store.account.client()?.table(name)?;
     let (sender, batches) = mpsc::channel(1);
     let kind = kind.unwrap_or_else(|| name.to_owned());
     let reader =
         tokio::spawn(rows::read(table, kind, store.namespace.clone().unwrap_or_default(), sender));
     let bar = progress::bar(None, "{human_pos} rows").with_message("Importing");
-    let outcome = store_all(store, batches, "row", |stored| bar.set_position(stored)).await;
+    let (stored, outcome) =
+        store_all(store, None, batches, |stored| bar.set_position(stored)).await;
     bar.finish_and_clear();
-    for column in reader.await.map_err(Failure::failed)? {
-        say(format_args!(
-            "values of {column:?} that are too long for an index were stored unindexed, so no filter finds them"
-        ));
-    }
-    report(outcome, &format!("the table {name}"))
+    let unindexed = reader.await.map_err(Failure::failed)?;
+    let notes = unindexed.iter().map(|column| rows::unindexed_note(column)).collect();
+    Ok((stored, outcome.map(|()| notes)))
 }
 
-fn report((stored, outcome): (u64, Result<()>), source: &str) -> Result<()> {
-    outcome.map_err(|failure| {
+fn report((stored, outcome): Outcome, source: &str) -> Result<()> {
+    let notes = outcome.map_err(|failure| {
         let note =
             format!("entities imported before that: {stored}. It is safe to import it all again.");
         failure.within(format_args!("cannot import {source}")).noting(note)
     })?;
-    say(format_args!("entities imported: {stored}"));
-    Ok(())
-}
-
-/// Gives how many were stored, whatever the outcome.
-async fn store_all(
-    store: &Store,
-    mut batches: mpsc::Receiver<Result<Vec<Item>>>,
-    unit: &str,
-    show: impl Fn(u64),
-) -> (u64, Result<()>) {
-    let (mut db, mut stored) = (None, 0);
-    let put_all = async {
-        while let Some(batch) = batches.recv().await {
-            let mut batch = batch?;
-            let outsider = (0..).zip(&batch).find_map(|(at, item)| {
-                let refusal = store.admit(item.key.as_any()).err()?;
-                Some((at, refusal.within(format_args!("{unit} {}", item.number))))
-            });
-            let refusal = match outsider {
-                Some((0, refusal)) => return Err(refusal),
-                Some((at, refusal)) => {
-                    batch.truncate(at);
-                    Err(refusal)
-                }
-                None => Ok(()),
-            };
-            // Opened only now, so that a file of something else creates no store.
-            let db = match &db {
-                Some(db) => db,
-                None => db.insert(store.open_or_create().await?),
-            };
-            put(db, &batch, unit, &mut stored).await?;
-            refusal?;
-            show(stored);
-        }
-        Ok(())
-    };
-    let outcome = put_all.await;
-    (stored, outcome)
-}
-
-/// A batch with an entity that cannot be stored is refused whole, so halving it finds that one.
-async fn put(db: &Datastore, batch: &[Item], unit: &str, stored: &mut u64) -> Result<()> {
-    let mut parts = vec![batch];
-    while let Some(part) = parts.pop() {
-        let Err(error) =
-            db.put_many(part.iter().map(|it| (it.key.clone(), it.properties.clone()))).await
-        else {
-            *stored += part.len() as u64;
-            continue;
-        };
-        *stored += error.written().len() as u64;
-        let is_refusal = matches!(
-            error.kind(),
-            ErrorKind::Invalid
-                | ErrorKind::Duplicate
-                | ErrorKind::BrokenReference
-                | ErrorKind::Incompatible
-        );
-        match part {
-            [_, _, ..] if is_refusal => {
-                let (first, second) = part.split_at(part.len() / 2);
-                parts.extend([second, first]);
-            }
-            [first, .., last] => {
-                let place = format!("{unit}s {} to {}", first.number, last.number);
-                return Err(Failure::from(error).within(place));
-            }
-            [only] => {
-                return Err(Failure::from(error).within(format_args!("{unit} {}", only.number)));
-            }
-            [] => return Err(error.into()),
-        }
+    for note in notes {
+        say(note);
     }
+    say(format_args!("entities imported: {stored}"));
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use kinstore::azure_tables::{Row, Table, Value as ColumnValue};
 use kinstore::{AnyKey, Dynamic, Value, from_column, limits};
 
-use super::{BATCH_BYTES, Batches, Item};
+use super::batch::{BATCH_BYTES, Batch, Batches, Item};
 
 /// How many rows the first page has, and the most that the service gives.
 const FIRST_PAGE: usize = 16;
@@ -32,15 +32,15 @@ pub(super) async fn read(
             }
         };
         let item = |(row, number): (&Row, _)| {
-            let key = AnyKey::new("Partition", name(row.partition_key()))
-                .child(&kind, name(row.row_key()));
+            let key = key_of(&kind, row.partition_key(), row.row_key());
             Item {
                 number,
                 key: key.in_namespace(&namespace).into(),
                 properties: properties(row, &mut unindexed),
             }
         };
-        let batch = page.rows.iter().zip(&mut numbers).map(item).collect();
+        let items = page.rows.iter().zip(&mut numbers).map(item).collect();
+        let batch = Batch { unit: "row".into(), items };
         page_size = next_page_size(page_size, page.rows.iter().map(size_of_row));
         resume = page.next;
         drop(page.rows);
@@ -66,6 +66,10 @@ fn size_of_row(row: &Row) -> usize {
     row.columns().map(|(name, value)| name.len() + size(value)).sum()
 }
 
+pub(super) fn key_of(kind: &str, partition_key: &str, row_key: &str) -> AnyKey {
+    AnyKey::new("Partition", name(partition_key)).child(kind, name(row_key))
+}
+
 /// A key's name may be neither empty nor like `__x__`. Those get a backslash, which no table's key has.
 fn name(key: &str) -> String {
     let is_reserved = key.is_empty() || key.starts_with("__") && key.ends_with("__");
@@ -76,12 +80,7 @@ fn properties(row: &Row, unindexed: &mut BTreeSet<String>) -> Dynamic {
     let mut properties = Dynamic::new();
     for (name, column) in row.columns() {
         let value = from_column(column.clone());
-        let size = match &value {
-            Value::String(text) => text.len(),
-            Value::Bytes(bytes) => bytes.len(),
-            _ => 0,
-        };
-        if size > limits::INDEXED_VALUE_BYTES {
+        if is_too_long_to_index(&value) {
             unindexed.insert(name.to_owned());
             properties.set_unindexed(name, value);
         } else {
@@ -92,6 +91,24 @@ fn properties(row: &Row, unindexed: &mut BTreeSet<String>) -> Dynamic {
         properties.set("Timestamp", written);
     }
     properties
+}
+
+pub(super) fn is_too_long_to_index(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.len() > limits::INDEXED_VALUE_BYTES,
+        Value::Bytes(bytes) => bytes.len() > limits::INDEXED_VALUE_BYTES,
+        Value::List(items) => items.iter().any(is_too_long_to_index),
+        Value::Entity(nested) => {
+            nested.iter().any(|(_, value, indexed)| indexed && is_too_long_to_index(value))
+        }
+        _ => false,
+    }
+}
+
+pub(super) fn unindexed_note(column: &str) -> String {
+    format!(
+        "values of {column:?} that are too long for an index were stored unindexed, so no filter finds them"
+    )
 }
 
 #[cfg(test)]

@@ -1,9 +1,11 @@
+use serde_json::{Value, json};
+
 use crate::{Shell, line};
 
 const EVERYTHING: &str = concat!(
     r#"{"key":{"partitionId":{"namespaceId":"n"},"path":[{"kind":"B","name":"a"},{"kind":"C","id":"9223372036854775807"}]},"#,
     r#""properties":{"blob":{"blobValue":"AP8=","excludeFromIndexes":true},"#,
-    r#""empty":{"arrayValue":{"values":[]},"excludeFromIndexes":true},"#,
+    r#""empty":{"arrayValue":{"values":[]}},"#,
     r#""list":{"arrayValue":{"values":[{"nullValue":null,"excludeFromIndexes":true},{"doubleValue":"NaN","excludeFromIndexes":true}]}},"#,
     r#""nested":{"entityValue":{"properties":{"at":{"geoPointValue":{"latitude":1.5,"longitude":-2.0}}}}},"#,
     r#""never":{"timestampValue":"9999-12-31T23:59:59.999999Z"},"#,
@@ -26,8 +28,10 @@ fn files_are_read_as_people_and_google_save_them() {
     shell
         .pipe(format!("\u{feff}{}\r\n \r\n{google}", line(1, "").trim_end()), &["import", "-"])
         .ok();
-    let second =
-        line(2, r#""n":{"nullValue":null},"t":{"timestampValue":"2020-01-01T00:00:00.000000Z"}"#);
+    let second = line(
+        2,
+        r#""n":{"nullValue":null},"t":{"timestampValue":"2020-01-01T00:00:00.000000Z","meaning":7}"#,
+    );
     assert_eq!(shell.run(&["export"]).ok(), line(1, "") + &second);
 }
 
@@ -44,15 +48,68 @@ fn every_number_may_be_a_string() {
 }
 
 #[test]
-fn json_that_is_not_one_entity_a_line_is_explained() {
-    let entity = line(1, "");
+fn an_empty_array_is_never_exported_as_unindexed() {
+    let shell = Shell::new();
+    shell
+        .pipe(line(1, r#""a":{"arrayValue":{},"excludeFromIndexes":true}"#), &["import", "-"])
+        .ok();
+    assert_eq!(shell.run(&["export"]).ok(), line(1, r#""a":{"arrayValue":{"values":[]}}"#));
+}
+
+#[test]
+fn json_is_read_in_any_layout() {
+    let lines = line(1, "") + &line(2, r#""a":{"stringValue":"é"}"#);
+    let [one, two] = [0, 1].map(|at| lines.lines().nth(at).unwrap().parse::<Value>().unwrap());
+    let results = json!([{"entity": one, "cursor": "AA", "version": "1"}, {"entity": two}]);
+    let missing = json!([{"entity": {"key": {"path": [{"kind": "A", "id": "3"}]}}}]);
     let files = [
-        format!("[\n{entity}]\n"),
-        entity.replace('{', "{\n"),
-        entity.repeat(2).replace('\n', "\r"),
+        json!([one, two]).to_string(),
+        format!("{:#}", json!([one, two])),
+        format!("{one:#}\n{two:#}"),
+        lines.replace('\n', "\r"),
+        format!(
+            "{:#}",
+            json!({"batch": {"entityResultType": "FULL", "entityResults": results}, "query": {}})
+        ),
+        json!({"found": results, "missing": missing, "readTime": "2024-01-01T00:00:00Z"})
+            .to_string(),
+        format!("{}\n{}\n", results[0], results[1]),
     ];
-    for file in files {
-        Shell::new().pipe(file, &["import", "-"]).fails(2, &["line 1", "one whole entity"]);
+    let utf_16 = "\u{feff}".encode_utf16().chain(lines.encode_utf16()).flat_map(u16::to_le_bytes);
+    for file in files.map(String::into_bytes).into_iter().chain([utf_16.collect()]) {
+        let shell = Shell::new();
+        shell.pipe(file, &["import", "-"]).ok();
+        assert_eq!(shell.run(&["export"]).ok(), lines);
+    }
+}
+
+#[test]
+fn a_reply_with_parts_of_entities_is_refused_and_an_unfinished_one_is_noted() {
+    let entity: Value = line(1, "").parse().unwrap();
+    let reply = |result_type| {
+        let batch = json!({
+            "entityResultType": result_type,
+            "entityResults": [{"entity": entity}],
+            "moreResults": "NOT_FINISHED",
+        });
+        Shell::new().pipe(json!({"batch": batch}).to_string(), &["import", "-"])
+    };
+    reply("KEY_ONLY").fails(2, &["only parts of entities", "before that: 0"]);
+    reply("FULL").fails(0, &["more results", "imported: 1"]);
+}
+
+#[test]
+fn bad_json_of_any_layout_is_located() {
+    let good = line(1, "");
+    let cases = [
+        (format!("[\n{good},\n{}]", line(2, r#""x":{"integerValue":"a"}"#)), "line 4, column"),
+        (format!("[\n{good},\n{{\"name\": \"Ann\"}}]"), "\"name\" is no member"),
+        (format!("[\n{good},\n{{\"key\""), "cut short"),
+        (format!("[\n{good},\n{}", "[".repeat(1_000)), "recursion limit"),
+        (format!("[\n{good},\n\"{}", "a".repeat(17 << 20)), "at most 16777216 bytes"),
+    ];
+    for (file, words) in cases {
+        Shell::new().pipe(file, &["import", "-"]).fails(2, &[words, "before that: 1"]);
     }
 }
 
@@ -81,7 +138,21 @@ fn a_bad_line_is_named_and_only_those_before_it_are_stored() {
 #[test]
 fn a_file_of_something_else_creates_no_store() {
     let shell = Shell::new();
-    shell.pipe(b"\xff\xfe{\0", &["import", "-"]).fails(2, &["line 1", "UTF-8"]);
+    let others: [(&[u8], &str); 6] = [
+        (b"{\"\xe9\": 1}", "not UTF-8"),
+        (b"{\0\"\0", "UTF-16"),
+        (b"\x1f\x8b\x08\0", "gzip"),
+        (b"PK\x03\x04\x14\0", "workbook"),
+        (b"<?xml version=\"1.0\"?>", "XML"),
+        (b"Dear Ann\n", "--kind"),
+    ];
+    for (file, words) in others {
+        shell.pipe(file, &["import", "-"]).fails(2, &[words]);
+    }
+    shell
+        .pipe("<datastore-indexes/>", &["indexes", "show", "-"])
+        .fails(2, &["datastore-indexes.xml"]);
+    shell.pipe(line(1, ""), &["import", "-", "--kind", "B"]).fails(2, &["it is JSON"]);
     shell.run(&["import", "absent.jsonl"]).fails(2, &["absent.jsonl"]);
     assert!(!shell.has_store());
     shell.pipe("", &["import", "-"]).ok();

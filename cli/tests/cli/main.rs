@@ -4,10 +4,13 @@
 
 mod conformance;
 mod console;
+mod csv_in;
 mod entities;
 mod expiry;
+mod export_writer;
 mod import;
 mod indexes;
+mod managed;
 mod migrations;
 #[cfg(feature = "postgres-server")]
 mod postgres;
@@ -76,6 +79,24 @@ impl Shell {
 
     fn run(&self, arguments: &[&str]) -> Ran {
         self.pipe("", arguments)
+    }
+
+    /// Writes a file in the folder, and any folders that it is in.
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        let path = self.folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, contents).unwrap();
+    }
+
+    /// Opens the store as a program with these models would, and closes it after `work`.
+    fn with_models(
+        &self,
+        manifest: kinstore::Manifest,
+        work: impl AsyncFnOnce(&kinstore::Datastore),
+    ) {
+        let url = format!("redb:{}", self.folder.path().join("store").display());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async { work(&kinstore::open(&url, manifest).await.unwrap()).await });
     }
 
     fn has_store(&self) -> bool {
