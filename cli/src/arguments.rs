@@ -83,7 +83,7 @@ pub(crate) enum Command {
         write: bool,
     },
     Import(Import),
-    /// Write every entity as JSON lines
+    /// Write every entity as JSON lines, or as CSV
     #[command(after_help = "Example:\n  kinstore export > entities.jsonl")]
     Export,
     /// Copy the store, with its indexes, to a new one on any backend; run it again to resume

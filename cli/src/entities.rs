@@ -5,12 +5,13 @@ use std::io::{self, IsTerminal};
 
 use futures_util::TryStreamExt;
 use kinstore::database::{AnyEntity, AnyQuery, Database, Write};
-use kinstore::{AnyKey, Datastore, Gql, json};
+use kinstore::{AnyKey, Datastore, Dynamic, Gql, json};
 use serde_json::json;
 
 use crate::failure::{Failure, Result};
 use crate::output::{Output, say};
 use crate::progress;
+use crate::spreadsheet::Spreadsheet;
 use crate::store::Store;
 use crate::table::Table;
 
@@ -44,7 +45,8 @@ pub(crate) async fn get(store: &Store, keys: &[String], output: &mut Output) -> 
             continue;
         };
         output.result(&json::entity(key, &properties), || {
-            let lines = properties
+            let shown = readable(&properties);
+            let lines = shown
                 .iter()
                 .map(|(name, value, _)| format!("  {}: {value}\n", name.escape_debug()));
             format!("{key:?}\n") + &lines.collect::<String>()
@@ -54,6 +56,11 @@ pub(crate) async fn get(store: &Store, keys: &[String], output: &mut Output) -> 
         true => Ok(()),
         false => Err(Failure::failed(format_args!("there is no entity at {}", absent.join(", ")))),
     }
+}
+
+/// Properties as people are shown them: with the contents of compressed values, where those can be had.
+pub(crate) fn readable(properties: &Dynamic) -> Dynamic {
+    properties.clone().decompressed().unwrap_or_else(|_| properties.clone())
 }
 
 pub(crate) async fn delete(store: &Store, keys: &[String]) -> Result<()> {
@@ -79,11 +86,19 @@ fn parse(store: &Store, keys: &[String]) -> Result<Vec<AnyKey>> {
 pub(crate) async fn export(db: &Datastore, output: &mut Output) -> Result<()> {
     let bar = (!io::stdout().is_terminal())
         .then(|| progress::bar(None, "{human_pos} entities").with_message("Exporting"));
-    let (mut entities, mut count) = (db.export(), 0);
+    let mut sheet = output.is_csv().then(Spreadsheet::with_types).transpose()?;
+    let mut entities = db.export();
+    let mut count = 0;
     while let Some(entity) = entities.try_next().await? {
-        output.json(&json::entity(entity.key().as_any(), &entity))?;
+        let (key, properties) = entity.into_parts();
+        match &mut sheet {
+            Some(sheet) => sheet.row(Some(key.as_any()), properties)?,
+            None => output.json(&json::entity(key.as_any(), &properties))?,
+        }
         count += 1;
-        bar.as_ref().filter(|_| count % 256 == 0).inspect(|bar| bar.set_position(count));
+        if let Some(bar) = bar.as_ref().filter(|_| count % 256 == 0) {
+            bar.set_position(count);
+        }
     }
-    Ok(())
+    sheet.map_or(Ok(()), |sheet| sheet.finish(output))
 }

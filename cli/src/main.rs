@@ -52,6 +52,9 @@ async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()>
             "this command cannot keep to one namespace; leave out --namespace",
         ));
     }
+    if output.is_csv() && !matches!(command, Command::Query { .. } | Command::Export) {
+        return Err(Failure::usage("only `query` and `export` write CSV"));
+    }
     match command {
         Command::Kinds => entities::kinds(&store.open_database().await?, output).await,
         Command::Get { keys } => entities::get(store, &keys, output).await,

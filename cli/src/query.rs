@@ -1,18 +1,23 @@
 //! `query`.
 
 use futures_util::TryStreamExt;
-use kinstore::database::{AnyQuery, QueryResult};
-use kinstore::{Dynamic, json};
+use kinstore::database::{AnyQuery, Database, QueryResult};
+use kinstore::{Dynamic, Gql, json};
 
+use crate::entities::readable;
 use crate::failure::Result;
 use crate::input;
 use crate::output::Output;
+use crate::spreadsheet::Spreadsheet;
 use crate::store::Store;
 use crate::table::Table;
 
 pub(crate) async fn query(store: &Store, gql: &str, output: &mut Output) -> Result<()> {
     let gql = input::statement(gql)?;
     let db = store.open_database().await?;
+    if output.is_csv() {
+        return spreadsheet(&db, &gql).await?.finish(output);
+    }
     let mut table = Table::new(output);
     if gql.is_aggregate() {
         let totals = db.aggregate(&gql).await?;
@@ -24,13 +29,30 @@ pub(crate) async fn query(store: &Store, gql: &str, output: &mut Output) -> Resu
                 table.row(&json::properties(&properties), || cells(&properties))?;
                 continue;
             }
-            let cells = || [("__key__", format!("{key:?}"))].into_iter().chain(cells(&properties));
+            let cells = || {
+                [("__key__".to_owned(), format!("{key:?}"))].into_iter().chain(cells(&properties))
+            };
             table.row(&json::entity(&key, &properties), cells)?;
         }
     }
     table.finish()
 }
 
-fn cells(properties: &Dynamic) -> impl Iterator<Item = (&str, String)> {
-    properties.iter().map(|(name, value, _)| (name, format!("{value:#}")))
+async fn spreadsheet(db: &Database, gql: &Gql) -> Result<Spreadsheet> {
+    let mut sheet = Spreadsheet::plain()?;
+    if gql.is_aggregate() {
+        sheet.row(None, db.aggregate(gql).await?)?;
+        return Ok(sheet);
+    }
+    let mut rows = db.stream(&AnyQuery::from(gql));
+    while let Some(QueryResult { key, properties, .. }) = rows.try_next().await? {
+        sheet.row(Some(&key).filter(|_| !gql.is_grouped()), properties)?;
+    }
+    Ok(sheet)
+}
+
+fn cells(properties: &Dynamic) -> impl Iterator<Item = (String, String)> + use<> {
+    let shown = readable(properties);
+    let cells = shown.iter().map(|(name, value, _)| (name.to_owned(), format!("{value:#}")));
+    Vec::from_iter(cells).into_iter()
 }

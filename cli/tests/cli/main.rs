@@ -5,6 +5,7 @@
 mod conformance;
 mod console;
 mod csv_in;
+mod csv_out;
 mod entities;
 mod expiry;
 mod export_writer;
