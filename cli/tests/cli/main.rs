@@ -13,6 +13,8 @@ mod import;
 mod indexes;
 mod managed;
 mod migrations;
+#[cfg(feature = "ndb")]
+mod ndb;
 #[cfg(feature = "postgres-server")]
 mod postgres;
 mod query;
