@@ -86,10 +86,13 @@ impl Database {
 impl Store {
     /// For a mutation whose automatic id has turned out to be taken.
     pub(super) fn draw_another_id(&self, mutation: &mut Mutation) {
-        let taken = &mutation.key;
-        let scope = taken.ancestors().last().unwrap_or(taken.namespace_prefix());
-        mutation.key = self.random_key(scope, &taken.kind());
+        mutation.key = self.random_key_like(&mutation.key);
         mutation.planned = None;
+    }
+
+    /// The same key with a random id.
+    pub(super) fn random_key_like(&self, key: &AnyKey) -> AnyKey {
+        self.random_key(key.ancestors().last().unwrap_or(key.namespace_prefix()), &key.kind())
     }
 
     fn random_key(&self, scope: &[u8], kind: &str) -> AnyKey {

@@ -30,6 +30,11 @@ impl Write {
         Self { place: Place::Automatic { parent, kind: kind.into() }, properties: Some(properties) }
     }
 
+    /// Stores a new entity with an automatic id, and with the namespace, the parent and the kind of `key`.
+    pub fn insert_like(key: &AnyKey, properties: Dynamic) -> Self {
+        Self { place: Place::Key(key.clone(), Expect::Unused), properties: Some(properties) }
+    }
+
     /// Stores a new entity, or fails with [`AlreadyExists`](crate::ErrorKind::AlreadyExists).
     pub fn insert_at(key: AnyKey, properties: Dynamic) -> Self {
         Self { place: Place::Key(key, Expect::Absent), properties: Some(properties) }
@@ -72,7 +77,9 @@ impl Database {
     /// the others. For all or nothing, write in a [transaction](Self::begin), and commit only if all succeed.
     pub async fn write(&self, writes: Vec<Write>) -> Vec<Result<Written>> {
         let span = debug_span!("write", operation = "write", entities = writes.len());
-        let is_automatic = |write: &Write| matches!(write.place, Place::Automatic { .. });
+        let is_automatic = |write: &Write| {
+            matches!(write.place, Place::Automatic { .. } | Place::Key(_, Expect::Unused))
+        };
         let automatic: Vec<_> = writes.iter().map(is_automatic).collect();
         let mut positions = Vec::with_capacity(writes.len());
         let mut mutations = Vec::with_capacity(writes.len());
@@ -101,6 +108,7 @@ impl Database {
 
     fn mutation_of(&self, write: Write) -> Result<Mutation> {
         let (key, expect) = match write.place {
+            Place::Key(key, Expect::Unused) => (self.store.random_key_like(&key), Expect::Unused),
             Place::Key(key, expect) => (key, expect),
             Place::Automatic { parent, kind } => {
                 (self.automatic_key(parent.as_ref(), &kind), Expect::Unused)
