@@ -61,7 +61,7 @@ suite! {
         a_refusal_does_not_spoil_a_transaction_when_another_kind_appears
         an_owned_transaction_commits_conflicts_or_rolls_back
         a_forgotten_transaction_ends_at_its_deadline
-        versions_rise_with_each_write a_batch_has_a_cursor_for_each_result reserved_ids_are_not_allocated;
+        versions_rise_with_each_write a_batch_has_a_cursor_for_each_result reserved_ids_are_not_allocated metadata_kinds_describe_the_store;
     entities:
         every_type_reads_back_as_written
         insert_refuses_a_taken_key

@@ -236,3 +236,44 @@ pub async fn reserved_ids_are_not_allocated(site: &dyn Site) -> Outcome {
     assert_eq!(db.allocate_ids("Note", 1).await?.start, next + 6);
     Ok(())
 }
+
+pub async fn metadata_kinds_describe_the_store(site: &dyn Site) -> Outcome {
+    let db = open_tool(site).await?;
+    let mixed = [1.into(), "one".into(), Value::Null, 1.5.into(), true.into(), shelf().into()];
+    let mut writes = Vec::from_iter((1..).zip(mixed).map(|(id, grams)| Write::put(jar(id), weighing(grams))));
+    writes.push(Write::put(shelf(), Dynamic::new().set("height", 3).set_unindexed("note", "dusty").clone()));
+    writes.push(Write::put(AnyKey::new("Crate", 1), weighing(1)));
+    writes.push(Write::put(AnyKey::new("Sack", 1).in_namespace("cellar"), weighing(1)));
+    write_all(&db, writes).await?;
+    write_all(&db, [Write::delete(AnyKey::new("Crate", 1)), Write::delete(jar(4))]).await?;
+
+    let query = |text: &str| AnyQuery::from(&Gql::parse(text).unwrap().dynamic());
+    let names = async |db: &Database, text: &str| {
+        let results = db.fetch(&query(text)).await?;
+        let name = |key: &AnyKey| key.id().name().unwrap_or("#").to_owned();
+        Result::<_>::Ok(Vec::from_iter(results.iter().map(|result| name(&result.key))))
+    };
+    assert_eq!(names(&db, "SELECT __key__ FROM __kind__").await?, ["Jar", "Shelf"]);
+    assert_eq!(names(&db, "SELECT * FROM __kind__ WHERE __key__ > KEY(__kind__, 'Jar')").await?, ["Shelf"]);
+    assert_eq!(names(&db, "SELECT * FROM __kind__ WHERE __key__ = KEY(__kind__, 'Crate')").await?, [""; 0]);
+    assert_eq!(names(&db, "SELECT * FROM __namespace__").await?, ["#", "cellar"]);
+    assert_eq!(names(&db, "SELECT * FROM __property__ LIMIT 1 OFFSET 1").await?, ["height"]);
+    let cellar = db.namespace("cellar")?;
+    assert_eq!(names(&cellar, "SELECT * FROM __kind__").await?, ["Sack"]);
+    assert_eq!(names(&cellar, "SELECT * FROM __namespace__").await?, ["cellar"]);
+    assert_eq!(db.count(&AnyQuery::new("__property__")).await?, 2);
+
+    let jars = AnyKey::new("__kind__", "Jar");
+    let found = db.fetch(&AnyQuery::new("__property__").ancestor(&jars)).await?;
+    let types = ["NULL", "INT64", "BOOLEAN", "STRING", "REFERENCE"].map(Value::from);
+    assert_eq!(found.len(), 1);
+    assert_eq!(found[0].key, jars.child("__property__", "grams"));
+    assert_eq!(found[0].properties.get("property_representation"), Some(&Value::List(types.into())));
+
+    for text in ["SELECT * FROM __unique__", "SELECT * FROM __kind__ ORDER BY __key__ DESC", "SELECT * FROM __kind__ WHERE a = 1"] {
+        assert_eq!(names(&db, text).await.unwrap_err().kind(), Invalid, "{text}");
+    }
+    assert_eq!(write_all(&db, [Write::put(jars, Dynamic::new())]).await.unwrap_err().kind(), Invalid);
+    assert_eq!(db.watch(&AnyQuery::new("__kind__")).try_next().await.unwrap_err().kind(), Invalid);
+    Ok(())
+}

@@ -110,6 +110,14 @@ impl Index {
         }
     }
 
+    /// The property whose values it lists, if it is a built-in index that serves queries.
+    pub(crate) fn ready_property(&self) -> Option<&str> {
+        let is_ready =
+            self.reference.class == IndexClass::BuiltIn && self.state == IndexState::Ready;
+        let (column, _) = self.columns.first().filter(|_| is_ready)?;
+        searched_property(&column.name).is_none().then_some(&column.name)
+    }
+
     /// The property whose words it lists, if it lists any.
     pub(crate) fn searched_property(&self) -> Option<&str> {
         self.columns.iter().find_map(|(column, _)| searched_property(&column.name))

@@ -89,6 +89,11 @@ impl Database {
     #[inline]
     pub(crate) fn admit(&self, key: &AnyKey) -> Result<()> {
         key.check()?;
+        self.check_reaches(key)
+    }
+
+    #[inline]
+    pub(super) fn check_reaches(&self, key: &AnyKey) -> Result<()> {
         match self.namespace.as_deref() {
             Some(own) if own != key.namespace() => {
                 let message = format!(

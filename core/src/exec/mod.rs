@@ -52,7 +52,8 @@ pub(crate) struct Context<'s> {
     pub(crate) namespace: Buffer,
     pub(crate) expiry: Option<Expiry>,
     pub(crate) predicate: Option<Predicate>,
-    /// A transaction's own writes within the query's reach, in key order. They hide what the view has.
+    /// A transaction's own writes within the query's reach, or the entities of a metadata kind, in
+    /// key order. They hide what the view has.
     pub(crate) pending: Vec<(AnyKey, Option<Stored>)>,
     pub(crate) deadline: Deadline,
     pub(crate) tally: &'s Tally,

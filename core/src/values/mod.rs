@@ -41,7 +41,8 @@ pub use self::error::{Error, ErrorKind, FieldError, Result, did_you_mean};
 pub use self::index_definition::{Column, Direction, IndexDefinition, KEY};
 pub use self::key::{AnyKey, Id, ToId};
 pub(crate) use self::key::{
-    check_name, check_namespace, is_reserved, namespace_prefix, root_length, terminated_length,
+    Metadata, check_name, check_namespace, is_reserved, namespace_prefix, root_length,
+    terminated_length,
 };
 pub(crate) use self::limits::{ALTERNATIVES, CATALOGUE_ENTRIES, QUERY_TERMS};
 #[cfg(feature = "store")]

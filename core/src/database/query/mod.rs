@@ -6,6 +6,7 @@ mod batch;
 mod fetch;
 mod filter;
 mod gql;
+mod metadata;
 mod observe;
 mod operands;
 mod page;

@@ -6,6 +6,7 @@ use tracing::Instrument;
 
 use super::AnyQuery;
 use super::aggregates::aggregate_for_groups;
+use super::metadata::metadata_of;
 use super::observe::Observation;
 use crate::backend::View;
 use crate::catalogue::{Catalogue, Declarations, Schema};
@@ -14,7 +15,7 @@ use crate::database::restarts::Restarts;
 use crate::exec::{Context, Tally};
 use crate::planning::{Plan, Spec, Walk, check_indexed};
 use crate::values::{
-    Buffer, Error, KEY, Literal, Result, Type, is_reserved, namespace_prefix, searched_property,
+    Buffer, Error, KEY, Literal, Result, Type, namespace_prefix, searched_property,
 };
 
 /// How a catalogue serves a query.
@@ -69,11 +70,7 @@ impl Database {
             return Err(mistake.clone());
         }
         let kind = query.spec.kind.as_deref().unwrap_or_default();
-        if is_reserved(kind) {
-            return Err(Error::invalid(
-                "a kind of the form `__x__` is reserved, and cannot be queried",
-            ));
-        }
+        let metadata = metadata_of(&query.spec)?;
         let schema = match query.schema {
             Some(schema) => store.check_model(schema).map(|()| Some(schema))?,
             None if query.ignores_model => None,
@@ -82,6 +79,7 @@ impl Database {
         if let Some(provider) = &store.index_provider
             && provider.covers(kind)
             && !self.is_read_only
+            && metadata.is_none()
         {
             // A mistake in the query is reported below, by the latest catalogue.
             if let Ok(spec) = self.spec_of(query, schema, &*store.backend.catalogue()?) {
@@ -116,9 +114,12 @@ impl Database {
         }
         let spec = self.spec_of(query, schema, &catalogue)?;
         let namespace = self.namespace_of(&spec)?;
-        let pending = match &self.pending {
-            Some(pending) => pending.note_query(&spec, &deadline).await?,
-            None => Vec::new(),
+        let pending = match (metadata, &self.pending) {
+            (Some(metadata), _) => {
+                deadline.read(self.describe(metadata, spec.ancestor.as_ref())).await?
+            }
+            (None, Some(pending)) => pending.note_query(&spec, &deadline).await?,
+            (None, None) => Vec::new(),
         };
         let indexes = store.usable_indexes(kind, &catalogue);
         let mut expiry = store.expiry(&catalogue, spec.kind.as_deref());
@@ -222,7 +223,8 @@ impl Database {
     pub(super) fn namespace_of(&self, spec: &Spec) -> Result<Buffer> {
         let namespace = match &spec.ancestor {
             Some(ancestor) => {
-                self.admit(ancestor)?;
+                ancestor.check_as_value()?;
+                self.check_reaches(ancestor)?;
                 Buffer::from_slice(ancestor.namespace_prefix())
             }
             None => namespace_prefix(self.namespace_name()),

@@ -91,7 +91,7 @@ impl Parser<'_> {
         let path = path.iter().map(|(kind, id)| (kind.as_str(), id.clone()));
         let key = AnyKey::from_path(namespace.as_deref().unwrap_or_default(), path)
             .ok_or_else(|| self.expected("a kind"))?;
-        key.check().map_err(|error| self.error(first, &error.to_string()))?;
+        key.check_as_value().map_err(|error| self.error(first, &error.to_string()))?;
         Ok(if namespace.is_some() { Term::Value(Value::Key(key)) } else { Term::BareKey(key) })
     }
 

@@ -33,6 +33,21 @@ const POINT: u8 = 0x60;
 const KEY: u8 = 0x70;
 const SIGN: u64 = 1 << 63;
 
+/// Datastore's name for the values whose first byte, in an ascending column, is this.
+#[cfg(feature = "store")]
+pub(crate) fn representation(first_byte: u8) -> Option<&'static str> {
+    match first_byte {
+        NULL => Some("NULL"),
+        NUMBER => Some("INT64"),
+        BOOL => Some("BOOLEAN"),
+        TEXT => Some("STRING"),
+        FLOAT => Some("DOUBLE"),
+        POINT => Some("POINT"),
+        KEY => Some("REFERENCE"),
+        _ => None,
+    }
+}
+
 /// Encodes a single value. Lists and nested entities have no order.
 pub(crate) fn encode(value: Encoded<'_>, direction: Direction) -> Result<Buffer> {
     let mut out = Buffer::new();

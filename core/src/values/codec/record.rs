@@ -163,7 +163,7 @@ impl Encoder<'_> {
     }
 
     pub(crate) fn key(self, key: &AnyKey) -> Result<()> {
-        key.check()?;
+        key.check_as_value()?;
         self.raw(Type::Key, key.as_bytes());
         Ok(())
     }

@@ -113,7 +113,7 @@ impl TryFrom<KeyFields> for KeyJson {
     fn try_from(fields: KeyFields) -> Result<Self> {
         let key = fields.key(false)?;
         let key = key.ok_or_else(|| Error::bad_input("a key's path must not be empty"))?;
-        key.check()?;
+        key.check_as_value()?;
         Ok(Self(key))
     }
 }

@@ -11,11 +11,13 @@
 
 mod app_engine;
 mod id;
+mod metadata;
 mod text;
 
 use std::borrow::{Borrow, Cow};
 
 pub use self::id::{Id, ToId};
+pub(crate) use self::metadata::Metadata;
 use crate::values::error::{Error, Result};
 use crate::values::{Buffer, limits, push_text, unescape};
 
@@ -152,12 +154,17 @@ impl AnyKey {
 
     /// Refuses a key that breaks a limit or uses a reserved name.
     pub(crate) fn check(&self) -> Result<()> {
-        self.check_with(false)
+        self.check_with(Purpose::Entity)
+    }
+
+    /// The same for a key that is a value, which may be of a [metadata kind](Metadata).
+    pub(crate) fn check_as_value(&self) -> Result<()> {
+        self.check_with(Purpose::Value)
     }
 
     /// The same for the key of a nested entity, whose last id may be 0 to say that it has none.
     pub(crate) fn check_nested(&self) -> Result<()> {
-        self.check_with(true)
+        self.check_with(Purpose::Nested)
     }
 
     /// Whether any element of its path has a negative id.
@@ -165,7 +172,7 @@ impl AnyKey {
         self.elements().any(|element| matches!(element.id, RawId::Number(..0)))
     }
 
-    fn check_with(&self, may_be_incomplete: bool) -> Result<()> {
+    fn check_with(&self, purpose: Purpose) -> Result<()> {
         if self.0.len() > limits::KEY_BYTES {
             let size = self.0.len();
             let limit = limits::KEY_BYTES;
@@ -173,10 +180,10 @@ impl AnyKey {
                 "a key of {size} bytes is over the limit of {limit}; use shorter names"
             )));
         }
-        self.check_path(may_be_incomplete).map_err(|error| error.with_key(self))
+        self.check_path(purpose).map_err(|error| error.with_key(self))
     }
 
-    fn check_path(&self, may_be_incomplete: bool) -> Result<()> {
+    fn check_path(&self, purpose: Purpose) -> Result<()> {
         check_namespace(self.split().0)?;
         for (depth, element) in self.elements().enumerate() {
             if depth == limits::KEY_DEPTH {
@@ -184,10 +191,14 @@ impl AnyKey {
                     "a key has at most {depth} elements; keep the parent's key in a property"
                 )));
             }
-            check_name("a kind", &unescape(element.kind))?;
+            let kind = unescape(element.kind);
+            let is_metadata = || str::from_utf8(&kind).ok().and_then(Metadata::of_kind).is_some();
+            if purpose != Purpose::Value || !is_metadata() {
+                check_name("a kind", &kind)?;
+            }
             match element.id {
                 RawId::Name(name) => check_name("a key's name", &unescape(name))?,
-                RawId::Number(0) if !may_be_incomplete || element.left > 0 => {
+                RawId::Number(0) if purpose != Purpose::Nested || element.left > 0 => {
                     return Err(Error::bad_input("an id must be 1 or more, or negative"));
                 }
                 RawId::Number(_) => {}
@@ -224,6 +235,14 @@ impl AnyKey {
             Some(Element { kind, id, left: rest.len() })
         })
     }
+}
+
+/// What a key is checked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Entity,
+    Nested,
+    Value,
 }
 
 impl Clone for AnyKey {

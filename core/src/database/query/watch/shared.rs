@@ -17,6 +17,7 @@ use super::answer::{Answer, Question};
 use crate::backend::{Listener, Topic};
 use crate::database::handle::Database;
 use crate::database::query::AnyQuery;
+use crate::database::query::metadata::metadata_of;
 use crate::exec::Predicate;
 use crate::planning::Spec;
 use crate::values::{Buffer, Error, Result, Window};
@@ -77,6 +78,11 @@ impl Database {
         }
         if let Some(mistake) = &query.mistake {
             return Err(mistake.clone());
+        }
+        if metadata_of(&query.spec)?.is_some() {
+            return Err(Error::invalid(
+                "a metadata kind cannot be watched, since nothing writes it",
+            ));
         }
         let spec = self.spec_in_namespace(&query)?;
         let identity = Identity {
