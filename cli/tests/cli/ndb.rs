@@ -83,7 +83,8 @@ enum Pet {
 }
 
 fn written_by_ndb() -> String {
-    let python = std::env::var("KINSTORE_NDB_PYTHON").expect("run `. scripts/setup-ndb` first");
+    let python =
+        std::env::var("KINSTORE_GOOGLE_PYTHON").expect("run `. scripts/setup-google` first");
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/ndb_entities.py");
     let output = Command::new(python).arg(script).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
