@@ -1,0 +1,139 @@
+//! `Commit`. Even one that is not transactional stores all of its mutations or none, so a client can repeat one that fails.
+
+use std::collections::HashSet;
+
+use kinstore::database::{Database, Write};
+use kinstore::limits;
+
+use super::mutation::Mutation;
+use crate::failure::{Failure, Result};
+use crate::partition::Partition;
+use crate::proto;
+use crate::proto::commit_request::{Mode, TransactionSelector};
+use crate::service::Service;
+use crate::transactions::is_read_only;
+use crate::values::{is_incomplete, now, time_to_proto};
+
+pub(crate) async fn commit(
+    service: &Service,
+    partition: &Partition,
+    request: proto::CommitRequest,
+) -> Result<proto::CommitResponse> {
+    let is_transactional = request.mode() != Mode::NonTransactional;
+    if is_transactional != request.transaction_selector.is_some() {
+        return Err(Failure::invalid(
+            "a commit has a transaction if it is transactional, and only then",
+        ));
+    }
+    // The transaction ends here, whatever is wrong with the mutations.
+    let (transaction, is_read_only) = match &request.transaction_selector {
+        Some(TransactionSelector::Transaction(id)) => {
+            let (transaction, is_read_only) = service.transactions.take(partition, id).await?;
+            (Some(transaction), is_read_only)
+        }
+        Some(TransactionSelector::SingleUseTransaction(options)) => {
+            (None, is_read_only(Some(options))?)
+        }
+        None => (None, false),
+    };
+    if is_read_only && !request.mutations.is_empty() {
+        return Err(Failure::invalid("a read-only transaction cannot modify entities"));
+    }
+    if request.mutations.len() > limits::TRANSACTION_ENTITIES {
+        return Err(Failure::invalid(format_args!(
+            "a commit has at most {} mutations",
+            limits::TRANSACTION_ENTITIES
+        )));
+    }
+    let mutations =
+        request.mutations.into_iter().map(|mutation| Mutation::new(partition, mutation));
+    let mutations = mutations.collect::<Result<Vec<_>>>()?;
+    if !is_transactional && has_a_key_twice(&mutations) {
+        return Err(Failure::invalid(
+            "a non-transactional commit may not contain multiple mutations affecting the same entity",
+        ));
+    }
+    let commit = Commit { partition, mutations: &mutations, request_time: now() };
+    let mutation_results = match (transaction, &mutations[..]) {
+        (Some(transaction), _) => {
+            let results = commit.apply(&transaction).await?;
+            transaction.commit().await?;
+            results
+        }
+        (None, [only]) if !only.needs_entity() => commit.apply(service.db.database()).await?,
+        (None, _) => {
+            Box::pin(service.db.transaction(async |tx| commit.apply(tx.database()).await)).await?
+        }
+    };
+    Ok(proto::CommitResponse { mutation_results, commit_time: Some(time_to_proto(now())) })
+}
+
+fn has_a_key_twice(mutations: &[Mutation]) -> bool {
+    let mut seen = HashSet::new();
+    mutations.len() > 1
+        && !mutations
+            .iter()
+            .all(|mutation| is_incomplete(&mutation.key) || seen.insert(&mutation.key))
+}
+
+struct Commit<'a> {
+    partition: &'a Partition,
+    mutations: &'a [Mutation],
+    request_time: i64,
+}
+
+impl Commit<'_> {
+    /// Writes the mutations in order. It takes as many together as do not depend on one another.
+    async fn apply(&self, db: &Database) -> Result<Vec<proto::MutationResult>> {
+        let mut results = Vec::with_capacity(self.mutations.len());
+        while results.len() < self.mutations.len() {
+            results.extend(
+                self.apply_together(db, independent(&self.mutations[results.len()..])).await?,
+            );
+        }
+        Ok(results)
+    }
+
+    async fn apply_together(
+        &self,
+        db: &Database,
+        mutations: &[Mutation],
+    ) -> Result<Vec<proto::MutationResult>> {
+        let keys = Vec::from_iter(
+            mutations.iter().filter(|it| it.needs_entity()).map(|it| it.key.clone()),
+        );
+        let mut entities =
+            if keys.is_empty() { Vec::new() } else { db.get_many(&keys).await? }.into_iter();
+        let mut results = Vec::with_capacity(mutations.len());
+        let mut writes: Vec<Write> = Vec::with_capacity(mutations.len());
+        let mut positions = Vec::with_capacity(mutations.len());
+        for (position, mutation) in mutations.iter().enumerate() {
+            let stored = if mutation.needs_entity() { entities.next().flatten() } else { None };
+            let (write, result) = mutation.plan(self.partition, stored, self.request_time)?;
+            positions.extend(write.is_some().then_some(position));
+            writes.extend(write);
+            results.push(result);
+        }
+        for (position, outcome) in positions.into_iter().zip(db.write(writes).await) {
+            mutations[position].note_written(self.partition, &outcome?, &mut results[position]);
+        }
+        Ok(results)
+    }
+}
+
+/// The first mutations, up to one that needs what an earlier one writes. Few enough are read to fit in memory.
+fn independent(mutations: &[Mutation]) -> &[Mutation] {
+    const MOST_READ: usize = 100;
+
+    if mutations.len() == 1 {
+        return mutations;
+    }
+    let mut written = HashSet::new();
+    let mut read = 0;
+    let is_independent = |mutation: &&Mutation| {
+        let is_new = written.insert(mutation.key.clone());
+        read += usize::from(mutation.needs_entity());
+        (is_new || !mutation.needs_entity()) && read <= MOST_READ
+    };
+    &mutations[..mutations.iter().take_while(is_independent).count()]
+}

@@ -1,0 +1,267 @@
+//! From the protocol's query to the store's.
+
+use std::collections::BTreeSet;
+
+use kinstore::database::{AnyFilter, AnyQuery, Database, Direction, Operator};
+use kinstore::{AnyKey, Cursor, Value, limits};
+
+use crate::failure::{Failure, Result};
+use crate::partition::{FOREIGN, NAMESPACES, Partition};
+use crate::proto;
+use crate::proto::entity_result::ResultType;
+use crate::proto::filter::FilterType;
+use crate::proto::{composite_filter, property_filter, property_order};
+
+pub(super) const KEY: &str = "__key__";
+
+pub(super) struct Translated {
+    pub(super) query: AnyQuery,
+    pub(super) result_type: ResultType,
+    /// The store's name for the namespace that it runs in.
+    namespace: String,
+}
+
+impl Translated {
+    /// `summed` has the properties that an aggregation adds up. As in Datastore, the query is sorted by those too.
+    pub(super) fn new(
+        partition: &Partition,
+        id: Option<&proto::PartitionId>,
+        given: &proto::Query,
+        summed: &[&str],
+    ) -> Result<Self> {
+        if given.find_nearest.is_some() {
+            return Err(Failure::unimplemented("nearest-neighbour search"));
+        }
+        if given.order.len().max(given.projection.len()).max(given.distinct_on.len())
+            > limits::QUERY_TERMS
+        {
+            return Err(too_many_terms());
+        }
+        let mut namespace = partition.namespace(id)?;
+        let mut query = match &given.kind[..] {
+            [] => AnyQuery::kindless(),
+            [kind] if kind.name == NAMESPACES => {
+                namespace.clear();
+                AnyQuery::new(NAMESPACES).filter(namespaces_of(partition))
+            }
+            [kind] if !kind.name.is_empty() => AnyQuery::new(&kind.name),
+            _ => {
+                return Err(Failure::invalid(
+                    "a query has at most one kind, whose name is not empty",
+                ));
+            }
+        };
+        let mut filters =
+            Filters { partition, ancestors: Vec::new(), unequal: BTreeSet::new(), terms: 0 };
+        if let Some(filter) =
+            given.filter.as_ref().map(|filter| filters.translate(filter)).transpose()?.flatten()
+        {
+            query = query.filter(filter);
+        }
+        for ancestor in filters.ancestors.iter().collect::<BTreeSet<_>>() {
+            query = query.ancestor(ancestor);
+        }
+        query = sorted(query, given, &filters.unequal, summed)?;
+
+        let projected = given
+            .projection
+            .iter()
+            .map(|projection| name_of(projection.property.as_ref()))
+            .collect::<Result<Vec<_>>>()?;
+        let values = Vec::from_iter(projected.iter().copied().filter(|name| *name != KEY));
+        let (query, result_type) = match (&projected[..], &values[..]) {
+            ([], _) => (query, ResultType::Full),
+            (_, []) => (query.keys_only(), ResultType::KeyOnly),
+            _ => (query.project(values), ResultType::Projection),
+        };
+        let query = query.distinct_on(given.distinct_on.iter().map(|property| &property.name));
+        Ok(Self { query: windowed(query, given)?, result_type, namespace })
+    }
+
+    /// The handle to run it on. Only an unconfined one sees the other namespaces.
+    pub(super) fn confine(&self, db: &Database, given: &proto::Query) -> Result<Database> {
+        match given.kind.first() {
+            Some(kind) if kind.name == NAMESPACES => Ok(db.clone()),
+            _ => Ok(db.namespace(&self.namespace)?),
+        }
+    }
+}
+
+/// Datastore sorts by each property with an inequality, in the order of their names, after the sorts that are given.
+fn sorted(
+    mut query: AnyQuery,
+    given: &proto::Query,
+    unequal: &BTreeSet<&str>,
+    summed: &[&str],
+) -> Result<AnyQuery> {
+    let mut names = Vec::new();
+    for order in &given.order {
+        let is_descending = order.direction() == property_order::Direction::Descending;
+        let name = name_of(order.property.as_ref())?;
+        query = query
+            .order(name, if is_descending { Direction::Descending } else { Direction::Ascending });
+        names.push(name);
+    }
+    // One inequality alone needs no sort, and can then be served by an index in either direction.
+    if unequal.len() + summed.len() > 1 || !names.is_empty() || unequal.is_empty() {
+        let distinct = given
+            .distinct_on
+            .iter()
+            .map(|property| property.name.as_str())
+            .filter(|_| unequal.len() > 1);
+        for name in distinct
+            .chain(unequal.iter().copied().filter(|name| *name != KEY))
+            .chain(summed.iter().copied())
+        {
+            if !names.contains(&name) {
+                query = query.order(name, Direction::Ascending);
+                names.push(name);
+            }
+        }
+    }
+    // An index serves the inequalities on the first sort. The others are tested on each entity.
+    let is_served = |name: &&str| names.first().is_none_or(|first| first == name);
+    Ok(if unequal.iter().all(is_served) { query } else { query.allow_filtering() })
+}
+
+fn windowed(mut query: AnyQuery, given: &proto::Query) -> Result<AnyQuery> {
+    let count = |number: i32| {
+        usize::try_from(number)
+            .map_err(|_| Failure::invalid("a limit or an offset is not negative"))
+    };
+    query = query.offset(count(given.offset)?);
+    if let Some(limit) = given.limit {
+        query = query.limit(count(limit)?);
+    }
+    if !given.start_cursor.is_empty() {
+        query = query.start_at(Cursor::from_bytes(given.start_cursor.clone()));
+    }
+    if !given.end_cursor.is_empty() {
+        query = query.end_at(Cursor::from_bytes(given.end_cursor.clone()));
+    }
+    Ok(query)
+}
+
+/// Keeps the namespaces of one database.
+fn namespaces_of(partition: &Partition) -> AnyFilter {
+    let compare =
+        |operator, name: &str| AnyFilter::new(KEY, operator, AnyKey::new(NAMESPACES, name));
+    // A tilde sorts after all that a namespace can have.
+    match partition.prefix() {
+        own if own.is_empty() => {
+            compare(Operator::Less, FOREIGN).or(compare(Operator::Greater, &format!("{FOREIGN}~")))
+        }
+        prefix => {
+            compare(Operator::AtLeast, &prefix).and(compare(Operator::Less, &format!("{prefix}~")))
+        }
+    }
+}
+
+/// What the filters of one query have come to so far.
+struct Filters<'a> {
+    partition: &'a Partition,
+    ancestors: Vec<AnyKey>,
+    /// The properties that have an inequality.
+    unequal: BTreeSet<&'a str>,
+    terms: usize,
+}
+
+impl<'a> Filters<'a> {
+    /// There is none if it only names an ancestor.
+    fn translate(&mut self, filter: &'a proto::Filter) -> Result<Option<AnyFilter>> {
+        match &filter.filter_type {
+            Some(FilterType::PropertyFilter(test)) => self.test(test),
+            Some(FilterType::CompositeFilter(all))
+                if all.op() == composite_filter::Operator::And =>
+            {
+                let parts = all
+                    .filters
+                    .iter()
+                    .map(|part| self.translate(part))
+                    .collect::<Result<Vec<_>>>()?;
+                Ok(parts.into_iter().flatten().reduce(AnyFilter::and))
+            }
+            Some(FilterType::CompositeFilter(any))
+                if any.op() == composite_filter::Operator::Or && !any.filters.is_empty() =>
+            {
+                self.any(&any.filters)
+            }
+            Some(FilterType::CompositeFilter(_)) => Err(Failure::invalid(
+                "a composite filter is AND, or else OR of at least one filter",
+            )),
+            None => Ok(None),
+        }
+    }
+
+    fn any(&mut self, filters: &'a [proto::Filter]) -> Result<Option<AnyFilter>> {
+        let mut parts = Vec::new();
+        let mut with_ancestor = 0;
+        for filter in filters {
+            let before = self.ancestors.len();
+            parts.push(self.translate(filter)?);
+            with_ancestor += usize::from(self.ancestors.len() > before);
+        }
+        if with_ancestor != 0 && with_ancestor != filters.len() {
+            return Err(Failure::invalid(
+                "every side of an OR has the same ancestor, or none has any",
+            ));
+        }
+        // A side with no test lets everything through.
+        Ok(parts
+            .into_iter()
+            .collect::<Option<Vec<_>>>()
+            .and_then(|parts| parts.into_iter().reduce(AnyFilter::or)))
+    }
+
+    fn test(&mut self, test: &'a proto::PropertyFilter) -> Result<Option<AnyFilter>> {
+        use property_filter::Operator as Given;
+
+        self.terms += 1;
+        if self.terms > limits::QUERY_TERMS {
+            return Err(too_many_terms());
+        }
+        let name = name_of(test.property.as_ref())?;
+        let value = self
+            .partition
+            .value(test.value.as_ref().ok_or_else(|| Failure::invalid("a filter has no value"))?)?;
+        let operator = match test.op() {
+            Given::Equal => Operator::Equal,
+            Given::In => Operator::In,
+            Given::NotEqual => Operator::NotEqual,
+            Given::NotIn => Operator::NotIn,
+            Given::LessThan => Operator::Less,
+            Given::LessThanOrEqual => Operator::AtMost,
+            Given::GreaterThan => Operator::Greater,
+            Given::GreaterThanOrEqual => Operator::AtLeast,
+            Given::HasAncestor
+                if name == KEY
+                    && let Value::Key(ancestor) = value =>
+            {
+                self.ancestors.push(ancestor);
+                return Ok(None);
+            }
+            Given::HasAncestor => {
+                return Err(Failure::invalid("HAS_ANCESTOR compares `__key__` with a key"));
+            }
+            Given::Unspecified => return Err(Failure::invalid("a filter has no operator")),
+        };
+        if !matches!(operator, Operator::Equal | Operator::In) {
+            self.unequal.insert(name);
+        }
+        Ok(Some(AnyFilter::new(name, operator, value)))
+    }
+}
+
+pub(super) fn name_of(property: Option<&proto::PropertyReference>) -> Result<&str> {
+    property
+        .map(|property| property.name.as_str())
+        .filter(|name| !name.is_empty())
+        .ok_or_else(|| Failure::invalid("a property has no name"))
+}
+
+fn too_many_terms() -> Failure {
+    Failure::invalid(format_args!(
+        "a query has at most {} filters, sorts or projections",
+        limits::QUERY_TERMS
+    ))
+}

@@ -1,0 +1,59 @@
+use kinstore::AnyKey;
+use kinstore_server::Server;
+use serde_json::json;
+
+use crate::{Client, commit, gql, ids, int, key, open, upsert};
+
+#[tokio::test]
+async fn projects_and_databases_are_kept_apart() {
+    let db = open("memory:").await;
+    let app = Client::of(Server::new(db.clone()));
+    let other = Client { project: "other", ..app.clone() };
+    app.mutate(upsert(1, &json!({ "n": int(1) }))).await;
+    other.mutate(upsert(2, &json!({ "n": int(2) }))).await;
+    let mut named = commit([upsert(3, &json!({ "n": int(3) }))]);
+    named["databaseId"] = "orders".into();
+    app.call("commit", named).await;
+
+    assert_eq!(app.ids("SELECT * FROM Note").await, ["1"]);
+    assert_eq!(other.ids("SELECT * FROM Note WHERE __key__ > KEY(Note, 1)").await, ["2"]);
+    let mut in_orders = gql("SELECT __key__");
+    in_orders["databaseId"] = "orders".into();
+    assert_eq!(ids(&app.call("runQuery", in_orders).await), ["3"]);
+
+    let mut foreign = key(1);
+    foreign["partitionId"] = json!({ "projectId": "app" });
+    assert_eq!(other.refusal("lookup", json!({ "keys": [foreign] })).await, "INVALID_ARGUMENT");
+    let mut disguised = key(2);
+    disguised["partitionId"] = json!({ "namespaceId": "_.other.." });
+    assert_eq!(app.refusal("lookup", json!({ "keys": [disguised] })).await, "INVALID_ARGUMENT");
+
+    // Rust sees the project that was asked for first, and a later server agrees.
+    assert!(db.database().get(&AnyKey::new("Note", 1)).await.unwrap().is_some());
+    let later = Client { project: "other", ..Client::of(Server::new(db)) };
+    assert_eq!(later.ids("SELECT * FROM Note").await, ["2"]);
+}
+
+#[tokio::test]
+async fn metadata_is_of_the_requests_own_database() {
+    let app = Client::of(Server::new(open("memory:").await).project("app"));
+    let other = Client { project: "other", ..app.clone() };
+    for (client, namespace, kind) in
+        [(&other, "", "A"), (&other, "b", "B"), (&app, "c", "C"), (&app, "", "D")]
+    {
+        let key = json!({ "partitionId": { "namespaceId": namespace }, "path": [{ "kind": kind, "id": 1 }] });
+        client.mutate(json!({ "upsert": { "key": key, "properties": { "n": int(1) } } })).await;
+    }
+    assert_eq!(app.ids("SELECT * FROM __namespace__").await, ["1", "c"]);
+    assert_eq!(other.ids("SELECT * FROM __namespace__").await, ["1", "b"]);
+    assert_eq!(
+        other.ids("SELECT * FROM __namespace__ WHERE __key__ > KEY(__namespace__, 1)").await,
+        ["b"]
+    );
+    assert_eq!(app.ids("SELECT * FROM __kind__").await, ["D"]);
+    assert_eq!(other.ids("SELECT * FROM __kind__").await, ["A"]);
+    assert_eq!(
+        other.ids("SELECT * FROM __property__ WHERE __key__ HAS ANCESTOR KEY(__kind__, 'A')").await,
+        ["n"]
+    );
+}

@@ -1,0 +1,100 @@
+use kinstore::{Manifest, Options};
+use kinstore_server::Server;
+use serde_json::{Value, json};
+
+use crate::{Client, commit, gql, ids, int, upsert};
+
+/// Notes from 1 to `count`, whose `a` rises and whose `b` goes round from 0 to 2.
+async fn add_notes(client: &Client, count: i64) {
+    let note = |id| upsert(id, &json!({ "a": int(id), "b": int(id % 3) }));
+    client.call("commit", commit((1..=count).map(note))).await;
+}
+
+#[tokio::test]
+async fn batches_and_cursors_lead_through_every_result() {
+    let client = Client::new().await;
+    add_notes(&client, 1_200).await;
+    let mut query = json!({ "kind": [{ "name": "Note" }], "offset": 100 });
+    let mut found = Vec::new();
+    let mut states = Vec::new();
+    while states.last() != Some(&json!("NO_MORE_RESULTS")) {
+        let mut reply = client.call("runQuery", json!({ "query": query })).await;
+        found.extend(ids(&reply));
+        states.push(reply["batch"]["moreResults"].take());
+        query["startCursor"] = reply["batch"]["endCursor"].take();
+        query["offset"] = 0.into();
+    }
+    assert_eq!(found, Vec::from_iter((101..=1_200).map(|id| id.to_string())));
+    assert_eq!(states, ["NOT_FINISHED", "NOT_FINISHED", "NO_MORE_RESULTS"]);
+
+    let batch =
+        client.call("runQuery", gql("SELECT * FROM Note LIMIT 4 OFFSET 2")).await["batch"].take();
+    assert_eq!(
+        (&batch["skippedResults"], &batch["moreResults"]),
+        (&2.into(), &"MORE_RESULTS_AFTER_LIMIT".into())
+    );
+    let between = json!({ "kind": [{ "name": "Note" }], "startCursor": batch["skippedCursor"], "endCursor": batch["entityResults"][1]["cursor"] });
+    assert_eq!(ids(&client.call("runQuery", json!({ "query": between })).await), ["3", "4"]);
+}
+
+#[tokio::test]
+async fn large_entities_come_in_replies_that_clients_accept() {
+    let client = Client::new().await;
+    let text =
+        json!({ "text": { "stringValue": "a".repeat(1_000_000), "excludeFromIndexes": true } });
+    client.call("commit", commit((1..=5).map(|id| upsert(id, &text)))).await;
+    let reply = client.call("runQuery", gql("SELECT * FROM Note")).await;
+    assert_eq!((ids(&reply).len(), &reply["batch"]["moreResults"]), (3, &"NOT_FINISHED".into()));
+    let reply =
+        client.call("lookup", json!({ "keys": Vec::from_iter((1..=5).map(crate::key)) })).await;
+    assert_eq!(
+        [&reply["found"], &reply["deferred"]].map(|part| part.as_array().unwrap().len()),
+        [3, 2]
+    );
+}
+
+#[tokio::test]
+async fn inequalities_may_be_on_several_properties() {
+    let client = Client::new().await;
+    add_notes(&client, 9).await;
+    assert_eq!(client.ids("SELECT * FROM Note WHERE b > 0 AND a > 3").await, ["4", "5", "7", "8"]);
+    assert_eq!(
+        client.ids("SELECT * FROM Note WHERE b > 0 AND a > 3 ORDER BY b DESC").await,
+        ["5", "8", "4", "7"]
+    );
+}
+
+#[tokio::test]
+async fn gql_takes_bindings_and_aggregates() {
+    let client = Client::new().await;
+    add_notes(&client, 9).await;
+    let bound = json!({
+        "queryString": "SELECT __key__ FROM Note WHERE b = @b AND a > @1",
+        "namedBindings": { "b": { "value": int(1) } },
+        "positionalBindings": [{ "value": int(2) }],
+    });
+    assert_eq!(ids(&client.call("runQuery", json!({ "gqlQuery": bound })).await), ["4", "7"]);
+    let literal = json!({ "gqlQuery": { "queryString": "SELECT * FROM Note WHERE b = 1" } });
+    assert_eq!(client.refusal("runQuery", literal).await, "INVALID_ARGUMENT");
+
+    let totals =
+        gql("AGGREGATE COUNT(*) AS notes, SUM(a) AS total OVER (SELECT * FROM Note WHERE b = 0)");
+    let reply = client.call("runAggregationQuery", totals).await;
+    assert_eq!(
+        reply["batch"]["aggregationResults"][0]["aggregateProperties"],
+        json!({ "notes": int(3), "total": int(18) })
+    );
+}
+
+#[tokio::test]
+async fn outside_development_a_missing_index_is_refused_with_its_yaml() {
+    let db = Options::new().development(false).open("memory:", Manifest::of_store()).await.unwrap();
+    let client = Client::of(Server::new(db));
+    add_notes(&client, 3).await;
+    let error: Value = client.reply("runQuery", gql("SELECT * FROM Note ORDER BY b, a DESC")).await
+        ["error"]
+        .take();
+    assert_eq!(error["status"], "FAILED_PRECONDITION");
+    let yaml = "- kind: Note\n  properties:\n  - name: b\n  - name: a\n    direction: desc";
+    assert!(error["message"].as_str().unwrap().contains(yaml), "{error}");
+}

@@ -1,0 +1,86 @@
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::{Client, gql, ids, int, key, upsert};
+
+async fn begin(client: &Client) -> Value {
+    client.call("beginTransaction", json!({})).await["transaction"].take()
+}
+
+fn lookup_in(transaction: &Value) -> Value {
+    json!({ "keys": [key(1)], "readOptions": { "transaction": transaction } })
+}
+
+fn commit_of(transaction: &Value, n: i64) -> Value {
+    json!({ "mode": "TRANSACTIONAL", "transaction": transaction, "mutations": [upsert(1, &json!({ "n": int(n) }))] })
+}
+
+#[tokio::test]
+async fn of_two_that_read_and_write_an_entity_the_later_is_aborted() {
+    let client = Client::new().await;
+    let first = begin(&client).await;
+    client.call("lookup", lookup_in(&first)).await;
+    let beginning = json!({ "keys": [key(1)], "readOptions": { "newTransaction": {} } });
+    let second = client.call("lookup", beginning).await["transaction"].take();
+    client.call("commit", commit_of(&first, 1)).await;
+    assert_eq!(client.refusal("commit", commit_of(&second, 2)).await, "ABORTED");
+    assert_eq!(client.refusal("commit", commit_of(&first, 3)).await, "INVALID_ARGUMENT");
+    assert_eq!(client.get(1).await["n"], int(1));
+}
+
+#[tokio::test]
+async fn a_read_only_one_sees_one_state_and_cannot_write() {
+    let client = Client::new().await;
+    client.mutate(upsert(1, &json!({ "n": int(1) }))).await;
+    let options = json!({ "transactionOptions": { "readOnly": {} } });
+    let transaction = client.call("beginTransaction", options).await["transaction"].take();
+    let before = client.call("lookup", lookup_in(&transaction)).await["found"].take();
+    client.mutate(upsert(1, &json!({ "n": int(2) }))).await;
+    assert_eq!(client.call("lookup", lookup_in(&transaction)).await["found"], before);
+    assert_eq!(client.refusal("commit", commit_of(&transaction, 3)).await, "INVALID_ARGUMENT");
+}
+
+#[tokio::test]
+async fn a_single_use_one_applies_its_mutations_in_order() {
+    let client = Client::new().await;
+    let update = json!({ "update": { "key": key(1), "properties": { "n": int(2) } } });
+    let mutations = json!([upsert(1, &json!({})), update]);
+    client
+        .call(
+            "commit",
+            json!({ "mode": "TRANSACTIONAL", "singleUseTransaction": {}, "mutations": mutations }),
+        )
+        .await;
+    assert_eq!(client.get(1).await["n"], int(2));
+}
+
+#[tokio::test]
+async fn one_goes_on_after_its_query_has_had_an_index_built() {
+    let client = Client::new().await;
+    client.mutate(upsert(1, &json!({ "a": int(1), "b": int(1) }))).await;
+    let transaction = begin(&client).await;
+    client.call("lookup", lookup_in(&transaction)).await;
+    let mut query = gql("SELECT * FROM Note ORDER BY a, b");
+    query["readOptions"] = json!({ "transaction": transaction });
+    assert_eq!(ids(&client.call("runQuery", query).await), ["1"]);
+    client.call("commit", commit_of(&transaction, 2)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn few_can_be_open_and_abandoned_ones_are_released() {
+    let client = Client::new().await;
+    let used = begin(&client).await;
+    let abandoned = begin(&client).await;
+    for _ in 2..1_000 {
+        begin(&client).await;
+    }
+    assert_eq!(client.refusal("beginTransaction", json!({})).await, "RESOURCE_EXHAUSTED");
+
+    for _ in 0..2 {
+        tokio::time::sleep(Duration::from_secs(40)).await;
+        client.call("lookup", lookup_in(&used)).await;
+    }
+    assert_eq!(client.refusal("lookup", lookup_in(&abandoned)).await, "INVALID_ARGUMENT");
+    begin(&client).await;
+}
