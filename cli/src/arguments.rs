@@ -7,6 +7,7 @@ use clap::{Parser, Subcommand};
 use crate::consent::Consent;
 use crate::import::Import;
 use crate::output::Format;
+use crate::serve::Serve;
 use crate::store::Store;
 use crate::subscriptions::Subscriptions;
 
@@ -82,6 +83,7 @@ pub(crate) enum Command {
         #[arg(long)]
         write: bool,
     },
+    Serve(Serve),
     Import(Import),
     /// Write every entity as JSON lines, or as CSV
     #[command(after_help = "Example:\n  kinstore export > entities.jsonl")]
@@ -165,6 +167,7 @@ impl Command {
             Copy { .. }
                 | Backup { .. }
                 | Indexes(_)
+                | Serve(_)
                 | Stats
                 | Subscriptions(_)
                 | Migrations

@@ -16,6 +16,7 @@ mod migrations;
 mod output;
 mod progress;
 mod query;
+mod serve;
 mod spreadsheet;
 mod stats;
 mod store;
@@ -27,6 +28,7 @@ mod verify;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use tokio::runtime::Builder;
 
 use crate::arguments::{Arguments, Command};
 use crate::failure::{Failure, Result, report_usage};
@@ -39,7 +41,11 @@ fn main() -> ExitCode {
         Err(error) => return report_usage(&error),
     };
     let mut output = Output::new(format);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let mut runtime = match command {
+        Command::Serve(_) => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build();
     let outcome = runtime
         .map_err(Failure::from)
         .and_then(|it| it.block_on(run(command, &store, &mut output)));
@@ -63,6 +69,7 @@ async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()>
         Command::Explain { gql, analyze } => explain::run(store, &gql, analyze, output).await,
         Command::Stats => stats::run(&store.open().await?, output).await,
         Command::Console { port, write } => console::serve(store, port, write, output).await,
+        Command::Serve(serve) => serve::run(serve, store, output).await,
         Command::Import(import) => import::run(import, store).await,
         Command::Export => entities::export(&store.open().await?, output).await,
         Command::Copy { target } => {

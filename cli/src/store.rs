@@ -58,12 +58,27 @@ impl Store {
         }
     }
 
+    pub(crate) fn url(&self) -> Result<&str> {
+        self.url
+            .as_deref()
+            .ok_or_else(|| Failure::usage("name a store with --store or KINSTORE_URL"))
+    }
+
     /// The options for opening the store at `url`.
     pub(crate) fn options(&self, url: &str) -> Result<Options> {
         // A query must never build an index, or have anything deleted, in a store that the command
         // line is only looking at.
         let options =
             Options::new().cache_bytes(CACHE_BYTES).development(false).background_cleanup(false);
+        self.with_account(options, url)
+    }
+
+    /// The same with the library's defaults, for a command that serves the store as a program would.
+    pub(crate) fn options_of_a_program(&self, url: &str) -> Result<Options> {
+        self.with_account(progress::watch(Options::new()), url)
+    }
+
+    fn with_account(&self, options: Options, url: &str) -> Result<Options> {
         if !url.to_ascii_lowercase().starts_with("azure:") {
             return Ok(options);
         }
@@ -71,10 +86,7 @@ impl Store {
     }
 
     async fn open_with(&self, adjust: fn(Options) -> Options) -> Result<Datastore> {
-        let url = self
-            .url
-            .as_ref()
-            .ok_or_else(|| Failure::usage("name a store with --store or KINSTORE_URL"))?;
+        let url = self.url()?;
         let options = adjust(self.options(url)?);
         let db = progress::watch(options).open(url, Manifest::of_store()).await?;
         Ok(self.namespace.as_ref().map_or(Ok(db.clone()), |namespace| db.namespace(namespace))?)

@@ -13,11 +13,12 @@ mod import;
 mod indexes;
 mod managed;
 mod migrations;
-#[cfg(feature = "ndb")]
+#[cfg(feature = "google")]
 mod ndb;
 #[cfg(feature = "postgres-server")]
 mod postgres;
 mod query;
+mod serve;
 #[cfg(feature = "azurite")]
 mod sign_in;
 mod stats;
