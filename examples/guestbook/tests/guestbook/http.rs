@@ -4,7 +4,7 @@ use std::net::TcpStream;
 use crate::guestbook;
 
 /// The whole response. With a form, the request is a POST.
-fn request(address: &str, path: &str, form: Option<&str>) -> String {
+pub(crate) fn request(address: &str, path: &str, form: Option<&str>) -> String {
     let (method, body) = form.map_or(("GET", ""), |form| ("POST", form));
     let headers = format!(
         "Content-Type: application/x-www-form-urlencoded\r\nContent-Length: {}",

@@ -9,6 +9,8 @@ mod console;
 #[cfg(feature = "browser")]
 mod history;
 mod http;
+#[cfg(feature = "google")]
+mod python;
 #[cfg(feature = "browser")]
 mod signing;
 
