@@ -106,6 +106,9 @@ suite! {
         gql_takes_bindings_and_cloud_spellings
         only_a_bare_gql_key_is_in_the_handles_namespace
         nested_entities_are_queried_by_dotted_name;
+    optional_filters:
+        filters_may_be_absent_or_many
+        all_of_no_filters_keeps_everything_and_any_keeps_nothing;
     filtering:
         a_second_inequality_is_a_filter_where_that_is_allowed
         an_unindexed_property_is_filtered_only_where_that_is_allowed

@@ -70,6 +70,23 @@ impl AnyFilter {
         self.combine(other, Condition::or)
     }
 
+    /// Every one holds. With none, every entity passes.
+    pub fn all(filters: impl IntoIterator<Item = Self>) -> Self {
+        let joined = filters.into_iter().reduce(Self::and);
+        joined.unwrap_or_else(|| Self::constant(Condition::All(Vec::new())))
+    }
+
+    /// At least one holds. With none, no entity passes. Each needs its own index.
+    pub fn any(filters: impl IntoIterator<Item = Self>) -> Self {
+        let joined = filters.into_iter().reduce(Self::or);
+        joined.unwrap_or_else(|| Self::constant(Condition::Any(Vec::new())))
+    }
+
+    /// A condition that tests no property. It still counts as a test, which bounds how deep filters nest.
+    fn constant(condition: Condition) -> Self {
+        Self { condition: Ok(condition), tests: 1, is_unindexed: false }
+    }
+
     fn combine(self, other: Self, join: fn(Condition, Condition) -> Condition) -> Self {
         let tests = self.tests.saturating_add(other.tests);
         let is_unindexed = self.is_unindexed || other.is_unindexed;

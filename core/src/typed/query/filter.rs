@@ -36,6 +36,16 @@ impl<M> Filter<M> {
     pub fn or<P: PropertyOf<M>>(self, other: Filter<P>) -> Self {
         Self::of(self.untyped.or(other.untyped))
     }
+
+    /// Every one holds. With none, every entity passes.
+    pub fn all(filters: impl IntoIterator<Item = Self>) -> Self {
+        Self::of(AnyFilter::all(filters.into_iter().map(|filter| filter.untyped)))
+    }
+
+    /// At least one holds. With none, no entity passes. Each needs its own index.
+    pub fn any(filters: impl IntoIterator<Item = Self>) -> Self {
+        Self::of(AnyFilter::any(filters.into_iter().map(|filter| filter.untyped)))
+    }
 }
 
 impl<M> Clone for Filter<M> {

@@ -73,6 +73,14 @@ impl<M, T> Query<M, T> {
         Self::new(self.untyped.filter(filter.untyped), self.output)
     }
 
+    /// Adds the filter if there is one, as for a field of a search form that may be left empty.
+    pub fn filter_if_some<P: PropertyOf<M>>(self, filter: Option<Filter<P>>) -> Self {
+        match filter {
+            Some(filter) => self.filter(filter),
+            None => self,
+        }
+    }
+
     /// Lets the query read more than it returns. An index still serves the ancestor, the equalities, the
     /// sorts and the inequalities on the first sort. Any other filter, even of an unindexed property,
     /// is run on each entity that the index lists.
@@ -122,8 +130,8 @@ impl<M, T> Query<M, T> {
         Self::new(self.untyped.end_at(cursor), self.output)
     }
 
-    /// Tells the build not to follow this query, because its indexes are declared by hand. It
-    /// changes nothing at run time.
+    /// Tells the build not to follow this query, because its indexes are declared by hand. A locked
+    /// build accepts it whatever it becomes. This changes nothing at run time.
     pub fn dynamic(self) -> Self {
         self
     }
