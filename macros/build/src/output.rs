@@ -75,6 +75,7 @@ impl Build {
         }
         let mut sources: Vec<&Path> = packages.watched.iter().map(PathBuf::as_path).collect();
         sources.extend(program.files.iter().map(|path| &**path));
+        sources.extend(findings.included.iter().map(PathBuf::as_path));
         if will_update {
             update(&path, &file, &needed, &sources)
                 .map_err(|problem| vec![format!("{FILE}: {problem}")])?;

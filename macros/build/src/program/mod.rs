@@ -1,9 +1,13 @@
-//! The source as the scan needs it: scopes with their names, models, and bodies of code.
+//! The source as the scan needs it: scopes with their names, types, models, macros and bodies of code.
 
+mod bodies;
+mod helpers;
 mod items;
+mod macros;
 mod modules;
 mod properties;
 mod resolve;
+mod rules;
 mod syntax;
 
 use std::collections::{HashMap, HashSet};
@@ -11,12 +15,17 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use kinstore_syntax::Model;
-use syn::{Block, Pat};
+use syn::Type;
 
-pub(crate) use self::syntax::{segments, string, type_path, words};
-
-/// The items of kinstore that the scan recognises models and queries by.
-const ENTRY_POINTS: [&str; 3] = ["Model", "Dynamic", "Gql"];
+pub(crate) use self::bodies::{Body, Receiver};
+pub(crate) use self::helpers::BUILDER_TYPES;
+pub(crate) use self::macros::macro_name;
+use self::macros::{ItemCall, Macro};
+pub(crate) use self::rules::at_span;
+pub(crate) use self::syntax::{
+    first_type_argument, hygienic, is_conditional, is_hygienic, mentioned_in, name_of, segments,
+    string, type_arguments, type_path, without_references, words,
+};
 
 #[derive(Default)]
 pub(crate) struct Program {
@@ -25,14 +34,27 @@ pub(crate) struct Program {
     pub(crate) libraries: HashMap<String, usize>,
     /// Each model or nested struct, and the scope that declares it. A nested struct has no kind.
     pub(crate) models: Vec<(Model, usize)>,
+    /// The other structs and enums.
+    pub(crate) types: Vec<DeclaredType>,
     pub(crate) bodies: Vec<Body>,
+    pub(crate) macros: Vec<Macro>,
     pub(crate) files: Vec<Rc<Path>>,
     /// What could not be parsed. The compiler will have more to say about it.
     pub(crate) unreadable: Vec<String>,
+    /// The bodies of each name.
+    named_bodies: HashMap<String, Vec<usize>>,
+    /// The models of each name.
+    named_models: HashMap<String, Vec<usize>>,
     /// Every name that some scope has.
     defined: HashSet<String>,
-    /// The names that imports and aliases give to [`ENTRY_POINTS`].
-    renamed: HashMap<String, &'static str>,
+    /// Each type alias, and the type that it stands for.
+    aliases: Vec<(String, Type)>,
+    /// Each `use a as b`, as `b` and `a`.
+    renamed: Vec<(String, String)>,
+    /// The names of the types that may hold a query or a part of one.
+    carriers: HashSet<String>,
+    /// The macro calls among items, which are expanded once every definition has been read.
+    item_calls: Vec<ItemCall>,
     /// Each scope with a macro that may declare modules, and the folder for that scope's modules.
     hidden_modules: Vec<(usize, PathBuf)>,
 }
@@ -51,40 +73,38 @@ pub(crate) struct Scope {
 }
 
 /// What a name stands for.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Definition {
     Module(usize),
     Model(usize),
-    /// A type that is no model.
-    Type,
+    /// A struct or an enum that is no model.
+    Type(usize),
+    Trait,
     Body(usize),
-    /// An import or a type alias.
+    /// An import or a type alias. Resolving a path never ends in one.
     Alias(Vec<String>),
+    /// Something from code that was not read, by the name that it has there.
+    Foreign(String),
+    /// A type parameter whose type is not known.
+    Generic,
 }
 
-/// A function, a constant, or a macro's tokens.
-pub(crate) struct Body {
+/// A struct or an enum.
+pub(crate) struct DeclaredType {
     pub(crate) name: String,
     pub(crate) scope: usize,
-    /// The type of its `impl`. It is empty in a trait, or if that type is not a plain path.
-    pub(crate) owner: Option<Vec<String>>,
-    /// A receiver is the pattern `self`.
-    pub(crate) parameters: Vec<Pat>,
-    pub(crate) is_method: bool,
-    pub(crate) is_constant: bool,
-    /// Whether it handles queries or their parts, and so is followed from each of its uses.
-    pub(crate) is_helper: bool,
-    pub(crate) block: Block,
+    pub(crate) generics: Vec<String>,
+    /// A struct's fields. Those of a tuple struct are named by their positions.
+    pub(crate) fields: Vec<(String, Type)>,
 }
 
 impl Program {
+    /// The functions and constants of this name, in any scope or `impl`.
+    pub(crate) fn bodies_named(&self, name: &str) -> &[usize] {
+        self.named_bodies.get(name).map_or(&[], Vec::as_slice)
+    }
+
     fn define(&mut self, scope: usize, name: String, definition: Definition) {
-        if let Definition::Alias(path) = &definition
-            && let Some(last) = path.last()
-            && let Some(original) = ENTRY_POINTS.into_iter().find(|entry_point| entry_point == last)
-        {
-            self.renamed.insert(name.clone(), original);
-        }
         self.defined.insert(name.clone());
         self.scopes[scope].names.entry(name).or_default().push(definition);
     }

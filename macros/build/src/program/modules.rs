@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use syn::Meta;
-use syn::ext::IdentExt;
+use syn::punctuated::Punctuated;
+use syn::{Meta, Token};
 
-use super::syntax::{is_conditional, is_test, string};
+use super::syntax::{is_conditional, is_test, name_of, string};
 use super::{Definition, Program, Scope};
 use crate::packages::Crate;
 
@@ -31,9 +31,12 @@ impl Program {
             }
             program.add_file(scope, root.parent().unwrap_or(root));
         }
+        program.expand_item_calls();
         while let Some((scope, folder)) = program.hidden_modules.pop() {
             program.add_unread_modules(scope, &folder);
+            program.expand_item_calls();
         }
+        program.find_helpers();
         program
     }
 
@@ -75,10 +78,25 @@ impl Program {
     }
 
     pub(super) fn add_module(&mut self, parent: usize, folder: &Path, module: syn::ItemMod) {
-        let name = module.ident.unraw().to_string();
+        // `#[cfg_attr(.., path = "..")]` gives the module another file in some builds.
+        for path in conditional_paths(&module) {
+            self.add_module_at(parent, folder, module.clone(), Some(path));
+        }
+        let explicit_path = module.attrs.iter().find_map(|attribute| path_in(&attribute.meta));
+        self.add_module_at(parent, folder, module, explicit_path);
+    }
+
+    fn add_module_at(
+        &mut self,
+        parent: usize,
+        folder: &Path,
+        module: syn::ItemMod,
+        explicit_path: Option<String>,
+    ) {
+        let name = name_of(&module.ident);
         let scope = self.add_scope(parent, &name, true, is_test(&module.attrs));
         self.define(parent, name.clone(), Definition::Module(scope));
-        let explicit_path = path_attribute(&module);
+
         let own_folder = folder.join(explicit_path.as_ref().unwrap_or(&name));
         if let Some((_, items)) = module.content {
             self.add_items(scope, &own_folder, items);
@@ -115,10 +133,19 @@ fn parse_file(file: &Path) -> Result<syn::File, String> {
     syn::parse_file(&text).map_err(|error| format!("{name}:{}: {error}", error.span().start().line))
 }
 
-/// The value of `#[path = ".."]`.
-fn path_attribute(module: &syn::ItemMod) -> Option<String> {
-    module.attrs.iter().find_map(|attribute| match &attribute.meta {
+/// The value of `path = ".."`.
+fn path_in(attribute: &Meta) -> Option<String> {
+    match attribute {
         Meta::NameValue(pair) if pair.path.is_ident("path") => string(&pair.value),
         _ => None,
-    })
+    }
+}
+
+fn conditional_paths(module: &syn::ItemMod) -> Vec<String> {
+    let mut paths = Vec::new();
+    for attribute in module.attrs.iter().filter(|attribute| attribute.path().is_ident("cfg_attr")) {
+        let parts = attribute.parse_args_with(Punctuated::<Meta, Token![,]>::parse_terminated);
+        paths.extend(parts.iter().flatten().filter_map(path_in));
+    }
+    paths
 }

@@ -1,48 +1,56 @@
 //! What a path means: through modules, imports, globs and type aliases.
 
-use super::{Definition, Program};
+use super::{BUILDER_TYPES, Definition, Program};
 
 /// The scope and name of each lookup that is under way or has failed. It stops cycles of globs and
 /// aliases.
 type Visiting = Vec<(usize, String)>;
 
 impl Program {
-    /// The module, type or body that a path names, if it is in the source that was read.
-    pub(crate) fn resolve(&self, scope: usize, path: &[String]) -> Option<Definition> {
-        self.resolve_path(scope, path, &mut Visiting::new())
+    /// What a path names.
+    pub(crate) fn resolve(&self, scope: usize, path: &[String]) -> Definition {
+        let found = self.resolve_path(scope, path, &mut Visiting::new());
+        match found.unwrap_or_else(|| foreign(path)) {
+            Definition::Foreign(name) => match self.only_model_named(&name) {
+                Some(model) => Definition::Model(model),
+                None => Definition::Foreign(name),
+            },
+            found => found,
+        }
     }
 
-    /// The model that a path names. One that leads through code that was not read, such as a
-    /// macro's, is still found if no other model has its name.
+    /// The model that a path names.
     pub(crate) fn model(&self, scope: usize, path: &[String]) -> Option<usize> {
         match self.resolve(scope, path) {
-            Some(Definition::Model(model)) => Some(model),
-            Some(_) => None,
-            None => {
-                let name = path.last()?;
-                let all = self.models.iter().enumerate();
-                let mut named = all.filter(|(_, (model, _))| model.ident == name);
-                let (first, _) = named.next()?;
-                let is_ambiguous = named.next().is_some();
-                if is_ambiguous { None } else { Some(first) }
-            }
+            Definition::Model(model) => Some(model),
+            _ => None,
         }
+    }
+
+    /// A path that leads through code that was not read, such as a macro's, still finds its model
+    /// if no other model has that name.
+    fn only_model_named(&self, name: &str) -> Option<usize> {
+        if BUILDER_TYPES.contains(&name) {
+            return None;
+        }
+        match self.named_models.get(name)?.as_slice() {
+            [only] => Some(*only),
+            _ => None,
+        }
+    }
+
+    /// One of the program's modules may have a function by an import that was not read, such as a macro's.
+    fn only_function_named(&self, name: &str) -> Option<Definition> {
+        let mut free =
+            self.bodies_named(name).iter().filter(|body| self.bodies[**body].owner.ty.is_none());
+        let only = free.next().filter(|_| free.next().is_none())?;
+        Some(Definition::Body(*only))
     }
 
     /// The models that are stored as this kind.
     pub(crate) fn models_of_kind(&self, kind: &str) -> Vec<usize> {
         let all = self.models.iter().enumerate();
         all.filter(|(_, (model, _))| model.kind == kind).map(|(id, _)| id).collect()
-    }
-
-    /// The last segment of a path. For an alias of one of kinstore's entry points, such as
-    /// `use kinstore::Gql as Text`, it is the original name.
-    pub(crate) fn original_name<'a>(&self, scope: usize, path: &'a [String]) -> Option<&'a str> {
-        let name = path.last()?;
-        match self.renamed.get(name) {
-            Some(original) if self.resolve(scope, path).is_none() => Some(original),
-            _ => Some(name),
-        }
     }
 
     fn resolve_path(
@@ -60,7 +68,8 @@ impl Program {
         };
         for name in rest {
             let Definition::Module(module) = found else { return None };
-            found = self.member(module, name, visiting)?;
+            found =
+                self.member(module, name, visiting).or_else(|| self.only_function_named(name))?;
         }
         Some(found)
     }
@@ -106,13 +115,19 @@ impl Program {
         visiting.push(lookup.clone());
         let found = match definitions {
             Some(definitions) => {
-                let resolved = definitions.iter().filter_map(|definition| match definition {
-                    Definition::Alias(path) => self.resolve_path(scope, path, visiting),
-                    direct => Some(direct.clone()),
+                let resolved = definitions.iter().map(|definition| match definition {
+                    Definition::Alias(path) => {
+                        self.resolve_path(scope, path, visiting).unwrap_or_else(|| foreign(path))
+                    }
+                    direct => direct.clone(),
                 });
                 // A function may share its name with a module. Prefer the module, because a path
                 // can continue through it.
-                resolved.min_by_key(|definition| matches!(definition, Definition::Body(_)))
+                resolved.min_by_key(|definition| match definition {
+                    Definition::Foreign(_) => 2,
+                    Definition::Body(_) => 1,
+                    _ => 0,
+                })
             }
             None => inside.globs.iter().find_map(|glob| {
                 match self.resolve_path(scope, glob, visiting)? {
@@ -127,4 +142,8 @@ impl Program {
         }
         found
     }
+}
+
+fn foreign(path: &[String]) -> Definition {
+    Definition::Foreign(path.last().cloned().unwrap_or_default())
 }

@@ -1,13 +1,91 @@
 //! Small questions about paths, tokens and attributes.
 
+use std::collections::BTreeSet;
+
 use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
-use syn::ext::IdentExt;
 use syn::punctuated::Punctuated;
-use syn::{Attribute, Expr, Ident, Meta, Token, Type};
+use syn::visit::Visit;
+use syn::{Attribute, Expr, GenericArgument, Ident, Meta, PathArguments, PathSegment, Token, Type};
+
+/// Comes between a name in a macro's expansion and the number of that macro.
+const HYGIENE: &str = "__of_macro_";
+
+/// The name that keeps a macro's own local apart from its caller's.
+pub(crate) fn hygienic(name: &str, definition: usize) -> String {
+    format!("{name}{HYGIENE}{definition}")
+}
+
+pub(crate) fn is_hygienic(name: &str) -> bool {
+    name.contains(HYGIENE)
+}
+
+/// An identifier as it was written, without `r#`.
+pub(crate) fn name_of(ident: &Ident) -> String {
+    let mut name = ident.to_string();
+    if name.starts_with("r#") {
+        name.drain(..2);
+    }
+    // Few names are long enough to be worth the search.
+    if name.len() > HYGIENE.len()
+        && let Some(end) = name.find(HYGIENE)
+    {
+        name.truncate(end);
+    }
+    name
+}
 
 pub(crate) fn segments(path: &syn::Path) -> Vec<String> {
-    path.segments.iter().map(|segment| segment.ident.unraw().to_string()).collect()
+    path.segments.iter().map(|segment| name_of(&segment.ident)).collect()
+}
+
+/// The `A` and `B` of `Name<'a, A, B>`. A constant holds its position as `None`.
+pub(crate) fn type_arguments<'a>(
+    arguments: impl IntoIterator<Item = &'a GenericArgument>,
+) -> Vec<Option<&'a Type>> {
+    let mut types = Vec::new();
+    for argument in arguments {
+        match argument {
+            GenericArgument::Type(ty) => types.push(Some(ty)),
+            GenericArgument::Lifetime(_) => {}
+            _ => types.push(None),
+        }
+    }
+    types
+}
+
+/// The `A` of `Name<A, B>`.
+pub(crate) fn first_type_argument(segment: &PathSegment) -> Option<&Type> {
+    let PathArguments::AngleBracketed(list) = &segment.arguments else { return None };
+    *type_arguments(&list.args).first()?
+}
+
+pub(crate) fn without_references(ty: &Type) -> &Type {
+    match ty {
+        Type::Reference(reference) => without_references(&reference.elem),
+        Type::Paren(inner) => without_references(&inner.elem),
+        _ => ty,
+    }
+}
+
+/// Every identifier in a piece of syntax, those among its macros' tokens included.
+pub(crate) fn mentioned_in(visit: impl FnOnce(&mut Mentioned)) -> BTreeSet<String> {
+    let mut mentioned = Mentioned(BTreeSet::new());
+    visit(&mut mentioned);
+    mentioned.0
+}
+
+pub(crate) struct Mentioned(BTreeSet<String>);
+
+impl Visit<'_> for Mentioned {
+    fn visit_ident(&mut self, ident: &Ident) {
+        self.0.insert(name_of(ident));
+    }
+
+    fn visit_macro(&mut self, call: &syn::Macro) {
+        self.visit_path(&call.path);
+        self.0.extend(words(call.tokens.clone()).iter().map(name_of));
+    }
 }
 
 pub(crate) fn type_path(ty: &Type) -> Option<Vec<String>> {
@@ -49,7 +127,7 @@ pub(super) fn derived(attributes: &[Attribute]) -> impl Iterator<Item = String> 
 }
 
 /// Whether an item may be compiled out.
-pub(super) fn is_conditional(attributes: &[Attribute]) -> bool {
+pub(crate) fn is_conditional(attributes: &[Attribute]) -> bool {
     attributes
         .iter()
         .any(|attribute| attribute.path().is_ident("cfg") || attribute.path().is_ident("cfg_attr"))

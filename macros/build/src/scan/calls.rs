@@ -1,235 +1,259 @@
-//! Paths, calls and method calls: the builder's own, a helper's, or unknown code's.
+//! Calls of functions: the program's own are entered, with the caller's arguments.
 
 use proc_macro2::Span;
-use syn::ext::IdentExt;
-use syn::spanned::Spanned;
-use syn::{Expr, ExprCall, ExprMethodCall, ExprPath};
+use syn::{Expr, ExprCall};
 
-use super::builder::{cap_forms, method_on_none};
-use super::value::{Draft, Start, Value, Values, unknown};
+use super::closures::Closure;
+use super::control::Exit;
+use super::reason::Cause;
+use super::types::Context;
+use super::value::{KnownType, Model, Record, Value, Values, none, some, unknown};
+use super::vocabulary::Constructor;
 use super::{Frame, Scanner};
-use crate::program::{Definition, segments, type_path};
+use crate::program::{Receiver, name_of};
 
-/// How many helpers deep a query is followed.
-const MAX_DEPTH: usize = 8;
-/// Types that stand for what they are made with.
-const WRAPPERS: [&str; 5] = ["Box", "Rc", "Arc", "LazyLock", "Lazy"];
+/// How many calls, closures and macros deep a query is followed.
+const MAX_DEPTH: usize = 32;
+/// How many calls of one function may be under way. A closure may call the helper that called it.
+pub(super) const MAX_REENTRIES: usize = 4;
+/// How many calls one function may lead to, so that no program makes a scan endless.
+const MAX_CALLS: usize = 20_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Function {
+    Body(usize, Callee),
+    Closure(Closure),
+    /// One of kinstore's that starts a query or makes a part of one.
+    Constructor(Constructor),
+    /// A method that is named by a path, as in `reduce(Filter::or)`.
+    Method(String),
+    /// The name of a tuple struct.
+    Struct(KnownType),
+    /// `Query::from`, or `Query::try_from` if it may fail.
+    Conversion(KnownType, bool),
+    /// Makes a list of its argument.
+    Some,
+    /// Makes an empty list.
+    Empty,
+    /// Gives back its argument, in a wrapper that stands for it.
+    Identity,
+    /// Stands for what its argument returns.
+    Lazy,
+    Drop,
+    /// `std::mem::replace`
+    Replace,
+    Unknown,
+}
+
+/// The types that a call names: those of `Repository::<Item>::list` or `list::<Item>`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Callee {
+    pub(super) owner: Option<KnownType>,
+    pub(super) type_arguments: Vec<Model>,
+}
+
+/// All that one run of a body depends on, apart from the memory that its arguments refer to.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Call {
+    context: Context,
+    arguments: Vec<Values>,
+    is_in_test: bool,
+}
+
+impl Call {
+    pub(super) fn alone(body: usize, is_in_test: bool) -> Self {
+        Self { context: Context::of(body), arguments: Vec::new(), is_in_test }
+    }
+}
 
 impl Scanner<'_> {
-    pub(super) fn scope(&self) -> usize {
-        self.program.bodies[self.frame.body].scope
-    }
-
-    /// Runs a body, and returns what it may return.
-    pub(super) fn enter(&mut self, body: usize, arguments: Vec<Values>) -> Values {
-        let code = &self.program.bodies[body];
-        if self.stack.contains(&body) || self.stack.len() == MAX_DEPTH {
-            let reason = format!("`{}` calls itself, or helpers nest too deep", code.name);
-            for argument in arguments {
-                self.escape(argument, &reason);
-            }
-            return unknown();
-        }
-        if self.is_test(body) || !self.is_in_test() {
-            self.entered.insert(body);
-        }
-        self.stack.push(body);
-        let caller = std::mem::replace(&mut self.frame, Frame { body, ..Frame::default() });
-        let mut arguments = arguments.into_iter();
-        for parameter in &code.parameters {
-            self.bind(parameter, arguments.next().unwrap_or_else(unknown));
-        }
-        let mut result = self.block(&code.block.stmts);
-        let finished = std::mem::replace(&mut self.frame, caller);
-        result.extend(finished.returned);
-        self.stack.pop();
-        cap_forms(result)
-    }
-
-    /// Splits `a::B::c` into its owner `a::B` and its name `c`. An owner of `Self` or
-    /// `<T as Trait>` is replaced by the type.
-    fn split(&self, path: &ExprPath) -> (Vec<String>, String) {
-        let mut owner = segments(&path.path);
-        let name = owner.pop().unwrap_or_default();
-        if let Some(qself) = &path.qself {
-            owner = type_path(&qself.ty).unwrap_or_default();
-        }
-        match &self.program.bodies[self.frame.body].owner {
-            Some(own) if owner == ["Self"] && !own.is_empty() => (own.clone(), name),
-            _ => (owner, name),
-        }
-    }
-
-    /// The helpers that a path may name.
-    fn helpers_at(&self, owner: &[String], name: &str) -> Vec<usize> {
-        let program = self.program;
-        let path = [owner, &[name.to_owned()]].concat();
-        if let Some(Definition::Body(body)) = program.resolve(self.scope(), &path) {
-            return if program.bodies[body].is_helper { vec![body] } else { Vec::new() };
-        }
-        let named =
-            self.helpers.iter().copied().filter(|helper| program.bodies[*helper].name == name);
-        let meant = program.resolve(self.scope(), owner);
-        let may_be_meant = |helper: &usize| {
-            let body = &program.bodies[*helper];
-            match (&body.owner, &meant) {
-                // A trait's own method, or a type that is generic or was not read.
-                (Some(own), _) if own.is_empty() || meant.is_none() => !owner.is_empty(),
-                (Some(own), Some(Definition::Model(_))) => {
-                    program.resolve(body.scope, own) == meant
-                }
-                (Some(own), _) => own.last() == owner.last(),
-                (None, None) => true,
-                (None, Some(meant)) => matches!(meant, Definition::Module(_)),
-            }
-        };
-        named.filter(may_be_meant).collect()
-    }
-
-    /// A path that is not being called.
-    pub(super) fn path(&mut self, path: &ExprPath) -> Values {
-        let (owner, name) = self.split(path);
-        if owner.is_empty() {
-            if let Some(local) = self.frame.locals.get(&name) {
-                return local.clone();
-            }
-            if name == "None" {
-                return Values::new();
-            }
-        } else if let Some(property) = self.property(&owner, &name) {
-            return property.into_set();
-        } else if self.is_constructor(&owner, &name) {
-            let draft = Draft::new(self.place(path.span()), Start::UnknownKind, None);
-            self.report(&draft, &format!("`{name}` is passed on as a function"));
-        }
-        let mut values = Values::new();
-        for helper in self.helpers_at(&owner, &name) {
-            let result = self.enter(helper, Vec::new());
-            if self.program.bodies[helper].is_constant {
-                values.extend(result);
-            } else {
-                self.escape(result, &format!("`{name}` is passed on as a function"));
-            }
-        }
-        if values.is_empty() { unknown() } else { values }
-    }
-
     pub(super) fn call(&mut self, call: &ExprCall) -> Values {
-        let mut arguments: Vec<_> =
-            call.args.iter().map(|argument| self.evaluate(argument)).collect();
-        let span = call.paren_token.span.open();
-        let Expr::Path(path) = &*call.func else {
-            // A closure stands for what it returns.
-            let result = self.evaluate(&call.func);
-            self.pass_to_unknown(arguments, "a closure", span);
-            return result;
+        let functions = self.evaluate(&call.func);
+        let arguments = call.args.iter().map(|argument| self.evaluate(argument)).collect();
+        let name = match &*call.func {
+            Expr::Path(path) if let Some(last) = path.path.segments.last() => name_of(&last.ident),
+            _ => "a closure".to_owned(),
         };
-        let (owner, name) = self.split(path);
-        if owner.is_empty()
-            && let Some(closure) = self.frame.locals.get(&name).cloned()
-        {
-            self.pass_to_unknown(arguments, &format!("`{name}`"), span);
-            return closure;
-        }
-        let is_wrapper = owner.last().is_some_and(|name| WRAPPERS.contains(&name.as_str()));
-        match name.as_str() {
-            "Some" | "Ok" if arguments.len() == 1 => return arguments.pop().unwrap_or_default(),
-            "new" if is_wrapper => return arguments.pop().unwrap_or_default(),
-            "Err" => {
-                self.pass_to_unknown(arguments, "`Err`", span);
-                return Values::new();
-            }
-            _ => {}
-        }
-        let helpers = self.helpers_at(&owner, &name);
-        // A model's own `fn query` hides the trait's, but no other type's does.
-        let hides_constructor = |helper: &usize| {
-            self.program.bodies[*helper]
-                .owner
-                .as_ref()
-                .is_some_and(|own| own.last() == owner.last())
-        };
-        if !helpers.iter().any(hides_constructor)
-            && let Some(values) = self.construct(&owner, &name, &arguments, span)
-        {
-            return values;
-        }
-        self.call_helpers(helpers, arguments, &name, span)
+        self.call_any(&functions, arguments, &name, call.paren_token.span.open())
     }
 
-    pub(super) fn method_call(&mut self, call: &ExprMethodCall) -> Values {
-        let receiver = self.evaluate(&call.receiver);
-        let name = call.method.unraw().to_string();
-        let span = call.method.span();
-        if matches!(name.as_str(), "map" | "and_then")
-            && let Some(Expr::Closure(closure)) = call.args.first()
-        {
-            return self.closure(closure, receiver);
-        }
-        let arguments: Vec<_> = call.args.iter().map(|argument| self.evaluate(argument)).collect();
-        if matches!(name.as_str(), "unwrap_or" | "unwrap_or_else") {
-            return arguments.into_iter().flatten().chain(receiver).collect();
-        }
-        if matches!(name.as_str(), "then" | "then_some") && receiver == unknown() {
-            return arguments.into_iter().flatten().collect();
-        }
-        if receiver.is_empty()
-            && let Some(values) = method_on_none(&name, &arguments)
-        {
-            return values;
-        }
-        let mut result = Values::new();
-        // The receivers for which this is not a method of the query builder.
-        let mut others = Values::new();
-        for value in &receiver {
-            match self.method(value, &name, &arguments, span) {
-                Some(values) => result.extend(values),
-                None => {
-                    others.insert(value.clone());
-                }
-            }
-        }
-        if others.is_empty() && !receiver.is_empty() {
-            self.pass_to_unknown(arguments, &format!("`{name}`"), span);
-            return cap_forms(result);
-        }
-        // It may be `push` or `insert`, and put something into the receiver.
-        self.mark_place_changed(&call.receiver);
-        let is_meant = |helper: &usize| {
-            self.program.bodies[*helper].is_method && self.program.bodies[*helper].name == name
-        };
-        let helpers = self.helpers.iter().copied().filter(is_meant).collect();
-        let mut with_receiver = vec![others];
-        with_receiver.extend(arguments);
-        result.extend(self.call_helpers(helpers, with_receiver, &name, span));
-        cap_forms(result)
-    }
-
-    fn call_helpers(
+    /// Calls something that may be any of these functions.
+    pub(super) fn call_any(
         &mut self,
-        mut helpers: Vec<usize>,
+        functions: &Values,
         arguments: Vec<Values>,
         name: &str,
         span: Span,
     ) -> Values {
-        let program = self.program;
-        helpers.retain(|helper| program.bodies[*helper].parameters.len() == arguments.len());
-        if helpers.is_empty() {
-            self.pass_to_unknown(arguments, &format!("`{name}`"), span);
-            return unknown();
+        let functions = self.read(functions.clone());
+        let call_one =
+            |scanner: &mut Self, function: &Value, mut arguments: Vec<Values>| match function {
+                Value::Function(function) => scanner.invoke(function, Some(arguments), span),
+                other => {
+                    arguments.push(other.clone().into_set());
+                    scanner.call_unknown(name, &arguments, span)
+                }
+            };
+        match functions.first() {
+            Some(only) if functions.len() == 1 => call_one(self, only, arguments),
+            _ => self.join_branches(&functions, span, |it, function| {
+                call_one(it, function, arguments.clone())
+            }),
         }
-        helpers.into_iter().flat_map(|helper| self.enter(helper, arguments.clone())).collect()
     }
 
-    /// Reports the queries among the arguments of code that the scan cannot enter.
-    fn pass_to_unknown(&mut self, arguments: Vec<Values>, callee: &str, span: Span) {
-        for argument in arguments {
-            if argument.iter().any(|value| matches!(value, Value::Query(_) | Value::Tuple(_))) {
-                self.escape(
-                    argument,
-                    &format!("it is passed to {callee} on line {}", span.start().line),
-                );
+    /// Calls a function. Without arguments, the caller is unknown code.
+    pub(super) fn invoke(
+        &mut self,
+        function: &Function,
+        given: Option<Vec<Values>>,
+        span: Span,
+    ) -> Values {
+        let is_unknown_caller = given.is_none();
+        let mut arguments = given.unwrap_or_default();
+        match (function, arguments.as_mut_slice()) {
+            (Function::Body(body, callee), _) => self.call_body(*body, callee, arguments, span),
+            (Function::Closure(closure), _) => self.call_closure(closure, &arguments, span),
+            (Function::Constructor(constructor), _) => {
+                if is_unknown_caller {
+                    arguments = vec![unknown(); constructor.parameters()];
+                }
+                self.construct(*constructor, &arguments, span)
             }
+            (Function::Method(name), [receiver, rest @ ..]) => {
+                self.call_method(std::mem::take(receiver), name, &Callee::default(), rest, span)
+            }
+            (Function::Struct(ty), _) => {
+                self.new_struct(Record::of_positions(Some(ty.clone()), arguments), span).into_set()
+            }
+            (Function::Conversion(target, may_fail), [] | [_]) => {
+                let mut result = Values::new();
+                for source in arguments.pop().unwrap_or_else(unknown) {
+                    result.extend(self.convert(&source, Some(target), span));
+                }
+                if *may_fail { &some(result) | &none() } else { result }
+            }
+            (Function::Some, [value]) => some(std::mem::take(value)),
+            (Function::Empty, _) => {
+                self.call_unknown("Err", &arguments, span);
+                none()
+            }
+            (Function::Identity, [value]) => std::mem::take(value),
+            (Function::Lazy, [make]) => self.call_any(make, Vec::new(), "new", span),
+            (Function::Drop, [_]) => unknown(),
+            (Function::Replace, [place, new]) => {
+                let old = self.contents(place.clone());
+                self.store(place, std::mem::take(new), span);
+                old
+            }
+            _ => self.call_unknown("a function", &arguments, span),
         }
+    }
+
+    /// Calls one of the program's functions, or reads one of its constants.
+    pub(super) fn call_body(
+        &mut self,
+        body: usize,
+        callee: &Callee,
+        arguments: Vec<Values>,
+        span: Span,
+    ) -> Values {
+        let code = &self.program.bodies[body];
+        let context = self.context_of_call(body, callee, &arguments);
+        let is_followed = |value: &Value| value.is_part() || matches!(value, Value::Function(_));
+        if !code.is_helper && !self.any_holds(&arguments, &is_followed) {
+            self.call_unknown(&code.name, &arguments, span);
+            let output = code.output.as_ref().map(|output| self.type_of(&context, output));
+            return output.map_or(Value::Unknown, KnownType::instance).into_set();
+        }
+
+        let call = Call { context, arguments, is_in_test: self.is_in_test() || self.is_test(body) };
+        if let Some(result) = self.results.get(&call) {
+            return result.clone();
+        }
+        let reentries = self.stack.iter().filter(|outer| **outer == body).count();
+        if reentries == MAX_REENTRIES || !self.may_go_deeper() {
+            self.cut_short.insert(body);
+            for argument in &call.arguments {
+                self.escape(argument, &Cause::Depth(code.name.clone()), span);
+            }
+            return unknown();
+        }
+        let runs_before = self.runs_seen;
+        let result = self.run_body(&call);
+        let result = self.capped(result, span);
+
+        let uses_memory = |value: &Value| matches!(value, Value::Reference(_) | Value::Function(_));
+        let is_repeatable = self.runs_seen == runs_before
+            && !self.losses.is_quiet
+            && !call
+                .arguments
+                .iter()
+                .flatten()
+                .chain(&result)
+                .any(|value| value.holds(&uses_memory));
+        if is_repeatable {
+            self.results.insert(call, result.clone());
+        }
+        result
+    }
+
+    /// Whether anything in the arguments, or in what they refer to, passes a test.
+    pub(super) fn any_holds(&self, arguments: &[Values], test: &impl Fn(&Value) -> bool) -> bool {
+        arguments.iter().flatten().any(|value| match value {
+            Value::Reference(location) => self.load(location).iter().any(|value| value.holds(test)),
+            _ => value.holds(test),
+        })
+    }
+
+    /// Counts one more call or expansion, and says whether it is within the limits.
+    pub(super) fn may_go_deeper(&mut self) -> bool {
+        self.calls_made += 1;
+        self.depth < MAX_DEPTH && self.calls_made < MAX_CALLS
+    }
+
+    /// Runs a body, and returns what it may return. Missing arguments are unknown.
+    pub(super) fn run_body(&mut self, call: &Call) -> Values {
+        let body = call.context.body;
+        let code = &self.program.bodies[body];
+        self.entered.insert((body, call.is_in_test));
+        self.stack.push(body);
+        let frame = Frame { context: call.context.clone(), ..Frame::default() };
+        let result = self.in_frame(frame, |scanner| {
+            let mut arguments = call.arguments.iter().cloned();
+            if let (Some(receiver), Some(ty)) = (code.receiver, &code.owner.ty) {
+                let values =
+                    scanner.declared(arguments.next().unwrap_or_else(unknown), ty, code.span);
+                scanner.add_local("self".to_owned(), values, receiver == Receiver::MutableValue);
+            }
+            for (pattern, ty) in &code.parameters {
+                let values =
+                    scanner.declared(arguments.next().unwrap_or_else(unknown), ty, code.span);
+                scanner.bind(pattern, values, code.span);
+            }
+            let result = scanner.catch(Exit::Return, None, |it| it.statements(&code.block.stmts));
+            match &code.output {
+                Some(output) => scanner.declared(result, output, code.span),
+                None => result,
+            }
+        });
+        self.stack.pop();
+        result
+    }
+
+    /// Runs code that has locals of its own. Its caller goes on, even if it seems never to return.
+    pub(super) fn in_frame(
+        &mut self,
+        frame: Frame,
+        run: impl FnOnce(&mut Self) -> Values,
+    ) -> Values {
+        let caller = std::mem::replace(&mut self.frame, frame);
+        let was_unreachable = std::mem::replace(&mut self.memory.is_unreachable, false);
+        self.depth += 1;
+        let result = self.scoped(run);
+        self.depth -= 1;
+        self.memory.is_unreachable = was_unreachable;
+        self.frame = caller;
+        result
     }
 }

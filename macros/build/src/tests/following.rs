@@ -1,7 +1,7 @@
 use super::Package;
 
 #[track_caller]
-fn assert_needs(source: &str, expected: &[&str]) {
+pub(super) fn assert_needs(source: &str, expected: &[&str]) {
     let built = Package::new(source).build().unwrap();
     assert_eq!(
         (built.indexes, built.warnings),
@@ -12,11 +12,11 @@ fn assert_needs(source: &str, expected: &[&str]) {
 
 /// `BY_DATE` stands for a sort, and `A` and `B` for equalities.
 #[track_caller]
-fn assert_body_needs(body: &str, expected: &[&str]) {
+pub(super) fn assert_body_needs(body: &str, expected: &[&str]) {
     assert_needs(&format!("async fn main() {{ {} }}", expand(body)), expected);
 }
 
-fn expand(source: &str) -> String {
+pub(super) fn expand(source: &str) -> String {
     let source = source.replace("BY_DATE", "order(Entry::DATE.desc())");
     source.replace("IF_A", "filter(Entry::A.eq(1))").replace("IF_B", "filter(Entry::B.eq(x))")
 }
@@ -194,22 +194,22 @@ fn names_are_resolved_and_helpers_entered() {
 #[test]
 fn what_cannot_be_followed_is_reported_unless_it_is_dynamic() {
     let cases = [
-        ("fn f() { let s = Saved { q: QUERY }; }", "it is stored on line 2"),
+        ("fn f() { let s = Saved { q: QUERY }; }", "at src/main.rs:2 it is stored"),
         ("fn f() { elsewhere::run(QUERY) }", "passed to `run`"),
-        ("fn f() { all.iter().fold(QUERY, |q, x| q.IF_B).fetch(db) }", "passed to `fold`"),
-        ("fn f() { let all = vec![QUERY]; }", "passed to `vec!`"),
+        ("fn f() { QUERY.pipe(|q| q.IF_B).fetch(db) }", "passed to `pipe`"),
+        ("fn f() { let all = smallvec![QUERY]; }", "passed to `smallvec!`"),
         ("fn f() { QUERY.order(form.order).fetch(db) }", "what `order` is given"),
         (
             "fn f() { let mut by = None; pick(&mut by); if let Some(by) = by { QUERY.order(by).fetch(db) } }",
             "what `order` is given",
         ),
-        ("pub fn f() -> Query<Entry> { QUERY }", "`f` returns it"),
-        ("fn f<M>() { M::query()DYNAMIC.order(M::KEY.desc()).fetch(db) }", "its kind is generic"),
+        ("pub fn f() -> Query<Entry> { QUERY }", "`f` at src/main.rs:2 returns it"),
+        ("fn f<M>() { M::query()DYNAMIC.order(M::KEY.desc()).fetch(db) }", "which kind it is for"),
         (
             "macro_rules! m { ($m:ty) => { $m::query()DYNAMIC.order($m::A.asc()).fetch(db) } }",
             "what `order` is given",
         ),
-        ("fn f() { Gql::parse(text)?DYNAMIC.rows().fetch(db) }", "not a literal"),
+        ("fn f() { Gql::parse(text)?DYNAMIC.rows().fetch(db) }", "Write it as a literal"),
     ];
     for (source, reason) in cases {
         let source = format!("\n{}", expand(source).replace("QUERY", "Entry::query()DYNAMIC"));
@@ -273,7 +273,7 @@ fn a_local_that_is_changed_out_of_sight_is_reported() {
         "let mut f = Entry::A.eq(1); widen!(f, Entry::B.eq(2)); Entry::query().filter(f).fetch(db)".into(),
         "let mut by = Entry::A.asc(); if pick(&mut by) { return } Entry::query().order(by).fetch(db)".into(),
         "let mut f = Entry::A.eq(1); let r = &mut f; *r = other(); Entry::query().filter(r.clone()).fetch(db)".into(),
-        "let mut q = Entry::query(); macro_rules! add { ($f:expr) => { q = q.filter($f) } } add!(Entry::A.eq(1)); q.BY_DATE.fetch(db)".into(),
+        "let mut q = Entry::query(); macro_rules! add { () => { q = q.BY_DATE } } add!(no rule); q.IF_A.fetch(db)".into(),
     ];
     for body in bodies {
         let warnings =
@@ -332,9 +332,9 @@ fn kinstores_own_names_may_be_changed() {
 fn a_constructor_that_is_passed_on_is_reported() {
     for function in ["Entry::query", "Dynamic::query", "Gql::parse"] {
         let warnings =
-            Package::new(&format!("fn f() {{ all.map({function}) }}")).build().unwrap().warnings;
+            Package::new(&format!("fn f() {{ keep({function}) }}")).build().unwrap().warnings;
         assert!(
-            matches!(&*warnings, [only] if only.contains("passed on as a function")),
+            matches!(&*warnings, [only] if only.contains("cannot be followed")),
             "{function}: {warnings:?}"
         );
     }

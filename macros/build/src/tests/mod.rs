@@ -4,6 +4,7 @@ mod aggregates_and_search;
 mod file;
 mod following;
 mod packages;
+mod structuring;
 
 use std::path::PathBuf;
 

@@ -1,0 +1,229 @@
+//! Method calls. Each value that the receiver may be decides whose method it is: the builder's, a
+//! list's, the program's own, or unknown code's.
+
+use proc_macro2::Span;
+use syn::ExprMethodCall;
+
+use super::Scanner;
+use super::calls::Callee;
+use super::lists::is_list_method;
+use super::types::is_builder_type;
+use super::value::{Value, Values, none, some, unknown};
+use super::vocabulary::{Effect, method_named, method_of};
+use crate::program::{Definition, Receiver, name_of};
+
+/// Methods that give back what they are called on, whatever it is.
+const COPYING: [&str; 6] = ["clone", "to_owned", "as_ref", "borrow", "as_str", "into_owned"];
+/// Methods of the standard library's maps, cells and channels. Something unknown may be one of
+/// those, even if the program has a method of the same name.
+const STORING: [&str; 7] =
+    ["insert", "send", "set", "entry", "or_insert", "replace", "get_or_init"];
+
+/// A method call, apart from its receiver.
+pub(super) struct MethodCall<'a> {
+    pub(super) name: &'a str,
+    pub(super) arguments: &'a [Values],
+    pub(super) span: Span,
+    callee: &'a Callee,
+}
+
+impl Scanner<'_> {
+    pub(super) fn method_call(&mut self, call: &ExprMethodCall) -> Values {
+        let place = self.borrow(&call.receiver);
+        let arguments: Vec<_> = call.args.iter().map(|argument| self.evaluate(argument)).collect();
+        let mut callee = Callee::default();
+        if let Some(turbofish) = &call.turbofish {
+            callee.type_arguments = self.models_among(turbofish);
+        }
+        self.call_method(place, &name_of(&call.method), &callee, &arguments, call.method.span())
+    }
+
+    pub(super) fn call_method(
+        &mut self,
+        place: Values,
+        name: &str,
+        callee: &Callee,
+        arguments: &[Values],
+        span: Span,
+    ) -> Values {
+        let call = MethodCall { name, arguments, span, callee };
+        let mut result = Values::new();
+        let mut lists = Values::new();
+        let mut others = Values::new();
+        for value in self.receivers(place.clone(), &call) {
+            if let Some(method) = method_of(&value, name) {
+                result.append(&mut self.builder_method(&value, method, &call));
+            } else if let Some(mut same) = self.general_method(&value, &call) {
+                result.append(&mut same);
+            } else if matches!(value, Value::List(_)) && is_list_method(&call) {
+                lists.insert(value);
+            } else {
+                others.insert(value);
+            }
+        }
+        let groups = [lists, others].into_iter().filter(|group| !group.is_empty());
+        let mut outcomes = self.join_branches(groups, span, |scanner, group| {
+            let are_lists = group.iter().all(|value| matches!(value, Value::List(_)));
+            if are_lists && is_list_method(&call) {
+                scanner.list_method(&place, &group, &call)
+            } else {
+                scanner.other_method(&place, &group, &call)
+            }
+        });
+        result.append(&mut outcomes);
+        self.capped(result, span)
+    }
+
+    /// What the receiver may be. A method of the builder shows what an `into` has converted to.
+    fn receivers(&mut self, place: Values, call: &MethodCall<'_>) -> Values {
+        let values = self.read(place);
+        if self.conversions.is_empty() || !is_query_method(call) {
+            return values;
+        }
+        let mut receivers = Values::new();
+        for value in values {
+            match value {
+                Value::Conversion(source) => {
+                    receivers.extend(self.convert(&source, None, call.span))
+                }
+                other => receivers.extend([other]),
+            }
+        }
+        receivers
+    }
+
+    /// The outcome of a method that values of any type have.
+    fn general_method(&self, value: &Value, call: &MethodCall<'_>) -> Option<Values> {
+        let is_general = COPYING.contains(&call.name)
+            || matches!(
+                (call.name, value),
+                ("into" | "try_into", _) | ("to_string", Value::Text(_))
+            );
+        if !is_general || !call.arguments.is_empty() {
+            return None;
+        }
+        if value.known_type().is_some() && !self.own_methods(value, call).is_empty() {
+            return None;
+        }
+        Some(match call.name {
+            "into" => self.converted_later(value.clone()).into_set(),
+            "try_into" => &some(self.converted_later(value.clone()).into_set()) | &none(),
+            _ => value.clone().into_set(),
+        })
+    }
+
+    /// The program's methods that a call on this value may mean.
+    fn own_methods(&self, value: &Value, call: &MethodCall<'_>) -> Vec<usize> {
+        let bodies = &self.program.bodies;
+        let owner =
+            |body: &usize| bodies[*body].owner_definition.as_ref().unwrap_or(&Definition::Generic);
+        let mut methods = self.program.bodies_named(call.name).to_vec();
+        methods.retain(|body| {
+            bodies[*body].receiver.is_some()
+                && bodies[*body].parameters.len() == call.arguments.len()
+        });
+        if let Some(ty) = value.known_type() {
+            // A type's own method hides a trait's default.
+            let has_own = methods.iter().any(|body| *owner(body) == ty.definition);
+            let wanted = if has_own { &ty.definition } else { &Definition::Generic };
+            methods.retain(|body| owner(body) == wanted);
+        } else if *value == Value::Unknown {
+            // A method that is no helper is not worth a guess, unless it is given a part of a query.
+            let is_given_part = self.any_holds(call.arguments, &Value::is_part);
+            methods.retain(|body| bodies[*body].is_helper || is_given_part);
+        } else {
+            let is_builder = value.is_part() || matches!(value, Value::Conversion(_));
+            methods.retain(|body| match owner(body) {
+                Definition::Generic => true,
+                Definition::Foreign(_) => is_builder_type(owner(body)) == is_builder,
+                _ => false,
+            });
+        }
+        methods
+    }
+
+    /// A method that is neither the builder's nor a list's.
+    fn other_method(&mut self, place: &Values, values: &Values, call: &MethodCall<'_>) -> Values {
+        // Each method that may be meant, with the values that it may be called on.
+        let mut candidates: Vec<(Option<usize>, Values)> = Vec::new();
+        for value in values {
+            let mut methods: Vec<_> = self.own_methods(value, call).into_iter().map(Some).collect();
+            let may_be_standard =
+                *value == Value::Unknown && (is_list_method(call) || STORING.contains(&call.name));
+            if methods.is_empty() || may_be_standard {
+                methods.push(None);
+            }
+            for method in methods {
+                match candidates.iter_mut().find(|(other, _)| *other == method) {
+                    Some((_, receivers)) => receivers.extend([value.clone()]),
+                    None => candidates.push((method, value.clone().into_set())),
+                }
+            }
+        }
+        self.join_branches(candidates, call.span, |scanner, (method, receivers)| match method {
+            Some(body) => scanner.own_method(body, place, receivers, call),
+            None => scanner.unknown_method(place, &receivers, call),
+        })
+    }
+
+    fn own_method(
+        &mut self,
+        body: usize,
+        place: &Values,
+        receivers: Values,
+        call: &MethodCall<'_>,
+    ) -> Values {
+        let was_guessing = self.losses.is_guessing;
+        self.losses.is_guessing |= receivers.contains(&Value::Unknown);
+        let receiver = match self.program.bodies[body].receiver {
+            Some(Receiver::MutableReference) => self.pinned(place.clone()),
+            _ => receivers,
+        };
+        let arguments = [&[receiver], call.arguments].concat();
+        let result = self.call_body(body, call.callee, arguments, call.span);
+        self.losses.is_guessing = was_guessing;
+        result
+    }
+
+    fn unknown_method(
+        &mut self,
+        place: &Values,
+        receivers: &Values,
+        call: &MethodCall<'_>,
+    ) -> Values {
+        if receivers.iter().any(|value| *value != Value::Unknown) {
+            self.call_unknown(call.name, std::slice::from_ref(place), call.span);
+            // It may be the method of something that the receiver dereferences to.
+            return self.other_method(&unknown(), &unknown(), call);
+        }
+        self.note_unknown_query(call);
+        if is_list_method(call) {
+            return self.list_method(&unknown(), &unknown(), call);
+        }
+        self.call_unknown(call.name, call.arguments, call.span)
+    }
+
+    /// Notes a call that shows, or suggests, that something unknown is a query.
+    fn note_unknown_query(&mut self, call: &MethodCall<'_>) {
+        let Some(method) = method_named(&["Query"], call.name) else { return };
+        match method.effect {
+            Effect::Dynamic => {
+                self.losses.models.insert(None);
+            }
+            Effect::Run(_) => self.losses.has_unknown_run |= is_query_method(call),
+            Effect::Clause(_) if !self.losses.is_guessing => {
+                let mut parts = call.arguments.iter().flatten();
+                if let Some(part) = parts.find(|value| value.is_part()) {
+                    self.losses.extensions.insert(self.place(call.span), part.model());
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Whether a query has this method. Unlike a list's `first` and `count`, a query's take the store.
+fn is_query_method(call: &MethodCall<'_>) -> bool {
+    let Some(method) = method_named(&["Query", "Gql"], call.name) else { return false };
+    !matches!(method.effect, Effect::Run(_)) || !call.arguments.is_empty()
+}

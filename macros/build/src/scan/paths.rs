@@ -1,0 +1,177 @@
+//! What a path stands for: a local, a constant, a model's property, or a function.
+
+use std::rc::Rc;
+
+use syn::{ExprPath, PathArguments};
+
+use super::Scanner;
+use super::calls::{Callee, Function};
+use super::types::is_builder_type;
+use super::value::{KnownType, Model, Value, Values, none, unknown};
+use super::vocabulary::{Constructor, constructor_named, method_named};
+use crate::program::{Definition, name_of, segments, type_arguments};
+
+impl Scanner<'_> {
+    pub(super) fn path(&mut self, path: &ExprPath) -> Values {
+        if let Some(slot) = self.local_at(path) {
+            return self.values_in(slot);
+        }
+        let Some(last) = path.path.segments.last() else { return unknown() };
+        let name = name_of(&last.ident);
+        if name == "None" {
+            return none();
+        }
+        let owner = self.owner_of(path);
+        if let Some(constant) = owner.as_ref().and_then(|owner| self.model_constant(owner, &name)) {
+            return constant.into_set();
+        }
+        let mut callee = Callee { owner, ..Callee::default() };
+        if let PathArguments::AngleBracketed(list) = &last.arguments {
+            callee.type_arguments = self.models_among(list);
+        }
+        let functions = match callee.owner.clone() {
+            Some(owner) => self.associated(&owner, &name, callee),
+            None => self.free(path, callee),
+        };
+        let mut values = Values::new();
+        for function in functions {
+            match function {
+                Function::Body(body, callee) if self.program.bodies[body].is_constant => {
+                    values.extend(self.call_body(body, &callee, Vec::new(), last.ident.span()));
+                }
+
+                Function::Struct(ty) if !self.has_fields(&ty) => {
+                    values.insert(ty.instance());
+                }
+                Function::Unknown => {
+                    values.insert(Value::Unknown);
+                }
+                function => {
+                    values.insert(Value::Function(Rc::new(function)));
+                }
+            }
+        }
+        values
+    }
+
+    fn has_fields(&self, ty: &KnownType) -> bool {
+        matches!(ty.definition, Definition::Type(id) if !self.program.types[id].fields.is_empty())
+    }
+
+    /// The models in a turbofish, by position.
+    pub(super) fn models_among(&self, list: &syn::AngleBracketedGenericArguments) -> Vec<Model> {
+        let types = type_arguments(&list.args).into_iter();
+        types.map(|ty| self.type_of(&self.frame.context, ty?).model()).collect()
+    }
+
+    /// The type that `a::B::c` or `<B as Trait>::c` belongs to. A module's items have none.
+    fn owner_of(&self, path: &ExprPath) -> Option<KnownType> {
+        if let Some(qself) = &path.qself {
+            return Some(self.type_of(&self.frame.context, &qself.ty));
+        }
+        let length = path.path.segments.len().checked_sub(1).filter(|length| *length > 0)?;
+        let owner = self.type_at(&self.frame.context, path.path.segments.iter().take(length));
+        match &owner.definition {
+            Definition::Module(_) | Definition::Body(_) => None,
+            Definition::Foreign(name) if name.starts_with(char::is_lowercase) => None,
+            _ => Some(owner),
+        }
+    }
+
+    /// What a path to a module's item may stand for.
+    fn free(&self, path: &ExprPath, callee: Callee) -> Vec<Function> {
+        let ty = self.type_at(&self.frame.context, path.path.segments.iter());
+        let function = match &ty.definition {
+            Definition::Body(body) => {
+                let bodies = self.program.with_alternatives(*body).into_iter();
+                return bodies.map(|body| Function::Body(body, callee.clone())).collect();
+            }
+            Definition::Type(_) | Definition::Model(_) => Function::Struct(ty),
+            Definition::Foreign(name) if let Some(known) = standard_function("", name) => known,
+            // A function may share its name with a module.
+            Definition::Module(_) => {
+                let name = segments(&path.path).pop().unwrap_or_default();
+                let mut bodies = self.bodies_where(&name, &callee, |owner| owner.is_none());
+                if bodies.is_empty() {
+                    bodies.push(Function::Unknown);
+                }
+                return bodies;
+            }
+            _ => Function::Unknown,
+        };
+        vec![function]
+    }
+
+    /// What an item of a type or a trait may stand for.
+    fn associated(&self, owner: &KnownType, name: &str, callee: Callee) -> Vec<Function> {
+        let definition = &owner.definition;
+        let is_open = matches!(definition, Definition::Generic | Definition::Trait);
+        if let Definition::Foreign(ty) = definition {
+            if let Some(constructor) = constructor_named(ty, name) {
+                return vec![Function::Constructor(constructor)];
+            }
+            if is_builder_type(definition) && matches!(name, "from" | "try_from") {
+                return vec![Function::Conversion(owner.clone(), name == "try_from")];
+            }
+            if method_named(&[ty], name).is_some() {
+                return vec![Function::Method(name.to_owned())];
+            }
+            if let Some(known) = standard_function(ty, name) {
+                return vec![known];
+            }
+        }
+        // A type's own item hides a trait's default.
+        let mut functions = match is_open {
+            true => self.bodies_where(name, &callee, |owner| owner.is_some()),
+            false => self.bodies_where(name, &callee, |owner| owner == Some(definition)),
+        };
+        if is_open {
+            let is_of_trait = |body: usize| self.program.bodies[body].owner.implemented.is_some();
+            functions.retain(
+                |function| matches!(function, Function::Body(body, _) if is_of_trait(*body)),
+            );
+        }
+        let may_be_model = !matches!(definition, Definition::Type(_));
+        if name == "query" && may_be_model && (is_open || functions.is_empty()) {
+            functions.push(Function::Constructor(Constructor::Model(owner.model())));
+        }
+        if functions.is_empty() {
+            functions =
+                self.bodies_where(name, &callee, |owner| owner == Some(&Definition::Generic));
+        }
+        if functions.is_empty() {
+            functions.push(Function::Unknown);
+        }
+        functions
+    }
+
+    /// The bodies of a name whose `impl` is for a suitable type.
+    fn bodies_where(
+        &self,
+        name: &str,
+        callee: &Callee,
+        is_owner: impl Fn(Option<&Definition>) -> bool,
+    ) -> Vec<Function> {
+        let named = self.program.bodies_named(name).iter();
+        let owned =
+            named.filter(|body| is_owner(self.program.bodies[**body].owner_definition.as_ref()));
+        owned.map(|body| Function::Body(*body, callee.clone())).collect()
+    }
+}
+
+/// The functions of the standard library through which a query is followed.
+fn standard_function(ty: &str, name: &str) -> Option<Function> {
+    Some(match (ty, name) {
+        ("" | "Option" | "Result", "Some" | "Ok") | ("", "once") => Function::Some,
+        ("" | "Result", "Err") | ("Vec", "new" | "with_capacity") => Function::Empty,
+        ("Box" | "Rc" | "Arc", "new") | ("Box", "pin") | ("String" | "Vec", "from") => {
+            Function::Identity
+        }
+        ("LazyLock" | "Lazy", "new") => Function::Lazy,
+        ("", "drop") => Function::Drop,
+        ("", "replace") => Function::Replace,
+        ("From", "from") | ("Into", "into") => Function::Method("into".to_owned()),
+        ("Clone" | "Rc" | "Arc", "clone") => Function::Method("clone".to_owned()),
+        _ => return None,
+    })
+}

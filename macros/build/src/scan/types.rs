@@ -1,0 +1,302 @@
+//! What the types that the source spells out say of a value: whose methods it has, which model a
+//! type parameter stands for, and what an `into` converts to.
+
+use proc_macro2::Span;
+use syn::{PathSegment, Type};
+
+use super::Scanner;
+use super::calls::Callee;
+use super::memory::Step;
+use super::reason::Cause;
+use super::value::{KnownType, Model, Record, Value, Values, is_unknown, unknown};
+use crate::program::{
+    BUILDER_TYPES, Definition, Program, first_type_argument, name_of, type_path, without_references,
+};
+
+/// The methods through which the language itself reaches a struct's fields, with no call to see.
+const IMPLICIT_METHODS: [&str; 4] = ["drop", "into_future", "deref", "deref_mut"];
+
+/// Where a type is written.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Context {
+    pub(super) body: usize,
+    /// The model of each type parameter for which that is known.
+    models: Vec<(String, usize)>,
+}
+
+impl Context {
+    pub(super) fn of(body: usize) -> Self {
+        Self { body, models: Vec::new() }
+    }
+}
+
+const GENERIC: KnownType = KnownType { definition: Definition::Generic, argument: None };
+
+impl KnownType {
+    pub(super) fn model(&self) -> Model {
+        match self.definition {
+            Definition::Model(model) => Some(model),
+            _ => None,
+        }
+    }
+
+    /// Any value of the type. Only the program's own types are worth knowing.
+    pub(super) fn instance(self) -> Value {
+        match self.definition {
+            Definition::Model(_) | Definition::Type(_) => Value::Instance(self),
+            _ => Value::Unknown,
+        }
+    }
+}
+
+/// The bodies of each `impl From<..>` and `impl TryFrom<..>` for one of the builder's types.
+pub(super) fn conversions(program: &Program) -> Vec<usize> {
+    let mut bodies = [program.bodies_named("from"), program.bodies_named("try_from")].concat();
+    bodies.retain(|body| {
+        let code = &program.bodies[*body];
+        code.parameters.len() == 1 && code.owner_definition.as_ref().is_some_and(is_builder_type)
+    });
+    bodies
+}
+
+pub(super) fn is_builder_type(definition: &Definition) -> bool {
+    matches!(definition, Definition::Foreign(name) if BUILDER_TYPES.contains(&name.as_str()))
+}
+
+impl Scanner<'_> {
+    pub(super) fn type_of(&self, context: &Context, ty: &Type) -> KnownType {
+        match without_references(ty) {
+            Type::Path(path) if path.qself.is_none() => {
+                self.type_at(context, path.path.segments.iter())
+            }
+            _ => GENERIC,
+        }
+    }
+
+    pub(super) fn type_at<'a>(
+        &self,
+        context: &Context,
+        path: impl Iterator<Item = &'a PathSegment> + Clone,
+    ) -> KnownType {
+        let code = &self.program.bodies[context.body];
+        let names: Vec<_> = path.clone().map(|segment| name_of(&segment.ident)).collect();
+        let Some(first) = names.first() else { return GENERIC };
+        if code.has_generic(first) {
+            return match context.models.iter().find(|(name, _)| name == first) {
+                Some((_, model)) if names.len() == 1 => {
+                    KnownType { definition: Definition::Model(*model), argument: None }
+                }
+                _ => GENERIC,
+            };
+        }
+        if first == "Self" {
+            return match &code.owner.ty {
+                Some(owner) if names.len() == 1 => self.type_of(context, owner),
+                _ => GENERIC,
+            };
+        }
+        let argument = path.last().and_then(first_type_argument);
+        let argument = argument.map(|ty| self.type_of(context, ty));
+        KnownType {
+            definition: self.program.resolve(code.scope, &names),
+            argument: argument.and_then(|ty| ty.model()),
+        }
+    }
+
+    /// Works out the models that a body's type parameters stand for in one call.
+    pub(super) fn context_of_call(
+        &self,
+        body: usize,
+        callee: &Callee,
+        arguments: &[Values],
+    ) -> Context {
+        let code = &self.program.bodies[body];
+        let mut context = Context::of(body);
+        if !code.is_generic() {
+            return context;
+        }
+        for (name, model) in code.generics.iter().zip(&callee.type_arguments) {
+            context.models.extend(model.map(|model| (name.clone(), model)));
+        }
+        if let (Some(ty), Some(owner)) = (&code.owner.ty, &callee.owner) {
+            self.infer(&mut context, ty, &Value::Instance(owner.clone()).into_set());
+        }
+        let receiver = code.receiver.and(code.owner.ty.as_ref());
+        let types = receiver.into_iter().chain(code.parameters.iter().map(|(_, ty)| ty));
+        for (ty, argument) in types.zip(arguments) {
+            self.infer(&mut context, ty, &self.read(argument.clone()));
+        }
+        context
+    }
+
+    /// Learns a type parameter from values of the type `M`, or of a type such as `Query<M>`.
+    fn infer(&self, context: &mut Context, ty: &Type, values: &Values) {
+        let Type::Path(path) = without_references(ty) else { return };
+        let argument = path.path.segments.last().and_then(first_type_argument);
+        let mut models = values.iter().map(|value| match argument {
+            Some(_)
+                if value.is_part() && !is_builder_type(&self.type_of(context, ty).definition) =>
+            {
+                None
+            }
+            Some(_) => value.model(),
+            None => value.known_type()?.model(),
+        });
+        let Some(Some(model)) = models.next() else { return };
+        if models.all(|other| other == Some(model))
+            && let Some([name]) = type_path(argument.unwrap_or(without_references(ty))).as_deref()
+            && self.program.bodies[context.body].has_generic(name)
+        {
+            context.models.push((name.clone(), model));
+        }
+    }
+
+    /// The values of something that is declared with this type.
+    pub(super) fn declared(&mut self, values: Values, ty: &Type, span: Span) -> Values {
+        let known = self.type_of(&self.frame.context, ty);
+        let instance = known.clone().instance();
+        let mut result = Values::new();
+        for value in values {
+            match value {
+                Value::Conversion(source) if is_builder_type(&known.definition) => {
+                    result.extend(self.convert(&source, Some(&known), span));
+                }
+                Value::Conversion(source)
+                    if known.definition != Definition::Generic && !self.program.is_carrier(ty) =>
+                {
+                    self.escape_one(&source, &Cause::Stored, span);
+                    result.insert(instance.clone());
+                }
+                value if instance == Value::Unknown => {
+                    result.insert(value);
+                }
+                value => {
+                    result.insert(self.as_instance_of(value, &known, span));
+                }
+            }
+        }
+        result
+    }
+
+    /// A value that is declared with one of the program's own types.
+    fn as_instance_of(&mut self, mut value: Value, known: &KnownType, span: Span) -> Value {
+        match &mut value {
+            Value::Instance(ty) | Value::Record(Record { ty: Some(ty), .. })
+                if ty.definition == known.definition =>
+            {
+                ty.argument = known.argument.or(ty.argument);
+                value
+            }
+            Value::Reference(_) => value,
+            // It has been converted or dereferenced on the way.
+            _ => {
+                self.escape_one(&value, &Cause::Stored, span);
+                known.clone().instance()
+            }
+        }
+    }
+
+    /// A struct that has just been made. Its fields are followed if the scan sees every use of them.
+    pub(super) fn new_struct(&mut self, mut record: Record, span: Span) -> Value {
+        record.fields.retain(|_, field| !is_unknown(field));
+        let ty = record.ty.clone().unwrap_or(GENERIC);
+        let implicit = IMPLICIT_METHODS.iter().flat_map(|name| self.program.bodies_named(name));
+        let mut owners = implicit.map(|body| self.program.bodies[*body].owner_definition.as_ref());
+        if matches!(ty.definition, Definition::Type(_))
+            && !owners.any(|it| it == Some(&ty.definition))
+        {
+            return Value::Record(record);
+        }
+        self.escape_one(&Value::Record(record), &Cause::Stored, span);
+        ty.instance()
+    }
+
+    pub(super) fn field_type(&self, value: &Value, name: &str) -> Option<&Type> {
+        let Definition::Type(id) = value.known_type()?.definition else { return None };
+        self.program.types[id].fields.iter().find(|(field, _)| field == name).map(|(_, ty)| ty)
+    }
+
+    /// A field of which nothing is known but its declaration.
+    pub(super) fn unknown_field(&self, value: &Value, name: &str) -> Values {
+        let Some(&KnownType { definition: Definition::Type(id), argument }) = value.known_type()
+        else {
+            return unknown();
+        };
+        let Some(Type::Path(field)) = self.field_type(value, name).map(without_references) else {
+            return unknown();
+        };
+        let declared = &self.program.types[id];
+        let definition_of =
+            |path: Vec<String>| match declared.generics.iter().position(|it| *it == path[0]) {
+                Some(0) if path.len() == 1 => {
+                    argument.map_or(Definition::Generic, Definition::Model)
+                }
+                Some(_) => Definition::Generic,
+                None => self.program.resolve(declared.scope, &path),
+            };
+        let inner = field.path.segments.last().and_then(first_type_argument).and_then(type_path);
+        let argument = match inner.map(definition_of) {
+            Some(Definition::Model(model)) => Some(model),
+            _ => None,
+        };
+        let definition = definition_of(crate::program::segments(&field.path));
+        KnownType { definition, argument }.instance().into_set()
+    }
+
+    /// What `into` gives. Unless the program can convert the value to a query, that is the value itself.
+    pub(super) fn converted_later(&self, value: Value) -> Value {
+        let can_convert = self.conversions.iter().any(|body| self.accepts(*body, &value));
+        if can_convert { Value::Conversion(Box::new(value)) } else { value }
+    }
+
+    fn accepts(&self, conversion: usize, source: &Value) -> bool {
+        let (_, parameter) = &self.program.bodies[conversion].parameters[0];
+        let wanted = self.type_of(&Context::of(conversion), parameter).definition;
+        match (source, source.known_type()) {
+            (_, Some(ty)) => wanted == ty.definition || wanted == Definition::Generic,
+            (Value::Text(_), _) => {
+                matches!(wanted, Definition::Foreign(name) if name == "str" || name == "String")
+            }
+            (Value::List(_) | Value::Record(_), _) => {
+                matches!(wanted, Definition::Foreign(_) | Definition::Generic)
+            }
+            _ => !source.is_part(),
+        }
+    }
+
+    /// Puts a value through each conversion that takes it, and that gives the `target` if that is known.
+    pub(super) fn convert(
+        &mut self,
+        source: &Value,
+        target: Option<&KnownType>,
+        span: Span,
+    ) -> Values {
+        let mut result = Values::new();
+        let mut is_converted = false;
+        for conversion in self.conversions.clone() {
+            let Some(owner) = &self.program.bodies[conversion].owner.ty else { continue };
+            let gives = self.type_of(&Context::of(conversion), owner);
+            let is_target = |target: &KnownType| {
+                target.definition == gives.definition
+                    && target
+                        .argument
+                        .zip(gives.argument)
+                        .is_none_or(|(wanted, given)| wanted == given)
+            };
+            if self.accepts(conversion, source) && target.is_none_or(is_target) {
+                result.extend(self.convert_by(conversion, source, span));
+                is_converted = true;
+            }
+        }
+        if is_converted { result } else { source.clone().into_set() }
+    }
+
+    pub(super) fn convert_by(&mut self, conversion: usize, source: &Value, span: Span) -> Values {
+        let arguments = vec![source.clone().into_set()];
+        let result = self.call_body(conversion, &Callee::default(), arguments, span);
+        match self.program.bodies[conversion].name.as_str() {
+            "try_from" => self.step(&result, &Step::Element, span),
+            _ => result,
+        }
+    }
+}
