@@ -5,6 +5,7 @@ mod file;
 mod following;
 mod packages;
 mod structuring;
+mod vocabulary;
 
 use std::path::PathBuf;
 
