@@ -17,7 +17,8 @@ use crate::scan::QueryRun;
 pub(crate) struct NeededIndexes {
     pub(crate) indexes: BTreeMap<IndexDefinition, Users>,
     pub(crate) errors: BTreeSet<String>,
-    pub(crate) warnings: BTreeSet<String>,
+    /// What to say of each query that only some paths make invalid.
+    pub(crate) partly_invalid: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -94,7 +95,7 @@ impl NeededIndexes {
     }
 
     /// The valid forms of one query, those with the fewest equalities first. If only some are
-    /// invalid that is a warning, since the branches that would make them may exclude each other.
+    /// invalid that fails only a locked build, since the branches that would make them may exclude each other.
     fn valid_forms<'a>(&mut self, program: &Program, runs: Vec<&'a QueryRun>) -> Vec<Form<'a>> {
         let mut valid = Vec::new();
         let mut invalid = Vec::new();
@@ -111,8 +112,11 @@ impl NeededIndexes {
             if valid.is_empty() {
                 self.errors.insert(format!("{origin}: this query is invalid: {problem}"));
             } else {
-                self.warnings
-                    .insert(format!("{origin}: some path makes this query invalid: {problem}"));
+                self.partly_invalid.insert(format!(
+                    "{origin}: some path makes this query invalid: \
+                     {problem}. If no run takes that path, choose among its parts in one `if` or `match`. Or \
+                     declare its indexes, and mark it with `.dynamic()`"
+                ));
             }
         }
         valid.sort_by_key(|form| equalities(form.spec));

@@ -59,19 +59,30 @@ impl Build {
         indexes.extend(needed.indexes.keys().cloned());
         let for_tests = NeededIndexes::of(&program, &findings.runs, &indexes, true);
 
+        let mut warnings = unfollowed(&findings);
+        warnings.extend(needed.partly_invalid.iter().chain(&for_tests.partly_invalid).cloned());
+
+        let mut errors = Errors::new();
         if !is_partial {
-            let mut errors: Errors =
-                kept.iter().filter_map(|entry| entry_error(entry, &program, &path)).collect();
-            errors.extend(needed.errors.iter().cloned());
-            errors.extend(for_tests.errors.iter().cloned());
+            errors.extend(kept.iter().filter_map(|entry| entry_error(entry, &program, &path)));
+            errors.extend(needed.errors.iter().chain(&for_tests.errors).cloned());
+            if self.is_locked {
+                errors.append(&mut warnings);
+            }
             if is_frozen {
                 for (index, users) in &needed.indexes {
                     errors.push(self.missing(index, users.places.iter()));
                 }
             }
-            if !errors.is_empty() {
-                return Err(errors);
+        } else if self.is_locked && !self.is_copy {
+            for problem in &program.unreadable {
+                errors.push(format!(
+                    "{problem}\nKINSTORE_LOCKED is set, so all the source must be read"
+                ));
             }
+        }
+        if !errors.is_empty() {
+            return Err(errors);
         }
         let mut sources: Vec<&Path> = packages.watched.iter().map(PathBuf::as_path).collect();
         sources.extend(program.files.iter().map(|path| &**path));
@@ -83,9 +94,9 @@ impl Build {
         self.embed(FILE, indexes.iter())?;
         self.embed("index.test.yaml", for_tests.indexes.keys())?;
 
-        let mut warnings = scan_warnings(&program, &findings);
-        warnings.extend(needed.warnings);
-        warnings.extend(for_tests.warnings);
+        for problem in &program.unreadable {
+            warnings.push(format!("{FILE} was left as it is: {problem}"));
+        }
         Ok(self.directives(&path, &sources, &warnings))
     }
 
@@ -146,19 +157,16 @@ impl Build {
     }
 }
 
-/// A warning for each file that could not be read, and each query that could not be followed.
-fn scan_warnings(program: &Program, findings: &Findings) -> Vec<String> {
-    let mut warnings = Vec::new();
-    for problem in &program.unreadable {
-        warnings.push(format!("{FILE} was left as it is: {problem}"));
-    }
+/// What to say of each query that could not be followed.
+fn unfollowed(findings: &Findings) -> Vec<String> {
+    let mut messages = Vec::new();
     for (origin, reason) in &findings.unfollowed {
-        warnings.push(format!(
-            "{origin}: this query cannot be followed, so it may lack an index: {reason}. Declare \
+        messages.push(format!(
+            "{origin}: this query cannot be followed, so it may lack an index: {reason}. Or declare \
              its indexes in {FILE} or with `#[model(index(..))]`, and mark it with `.dynamic()`"
         ));
     }
-    warnings
+    messages
 }
 
 /// Whether cargo made or fetched this package, going by the marker files that it leaves.

@@ -1,6 +1,7 @@
 //! The build, run on packages made for each test. Their source only has to parse.
 
 mod aggregates_and_search;
+mod escaping;
 mod file;
 mod following;
 mod packages;

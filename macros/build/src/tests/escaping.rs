@@ -1,0 +1,152 @@
+//! No query runs in a form that the scan has neither served nor reported.
+
+use super::Package;
+use super::following::{assert_body_needs, assert_needs, expand};
+
+fn locked(source: &str) -> Package {
+    Package { is_locked: true, ..Package::new(&expand(source)) }
+}
+
+#[test]
+fn a_locked_build_fails_on_a_doubtful_query_unless_it_is_dynamic() {
+    let cases = [
+        ("elsewhere::run(Entry::query()DYNAMIC)", "cannot be followed"),
+        (
+            "let mut q = Entry::query(); if x { q = q.filter(Entry::A.gt(1)) } if !x { q = q.BY_DATE } q DYNAMIC.fetch(db)",
+            "some path makes this query invalid",
+        ),
+    ];
+    for (body, problem) in cases {
+        for attribute in ["", "#[test]"] {
+            let source = format!("{attribute} fn f() {{\n{body} }}");
+            let error = locked(&source.replace("DYNAMIC", "")).build().unwrap_err();
+            assert!(error.starts_with("src/main.rs:2: ") && error.contains(problem), "{error}");
+            assert!(error.ends_with("mark it with `.dynamic()`"), "{error}");
+            let built = locked(&source.replace("DYNAMIC", ".dynamic()")).build().unwrap();
+            assert!(built.warnings.is_empty(), "{:?}", built.warnings);
+        }
+    }
+}
+
+#[test]
+fn a_locked_build_fails_on_source_that_it_cannot_read() {
+    let error = locked("mod absent;").build().unwrap_err();
+    assert!(error.contains("`absent` has no file"), "{error}");
+}
+
+#[test]
+fn a_fetched_copy_does_not_fail_its_users_locked_build() {
+    let package = locked("fn f() { elsewhere::run(Entry::query()) }");
+    assert_eq!(package.write(".cargo-ok", "").build().unwrap().warnings.len(), 1);
+}
+
+#[test]
+fn every_way_out_of_sight_is_reported() {
+    let sources = [
+        "fn deep(n: u8) -> Query<Entry> { if n == 0 { Entry::query() } else { deep(n - 1).IF_A } } fn f() { deep(9).BY_DATE.fetch(db) }",
+        "fn f() { let mut all = HashMap::new(); all.insert(1, Entry::query()); }",
+        "struct Bag; impl Bag { fn push(&self, q: Query<Entry>) {} } fn f() { somewhere.push(Entry::query()) }",
+        "fn f() { *cell.borrow_mut() = Entry::query(); }",
+        "fn f(out: &mut Out) { out.query = Entry::query(); } struct Out { query: Query<Entry> }",
+        "enum Saved { One(Query<Entry>) } fn f() { let saved = Saved::One(Entry::query()); }",
+        "fn f() { spawn(|| Entry::query()) }",
+        "static mut BY: Order<Entry> = Entry::A.asc(); fn f() { Entry::query().order(BY.clone()).fetch(db) }",
+        "fn f() { let mut q = Entry::query(); swap(&mut q, &mut other); }",
+        "fn f() { let [q, ..] = [Entry::query()]; }",
+        "fn f() { let mut q = Some(Entry::query()); if let Some(ref mut q) = q { *q = q.clone().IF_A } }",
+        "fn f() { let mut q = Entry::query(); let mut next = move || { q.fetch(db); q = q.clone().BY_DATE; }; next(); next(); }",
+        "fn f() { let q = <_>::query(); q.ancestor(&k).order(Model::KEY.desc()).fetch(db) }",
+        "fn f<T: Repo>() { T::Entry::query().order(T::Entry::KEY.desc()).fetch(db) }",
+        "fn last<M: Model>() -> Vec<M> { M::query().order(M::KEY.desc()).fetch(db) } fn f() { last::<Entry>(); let inferred: Vec<Other> = last(); }",
+        "fn run(by: Order<Entry>) { Entry::query().IF_A.order(by).fetch(db) } fn f() { run(Entry::B.asc()); each(run) }",
+        "struct S { q: Query<Entry> } impl Default for S { fn default() -> Self { S { q: Entry::query() } } } fn f() { S::default().q.fetch(db) }",
+        "struct S(Query<Entry>); impl Drop for S { fn drop(&mut self) { self.0.fetch(db) } } fn f() { S(Entry::query().IF_A.BY_DATE); }",
+        "struct P; impl From<P> for Query<Entry> { fn from(_: P) -> Self { Entry::query() } } fn f() { Query::from(P).fetch(db); keep(P.into()) }",
+        "fn f() { other_crate::all::<Entry>().IF_A.BY_DATE.fetch(db) }",
+        "fn f() { m! { Entry::query(); done } }",
+        "fn f() { let mut by = vec![Entry::A.asc(), Entry::B.asc()]; by.reverse(); by.into_iter().fold(Entry::query(), Query::order).fetch(db) }",
+        "type A = Gql; type B = A; fn f() { B::parse(text)?.rows().fetch(db) }",
+        "macro_rules! forever { ($($t:tt)*) => { forever!($($t)*, 1) } } fn f() { forever!((Entry::query())) }",
+    ];
+    for source in sources {
+        let error = locked(source).build().expect_err(source);
+        assert!(error.contains("cannot be followed"), "{source}: {error}");
+    }
+}
+
+#[test]
+fn every_form_that_may_run_is_served() {
+    let both: &[&str] = &["a, when desc", "b, when desc"];
+    let bodies = [
+        "let f = Some(Entry::A.eq(1)).or(Some(Entry::B.eq(1))); Entry::query().filter(f.unwrap())",
+        "let mut f = Entry::A.eq(1); let old = || f; f = Entry::B.eq(1); Entry::query().filter(if x { old() } else { f })",
+        "let mut all = [Entry::A.eq(1), Entry::B.eq(1)].into_iter(); for f in &mut all { break } Entry::query().filter(Filter::all(all))",
+        "mod m { export_everything!(); } fn by(f: Filter<Entry>) -> Query<Entry> { Entry::query().filter(f) }
+         (if x { by(Entry::A.eq(1)) } else { m::by(Entry::B.eq(1)) })",
+        "let f = Entry::A.eq(1); #[cfg(unix)] let f = Entry::B.eq(1); Entry::query().filter(f)",
+        "let mut f = Entry::A.eq(1); #[cfg(unix)] { f = Entry::B.eq(1); } Entry::query().filter(f)",
+        "let f = { #[cfg(unix)] { Entry::A.eq(1) } #[cfg(not(unix))] { Entry::B.eq(1) } }; Entry::query().filter(f)",
+        "let mut f = Entry::A.eq(1); if x && { f = Entry::B.eq(1); true } {} Entry::query().filter(f)",
+        "let f = 'found: { for x in xs { if x { break 'found Entry::A.eq(1) } } Entry::B.eq(1) }; Entry::query().filter(f)",
+        "let mut all = [Entry::A.eq(1)]; for f in &mut all { *f = Entry::B.eq(1) } Entry::query().filter(all[0].clone())",
+        "let mut f = Entry::A.eq(1); let mut g = Entry::A.eq(1); *(if x { &mut f } else { &mut g }) = Entry::B.eq(1); Entry::query().filter(f)",
+        "let mut f = Entry::A.eq(1); set(&mut f); fn set(f: &mut Filter<Entry>) -> Option<()> { x?; *f = Entry::B.eq(1); None } Entry::query().filter(f)",
+        "#[cfg(unix)] fn f() -> Filter<Entry> { Entry::A.eq(1) } #[cfg(not(unix))] fn f() -> Filter<Entry> { Entry::B.eq(1) } Entry::query().filter(f())",
+    ];
+    for body in bodies {
+        assert_body_needs(&format!("{body}.BY_DATE.fetch(db)"), both);
+    }
+}
+
+#[test]
+fn a_conversion_that_goes_out_of_sight_and_is_run_has_its_index() {
+    let source = "impl From<Params> for Query<Entry> { fn from(_: Params) -> Self { Entry::query().IF_A.BY_DATE } }
+        fn f() { Query::from(form.0).order(Entry::B.asc()).fetch(db); saved.insert(1, form.0.into()); saved[&1].fetch(db) }";
+    assert_needs(&expand(source), &["a, when desc", "a, when desc, b"]);
+}
+
+#[test]
+fn included_and_conditional_files_are_read() {
+    let query =
+        |field| format!("Entry::query().ancestor(&k).order(Entry::{field}.asc()).fetch(db)");
+    let package = Package::new(
+        "#[cfg_attr(unix, path = \"unix.rs\")] mod os; fn f() { include!(\"body.rs\") }",
+    );
+    package
+        .write("src/unix.rs", &format!("fn f() {{ {} }}", query("A")))
+        .write("src/body.rs", &query("B"));
+    let built = package.build().unwrap();
+    assert_eq!(built.indexes, ["Post(ancestor, a)", "Post(ancestor, b)"]);
+    assert!(built.watched.iter().any(|path| path.ends_with("src/body.rs")));
+}
+
+#[test]
+fn nothing_untrue_is_reported() {
+    let sources = [
+        // Only tests call it, but it has callers.
+        "fn base() -> Query<Entry> { Entry::query() } #[test] fn t() { base().fetch(db) }",
+        // Its caller is not called either, but comes later.
+        "fn base() -> Query<Entry> { Entry::query() } fn run(page: web::Query<Page>) { base().fetch(db) }",
+        "fn f() { keep(Entry::query().dynamic()); kept().IF_A.BY_DATE.fetch(db) }",
+        "pub fn newest(q: Query<Entry>) -> Query<Entry> { q.BY_DATE }",
+        "impl From<&str> for Query<Entry> { fn from(_: &str) -> Self { Entry::query() } } fn f() { Query::from(\"a\").fetch(db); log(\"b\".into()) }",
+        "fn f() { let q = Entry::query(); if q.clone().count(db).await? > 1 { drop(q) } }",
+    ];
+    for source in sources {
+        assert_needs(&expand(source), &[]);
+    }
+}
+
+#[test]
+fn source_that_never_ends_is_scanned_in_the_end() {
+    let sources = [
+        "macro_rules! m { () => { m!(); m!(); } } m!(); fn f() { m!() }",
+        "fn f() { let mut x = None; loop { x = Some((x, \"text\")) } }",
+        "fn f() { let mut g = || 1; g = || g() + g(); g() }",
+        "fn f() { let mut x = \"text\"; x = &mut x; x.a.b(); }",
+        "impl Self { fn f(self) { Self::g() } } type A = A; fn f(a: A) {}",
+    ];
+    for source in sources {
+        assert_needs(source, &[]);
+    }
+}
