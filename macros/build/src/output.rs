@@ -39,9 +39,14 @@ impl Build {
     /// Returns the directives for cargo.
     pub(crate) fn run(&self) -> Result<Vec<String>, Errors> {
         let path = self.package.join(FILE);
-        let file = read(&path).map_err(|problem| vec![format!("{FILE}: {problem}")])?;
         let packages = Packages::of(&self.package).map_err(|problem| vec![problem])?;
-        let program = Program::read(&packages.crates);
+        // Cargo does not optimize a build script, so a long file takes as long to parse as the source.
+        let (file, program) = std::thread::scope(|threads| {
+            let file = threads.spawn(|| read(&path));
+            let program = Program::read(&packages.crates);
+            (file.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), program)
+        });
+        let file = file.map_err(|problem| vec![format!("{FILE}: {problem}")])?;
         let findings = scan(&program);
 
         // If only part of the source was read, an entry that looks unused may serve the rest.
