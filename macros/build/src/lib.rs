@@ -16,6 +16,7 @@ mod program;
 mod scan;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 use std::fmt;
 use std::path::Path;

@@ -11,6 +11,7 @@ use crate::indexes::NeededIndexes;
 use crate::packages::Packages;
 use crate::program::Program;
 use crate::scan::{Findings, scan};
+use crate::watch::watchable;
 
 const FILE: &str = "index.yaml";
 
@@ -116,11 +117,7 @@ impl Build {
         }
         let mut watched = sources.to_vec();
         watched.push(index_file);
-        // Cargo reruns the script on every build if a watched path does not exist.
-        watched.retain(|path| path.exists());
-        watched.sort();
-        watched.dedup();
-        for path in watched {
+        for path in watchable(watched, &self.out) {
             directives.push(format!("rerun-if-changed={}", path.display()));
         }
         for warning in warnings {

@@ -20,7 +20,7 @@ pub(crate) struct Crate {
 #[derive(Default)]
 pub(crate) struct Packages {
     pub(crate) crates: Vec<Crate>,
-    /// The manifests, and the folders in which a new file is a new crate.
+    /// The manifests, and the paths at which a new file is a new crate. Those may not exist yet.
     pub(crate) watched: Vec<PathBuf>,
     /// Each dependency's folder, and its position in `crates` if it uses kinstore.
     visited: BTreeMap<PathBuf, Option<usize>>,
@@ -36,6 +36,7 @@ impl Packages {
         if let Some(library) = library(folder, &manifest, false) {
             packages.crates.push(library);
         }
+        packages.watched.extend(["src/lib.rs", "src/main.rs"].map(|root| folder.join(root)));
         packages.add_targets(folder, &manifest, "bin", "src/bin");
         packages.add_targets(folder, &manifest, "test", "tests");
         packages.add_targets(folder, &manifest, "bench", "benches");
@@ -65,9 +66,7 @@ impl Packages {
             let is_test = kind != "bin";
             self.crates.push(Crate { root, names: vec![name], is_library: false, is_test });
         }
-        if usual_folder.is_dir() {
-            self.watched.push(usual_folder);
-        }
+        self.watched.push(usual_folder);
     }
 
     fn read_manifest(&mut self, folder: &Path) -> Result<Table, String> {

@@ -10,6 +10,15 @@ const GREETING: &str =
     "- kind: Greeting\n  ancestor: yes\n  properties:\n  - name: date\n    direction: desc\n";
 const BY_AUTHOR: &str = "- kind: Greeting\n  properties:\n  - name: author\n  - name: date\n";
 
+const NOTES: &str = "use kinstore::prelude::*;
+    #[derive(Model)] pub struct Note { pub author: String, pub date: i64 }
+    pub async fn open() -> Datastore { kinstore::open(\"memory:\", kinstore::manifest!()).await.unwrap() }";
+const TEST_OF_NOTES: &str = "use kinstore::prelude::*; use newcomer::Note;
+    #[tokio::test] async fn by_author() {
+        let query = Note::query().filter(Note::AUTHOR.eq(\"a\")).order(Note::DATE.asc());
+        query.fetch(&*newcomer::open().await).await.unwrap();
+    }";
+
 /// The crates share their name and their build folder, so that their dependencies are built once.
 static BUILD_FOLDER: Mutex<()> = Mutex::new(());
 
@@ -99,14 +108,6 @@ fn the_readme_example_runs_and_its_manifest_follows_it() {
 
 #[test]
 fn an_index_that_only_a_test_needs_is_in_no_program() {
-    let library = "use kinstore::prelude::*;
-        #[derive(Model)] pub struct Note { pub author: String, pub date: i64 }
-        pub async fn open() -> Datastore { kinstore::open(\"memory:\", kinstore::manifest!()).await.unwrap() }";
-    let test = "use kinstore::prelude::*; use newcomer::Note;
-        #[tokio::test] async fn by_author() {
-            let query = Note::query().filter(Note::AUTHOR.eq(\"a\")).order(Note::DATE.asc());
-            query.fetch(&*newcomer::open().await).await.unwrap();
-        }";
     let program = "#[tokio::main] async fn main() -> kinstore::Result<()> {
             let typed = String::from(\"SELECT * FROM Note WHERE author = 'a' ORDER BY date\");
             kinstore::Gql::parse(&typed)?.dynamic().rows().fetch(&*newcomer::open().await).await.map(drop)
@@ -114,10 +115,24 @@ fn an_index_that_only_a_test_needs_is_in_no_program() {
     let _alone = BUILD_FOLDER.lock();
     let newcomer = Crate::new();
     std::fs::create_dir(newcomer.0.path().join("tests")).unwrap();
-    newcomer.write("src/lib.rs", library);
-    newcomer.write("tests/notes.rs", test);
+    newcomer.write("src/lib.rs", NOTES);
+    newcomer.write("tests/notes.rs", TEST_OF_NOTES);
     newcomer.write("src/main.rs", program);
     assert!(newcomer.cargo("test", &[]).unwrap().contains("by_author ... ok"));
     assert!(newcomer.run(&[]).unwrap_err().contains("MissingIndex"));
     assert!(!newcomer.index_file().contains("Note"));
+}
+
+#[test]
+#[cfg(unix)]
+fn a_new_tests_folder_is_noticed() {
+    let _alone = BUILD_FOLDER.lock();
+    let newcomer = Crate::new();
+    newcomer.write("src/lib.rs", NOTES);
+    newcomer.cargo("build", &[]).unwrap();
+    assert!(!newcomer.cargo("build", &[]).unwrap().contains("Compiling"));
+
+    std::fs::create_dir(newcomer.0.path().join("tests")).unwrap();
+    newcomer.write("tests/notes.rs", TEST_OF_NOTES);
+    assert!(newcomer.cargo("test", &[]).unwrap().contains("by_author ... ok"));
 }

@@ -74,7 +74,10 @@ impl Package {
             indexes: embedded("index.yaml"),
             test_indexes: embedded("index.test.yaml"),
             warnings: with("warning=").map(|warning| warning.replace(&root, "")).collect(),
-            watched: with("rerun-if-changed=").map(PathBuf::from).collect(),
+            watched: with("rerun-if-changed=")
+                .map(PathBuf::from)
+                .filter(|path| !path.starts_with(&out))
+                .collect(),
         })
     }
 }
