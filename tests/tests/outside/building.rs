@@ -1,5 +1,7 @@
 //! A new crate, outside the workspace, built by cargo as a user's would be.
 
+mod soundness;
+
 use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
