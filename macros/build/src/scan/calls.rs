@@ -160,8 +160,9 @@ impl Scanner<'_> {
     ) -> Values {
         let code = &self.program.bodies[body];
         let context = self.context_of_call(body, callee, &arguments);
-        let is_followed = |value: &Value| value.is_part() || matches!(value, Value::Function(_));
-        if !code.is_helper && !self.any_holds(&arguments, &is_followed) {
+        let is_given_parts =
+            self.any_holds(&arguments, &|it| it.is_part() || matches!(it, Value::Function(_)));
+        if !code.is_helper && !is_given_parts {
             self.call_unknown(&code.name, &arguments, span);
             let output = code.output.as_ref().map(|output| self.type_of(&context, output));
             return output.map_or(Value::Unknown, KnownType::instance).into_set();
@@ -180,7 +181,12 @@ impl Scanner<'_> {
             return unknown();
         }
         let runs_before = self.runs_seen;
+        let caller = self.user;
+        if !is_given_parts && !call.context.has_models() {
+            self.user = body;
+        }
         let result = self.run_body(&call);
+        self.user = caller;
         let result = self.capped(result, span);
 
         let uses_memory = |value: &Value| matches!(value, Value::Reference(_) | Value::Function(_));

@@ -95,6 +95,8 @@ struct Scanner<'p> {
     frame: Frame,
     /// The bodies being run, outermost first.
     stack: Vec<usize>,
+    /// The innermost of those whose queries do not depend on its caller. They are listed under its name.
+    user: usize,
     /// How many calls and expansions are under way, and how many the outermost body has led to.
     depth: usize,
     calls_made: usize,
@@ -136,6 +138,7 @@ impl<'p> Scanner<'p> {
             slots_made: 0,
             frame: Frame::default(),
             stack: Vec::new(),
+            user: 0,
             depth: 0,
             calls_made: 0,
             entered: BTreeSet::new(),
@@ -219,6 +222,7 @@ impl<'p> Scanner<'p> {
         self.frame = Frame { context: Context::of(body), ..Frame::default() };
         self.memory = Memory::default();
         self.calls_made = 0;
+        self.user = body;
         self.recorded.clear();
     }
 
@@ -257,11 +261,11 @@ impl<'p> Scanner<'p> {
             }
             return;
         }
-        let outermost = self.stack.first().copied().unwrap_or(self.frame.context.body);
+
         self.findings.runs.push(QueryRun {
             origin: draft.origin.clone(),
             end,
-            function: self.program.scopes[self.program.bodies[outermost].scope].path.clone(),
+            function: self.program.scopes[self.program.bodies[self.user].scope].path.clone(),
             is_test: self.is_in_test(),
             spec,
             walk,

@@ -28,6 +28,10 @@ impl Context {
     pub(super) fn of(body: usize) -> Self {
         Self { body, models: Vec::new() }
     }
+
+    pub(super) fn has_models(&self) -> bool {
+        !self.models.is_empty()
+    }
 }
 
 const GENERIC: KnownType = KnownType { definition: Definition::Generic, argument: None };

@@ -93,3 +93,16 @@ fn a_packaged_or_fetched_copy_is_never_written() {
         assert_eq!(package.index_file(), None);
     }
 }
+
+#[test]
+fn an_entry_is_needed_by_the_function_that_decides_its_query() {
+    let package = Package::new(
+        "fn run(by: Order<Entry>) { Entry::query().ancestor(&k).order(by).fetch(db) }
+         fn show(form: web::Query<Form>) { run(Entry::DATE.desc()) }
+         fn router() { route(get(show)) }",
+    );
+    package.build().unwrap();
+    assert!(
+        package.index_file().unwrap().ends_with(&format!("\n\n# Needed by my_app::show\n{ENTRY}"))
+    );
+}
