@@ -135,8 +135,13 @@ impl Program {
             }
             Ok(None) => {
                 self.define(scope, name.clone(), Definition::Type(self.types.len()));
-                let generics = generic_names(&input.generics);
-                self.types.push(DeclaredType { name, scope, generics, fields: fields(input.data) });
+                self.types.push(DeclaredType {
+                    name,
+                    scope,
+                    generics: generic_names(&input.generics),
+                    derives_default: self.derives(&input.attrs, "Default"),
+                    fields: fields(input.data),
+                });
             }
             Err(error) => self.unreadable.push(format!("the type `{name}`: {error}")),
         }

@@ -94,6 +94,7 @@ pub(crate) struct DeclaredType {
     pub(crate) name: String,
     pub(crate) scope: usize,
     pub(crate) generics: Vec<String>,
+    pub(crate) derives_default: bool,
     /// A struct's fields. Those of a tuple struct are named by their positions.
     pub(crate) fields: Vec<(String, Type)>,
 }

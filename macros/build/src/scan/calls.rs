@@ -29,6 +29,8 @@ pub(super) enum Function {
     Method(String),
     /// The name of a tuple struct.
     Struct(KnownType),
+    /// The `default` that a struct derives.
+    Default(KnownType),
     /// `Query::from`, or `Query::try_from` if it may fail.
     Conversion(KnownType, bool),
     /// Makes a list of its argument.
@@ -133,6 +135,7 @@ impl Scanner<'_> {
                 }
                 if *may_fail { &some(result) | &none() } else { result }
             }
+            (Function::Default(ty), []) => self.default_struct(ty, span).into_set(),
             (Function::Some, [value]) => some(std::mem::take(value)),
             (Function::Empty, _) => {
                 self.call_unknown("Err", &arguments, span);

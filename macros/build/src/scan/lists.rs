@@ -11,7 +11,7 @@ use super::Scanner;
 use super::memory::{Step, place_of_slot};
 use super::methods::MethodCall;
 
-use super::value::{List, Value, Values, none, some, unknown};
+use super::value::{List, Record, Value, Values, none, some, unknown};
 
 /// The longest list whose elements are each followed in turn. A longer one is followed as a loop.
 const MAX_UNROLLED: usize = 16;
@@ -29,6 +29,8 @@ enum Operation {
     SelectBy,
     /// Takes some of the elements out.
     Remove,
+    /// Takes one element out, and gives it.
+    RemoveOne,
     /// Gives nothing that is in the list.
     Inspect,
     Unwrap,
@@ -39,11 +41,13 @@ enum Operation {
     MapOrElse,
     FlatMap,
     Flatten,
+    Enumerate,
     Chain,
     Or,
     OrElse,
     Push,
     Extend,
+    Append,
     Fold,
     Reduce,
     /// A method of `bool`, which makes an `Option`.
@@ -63,6 +67,7 @@ fn operation_of(call: &MethodCall<'_>) -> Option<Operation> {
         ("rev" | "first" | "last", 0) | ("skip" | "take" | "get", 1) => Operation::Select,
         ("filter" | "find", 1) => Operation::SelectBy,
         ("next" | "pop" | "take", 0) | ("drain", 1) => Operation::Remove,
+        ("remove" | "swap_remove", 1) => Operation::RemoveOne,
         ("is_some" | "is_none" | "is_ok" | "is_err" | "is_empty" | "len", 0) => Operation::Inspect,
         ("unwrap", 0) | ("expect", 1) => Operation::Unwrap,
         ("unwrap_or", 1) => Operation::UnwrapOr,
@@ -72,11 +77,13 @@ fn operation_of(call: &MethodCall<'_>) -> Option<Operation> {
         ("map_or_else", 2) => Operation::MapOrElse,
         ("and_then" | "filter_map" | "flat_map", 1) => Operation::FlatMap,
         ("flatten", 0) => Operation::Flatten,
+        ("enumerate", 0) => Operation::Enumerate,
         ("chain", 1) => Operation::Chain,
         ("or", 1) => Operation::Or,
         ("or_else", 1) => Operation::OrElse,
         ("push", 1) => Operation::Push,
         ("extend" | "extend_from_slice", 1) => Operation::Extend,
+        ("append", 1) => Operation::Append,
         ("fold", 2) => Operation::Fold,
         ("reduce", 1) => Operation::Reduce,
         ("then", 1) => Operation::Then,
@@ -104,7 +111,11 @@ impl Scanner<'_> {
         let last = arguments.last().unwrap_or(&absent);
         if matches!(
             operation,
-            Operation::Same | Operation::Select | Operation::Remove | Operation::Unwrap
+            Operation::Same
+                | Operation::Select
+                | Operation::Remove
+                | Operation::RemoveOne
+                | Operation::Unwrap
         ) {
             self.call_unknown(name, arguments, span);
         }
@@ -125,6 +136,10 @@ impl Scanner<'_> {
                 self.take_some_out(place, span);
                 self.loosened(lists, span)
             }
+            Operation::RemoveOne => {
+                self.take_some_out(place, span);
+                self.elements(lists, span)
+            }
             Operation::Inspect => unknown(),
             Operation::Unwrap => self.elements(lists, span),
             Operation::UnwrapOr => &self.elements(lists, span) | first,
@@ -144,22 +159,24 @@ impl Scanner<'_> {
                 self.flattened(&mapped, span)
             }
             Operation::Flatten => self.flattened(lists, span),
+            Operation::Enumerate => self.lists(lists, span).into_iter().map(enumerated).collect(),
             Operation::Chain => self.concatenated(lists, first, span),
             Operation::Or => self.concatenated(&none(), &(lists | first), span),
             Operation::OrElse => {
                 let other = self.maybe_call(first, call);
                 self.concatenated(&none(), &(lists | &other), span)
             }
-            Operation::Push | Operation::Extend if lists.contains(&Value::Unknown) => {
+            Operation::Push | Operation::Extend | Operation::Append
+                if lists.contains(&Value::Unknown) =>
+            {
                 self.call_unknown(name, arguments, span)
             }
-            Operation::Push | Operation::Extend => {
-                let added =
-                    if operation == Operation::Push { some(first.clone()) } else { first.clone() };
-                self.change(place, span, |scanner, lists| {
-                    scanner.concatenated(lists, &added, span)
-                });
-                unknown()
+            Operation::Push => self.add_to(place, &some(first.clone()), span),
+            Operation::Extend => self.add_to(place, first, span),
+            Operation::Append => {
+                let added = self.read(first.clone());
+                self.take_some_out(first, span);
+                self.add_to(place, &added, span)
             }
             Operation::Fold => self.fold(lists, first.clone(), span, |scanner, total, element| {
                 scanner.call_any(last, vec![total, element], name, span)
@@ -311,6 +328,11 @@ impl Scanner<'_> {
         result
     }
 
+    fn add_to(&mut self, place: &Values, added: &Values, span: Span) -> Values {
+        self.change(place, span, |scanner, lists| scanner.concatenated(lists, added, span));
+        unknown()
+    }
+
     fn take_some_out(&mut self, place: &Values, span: Span) {
         let loosen = |value: &Value| match value {
             Value::List(list) => list.loosened().into_value(),
@@ -336,4 +358,15 @@ impl Scanner<'_> {
             self.store(&target, new, span);
         }
     }
+}
+
+/// The list with each element in a pair, after its number.
+fn enumerated(mut list: List) -> Value {
+    for element in list.first.iter_mut().chain([&mut list.rest]) {
+        if !element.is_empty() {
+            let pair = Record::of_positions(None, vec![unknown(), std::mem::take(element)]);
+            *element = pair.into_value().into_set();
+        }
+    }
+    list.into_value()
 }

@@ -120,6 +120,12 @@ impl Scanner<'_> {
                 return vec![known];
             }
         }
+        if let Definition::Type(id) = definition
+            && name == "default"
+            && self.program.types[*id].derives_default
+        {
+            return vec![Function::Default(owner.clone())];
+        }
         // A type's own item hides a trait's default.
         let mut functions = match is_open {
             true => self.bodies_where(name, &callee, |owner| owner.is_some()),
@@ -163,7 +169,7 @@ impl Scanner<'_> {
 fn standard_function(ty: &str, name: &str) -> Option<Function> {
     Some(match (ty, name) {
         ("" | "Option" | "Result", "Some" | "Ok") | ("", "once") => Function::Some,
-        ("" | "Result", "Err") | ("Vec", "new" | "with_capacity") => Function::Empty,
+        ("" | "Result", "Err") | ("Vec", "new" | "default" | "with_capacity") => Function::Empty,
         ("Box" | "Rc" | "Arc", "new") | ("Box", "pin") | ("String" | "Vec", "from") => {
             Function::Identity
         }

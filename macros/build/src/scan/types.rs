@@ -1,6 +1,8 @@
 //! What the types that the source spells out say of a value: whose methods it has, which model a
 //! type parameter stands for, and what an `into` converts to.
 
+use std::collections::BTreeMap;
+
 use proc_macro2::Span;
 use syn::{PathSegment, Type};
 
@@ -8,9 +10,10 @@ use super::Scanner;
 use super::calls::Callee;
 use super::memory::Step;
 use super::reason::Cause;
-use super::value::{KnownType, Model, Record, Value, Values, is_unknown, unknown};
+use super::value::{KnownType, Model, Record, Value, Values, is_unknown, none, unknown};
 use crate::program::{
-    BUILDER_TYPES, Definition, Program, first_type_argument, name_of, type_path, without_references,
+    BUILDER_TYPES, Definition, Program, first_type_argument, name_of, segments, type_path,
+    without_references,
 };
 
 /// The methods through which the language itself reaches a struct's fields, with no call to see.
@@ -215,6 +218,19 @@ impl Scanner<'_> {
         ty.instance()
     }
 
+    /// A struct as its derived `default` makes it, with its vectors and options empty.
+    pub(super) fn default_struct(&mut self, ty: &KnownType, span: Span) -> Value {
+        let Definition::Type(id) = ty.definition else { return Value::Unknown };
+        let mut record = Record { ty: Some(ty.clone()), fields: BTreeMap::new() };
+        for (name, field) in &self.program.types[id].fields {
+            if matches!(type_path(field).as_deref(), Some([only]) if only == "Vec" || only == "Option")
+            {
+                record.fields.insert(name.clone(), none());
+            }
+        }
+        self.new_struct(record, span)
+    }
+
     pub(super) fn field_type(&self, value: &Value, name: &str) -> Option<&Type> {
         let Definition::Type(id) = value.known_type()?.definition else { return None };
         self.program.types[id].fields.iter().find(|(field, _)| field == name).map(|(_, ty)| ty)
@@ -243,7 +259,7 @@ impl Scanner<'_> {
             Some(Definition::Model(model)) => Some(model),
             _ => None,
         };
-        let definition = definition_of(crate::program::segments(&field.path));
+        let definition = definition_of(segments(&field.path));
         KnownType { definition, argument }.instance().into_set()
     }
 

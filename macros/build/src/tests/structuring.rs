@@ -40,6 +40,9 @@ fn filters_may_be_gathered_in_a_list() {
         "Entry::query().filter_if_some(all.into_iter().reduce(Filter::and))",
         "Entry::query().filter_if_some(all.into_iter().reduce(|x, y| x.or(y)))",
         "Entry::query().filter(Filter::all(all))",
+        "let first = all.remove(0); Entry::query().filter(all.into_iter().fold(first, Filter::and))",
+        "let mut more = Vec::default(); more.append(&mut all); Entry::query().filter(Filter::all(more))",
+        "all.into_iter().enumerate().fold(Entry::query(), |q, (_, f)| q.filter(f))",
         "Entry::query().filter(kinstore::Filter::any(all))",
     ] {
         assert_body_needs(&format!("{gather} {run}.BY_DATE.fetch(db)"), BOTH);
@@ -105,6 +108,9 @@ fn changes_through_a_mutable_reference_are_followed() {
                  fn run(&self) { self.q.clone().BY_DATE.fetch(db) }
              }
              fn f() { Search::new().with(Entry::A.eq(1)).with(Entry::B.eq(1)).run() }",
+            "#[derive(Default)] struct Search { all: Vec<Filter<Entry>> }
+             impl Search { fn with(mut self, f: Filter<Entry>) -> Self { self.all.push(f); self } }
+             fn f() { Entry::query().filter(Filter::all(Search::default().with(Entry::A.eq(1)).with(Entry::B.eq(1)).all)).BY_DATE.fetch(db) }",
         ],
         TOGETHER,
     );

@@ -120,6 +120,7 @@ const GRAMMAR: &[(&str, &[&str])] = &[
         "({ let mut all = Vec::new(); if run.coin() { all.push(<filter>); } all.extend(<option>); all })",
         "({ let mut all = Vec::new(); while run.coin() { all.push(<filter>); } all })",
         "({ let mut all = <list>; all.pop(); all })",
+        "({ let mut all = vec![<filter>]; let mut more = <list>; all.append(&mut more); all.remove(0); all })",
         "({ let mut all = <list>; for f in &mut all { if run.coin() { *f = <filter>; } } all })",
         "<list>.into_iter().skip(1).chain(<option>).collect::<Vec<_>>()",
         "({ let mut all = <list>; all.truncate(1); all })",
