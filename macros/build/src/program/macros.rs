@@ -9,7 +9,7 @@ use syn::{Expr, Ident, ImplItem};
 
 use super::bodies::{Body, Owner};
 use super::rules::{Expansion, Rules};
-use super::syntax::{name_of, words};
+use super::syntax::{name_of, segments, words};
 use super::{Definition, Program};
 
 /// How many times the macros among items may expand to further macros.
@@ -85,6 +85,11 @@ impl Program {
     /// The macros that a call may mean: those of the nearest scope that has any, or else all of its name.
     pub(crate) fn macros_called(&self, scope: usize, call: &syn::Macro) -> Vec<usize> {
         let name = macro_name(call);
+        if let [first, _, ..] = segments(&call.path).as_slice()
+            && let Definition::Foreign(_) = self.resolve(scope, std::slice::from_ref(first))
+        {
+            return Vec::new();
+        }
         let mut named: Vec<_> = (0..self.macros.len()).collect();
         named.retain(|id| self.macros[*id].name == name);
         let has_one = |outer: &usize| named.iter().any(|id| self.macros[*id].scope == *outer);

@@ -23,8 +23,8 @@ pub(crate) use self::macros::macro_name;
 use self::macros::{ItemCall, Macro};
 pub(crate) use self::rules::at_span;
 pub(crate) use self::syntax::{
-    first_type_argument, hygienic, is_conditional, is_hygienic, mentioned_in, name_of, segments,
-    string, type_arguments, type_path, without_references, words,
+    as_written, first_type_argument, hygienic, is_conditional, is_hygienic, mentioned_in, name_of,
+    segments, string, type_arguments, type_path, without_references, words,
 };
 
 #[derive(Default)]

@@ -20,19 +20,18 @@ pub(crate) fn is_hygienic(name: &str) -> bool {
     name.contains(HYGIENE)
 }
 
-/// An identifier as it was written, without `r#`.
-pub(crate) fn name_of(ident: &Ident) -> String {
-    let mut name = ident.to_string();
-    if name.starts_with("r#") {
-        name.drain(..2);
-    }
+/// A name without its `r#` or its macro's mark.
+pub(crate) fn as_written(name: &str) -> &str {
+    let name = name.strip_prefix("r#").unwrap_or(name);
     // Few names are long enough to be worth the search.
-    if name.len() > HYGIENE.len()
-        && let Some(end) = name.find(HYGIENE)
-    {
-        name.truncate(end);
+    if name.len() <= HYGIENE.len() {
+        return name;
     }
-    name
+    name.split_once(HYGIENE).map_or(name, |(written, _)| written)
+}
+
+pub(crate) fn name_of(ident: &Ident) -> String {
+    as_written(&ident.to_string()).to_owned()
 }
 
 pub(crate) fn segments(path: &syn::Path) -> Vec<String> {

@@ -14,7 +14,7 @@ use super::reason::Cause;
 use super::types::Context;
 use super::value::{Value, Values, unknown};
 use super::{Frame, Scanner};
-use crate::program::{is_hygienic, mentioned_in};
+use crate::program::{as_written, is_hygienic, mentioned_in};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Closure {
@@ -66,9 +66,9 @@ impl Scanner<'_> {
         let mut captures = Vec::new();
         for (name, id) in &self.frame.locals {
             // A local macro may use `self` and its own names without the closure mentioning them.
-            let name_as_written = name.strip_prefix("r#").unwrap_or(name);
+
             let is_used =
-                mentioned.contains(name_as_written) || name == "self" || is_hygienic(name);
+                mentioned.contains(as_written(name)) || name == "self" || is_hygienic(name);
             let Some(slot) = self.memory.slot(*id).filter(|_| is_used) else { continue };
             captures.push(Capture {
                 name: name.clone(),

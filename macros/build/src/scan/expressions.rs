@@ -12,7 +12,7 @@ use super::control::{Exit, attributes_of};
 use super::memory::{Step, field_name, place_of_slot};
 use super::reason::Cause;
 use super::value::{List, Record, Value, Values, is_unknown, none, some, unknown};
-use crate::program::{is_conditional, is_hygienic, mentioned_in, string};
+use crate::program::{as_written, is_conditional, mentioned_in, string};
 
 impl Scanner<'_> {
     pub(super) fn evaluate(&mut self, expression: &Expr) -> Values {
@@ -181,7 +181,7 @@ impl Scanner<'_> {
     pub(super) fn escape_mentioned(&mut self, expression: &Expr, span: Span) {
         let mentioned = mentioned_in(|search| search.visit_expr(expression));
         for (name, slot) in self.frame.locals.clone() {
-            if mentioned.contains(&name) || is_hygienic(&name) {
+            if mentioned.contains(as_written(&name)) {
                 self.escape(&place_of_slot(slot), &Cause::Stored, span);
             }
         }

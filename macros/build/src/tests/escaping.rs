@@ -50,6 +50,7 @@ fn every_way_out_of_sight_is_reported() {
         "fn f(out: &mut Out) { out.query = Entry::query(); } struct Out { query: Query<Entry> }",
         "enum Saved { One(Query<Entry>) } fn f() { let saved = Saved::One(Entry::query()); }",
         "fn f() { spawn(|| Entry::query()) }",
+        "macro_rules! keep { ($e:expr) => {} } fn f() { keep!(1); other_crate::keep!(Entry::query()) }",
         "static mut BY: Order<Entry> = Entry::A.asc(); fn f() { Entry::query().order(BY.clone()).fetch(db) }",
         "fn f() { let mut q = Entry::query(); swap(&mut q, &mut other); }",
         "fn f() { let [q, ..] = [Entry::query()]; }",
@@ -129,6 +130,7 @@ fn nothing_untrue_is_reported() {
         "fn base() -> Query<Entry> { Entry::query() } fn run(page: web::Query<Page>) { base().fetch(db) }",
         "fn f() { keep(Entry::query().dynamic()); kept().IF_A.BY_DATE.fetch(db) }",
         "pub fn newest(q: Query<Entry>) -> Query<Entry> { q.BY_DATE }",
+        "macro_rules! run { () => { let q = Entry::query(); info!(count = 1); q.fetch(db) } } fn f() { run!() }",
         "impl From<&str> for Query<Entry> { fn from(_: &str) -> Self { Entry::query() } } fn f() { Query::from(\"a\").fetch(db); log(\"b\".into()) }",
         "fn f() { let q = Entry::query(); if q.clone().count(db).await? > 1 { drop(q) } }",
     ];
