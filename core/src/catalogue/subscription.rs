@@ -100,9 +100,9 @@ impl Catalogue {
     /// The index of all the queues. After a repair it is the newer of two.
     pub(crate) fn index_of_queues(&self) -> Result<&Index> {
         let indexes = self.kinds.get(QUEUES).into_iter().flat_map(|kind| kind.indexes.iter());
-        let ready = indexes.filter(|index| index.state == IndexState::Ready);
+        let mut ready = indexes.filter(|index| index.state == IndexState::Ready);
         ready
-            .last()
+            .next_back()
             .ok_or_else(|| Error::corrupt("the catalogue, which lacks the index of the queues,"))
     }
 }
