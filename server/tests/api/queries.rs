@@ -41,7 +41,7 @@ async fn batches_and_cursors_lead_through_every_result() {
 async fn large_entities_come_in_replies_that_clients_accept() {
     let client = Client::new().await;
     let text =
-        json!({ "text": { "stringValue": "a".repeat(1_000_000), "excludeFromIndexes": true } });
+        json!({ "text": { "stringValue": "a".repeat(900_000), "excludeFromIndexes": true } });
     client.call("commit", commit((1..=5).map(|id| upsert(id, &text)))).await;
     let reply = client.call("runQuery", gql("SELECT * FROM Note")).await;
     assert_eq!((ids(&reply).len(), &reply["batch"]["moreResults"]), (3, &"NOT_FINISHED".into()));

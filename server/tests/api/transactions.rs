@@ -67,7 +67,7 @@ async fn one_goes_on_after_its_query_has_had_an_index_built() {
     client.call("commit", commit_of(&transaction, 2)).await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test]
 async fn few_can_be_open_and_abandoned_ones_are_released() {
     let client = Client::new().await;
     let used = begin(&client).await;
@@ -77,6 +77,7 @@ async fn few_can_be_open_and_abandoned_ones_are_released() {
     }
     assert_eq!(client.refusal("beginTransaction", json!({})).await, "RESOURCE_EXHAUSTED");
 
+    tokio::time::pause();
     for _ in 0..2 {
         tokio::time::sleep(Duration::from_secs(40)).await;
         client.call("lookup", lookup_in(&used)).await;
