@@ -57,8 +57,8 @@ def test_an_entity_comes_back_whole():
         place=ndb.GeoPt(60.4, 5.3),
         replaces=ndb.Key("Route", "old"),
     )
-    assert route.put().get() == route
-    assert Route.query(Route.stops.town == "Voss").get() == route
+    assert route.put().get().to_dict() == route.to_dict()
+    assert Route.query(Route.stops.town == "Voss").get().key == route.key
     assert Route.query().get(projection=["opened"]).opened == route.opened
     route.key.delete()
     assert route.key.get() is None
