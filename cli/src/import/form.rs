@@ -17,7 +17,7 @@ pub(super) enum Form {
 }
 
 /// How the files start that people may take for importable, what each is, and what to do about it.
-const OTHER_FORMS: [(&[u8], &str); 10] = [
+const OTHER_FORMS: [(&[u8], &str); 13] = [
     (b"\x1f\x8b", "compressed with gzip; pipe it in, as in `gunzip -c FILE | kinstore import -`"),
     (
         b"\x28\xb5\x2f\xfd",
@@ -32,6 +32,9 @@ const OTHER_FORMS: [(&[u8], &str); 10] = [
     (b"SQLite format 3", "a SQLite database; export each table as CSV"),
     (b"PAR1\x15", "a Parquet file; convert it to CSV"),
     (b"redb\x1a", "a redb store; name it with --store, and use `copy` or `export`"),
+    (b"```", "in a Markdown code fence; remove its first and last lines"),
+    (b"//", "headed by a comment, which neither JSON nor CSV allows; remove that from line 1"),
+    (b"/*", "headed by a comment, which neither JSON nor CSV allows; remove that from line 1"),
     (b"indexes:", "an index.yaml; use `indexes apply`"),
     (b"<", "XML or HTML; give Cloud Datastore's JSON, CSV or the folder of a managed export"),
 ];

@@ -116,7 +116,7 @@ async fn file(
     text.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(Failure::usage)?;
     let form = Form::of(&head)?;
     let text = std::io::Cursor::new(head.clone()).chain(text);
-    if form != Form::Csv {
+    if form != Form::Csv && !head.trim_ascii().is_empty() {
         import.check_no_csv_options("JSON")?;
     }
     Ok(match form {
