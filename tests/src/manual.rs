@@ -41,6 +41,7 @@ pages! {
     GettingStarted "docs/getting-started.md"
     Models "docs/models.md"
     Modelling "docs/modelling.md"
+    Ndb "docs/ndb.md"
     Queries "docs/queries.md"
     Aggregates "docs/aggregates.md"
     References "docs/references.md"
