@@ -343,3 +343,24 @@ pub async fn a_dropped_subscription_leaves_nothing(site: &dyn Site) -> Outcome {
     assert_quiet(&mut db.subscribe_dynamic("Job", "jobs").await?).await;
     Ok(())
 }
+
+pub async fn no_change_is_set_aside_before_it_is_delivered(site: &dyn Site) -> Outcome {
+    let (clock, settings) = stopped();
+    let fleet = Fleet::new(site).await?;
+    let dying = fleet.open_with(manifest(), settings.clone()).await?;
+    let db = fleet.open_with(manifest(), settings).await?;
+    let mut dying_jobs = dying.subscribe::<Counter>("jobs").await?.attempts(1);
+    let mut jobs = db.subscribe::<Counter>("jobs").await?.attempts(1);
+    db.put(&Counter::key(1), Counter::default()).await?;
+
+    // The store cannot tell this from a claim that was never handed out.
+    let _lost = next(&mut dying_jobs).await?;
+    clock.set(second(30));
+    let again = next(&mut jobs).await?;
+    assert_eq!(again.attempts(), 2);
+    clock.set(second(60));
+    while db.subscriptions().await?[0].set_aside == 0 {
+        assert_quiet(&mut jobs).await;
+    }
+    Ok(())
+}

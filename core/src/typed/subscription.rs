@@ -85,6 +85,7 @@ impl<M: Contents> Subscription<M> {
     }
 
     /// After how many attempts a change is [set aside](Datastore::set_aside): 16 by default, and at least 1.
+    /// One whose first lease runs out always has a second, since it may never have been delivered.
     #[must_use]
     pub fn attempts(mut self, most: u32) -> Self {
         self.consumer.terms_mut().most_attempts = most.max(1);

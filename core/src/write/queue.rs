@@ -260,7 +260,9 @@ impl QueueStep {
                 if held.is_some() {
                     queue.failure = Some("its lease ran out".to_owned());
                 }
-                if queue.attempts < most_attempts {
+                // A first claim is made ahead of need, so its process may have ended without handing it out.
+                let may_be_undelivered = held.is_some() && queue.attempts == 1;
+                if queue.attempts < most_attempts || may_be_undelivered {
                     queue.attempts += 1;
                     queue.state = QueueState::Leased { lease, until };
                 } else {

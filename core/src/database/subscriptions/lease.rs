@@ -140,11 +140,7 @@ impl Lease {
         let terms = &self.feed.terms;
         let retry_at = terms.retry_at(self.attempts(), self.db.store.now());
         if retry_at.is_none() {
-            tracing::warn!(
-                kind = &*terms.kind,
-                subscription = &*terms.name,
-                "a change has had all its attempts, and is set aside"
-            );
+            terms.warn_of_set_aside();
         }
         self.feed.return_with(
             self.claim.key.clone(),

@@ -52,6 +52,14 @@ impl Terms {
         let backoff = doubled.min(LONGEST_BACKOFF).max(self.first_backoff);
         (attempts < self.most_attempts).then(|| later(now, backoff))
     }
+
+    fn warn_of_set_aside(&self) {
+        tracing::warn!(
+            kind = &*self.kind,
+            subscription = &*self.name,
+            "a change has had all its attempts, and is set aside"
+        );
+    }
 }
 
 #[derive(Clone)]

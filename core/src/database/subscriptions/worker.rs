@@ -18,7 +18,7 @@ use super::queues::{QueueEntry, QueueScan};
 use crate::backend::{Listener, Topic};
 use crate::database::store::Store;
 use crate::values::{AnyKey, Error, ErrorKind, Result};
-use crate::write::{QueueStep, Section};
+use crate::write::{QueueState, QueueStep, Section};
 
 const MOST_CLAIMED: usize = 256;
 const STOCK_TIME: Duration = Duration::from_millis(100);
@@ -255,6 +255,7 @@ impl Worker {
                 Ok(Some(queue)) if queue.lease() == Some(lease) => {
                     claims.push(Claim { key, queue, lease, until })
                 }
+                Ok(Some(queue)) if queue.state == QueueState::SetAside => terms.warn_of_set_aside(),
                 Ok(_) => {}
                 Err(error) => {
                     // The claim may have been made all the same.
