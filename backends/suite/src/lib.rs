@@ -267,7 +267,8 @@ suite! {
         a_lease_that_runs_out_goes_to_another_consumer cascades_and_sweeps_give_deletes
         changes_of_the_largest_entities_are_delivered a_backlog_goes_through_migrations
         consumers_share_the_work_and_count_each_change_once a_dropped_subscription_leaves_nothing
-        no_change_is_set_aside_before_it_is_delivered;
+        no_change_is_set_aside_before_it_is_delivered
+        a_consumer_outlives_the_runtime_of_another;
     types:
         sets_maps_and_optional_lists_are_stored_and_queried
         decimals_sort_by_value

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
+use futures_util::{FutureExt, TryStreamExt};
 use kinstore::ErrorKind::{Invalid, NotFound};
 use kinstore::prelude::*;
 use kinstore::{Clock, Contents, Delivery, Dynamic, Error, Manifest, Result, Subscription, limits};
@@ -361,6 +361,25 @@ pub async fn no_change_is_set_aside_before_it_is_delivered(site: &dyn Site) -> O
     clock.set(second(60));
     while db.subscriptions().await?[0].set_aside == 0 {
         assert_quiet(&mut jobs).await;
+    }
+    Ok(())
+}
+
+pub async fn a_consumer_outlives_the_runtime_of_another(site: &dyn Site) -> Outcome {
+    let db = open_with(site, manifest(), stopped().1).await?;
+    let mut jobs = db.subscribe::<Counter>("jobs").await?;
+    let mut elsewhere = jobs.clone();
+    let wait_once = move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async { assert!(elsewhere.next().now_or_never().is_none()) });
+        elsewhere
+    };
+    let mut moved = std::thread::spawn(wait_once).join().unwrap();
+    for subscription in [&mut jobs, &mut moved] {
+        let written = db.insert(Counter::default()).await?;
+        let change = next(subscription).await?;
+        assert_eq!(change.key(), written.key());
+        change.ack().await?;
     }
     Ok(())
 }

@@ -27,6 +27,21 @@ struct Slot {
     waker: Option<Waker>,
 }
 
+/// What polls a slot. If its runtime ends first, the work is dropped with it.
+struct Poller(Arc<Mutex<Slot>>);
+
+impl Poller {
+    async fn run(self) {
+        std::future::poll_fn(|context| self.0.lock().poll(context)).await;
+    }
+}
+
+impl Drop for Poller {
+    fn drop(&mut self) {
+        self.0.lock().work = None;
+    }
+}
+
 impl Background {
     /// Gives it its work. Without a `runtime`, that will run on a thread with a runtime of its own.
     pub(super) fn set(&self, work: BoxFuture<'static, ()>, runtime: Option<Handle>) {
@@ -42,8 +57,7 @@ impl Background {
         if !self.can_start.swap(false, Ordering::SeqCst) {
             return;
         }
-        let slot = self.slot.clone();
-        let polling = std::future::poll_fn(move |context| slot.lock().poll(context));
+        let polling = Poller(self.slot.clone()).run();
         match self.runtime.get() {
             Some(runtime) => drop(runtime.spawn(polling)),
             None => {

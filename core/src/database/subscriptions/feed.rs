@@ -37,8 +37,10 @@ pub(super) struct FeedState {
     pub(super) stock: VecDeque<Claim>,
     /// What the worker is to do about leases that were dropped.
     returns: Vec<(AnyKey, QueueStep)>,
-    /// Why the worker has ended.
+    /// Why no more changes will be claimed.
     failure: Option<Error>,
+    /// Whether the worker has ended.
+    has_ended: bool,
 }
 
 /// A queue whose first change this process has leased.
@@ -124,13 +126,24 @@ impl Feed {
         self.state.lock().failure = Some(failure);
         self.has_news.notify_waiters();
     }
+
+    /// Notes that the worker has ended, which it does without a failure when its runtime shuts down.
+    pub(super) fn end(&self) {
+        let mut state = self.state.lock();
+        state.has_ended = true;
+        state.failure.get_or_insert_with(|| {
+            Error::new(ErrorKind::Unavailable, "the task that claims changes has been stopped")
+        });
+        drop(state);
+        self.has_news.notify_waiters();
+    }
 }
 
 impl Database {
-    /// The feed with these terms. It starts one if there is none, or that has failed.
+    /// The feed with these terms. It starts one if there is none, or that has ended.
     pub(super) fn feed(&self, terms: &Terms) -> Arc<Feed> {
         let mut feeds = self.store.feeds.0.lock();
-        feeds.retain(|_, (feed, _)| feed.state.lock().failure.is_none());
+        feeds.retain(|_, (feed, _)| !feed.state.lock().has_ended);
         if let Some((feed, _)) = feeds.get(terms) {
             return feed.clone();
         }
@@ -153,25 +166,23 @@ impl Database {
 }
 
 impl Feeds {
-    /// Stops the workers, and gives their feeds.
-    fn take_all(&self) -> Vec<Arc<Feed>> {
-        let all = std::mem::take(&mut *self.0.lock());
-        let stop = |(feed, background): (Arc<Feed>, Background)| {
-            background.stop();
-            feed
-        };
-        all.into_values().map(stop).collect()
-    }
-
+    /// Stops the workers.
     pub(crate) fn stop(&self) {
-        self.take_all();
+        let all = std::mem::take(&mut *self.0.lock());
+        for (_, background) in all.values() {
+            background.stop();
+        }
     }
 
     /// Also gives back what no consumer has taken, so that others need not wait for its leases.
     pub(crate) async fn close(&self, store: &Store) {
-        for feed in self.take_all() {
-            feed.return_stock();
+        let feeds = Vec::from_iter(self.0.lock().values().map(|(feed, _)| feed.clone()));
+        for feed in &feeds {
             feed.fail(Error::new(ErrorKind::Closed, "the store has been closed"));
+        }
+        self.stop();
+        for feed in &feeds {
+            feed.return_stock();
             if let Err(error) = feed.write_returns(store).await {
                 tracing::debug!(%error, "some changes stay leased");
             }

@@ -85,9 +85,18 @@ impl Consumer {
 
     /// Waits for a change. Dropping the future loses none.
     pub(crate) async fn next(&mut self) -> Result<(Lease, RecordedChange)> {
+        let mut has_restarted = false;
         loop {
             let feed = self.feed.get_or_insert_with(|| self.db.feed(&self.terms)).clone();
-            let claim = feed.take(&self.db.store).await.inspect_err(|_| self.feed = None)?;
+            let claim = match feed.take(&self.db.store).await.inspect_err(|_| self.feed = None) {
+                Ok(claim) => claim,
+                // The worker ran on another consumer's runtime, and has ended with that.
+                Err(error) if error.is_worth_retrying() && !has_restarted => {
+                    has_restarted = true;
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
             let mut lease = Lease::new(self.db.clone(), feed, claim);
             match lease.read_change().await {
                 Ok(Some(change)) => return Ok((lease, change)),

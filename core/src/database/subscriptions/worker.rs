@@ -269,3 +269,9 @@ impl Worker {
         failure.filter(|_| claims.is_empty()).map_or(Ok(claims), Err)
     }
 }
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.feed.end();
+    }
+}
