@@ -268,7 +268,8 @@ suite! {
         changes_of_the_largest_entities_are_delivered a_backlog_goes_through_migrations
         consumers_share_the_work_and_count_each_change_once a_dropped_subscription_leaves_nothing
         no_change_is_set_aside_before_it_is_delivered
-        a_consumer_outlives_the_runtime_of_another;
+        a_consumer_outlives_the_runtime_of_another
+        closing_gives_back_a_claim_that_is_under_way;
     types:
         sets_maps_and_optional_lists_are_stored_and_queried
         decimals_sort_by_value

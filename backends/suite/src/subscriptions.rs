@@ -383,3 +383,31 @@ pub async fn a_consumer_outlives_the_runtime_of_another(site: &dyn Site) -> Outc
     }
     Ok(())
 }
+
+pub async fn closing_gives_back_a_claim_that_is_under_way(site: &dyn Site) -> Outcome {
+    const ROUNDS: i64 = 8;
+    let db = open_with(site, manifest(), stopped().1).await?;
+    db.subscribe::<Counter>("jobs").await?;
+    db.put_many((1..=ROUNDS).map(|id| (Counter::key(id), Counter::default()))).await?;
+    db.close().await?;
+    let mut left = ROUNDS as usize;
+    for round in 0..ROUNDS {
+        let db = open_with(site, manifest(), stopped().1).await?;
+        let mut jobs = db.subscribe::<Counter>("jobs").await?;
+        if let Some(change) = jobs.next().now_or_never() {
+            change?.ack().await?;
+            left -= 1;
+        }
+        // The store is closed at another point of the claim each time.
+        std::thread::sleep(Duration::from_micros(200 << round));
+        db.close().await?;
+    }
+    let db = open_with(site, manifest(), stopped().1).await?;
+    let mut jobs = db.subscribe::<Counter>("jobs").await?;
+    for _ in 0..left {
+        let change = next(&mut jobs).await?;
+        assert_eq!(change.attempts(), 1);
+        change.ack().await?;
+    }
+    Ok(())
+}

@@ -23,6 +23,8 @@ pub(crate) struct Feeds(Mutex<HashMap<Terms, (Arc<Feed>, Background)>>);
 pub(super) struct Feed {
     pub(super) terms: Terms,
     pub(super) state: Mutex<FeedState>,
+    /// Held from the start of a claim until its changes are in stock.
+    pub(super) claiming: tokio::sync::Mutex<()>,
     /// Wakes the worker.
     pub(super) has_work: Notify,
     /// Wakes the consumers.
@@ -150,6 +152,7 @@ impl Database {
         let feed = Arc::new(Feed {
             terms: terms.clone(),
             state: Mutex::default(),
+            claiming: Default::default(),
             has_work: Notify::new(),
             has_news: Notify::new(),
         });
@@ -180,7 +183,14 @@ impl Feeds {
         for feed in &feeds {
             feed.fail(Error::new(ErrorKind::Closed, "the store has been closed"));
         }
+        // A claim that was cut short could land all the same, and nobody would give it back.
+        let deadline = store.deadline();
+        let mut held = Vec::new();
+        for feed in &feeds {
+            held.push(deadline.wait_for(Box::pin(feed.claiming.lock())).await);
+        }
         self.stop();
+        drop(held);
         for feed in &feeds {
             feed.return_stock();
             if let Err(error) = feed.write_returns(store).await {

@@ -107,12 +107,15 @@ impl Worker {
         let topic = || Topic::new(Some(&self.feed.terms.kind), None);
         let wakes = self.listener.get_or_insert_with(|| self.store.backend.listen(topic())).wakes();
         let is_full_scan = Instant::now() >= self.next_full_scan;
+        let feed = self.feed.clone();
+        let claiming = feed.claiming.lock().await;
         let claims = self.claim(waiting, is_full_scan).await?;
         if !claims.is_empty() {
             self.last_claim = (claims.len(), Instant::now());
             self.feed.add_to_stock(claims);
             return Ok(());
         }
+        drop(claiming);
         let mut patience = self.store.settings.poll_interval;
         if !is_full_scan {
             patience = patience.min(self.next_full_scan - Instant::now());
