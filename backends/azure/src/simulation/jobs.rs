@@ -190,3 +190,24 @@ impl Run {
         })
     }
 }
+
+/// A program that subscribes under ever new names must not gather a task for each.
+pub(super) async fn passing_consumers(world: World) -> Verdict {
+    world.lock().is_reliable = true;
+    let mut process = Process::new(&world, Manifest::from_yaml("").model::<Counter>());
+    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    let whole = async {
+        let db = process.db().await?;
+        let mut counts = Vec::new();
+        for name in ["first", "second"] {
+            let mut jobs = db.subscribe::<Counter>(name).await?;
+            db.put(&Counter::key(1), Counter { value: 1 }).await?;
+            jobs.next().await?.ack().await?;
+            drop(jobs);
+            sleep(Duration::from_secs(60)).await;
+            counts.push(tasks());
+        }
+        Ok(if counts[0] == counts[1] { Ok(()) } else { Err(format!("tasks: {counts:?}")) })
+    };
+    whole.await.map_err(|error: Error| format!("{error:?}"))?
+}

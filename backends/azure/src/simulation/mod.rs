@@ -110,6 +110,11 @@ fn no_change_is_missed_or_overtaken_and_no_watch_rests_on_an_old_state() {
 }
 
 #[test]
+fn a_worker_ends_when_its_consumers_have_gone() {
+    assert_eq!(simulate(0, jobs::passing_consumers).0, Ok(()));
+}
+
+#[test]
 fn a_seed_replays() {
     let trace = |seed| simulate(seed, documents::scenario).1.lock().trace.clone();
     assert!((0..10).all(|seed| trace(seed) == trace(seed)) && trace(0) != trace(1));

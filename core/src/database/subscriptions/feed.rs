@@ -16,7 +16,7 @@ use crate::database::store::Store;
 use crate::values::{AnyKey, Error, ErrorKind, Result};
 use crate::write::{Queue, QueueStep};
 
-/// The feeds of one store, each with its worker. Those end with the last handle that can write.
+/// The feeds of one store, each with its worker. Those end once unused, or with the last handle that can write.
 #[derive(Default)]
 pub(crate) struct Feeds(Mutex<HashMap<Terms, (Arc<Feed>, Background)>>);
 
@@ -175,6 +175,18 @@ impl Feeds {
         for (_, background) in all.values() {
             background.stop();
         }
+    }
+
+    /// Ends a feed that has no consumer, no lease and nothing to give back, and says whether it did.
+    pub(super) fn end_if_unused(&self, feed: &Arc<Feed>) -> bool {
+        // No consumer can find the feed meanwhile. Only this table and the worker hold one that is unused.
+        let _feeds = self.0.lock();
+        if Arc::strong_count(feed) > 2 {
+            return false;
+        }
+        let mut state = feed.state.lock();
+        state.has_ended = state.stock.is_empty() && state.returns.is_empty();
+        state.has_ended
     }
 
     /// Also gives back what no consumer has taken, so that others need not wait for its leases.

@@ -24,7 +24,7 @@ const MOST_CLAIMED: usize = 256;
 const STOCK_TIME: Duration = Duration::from_millis(100);
 /// After so long, or a quarter of their lease, changes that nobody has taken are given back.
 const SHELF_LIFE: Duration = Duration::from_millis(500);
-/// It stops listening once no consumer has waited for so long.
+/// It stops listening once no consumer has waited for so long, and ends if there is none left.
 const IDLE_TIME: Duration = Duration::from_secs(10);
 /// A full scan is followed by a rest of this many times its length.
 const FULL_SCAN_REST: u32 = 10;
@@ -65,6 +65,7 @@ impl Worker {
         let mut pauses = None;
         loop {
             match self.step().await {
+                Ok(()) if self.is_idle() && self.store.feeds.end_if_unused(&self.feed) => return,
                 Ok(()) => pauses = None,
                 Err(error) if error.is_worth_retrying() => {
                     if pauses.is_none() {
@@ -77,6 +78,10 @@ impl Worker {
                 Err(error) => return self.feed.fail(error),
             }
         }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.listener.is_none()
     }
 
     async fn step(&mut self) -> Result<()> {
@@ -97,7 +102,6 @@ impl Worker {
             self.serve(waiting).await?;
         } else if timeout(IDLE_TIME, feed.has_work.notified()).await.is_err() {
             self.listener = None;
-            feed.has_work.notified().await;
         }
         Ok(())
     }
