@@ -269,7 +269,8 @@ suite! {
         consumers_share_the_work_and_count_each_change_once a_dropped_subscription_leaves_nothing
         no_change_is_set_aside_before_it_is_delivered
         a_consumer_outlives_the_runtime_of_another
-        closing_gives_back_a_claim_that_is_under_way;
+        closing_gives_back_a_claim_that_is_under_way
+        an_entity_that_moves_gives_changes_with_their_own_ids;
     types:
         sets_maps_and_optional_lists_are_stored_and_queried
         decimals_sort_by_value

@@ -1,6 +1,6 @@
 //! Durable subscriptions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -409,5 +409,32 @@ pub async fn closing_gives_back_a_claim_that_is_under_way(site: &dyn Site) -> Ou
         assert_eq!(change.attempts(), 1);
         change.ack().await?;
     }
+    Ok(())
+}
+
+pub async fn an_entity_that_moves_gives_changes_with_their_own_ids(site: &dyn Site) -> Outcome {
+    #[derive(Model)]
+    #[model(kind = "Shelf")]
+    struct Loose;
+    #[derive(Model)]
+    #[model(parent = Book)]
+    struct Shelf;
+    let old = open_with(site, only::<Loose>(""), stopped().1).await?;
+    old.subscribe_dynamic("Label", "labels").await?;
+    old.put(&Loose::key(1), Loose).await?;
+    let label = Key::<Dynamic>::try_from(Loose::key(1).as_any().child("Label", 1))?;
+    old.put(&label, Dynamic::new()).await?;
+    old.close().await?;
+
+    let manifest = only::<Shelf>("").model::<Book>().rewrite(|_: Entity<Loose>| Ok((Book::key(1).child::<Shelf>(1), Shelf)));
+    let db = open_with(site, manifest, stopped().1).await?;
+    let mut labels = db.subscribe_dynamic("Label", "labels").await?;
+    let mut ids = BTreeSet::new();
+    for _ in 0..3 {
+        let change = next(&mut labels).await?;
+        ids.insert(change.id());
+        change.ack().await?;
+    }
+    assert_eq!(ids.len(), 3);
     Ok(())
 }

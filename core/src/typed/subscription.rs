@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::stream::BoxStream;
 use jiff::Timestamp;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::datastore::Datastore;
 use super::key::Key;
@@ -156,6 +157,8 @@ impl<M> Delivery<M> {
     /// another service.
     pub fn id(&self) -> String {
         let ChangeId { queue, number } = self.lease.change_id();
+        // A queue's id comes of its entity's version, which an entity keeps when it moves to another key.
+        let queue = xxh3_64_with_seed(self.key.as_any().as_bytes(), queue.cast_unsigned());
         format!("{queue:016x}-{number}")
     }
 
