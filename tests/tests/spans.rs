@@ -89,6 +89,28 @@ async fn each_operation_has_a_span_and_none_has_a_value() {
 }
 
 #[tokio::test]
+async fn a_summarys_span_names_what_it_has_read() {
+    #[derive(Model)]
+    #[model(aggregate(by()))]
+    struct Score {
+        points: i64,
+    }
+    let log = log_of(async {
+        let db = kinstore::open("memory:", Manifest::from_yaml("").model::<Score>()).await?;
+        db.insert_many((1..=9).map(|points| Score { points })).await?;
+        Score::query().count(&db).await?;
+        Score::query().max(&db, Score::POINTS).await.map(drop)
+    })
+    .await;
+    for span in [
+        r#"indexes="the totals of an aggregate" entries_read=0 gets=1 results=9"#,
+        r#"indexes="Score(points desc), built in" entries_read=1"#,
+    ] {
+        assert!(log.contains(span), "{span} is not in {log}");
+    }
+}
+
+#[tokio::test]
 async fn a_wasteful_or_slow_query_is_warned_of_once() {
     let log = log_of(async {
         let db = open(Options::new().slow_query(Duration::MAX)).await?;

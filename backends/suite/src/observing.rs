@@ -25,8 +25,15 @@ pub async fn an_analysis_says_what_each_scan_read(site: &dyn Site) -> Outcome {
     assert!(text.contains("number = 3 (read 1)") && text.contains("number = 99 (read 0)"), "{text}");
 
     let count = AnyQuery::from(&Gql::parse("SELECT COUNT(*) FROM Row")?.dynamic());
-    let cost = db.database().analyze(&count).await?.cost().unwrap();
+    let analysis = db.database().analyze(&count).await?;
+    let cost = analysis.cost().unwrap();
     assert_eq!((cost.results, cost.entries_read, cost.gets), (30, 0, 1));
+    assert!(analysis.to_string().starts_with("Totals of an aggregate\n"), "{analysis}");
+
+    let several = AnyQuery::from(&Gql::parse("SELECT COUNT(*), MAX(number) FROM Row")?.dynamic());
+    let text = db.database().analyze(&several).await?.to_string();
+    let passes = "Each of:\n  Totals of an aggregate\n  Limit 1\n    IndexScan Row(number desc), built in: all\n";
+    assert!(text.starts_with(passes), "{text}");
     Ok(())
 }
 

@@ -77,6 +77,15 @@ impl Explanation {
         Self { cost: Some(Cost::of(tally, time)), ..self }
     }
 
+    pub(crate) fn of_totals() -> Self {
+        Self::leaf("Totals", "of an aggregate".into())
+    }
+
+    /// Of several passes, one after another.
+    pub(crate) fn of_each(passes: Vec<Self>) -> Self {
+        Self::combining("Each", "of:".into(), passes)
+    }
+
     fn leaf(step: &'static str, detail: String) -> Self {
         Self {
             step,

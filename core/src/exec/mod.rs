@@ -30,7 +30,7 @@ pub(crate) use self::cursors::Cursors;
 pub use self::explain::{Cost, Explanation};
 pub(crate) use self::position::{Cut, Side};
 pub(crate) use self::run::Run;
-pub(crate) use self::tally::{Tally, UsedIndexes};
+pub(crate) use self::tally::{Origin, Tally, UsedIndexes};
 use crate::backend::{Capabilities, Deadline, View};
 use crate::catalogue::{Catalogue, Declarations, Expiry, Schema};
 use crate::planning::{Plan, Spec, Walk};

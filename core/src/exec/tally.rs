@@ -1,14 +1,28 @@
 //! What a query has really read and returned, and which indexes a process's queries have read.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use crate::catalogue::IndexRef;
+use crate::planning::Spec;
 
 /// A branch of a plan, and one of its reads, by their numbers.
 pub(crate) type ReadNumber = (usize, usize);
+
+/// Where a query has found a count, a sum or an extreme.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// Its own plan.
+    Results,
+    /// The totals of an aggregate.
+    Totals,
+    /// The first result of this query, which is the same in another order.
+    FirstOf(Arc<Spec>),
+}
 
 /// The counts of one query. Only its own task changes them, so they need no atomic addition.
 #[derive(Default)]
@@ -16,6 +30,7 @@ pub(crate) struct Tally {
     entries: AtomicU64,
     gets: AtomicU64,
     results: AtomicU64,
+    origins: Mutex<SmallVec<[Origin; 1]>>,
     /// It is kept only for a query that is being analyzed.
     pub(crate) entries_by_read: Option<Mutex<BTreeMap<ReadNumber, u64>>>,
 }
@@ -34,6 +49,19 @@ impl Tally {
     /// Results that were returned, counted or added up.
     pub(crate) fn results(&self) -> u64 {
         self.results.load(Relaxed)
+    }
+
+    /// Each once. A query that sums nothing up has only its results.
+    pub(crate) fn origins(&self) -> Vec<Origin> {
+        let origins = self.origins.lock();
+        if origins.is_empty() { vec![Origin::Results] } else { origins.to_vec() }
+    }
+
+    pub(crate) fn add_origin(&self, origin: Origin) {
+        let mut origins = self.origins.lock();
+        if !origins.contains(&origin) {
+            origins.push(origin);
+        }
     }
 
     #[inline]

@@ -6,9 +6,9 @@ use super::AnyQuery;
 use super::gql::wanted_by;
 use super::observe::Observation;
 use crate::database::handle::Database;
-use crate::exec::{Explanation, Found, Run, Tally};
-use crate::planning::Walk;
-use crate::values::Result;
+use crate::exec::{Explanation, Found, Origin, Run, Tally};
+use crate::planning::{Plan, Walk};
+use crate::values::{Result, Window};
 
 impl Database {
     /// The indexes and ranges that a query would read. It reads none of them.
@@ -49,11 +49,20 @@ impl Database {
         let plan = context.plan(Walk::Forward)?;
         let has_predicate = context.predicate.is_some();
         if let Some(gql) = query.statement.as_ref().filter(|gql| gql.is_aggregate()) {
-            // It may read totals, or another index, in place of the plan's scans.
             let (wanted, limited) =
                 wanted_by(gql.aggregates().iter().map(|(_, aggregation)| aggregation), query);
             self.summarize_in(&context, &limited.window, &wanted).await?;
-            return Ok(plan.explain(&query.window, has_predicate, None));
+            let explain = |origin| match origin {
+                Origin::Results => Ok(plan.explain(&query.window, has_predicate, None)),
+                Origin::Totals => Ok(Explanation::of_totals()),
+                Origin::FirstOf(spec) => {
+                    let one = Window { limit: Some(1), ..Window::default() };
+                    let sorted = Plan::new(&spec, &context.indexes, Walk::Forward)?;
+                    Ok(sorted.explain(&one, has_predicate, None))
+                }
+            };
+            let passes: Result<_> = tally.origins().into_iter().map(explain).collect();
+            return passes.map(Explanation::of_each);
         }
         let count = |_: Found<'_>| {
             tally.add_results(1);

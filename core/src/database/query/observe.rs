@@ -11,7 +11,7 @@ use super::AnyQuery;
 use super::shape::Shape;
 use crate::database::metrics::Operation;
 use crate::database::store::Store;
-use crate::exec::Tally;
+use crate::exec::{Origin, Tally};
 use crate::planning::{Plan, Walk};
 
 /// A query is wasteful if it reads at least so many entries or entities, and so many for each result.
@@ -20,6 +20,9 @@ const WASTEFUL_RATIO: u64 = 20;
 /// In each period a store warns of at most so many queries, and of each only once.
 const WARNING_PERIOD: Duration = Duration::from_secs(60);
 const MOST_WARNINGS: usize = 10;
+
+/// What a query that reads no index of its kind has in place of their names.
+const TOTALS: &str = "the totals of an aggregate";
 
 /// It reports when it is dropped, so a query that is cancelled counts too.
 pub(super) struct Observation<'a> {
@@ -112,13 +115,20 @@ impl<'a> Observation<'a> {
     fn index_names(&self) -> Option<String> {
         let spec = &self.query.spec;
         if spec.count_by.is_some() {
-            return Some("the totals of an aggregate".to_owned());
+            return Some(TOTALS.to_owned());
         }
         let indexes = self.store.usable_indexes(
             spec.kind.as_deref().unwrap_or_default(),
             &*self.store.backend.catalogue().ok()?,
         );
-        Some(Plan::new(spec, &indexes, self.walk).ok()?.index_names())
+        let names_of = |spec| Some(Plan::new(spec, &indexes, self.walk).ok()?.index_names());
+        let origins = self.tally.origins();
+        let names = origins.iter().map(|origin| match origin {
+            Origin::Results => names_of(spec),
+            Origin::Totals => Some(TOTALS.to_owned()),
+            Origin::FirstOf(sorted) => names_of(sorted),
+        });
+        Some(names.collect::<Option<Vec<_>>>()?.join("; "))
     }
 
     #[cold]

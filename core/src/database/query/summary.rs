@@ -1,10 +1,11 @@
 //! Summing up a query's results: their count, and the sum, least and greatest of a property.
 
+use std::sync::Arc;
+
 use super::AnyQuery;
 use crate::catalogue::Form;
 use crate::database::handle::Database;
-
-use crate::exec::{Context, Found, Run};
+use crate::exec::{Context, Found, Origin, Run};
 use crate::index::Leaves;
 use crate::planning::{Condition, Plan, Spec, Test, Walk};
 use crate::values::{
@@ -89,6 +90,8 @@ impl Database {
             if has_aggregates {
                 totals = Box::pin(self.read_totals(context, &plan, window, &wanted.sums)).await?;
             }
+            let origin = if totals.is_some() { Origin::Totals } else { Origin::Results };
+            context.tally.add_origin(origin);
             summary = match totals {
                 Some(totals) => totals,
                 None => add_up(context, &plan, window, &wanted.sums).await?,
@@ -137,15 +140,21 @@ async fn extreme(
         }
         Ok(())
     };
-    let sorted = sorted_by(context, name, direction).filter(|_| window.is_whole());
+    let sorted = sorted_by(context, name, direction).filter(|_| window.is_whole()).map(Arc::new);
     let sorted_plan =
         sorted.as_ref().and_then(|spec| Plan::new(spec, &context.indexes, Walk::Forward).ok());
-    match sorted_plan {
-        Some(sorted) if sorted.is_served_by(context.declarations()) && !sorted.has_filters() => {
+    match sorted.as_ref().zip(sorted_plan) {
+        Some((spec, sorted))
+            if sorted.is_served_by(context.declarations()) && !sorted.has_filters() =>
+        {
+            context.tally.add_origin(Origin::FirstOf(spec.clone()));
             let one = Window { limit: Some(1), ..Window::default() };
             visit_values(context, &sorted, &one, &[name], keep_first).await?
         }
-        _ => visit_values(context, plan, window, &[name], keep_first).await?,
+        _ => {
+            context.tally.add_origin(Origin::Results);
+            visit_values(context, plan, window, &[name], keep_first).await?
+        }
     };
     Ok(first.map(|(_, value)| value))
 }
