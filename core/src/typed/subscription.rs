@@ -162,7 +162,8 @@ impl<M> Delivery<M> {
         format!("{queue:016x}-{number}")
     }
 
-    /// Says that the change has been handled. When this returns, that is durable.
+    /// Says that the change has been handled. When this returns, that is durable, unless the lease has run out and
+    /// another consumer has the change. It is then that one's to acknowledge.
     pub fn ack(self) -> impl Future<Output = Result<()>> + Send + use<M> {
         let lease = self.lease;
         async move { lease.acknowledge().await }
