@@ -18,6 +18,10 @@ pub(crate) struct Meter {
     most_mutations: AtomicUsize,
     /// While this is set, commits leave out what they add to totals, which damages aggregates.
     pub(crate) loses_totals: AtomicBool,
+    /// While this is set, a write returns some time after it has landed.
+    pub(crate) answers_late: AtomicBool,
+    /// While this is set, closing leaves the backend open for the other programs that share it.
+    pub(crate) stays_open: AtomicBool,
 }
 
 impl Meter {
@@ -89,6 +93,9 @@ impl Backend for Metered<dyn Backend> {
         self.meter.most_mutations.fetch_max(mutations.len(), SeqCst);
         let outcomes = self.inner.write(mutations, deadline).await;
         self.meter.note_entities(outcomes.iter().flatten().flatten());
+        if self.meter.answers_late.load(SeqCst) {
+            tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+        }
         outcomes
     }
 
@@ -110,7 +117,7 @@ impl Backend for Metered<dyn Backend> {
     }
 
     async fn close(&self) -> Result<()> {
-        self.inner.close().await
+        if self.meter.stays_open.load(SeqCst) { Ok(()) } else { self.inner.close().await }
     }
 }
 

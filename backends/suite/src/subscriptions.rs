@@ -1,6 +1,8 @@
 //! Durable subscriptions.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -13,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::fleet::{Fleet, only};
+use crate::metered::Meter;
 use crate::models::*;
 use crate::site::*;
 
@@ -385,30 +388,24 @@ pub async fn a_consumer_outlives_the_runtime_of_another(site: &dyn Site) -> Outc
 }
 
 pub async fn closing_gives_back_a_claim_that_is_under_way(site: &dyn Site) -> Outcome {
-    const ROUNDS: i64 = 8;
-    let db = open_with(site, manifest(), stopped().1).await?;
-    db.subscribe::<Counter>("jobs").await?;
-    db.put_many((1..=ROUNDS).map(|id| (Counter::key(id), Counter::default()))).await?;
-    db.close().await?;
-    let mut left = ROUNDS as usize;
-    for round in 0..ROUNDS {
-        let db = open_with(site, manifest(), stopped().1).await?;
-        let mut jobs = db.subscribe::<Counter>("jobs").await?;
-        if let Some(change) = jobs.next().now_or_never() {
-            change?.ack().await?;
-            left -= 1;
-        }
-        // The store is closed at another point of the claim each time.
-        std::thread::sleep(Duration::from_micros(200 << round));
-        db.close().await?;
-    }
-    let db = open_with(site, manifest(), stopped().1).await?;
+    let fleet = Fleet::new(site).await?;
+    let meter = Arc::<Meter>::default();
+    let db = fleet.open_with(manifest(), stopped().1).await?;
+    let closing = Datastore::open(meter.around(fleet.connect().await?), manifest(), stopped().1).await?;
     let mut jobs = db.subscribe::<Counter>("jobs").await?;
-    for _ in 0..left {
-        let change = next(&mut jobs).await?;
-        assert_eq!(change.attempts(), 1);
-        change.ack().await?;
+    let mut closing_jobs = closing.subscribe::<Counter>("jobs").await?;
+    db.put(&Counter::key(1), Counter::default()).await?;
+
+    meter.answers_late.store(true, SeqCst);
+    meter.stays_open.store(true, SeqCst);
+    meter.take_most_mutations();
+    let mut waiting = Box::pin(closing_jobs.next());
+    assert!((&mut waiting).now_or_never().is_none());
+    while meter.take_most_mutations() == 0 {
+        sleep(Duration::from_millis(1)).await;
     }
+    closing.close().await?;
+    assert_eq!(next(&mut jobs).await?.attempts(), 1);
     Ok(())
 }
 
@@ -424,7 +421,7 @@ pub async fn an_entity_that_moves_gives_changes_with_their_own_ids(site: &dyn Si
     old.put(&Loose::key(1), Loose).await?;
     let label = Key::<Dynamic>::try_from(Loose::key(1).as_any().child("Label", 1))?;
     old.put(&label, Dynamic::new()).await?;
-    old.close().await?;
+    drop(old);
 
     let manifest = only::<Shelf>("").model::<Book>().rewrite(|_: Entity<Loose>| Ok((Book::key(1).child::<Shelf>(1), Shelf)));
     let db = open_with(site, manifest, stopped().1).await?;
