@@ -419,7 +419,7 @@ pub async fn an_entity_that_moves_gives_changes_with_their_own_ids(site: &dyn Si
     let old = open_with(site, only::<Loose>(""), stopped().1).await?;
     old.subscribe_dynamic("Label", "labels").await?;
     old.put(&Loose::key(1), Loose).await?;
-    let label = Key::<Dynamic>::try_from(Loose::key(1).as_any().child("Label", 1))?;
+    let label = Key::<Dynamic>::from(Loose::key(1).as_any().child("Label", 1));
     old.put(&label, Dynamic::new()).await?;
     drop(old);
 
