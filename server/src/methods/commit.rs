@@ -1,9 +1,9 @@
-//! `Commit`. Even one that is not transactional stores all of its mutations or none, so a client can repeat one that fails.
+//! `Commit`. One that is not transactional is stored in as few transactions as will hold it.
 
 use std::collections::HashSet;
 
 use kinstore::database::{Database, Write};
-use kinstore::limits;
+use kinstore::{Datastore, limits};
 
 use super::mutation::Mutation;
 use crate::failure::{Failure, Result};
@@ -39,12 +39,7 @@ pub(crate) async fn commit(
     if is_read_only && !request.mutations.is_empty() {
         return Err(Failure::invalid("a read-only transaction cannot modify entities"));
     }
-    if request.mutations.len() > limits::TRANSACTION_ENTITIES {
-        return Err(Failure::invalid(format_args!(
-            "a commit has at most {} mutations",
-            limits::TRANSACTION_ENTITIES
-        )));
-    }
+
     let mutations =
         request.mutations.into_iter().map(|mutation| Mutation::new(partition, mutation));
     let mutations = mutations.collect::<Result<Vec<_>>>()?;
@@ -53,18 +48,19 @@ pub(crate) async fn commit(
             "a non-transactional commit may not contain multiple mutations affecting the same entity",
         ));
     }
-    let commit = Commit { partition, mutations: &mutations, request_time: now() };
-    let mutation_results = match (transaction, &mutations[..]) {
-        (Some(transaction), _) => {
-            let results = commit.apply(&transaction).await?;
-            transaction.commit().await?;
-            results
+    let request_time = now();
+    let mut mutation_results = Vec::new();
+    if let Some(transaction) = transaction {
+        let commit = Commit { partition, mutations: &mutations, request_time };
+        mutation_results = commit.apply(&transaction).await?;
+        transaction.commit().await?;
+    } else {
+        let most = if is_transactional { usize::MAX } else { limits::TRANSACTION_ENTITIES };
+        for mutations in mutations.chunks(most) {
+            let commit = Commit { partition, mutations, request_time };
+            mutation_results.extend(commit.apply_atomically(&service.db).await?);
         }
-        (None, [only]) if !only.needs_entity() => commit.apply(service.db.database()).await?,
-        (None, _) => {
-            Box::pin(service.db.transaction(async |tx| commit.apply(tx.database()).await)).await?
-        }
-    };
+    }
     Ok(proto::CommitResponse { mutation_results, commit_time: Some(time_to_proto(now())) })
 }
 
@@ -83,6 +79,13 @@ struct Commit<'a> {
 }
 
 impl Commit<'_> {
+    async fn apply_atomically(&self, db: &Datastore) -> Result<Vec<proto::MutationResult>> {
+        match self.mutations {
+            [only] if !only.needs_entity() => self.apply(db.database()).await,
+            _ => Box::pin(db.transaction(async |tx| self.apply(tx.database()).await)).await,
+        }
+    }
+
     /// Writes the mutations in order. It takes as many together as do not depend on one another.
     async fn apply(&self, db: &Database) -> Result<Vec<proto::MutationResult>> {
         let mut results = Vec::with_capacity(self.mutations.len());
