@@ -1,0 +1,34 @@
+//! A server on a free port of loopback.
+
+use std::net::{SocketAddr, TcpListener};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result};
+
+pub struct Process {
+    child: Child,
+    pub address: SocketAddr,
+}
+
+impl Process {
+    pub fn start(mut command: Command) -> Result<Self> {
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        command.args(["--host=127.0.0.1", &format!("--port={}", address.port())]);
+        let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        Ok(Self { child, address })
+    }
+
+    /// One of the sizes that Linux lists for it.
+    pub fn megabytes(&self, field: &str) -> Result<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
+        let line = status.lines().find(|line| line.starts_with(field)).context("no such size")?;
+        let kibibytes: u64 = line.split_whitespace().nth(1).unwrap_or_default().parse()?;
+        Ok(kibibytes * 1024 / 1_000_000)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).ok();
+    }
+}
