@@ -53,6 +53,7 @@ pages! {
     Observing "docs/observing.md"
     Database "docs/database.md"
     Console "docs/console.md"
+    Server "docs/server.md"
     Postgres "docs/postgres.md"
     WritingABackend "docs/writing-a-backend.md"
 }
