@@ -14,8 +14,8 @@ use tokio::runtime::Runtime;
 use crate::open;
 
 const PROJECT: &str = "app";
-/// The system tests that need old versions, or one transaction to wait for another's locks.
-const LEFT_OUT: &str = "not read_time and not test_failure_with_contention";
+/// The system tests that need neither old versions, nor one transaction to wait for another's locks.
+const SUPPORTED: &str = "not read_time and not test_failure_with_contention";
 
 struct Running {
     address: SocketAddr,
@@ -47,24 +47,26 @@ impl Running {
 
     fn pytest(&self, tests: &Path) -> Command {
         let mut command = self.client(installed("PYTHON"));
-        command.args(["-m", "pytest", "-q", "-p", "no:cacheprovider"]).arg(tests);
+        command
+            .args(["-m", "pytest", "-q", "--disable-warnings", "-p", "no:cacheprovider"])
+            .arg(tests);
         command
     }
 
     /// Runs the system tests of `google-cloud-datastore`, unchanged.
     fn passes_googles_tests(&self, variables: &[(&str, &str)]) {
         let tests = installed("TESTS");
-        let mut populate = self.client(installed("PYTHON"));
-        succeeds(
-            populate
-                .arg(tests.join("utils/populate_datastore.py"))
-                .args(["--uuid", "--timestamps"]),
-        );
-        // Run from there, so that the package is the installed one and not the source beside it.
-        let mut pytest = self.pytest(&tests);
-        pytest.current_dir(&tests).args(["-k", LEFT_OUT]).envs(variables.iter().copied());
-        let report = succeeds(&mut pytest);
-        assert!(report.contains("149 passed, 8 deselected"), "{report}");
+        // Most run twice, and each half ends by deleting the data that the other needs.
+        for (half, passed) in [("not named-db", 74), ("named-db", 75)] {
+            let mut populate = self.client(installed("PYTHON"));
+            populate.arg(tests.join("utils/populate_datastore.py"));
+            succeeds(populate.args(["--uuid", "--timestamps"]));
+            // Run from there, so that the package is the installed one and not the source beside it.
+            let mut pytest = self.pytest(&tests);
+            pytest.current_dir(&tests).envs(variables.iter().copied());
+            let report = succeeds(pytest.args(["-k", &format!("{half} and {SUPPORTED}")]));
+            assert!(report.contains(&format!("\n{passed} passed, ")), "{report}");
+        }
     }
 }
 
