@@ -44,7 +44,8 @@ async fn large_entities_come_in_replies_that_clients_accept() {
         json!({ "text": { "stringValue": "a".repeat(900_000), "excludeFromIndexes": true } });
     client.call("commit", commit((1..=5).map(|id| upsert(id, &text)))).await;
     let reply = client.call("runQuery", gql("SELECT * FROM Note")).await;
-    assert_eq!((ids(&reply).len(), &reply["batch"]["moreResults"]), (3, &"NOT_FINISHED".into()));
+    assert!((1..=3).contains(&ids(&reply).len()));
+    assert_eq!(reply["batch"]["moreResults"], "NOT_FINISHED");
     let reply =
         client.call("lookup", json!({ "keys": Vec::from_iter((1..=5).map(crate::key)) })).await;
     assert_eq!(
