@@ -1,13 +1,18 @@
 //! A guestbook: `cargo run -p guestbook`.
 
 mod models;
+mod problem;
 mod routes;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
 use clap::Parser;
 use kinstore_console::Console;
 use tokio::net::TcpListener;
+
+/// How long a visitor waits for a store that is down.
+const DEADLINE: Duration = Duration::from_secs(4);
 
 /// A guestbook on kinstore
 #[derive(Parser)]
@@ -38,12 +43,13 @@ struct Arguments {
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let Arguments { store, host, port, console, write } = Arguments::parse();
-    let db = kinstore::open(store, kinstore::manifest!()).await?;
+    let db = kinstore::Options::new().deadline(DEADLINE).open(store, kinstore::manifest!()).await?;
     let listener = TcpListener::bind((host, port))
         .await
         .map_err(|it| format!("cannot listen on port {port}: {it}"))?;
-    let stop = stop_signal()?;
-    let (address, mut router) = (listener.local_addr()?, routes::router(db.clone()));
+    let signal = stop_signal()?;
+    let address = listener.local_addr()?;
+    let mut router = routes::router(db.clone());
     if console {
         let console = Console::new(db.clone())?.writable(write);
         println!("The console is at {}", console.url(address));
@@ -51,8 +57,19 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     println!("The guestbook is at http://{address}/");
     let service = router.into_make_service_with_connect_info::<SocketAddr>();
+    let stop = async {
+        signal.await;
+        tokio::spawn(exit_if_hung());
+    };
     axum::serve(listener, service).with_graceful_shutdown(stop).await?;
     Ok(db.close().await?)
+}
+
+/// Neither a hung store nor a stalled visitor can keep the program from ending.
+async fn exit_if_hung() {
+    tokio::time::sleep(DEADLINE + Duration::from_secs(1)).await;
+    eprintln!("Stopped without closing the store.");
+    std::process::exit(1);
 }
 
 /// Ctrl-C, or a service manager's request to stop.

@@ -46,7 +46,7 @@ pub(crate) async fn fill(browser: &Client, selector: &str, text: &str) -> Result
 pub(crate) async fn follow(browser: &Client, selector: &str) -> Result {
     browser.execute("document.body.id = 'old'", Vec::new()).await?;
     browser.find(Locator::Css(selector)).await?.click().await?;
-    browser.wait().for_element(Locator::Css("body:not(#old) :is(nav, pre)")).await?;
+    browser.wait().for_element(Locator::Css("body:not(#old) :is(nav, pre, .problem)")).await?;
     Ok(())
 }
 

@@ -49,8 +49,7 @@ fn greetings_outlast_a_clean_shutdown() {
                 && signed.contains("location: /?guestbook_name=a%26b%0D%0Ac\r\n")
         );
 
-        let terminate = format!("kill -TERM {}", server.0.id());
-        std::process::Command::new("sh").args(["-c", &terminate]).status().unwrap();
+        server.terminate();
         assert!(server.0.wait().unwrap().success());
         let (_server, address) = guestbook(&store);
         let page = request(&address, "/?guestbook_name=a%26b%0D%0Ac", None);
@@ -63,22 +62,64 @@ fn greetings_outlast_a_clean_shutdown() {
 fn bad_requests_are_refused_with_a_reason() {
     let (_server, address) = guestbook("memory:");
     let cases = [
-        ("/sign", Some("content=+".to_owned()), "400", "Write a greeting"),
+        ("/sign", Some("content=+".to_owned()), "400", "write a greeting"),
         ("/sign", Some(format!("content={}", "a".repeat(2_001))), "400", "2000 characters"),
         ("/sign", Some(format!("content=a&author={}", "a".repeat(81))), "400", "80 characters"),
-        ("/sign", Some(format!("content={}", "a".repeat(33_000))), "413", "limit"),
-        ("/?guestbook_name=__x__", None, "400", "reserved"),
-        ("/?older=AAAA", None, "400", "cursor"),
-        ("/?newer=*", None, "400", "cursor"),
+        ("/sign", Some(format!("content={}", "a".repeat(33_000))), "400", "has 33000"),
+        ("/sign", Some("token=1".to_owned()), "400", "damaged"),
+        ("/sign", None, "404", "no such page"),
+        ("/nowhere", None, "404", "no such page"),
+        ("/?guestbook_name=__x__", None, "400", "this name"),
+        ("/?older=AAAA", None, "400", "link is damaged"),
+        ("/?newer=*", None, "400", "link is damaged"),
     ];
     for (path, form, status, reason) in cases {
         let response = request(&address, path, form.as_deref());
+        assert!(response.contains("<textarea"), "{path}: {response}");
         assert!(
             response[9..].starts_with(status) && response.contains(reason),
             "{path}: {response}"
         );
     }
     assert!(request(&address, "/", None).contains("Nobody has signed"));
+}
+
+#[test]
+fn a_link_to_greetings_that_are_gone_shows_the_latest() {
+    let (_server, address) = guestbook("memory:");
+    for _ in 0..11 {
+        request(&address, "/sign", Some("content=Old"));
+    }
+    let page = request(&address, "/", None);
+    let (cursor, _) = page.split_once("older=").unwrap().1.split_once('"').unwrap();
+
+    let (_server, address) = guestbook("memory:");
+    request(&address, "/sign", Some("content=New"));
+    let page = request(&address, &format!("/?older={cursor}"), None);
+    assert!(page.contains("out of date") && page.contains(">New</p>"), "{page}");
+}
+
+#[test]
+fn a_form_that_is_sent_twice_gives_one_greeting_unless_its_text_has_changed() {
+    let (_server, address) = guestbook("memory:");
+    for content in ["Hello", "Hello", "Goodbye"] {
+        let form = format!("token=00000000-0000-4000-8000-000000000001&content={content}");
+        assert!(request(&address, "/sign", Some(&form)).contains("303 See Other"));
+    }
+    assert_eq!(request(&address, "/", None).matches("<article>").count(), 2);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_stalled_request_does_not_keep_it_from_stopping() {
+    let (mut server, address) = guestbook("memory:");
+    let mut stalled = TcpStream::connect(&address).unwrap();
+    let headers = "Content-Type: application/x-www-form-urlencoded\r\nContent-Length: 9\r\nExpect: 100-continue";
+    write!(stalled, "POST /sign HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
+    // The server now waits for the body.
+    stalled.read_exact(&mut [0; 12]).unwrap();
+    server.terminate();
+    assert_eq!(server.0.wait().unwrap().code(), Some(1));
 }
 
 #[cfg(feature = "postgres-server")]

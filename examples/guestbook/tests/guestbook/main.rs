@@ -9,6 +9,8 @@ mod console;
 #[cfg(feature = "browser")]
 mod history;
 mod http;
+#[cfg(feature = "browser")]
+mod mishaps;
 #[cfg(feature = "google")]
 mod python;
 #[cfg(feature = "browser")]
@@ -28,6 +30,12 @@ impl Running {
         let mut lines = BufReader::new(running.0.stdout.as_mut().unwrap()).lines();
         let rest = lines.find_map(|line| Some(line.unwrap().split_once(marker)?.1.to_owned()));
         (running, rest.expect("it says that it has started"))
+    }
+
+    /// Asks it to stop, as a service manager does.
+    #[cfg(unix)]
+    fn terminate(&self) {
+        Command::new("sh").args(["-c", &format!("kill -TERM {}", self.0.id())]).status().unwrap();
     }
 }
 
