@@ -30,7 +30,7 @@ impl IndexProvider for OnDemand {
         // Each side of an `OR` may lack an index of its own.
         loop {
             let catalogue = store.backend.catalogue()?;
-            let usable = store.usable_indexes(kind, &catalogue);
+            let usable = store.usable_indexes(kind, &catalogue, false);
             let Err(refusal) = spec.check(&usable, walk) else { return Ok(()) };
             let Some(missing) = refusal.missing_index() else { return Ok(()) };
 

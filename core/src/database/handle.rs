@@ -20,6 +20,8 @@ pub struct Database {
     /// The transaction that it belongs to, if any.
     pub(super) pending: Option<Arc<Pending>>,
     pub(super) is_read_only: bool,
+    /// Whether its queries may use the store's indexes that the manifest lacks.
+    pub(super) uses_any_index: bool,
     /// Keeps the store's background clean-up going. A read-only handle has none.
     pub(super) cleanup_guard: Option<Arc<CleanupGuard>>,
 }
@@ -31,6 +33,7 @@ impl Database {
             namespace: None,
             pending: None,
             is_read_only: false,
+            uses_any_index: false,
             cleanup_guard: None,
         }
     }
@@ -51,6 +54,12 @@ impl Database {
     #[must_use]
     pub fn read_only(&self) -> Self {
         Self { is_read_only: true, cleanup_guard: None, ..self.clone() }
+    }
+
+    /// The same store, whose queries may use any index that it has ready, and not only those of the manifest.
+    #[must_use]
+    pub fn using_any_index(&self) -> Self {
+        Self { uses_any_index: true, ..self.clone() }
     }
 
     pub(crate) fn namespace_name(&self) -> &str {

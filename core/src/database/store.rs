@@ -127,8 +127,9 @@ impl Store {
         &self,
         name: &str,
         catalogue: &Catalogue,
+        is_any_usable: bool,
     ) -> Arc<[IndexDefinition]> {
-        if !self.follows_store {
+        if !self.follows_store && !is_any_usable {
             return self.indexes.read().get(name).cloned().unwrap_or_default();
         }
         let Some(kind) = catalogue.kinds.get(name) else { return Arc::default() };

@@ -29,7 +29,7 @@ impl Database {
         query: &AnyQuery,
         needs_entities: bool,
     ) -> Result<Explanation> {
-        let mut observation = Observation::new(&self.store, query, "analyze", Walk::Forward);
+        let mut observation = Observation::new(self, query, "analyze", Walk::Forward);
         observation.tally.entries_by_read = Some(Default::default());
         let outcome = self
             .run_to_analyze(query, needs_entities, &observation.tally)

@@ -120,7 +120,7 @@ impl Database {
         let db = self.clone();
         let parent = Span::current();
         let batches = try_stream! {
-            let observation = parent.in_scope(|| Observation::new(&db.store, &query, "stream", Walk::Forward));
+            let observation = parent.in_scope(|| Observation::new(&db, &query, "stream", Walk::Forward));
             let Observation { span, tally, .. } = &observation;
             let context = db.prepare(&query, Walk::Forward, None, tally).instrument(span.clone()).await?;
             let plan = context.plan(Walk::Forward)?;

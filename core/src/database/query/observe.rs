@@ -9,8 +9,8 @@ use tracing::{Span, debug_span};
 
 use super::AnyQuery;
 use super::shape::Shape;
+use crate::database::handle::Database;
 use crate::database::metrics::Operation;
-use crate::database::store::Store;
 use crate::exec::{Origin, Tally};
 use crate::planning::{Plan, Walk};
 
@@ -26,7 +26,7 @@ const TOTALS: &str = "the totals of an aggregate";
 
 /// It reports when it is dropped, so a query that is cancelled counts too.
 pub(super) struct Observation<'a> {
-    store: &'a Store,
+    db: &'a Database,
     query: &'a AnyQuery,
     operation: &'static str,
     pub(super) walk: Walk,
@@ -70,7 +70,7 @@ impl Warnings {
 impl<'a> Observation<'a> {
     #[inline]
     pub(super) fn new(
-        store: &'a Store,
+        db: &'a Database,
         query: &'a AnyQuery,
         operation: &'static str,
         walk: Walk,
@@ -89,7 +89,7 @@ impl<'a> Observation<'a> {
         let is_timed = operation != "stream";
         let tally = Tally::default();
         Self {
-            store,
+            db,
             query,
             operation,
             walk,
@@ -117,9 +117,10 @@ impl<'a> Observation<'a> {
         if spec.count_by.is_some() {
             return Some(TOTALS.to_owned());
         }
-        let indexes = self.store.usable_indexes(
+        let indexes = self.db.store.usable_indexes(
             spec.kind.as_deref().unwrap_or_default(),
-            &*self.store.backend.catalogue().ok()?,
+            &*self.db.store.backend.catalogue().ok()?,
+            self.db.uses_any_index,
         );
         let names_of = |spec| Some(Plan::new(spec, &indexes, self.walk).ok()?.index_names());
         let origins = self.tally.origins();
@@ -139,7 +140,7 @@ impl<'a> Observation<'a> {
         let shape = Shape(self.query).to_string();
         let call_site = self.query.call_site;
         let Some(warnings_left_out) =
-            self.store.warnings.admit(format!("{call_site} {shape}"), Instant::now())
+            self.db.store.warnings.admit(format!("{call_site} {shape}"), Instant::now())
         else {
             return;
         };
@@ -161,7 +162,8 @@ impl<'a> Observation<'a> {
 impl Drop for Observation<'_> {
     #[inline]
     fn drop(&mut self) {
-        let Self { store, span, tally, .. } = &*self;
+        let Self { db, span, tally, .. } = &*self;
+        let store = &db.store;
         let time = self.elapsed();
         if !span.is_disabled() {
             tracing::record_all!(

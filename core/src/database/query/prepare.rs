@@ -40,7 +40,7 @@ impl Database {
         walk: Walk,
         read: impl AsyncFnOnce(&mut Context<'_>) -> Result<T> + Copy,
     ) -> Result<T> {
-        let mut observation = Observation::new(&self.store, query, operation, walk);
+        let mut observation = Observation::new(self, query, operation, walk);
         let run = async {
             let mut restarts = Restarts::default();
             loop {
@@ -121,7 +121,7 @@ impl Database {
             (None, Some(pending)) => pending.note_query(&spec, &deadline).await?,
             (None, None) => Vec::new(),
         };
-        let indexes = store.usable_indexes(kind, &catalogue);
+        let indexes = store.usable_indexes(kind, &catalogue, self.uses_any_index);
         let mut expiry = store.expiry(&catalogue, spec.kind.as_deref());
         if let Some(expiry) = &mut expiry {
             expiry.listener = self.expiry_listener();
@@ -210,7 +210,7 @@ impl Database {
             let is_served = aggregate_for_groups(&spec, schema, catalogue).is_ok();
             return if is_served { Service::OneRange } else { Service::Lacking };
         }
-        let indexes = self.store.usable_indexes(name, catalogue);
+        let indexes = self.store.usable_indexes(name, catalogue, self.uses_any_index);
         let Ok(plan) = Plan::new(&spec, &indexes, walk) else { return Service::Lacking };
         if !plan.is_served_by(Declarations { schema, kind: Some(kind) }) {
             return Service::Lacking;

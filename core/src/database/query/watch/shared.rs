@@ -43,6 +43,7 @@ struct Identity {
     schema: Option<usize>,
     predicate: Option<usize>,
     is_read_only: bool,
+    uses_any_index: bool,
 }
 
 pub(super) struct Watch {
@@ -93,6 +94,7 @@ impl Database {
             schema: query.schema.map(|schema| std::ptr::from_ref(schema).addr()),
             predicate: query.predicate.as_ref().map(Predicate::address),
             is_read_only: self.is_read_only,
+            uses_any_index: self.uses_any_index,
         };
         let mut watches = self.store.watches.0.lock();
         if let Some(watch) = watches.get(&identity).and_then(Weak::upgrade) {
