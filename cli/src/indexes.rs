@@ -49,7 +49,7 @@ pub(crate) async fn run(command: Indexes, store: &Store, output: &mut Output) ->
             say(format_args!("indexes ready: {}", indexes.len()));
             Ok(())
         }
-        Indexes::Check { manifest, gql } => check(read(&manifest)?, &gql, output),
+        Indexes::Check { manifest, gql } => check(&read(&manifest)?, &gql, output),
         Indexes::Show { file } => {
             let indexes = read(&file)?;
             output.result(&indexes, || {
@@ -64,20 +64,13 @@ fn read(path: &Path) -> Result<Vec<IndexDefinition>> {
     Ok(file.map_err(|error| Failure::from(error).within(input::name(path)))?.indexes())
 }
 
-/// Each side of an `OR` may lack an index of its own.
-fn check(mut indexes: Vec<IndexDefinition>, gql: &str, output: &mut Output) -> Result<()> {
-    let (gql, given) = (input::statement(gql)?, indexes.len());
-    while let Err(error) = gql.check(&indexes) {
-        let missing = error.missing_index().filter(|index| !indexes.contains(index));
-        indexes.push(missing.cloned().ok_or(error)?);
-    }
-    if indexes.len() == given {
+fn check(indexes: &[IndexDefinition], gql: &str, output: &mut Output) -> Result<()> {
+    let missing = input::statement(gql)?.missing_indexes(indexes)?;
+    if missing.is_empty() {
         say("the indexes serve this query");
         return Ok(());
     }
-    output.text(
-        indexes[given..].iter().fold("indexes:\n".to_owned(), |yaml, it| yaml + &it.to_string()),
-    )?;
+    output.text(missing.iter().fold("indexes:\n".to_owned(), |yaml, it| yaml + &it.to_string()))?;
     Err(Failure::missing_index("this query needs an index that the file lacks"))
 }
 

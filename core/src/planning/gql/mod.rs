@@ -96,6 +96,16 @@ impl Gql {
         self.outline()?.check(indexes, Walk::Forward)
     }
 
+    /// The indexes that it needs besides these. Each side of an `OR` may lack one of its own.
+    pub fn missing_indexes(&self, indexes: &[IndexDefinition]) -> Result<Vec<IndexDefinition>> {
+        let mut all = indexes.to_vec();
+        while let Err(error) = self.check(&all) {
+            let missing = error.missing_index().filter(|index| !all.contains(index));
+            all.push(missing.cloned().ok_or(error)?);
+        }
+        Ok(all.split_off(indexes.len()))
+    }
+
     /// The query, with a placeholder for each binding that has no value.
     #[doc(hidden)]
     pub fn outline(&self) -> Result<Spec> {
