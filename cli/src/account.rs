@@ -60,7 +60,7 @@ impl Account {
     pub(crate) fn is_given(&self) -> bool {
         self.azure_account.is_some()
             || self.azure_sign_in.is_some()
-            || env::var_os("AZURE_STORAGE_CONNECTION_STRING").is_some()
+            || env::var_os("AZURE_STORAGE_CONNECTION_STRING").is_some_and(|text| !text.is_empty())
     }
 
     /// The account's client. It asks for no token until its first request.

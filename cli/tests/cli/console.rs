@@ -47,3 +47,12 @@ fn the_console_is_on_loopback_and_only_reads_by_default() {
     let page = console.get("");
     assert!(page.contains("A 7") && page.contains("read only"), "{page}");
 }
+
+#[test]
+fn an_empty_connection_string_names_no_account() {
+    let mut shell = Shell::new();
+    shell.environment.push(("AZURE_STORAGE_CONNECTION_STRING", String::new()));
+    shell.pipe(line(7, ""), &["import", "-"]).ok();
+    let page = Served::start(&shell).get("");
+    assert!(page.contains("A 7") && !page.contains("Azure tables"), "{page}");
+}
