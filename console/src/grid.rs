@@ -1,13 +1,16 @@
 //! Values as cells, and rows with all sorts of columns as a table.
 
+use std::collections::HashSet;
+
 use askama::Template;
-use kinstore::{AnyKey, Dynamic, Value};
+use kinstore::{AnyKey, Dynamic, Id, Value};
 
 use crate::link;
+use crate::paging::PageLinks;
 
 /// How many characters of a value a table shows.
 const CELL_CHARS: usize = 120;
-/// Further columns are left to the entity's own page.
+/// Further columns are left to each row's own page.
 const COLUMNS: usize = 30;
 
 /// A value as it is shown. Its `sort` names its type, for the eye and for the stylesheet.
@@ -24,8 +27,9 @@ pub(crate) struct Cell {
 pub(crate) struct Grid {
     pub(crate) headers: Vec<Cell>,
     pub(crate) rows: Vec<Vec<Cell>>,
-    pub(crate) first: Option<String>,
-    pub(crate) next: Option<String>,
+    pub(crate) links: PageLinks,
+    /// The names of the columns that there is no room for.
+    left_out: HashSet<String>,
 }
 
 impl Cell {
@@ -37,16 +41,28 @@ impl Cell {
         Self { link: Some(link), ..Self::plain(text) }
     }
 
-    /// The path, from the element at this depth on.
+    /// The path, from the element at this depth on. A name is in quotes, and an id is not.
     pub(crate) fn key(key: &AnyKey, depth: usize) -> Self {
-        let path: Vec<_> =
-            key.path().skip(depth).map(|(kind, id)| format!("{kind} {id}")).collect();
+        let element = |(kind, id)| match id {
+            Id::Number(number) => format!("{kind} {number}"),
+            Id::Name(name) => format!("{kind} “{name}”"),
+        };
+        let path = Vec::from_iter(key.path().skip(depth).map(element));
         Self { sort: "key", ..Self::linked(path.join(" › "), link::entity(key)) }
+    }
+
+    /// A property can hold a key of any namespace, so this names all but the default one.
+    fn key_value(key: &AnyKey) -> Self {
+        let mut cell = Self::key(key, 0);
+        if !key.namespace().is_empty() {
+            cell.text = format!("{} (in {})", cell.text, key.namespace());
+        }
+        cell
     }
 
     pub(crate) fn of(value: &Value) -> Self {
         let sort = match value {
-            Value::Key(key) => return Self::key(key, 0),
+            Value::Key(key) => return Self::key_value(key),
             Value::Null => "null",
             Value::Bool(_) => "boolean",
             Value::Integer(_) => "integer",
@@ -95,6 +111,8 @@ impl Grid {
                 self.headers.extend(known.is_none().then(|| Cell::plain(name)));
                 row.resize(row.len().max(at + 1), Cell::default());
                 row[at] = cell.shortened();
+            } else {
+                self.left_out.insert(name.to_owned());
             }
         }
         self.rows.push(row);

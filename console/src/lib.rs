@@ -21,6 +21,7 @@ mod grid;
 mod guard;
 mod link;
 mod pages;
+mod paging;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -46,7 +47,7 @@ impl Console {
         Ok(Self { app: pages::App::new(db), token: Token::new()? })
     }
 
-    /// Whether it can edit and delete entities.
+    /// Whether it can edit and delete entities, and build indexes.
     pub fn writable(mut self, writable: bool) -> Self {
         self.app.is_writable = writable;
         self

@@ -120,6 +120,10 @@ fn the_console_shows_plain_tables() {
     assert!(console.get("/tables").contains(&name));
     let filtered = console.get(&format!("/tables?table={name}&filter=PartitionKey+eq+%27p%27"));
     assert!(filtered.contains("&#60;r&#62;") && !filtered.contains("__x__"), "{filtered}");
+    let (_, link) = filtered.split_once("/_kinstore/tables/row").unwrap();
+    let link = link.split_once('"').unwrap().0.replace("&#38;", "&");
+    assert!(console.get(&format!("/tables/row{link}")).contains("Timestamp"));
+    assert!(console.get(&format!("/tables/row?table={name}&row=absent")).contains("no such row"));
     assert!(console.get("/tables?table=Absent").contains("TableNotFound"));
 }
 

@@ -9,8 +9,8 @@
 use askama::Template;
 use axum::extract::{Form, Query, State};
 use axum::http::StatusCode;
-use axum::response::{Html, IntoResponse, Redirect, Response};
-use kinstore::{AnyKey, Dynamic, Entity, Error, ErrorKind, Key, Version, json};
+use axum::response::{IntoResponse, Redirect, Response};
+use kinstore::{AnyKey, Datastore, Dynamic, Entity, Error, ErrorKind, Key, Version, json};
 use serde::Deserialize;
 
 use super::{App, Place, Problem};
@@ -30,6 +30,9 @@ pub(super) struct Change {
     version: Version,
     #[serde(default)]
     json: String,
+    /// A newer version that the user has seen, and chosen to replace. It is a button's value, which a
+    /// browser never puts back.
+    over: Option<Version>,
 }
 
 #[derive(Template)]
@@ -47,15 +50,34 @@ enum Notice {
     Outdated,
     /// Saving failed, for this reason.
     NotSaved(String),
+    /// Saving failed, because this is stored now.
+    Newer {
+        version: Version,
+        json: String,
+    },
+    /// The store did not say whether it saved it.
+    InDoubt,
 }
 
 impl App {
-    async fn editor(&self, change: &Change, notice: Notice) -> Result<Html<String>, Problem> {
-        let Change { key, .. } = change;
-        let (kind, namespace, title) =
-            (key.kind(), key.namespace(), Cell::key(key, key.path().count() - 1).text);
+    /// Whatever the store does, this gives the page, since that has the user's text.
+    async fn editor(
+        &self,
+        change: &Change,
+        notice: Notice,
+        status: StatusCode,
+    ) -> Result<Response, Problem> {
+        let kind = change.key.kind();
+        let namespace = change.key.namespace();
+        let title = Cell::key(&change.key, change.key.path().count() - 1).text;
         let place = Place { title: &title, namespace: &namespace, kind: &kind, ..Place::default() };
-        self.render(place, View { change, title: &title, notice }).await
+        let view = View { change, title: &title, notice };
+        if !status.is_server_error()
+            && let Ok(page) = self.render(place, &view).await
+        {
+            return Ok((status, page).into_response());
+        }
+        Ok((status, self.frame(place, view, Vec::new(), Vec::new())?).into_response())
     }
 }
 
@@ -73,13 +95,16 @@ pub(super) async fn show(
     };
     let Some(entity) = stored.filter(|entity| entity.version() == version) else {
         // That version's text is gone. The empty editor lets the browser put back what was typed.
-        let change = Change { key, version, json: String::new() };
-        return Ok(app.editor(&change, Notice::Outdated).await?.into_response());
+        let change = Change { key, version, json: String::new(), over: None };
+        return app.editor(&change, Notice::Outdated, StatusCode::OK).await;
     };
-    let json = serde_json::to_string_pretty(&json::entity(&key, &entity));
-    let json = json.map_err(|error| Problem::of(StatusCode::INTERNAL_SERVER_ERROR, &error))?;
-    let change = Change { key, version, json };
-    Ok(app.editor(&change, Notice::None).await?.into_response())
+    let change = Change { json: text_of(&entity)?, key, version, over: None };
+    app.editor(&change, Notice::None, StatusCode::OK).await
+}
+
+fn text_of(entity: &Entity<Dynamic>) -> Result<String, Problem> {
+    let json = serde_json::to_string_pretty(&json::entity(entity.key().as_any(), entity));
+    json.map_err(|error| Problem::of(StatusCode::INTERNAL_SERVER_ERROR, &error))
 }
 
 /// A refused edit comes back as it was typed.
@@ -88,19 +113,39 @@ pub(super) async fn save(
     Form(change): Form<Change>,
 ) -> Result<Response, Problem> {
     app.check_writable()?;
-    let update = async {
-        let (key, properties) = json::from_str(&change.json)?;
-        if key != change.key {
-            return Err(Error::new(ErrorKind::Invalid, "an entity's key cannot be changed"));
+    let (status, notice) = match update(&app.db, &change).await {
+        Ok(None) => return Ok(Redirect::to(&link::entity(&change.key)).into_response()),
+        Ok(Some(newer)) => (
+            StatusCode::CONFLICT,
+            Notice::Newer { version: newer.version(), json: text_of(&newer)? },
+        ),
+        Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {
+            (StatusCode::SERVICE_UNAVAILABLE, Notice::InDoubt)
         }
-        app.db.update(Entity::new(key.into(), change.version, properties)).await
+        Err(error) => {
+            let Problem { status, message } = error.into();
+            (status, Notice::NotSaved(message))
+        }
     };
-    match update.await.map_err(Problem::from) {
-        Ok(_) => Ok(Redirect::to(&link::entity(&change.key)).into_response()),
-        Err(Problem { status, message }) => {
-            Ok((status, app.editor(&change, Notice::NotSaved(message)).await?).into_response())
-        }
+    app.editor(&change, notice, status).await
+}
+
+/// Saves an edit, or gives the newer entity that is in its way.
+async fn update(db: &Datastore, change: &Change) -> kinstore::Result<Option<Entity<Dynamic>>> {
+    let (key, properties) = json::from_str(&change.json)?;
+    if key != change.key {
+        return Err(Error::new(ErrorKind::Invalid, "an entity's key cannot be changed"));
     }
+    let key = Key::<Dynamic>::from(key);
+    let version = change.over.unwrap_or(change.version);
+    let conflict = match db.update(Entity::new(key.clone(), version, properties.clone())).await {
+        Err(error) if error.kind() == ErrorKind::Conflict => error,
+        outcome => return outcome.map(|_| None),
+    };
+    let newer = db.get(&key).await?.ok_or(conflict)?;
+    // After a double click or a lost reply, the newer one is this very edit.
+    let as_json = |properties| serde_json::to_value(json::entity(&change.key, properties)).ok();
+    Ok((as_json(&newer) != as_json(&properties)).then_some(newer))
 }
 
 pub(super) async fn delete(

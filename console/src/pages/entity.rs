@@ -4,12 +4,13 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::response::Html;
 use kinstore::database::{AnyFilter, AnyQuery, Operator};
-use kinstore::{AnyKey, Cursor, Value};
+use kinstore::{AnyKey, Value};
 use serde::Deserialize;
 
 use super::{App, PAGE, Place, Problem};
 use crate::grid::{Cell, Grid};
 use crate::link;
+use crate::paging::Paging;
 
 /// Past this many values, a list or a nested entity is shown on one line.
 const LINES: usize = 2_000;
@@ -17,7 +18,6 @@ const LINES: usize = 2_000;
 #[derive(Deserialize)]
 pub(super) struct Parameters {
     key: AnyKey,
-    after: Option<Cursor>,
 }
 
 #[derive(Template)]
@@ -42,7 +42,8 @@ struct Line {
 
 pub(super) async fn show(
     State(app): State<App>,
-    Query(Parameters { key, after }): Query<Parameters>,
+    Query(Parameters { key }): Query<Parameters>,
+    Query(paging): Query<Paging>,
 ) -> Result<Html<String>, Problem> {
     let db = app.db.database();
     let depth = key.path().count();
@@ -53,15 +54,12 @@ pub(super) async fn show(
     }
     let is_descendant = AnyFilter::new("__key__", Operator::Greater, key.clone());
     let under = AnyQuery::kindless().ancestor(&key).filter(is_descendant);
-    let page = db.page(&under, PAGE, after.as_ref()).await?;
+    let page = db.page(&under, PAGE, paging.start()?.as_ref()).await?;
     let mut descendants = Grid::new(&["Key"]);
     for descendant in &page.items {
         descendants.push_entity(vec![Cell::key(&descendant.key, depth)], &descendant.properties);
     }
-    descendants.first = after.map(|_| link::entity(&key));
-    descendants.next = page.next.map(|next| {
-        link::to("/entity", &[("key", &key.to_string()), ("after", &next.to_string())])
-    });
+    descendants.links = paging.links("/entity", &[("key", &key.to_string())], page.next);
 
     let (kind, namespace, title) = (key.kind(), key.namespace(), Cell::key(&key, depth - 1).text);
     let mut ancestors = Vec::from_iter(std::iter::successors(key.parent(), AnyKey::parent));

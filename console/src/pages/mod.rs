@@ -47,13 +47,16 @@ pub(crate) fn router<S: Clone + Send + Sync + 'static>(mut app: App) -> Router<S
         .route(&at("/edit"), get(edit::show).post(edit::save))
         .route(&at("/delete"), post(edit::delete))
         .route(&at("/query"), get(query::show))
+        .route(&at("/query/build"), post(query::build))
         .route(&at("/indexes"), get(indexes::show))
         .route(&at("/stats"), get(stats::show))
         .route(&at("/subscriptions"), get(subscriptions::show))
         .route(&at("/subscriptions/retry"), post(subscriptions::retry))
         .route(&at("/subscriptions/drop"), post(subscriptions::unsubscribe));
     #[cfg(feature = "azure")]
-    let routes = routes.route(&at("/tables"), get(tables::show));
+    let routes = routes
+        .route(&at("/tables"), get(tables::show))
+        .route(&at("/tables/row"), get(tables::show_row));
     // Room for the largest entity, as JSON in a form.
     routes.layer(DefaultBodyLimit::max(32 << 20)).with_state(app)
 }
@@ -112,11 +115,20 @@ impl App {
         place: Place<'_>,
         content: impl Template,
     ) -> Result<Html<String>, Problem> {
+        let namespaces = self.db.namespaces(NAMESPACES).await?;
+        let kinds = self.db.namespace(place.namespace)?.kinds().await?;
+        self.frame(place, content, namespaces, kinds)
+    }
+
+    /// Draws a page without reading the store.
+    fn frame(
+        &self,
+        place: Place<'_>,
+        content: impl Template,
+        namespaces: Vec<String>,
+        kinds: Vec<String>,
+    ) -> Result<Html<String>, Problem> {
         let content = content.render()?;
-        let (namespaces, kinds) = (
-            self.db.namespaces(NAMESPACES).await?,
-            self.db.namespace(place.namespace)?.kinds().await?,
-        );
         #[cfg(feature = "azure")]
         let has_tables = self.tables.is_some();
         #[cfg(not(feature = "azure"))]
@@ -137,6 +149,11 @@ struct Problem {
 }
 
 impl Problem {
+    #[cfg(feature = "azure")]
+    fn not_found(message: &str) -> Self {
+        Self { status: StatusCode::NOT_FOUND, message: message.into() }
+    }
+
     fn of(status: StatusCode, error: &dyn std::error::Error) -> Self {
         let causes = std::iter::successors(Some(error), |error| error.source());
         Self { status, message: causes.map(ToString::to_string).collect::<Vec<_>>().join(": ") }

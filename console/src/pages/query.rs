@@ -1,16 +1,18 @@
-//! The GQL box: a statement's plan and results, or the index that it lacks.
+//! The GQL box: a statement's plan and results, or the indexes that it lacks.
 
 use askama::Template;
-use axum::extract::{Query, State};
-use axum::response::Html;
+use axum::extract::{Form, Query, State};
+use axum::response::{Html, Redirect};
 use futures_util::{StreamExt, TryStreamExt};
-use kinstore::database::{AnyQuery, Database};
-use kinstore::{Cursor, Gql};
+use kinstore::database::AnyQuery;
+use kinstore::manifest::IndexDefinition;
+use kinstore::{Datastore, ErrorKind, Explanation, Gql, IndexState};
 use serde::Deserialize;
 
 use super::{App, PAGE, Place, Problem};
 use crate::grid::{Cell, Grid};
 use crate::link;
+use crate::paging::Paging;
 
 /// How many results are shown of a statement that has its own limit, and so cannot be paged.
 const MOST: usize = 500;
@@ -20,7 +22,6 @@ const MOST: usize = 500;
 pub(super) struct Parameters {
     namespace: String,
     gql: String,
-    after: Option<Cursor>,
     /// Whether to show what the whole statement reads, in place of its results.
     analyze: bool,
 }
@@ -34,38 +35,95 @@ struct View<'a> {
     plan: Option<String>,
     grid: Option<Grid>,
     is_cut_short: bool,
-    missing_index: Option<String>,
+    missing_indexes: Vec<IndexDefinition>,
+    can_build: bool,
+    /// Properties that the statement needs an index of, and that no entity has indexed.
+    unindexed: Vec<String>,
     problem: Option<String>,
 }
 
 pub(super) async fn show(
     State(app): State<App>,
     Query(given): Query<Parameters>,
+    Query(paging): Query<Paging>,
 ) -> Result<Html<String>, Problem> {
-    let Parameters { namespace, gql, after, analyze } = &given;
-    let mut view = View { namespace, gql, is_analysis: *analyze, ..View::default() };
+    let Parameters { namespace, gql, analyze } = &given;
+    let mut view = View {
+        namespace,
+        gql,
+        is_analysis: *analyze,
+        can_build: app.is_writable,
+        ..View::default()
+    };
     if !gql.trim().is_empty()
-        && let Err(error) = view.run(&app.db.database().namespace(namespace)?, after.as_ref()).await
+        && let Err(error) = view.fill(&app.db, &paging).await
     {
-        match error.missing_index() {
-            Some(index) => view.missing_index = Some(index.to_string()),
-            None => view.problem = Some(Problem::from(error).message),
-        }
+        view.problem = Some(Problem::from(error).message);
     }
     app.render(Place { title: "GQL", namespace, path: "/query", ..Place::default() }, view).await
 }
 
+/// Builds the indexes that a statement lacks, and then runs it.
+pub(super) async fn build(
+    State(app): State<App>,
+    Form(given): Form<Parameters>,
+) -> Result<Redirect, Problem> {
+    app.check_writable()?;
+    let gql = Gql::parse(&given.gql)?.dynamic();
+    app.db.add_indexes(&missing_indexes(&app.db, &gql).await?).await?;
+    Ok(Redirect::to(&link::query(&given.namespace, &given.gql)))
+}
+
+async fn missing_indexes(db: &Datastore, gql: &Gql) -> kinstore::Result<Vec<IndexDefinition>> {
+    let mut indexes = db.indexes().await?;
+    indexes.retain(|index| !index.built_in && index.state == IndexState::Ready);
+    gql.missing_indexes(&Vec::from_iter(indexes.into_iter().map(|index| index.definition)))
+}
+
+/// The properties of a plan that the store has no index of. The query can then find nothing, and is no error.
+async fn unindexed_properties(db: &Datastore, plan: &Explanation) -> kinstore::Result<Vec<String>> {
+    let indexes = db.indexes().await?;
+    let is_unindexed = |wanted: &IndexDefinition, name: &str| {
+        let of_kind =
+            indexes.iter().filter(|index| index.built_in && index.definition.kind == wanted.kind);
+        name != "__key__"
+            && of_kind
+                .flat_map(|index| &index.definition.properties)
+                .all(|column| column.name != name)
+    };
+    let mut names = Vec::new();
+    for wanted in plan.indexes() {
+        for column in &wanted.properties {
+            if is_unindexed(wanted, &column.name) && names.iter().all(|name| *name != column.name) {
+                names.push(column.name.to_string());
+            }
+        }
+    }
+    Ok(names)
+}
+
 impl View<'_> {
-    async fn run(&mut self, db: &Database, after: Option<&Cursor>) -> kinstore::Result<()> {
+    async fn fill(&mut self, db: &Datastore, paging: &Paging) -> kinstore::Result<()> {
         let gql = Gql::parse(self.gql)?.dynamic();
-        let query = AnyQuery::from(&gql);
+        let Err(error) = self.run(db, &gql, paging).await else { return Ok(()) };
+        if error.kind() == ErrorKind::MissingIndex {
+            self.missing_indexes = missing_indexes(db, &gql).await?;
+        }
+        if self.missing_indexes.is_empty() { Err(error) } else { Ok(()) }
+    }
+
+    async fn run(&mut self, store: &Datastore, gql: &Gql, paging: &Paging) -> kinstore::Result<()> {
+        let db = store.database().namespace(self.namespace)?.using_any_index();
+        let query = AnyQuery::from(gql);
         if self.is_analysis {
             self.plan = Some(db.analyze(&query).await?.to_string());
             return Ok(());
         }
-        self.plan = Some(db.explain(&query).await?.to_string());
+        let plan = db.explain(&query).await?;
+        self.plan = Some(plan.to_string());
+        self.unindexed = unindexed_properties(store, &plan).await?;
         if gql.is_aggregate() {
-            let totals = db.aggregate(&gql).await?;
+            let totals = db.aggregate(gql).await?;
             self.grid.insert(Grid::new(&[])).push_entity(Vec::new(), &totals);
             return Ok(());
         }
@@ -73,12 +131,9 @@ impl View<'_> {
         let rows = if gql.is_bounded() {
             db.stream(&query).take(MOST + 1).try_collect().await?
         } else {
-            let page = db.page(&query, PAGE, after).await?;
+            let page = db.page(&query, PAGE, paging.start()?.as_ref()).await?;
             let parameters = [("namespace", self.namespace), ("gql", self.gql)];
-            grid.first = after.map(|_| link::query(self.namespace, self.gql));
-            grid.next = page.next.map(|next| {
-                link::to("/query", &[&parameters[..], &[("after", &next.to_string())]].concat())
-            });
+            grid.links = paging.links("/query", &parameters, page.next);
             page.items
         };
         for row in rows.iter().take(MOST) {

@@ -4,13 +4,14 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::Html;
-use kinstore::azure_tables::{self, Client, Continuation, Filter};
+use kinstore::azure_tables::{self, Client, Filter, Row};
 use kinstore::from_column;
 use serde::Deserialize;
 
 use super::{App, PAGE, Place, Problem};
 use crate::grid::{Cell, Grid};
 use crate::link;
+use crate::paging::Paging;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -18,7 +19,9 @@ pub(super) struct Parameters {
     namespace: String,
     table: String,
     filter: String,
-    after: Option<String>,
+    /// These two name one row.
+    partition: String,
+    row: String,
 }
 
 #[derive(Template)]
@@ -28,19 +31,29 @@ struct View<'a> {
     grid: Result<Grid, String>,
 }
 
+#[derive(Template)]
+#[template(path = "row.html")]
+struct RowView<'a> {
+    given: &'a Parameters,
+    columns: Vec<(&'a str, Cell)>,
+}
+
+impl App {
+    fn account(&self) -> Result<&Client, Problem> {
+        self.tables.as_ref().ok_or_else(|| Problem::not_found("This console has no Azure account."))
+    }
+}
+
 pub(super) async fn show(
     State(app): State<App>,
     Query(given): Query<Parameters>,
+    Query(paging): Query<Paging>,
 ) -> Result<Html<String>, Problem> {
-    let absent = || Problem {
-        status: StatusCode::NOT_FOUND,
-        message: "This console has no Azure account.".into(),
-    };
-    let client = app.tables.as_ref().ok_or_else(absent)?;
+    let client = app.account()?;
     let grid = if given.table.is_empty() {
         list(client, &given).await
     } else {
-        rows(client, &given).await
+        rows(client, &given, &paging).await
     };
     let grid = grid.map_err(|error| Problem::of(StatusCode::BAD_GATEWAY, &error).message);
     let title = if given.table.is_empty() { "Azure tables" } else { &given.table };
@@ -49,6 +62,27 @@ pub(super) async fn show(
         View { given: &given, grid },
     )
     .await
+}
+
+pub(super) async fn show_row(
+    State(app): State<App>,
+    Query(given): Query<Parameters>,
+) -> Result<Html<String>, Problem> {
+    let client = app.account()?;
+    let get = async { client.table(&given.table)?.get(&given.partition, &given.row).await };
+    let row = get.await.map_err(|error| Problem::of(StatusCode::BAD_GATEWAY, &error))?;
+    let row = row.ok_or_else(|| Problem::not_found("There is no such row."))?;
+    let place = Place {
+        title: &given.table,
+        namespace: &given.namespace,
+        path: "/tables",
+        ..Place::default()
+    };
+    app.render(place, RowView { given: &given, columns: cells(&row).collect() }).await
+}
+
+fn cells(row: &Row) -> impl Iterator<Item = (&str, Cell)> {
+    row.columns().map(|(name, value)| (name, Cell::of(&from_column(value.clone()))))
 }
 
 async fn list(
@@ -68,30 +102,25 @@ async fn list(
     Ok(grid)
 }
 
-async fn rows(
-    client: &Client,
-    Parameters { namespace, table, filter, after }: &Parameters,
-) -> azure_tables::Result<Grid> {
-    let from = after.as_deref().map(str::parse::<Continuation>).transpose()?;
-    let mut query = client.table(table)?.scan().page_size(PAGE).resume(from);
+async fn rows(client: &Client, given: &Parameters, paging: &Paging) -> azure_tables::Result<Grid> {
+    let Parameters { namespace, table, filter, .. } = given;
+    let mut query = client.table(table)?.scan().page_size(PAGE).resume(paging.start()?);
     if !filter.trim().is_empty() {
         query = query.filter(Filter::raw(filter));
     }
-    let (page, mut grid) = (query.page().await?, Grid::new(&["PartitionKey", "RowKey"]));
+    let page = query.page().await?;
+    let mut grid = Grid::new(&["PartitionKey", "RowKey"]);
     for row in &page.rows {
-        let keys = [row.partition_key(), row.row_key()].map(|key| Cell::of(&key.into()));
-        grid.push(
-            keys.into(),
-            row.columns().map(|(name, value)| (name, Cell::of(&from_column(value.clone())))),
+        let keys = [("partition", row.partition_key()), ("row", row.row_key())];
+        let link = link::to(
+            "/tables/row",
+            &[[("namespace", &**namespace), ("table", table)], keys].concat(),
         );
+        let linked =
+            |(_, key): (_, &str)| Cell { link: Some(link.clone()), ..Cell::of(&key.into()) };
+        grid.push(keys.map(linked).into(), cells(row));
     }
-    let at = |after: &str| {
-        link::to(
-            "/tables",
-            &[("namespace", namespace), ("table", table), ("filter", filter), ("after", after)],
-        )
-    };
-    (grid.first, grid.next) =
-        (after.as_ref().map(|_| at("")), page.next.map(|next| at(&next.to_string())));
+    let parameters = [("namespace", &**namespace), ("table", table), ("filter", filter)];
+    grid.links = paging.links("/tables", &parameters, page.next);
     Ok(grid)
 }

@@ -74,3 +74,55 @@ async fn a_console_that_only_reads_builds_no_index() -> Result<()> {
     assert_eq!(site.db.indexes().await?, before);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_repeated_save_succeeds_and_a_conflict_can_be_settled() -> Result<()> {
+    let site = Site::new(true).await;
+    let key = Dynamic::key("A", 1);
+    let key_text = key.to_string();
+    let opened = site.db.put(&key, note("first")).await?.version().to_string();
+    let mine = serde_json::to_string(&json::entity(key.as_any(), &note("mine"))).unwrap();
+    let form = [("key", &*key_text), ("version", &opened), ("json", &mine)];
+    for _ in 0..2 {
+        site.post("/edit", &form).await.has(303, &[]);
+    }
+
+    let theirs = site.db.put(&key, note("theirs")).await?.version().to_string();
+    site.post("/edit", &form)
+        .await
+        .has(409, &["mine", "theirs", &format!(r#"name="over" value="{theirs}""#)]);
+    let latest = site.db.put(&key, note("latest")).await?.version().to_string();
+    site.post("/edit", &[&form[..], &[("over", &theirs)]].concat())
+        .await
+        .has(409, &["mine", "latest"]);
+    site.post("/edit", &[&form[..], &[("over", &latest)]].concat()).await.has(303, &[]);
+    assert_eq!(*site.db.get(&key).await?.unwrap(), note("mine"));
+
+    site.db.clone().close().await?;
+    site.post("/edit", &form).await.has(500, &["Not saved", "mine"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_index_that_a_statement_lacks_is_shown_and_can_be_built() -> Result<()> {
+    let options = kinstore::Options::new().development(false);
+    let db = options.open("memory:", kinstore::Manifest::from_yaml("")).await?;
+    db.put(&Dynamic::key("A", 1), Dynamic::new().set("a", 1).set("b", 1).set("c", 1).clone())
+        .await?;
+    let statement = [("gql", "SELECT * FROM A WHERE a = 1 OR b = 1 ORDER BY c")];
+
+    let reader = Site::of(db.clone(), false);
+    let page = reader.get("/query", &statement).await.body;
+    let yaml = page.split_once("<pre>").unwrap().1.split_once("</pre>").unwrap().0;
+    assert_eq!(kinstore::manifest::IndexFile::parse(yaml)?.indexes().len(), 2);
+    assert!(!page.contains("Build them"));
+    reader.post("/query/build", &statement).await.has(403, &["write access"]);
+
+    let site = Site::of(db, true);
+    site.get("/query", &statement).await.has(200, &["Build them"]);
+    site.post("/query/build", &statement).await.has(303, &[]);
+    site.get("/query", &statement).await.has(200, &["A 1"]);
+    let count = [("gql", "SELECT COUNT(*) FROM A WHERE a = 1 AND c > 0")];
+    site.get("/query", &count).await.has(200, &["Results"]);
+    Ok(())
+}

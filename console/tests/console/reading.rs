@@ -3,23 +3,29 @@ use kinstore::{AnyKey, Dynamic, Manifest, Options, Result, Value};
 use crate::Site;
 
 #[tokio::test]
-async fn a_kind_is_paged_to_its_end() -> Result<()> {
+async fn a_kind_is_paged_to_its_end_and_back() -> Result<()> {
     let site = Site::new(false).await;
     site.get("", &[]).await.has(200, &["No entities"]);
     let numbered =
         |id| (Dynamic::key("A", id).in_namespace("n"), Dynamic::new().set("number", id).clone());
     site.db.put_many((1..=120).map(numbered)).await?;
-    for start in ["/_kinstore", "/_kinstore/query?namespace=n&gql=SELECT+*+FROM+A+ORDER+BY+number"]
+    let sorted = "/_kinstore?namespace=n&kind=A&sort=number&descending=true";
+    for start in
+        ["/_kinstore", sorted, "/_kinstore/query?namespace=n&gql=SELECT+*+FROM+A+ORDER+BY+number"]
     {
-        let (mut next, mut rows) = (Some(start.to_owned()), Vec::new());
-        while let Some(uri) = next {
+        let mut uri = start.to_owned();
+        let mut pages = Vec::new();
+        for step in ["next", "next", "prev", "prev", "first"] {
             let page = site.send(site.request("GET", &uri), String::new()).await.body;
-            rows.push(page.matches("class=\"integer\"").count());
-            next = page
-                .split_once("rel=\"next\" href=\"")
-                .map(|(_, it)| it.split_once('"').unwrap().0.replace("&#38;", "&"));
+            let link = page.split_once(&format!("rel=\"{step}\" href=\""));
+            assert_eq!(link.is_none(), step == "first");
+            uri = link.map_or(uri, |(_, it)| it.split_once('"').unwrap().0.replace("&#38;", "&"));
+            pages.push(page);
         }
-        assert_eq!(rows, [50, 50, 20]);
+        let rows =
+            Vec::from_iter(pages.iter().map(|page| page.matches("class=\"integer\"").count()));
+        assert_eq!(rows, [50, 50, 20, 50, 50]);
+        assert!(pages[3] == pages[1] && pages[4] == pages[0] && !pages[2].contains("rel=\"next"));
     }
     Ok(())
 }
@@ -132,7 +138,7 @@ async fn only_headings_that_can_sort_are_links() -> Result<()> {
     entity.set("numbers", Value::List(vec![1.into()])).set_unindexed("text", "a");
     site.db.put(&Dynamic::key("A", 1), entity).await?;
     let page = site.get("", &[]).await.body;
-    let sorts = Vec::from_iter(page.split("ORDER+BY+%60").skip(1).map(|it| it.split('%').next()));
+    let sorts = Vec::from_iter(page.split("sort=").skip(1).map(|it| it.split('"').next()));
     assert_eq!(sorts, [Some("numbers")]);
     Ok(())
 }
@@ -146,5 +152,36 @@ async fn a_statement_is_analyzed_and_its_index_is_then_shown_as_used() -> kinsto
     let analysis = [("gql", "SELECT * FROM A WHERE n > 2 LIMIT 1 OFFSET 3"), ("analyze", "true")];
     site.get("/query", &analysis).await.has(200, &["Skip 3", "results: 1, entries read: 5"]);
     site.get("/stats", &[]).await.has(200, &[">used<"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_page_says_what_it_leaves_out() -> Result<()> {
+    let site = Site::new(false).await;
+    let mut wide = Dynamic::new();
+    for number in 0..32 {
+        wide.set(format!("p{number:02}"), number);
+    }
+    site.db.put(&Dynamic::key("A", 1), wide).await?;
+    site.db.put(&Dynamic::key("B", 1), Dynamic::new().set_unindexed("text", "a").clone()).await?;
+    site.get("", &[]).await.has(200, &["no room for: 3."]);
+    site.get("", &[("kind", "A"), ("sort", "p01")])
+        .await
+        .has(200, &["leaves out", "p01 ↑", "sort=p01&#38;descending=true"]);
+
+    let gql = "SELECT * FROM B WHERE text = 'a'";
+    site.get("/query", &[("gql", gql)]).await.has(200, &["has an indexed <b><bdi>text"]);
+    let page = site.get("/query", &[("gql", &format!("{gql} ALLOW FILTERING"))]).await;
+    assert!(!page.has(200, &["B 1"]).body.contains("has an indexed"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn keys_that_differ_look_different() -> Result<()> {
+    let site = Site::new(false).await;
+    let keys = [AnyKey::new("B", 7), AnyKey::new("B", "7"), AnyKey::new("B", 7).in_namespace("n")];
+    let entity = Dynamic::new().set("keys", Value::List(keys.map(Value::from).into())).clone();
+    site.db.put(&Dynamic::key("A", 1), entity).await?;
+    site.get("", &[]).await.has(200, &["B 7, B “7”, B 7 (in n)"]);
     Ok(())
 }

@@ -31,13 +31,15 @@ async fn visit(browser: Client, url: String) -> Result {
     follow(&browser, "#tools a").await?;
     fill(&browser, "textarea", "SELECT * FROM Greeting ORDER BY author, date").await?;
     follow(&browser, ".primary").await?;
-    assert!(texts(&browser, ".missing pre").await?[0].starts_with("- kind: Greeting"));
+    assert!(texts(&browser, ".missing pre").await?[0].starts_with("indexes:\n- kind: Greeting"));
+    follow(&browser, "#build").await?;
+    assert_eq!(texts(&browser, "td .string").await?, [HOSTILE, "first"]);
     fill(&browser, "textarea", "SELECT * FROM Greeting ORDER BY date DESC").await?;
     follow(&browser, ".primary").await?;
     assert!(texts(&browser, ".plan").await?[0].contains("IndexScan Greeting(date desc)"));
 
     follow(&browser, "td .key").await?;
-    assert_eq!(texts(&browser, ".ancestors a").await?, ["Guestbook default"]);
+    assert_eq!(texts(&browser, ".ancestors a").await?, ["Guestbook “default”"]);
     follow(&browser, "#edit").await?;
     let json = texts(&browser, "textarea").await?.remove(0);
     fill(&browser, "textarea", &json.replace("\"stringValue\": \"first\"", "\"integerValue\": 1"))

@@ -158,3 +158,19 @@ async fn a_delete_is_for_the_version_that_its_page_shows() -> Result {
     })
     .await
 }
+
+#[tokio::test]
+async fn a_conflict_shows_both_versions_and_either_can_be_kept() -> Result {
+    with_a_greeting(|visit| async move {
+        follow(&visit.browser, "#edit").await?;
+        visit.retype("first", "mine").await?;
+        visit.someone_else_saves().await?;
+        visit.save().await?.expect("the stale edit was saved");
+        assert!(texts(&visit.browser, "#newer").await?[0].contains("theirs"));
+
+        follow(&visit.browser, "[name=over]").await?;
+        assert_eq!(visit.stored_text().await?, "mine");
+        Ok(())
+    })
+    .await
+}
