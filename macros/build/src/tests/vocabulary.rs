@@ -43,6 +43,8 @@ fn the_scan_knows_every_function_of_the_builder() {
     known.insert("Self::query".to_owned());
     known.extend(METHODS.iter().map(|method| format!("{}::{}", method.ty, method.name)));
     known.extend(CONSTRUCTORS.iter().map(|(ty, name, _)| format!("{ty}::{name}")));
+    // These are hidden from users, and are for kinstore's other crates.
+    in_source.retain(|function| !function.contains("::__"));
     let unknown: Vec<_> = in_source.difference(&known).collect();
     assert!(unknown.is_empty(), "add these to scan/vocabulary.rs: {unknown:?}");
     let gone: Vec<_> = known.difference(&in_source).collect();
