@@ -151,14 +151,6 @@ impl Program {
         self.bodies.push(body);
         self.add_items(scope, folder, nested.0);
     }
-
-    /// The free function or constant, and the others that `#[cfg]` may put in its place.
-    pub(crate) fn with_alternatives(&self, body: usize) -> Vec<usize> {
-        let module = |body: usize| &self.scopes[self.bodies[body].scope].path;
-        let mut all = self.bodies_named(&self.bodies[body].name).to_vec();
-        all.retain(|other| module(*other) == module(body));
-        all
-    }
 }
 
 /// The names of the type and constant parameters.

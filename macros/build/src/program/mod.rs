@@ -45,8 +45,8 @@ pub(crate) struct Program {
     named_bodies: HashMap<String, Vec<usize>>,
     /// The models of each name.
     named_models: HashMap<String, Vec<usize>>,
-    /// Every name that some scope has.
-    defined: HashSet<String>,
+    /// Every name that some scope has, and how often it is defined other than by importing that name.
+    defined: HashMap<String, usize>,
     /// Each type alias, and the type that it stands for.
     aliases: Vec<(String, Type)>,
     /// Each `use a as b`, as `b` and `a`.
@@ -85,7 +85,7 @@ pub(crate) enum Definition {
     Alias(Vec<String>),
     /// Something from code that was not read, by the name that it has there.
     Foreign(String),
-    /// A type parameter whose type is not known.
+    /// A type that is not known, such as a type parameter.
     Generic,
 }
 
@@ -106,7 +106,9 @@ impl Program {
     }
 
     fn define(&mut self, scope: usize, name: String, definition: Definition) {
-        self.defined.insert(name.clone());
+        let is_import =
+            matches!(&definition, Definition::Alias(path) if path.last() == Some(&name));
+        *self.defined.entry(name.clone()).or_default() += usize::from(!is_import);
         self.scopes[scope].names.entry(name).or_default().push(definition);
     }
 

@@ -44,7 +44,6 @@ pub(super) enum Function {
     Drop,
     /// `std::mem::replace`
     Replace,
-    Unknown,
 }
 
 /// The types that a call names: those of `Repository::<Item>::list` or `list::<Item>`.

@@ -21,30 +21,34 @@ impl Scanner<'_> {
         if name == "None" {
             return none();
         }
-        let owner = self.owner_of(path);
-        if let Some(constant) = owner.as_ref().and_then(|owner| self.model_constant(owner, &name)) {
-            return constant.into_set();
-        }
-        let mut callee = Callee { owner, ..Callee::default() };
+        let mut callee = Callee::default();
         if let PathArguments::AngleBracketed(list) = &last.arguments {
             callee.type_arguments = self.models_among(list);
         }
-        let functions = match callee.owner.clone() {
-            Some(owner) => self.associated(&owner, &name, callee),
-            None => self.free(path, callee),
-        };
         let mut values = Values::new();
+        let mut functions = Vec::new();
+        let owners = self.owners_of(path);
+        if owners.is_empty() {
+            functions = self.free(path, &callee);
+        }
+        for owner in owners {
+            if let Some(constant) = self.model_constant(&owner, &name) {
+                values.insert(constant);
+            } else {
+                let callee = Callee { owner: Some(owner.clone()), ..callee.clone() };
+                functions.extend(self.associated(&owner, &name, callee));
+            }
+        }
+        if values.is_empty() && functions.is_empty() {
+            return unknown();
+        }
         for function in functions {
             match function {
                 Function::Body(body, callee) if self.program.bodies[body].is_constant => {
                     values.extend(self.call_body(body, &callee, Vec::new(), last.ident.span()));
                 }
-
                 Function::Struct(ty) if !self.has_fields(&ty) => {
                     values.insert(ty.instance());
-                }
-                Function::Unknown => {
-                    values.insert(Value::Unknown);
                 }
                 function => {
                     values.insert(Value::Function(Rc::new(function)));
@@ -64,42 +68,43 @@ impl Scanner<'_> {
         types.map(|ty| self.type_of(&self.frame.context, ty?).model()).collect()
     }
 
-    /// The type that `a::B::c` or `<B as Trait>::c` belongs to. A module's items have none.
-    fn owner_of(&self, path: &ExprPath) -> Option<KnownType> {
+    /// The types that `a::B::c` or `<B as Trait>::c` may belong to. A module's items have none.
+    fn owners_of(&self, path: &ExprPath) -> Vec<KnownType> {
         if let Some(qself) = &path.qself {
-            return Some(self.type_of(&self.frame.context, &qself.ty));
+            return vec![self.type_of(&self.frame.context, &qself.ty)];
         }
-        let length = path.path.segments.len().checked_sub(1).filter(|length| *length > 0)?;
-        let owner = self.type_at(&self.frame.context, path.path.segments.iter().take(length));
-        match &owner.definition {
-            Definition::Module(_) | Definition::Body(_) => None,
-            Definition::Foreign(name) if name.starts_with(char::is_lowercase) => None,
-            _ => Some(owner),
+        let length = path.path.segments.len().saturating_sub(1);
+        if length == 0 {
+            return Vec::new();
         }
+        let mut owners = self.alternatives_at(path.path.segments.iter().take(length));
+        owners.retain(|owner| match &owner.definition {
+            Definition::Module(_) | Definition::Body(_) => false,
+            Definition::Foreign(name) => !name.starts_with(char::is_lowercase),
+            _ => true,
+        });
+        owners
     }
 
     /// What a path to a module's item may stand for.
-    fn free(&self, path: &ExprPath, callee: Callee) -> Vec<Function> {
-        let ty = self.type_at(&self.frame.context, path.path.segments.iter());
-        let function = match &ty.definition {
-            Definition::Body(body) => {
-                let bodies = self.program.with_alternatives(*body).into_iter();
-                return bodies.map(|body| Function::Body(body, callee.clone())).collect();
+    fn free(&self, path: &ExprPath, callee: &Callee) -> Vec<Function> {
+        let mut functions = Vec::new();
+        let mut is_module = false;
+        for ty in self.alternatives_at(path.path.segments.iter()) {
+            match &ty.definition {
+                Definition::Body(body) => functions.push(Function::Body(*body, callee.clone())),
+                Definition::Type(_) | Definition::Model(_) => functions.push(Function::Struct(ty)),
+                Definition::Foreign(name) => functions.extend(standard_function("", name)),
+                Definition::Module(_) => is_module = true,
+                _ => {}
             }
-            Definition::Type(_) | Definition::Model(_) => Function::Struct(ty),
-            Definition::Foreign(name) if let Some(known) = standard_function("", name) => known,
-            // A function may share its name with a module.
-            Definition::Module(_) => {
-                let name = segments(&path.path).pop().unwrap_or_default();
-                let mut bodies = self.bodies_where(&name, &callee, |owner| owner.is_none());
-                if bodies.is_empty() {
-                    bodies.push(Function::Unknown);
-                }
-                return bodies;
-            }
-            _ => Function::Unknown,
-        };
-        vec![function]
+        }
+        // A module hides a function of the same name that a glob imports.
+        if is_module && functions.is_empty() {
+            let name = segments(&path.path).pop().unwrap_or_default();
+            return self.bodies_where(&name, callee, |owner| owner.is_none());
+        }
+        functions
     }
 
     /// What an item of a type or a trait may stand for.
@@ -144,9 +149,6 @@ impl Scanner<'_> {
         if functions.is_empty() {
             functions =
                 self.bodies_where(name, &callee, |owner| owner == Some(&Definition::Generic));
-        }
-        if functions.is_empty() {
-            functions.push(Function::Unknown);
         }
         functions
     }

@@ -110,6 +110,26 @@ impl Scanner<'_> {
         }
     }
 
+    /// Each thing that a path may name, where `type_at` gives up on a choice between types.
+    pub(super) fn alternatives_at<'a>(
+        &self,
+        path: impl Iterator<Item = &'a PathSegment> + Clone,
+    ) -> Vec<KnownType> {
+        let context = &self.frame.context;
+        let names: Vec<_> = path.clone().map(|segment| name_of(&segment.ident)).collect();
+        if names.first().is_none_or(|first| self.is_type_parameter(first) || first == "Self") {
+            return vec![self.type_at(context, path)];
+        }
+        let argument = path.last().and_then(first_type_argument);
+        let argument = argument.and_then(|ty| self.type_of(context, ty).model());
+        let definitions = self.program.resolve_all(self.scope(), &names).into_iter();
+        definitions.map(|definition| KnownType { definition, argument }).collect()
+    }
+
+    pub(super) fn is_type_parameter(&self, name: &str) -> bool {
+        self.program.bodies[self.frame.context.body].has_generic(name)
+    }
+
     /// Works out the models that a body's type parameters stand for in one call.
     pub(super) fn context_of_call(
         &self,

@@ -100,6 +100,38 @@ fn every_form_that_may_run_is_served() {
 }
 
 #[test]
+fn a_name_stands_for_each_thing_that_it_may_import() {
+    let module = |name, field| {
+        format!(
+            "mod {name} {{ use crate::Entry; fn only() -> Filter<Entry> {{ Entry::{field}.eq(1) }}
+                struct Scope; impl Scope {{ fn get(&self) -> Filter<Entry> {{ only() }} }} }}"
+        )
+    };
+    let modules = module("x", "A") + &module("y", "B");
+    for imports in [
+        "#[cfg(unix)] use x::{only, Scope}; #[cfg(not(unix))] use y::{only, Scope};",
+        "#[cfg(unix)] use x::*; #[cfg(not(unix))] use y::*;",
+        "#[cfg(unix)] use x as z; #[cfg(not(unix))] use y as z; use z::{only, Scope};",
+    ] {
+        for filter in ["only()", "Scope.get()", "Scope::get(s)", "s.get()"] {
+            let user =
+                format!("fn f(s: &Scope) {{ Entry::query().filter({filter}).BY_DATE.fetch(db) }}");
+            let source = expand(&format!("{modules} {imports} {user}"));
+            assert_needs(&source, &["a, when desc", "b, when desc"]);
+        }
+    }
+}
+
+#[test]
+fn an_alias_stands_for_each_model_that_it_may_name() {
+    let source = "#[derive(Model)] struct Draft { a: i64 }
+        #[cfg(unix)] type Shown = Draft; #[cfg(not(unix))] type Shown = Entry;
+        fn f() { Shown::query().ancestor(&k).order(Shown::A.asc()).fetch(db) }";
+    let built = Package::new(source).build().unwrap();
+    assert_eq!(built.indexes, ["Draft(ancestor, a)", "Post(ancestor, a)"]);
+}
+
+#[test]
 fn a_conversion_that_goes_out_of_sight_and_is_run_has_its_index() {
     let source = "impl From<Params> for Query<Entry> { fn from(_: Params) -> Self { Entry::query().IF_A.BY_DATE } }
         fn f() { Query::from(form.0).order(Entry::B.asc()).fetch(db); saved.insert(1, form.0.into()); saved[&1].fetch(db) }";
