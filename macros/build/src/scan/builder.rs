@@ -43,8 +43,8 @@ impl Scanner<'_> {
                 map_texts(&argument, |name| Value::Property(None, name), &Value::Unknown)
             }
             Constructor::Gql => {
-                let otherwise =
-                    draft(Start::UnknownKind, None).give_up(self.reason(Cause::Text, span));
+                let of_any_text = Draft { is_statement: true, ..draft(Start::UnknownKind, None) };
+                let otherwise = of_any_text.give_up(self.reason(Cause::Text, span));
                 let parsed = map_texts(
                     &argument,
                     |text| draft(Start::Gql(text), None).into_value(),
@@ -190,6 +190,7 @@ impl Scanner<'_> {
                 return result;
             }
             Effect::Clause(clause) => return self.with_each(draft, clause, method, argument, span),
+            Effect::ToQuery => Draft { is_statement: false, ..Draft::clone(draft) }.into_value(),
             Effect::Ancestor => draft.changed(|draft| draft.ancestors = 2.min(draft.ancestors + 1)),
             Effect::AllowFiltering => draft.changed(|draft| draft.allows_filtering = true),
             Effect::Distinct => draft.changed(|draft| draft.distinct.clone_from(&draft.projection)),

@@ -37,6 +37,8 @@ pub(super) enum Start {
 pub(super) struct Draft {
     pub(super) start: Start,
     pub(super) model: Model,
+    /// Whether it is still a `Gql`, which has other methods than a `Query`.
+    pub(super) is_statement: bool,
     /// How many ancestors it has been given, up to 2.
     pub(super) ancestors: u8,
     pub(super) filter: Alternatives,
@@ -110,6 +112,7 @@ impl Draft {
     pub(super) fn new(origin: Place, start: Start, model: Model) -> Self {
         Self {
             origin,
+            is_statement: matches!(start, Start::Gql(_)),
             start,
             model,
             ancestors: 0,
@@ -126,6 +129,7 @@ impl Draft {
     /// The same query, with nothing known of it but where it starts.
     pub(super) fn give_up(&self, reason: Reason) -> Value {
         let mut draft = Self::new(self.origin.clone(), Start::UnknownKind, self.model);
+        draft.is_statement = self.is_statement;
         draft.unfollowed = self.unfollowed.clone().or(Some(reason));
         draft.into_value()
     }

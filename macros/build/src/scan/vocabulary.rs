@@ -19,6 +19,8 @@ pub(super) enum Effect {
     Same,
     /// Gives nothing that matters to an index.
     Inspect,
+    /// Makes a `Query` of a `Gql`.
+    ToQuery,
     Run(Walk),
     Dynamic,
     Clause(Clause),
@@ -108,8 +110,8 @@ pub(crate) const METHODS: &[Method] = &[
     method("Query", "page_before", Effect::Run(Walk::Backward)),
     method("Gql", "bind", Effect::Same),
     method("Gql", "bind_cursor", Effect::Same),
-    method("Gql", "entities", Effect::Same),
-    method("Gql", "rows", Effect::Same),
+    method("Gql", "entities", Effect::ToQuery),
+    method("Gql", "rows", Effect::ToQuery),
     method("Gql", "dynamic", Effect::Dynamic),
     method("Gql", "aggregate", Effect::Run(Walk::Forward)),
     method("Gql", "check", Effect::Inspect),
@@ -163,7 +165,8 @@ pub(super) fn method_named(types: &[&str], name: &str) -> Option<&'static Method
 /// The builder's method of this name for a value.
 pub(super) fn method_of(value: &Value, name: &str) -> Option<&'static Method> {
     let types: &[&str] = match value {
-        Value::Query(_) => &["Query", "Gql"],
+        Value::Query(draft) if draft.is_statement => &["Gql"],
+        Value::Query(_) => &["Query"],
         Value::Filter(..) => &["Filter", "Variant"],
         Value::Property(..) | Value::Unindexed(..) => &["Property"],
         Value::Mistake => &["Query", "Gql", "Filter", "Variant", "Property"],

@@ -179,3 +179,15 @@ fn a_method_is_that_of_its_receivers_type() {
         fn f(a: &ByA) { a.base().order(Entry::A.asc()).BY_DATE.fetch(db); ByB.base().fetch(db) }";
     assert_needs(&expand(source), A);
 }
+
+#[test]
+fn an_extension_may_use_a_name_that_another_builder_type_has() {
+    assert_each_needs(
+        &[
+            "impl Ext for Query<Entry> { fn rows(self) -> Self { self.IF_A } } fn f() { Entry::query().rows().BY_DATE.fetch(db) }",
+            "impl Ext for Gql { fn fetch(&self, db: &Db) { self.entities().BY_DATE.fetch(db) } }
+             fn f() { Gql::parse(\"SELECT * FROM Post WHERE a = 1\")?.fetch(db) }",
+        ],
+        A,
+    );
+}
