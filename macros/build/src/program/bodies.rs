@@ -20,6 +20,7 @@ pub(crate) struct Body {
     pub(crate) owner_definition: Option<Definition>,
     /// Its own type and constant parameters.
     pub(crate) generics: Vec<String>,
+    pub(crate) bounds: Vec<Bound>,
     pub(crate) receiver: Option<Receiver>,
     /// The parameters after the receiver.
     pub(crate) parameters: Vec<(Pat, Type)>,
@@ -50,7 +51,15 @@ pub(crate) struct Owner {
     /// The path of the trait that is implemented.
     pub(crate) implemented: Option<Vec<String>>,
     pub(crate) generics: Vec<String>,
+    pub(crate) bounds: Vec<Bound>,
     pub(super) is_test: bool,
+}
+
+/// A trait that a type parameter must implement.
+#[derive(Clone)]
+pub(crate) struct Bound {
+    pub(crate) parameter: String,
+    pub(crate) name: String,
 }
 
 impl Body {
@@ -62,6 +71,7 @@ impl Body {
             owner: owner.clone(),
             owner_definition: None,
             generics: Vec::new(),
+            bounds: Vec::new(),
             receiver: None,
             parameters: Vec::new(),
             output: None,
@@ -102,6 +112,7 @@ impl Program {
         body.owner.is_test |= is_test(&function.attrs);
         body.is_public = matches!(function.vis, syn::Visibility::Public(_));
         body.generics = generic_names(&signature.generics);
+        body.bounds = bounds(&signature.generics);
         for input in signature.inputs {
             match input {
                 FnArg::Receiver(receiver) => body.receiver = Some(receiver_of(&receiver)),
@@ -161,6 +172,32 @@ pub(super) fn generic_names(generics: &syn::Generics) -> Vec<String> {
         GenericParam::Lifetime(_) => None,
     });
     names.collect()
+}
+
+/// The bounds that are written beside the parameters, and those in the `where` clause.
+pub(super) fn bounds(generics: &syn::Generics) -> Vec<Bound> {
+    let mut lists = Vec::new();
+    for parameter in generics.type_params() {
+        lists.push((name_of(&parameter.ident), &parameter.bounds));
+    }
+    for predicate in generics.where_clause.iter().flat_map(|clause| &clause.predicates) {
+        if let syn::WherePredicate::Type(predicate) = predicate
+            && let Some([parameter]) = type_path(&predicate.bounded_ty).as_deref()
+        {
+            lists.push((parameter.clone(), &predicate.bounds));
+        }
+    }
+    let mut bounds = Vec::new();
+    for (parameter, list) in lists {
+        for bound in list {
+            if let syn::TypeParamBound::Trait(bound) = bound
+                && let Some(last) = bound.path.segments.last()
+            {
+                bounds.push(Bound { parameter: parameter.clone(), name: name_of(&last.ident) });
+            }
+        }
+    }
+    bounds
 }
 
 fn receiver_of(receiver: &syn::Receiver) -> Receiver {

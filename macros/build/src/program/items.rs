@@ -9,7 +9,7 @@ use syn::{
     UseTree, Visibility,
 };
 
-use super::bodies::{Body, Owner, generic_names};
+use super::bodies::{Body, Bound, Owner, bounds, generic_names};
 use super::syntax::{derived, is_test, mentioned_in, name_of, segments, type_path};
 use super::{DeclaredType, Definition, Program};
 
@@ -54,6 +54,7 @@ impl Program {
                     ty: Some(without_self(*block.self_ty)),
                     implemented: block.trait_.map(|(path, _)| segments(&path)),
                     generics: generic_names(&block.generics),
+                    bounds: bounds(&block.generics),
                     is_test: is_test(&block.attrs),
                 };
                 self.add_impl_items(scope, folder, &owner, block.items);
@@ -105,9 +106,13 @@ impl Program {
             ty: Some(syn::parse_quote!(Self)),
             implemented: Some(vec![name_of(&block.ident)]),
             generics,
+            bounds: vec![Bound { parameter: "Self".to_owned(), name: name_of(&block.ident) }],
             is_test: is_test(&block.attrs),
         };
         for item in block.items {
+            if matches!(&item, TraitItem::Fn(function) if function.sig.ident == "query") {
+                self.traits_with_query.insert(name_of(&block.ident));
+            }
             match item {
                 TraitItem::Fn(syn::TraitItemFn { attrs, sig, default: Some(body), .. }) => {
                     let item = function(attrs, block.vis.clone(), sig, body);

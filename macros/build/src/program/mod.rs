@@ -41,6 +41,8 @@ pub(crate) struct Program {
     pub(crate) files: Vec<Rc<Path>>,
     /// What could not be parsed. The compiler will have more to say about it.
     pub(crate) unreadable: Vec<String>,
+    /// The names of the traits that have a function named `query`, as `Model` does.
+    pub(crate) traits_with_query: HashSet<String>,
     /// The bodies of each name.
     named_bodies: HashMap<String, Vec<usize>>,
     /// The models of each name.

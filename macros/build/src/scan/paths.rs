@@ -36,7 +36,7 @@ impl Scanner<'_> {
                 values.insert(constant);
             } else {
                 let callee = Callee { owner: Some(owner.clone()), ..callee.clone() };
-                functions.extend(self.associated(&owner, &name, callee));
+                functions.extend(self.associated(&owner, &name, callee, path));
             }
         }
         if values.is_empty() && functions.is_empty() {
@@ -108,7 +108,13 @@ impl Scanner<'_> {
     }
 
     /// What an item of a type or a trait may stand for.
-    fn associated(&self, owner: &KnownType, name: &str, callee: Callee) -> Vec<Function> {
+    fn associated(
+        &self,
+        owner: &KnownType,
+        name: &str,
+        callee: Callee,
+        path: &ExprPath,
+    ) -> Vec<Function> {
         let definition = &owner.definition;
         let is_open = matches!(definition, Definition::Generic | Definition::Trait);
         if let Definition::Foreign(ty) = definition {
@@ -136,14 +142,15 @@ impl Scanner<'_> {
             true => self.bodies_where(name, &callee, |owner| owner.is_some()),
             false => self.bodies_where(name, &callee, |owner| owner == Some(definition)),
         };
-        if is_open {
-            let is_of_trait = |body: usize| self.program.bodies[body].owner.implemented.is_some();
-            functions.retain(
-                |function| matches!(function, Function::Body(body, _) if is_of_trait(*body)),
-            );
-        }
+        functions.retain(|function| {
+            matches!(function, Function::Body(body, _) if self.is_reached_by(*body, path, is_open))
+        });
         let may_be_model = !matches!(definition, Definition::Type(_));
-        if name == "query" && may_be_model && (is_open || functions.is_empty()) {
+        if name == "query"
+            && may_be_model
+            && (is_open || functions.is_empty())
+            && !self.has_own_query(path)
+        {
             functions.push(Function::Constructor(Constructor::Model(owner.model())));
         }
         if functions.is_empty() {
@@ -151,6 +158,33 @@ impl Scanner<'_> {
                 self.bodies_where(name, &callee, |owner| owner == Some(&Definition::Generic));
         }
         functions
+    }
+
+    /// Whether a path may mean this item of its type. One that names a trait or starts with a type
+    /// parameter passes over the type's inherent items.
+    fn is_reached_by(&self, body: usize, path: &ExprPath, is_open: bool) -> bool {
+        let code = &self.program.bodies[body];
+        let names = segments(&path.path);
+        let trait_length = path.qself.as_ref().map_or(0, |qself| qself.position);
+        match &code.owner.implemented {
+            Some(implemented) if trait_length > 0 => {
+                self.program.resolve(code.scope, implemented)
+                    == self.program.resolve(self.scope(), &names[..trait_length])
+            }
+            Some(_) => true,
+            None => !is_open && trait_length == 0 && !self.is_type_parameter(&names[0]),
+        }
+    }
+
+    /// Whether a path starts with a type parameter that has a `query` from one of the program's
+    /// traits. It cannot then mean `Model::query`, since the compiler would find it ambiguous.
+    fn has_own_query(&self, path: &ExprPath) -> bool {
+        let code = &self.program.bodies[self.frame.context.body];
+        let Some(first) = path.path.segments.first() else { return false };
+        let mut bounds = code.bounds.iter().chain(&code.owner.bounds);
+        bounds.any(|bound| {
+            first.ident == bound.parameter && self.program.traits_with_query.contains(&bound.name)
+        })
     }
 
     /// The bodies of a name whose `impl` is for a suitable type.

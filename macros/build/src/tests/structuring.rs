@@ -191,3 +191,20 @@ fn an_extension_may_use_a_name_that_another_builder_type_has() {
         A,
     );
 }
+
+#[test]
+fn a_function_named_query_is_told_from_the_models() {
+    let scoped = "impl Entry { fn query() -> Query<Entry> { <Self as Model>::query().IF_A } }";
+    assert_needs(&expand(&format!("{scoped} fn f() {{ Entry::query().BY_DATE.fetch(db) }}")), A);
+    let generic = "fn last<M: Model>() { M::query().order(M::KEY.desc()).fetch(db) }
+        fn f() { last::<Entry>(); Entry::query().fetch(db) }";
+    assert_needs(&expand(&format!("{scoped} {generic}")), &["__key__ desc"]);
+    assert_each_needs(
+        &[
+            "trait Report { fn query() -> String; } fn f<T: Report>() { sql::run(T::query()) }",
+            "trait Report { fn query() -> String; } impl<T> Job<T> where T: Report { fn f() { sql::run(T::query()) } }",
+            "trait Report { fn query() -> String; fn f() { sql::run(Self::query()) } }",
+        ],
+        &[],
+    );
+}
