@@ -282,9 +282,16 @@ impl Scanner<'_> {
         })
     }
 
-    /// A list of options may also be collected into an option of a list.
+    /// A list of options may also be collected into an option of a list. A list of pairs may be
+    /// collected into a map, which reorders them and drops some.
     fn collected(&mut self, lists: &Values, span: Span) -> Values {
         let elements = self.elements(lists, span);
+        let is_pair = |value: &Value| matches!(value, Value::Record(tuple) if tuple.ty.is_none() && tuple.fields.len() == 2);
+        let may_be_map = elements.iter().any(|element| match element {
+            Value::List(option) => option.elements().any(is_pair),
+            other => is_pair(other),
+        });
+        let lists = &if may_be_map { self.loosened(lists, span) } else { lists.clone() };
         if !elements.iter().any(|element| matches!(element, Value::List(_))) {
             return lists.clone();
         }

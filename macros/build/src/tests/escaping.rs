@@ -84,6 +84,8 @@ fn every_form_that_may_run_is_served() {
         "let mut all = [Entry::A.eq(1), Entry::B.eq(1)].into_iter(); for f in &mut all { break } Entry::query().filter(Filter::all(all))",
         "mod m { export_everything!(); } fn by(f: Filter<Entry>) -> Query<Entry> { Entry::query().filter(f) }
          (if x { by(Entry::A.eq(1)) } else { m::by(Entry::B.eq(1)) })",
+        "let by_name: HashMap<_, _> = [(x, Entry::A.eq(1)), (y, Entry::B.eq(1))].into_iter().collect();
+         by_name.into_iter().fold(Entry::query(), |q, (_, f)| q.filter(f))",
         "let f = Entry::A.eq(1); #[cfg(unix)] let f = Entry::B.eq(1); Entry::query().filter(f)",
         "let mut f = Entry::A.eq(1); #[cfg(unix)] { f = Entry::B.eq(1); } Entry::query().filter(f)",
         "let f = { #[cfg(unix)] { Entry::A.eq(1) } #[cfg(not(unix))] { Entry::B.eq(1) } }; Entry::query().filter(f)",
