@@ -105,6 +105,9 @@ impl Scanner<'_> {
         if value.known_type().is_some() && !self.own_methods(value, call).is_empty() {
             return None;
         }
+        if matches!(call.name, "into" | "try_into") && self.may_become_own_type(value) {
+            return None;
+        }
         Some(match call.name {
             "into" => self.converted_later(value.clone()).into_set(),
             "try_into" => &some(self.converted_later(value.clone()).into_set()) | &none(),

@@ -289,6 +289,29 @@ impl Scanner<'_> {
         if can_convert { Value::Conversion(Box::new(value)) } else { value }
     }
 
+    /// Whether `into` may give one of the program's own types, and no query. The value then does
+    /// not stand for the result, whose methods are another type's.
+    pub(super) fn may_become_own_type(&self, value: &Value) -> bool {
+        let wanted = match (value, value.known_type()) {
+            (_, Some(ty)) => ty.definition.clone(),
+            (Value::Query(draft), _) if draft.is_statement => Definition::Foreign("Gql".to_owned()),
+            (Value::Query(_), _) => Definition::Foreign("Query".to_owned()),
+            (Value::Filter(..), _) => Definition::Foreign("Filter".to_owned()),
+            (Value::Order(..), _) => Definition::Foreign("Order".to_owned()),
+            _ => return false,
+        };
+        let converts = |body: &usize| {
+            let code = &self.program.bodies[*body];
+            let [(_, source)] = code.parameters.as_slice() else { return false };
+            matches!(code.owner_definition, Some(Definition::Type(_) | Definition::Model(_)))
+                && code.owner.implemented.is_some()
+                && self.type_of(&Context::of(*body), source).definition == wanted
+        };
+        let mut named =
+            ["from", "try_from"].into_iter().flat_map(|it| self.program.bodies_named(it));
+        named.any(converts) && !self.conversions.iter().any(|body| self.accepts(*body, value))
+    }
+
     fn accepts(&self, conversion: usize, source: &Value) -> bool {
         let (_, parameter) = &self.program.bodies[conversion].parameters[0];
         let wanted = self.type_of(&Context::of(conversion), parameter).definition;

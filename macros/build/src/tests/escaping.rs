@@ -63,6 +63,8 @@ fn every_way_out_of_sight_is_reported() {
         "struct S { q: Query<Entry> } impl Default for S { fn default() -> Self { S { q: Entry::query() } } } fn f() { S::default().q.fetch(db) }",
         "struct S(Query<Entry>); impl Drop for S { fn drop(&mut self) { self.0.fetch(db) } } fn f() { S(Entry::query().IF_A.BY_DATE); }",
         "struct P; impl From<P> for Query<Entry> { fn from(_: P) -> Self { Entry::query() } } fn f() { Query::from(P).fetch(db); keep(P.into()) }",
+        "struct W(Query<Entry>); impl From<Query<Entry>> for W { fn from(q: Query<Entry>) -> W { W(q.BY_DATE) } }
+         impl W { fn fetch(&self, db: &Db) { self.0.fetch(db) } } fn run(w: impl Into<W>) { w.into().fetch(db) } fn f() { run(Entry::query().IF_A) }",
         "fn f() { other_crate::all::<Entry>().IF_A.BY_DATE.fetch(db) }",
         "fn f() { m! { Entry::query(); done } }",
         "fn f() { let mut by = vec![Entry::A.asc(), Entry::B.asc()]; by.reverse(); by.into_iter().fold(Entry::query(), Query::order).fetch(db) }",
