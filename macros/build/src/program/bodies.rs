@@ -6,7 +6,7 @@ use proc_macro2::Span;
 use syn::visit::Visit;
 use syn::{Block, Expr, FnArg, GenericParam, Ident, Item, ItemFn, Pat, Stmt, Type};
 
-use super::syntax::{is_test, name_of, type_path};
+use super::syntax::{is_test, mentioned_in, name_of, type_path};
 use super::{Definition, Program};
 
 /// A function, a constant, or a macro's tokens.
@@ -25,6 +25,7 @@ pub(crate) struct Body {
     /// The parameters after the receiver.
     pub(crate) parameters: Vec<(Pat, Type)>,
     pub(crate) output: Option<Type>,
+    pub(crate) returns_future: bool,
     pub(crate) is_constant: bool,
     /// Whether it is a function that other crates can call.
     pub(crate) is_public: bool,
@@ -75,6 +76,7 @@ impl Body {
             receiver: None,
             parameters: Vec::new(),
             output: None,
+            returns_future: false,
             is_constant: false,
             is_public: false,
             is_helper: false,
@@ -119,7 +121,10 @@ impl Program {
                 FnArg::Typed(typed) => body.parameters.push((*typed.pat, *typed.ty)),
             }
         }
+        body.returns_future = signature.asyncness.is_some();
         if let syn::ReturnType::Type(_, output) = signature.output {
+            let names = mentioned_in(|search| search.visit_type(&output));
+            body.returns_future |= names.iter().any(|name| name.ends_with("Future"));
             body.output = Some(*output);
         }
         self.add_named_body(folder, body);

@@ -50,6 +50,17 @@ pub(super) struct Draft {
     /// Why it can no longer be followed. A later `.dynamic()` may still excuse that.
     pub(super) unfollowed: Option<Reason>,
     pub(super) origin: Place,
+    /// The guess that it rests on, until a method of the builder shows that it is a query.
+    pub(super) guess: Option<Guess>,
+}
+
+/// A call that was taken for one of the program's methods by its name alone.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Guess {
+    pub(super) method: String,
+    pub(super) call: Place,
+    /// A future has methods such as `map`, as a list does.
+    pub(super) is_future: bool,
 }
 
 impl Alternatives {
@@ -123,6 +134,7 @@ impl Draft {
             allows_filtering: false,
             count_by: None,
             unfollowed: None,
+            guess: None,
         }
     }
 

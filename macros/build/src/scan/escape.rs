@@ -89,7 +89,7 @@ impl Scanner<'_> {
     }
 
     pub(super) fn reason(&self, cause: Cause, span: Span) -> Reason {
-        Reason { cause, place: self.place(span) }
+        Reason { cause, place: self.place(span), guess: None }
     }
 
     /// Records a query as unfollowed. The first reason found for it is the one that is kept.
@@ -97,7 +97,9 @@ impl Scanner<'_> {
         if self.losses.is_quiet {
             return;
         }
-        let reason = draft.unfollowed.clone().unwrap_or_else(|| self.reason(cause.clone(), span));
+        let mut reason =
+            draft.unfollowed.clone().unwrap_or_else(|| self.reason(cause.clone(), span));
+        reason.guess.clone_from(&draft.guess);
         self.findings.unfollowed.entry(draft.origin.clone()).or_insert(reason);
         self.losses.models.insert(draft.model);
     }
@@ -141,7 +143,8 @@ impl Scanner<'_> {
         for (place, model) in &self.losses.extensions {
             let may_be_lost = |lost: &Model| lost.is_none() || model.is_none() || lost == model;
             if !lost.iter().any(may_be_lost) {
-                let reason = Reason { cause: Cause::UnseenStart, place: place.clone() };
+                let reason =
+                    Reason { cause: Cause::UnseenStart, place: place.clone(), guess: None };
                 self.findings.unfollowed.insert(place.clone(), reason);
             }
         }

@@ -10,6 +10,7 @@ use proc_macro2::Span;
 use syn::{Expr, Member, UnOp};
 
 use super::Scanner;
+use super::guess::is_wrong_if_list;
 use super::reason::Cause;
 use super::value::{Value, Values, unknown};
 use crate::program::name_of;
@@ -207,7 +208,8 @@ impl Scanner<'_> {
                     continue;
                 }
             }
-            if !self.has_part(value, step) {
+            let is_wrong_guess = *step == Step::Element && is_wrong_if_list(value);
+            if !self.has_part(value, step) && !is_wrong_guess {
                 self.escape_one(value, &Cause::Stored, span);
             }
             result.extend(self.part(value, step));

@@ -6,6 +6,7 @@ use syn::ExprMethodCall;
 
 use super::Scanner;
 use super::calls::Callee;
+use super::guess::{confirmed, is_wrong_if_list};
 use super::lists::is_list_method;
 use super::types::is_builder_type;
 use super::value::{Value, Values, none, some, unknown};
@@ -35,7 +36,11 @@ impl Scanner<'_> {
         if let Some(turbofish) = &call.turbofish {
             callee.type_arguments = self.models_among(turbofish);
         }
-        self.call_method(place, &name_of(&call.method), &callee, &arguments, call.method.span())
+        let name = name_of(&call.method);
+        if !self.program.bodies_named(&name).is_empty() {
+            callee.owner = self.foreign_start(&call.receiver);
+        }
+        self.call_method(place, &name, &callee, &arguments, call.method.span())
     }
 
     pub(super) fn call_method(
@@ -52,11 +57,16 @@ impl Scanner<'_> {
         let mut others = Values::new();
         for value in self.receivers(place.clone(), &call) {
             if let Some(method) = method_of(&value, name) {
-                result.append(&mut self.builder_method(&value, method, &call));
+                result.append(&mut self.builder_method(&confirmed(value), method, &call));
             } else if let Some(mut same) = self.general_method(&value, &call) {
                 result.append(&mut same);
             } else if matches!(value, Value::List(_)) && is_list_method(&call) {
                 lists.insert(value);
+            } else if is_wrong_if_list(&value)
+                && is_list_method(&call)
+                && self.own_methods(&value, &call).is_empty()
+            {
+                others.insert(Value::Unknown);
             } else {
                 others.insert(value);
             }
@@ -109,7 +119,8 @@ impl Scanner<'_> {
             return None;
         }
         Some(match call.name {
-            "into" => self.converted_later(value.clone()).into_set(),
+            // The result may be an `Option` of a query.
+            "into" => self.converted_later(confirmed(value.clone())).into_set(),
             "try_into" => &some(self.converted_later(value.clone()).into_set()) | &none(),
             _ => value.clone().into_set(),
         })
@@ -134,6 +145,9 @@ impl Scanner<'_> {
             // A method that is no helper is not worth a guess, unless it is given a part of a query.
             let is_given_part = self.any_holds(call.arguments, &Value::is_part);
             methods.retain(|body| bodies[*body].is_helper || is_given_part);
+            if call.callee.owner.is_some() {
+                methods.retain(|body| self.is_extension(*body));
+            }
         } else {
             let is_builder = value.is_part() || matches!(value, Value::Conversion(_));
             methods.retain(|body| match owner(body) {
@@ -177,7 +191,8 @@ impl Scanner<'_> {
         call: &MethodCall<'_>,
     ) -> Values {
         let was_guessing = self.losses.is_guessing;
-        self.losses.is_guessing |= receivers.contains(&Value::Unknown);
+        let is_guess = receivers.contains(&Value::Unknown);
+        self.losses.is_guessing |= is_guess;
         let receiver = match self.program.bodies[body].receiver {
             Some(Receiver::MutableReference) => self.pinned(place.clone()),
             _ => receivers,
@@ -185,7 +200,7 @@ impl Scanner<'_> {
         let arguments = [&[receiver], call.arguments].concat();
         let result = self.call_body(body, call.callee, arguments, call.span);
         self.losses.is_guessing = was_guessing;
-        result
+        if is_guess { self.guessed(result, body, call.span) } else { result }
     }
 
     fn unknown_method(

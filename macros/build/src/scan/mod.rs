@@ -17,6 +17,7 @@ mod control;
 mod draft;
 mod escape;
 mod expressions;
+mod guess;
 mod lists;
 mod memory;
 mod methods;

@@ -69,7 +69,7 @@ impl Scanner<'_> {
     }
 
     /// The types that `a::B::c` or `<B as Trait>::c` may belong to. A module's items have none.
-    fn owners_of(&self, path: &ExprPath) -> Vec<KnownType> {
+    pub(super) fn owners_of(&self, path: &ExprPath) -> Vec<KnownType> {
         if let Some(qself) = &path.qself {
             return vec![self.type_of(&self.frame.context, &qself.ty)];
         }

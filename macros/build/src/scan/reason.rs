@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::draft::Guess;
 use super::value::MAX_FORMS;
 use crate::Place;
 
@@ -10,6 +11,7 @@ pub(crate) struct Reason {
     pub(super) cause: Cause,
     /// Where the scan lost sight of it.
     pub(super) place: Place,
+    pub(super) guess: Option<Guess>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +36,13 @@ pub(super) enum Cause {
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(Guess { method, call, .. }) = &self.guess {
+            write!(
+                f,
+                "the build takes `{method}` at {call} for your method of that name. If it is another \
+                 crate's, rename yours. If it is yours, then "
+            )?;
+        }
         let place = &self.place;
         match &self.cause {
             Cause::PassedTo(name) => write!(

@@ -175,6 +175,40 @@ fn nothing_untrue_is_reported() {
     }
 }
 
+const SEARCH: &str = "struct Search; impl Search {
+    fn query(&self) -> Query<Entry> { Entry::query() }
+    fn build(self) -> Result<Query<Entry>> { Ok(Entry::query()) }
+    async fn load(self) -> Query<Entry> { Entry::query() }
+} fn search() { Search.query().fetch(db); Search.build()?.fetch(db); Search.load().await.fetch(db) }";
+
+#[test]
+fn another_crates_method_is_not_taken_for_one_that_returns_a_query() {
+    for body in [
+        "log(uri.query().unwrap_or(\"\"))",
+        "log(uri.query().map(|text| text.len()))",
+        "let text = request.uri().query(); if let Some(text) = text { log(text) }",
+        "log(uri.query()?)",
+        "serve(reqwest::Client::builder().timeout(limit).build()?)",
+        "Builder::new_multi_thread().enable_all().build().unwrap().block_on(app)",
+    ] {
+        assert_needs(&format!("{SEARCH} fn f() {{ {body} }}"), &[]);
+    }
+}
+
+#[test]
+fn a_report_names_the_method_that_it_has_guessed() {
+    for (body, method) in [
+        ("keep(state.search.query())", "query"),
+        ("keep(Arc::clone(&search).query())", "query"),
+        ("keep(SearchBuilder::default().finish().build()?)", "build"),
+        ("keep(Form::read().parse::<Search>().build()?)", "build"),
+        ("state.search.load().map(|q| q.fetch(db))", "load"),
+    ] {
+        let error = locked(&format!("fn f() {{ {body} }} {SEARCH}")).build().expect_err(body);
+        assert!(error.contains(&format!("takes `{method}` at src/main.rs:1 for your")), "{error}");
+    }
+}
+
 #[test]
 fn source_that_never_ends_is_scanned_in_the_end() {
     let sources = [
