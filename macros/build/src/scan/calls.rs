@@ -44,6 +44,8 @@ pub(super) enum Function {
     Drop,
     /// `std::mem::replace`
     Replace,
+    /// `std::mem::take`
+    Take,
 }
 
 /// The types that a call names: those of `Repository::<Item>::list` or `list::<Item>`. The owner of a
@@ -147,6 +149,11 @@ impl Scanner<'_> {
             (Function::Replace, [place, new]) => {
                 let old = self.contents(place.clone());
                 self.store(place, std::mem::take(new), span);
+                old
+            }
+            (Function::Take, [place]) => {
+                let old = self.contents(place.clone());
+                self.store(place, unknown(), span);
                 old
             }
             _ => self.call_unknown("a function", &arguments, span),

@@ -12,7 +12,7 @@ use super::control::{Exit, attributes_of};
 use super::memory::{Step, field_name, place_of_slot};
 use super::reason::Cause;
 use super::value::{List, Record, Value, Values, is_unknown, none, some, unknown};
-use crate::program::{as_written, is_conditional, mentioned_in, string};
+use crate::program::{as_written, is_conditional, mentioned_in, segments, string};
 
 impl Scanner<'_> {
     pub(super) fn evaluate(&mut self, expression: &Expr) -> Values {
@@ -142,8 +142,14 @@ impl Scanner<'_> {
             let values = self.evaluate(&field.expr);
             fields.entry(field_name(&field.member)).or_default().extend(values);
         }
-        let base = literal.rest.as_ref().map_or_else(unknown, |rest| self.evaluate(rest));
         let ty = self.type_at(&self.frame.context, literal.path.segments.iter());
+        let base = match &literal.rest {
+            Some(rest) if is_default_call(rest) && self.derives_default(&ty) => {
+                self.default_struct(&ty, span).into_set()
+            }
+            Some(rest) => self.evaluate(rest),
+            None => unknown(),
+        };
         let mut result = Values::new();
         for value in base {
             let mut record = Record { ty: Some(ty.clone()), fields: BTreeMap::new() };
@@ -186,6 +192,12 @@ impl Scanner<'_> {
             }
         }
     }
+}
+
+/// Whether it is `Default::default()`.
+fn is_default_call(expression: &Expr) -> bool {
+    let Expr::Call(call) = expression else { return false };
+    matches!(&*call.func, Expr::Path(function) if segments(&function.path) == ["Default", "default"])
 }
 
 /// Whether it is `+=` or another that changes its left side.

@@ -10,7 +10,6 @@ use proc_macro2::Span;
 use super::Scanner;
 use super::memory::{Step, place_of_slot};
 use super::methods::MethodCall;
-
 use super::value::{List, Record, Value, Values, none, some, unknown};
 
 /// The longest list whose elements are each followed in turn. A longer one is followed as a loop.
@@ -36,12 +35,15 @@ enum Operation {
     Unwrap,
     UnwrapOr,
     UnwrapOrElse,
+    UnwrapOrDefault,
     Map,
     MapOr,
     MapOrElse,
     FlatMap,
     Flatten,
+    Transpose,
     Enumerate,
+    Zip,
     Chain,
     Or,
     OrElse,
@@ -49,6 +51,7 @@ enum Operation {
     Extend,
     Append,
     Fold,
+    TryFold,
     Reduce,
     /// A method of `bool`, which makes an `Option`.
     Then,
@@ -72,12 +75,15 @@ fn operation_of(call: &MethodCall<'_>) -> Option<Operation> {
         ("unwrap", 0) | ("expect", 1) => Operation::Unwrap,
         ("unwrap_or", 1) => Operation::UnwrapOr,
         ("unwrap_or_else", 1) => Operation::UnwrapOrElse,
+        ("unwrap_or_default", 0) => Operation::UnwrapOrDefault,
         ("map" | "for_each", 1) => Operation::Map,
         ("map_or", 2) => Operation::MapOr,
         ("map_or_else", 2) => Operation::MapOrElse,
         ("and_then" | "filter_map" | "flat_map", 1) => Operation::FlatMap,
         ("flatten", 0) => Operation::Flatten,
         ("enumerate", 0) => Operation::Enumerate,
+        ("transpose", 0) => Operation::Transpose,
+        ("zip", 1) => Operation::Zip,
         ("chain", 1) => Operation::Chain,
         ("or", 1) => Operation::Or,
         ("or_else", 1) => Operation::OrElse,
@@ -85,6 +91,7 @@ fn operation_of(call: &MethodCall<'_>) -> Option<Operation> {
         ("extend" | "extend_from_slice", 1) => Operation::Extend,
         ("append", 1) => Operation::Append,
         ("fold", 2) => Operation::Fold,
+        ("try_fold", 2) => Operation::TryFold,
         ("reduce", 1) => Operation::Reduce,
         ("then", 1) => Operation::Then,
         ("then_some", 1) => Operation::ThenSome,
@@ -144,6 +151,7 @@ impl Scanner<'_> {
             Operation::Unwrap => self.elements(lists, span),
             Operation::UnwrapOr => &self.elements(lists, span) | first,
             Operation::UnwrapOrElse => &self.elements(lists, span) | &self.maybe_call(first, call),
+            Operation::UnwrapOrDefault => with_default(self.elements(lists, span)),
             Operation::Map => self.mapped(lists, first, call),
             Operation::MapOr | Operation::MapOrElse => {
                 let default = if operation == Operation::MapOr {
@@ -160,6 +168,8 @@ impl Scanner<'_> {
             }
             Operation::Flatten => self.flattened(lists, span),
             Operation::Enumerate => self.lists(lists, span).into_iter().map(enumerated).collect(),
+            Operation::Transpose => &some(self.flattened(lists, span)) | &none(),
+            Operation::Zip => self.zipped(lists, first, span),
             Operation::Chain => self.concatenated(lists, first, span),
             Operation::Or => self.concatenated(&none(), &(lists | first), span),
             Operation::OrElse => {
@@ -181,6 +191,10 @@ impl Scanner<'_> {
             Operation::Fold => self.fold(lists, first.clone(), span, |scanner, total, element| {
                 scanner.call_any(last, vec![total, element], name, span)
             }),
+            Operation::TryFold => {
+                self.take_some_out(place, span);
+                self.tried_fold(lists, first, last, call)
+            }
             Operation::Reduce => self.reduced(lists, first, call),
             Operation::Then => &some(self.maybe_call(first, call)) | &none(),
             Operation::ThenSome => &some(first.clone()) | &none(),
@@ -259,6 +273,35 @@ impl Scanner<'_> {
         });
         let result = self.values_in(total);
         self.capped(result, span)
+    }
+
+    /// A fold whose function gives an `Option` or a `Result`, and may stop it at any element.
+    fn tried_fold(
+        &mut self,
+        lists: &Values,
+        initial: &Values,
+        function: &Values,
+        call: &MethodCall<'_>,
+    ) -> Values {
+        let span = call.span;
+        let lists = self.loosened(lists, span);
+        let total = self.fold(&lists, initial.clone(), span, |scanner, total, element| {
+            let outcome = scanner.call_any(function, vec![total, element], call.name, span);
+            scanner.elements(&outcome, span)
+        });
+        &some(total) | &none()
+    }
+
+    /// Any number of pairs, each of an element of either side.
+    fn zipped(&mut self, lefts: &Values, rights: &Values, span: Span) -> Values {
+        let mut pair = Vec::new();
+        for side in [lefts, rights] {
+            let lists = self.loosened(side, span);
+            pair.push(self.elements(&lists, span));
+        }
+        List::of_any(Record::of_positions(None, pair).into_value().into_set())
+            .into_value()
+            .into_set()
     }
 
     fn reduced(&mut self, lists: &Values, function: &Values, call: &MethodCall<'_>) -> Values {
@@ -365,6 +408,12 @@ impl Scanner<'_> {
             self.store(&target, new, span);
         }
     }
+}
+
+/// The values, and the default of their type. Only that of a list is known.
+fn with_default(values: Values) -> Values {
+    let is_list = values.iter().any(|value| matches!(value, Value::List(_)));
+    &values | &if is_list { none() } else { unknown() }
 }
 
 /// The list with each element in a pair, after its number.

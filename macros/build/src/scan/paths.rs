@@ -131,10 +131,7 @@ impl Scanner<'_> {
                 return vec![known];
             }
         }
-        if let Definition::Type(id) = definition
-            && name == "default"
-            && self.program.types[*id].derives_default
-        {
+        if name == "default" && self.derives_default(owner) {
             return vec![Function::Default(owner.clone())];
         }
         // A type's own item hides a trait's default.
@@ -212,6 +209,7 @@ fn standard_function(ty: &str, name: &str) -> Option<Function> {
         ("LazyLock" | "Lazy", "new") => Function::Lazy,
         ("", "drop") => Function::Drop,
         ("", "replace") => Function::Replace,
+        ("", "take") => Function::Take,
         ("From", "from") | ("Into", "into") => Function::Method("into".to_owned()),
         ("Clone" | "Rc" | "Arc", "clone") => Function::Method("clone".to_owned()),
         _ => return None,

@@ -238,6 +238,10 @@ impl Scanner<'_> {
         ty.instance()
     }
 
+    pub(super) fn derives_default(&self, ty: &KnownType) -> bool {
+        matches!(ty.definition, Definition::Type(id) if self.program.types[id].derives_default)
+    }
+
     /// A struct as its derived `default` makes it, with its vectors and options empty.
     pub(super) fn default_struct(&mut self, ty: &KnownType, span: Span) -> Value {
         let Definition::Type(id) = ty.definition else { return Value::Unknown };

@@ -44,6 +44,14 @@ fn filters_may_be_gathered_in_a_list() {
         "let mut more = Vec::default(); more.append(&mut all); Entry::query().filter(Filter::all(more))",
         "all.into_iter().enumerate().fold(Entry::query(), |q, (_, f)| q.filter(f))",
         "Entry::query().filter(kinstore::Filter::any(all))",
+        "Entry::query().filter(Filter::all(std::mem::take(&mut all)))",
+        "Entry::query().filter(Filter::all(x.then_some(all).unwrap_or_default()))",
+        "Entry::query().filter_if_some(all.pop().map(|f| check(x).map(|_| f)).transpose()?)",
+        "all.into_iter().try_fold(Entry::query(), |q, f| Ok(q.filter(f)))?",
+        "names.iter().zip(all).fold(Entry::query(), |q, (_, f)| q.filter(f))",
+        "#[derive(Default)] struct Search { size: u8, all: Vec<Filter<Entry>> }
+         let mut search = Search { size: 1, ..Default::default() }; search.all.extend(all);
+         Entry::query().filter(Filter::all(search.all))",
     ] {
         assert_body_needs(&format!("{gather} {run}.BY_DATE.fetch(db)"), BOTH);
     }
