@@ -52,8 +52,12 @@ impl NeededIndexes {
         let declared = needed.together_with(given);
         let mut backward = Vec::new();
         for runs in queries.into_values() {
-            let forms = needed.valid_forms(program, runs);
-            needed.serve(&forms, &declared);
+            let mut forms = needed.valid_forms(program, runs);
+            // A generic helper's query has forms of each kind that it is called for.
+            forms.sort_by_key(|form| &form.spec.kind);
+            for of_one_kind in forms.chunk_by(|first, second| first.spec.kind == second.spec.kind) {
+                needed.serve(of_one_kind, &declared);
+            }
             backward.extend(forms.into_iter().filter(|form| form.run.walk == Walk::Backward));
         }
         // The index for paging backward depends on which index the forward query picks, and a new
@@ -123,7 +127,7 @@ impl NeededIndexes {
         valid
     }
 
-    /// Adds the indexes that one query needs, in all its forms.
+    /// Adds the indexes that one query needs, in all its forms of one kind.
     ///
     /// A form may merge the indexes of the query's simpler forms, so that n optional filters take n
     /// indexes and not 2^n. Another query's index is reused only if it serves the form by itself.

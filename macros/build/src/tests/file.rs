@@ -106,3 +106,15 @@ fn an_entry_is_needed_by_the_function_that_decides_its_query() {
         package.index_file().unwrap().ends_with(&format!("\n\n# Needed by my_app::show\n{ENTRY}"))
     );
 }
+
+#[test]
+fn a_locked_build_accepts_the_file_of_a_helper_that_serves_two_models() {
+    let mut package = Package::new(
+        "#[derive(Model)] struct Note { a: i64 }
+        fn last<M: Model>() { M::query().order(M::KEY.desc()).fetch(db) }
+        fn f() { last::<Entry>(); last::<Note>() }",
+    );
+    package.build().unwrap();
+    package.is_locked = true;
+    assert_eq!(package.build().unwrap().indexes, ["Note(__key__ desc)", "Post(__key__ desc)"]);
+}
