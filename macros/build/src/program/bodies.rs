@@ -163,7 +163,15 @@ impl Program {
         body.scope = self.add_scope(body.scope, &name, false, body.owner.is_test);
         let scope = body.scope;
         let mut nested = NestedItems(Vec::new());
-        nested.visit_block(&body.block);
+        for statement in &body.block.stmts {
+            let earlier = nested.0.len();
+            nested.visit_stmt(statement);
+            if !matches!(statement, Stmt::Item(_)) {
+                for item in &nested.0[earlier..] {
+                    self.mark_optional(scope, item);
+                }
+            }
+        }
         self.bodies.push(body);
         self.add_items(scope, folder, nested.0);
     }

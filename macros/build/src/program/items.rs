@@ -16,7 +16,25 @@ use super::{DeclaredType, Definition, Program};
 impl Program {
     pub(super) fn add_items(&mut self, scope: usize, folder: &Path, items: Vec<Item>) {
         for item in items {
+            if attributes_of(&item).iter().any(|attribute| attribute.path().is_ident("cfg")) {
+                self.mark_optional(scope, &item);
+            }
             self.add_item(scope, folder, item);
+        }
+    }
+
+    /// Notes that what an item defines may be absent where its name is used.
+    pub(super) fn mark_optional(&mut self, scope: usize, item: &Item) {
+        let names = &mut self.scopes[scope].optional_names;
+        match item {
+            Item::Use(import) => names.extend(mentioned_in(|it| it.visit_use_tree(&import.tree))),
+            Item::Fn(ItemFn { sig: Signature { ident, .. }, .. })
+            | Item::Const(syn::ItemConst { ident, .. })
+            | Item::Static(syn::ItemStatic { ident, .. })
+            | Item::Type(syn::ItemType { ident, .. }) => {
+                names.insert(name_of(ident));
+            }
+            _ => {}
         }
     }
 
@@ -195,6 +213,18 @@ impl Program {
                 self.define(scope, name_of(&import.rename), Definition::Alias(path));
             }
         }
+    }
+}
+
+/// The attributes of an item that `mark_optional` takes names from.
+fn attributes_of(item: &Item) -> &[Attribute] {
+    match item {
+        Item::Use(item) => &item.attrs,
+        Item::Fn(item) => &item.attrs,
+        Item::Const(item) => &item.attrs,
+        Item::Static(item) => &item.attrs,
+        Item::Type(item) => &item.attrs,
+        _ => &[],
     }
 }
 

@@ -10,7 +10,7 @@ mod resolve;
 mod rules;
 mod syntax;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -72,6 +72,9 @@ pub(crate) struct Scope {
     /// Types, modules and imports. `#[cfg]` can give a name several definitions.
     pub(crate) names: HashMap<String, Vec<Definition>>,
     pub(crate) globs: Vec<Vec<String>>,
+    /// The names that may not hide those of a glob or an outer scope, because they are under a
+    /// `#[cfg]` or in an inner block.
+    pub(crate) optional_names: BTreeSet<String>,
 }
 
 /// What a name stands for.
@@ -133,6 +136,7 @@ impl Program {
             parent: Some(parent),
             names: HashMap::new(),
             globs: Vec::new(),
+            optional_names: Default::default(),
         });
         self.scopes.len() - 1
     }

@@ -23,6 +23,7 @@ impl Program {
                 parent: None,
                 names: HashMap::new(),
                 globs: Vec::new(),
+                optional_names: Default::default(),
             });
             if *is_library {
                 for name in names {

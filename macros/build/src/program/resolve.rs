@@ -116,16 +116,22 @@ impl Program {
 
     /// Looks for a name in the scopes out to the nearest module, and then among the libraries.
     fn visible_name(&self, scope: usize, name: &str, lookups: &mut Lookups) -> Vec<Definition> {
+        let mut found = Vec::new();
         for outer in self.outward_from(scope) {
-            let found = self.member(outer, name, lookups);
-            if !found.is_empty() {
+            let here = self.member(outer, name, lookups);
+            let is_final = !here.is_empty() && !self.scopes[outer].optional_names.contains(name);
+            self.merge(&mut found, here);
+            if is_final {
                 return found;
             }
             if self.scopes[outer].is_module {
                 break;
             }
         }
-        self.libraries.get(name).copied().map(Definition::Module).into_iter().collect()
+        if found.is_empty() {
+            found.extend(self.libraries.get(name).copied().map(Definition::Module));
+        }
+        found
     }
 
     fn module_of(&self, scope: usize) -> usize {
@@ -150,10 +156,11 @@ impl Program {
         }
         let position = lookups.len();
         lookups.push(Lookup { scope, name: name.to_owned(), found: Vec::new() });
-        let found = match definitions {
-            Some(definitions) => self.without_aliases(scope, definitions, lookups),
-            None => self.through_globs(scope, name, lookups),
-        };
+        let mut found =
+            self.without_aliases(scope, definitions.map_or(&[], Vec::as_slice), lookups);
+        if definitions.is_none() || inside.optional_names.contains(name) {
+            self.merge(&mut found, self.through_globs(scope, name, lookups));
+        }
         lookups[position].found.clone_from(&found);
         found
     }

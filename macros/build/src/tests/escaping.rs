@@ -88,6 +88,7 @@ fn every_form_that_may_run_is_served() {
          (if x { by(Entry::A.eq(1)) } else { m::by(Entry::B.eq(1)) })",
         "let by_name: HashMap<_, _> = [(x, Entry::A.eq(1)), (y, Entry::B.eq(1))].into_iter().collect();
          by_name.into_iter().fold(Entry::query(), |q, (_, f)| q.filter(f))",
+        "mod m { pub fn f() -> Filter<Entry> { Entry::A.eq(1) } } use m::*; #[cfg(unix)] fn f() -> Filter<Entry> { Entry::B.eq(1) } Entry::query().filter(f())",
         "let f = Entry::A.eq(1); #[cfg(unix)] let f = Entry::B.eq(1); Entry::query().filter(f)",
         "let mut f = Entry::A.eq(1); #[cfg(unix)] { f = Entry::B.eq(1); } Entry::query().filter(f)",
         "let f = { #[cfg(unix)] { Entry::A.eq(1) } #[cfg(not(unix))] { Entry::B.eq(1) } }; Entry::query().filter(f)",
@@ -124,6 +125,13 @@ fn a_name_stands_for_each_thing_that_it_may_import() {
             assert_needs(&source, &["a, when desc", "b, when desc"]);
         }
     }
+}
+
+#[test]
+fn an_item_in_a_block_hides_no_name_outside_it() {
+    let source = "fn only() -> Filter<Entry> { Entry::A.eq(1) }
+        fn f() { { fn only() -> Filter<Entry> { Entry::B.eq(1) } } Entry::query().filter(only()).BY_DATE.fetch(db) }";
+    assert_needs(&expand(source), &["a, when desc", "b, when desc"]);
 }
 
 #[test]
