@@ -68,6 +68,7 @@ impl Program {
                 self.add_constant(scope, folder, &free, &item.ident, *item.ty, *item.expr);
             }
             Item::Impl(block) => {
+                self.add_implementation(scope, &block);
                 let owner = Owner {
                     ty: Some(without_self(*block.self_ty)),
                     implemented: block.trait_.map(|(path, _)| segments(&path)),

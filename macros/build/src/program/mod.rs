@@ -9,6 +9,7 @@ mod properties;
 mod resolve;
 mod rules;
 mod syntax;
+mod traits;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -26,6 +27,7 @@ pub(crate) use self::syntax::{
     as_written, first_type_argument, hygienic, is_conditional, is_hygienic, mentioned_in, name_of,
     segments, string, type_arguments, type_path, without_references, words,
 };
+use self::traits::Implementation;
 
 #[derive(Default)]
 pub(crate) struct Program {
@@ -43,6 +45,7 @@ pub(crate) struct Program {
     pub(crate) unreadable: Vec<String>,
     /// The names of the traits that have a function named `query`, as `Model` does.
     pub(crate) traits_with_query: HashSet<String>,
+    implementations: Vec<Implementation>,
     /// The bodies of each name.
     named_bodies: HashMap<String, Vec<usize>>,
     /// The models of each name.

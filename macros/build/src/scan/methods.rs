@@ -137,10 +137,12 @@ impl Scanner<'_> {
                 && bodies[*body].parameters.len() == call.arguments.len()
         });
         if let Some(ty) = value.known_type() {
-            // A type's own method hides a trait's default.
+            // A type's own method hides a trait's default, unless the type has both.
             let has_own = methods.iter().any(|body| *owner(body) == ty.definition);
             let wanted = if has_own { &ty.definition } else { &Definition::Generic };
-            methods.retain(|body| owner(body) == wanted);
+            methods.retain(|body| {
+                owner(body) == wanted || self.program.is_inherited(*body, &ty.definition)
+            });
         } else if *value == Value::Unknown {
             // A method that is no helper is not worth a guess, unless it is given a part of a query.
             let is_given_part = self.any_holds(call.arguments, &Value::is_part);
@@ -167,7 +169,14 @@ impl Scanner<'_> {
             let mut methods: Vec<_> = self.own_methods(value, call).into_iter().map(Some).collect();
             let may_be_standard =
                 *value == Value::Unknown && (is_list_method(call) || STORING.contains(&call.name));
-            if methods.is_empty() || may_be_standard {
+            // A trait's default is tried on every type, and must not hide the method of its target.
+            let may_be_targets = value.known_type().is_some_and(|ty| {
+                let is_own = |body: &usize| {
+                    self.program.bodies[*body].owner_definition.as_ref() == Some(&ty.definition)
+                };
+                self.program.dereferences(&ty.definition) && !methods.iter().flatten().any(is_own)
+            });
+            if methods.is_empty() || may_be_standard || may_be_targets {
                 methods.push(None);
             }
             for method in methods {

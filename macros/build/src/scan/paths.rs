@@ -134,11 +134,16 @@ impl Scanner<'_> {
         if name == "default" && self.derives_default(owner) {
             return vec![Function::Default(owner.clone())];
         }
-        // A type's own item hides a trait's default.
+        // A type's own item hides a trait's default, unless the type has both.
         let mut functions = match is_open {
             true => self.bodies_where(name, &callee, |owner| owner.is_some()),
             false => self.bodies_where(name, &callee, |owner| owner == Some(definition)),
         };
+        for body in self.program.bodies_named(name) {
+            if !is_open && self.program.is_inherited(*body, definition) {
+                functions.push(Function::Body(*body, callee.clone()));
+            }
+        }
         functions.retain(|function| {
             matches!(function, Function::Body(body, _) if self.is_reached_by(*body, path, is_open))
         });

@@ -135,6 +135,29 @@ fn an_item_in_a_block_hides_no_name_outside_it() {
 }
 
 #[test]
+fn a_method_is_followed_though_another_has_its_name() {
+    let scope = "trait Scope { fn only(&self) -> Filter<Entry> { Entry::A.eq(1) } }";
+    let only_b = "fn only(&self) -> Filter<Entry> { Entry::B.eq(1) }";
+    let inherent = "struct S; impl S { ONLY_B } impl Scope for S {}";
+    for (items, filter) in [
+        (inherent, "s.only()"),
+        (inherent, "if x { <S as Scope>::only(s) } else { S::only(s) }"),
+        ("struct S<T>(T); impl Scope for S<u8> {} impl Scope for S<u16> { ONLY_B }", "s.only()"),
+        (
+            "struct S(Inner); impl Deref for S { fn deref(&self) -> &Inner { &self.0 } } struct Inner; impl Inner { ONLY_B }",
+            "s.only()",
+        ),
+    ] {
+        let items = items.replace("ONLY_B", only_b);
+        let user = format!("fn f(s: &S) {{ Entry::query().filter({filter}).BY_DATE.fetch(db) }}");
+        assert_needs(
+            &expand(&format!("{scope} {items} {user}")),
+            &["a, when desc", "b, when desc"],
+        );
+    }
+}
+
+#[test]
 fn an_alias_stands_for_each_model_that_it_may_name() {
     let source = "#[derive(Model)] struct Draft { a: i64 }
         #[cfg(unix)] type Shown = Draft; #[cfg(not(unix))] type Shown = Entry;
