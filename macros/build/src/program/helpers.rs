@@ -79,14 +79,20 @@ impl Program {
         })
     }
 
-    /// A generic body is a helper if it may start a query, by itself or through a helper or a macro.
+    /// A generic body is a helper if it may start a query, by itself or through a generic helper or
+    /// a macro. Other helpers do not depend on its types. Counting them would make a helper of all
+    /// generic code that mentions a name such as `new`.
     fn find_generic_helpers(&mut self) {
         let mut leads_to_query = BTreeSet::from(["query".to_owned(), "KEY".to_owned()]);
+        leads_to_query.extend(self.macros.iter().map(|definition| definition.name.clone()));
         let mut undecided = Vec::new();
         for (position, body) in self.bodies.iter().enumerate() {
+            if !body.is_generic() {
+                continue;
+            }
             if body.is_helper {
                 leads_to_query.insert(body.name.clone());
-            } else if body.is_generic() {
+            } else {
                 undecided.push((position, mentioned_in(|search| search.visit_block(&body.block))));
             }
         }

@@ -6,11 +6,13 @@
 
 use proc_macro2::Span;
 use syn::Expr;
+use syn::visit::Visit;
 
 use super::Scanner;
+use super::calls::Callee;
 use super::draft::{Draft, Guess};
 use super::value::{KnownType, List, Value, Values};
-use crate::program::{Definition, name_of};
+use crate::program::{Definition, mentioned_in, name_of};
 
 impl Scanner<'_> {
     /// The other crate's type that a chain of calls starts from, as `Client::builder().timeout(t)`
@@ -48,6 +50,22 @@ impl Scanner<'_> {
     pub(super) fn is_extension(&self, body: usize) -> bool {
         let owner = &self.program.bodies[body].owner_definition;
         matches!(owner, Some(Definition::Foreign(_) | Definition::Generic))
+    }
+
+    /// Whether a guessed call passes nothing of a query to a helper, and gets nothing back. Running
+    /// the helper once by itself then stands for every such call. Entering each would take minutes
+    /// in generic code, where many methods share a name and call each other.
+    pub(super) fn is_idle_guess(&self, body: usize, callee: &Callee, arguments: &[Values]) -> bool {
+        let code = &self.program.bodies[body];
+        let mut types = code.parameters.iter().map(|(_, ty)| ty).chain(&code.output);
+        let may_matter = |value: &Value| value.is_part() || matches!(value, Value::Text(_));
+        let is_self = |ty| mentioned_in(|search| search.visit_type(ty)).contains("Self");
+        let is_of_carrier = code.owner.ty.as_ref().is_some_and(|ty| self.program.is_carrier(ty));
+        code.is_helper
+            && code.is_generic()
+            && !self.any_holds(arguments, &may_matter)
+            && !types.any(|ty| self.program.is_carrier(ty) || (is_of_carrier && is_self(ty)))
+            && !self.context_of_call(body, callee, arguments).has_models()
     }
 
     /// The result of a method that may not be the one that was called, with its queries marked so.

@@ -207,7 +207,12 @@ impl Scanner<'_> {
             _ => receivers,
         };
         let arguments = [&[receiver], call.arguments].concat();
-        let result = self.call_body(body, call.callee, arguments, call.span);
+        let result = if is_guess && self.is_idle_guess(body, call.callee, &arguments) {
+            self.cut_short.insert(body);
+            self.call_unknown(call.name, &arguments, call.span)
+        } else {
+            self.call_body(body, call.callee, arguments, call.span)
+        };
         self.losses.is_guessing = was_guessing;
         if is_guess { self.guessed(result, body, call.span) } else { result }
     }

@@ -253,3 +253,10 @@ fn source_that_never_ends_is_scanned_in_the_end() {
         assert_needs(source, &[]);
     }
 }
+
+#[test]
+fn generic_methods_of_one_name_are_not_entered_from_each_other() {
+    let layer = "impl<S> Layer<S> { fn call<F>(&self, query: F) { self.0.call(|| query); self.1.call(|| 1) } }";
+    let layers: String = (0..200).map(|n| layer.replace("Layer", &format!("Layer{n}"))).collect();
+    assert_needs(&layers, &[]);
+}
