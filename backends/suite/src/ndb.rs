@@ -292,3 +292,15 @@ pub async fn a_rewrite_mends_lists_that_do_not_line_up(site: &dyn Site) -> Outco
     assert_eq!(*db.get(&Rota::key(1)).await?.unwrap(), mended());
     assert_clean(&db).await
 }
+
+pub async fn ndb_forms_behind_a_misfit_shut_out_format_1(site: &dyn Site) -> Outcome {
+    import(site, AnyKey::new("Rota", 1), Dynamic::new().set("home", 7)).await?;
+    import(site, AnyKey::new("Rota", 2), Dynamic::new().set("home.city", "Oslo")).await?;
+    assert_eq!(format_of(site).await?, 1);
+    let manifest = only_model::<Rota>().rewrite(|_: Entity<Dynamic>| Ok(Rota { home: None, slots: Vec::new() }));
+    let db = open_with(site, manifest, settings()).await?;
+    assert_eq!(count(&db, "SELECT * FROM Rota WHERE home.city = 'Oslo'").await?, 1);
+    drop(db);
+    assert_eq!(format_of(site).await?, 2);
+    Ok(())
+}

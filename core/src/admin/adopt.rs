@@ -15,7 +15,7 @@ use super::aggregates::{build_aggregate, remove_leftovers};
 use super::build::{build_kind, shut_out_earlier_deletes};
 use super::constraints::Constraint;
 use super::migrate::names_of;
-use super::misfits::rewrite_misfits;
+use super::misfits::{Fit, rewrite_misfits};
 use super::rehearse::rehearse_kind;
 use super::remove::finish_dropping;
 
@@ -214,7 +214,11 @@ impl Opening<'_> {
             .collect();
 
         let mut wanted = Wanted::default();
-        for Adoption { proposal, .. } in adoptions {
+        for Adoption { proposal, fit } in adoptions {
+            // The survey stops at the first misfit, and the rehearsal then reads the rest.
+            if fit.as_ref().is_some_and(Fit::has_met_ndb_forms) {
+                catalogue.allow_datastore_forms(proposal.schema.kind);
+            }
             catalogue.propose(proposal, state(proposal.schema.kind), now, &mut wanted)?;
         }
         catalogue.check_targets_stay(&latest_models(adoptions))?;

@@ -134,6 +134,7 @@ impl Fit {
         })))
     }
 
+    /// Whether an entity that it has checked suits the model only in a form of NDB's.
     pub(super) fn has_met_ndb_forms(&self) -> bool {
         self.unchecked.has_met_ndb_forms.load(std::sync::atomic::Ordering::Relaxed)
     }

@@ -31,7 +31,6 @@ pub(super) async fn survey(
         surveyed: None,
         has_misfits: false,
         replaces_models: false,
-        reads_ndb_forms: false,
     };
     let Some(kind) = catalogue.kinds.get(schema.kind) else {
         return Ok(Adoption { proposal, fit: None });
@@ -57,7 +56,6 @@ pub(super) async fn survey(
         sweep_kind(db, kind).await?;
     }
     proposal.has_misfits = has_misfits(db, &fit, kind, extent).await?;
-    proposal.reads_ndb_forms = fit.has_met_ndb_forms();
     let is_rewriting = proposal.has_misfits || rewrites_latest;
     proposal.replaces_models = fit.renames_now() || is_rewriting && changes_a_shape(schema, kind);
     Ok(Adoption { proposal, fit: Some(fit) })
@@ -78,7 +76,6 @@ pub(super) fn after_migrations(
         surveyed: None,
         has_misfits: true,
         replaces_models: false,
-        reads_ndb_forms: false,
     };
     Adoption { proposal, fit: Some(Fit::new(store, schema, kind, rewrites).after(migrations)) }
 }

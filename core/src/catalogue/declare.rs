@@ -44,8 +44,6 @@ pub(crate) struct Proposal {
     /// Whether a rewrite makes what the kind's other models write unfit, in a way that no
     /// declaration shows.
     pub(crate) replaces_models: bool,
-    /// Whether some entities suit the model only in the forms that NDB writes.
-    pub(crate) reads_ndb_forms: bool,
 }
 
 /// The indexes and rules that a program needs.
@@ -78,9 +76,6 @@ impl Catalogue {
         wanted: &mut Wanted,
     ) -> Result<()> {
         let schema = proposal.schema;
-        if proposal.reads_ndb_forms {
-            self.allow_datastore_forms(schema.kind);
-        }
         let kind = self.add_kind(schema.kind);
         proposal.check_role(kind)?;
         kind.pruning = None;
