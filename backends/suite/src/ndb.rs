@@ -304,3 +304,32 @@ pub async fn ndb_forms_behind_a_misfit_shut_out_format_1(site: &dyn Site) -> Out
     assert_eq!(format_of(site).await?, 2);
     Ok(())
 }
+
+pub async fn a_null_list_sorts_and_projects_as_an_empty_one(site: &dyn Site) -> Outcome {
+    #[derive(PropertyType)]
+    struct Part {
+        tags: Vec<String>,
+    }
+
+    #[derive(Model)]
+    struct Post {
+        tags: Vec<String>,
+        parts: Vec<Part>,
+    }
+
+    let tagged = |tags: Value| Dynamic::new().set("tags", tags).clone();
+    let parts = vec![Value::from(tagged(Value::Null)), Value::from(tagged(vec!["c"].into()))];
+    import(site, AnyKey::new("Post", 1), tagged(Value::Null).set("parts", Value::List(parts))).await?;
+    import(site, AnyKey::new("Post", 2), &tagged(vec!["a", "b"].into())).await?;
+    let db = open_with(site, only_model::<Post>(), settings()).await?;
+
+    let tag = |text: &str| (Post::key(2), text.to_owned());
+    assert_eq!(Post::query().project(Post::TAGS).fetch(&db).await?, [tag("a"), tag("b")]);
+    assert_eq!(Post::query().project(Post::TAGS).distinct().limit(1).fetch(&db).await?, [tag("a")]);
+    assert_eq!(Post::query().project(Post::TAGS).count(&db).await?, 2);
+    for order in ["tags", "tags DESC", "parts.tags", "parts.tags DESC"] {
+        assert_eq!(count(&db, &format!("SELECT * FROM Post ORDER BY {order} LIMIT 2")).await?, 1, "{order}");
+    }
+    assert_eq!(Post::query().order(Post::PARTS.dot(Part::TAGS).asc()).first(&db).await?.unwrap().parts.len(), 2);
+    assert_clean(&db).await
+}

@@ -166,6 +166,11 @@ impl Declaration {
         self.form == Form::Optional || self.is_nullable
     }
 
+    /// Whether it is a list that reads a stored null as empty.
+    pub(crate) fn reads_null_as_empty(&self) -> bool {
+        self.form == Form::List && !self.is_nullable
+    }
+
     /// Whether an entity has at most one value of it. One from a `PolyModel` has several classes.
     pub(crate) fn is_single(&self) -> bool {
         self.form != Form::List

@@ -151,9 +151,7 @@ impl<'d> NdbReader<'d> {
     ) -> Result<()> {
         match value.ty() {
             _ if declared.is_json() => self.write_json(value, out)?,
-            Type::Null if declared.form == Form::List && !declared.is_nullable => {
-                out.raw(Type::List, &[]);
-            }
+            Type::Null if declared.reads_null_as_empty() => out.raw(Type::List, &[]),
             Type::List if prefix.is_empty() && name == CLASS && declared.is_class() => {
                 out.copy(own_class(value).unwrap_or(value));
             }

@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::matcher::Matcher;
 use super::{Context, Found, Held};
-use crate::catalogue::{Declarations, Reading};
+use crate::catalogue::{Declaration, Declarations, Reading};
 use crate::index::Leaves;
 use crate::planning::{Plan, Slot};
 use crate::values::{AnyKey, Buffer, Direction, Error, KEY, Result, Stored, limits, ordered};
@@ -137,6 +137,10 @@ impl<'a, 'q> Candidate<'a, 'q> {
                 Slot::Column(sort) => {
                     let mut values = self.values(sort.name)?;
                     values.retain(|value| self.matcher.branches[branch].allow(sort.name, value));
+                    let declared = self.declarations.get(sort.name);
+                    if declared.is_some_and(Declaration::reads_null_as_empty) {
+                        values.retain(|value| !ordered::is_null(value));
+                    }
                     for value in &mut values {
                         ordered::orient(value, sort.direction);
                     }

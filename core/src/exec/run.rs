@@ -119,8 +119,9 @@ impl<'a, 'q> Run<'a, 'q> {
                 }
             }
         }
-        let has_false_entries =
-            !context.capabilities.has_exact_entries || may_repeat(plan, declarations);
+        let has_false_entries = !context.capabilities.has_exact_entries
+            || may_repeat(plan, declarations)
+            || may_meet_null_lists(plan, declarations);
         let verifies_entries = has_false_entries || plan.has_filters();
         let has_known = !lookups.is_empty() || !context.pending.is_empty();
         let mut merge = Merge::new(context, plan, joins);
@@ -430,8 +431,10 @@ impl<'a, 'q> Run<'a, 'q> {
         let Some(matcher) = &self.matcher else { return Ok(batch) };
         let has_exact_entries = self.context.capabilities.has_exact_entries;
         // If so, an entry that is not its entity's first comes after the one that is.
-        let meets_first_entry_first =
-            has_exact_entries && self.plan.walk == Walk::Forward && !self.plan.has_filters();
+        let meets_first_entry_first = has_exact_entries
+            && self.plan.walk == Walk::Forward
+            && !self.plan.has_filters()
+            && !may_meet_null_lists(self.plan, self.context.declarations());
         if self.seen.len() > MAX_BATCH {
             self.seen.clear();
         }
@@ -472,4 +475,13 @@ fn may_repeat(plan: &Plan<'_>, declarations: Declarations<'_>) -> bool {
             Slot::Fixed(_) => true,
             Slot::Column(sort) => !plan.spec.projects(sort.name) && !is_single(sort.name),
         })
+}
+
+/// Whether it sorts by or projects a list for which NDB may have stored null. An index has an entry
+/// for that null, although an empty list has no position.
+fn may_meet_null_lists(plan: &Plan<'_>, declarations: Declarations<'_>) -> bool {
+    let is_list = |name| declarations.get(name).is_some_and(Declaration::reads_null_as_empty);
+    let mut columns = plan.branches.iter().flat_map(|branch| branch.columns());
+    declarations.kind.is_some_and(|kind| kind.has_datastore_forms)
+        && columns.any(|sort| is_list(sort.name))
 }

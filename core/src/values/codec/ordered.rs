@@ -48,6 +48,11 @@ pub(crate) fn representation(first_byte: u8) -> Option<&'static str> {
     }
 }
 
+/// Whether an ascending value is null.
+pub(crate) fn is_null(bytes: &[u8]) -> bool {
+    bytes == [NULL]
+}
+
 /// Encodes a single value. Lists and nested entities have no order.
 pub(crate) fn encode(value: Encoded<'_>, direction: Direction) -> Result<Buffer> {
     let mut out = Buffer::new();
