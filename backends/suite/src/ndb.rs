@@ -333,3 +333,25 @@ pub async fn a_null_list_sorts_and_projects_as_an_empty_one(site: &dyn Site) -> 
     assert_eq!(Post::query().order(Post::PARTS.dot(Part::TAGS).asc()).first(&db).await?.unwrap().parts.len(), 2);
     assert_clean(&db).await
 }
+
+pub async fn compressed_bytes_are_found_by_their_contents(site: &dyn Site) -> Outcome {
+    #[derive(Model)]
+    struct File {
+        body: Vec<u8>,
+    }
+
+    let db = open_with(site, only_model::<File>(), settings()).await?;
+    db.put(&Dynamic::key("File", 1), compressed("body", b"hello")).await?;
+    db.put(&File::key(2), File { body: b"hello".to_vec() }).await?;
+    db.put(&Dynamic::key("File", 3), compressed("body", b"\xff")).await?;
+
+    let found = File::query().filter(File::BODY.eq(b"hello".to_vec())).fetch(&db).await?;
+    assert_eq!(crate::models::ids(&found), [1, 2]);
+    for (operator, expected) in [("=", 2), ("!=", 1), ("<", 0), ("<=", 2), (">", 1), (">=", 3)] {
+        let gql = format!("SELECT * FROM File WHERE body {operator} 'hello'");
+        assert_eq!(count(&db, &gql).await?, expected, "{operator}");
+    }
+    let bodies = File::query().project(File::BODY).fetch(&db).await?;
+    assert_eq!(Vec::from_iter(bodies.into_iter().map(|(_, body)| body)), [&b"hello"[..], b"hello", b"\xff"]);
+    assert_clean(&db).await
+}

@@ -1,7 +1,7 @@
-//! Converting the operands of a query that no model has checked to their properties' declared types.
+//! Converting a query's operands to the types that indexes hold.
 
 use crate::catalogue::{Declaration, Declarations, Domain, nearest_f32};
-use crate::planning::{Condition, Spec};
+use crate::planning::{Comparison, Condition, Spec, Test};
 use crate::values::{Error, Literal, Result, Type, Value, decimal};
 
 impl Spec {
@@ -20,6 +20,57 @@ impl Spec {
             }
         }
         Ok(())
+    }
+
+    /// Whether it tests a property whose values may be compressed bytes.
+    pub(super) fn may_test_compressed_bytes(&self, declarations: Declarations<'_>) -> bool {
+        // Groups are counted under one value of each equality.
+        if self.count_by.is_some() || !declarations.kind.is_some_and(|it| it.has_datastore_forms) {
+            return false;
+        }
+        let mut tests_bytes = false;
+        for condition in &self.conditions {
+            condition.each_test(&mut |name, _| tests_bytes |= is_any_bytes(name, declarations));
+        }
+        tests_bytes
+    }
+
+    /// Has each test of bytes take the same text alike. An index holds the contents of a compressed
+    /// value as text if they are UTF-8, whichever of the two a model reads them as.
+    pub(super) fn match_compressed_bytes(&mut self, declarations: Declarations<'_>) {
+        let mut conditions: Vec<_> = self.conditions.iter_mut().collect();
+        while let Some(condition) = conditions.pop() {
+            match condition {
+                Condition::All(parts) | Condition::Any(parts) => conditions.extend(parts),
+                Condition::Test(name, test) if is_any_bytes(name, declarations) => match_text(test),
+                Condition::Test(..) => {}
+            }
+        }
+    }
+}
+
+fn is_any_bytes(name: &str, declarations: Declarations<'_>) -> bool {
+    declarations.get(name).is_some_and(|it| it.ty == Type::Bytes && it.domain.is_none())
+}
+
+fn match_text(test: &mut Test) {
+    let as_text = |operand: &Literal| {
+        let bytes = operand.get().payload();
+        let is_text = operand.get().ty() == Type::Bytes && str::from_utf8(bytes).is_ok();
+        is_text.then(|| Literal::raw(Type::String, bytes))
+    };
+    match test {
+        Test::In(operands) | Test::NotIn(operands) => {
+            let texts: Vec<_> = operands.iter().filter_map(as_text).collect();
+            operands.extend(texts);
+        }
+        // Text sorts just before the same bytes, so the other two comparisons are right as they are.
+        Test::Compare(Comparison::Less | Comparison::AtLeast, operand) => {
+            if let Some(text) = as_text(operand) {
+                *operand = text;
+            }
+        }
+        Test::Compare(..) | Test::StartsWith(_) => {}
     }
 }
 

@@ -171,11 +171,14 @@ impl Database {
         catalogue: &Catalogue,
     ) -> Result<Arc<Spec>> {
         let mut spec = self.spec_in_namespace(query)?;
+        let kind = spec.kind.as_deref().and_then(|kind| catalogue.kinds.get(kind));
+        let declarations = Declarations { schema, kind };
         if query.schema.is_none() || query.statement.is_some() || query.has_unindexed_filter {
-            let kind = spec.kind.as_deref().and_then(|kind| catalogue.kinds.get(kind));
-            let declarations = Declarations { schema, kind };
             check_names(Arc::make_mut(&mut spec), declarations)?;
             Arc::make_mut(&mut spec).convert(declarations)?;
+        }
+        if spec.may_test_compressed_bytes(declarations) {
+            Arc::make_mut(&mut spec).match_compressed_bytes(declarations);
         }
         Ok(spec)
     }

@@ -5,7 +5,7 @@ use crate::database::{Output, Sum, group_of};
 use crate::planning::CountBy;
 use crate::typed::PropertyType;
 use crate::typed::key::Key;
-use crate::values::{Decoded, Encoded, Result, Value};
+use crate::values::{Decoded, Encoded, Result, Type, Value};
 
 impl<M> Query<M> {
     /// Returns only keys, which reads no entities unless a list is sorted by.
@@ -87,7 +87,12 @@ impl<T: PropertyType> Projectable for T {
     type Projected = T::Projected;
 
     fn decode(value: Encoded<'_>) -> Result<T::Projected> {
-        <T::Projected as PropertyType>::decode(value)
+        let decode = <T::Projected as PropertyType>::decode;
+        decode(value).or_else(|error| {
+            // An index holds compressed bytes as text, if their contents are UTF-8.
+            let is_bytes = value.ty() == Type::String && T::declaration().ty == Type::Bytes;
+            if is_bytes { decode(Encoded::new(Type::Bytes, value.payload())) } else { Err(error) }
+        })
     }
 }
 
