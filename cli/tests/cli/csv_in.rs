@@ -171,3 +171,11 @@ fn the_stores_declarations_give_the_types() {
         assert_eq!(*db.get(&Person::key("ann")).await.unwrap().unwrap(), expected);
     });
 }
+
+#[test]
+fn a_stray_quote_does_not_swallow_later_rows() {
+    let file = "id,size\r\na,\"1\"\"\" \r\nb,5\" tall\r\nc,\"big\r\nd,2\r\ne,\"3\"\r\n";
+    import(&Shell::new(), file, "--kind A --key id")
+        .fails(2, &["row 4, column 2", "closing quote", "before that: 2"]);
+    import(&Shell::new(), "\"New\" sizes\nid,size\na,1\n", "--kind A --header-row 2").ok();
+}

@@ -39,6 +39,7 @@ impl Header {
             is_spaced: row.len() > 1 && row.cells().skip(1).all(|cell| cell.starts_with(b" ")),
             is_guarded: row.cell(0) == KEY_COLUMN.as_bytes(),
         };
+        header.check_quotes(row)?;
         for position in 0..row.len() {
             let name = header.text(row, position)?.trim().to_owned();
             if !name.is_empty() && header.positions.insert(name.clone(), position).is_some() {
@@ -85,8 +86,16 @@ impl Header {
         Ok(if self.is_guarded { unguarded(text) } else { text })
     }
 
+    fn check_quotes(&self, row: &Row<'_>) -> Result<()> {
+        let Some(position) = row.misquoted else { return Ok(()) };
+        let problem = "goes on after its closing quote. Close the quote that starts this cell, and write \
+                       each quote inside it twice";
+        Err(self.refusal(row, position, problem))
+    }
+
     /// Refuses a row whose cells may not be under the right names.
     pub(super) fn check_shape(&self, row: &Row<'_>) -> Result<()> {
+        self.check_quotes(row)?;
         let has_no_name = |position| self.names.get(position).is_none_or(String::is_empty);
         let is_stray = |position: &usize| {
             has_no_name(*position) && !row.cell(*position).trim_ascii().is_empty()

@@ -7,6 +7,7 @@ mod cell;
 mod columns;
 mod header;
 mod layout;
+mod quotes;
 mod records;
 
 use std::cell::Cell;

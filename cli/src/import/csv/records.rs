@@ -4,6 +4,7 @@ use std::io::{Chain, Read};
 
 use csv::{ByteRecord, Reader, ReaderBuilder, Terminator};
 
+use super::quotes::QuoteChecker;
 use crate::failure::{Failure, Result};
 
 /// The only cell of a row that is added after the file. The csv crate lets a quote stay open to the end
@@ -19,7 +20,7 @@ pub(super) struct Dialect {
 }
 
 pub(super) struct Records<R> {
-    reader: Reader<Chain<R, std::io::Cursor<Vec<u8>>>>,
+    reader: Reader<QuoteChecker<Chain<R, std::io::Cursor<Vec<u8>>>>>,
     record: ByteRecord,
     /// That of the last row to be read.
     number: u64,
@@ -27,6 +28,8 @@ pub(super) struct Records<R> {
 
 pub(super) struct Row<'a> {
     pub(super) number: u64,
+    /// The position of the first cell that goes on after its closing quote.
+    pub(super) misquoted: Option<usize>,
     record: &'a ByteRecord,
 }
 
@@ -40,7 +43,7 @@ impl<R: Read> Records<R> {
             .flexible(true)
             .delimiter(dialect.delimiter)
             .terminator(Terminator::Any(dialect.terminator))
-            .from_reader(file.chain(std::io::Cursor::new(end)));
+            .from_reader(QuoteChecker::new(file.chain(std::io::Cursor::new(end)), dialect));
         Self { reader, record: ByteRecord::new(), number: 0 }
     }
 
@@ -67,8 +70,10 @@ impl<R: Read> Records<R> {
                     self.record.len()
                 )));
             }
+            let end = self.reader.position().byte();
+            let misquoted = self.reader.get_mut().take_before(end);
             if !self.record.as_slice().trim_ascii().is_empty() {
-                return Ok(Some(Row { number: self.number, record: &self.record }));
+                return Ok(Some(Row { number: self.number, misquoted, record: &self.record }));
             }
         }
     }
