@@ -179,3 +179,13 @@ fn a_stray_quote_does_not_swallow_later_rows() {
         .fails(2, &["row 4, column 2", "closing quote", "before that: 2"]);
     import(&Shell::new(), "\"New\" sizes\nid,size\na,1\n", "--kind A --header-row 2").ok();
 }
+
+#[test]
+fn quotes_after_a_space_are_no_part_of_a_cell() {
+    let shell = Shell::new();
+    let options = "--kind A --key id --type id=integer";
+    import(&shell, "\"id\", \"name\"\n1, \"Ann Lee\"\n", options).ok();
+    assert_eq!(shell.run(&["export"]).ok(), line(1, r#""name":{"stringValue":"Ann Lee"}"#));
+    import(&shell, "id, name, city\n1, \"Lee, Ann\"\n", options)
+        .fails(2, &["row 2, column 2", "space before"]);
+}

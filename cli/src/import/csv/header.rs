@@ -81,7 +81,12 @@ impl Header {
             self.refusal(row, position, problem)
         })?;
         if self.is_spaced {
+            let is_quoted = text.starts_with(' ') && text.trim_start().starts_with('"');
             text = text.trim();
+            if is_quoted {
+                let problem = "has a space before its opening quote; remove the space";
+                text = without_quotes(text).ok_or_else(|| self.refusal(row, position, problem))?;
+            }
         }
         Ok(if self.is_guarded { unguarded(text) } else { text })
     }
@@ -151,4 +156,10 @@ impl Header {
             None => format!("row {row}, column {column}"),
         }
     }
+}
+
+/// The csv crate takes a quote for text unless it is a cell's first byte. So a quoted cell after a
+/// space is whole only if it has neither a delimiter nor another quote.
+fn without_quotes(text: &str) -> Option<&str> {
+    text.strip_prefix('"')?.strip_suffix('"').filter(|inner| !inner.contains('"'))
 }
