@@ -46,7 +46,7 @@ fn the_habits_of_spreadsheets_read_as_a_clean_file_does() {
 
 #[test]
 fn a_doubt_is_an_error_with_its_cause_its_row_and_its_column() {
-    let cases: [(String, &[&str]); 13] = [
+    let cases: [(String, &[&str]); 14] = [
         (format!("Orders\n\n{CLEAN}"), &["row 1, column 1", "title", "--header-row 3"]),
         (format!("Orders,,,,\n{CLEAN}"), &["row 1, column 1", "title", "--header-row 2"]),
         (
@@ -73,6 +73,7 @@ fn a_doubt_is_an_error_with_its_cause_its_row_and_its_column() {
             format!("{CLEAN}3,\"a,true,1,2024-01-01\n4,b,true,1,2024-01-01\n"),
             &["row 4, column 2", "never closed"],
         ),
+        (format!("\u{feff}{CLEAN}").repeat(2), &["row 4", "second copy of the header"]),
         (CLEAN.repeat(2), &["row 4", "second copy of the header"]),
         (CLEAN.replace("day", "day,name"), &["row 1, column 6", "earlier column"]),
     ];

@@ -124,7 +124,7 @@ impl Header {
             )));
         }
         let mut pairs = row.cells().zip(&self.names);
-        if self.names.len() > 1 && pairs.all(|(cell, name)| cell.trim_ascii() == name.as_bytes()) {
+        if self.names.len() > 1 && pairs.all(|(cell, name)| is_name(cell, name)) {
             return Err(self.refusal(
                 row,
                 0,
@@ -162,4 +162,11 @@ impl Header {
 /// space is whole only if it has neither a delimiter nor another quote.
 fn without_quotes(text: &str) -> Option<&str> {
     text.strip_prefix('"')?.strip_suffix('"').filter(|inner| !inner.contains('"'))
+}
+
+/// Whether a cell repeats a column's name. Files that were joined may each have a byte order mark.
+fn is_name(cell: &[u8], name: &str) -> bool {
+    let Ok(text) = str::from_utf8(cell) else { return false };
+    let text = text.trim_start_matches('\u{feff}').trim();
+    text == name || without_quotes(text) == Some(name)
 }
