@@ -190,3 +190,13 @@ fn quotes_after_a_space_are_no_part_of_a_cell() {
     import(&shell, "id, name, city\n1, \"Lee, Ann\"\n", options)
         .fails(2, &["row 2, column 2", "space before"]);
 }
+
+#[test]
+fn a_short_year_is_not_in_the_first_century() {
+    let shell = Shell::new();
+    let options = |format| format!("--kind A --type day=timestamp --date-format {format}");
+    import(&shell, "day\n01/01/0001\n31/01/24\n", &options("%d/%m/%Y"))
+        .fails(2, &["row 3, column 1", "%y"]);
+    import(&shell, "day\n31/01/24\n", &options("%d/%m/%y")).ok();
+    assert!(shell.run(&["export"]).ok().contains("2024-01-31"));
+}

@@ -186,6 +186,14 @@ impl CellReader<'_> {
                      with --date-format, such as '%d/%m/%Y' or '%m/%d/%Y %H:%M'"
                 .to_owned(),
         })?;
+        // `%Y` takes a year of any length, and would read 31/01/24 as in the first century.
+        let year = time.year();
+        if formatted.is_some() && (0..100).contains(&year) && !text.contains(&format!("{year:04}"))
+        {
+            return Err(
+                "has a year of under four digits; write %y for that in --date-format".to_owned()
+            );
+        }
         let local =
             time.duration_since(datetime(1970, 1, 1, 0, 0, 0, 0)).as_nanos().div_euclid(1_000);
         Ok(local as i64 - i64::from(offset.seconds()) * 1_000_000)
