@@ -200,3 +200,17 @@ fn a_short_year_is_not_in_the_first_century() {
     import(&shell, "day\n31/01/24\n", &options("%d/%m/%y")).ok();
     assert!(shell.run(&["export"]).ok().contains("2024-01-31"));
 }
+
+#[test]
+fn totals_or_units_in_a_file_from_storage_explorer_are_refused() {
+    let file = "PartitionKey,RowKey,Timestamp,Visits,Visits@type\neu,1,,7,Int64\n";
+    let cases = [
+        ("Total,,,7,", "row 3, column 2"),
+        (",,,count,", "row 3, column 2"),
+        (",Total,,7,", "row 3, column 4"),
+    ];
+    for (row, place) in cases {
+        import(&Shell::new(), format!("{file}{row}\n"), "--kind A")
+            .fails(2, &[place, "totals", "before that: 1"]);
+    }
+}

@@ -97,6 +97,9 @@ impl<'a> Columns<'a> {
 
     pub(super) fn entity(&mut self, row: &Row<'_>) -> Result<(AnyKey, Dynamic)> {
         self.header.check_shape(row)?;
+        if let Keys::Table { row: row_key, .. } = self.keys {
+            self.check_is_of_table(row, row_key)?;
+        }
         let key = self.key(row)?;
         let mut properties = Dynamic::new();
         for column in &mut self.properties {
@@ -112,6 +115,26 @@ impl<'a> Columns<'a> {
             }
         }
         Ok((key, properties))
+    }
+
+    /// Refuses a row that Storage Explorer cannot have written, such as one of totals or units. A
+    /// table's keys may be empty, so they alone do not tell.
+    fn check_is_of_table(&self, row: &Row<'_>, row_key: usize) -> Result<()> {
+        let is_blank = |position| row.cell(position).trim_ascii().is_empty();
+        let refuse = |position, problem: &str| {
+            let problem = format!("{problem}. If the row has totals, units or a note, remove it");
+            Err(self.header.refusal(row, position, &problem))
+        };
+        if is_blank(row_key) && self.header.position("Timestamp").is_some_and(is_blank) {
+            return refuse(row_key, "is empty, and so is the row's Timestamp");
+        }
+        for column in self.properties.iter().filter(|column| column.given.is_none()) {
+            if column.types_at.is_some_and(is_blank) && !is_blank(column.position) {
+                let types = format!("{}{TYPE_SUFFIX}", column.name);
+                return refuse(column.position, &format!("has no type in the column {types:?}"));
+            }
+        }
+        Ok(())
     }
 
     fn key(&mut self, row: &Row<'_>) -> Result<AnyKey> {
