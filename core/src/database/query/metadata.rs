@@ -52,7 +52,7 @@ impl Database {
         &'a self,
         metadata: Metadata,
         ancestor: Option<&'a AnyKey>,
-    ) -> BoxFuture<'a, Result<Vec<(AnyKey, Option<Stored>)>>> {
+    ) -> BoxFuture<'a, Result<Vec<AsOwnWrite>>> {
         let described = async move {
             let namespace = ancestor.map_or(self.namespace_name().into(), AnyKey::namespace);
             // A transaction does not depend on them.
@@ -122,6 +122,9 @@ impl Database {
         Ok(properties)
     }
 }
+
+/// An entity, in the form of a transaction's own write.
+type AsOwnWrite = (AnyKey, Option<Stored>);
 
 /// An entity's key, and its one property if it has any.
 type Description = (AnyKey, Option<(&'static str, Value)>);
