@@ -99,3 +99,40 @@ async fn outside_development_a_missing_index_is_refused_with_its_yaml() {
     let yaml = "- kind: Note\n  properties:\n  - name: b\n  - name: a\n    direction: desc";
     assert!(error["message"].as_str().unwrap().contains(yaml), "{error}");
 }
+
+#[tokio::test]
+async fn a_cursor_leads_back_through_the_reverse_of_a_query_sorted_by_key() {
+    let client = Client::new().await;
+    add_notes(&client, 9).await;
+    let run = async |statement: String, cursor: &Value| {
+        let mut request = gql(&statement);
+        request["gqlQuery"]["namedBindings"] = json!({ "at": { "cursor": cursor } });
+        client.reply("runQuery", request).await
+    };
+    let orders = [
+        ("__key__", "__key__ DESC"),
+        ("__key__ DESC", "__key__"),
+        ("b, __key__", "b DESC, __key__ DESC"),
+        ("b DESC, __key__", "b, __key__ DESC"),
+        ("b, a DESC, __key__ DESC", "b DESC, a, __key__"),
+    ];
+    for filter in ["", "WHERE b IN ARRAY(0, 2)", "WHERE b = 1"] {
+        for (order, reverse) in orders {
+            let select = format!("SELECT * FROM Note {filter} ORDER BY");
+            let forwards = client.call("runQuery", gql(&format!("{select} {order}"))).await;
+            let mut expected = Vec::new();
+            for (position, id) in ids(&forwards).into_iter().enumerate() {
+                expected.insert(0, id);
+                let cursor = &forwards["batch"]["entityResults"][position]["cursor"];
+                let back = run(format!("{select} {reverse} OFFSET @at"), cursor).await;
+                assert_eq!(ids(&back), expected, "{select} {reverse}: {back}");
+            }
+        }
+    }
+
+    // Ties are in the order of their keys both ways, so these two are not each other's reverse.
+    let forwards = client.call("runQuery", gql("SELECT * FROM Note ORDER BY b LIMIT 4")).await;
+    let statement = "SELECT * FROM Note ORDER BY b DESC OFFSET @at".to_owned();
+    let back = run(statement, &forwards["batch"]["endCursor"]).await;
+    assert_eq!(back["error"]["status"], "INVALID_ARGUMENT");
+}

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::{AnyQuery, Output, QueryResult};
 use crate::backend::BATCH_BYTES;
 use crate::database::handle::Database;
-use crate::exec::{Context, Cost, Cursors, Found, Run, Side};
+use crate::exec::{Context, Cost, Cursors, Found, Run, Side, own_cursor};
 use crate::planning::Walk;
 use crate::values::{Cursor, Dynamic, Result, Window};
 
@@ -29,6 +29,8 @@ impl Database {
     /// Up to `most` of a query's first results, and fewer if they come to a megabyte. Unlike a
     /// [`page`](Self::page), it follows the query's own limit, offset and cursors. And with
     /// [`distinct_on`](AnyQuery::distinct_on), its results may be whole entities or keys.
+    ///
+    /// If its last sort is by key, it also takes the cursors of the query with every sort reversed.
     pub async fn batch(&self, query: &AnyQuery, most: usize) -> Result<Batch> {
         let started = Instant::now();
         let mut output = query.output();
@@ -57,6 +59,10 @@ async fn read_batch(
 ) -> Result<Batch> {
     let plan = context.plan(Walk::Forward)?;
     let cursors = Cursors::new(context, &plan);
+    let mut window = window.clone();
+    for cursor in [&mut window.start, &mut window.end].into_iter().flatten() {
+        *cursor = own_cursor(context, &plan, cursor)?;
+    }
     let mut skipped = 0;
     let mut last_skipped = None;
     if window.offset > 0 {

@@ -110,6 +110,13 @@ impl<'q> Plan<'q> {
         Ok(Self { spec, walk, branches })
     }
 
+    /// The sorts that its positions hold before the key, unless those hold more than the query's own.
+    pub(crate) fn sorts_of_positions(&self) -> Result<Option<Sorts<'q>>> {
+        let (_, order) = normalize::normalize(self.spec)?;
+        let holds_no_more = self.branches.iter().all(|branch| branch.slots.len() == order.len());
+        Ok(holds_no_more.then_some(order))
+    }
+
     /// Whether some entries that it reads may fail a test of their entities.
     pub(crate) fn has_filters(&self) -> bool {
         self.spec.allows_filtering
