@@ -8,6 +8,7 @@ use crate::failure::{Failure, Result};
 use crate::partition::Partition;
 use crate::proto;
 use crate::proto::aggregation_query::aggregation::Operator;
+use crate::proto::entity_result::ResultType;
 use crate::proto::query_result_batch::MoreResultsType;
 use crate::proto::run_aggregation_query_request::QueryType;
 use crate::service::Service;
@@ -41,7 +42,15 @@ pub(crate) async fn run_aggregation_query(
         Aggregation::Sum(name) | Aggregation::Average(name) => Some(name.as_str()),
         _ => None,
     }));
-    let translated = Translated::new(partition, id, nested, &summed)?;
+    let mut translated = Translated::new(partition, id, nested, &summed)?;
+    if translated.result_type != ResultType::Projection && !nested.distinct_on.is_empty() {
+        // The store aggregates over distinct values only where they are projected.
+        let project =
+            |it: &proto::PropertyReference| proto::Projection { property: Some(it.clone()) };
+        let projection = nested.distinct_on.iter().map(project).collect();
+        let projected = proto::Query { projection, ..nested.clone() };
+        translated = Translated::new(partition, id, &projected, &summed)?;
+    }
     let options = request.explain_options;
     let reader = Reader::new(service, partition, request.read_options).await?;
     let run = async |db: &Database| {

@@ -72,7 +72,12 @@ impl Translated {
         let (query, result_type) = match (&projected[..], &values[..]) {
             ([], _) => (query, ResultType::Full),
             (_, []) => (query.keys_only(), ResultType::KeyOnly),
-            _ => (query.project(values), ResultType::Projection),
+            _ => {
+                let distinct = given.distinct_on.iter().map(|property| property.name.as_str());
+                let unprojected = distinct.filter(|name| *name != KEY && !values.contains(name));
+                let all = values.iter().copied().chain(unprojected);
+                (query.project(all), ResultType::Projection)
+            }
         };
         let query = query.distinct_on(given.distinct_on.iter().map(|property| &property.name));
         Ok(Self { query: windowed(query, given)?, result_type, namespace })
@@ -102,14 +107,17 @@ fn sorted(
             .order(name, if is_descending { Direction::Descending } else { Direction::Ascending });
         names.push(name);
     }
+    let distinct = Vec::from_iter(given.distinct_on.iter().map(|property| property.name.as_str()));
     // One inequality alone needs no sort, and can then be served by an index in either direction.
-    if unequal.len() + summed.len() > 1 || !names.is_empty() || unequal.is_empty() {
-        let distinct = given
-            .distinct_on
-            .iter()
-            .map(|property| property.name.as_str())
-            .filter(|_| unequal.len() > 1);
-        for name in distinct
+    let is_alone = unequal.len() == 1
+        && names.is_empty()
+        && summed.is_empty()
+        && (distinct.is_empty() || unequal.iter().all(|name| distinct.contains(name)));
+    if !is_alone {
+        // The distinct properties must come before any other sort.
+        let leading = if unequal.is_empty() { Vec::new() } else { distinct };
+        for name in leading
+            .into_iter()
             .chain(unequal.iter().copied().filter(|name| *name != KEY))
             .chain(summed.iter().copied())
         {

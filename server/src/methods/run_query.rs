@@ -84,6 +84,10 @@ fn batch_to_proto(
     for (found, cursor) in batch.results {
         let mut properties = Mask::select(mask, partition.properties_to_proto(&found.properties)?);
         if result_type == ResultType::Projection {
+            // The store projects the distinct properties too.
+            properties.retain(|name, _| {
+                given.projection.iter().flat_map(|it| &it.property).any(|it| it.name == *name)
+            });
             as_in_an_index(&mut properties);
         }
         let result = proto::EntityResult {

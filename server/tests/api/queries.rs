@@ -136,3 +136,22 @@ async fn a_cursor_leads_back_through_the_reverse_of_a_query_sorted_by_key() {
     let back = run(statement, &forwards["batch"]["endCursor"]).await;
     assert_eq!(back["error"]["status"], "INVALID_ARGUMENT");
 }
+
+#[tokio::test]
+async fn distinct_properties_need_not_be_projected_or_have_the_inequality() {
+    let client = Client::new().await;
+    add_notes(&client, 9).await;
+    let unequal = "SELECT DISTINCT b FROM Note WHERE a > 4";
+    assert_eq!(client.ids(unequal).await, ["6", "7", "5"]);
+
+    let distinct = json!({ "kind": [{ "name": "Note" }], "distinctOn": [{ "name": "b" }] });
+    let mut projected = distinct.clone();
+    projected["projection"] = json!([{ "property": { "name": "a" } }]);
+    let reply = client.call("runQuery", json!({ "query": projected })).await;
+    assert_eq!(ids(&reply), ["3", "1", "2"]);
+    assert_eq!(reply["batch"]["entityResults"][0]["entity"]["properties"], json!({ "a": int(3) }));
+
+    let count = json!({ "nestedQuery": distinct, "aggregations": [{ "alias": "n", "count": {} }] });
+    let reply = client.call("runAggregationQuery", json!({ "aggregationQuery": count })).await;
+    assert_eq!(reply["batch"]["aggregationResults"][0]["aggregateProperties"]["n"], int(3));
+}
