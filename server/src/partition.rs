@@ -43,6 +43,10 @@ impl Partition {
         }
     }
 
+    pub(crate) fn project(&self) -> &str {
+        &self.project
+    }
+
     /// What its namespaces start with in the store.
     pub(crate) fn prefix(&self) -> String {
         self.prefix_of(&self.project, &self.database)

@@ -75,7 +75,11 @@ fn resolve(
             None => return Err(Failure::invalid(format_args!("the binding {name} has no value"))),
         };
     }
-    Ok(gql.__resolve(id.map_or("", |id| &id.namespace_id))?)
+    let resolved = gql.__resolve(id.map_or("", |id| &id.namespace_id))?;
+    if resolved.projects.iter().any(|project| project != partition.project()) {
+        return Err(Failure::unimplemented("literal for a key of another project; bind the key"));
+    }
+    Ok(resolved)
 }
 
 fn query_of(partition: &Partition, resolved: Resolved) -> Result<proto::Query> {

@@ -57,3 +57,13 @@ async fn metadata_is_of_the_requests_own_database() {
         ["n"]
     );
 }
+
+#[tokio::test]
+async fn a_literal_key_of_another_project_is_not_taken_for_the_requests_own() {
+    let app = Client::new().await;
+    app.mutate(upsert(1, &json!({ "about": { "keyValue": key(2) } }))).await;
+    let about =
+        |project| format!("SELECT * FROM Note WHERE about = KEY(PROJECT('{project}'), Note, 2)");
+    assert_eq!(app.ids(&about("app")).await, ["1"]);
+    assert_eq!(app.refusal("runQuery", gql(&about("other"))).await, "UNIMPLEMENTED");
+}

@@ -84,8 +84,9 @@ impl Parser<'_> {
             let key = self.string()?.parse().map_err(|_| self.error(first, message))?;
             return Ok(Term::Value(Value::Key(key)));
         }
-        // A store is one project, so the project's name is ignored.
-        self.qualifier("PROJECT")?;
+        // A store is one project, so only the server heeds the project's name.
+        let project = self.qualifier("PROJECT")?;
+        self.projects.extend(project);
         let namespace = self.qualifier("NAMESPACE")?;
         let path = self.separated(",", Self::path_element)?;
         let path = path.iter().map(|(kind, id)| (kind.as_str(), id.clone()));

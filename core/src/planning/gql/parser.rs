@@ -14,6 +14,8 @@ pub(super) struct Parser<'a> {
     tokens: Vec<Token<'a>>,
     at: usize,
     depth: usize,
+    /// The projects that keys have named so far.
+    pub(super) projects: Vec<String>,
 }
 
 pub(super) fn parse(source: &str) -> Result<Statement> {
@@ -23,7 +25,7 @@ pub(super) fn parse(source: &str) -> Result<Statement> {
     parser.end(
         "the end; clauses go FROM, WHERE, GROUP BY, ORDER BY, LIMIT, OFFSET, ALLOW FILTERING",
     )?;
-    Ok(statement)
+    Ok(Statement { projects: parser.projects, ..statement })
 }
 
 pub(super) fn parse_key(source: &str, namespace: &str) -> Result<AnyKey> {
@@ -44,7 +46,7 @@ impl<'a> Parser<'a> {
             let limit = limits::GQL_BYTES;
             return Err(Error::invalid(format!("a GQL statement has at most {limit} bytes")));
         }
-        Ok(Self { source, tokens: tokenize(source)?, at: 0, depth: 0 })
+        Ok(Self { source, tokens: tokenize(source)?, at: 0, depth: 0, projects: Vec::new() })
     }
 
     fn end(&self, expected: &str) -> Result<()> {

@@ -16,6 +16,8 @@ pub struct Resolved {
     pub limit: Option<usize>,
     /// Each with its alias.
     pub aggregations: Vec<(String, Aggregation)>,
+    /// The projects that its literal keys name. The keys themselves have none.
+    pub projects: Vec<String>,
 }
 
 impl Gql {
@@ -32,6 +34,7 @@ impl Gql {
             offset,
             limit,
             aggregations,
+            projects: self.statement.projects.clone(),
         })
     }
 

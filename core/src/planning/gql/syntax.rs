@@ -19,6 +19,8 @@ pub(super) struct Statement {
     /// Counts, or bindings that may turn out to be counts or cursors.
     pub(super) limit: Vec<Operand>,
     pub(super) offset: Vec<Operand>,
+    /// The projects that its keys name.
+    pub(super) projects: Vec<String>,
 }
 
 /// A function of all of a query's results.
