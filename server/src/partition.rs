@@ -96,6 +96,10 @@ impl Partition {
                 limits::KEY_DEPTH
             )));
         };
+        // The store would take this for an incomplete key, and put the entity under a new id.
+        if key.path.iter().any(|element| element.id_type == Some(IdType::Id(0))) {
+            return Err(Failure::invalid("the id of a key is not 0"));
+        }
         if root.kind == NAMESPACES && rest.is_empty() {
             let name = prefixed(self.prefix(), id_of(root).name().unwrap_or_default())?;
             return Ok(if name.is_empty() {

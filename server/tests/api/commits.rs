@@ -113,3 +113,9 @@ async fn transforms_change_what_is_stored_and_lose_no_update() {
         json!({ "visits": int(20), "least": int(7), "tags": tags, "seen": results[4] })
     );
 }
+
+#[tokio::test]
+async fn an_id_of_zero_is_not_replaced_by_a_new_one() {
+    let client = Client::new().await;
+    assert_eq!(client.refusal("commit", commit([upsert(0, &json!({}))])).await, "INVALID_ARGUMENT");
+}
