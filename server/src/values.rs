@@ -11,6 +11,9 @@ use crate::proto::value::ValueType;
 
 pub(crate) type Properties = BTreeMap<String, proto::Value>;
 
+/// The meaning of a value as an index has it, which only a projection gives.
+pub(crate) const INDEX_VALUE: i32 = 18;
+
 const MICROS_PER_SECOND: i64 = 1_000_000;
 /// From the year 1 to the end of 9999.
 const SECONDS: std::ops::RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;

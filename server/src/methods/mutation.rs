@@ -11,7 +11,8 @@ use crate::partition::Partition;
 use crate::proto;
 use crate::proto::mutation::{ConflictDetectionStrategy, ConflictResolutionStrategy, Operation};
 use crate::values::{
-    Properties, complete, is_incomplete, micros_of, time_to_proto, update_time, version_of_absence,
+    INDEX_VALUE, Properties, complete, is_incomplete, micros_of, time_to_proto, update_time,
+    version_of_absence,
 };
 
 pub(super) struct Mutation {
@@ -54,6 +55,9 @@ impl Mutation {
         }
         if verb == Verb::Delete && !mutation.property_transforms.is_empty() {
             return Err(Failure::invalid("a delete has no transforms"));
+        }
+        if entity.properties.values().any(|value| value.meaning == INDEX_VALUE) {
+            return Err(Failure::invalid("the result of a projection cannot be written"));
         }
         Ok(Self {
             key,

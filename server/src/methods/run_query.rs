@@ -15,12 +15,10 @@ use crate::proto::run_query_request::QueryType;
 use crate::proto::value::ValueType;
 use crate::service::Service;
 use crate::transactions::Reader;
-use crate::values::Properties;
+use crate::values::{INDEX_VALUE, Properties};
 
 /// The most results of one reply. The client asks for the rest from its end cursor.
 const BATCH_RESULTS: usize = 500;
-/// The meaning of a value as an index has it.
-const INDEX_VALUE: i32 = 18;
 
 pub(crate) async fn run_query(
     service: &Service,

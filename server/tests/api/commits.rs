@@ -119,3 +119,14 @@ async fn an_id_of_zero_is_not_replaced_by_a_new_one() {
     let client = Client::new().await;
     assert_eq!(client.refusal("commit", commit([upsert(0, &json!({}))])).await, "INVALID_ARGUMENT");
 }
+
+#[tokio::test]
+async fn a_projected_time_is_not_written_over_its_entity() {
+    let client = Client::new().await;
+    let whole = json!({ "n": int(1), "seen": { "timestampValue": "2020-01-01T00:00:00Z" } });
+    client.mutate(upsert(1, &whole)).await;
+    let reply = client.call("runQuery", crate::gql("SELECT seen FROM Note")).await;
+    let projected = json!({ "upsert": reply["batch"]["entityResults"][0]["entity"] });
+    assert_eq!(client.refusal("commit", commit([projected])).await, "INVALID_ARGUMENT");
+    assert_eq!(client.get(1).await, whole);
+}
