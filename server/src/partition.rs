@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::fmt::Write;
 use std::sync::Arc;
 
+use kinstore::database::{AnyFilter, Operator};
 use kinstore::{AnyKey, Id, limits};
 
 use crate::failure::{Failure, Result};
@@ -15,7 +16,7 @@ use crate::proto::key::PathElement;
 use crate::proto::key::path_element::IdType;
 
 /// What the namespaces of other databases start with.
-pub(crate) const FOREIGN: &str = "_.";
+const FOREIGN: &str = "_.";
 /// The kind whose keys name namespaces. The default one has the id 1.
 pub(crate) const NAMESPACES: &str = "__namespace__";
 
@@ -57,6 +58,20 @@ impl Partition {
             return String::new();
         }
         format!("{FOREIGN}{}.{}.", escape(project), escape(database))
+    }
+
+    /// The filter that keeps its own namespaces, in a query of all the store's.
+    pub(crate) fn namespaces(&self) -> AnyFilter {
+        let compare = |operator, name: &str| {
+            AnyFilter::new("__key__", operator, AnyKey::new(NAMESPACES, name))
+        };
+        // A tilde sorts after all that a namespace can have.
+        match self.prefix() {
+            own if own.is_empty() => compare(Operator::Less, FOREIGN)
+                .or(compare(Operator::Greater, &format!("{FOREIGN}~"))),
+            prefix => compare(Operator::AtLeast, &prefix)
+                .and(compare(Operator::Less, &format!("{prefix}~"))),
+        }
     }
 
     /// The store's name for a namespace of the request's own database.

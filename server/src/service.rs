@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use kinstore::Datastore;
+use kinstore::database::AnyQuery;
 use tokio::sync::OnceCell;
+use tonic::Code;
 
 use crate::failure::{Failure, Result};
-use crate::partition::Partition;
+use crate::partition::{NAMESPACES, Partition};
 use crate::transactions::Transactions;
 
 /// Google allows 100 characters in the id of a project or of a database.
@@ -42,15 +44,29 @@ impl Service {
                 "the id of the default database is empty, and not `(default)`",
             ));
         }
-        let claim = async || {
-            let name = self.named_project.as_deref().unwrap_or(&project);
-            self.db
-                .database()
-                .__claim_project(name, self.named_project.is_some())
-                .await
-                .map(Arc::from)
-        };
+        let claim = || Box::pin(self.claim(&project));
         let own_project = self.own_project.get_or_try_init(claim).await?.clone();
         Ok(Partition::new(own_project, project, database))
+    }
+
+    /// The store's own project: the one that is named, or else the one that it remembers, or else `requested`.
+    async fn claim(&self, requested: &str) -> Result<Arc<str>> {
+        let db = self.db.database();
+        let Some(named) = &self.named_project else {
+            return Ok(db.__claim_project(requested, false).await?.into());
+        };
+        // What it wrote while another project was the store's own would be out of its reach.
+        let as_foreign = Partition::new("".into(), named.clone(), String::new());
+        let namespaces = AnyQuery::new(NAMESPACES).filter(as_foreign.namespaces());
+        if !db.batch(&namespaces, 1).await?.results.is_empty() {
+            return Err(Failure::new(
+                Code::FailedPrecondition,
+                format_args!(
+                    "`{named}` cannot become the store's own project, since it has entities in namespaces that start with `{}`; name another project, or none",
+                    as_foreign.prefix()
+                ),
+            ));
+        }
+        Ok(db.__claim_project(named, true).await?.into())
     }
 }

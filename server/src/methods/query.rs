@@ -6,7 +6,7 @@ use kinstore::database::{AnyFilter, AnyQuery, Database, Direction, Operator};
 use kinstore::{AnyKey, Cursor, Value, limits};
 
 use crate::failure::{Failure, Result};
-use crate::partition::{FOREIGN, NAMESPACES, Partition};
+use crate::partition::{NAMESPACES, Partition};
 use crate::proto;
 use crate::proto::entity_result::ResultType;
 use crate::proto::filter::FilterType;
@@ -42,7 +42,7 @@ impl Translated {
             [] => AnyQuery::kindless(),
             [kind] if kind.name == NAMESPACES => {
                 namespace.clear();
-                AnyQuery::new(NAMESPACES).filter(namespaces_of(partition))
+                AnyQuery::new(NAMESPACES).filter(partition.namespaces())
             }
             [kind] if !kind.name.is_empty() => AnyQuery::new(&kind.name),
             _ => {
@@ -148,21 +148,6 @@ fn windowed(mut query: AnyQuery, given: &proto::Query) -> Result<AnyQuery> {
         query = query.end_at(Cursor::from_bytes(given.end_cursor.clone()));
     }
     Ok(query)
-}
-
-/// Keeps the namespaces of one database.
-fn namespaces_of(partition: &Partition) -> AnyFilter {
-    let compare =
-        |operator, name: &str| AnyFilter::new(KEY, operator, AnyKey::new(NAMESPACES, name));
-    // A tilde sorts after all that a namespace can have.
-    match partition.prefix() {
-        own if own.is_empty() => {
-            compare(Operator::Less, FOREIGN).or(compare(Operator::Greater, &format!("{FOREIGN}~")))
-        }
-        prefix => {
-            compare(Operator::AtLeast, &prefix).and(compare(Operator::Less, &format!("{prefix}~")))
-        }
-    }
 }
 
 /// What the filters of one query have come to so far.

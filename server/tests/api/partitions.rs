@@ -67,3 +67,18 @@ async fn a_literal_key_of_another_project_is_not_taken_for_the_requests_own() {
     assert_eq!(app.ids(&about("app")).await, ["1"]);
     assert_eq!(app.refusal("runQuery", gql(&about("other"))).await, "UNIMPLEMENTED");
 }
+
+#[tokio::test]
+async fn a_project_that_has_entities_of_its_own_is_not_handed_anothers() {
+    let db = open("memory:").await;
+    let app = Client::of(Server::new(db.clone()));
+    app.mutate(upsert(1, &json!({}))).await;
+    Client { project: "other", ..app }.mutate(upsert(2, &json!({}))).await;
+
+    let owned_by =
+        |project| Client { project, ..Client::of(Server::new(db.clone()).project(project)) };
+    let notes = "SELECT * FROM Note";
+    assert_eq!(owned_by("other").refusal("runQuery", gql(notes)).await, "FAILED_PRECONDITION");
+    assert_eq!(Client::of(Server::new(db.clone())).ids(notes).await, ["1"]);
+    assert_eq!(owned_by("renamed").ids(notes).await, ["1"]);
+}
