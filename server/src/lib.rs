@@ -57,9 +57,9 @@ impl Server {
     }
 
     /// The project whose default database is the store's own data, which Rust sees. The store remembers it.
-    /// Until one is named, it is the project of the first request.
+    /// Until one is named, it is the project of the first request. An empty id names none.
     pub fn project(mut self, project: impl Into<String>) -> Self {
-        self.project = Some(project.into());
+        self.project = Some(project.into()).filter(|project| !project.is_empty());
         self
     }
 

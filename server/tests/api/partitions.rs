@@ -82,3 +82,10 @@ async fn a_project_that_has_entities_of_its_own_is_not_handed_anothers() {
     assert_eq!(Client::of(Server::new(db.clone())).ids(notes).await, ["1"]);
     assert_eq!(owned_by("renamed").ids(notes).await, ["1"]);
 }
+
+#[tokio::test]
+async fn an_empty_id_does_not_take_the_store_from_its_project() {
+    let db = open("memory:").await;
+    Client::of(Server::new(db.clone())).mutate(upsert(1, &json!({}))).await;
+    assert_eq!(Client::of(Server::new(db).project("")).ids("SELECT * FROM Note").await, ["1"]);
+}
