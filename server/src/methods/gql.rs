@@ -34,6 +34,7 @@ pub(super) fn aggregation_query(
     statement: &proto::GqlQuery,
 ) -> Result<proto::AggregationQuery> {
     let mut resolved = resolve(partition, id, statement)?;
+    let kind = resolved.spec.kind.clone().unwrap_or_default();
     let mut aggregations = Vec::new();
     for (alias, aggregation) in std::mem::take(&mut resolved.aggregations) {
         let operator = match aggregation {
@@ -41,10 +42,10 @@ pub(super) fn aggregation_query(
                 up_to: up_to.map(|most| most.try_into().unwrap_or(i64::MAX)),
             }),
             Aggregation::Sum(name) => {
-                Operator::Sum(OfProperty { property: Some(reference(&name)) })
+                Operator::Sum(OfProperty { property: Some(reference(&kind, &name)) })
             }
             Aggregation::Average(name) => {
-                Operator::Avg(OfProperty { property: Some(reference(&name)) })
+                Operator::Avg(OfProperty { property: Some(reference(&kind, &name)) })
             }
             _ => return Err(Failure::invalid("Datastore's aggregations are COUNT, SUM and AVG")),
         };
@@ -87,17 +88,18 @@ fn query_of(partition: &Partition, resolved: Resolved) -> Result<proto::Query> {
     if spec.count_by.is_some() {
         return Err(Failure::invalid("Datastore's GQL has no GROUP BY"));
     }
+    let kind = spec.kind.as_deref().unwrap_or_default();
     let mut filters = Vec::new();
     if let Some(ancestor) = spec.ancestor {
         filters.push(test(
             partition,
-            KEY,
+            reference(kind, KEY),
             property_filter::Operator::HasAncestor,
             &Value::Key(ancestor),
         )?);
     }
     for condition in &spec.conditions {
-        filters.extend(filter_of(partition, condition)?);
+        filters.extend(filter_of(partition, kind, condition)?);
     }
     let projected =
         is_keys_only.then_some(KEY).into_iter().chain(spec.projection.iter().map(|name| &**name));
@@ -106,21 +108,24 @@ fn query_of(partition: &Partition, resolved: Resolved) -> Result<proto::Query> {
             Direction::Ascending => property_order::Direction::Ascending,
             Direction::Descending => property_order::Direction::Descending,
         };
-        proto::PropertyOrder { property: Some(reference(&sort.name)), direction: direction.into() }
+        proto::PropertyOrder {
+            property: Some(reference(kind, &sort.name)),
+            direction: direction.into(),
+        }
     });
     let count = |count: usize| {
         i32::try_from(count).map_err(|_| Failure::invalid("a limit or an offset is too large"))
     };
     Ok(proto::Query {
         kind: Vec::from_iter(
-            spec.kind.map(|kind| proto::KindExpression { name: kind.into_owned() }),
+            spec.kind.iter().map(|kind| proto::KindExpression { name: kind.to_string() }),
         ),
         projection: projected
-            .map(|name| proto::Projection { property: Some(reference(name)) })
+            .map(|name| proto::Projection { property: Some(reference(kind, name)) })
             .collect(),
         filter: composite(composite_filter::Operator::And, filters),
         order: order.collect(),
-        distinct_on: spec.distinct.iter().map(|name| reference(name)).collect(),
+        distinct_on: spec.distinct.iter().map(|name| reference(kind, name)).collect(),
         start_cursor: start.map(Cursor::into_bytes).unwrap_or_default(),
         end_cursor: end.map(Cursor::into_bytes).unwrap_or_default(),
         offset: count(offset)?,
@@ -130,7 +135,11 @@ fn query_of(partition: &Partition, resolved: Resolved) -> Result<proto::Query> {
 }
 
 /// There is none for a condition that always holds.
-fn filter_of(partition: &Partition, condition: &Condition) -> Result<Option<proto::Filter>> {
+fn filter_of(
+    partition: &Partition,
+    kind: &str,
+    condition: &Condition,
+) -> Result<Option<proto::Filter>> {
     use property_filter::Operator::*;
 
     let (name, given) = match condition {
@@ -140,7 +149,8 @@ fn filter_of(partition: &Partition, condition: &Condition) -> Result<Option<prot
                 Condition::Any(_) => composite_filter::Operator::Or,
                 _ => composite_filter::Operator::And,
             };
-            let parts = parts.iter().filter_map(|part| filter_of(partition, part).transpose());
+            let parts =
+                parts.iter().filter_map(|part| filter_of(partition, kind, part).transpose());
             return Ok(composite(operator, parts.collect::<Result<_>>()?));
         }
     };
@@ -160,18 +170,17 @@ fn filter_of(partition: &Partition, condition: &Condition) -> Result<Option<prot
             return Err(Failure::invalid("Datastore's GQL has no test of a prefix"));
         }
     };
-    test(partition, name, operator, &value).map(Some)
+    test(partition, reference(kind, name), operator, &value).map(Some)
 }
 
 fn test(
     partition: &Partition,
-    name: &str,
+    property: proto::PropertyReference,
     operator: property_filter::Operator,
     value: &Value,
 ) -> Result<proto::Filter> {
     let value = Some(partition.as_own().value_to_proto(value)?);
-    let test =
-        proto::PropertyFilter { property: Some(reference(name)), op: operator.into(), value };
+    let test = proto::PropertyFilter { property: Some(property), op: operator.into(), value };
     Ok(proto::Filter { filter_type: Some(FilterType::PropertyFilter(test)) })
 }
 
@@ -186,6 +195,8 @@ fn composite(
     Some(proto::Filter { filter_type: Some(FilterType::CompositeFilter(composite)) })
 }
 
-fn reference(name: &str) -> proto::PropertyReference {
-    proto::PropertyReference { name: name.to_owned() }
+/// A statement may put its kind in front of a property, as in `Note.title`.
+fn reference(kind: &str, name: &str) -> proto::PropertyReference {
+    let bare = name.strip_prefix(kind).and_then(|rest| rest.strip_prefix('.'));
+    proto::PropertyReference { name: bare.filter(|_| !kind.is_empty()).unwrap_or(name).to_owned() }
 }

@@ -75,6 +75,10 @@ async fn gql_takes_bindings_and_aggregates() {
         "positionalBindings": [{ "value": int(2) }],
     });
     assert_eq!(ids(&client.call("runQuery", json!({ "gqlQuery": bound })).await), ["4", "7"]);
+    assert_eq!(
+        client.ids("SELECT Note.a FROM Note WHERE Note.a > 7 ORDER BY Note.a DESC").await,
+        ["9", "8"]
+    );
     let literal = json!({ "gqlQuery": { "queryString": "SELECT * FROM Note WHERE b = 1" } });
     assert_eq!(client.refusal("runQuery", literal).await, "INVALID_ARGUMENT");
 
