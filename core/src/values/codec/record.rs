@@ -474,13 +474,15 @@ fn take_value<'a>(bytes: &mut &'a [u8]) -> Option<(Encoded<'a>, bool)> {
 /// The same for a value whose first byte, `tag`, is no type. It also gives the bytes that follow.
 #[cold]
 fn split_value_with_meaning(tag: u8, bytes: &[u8]) -> Option<(Encoded<'_>, bool, &[u8])> {
-    let (meaning, mut rest) = bytes.split_first_chunk()?;
-    let has_type = usize::from(rest.first()? & !UNINDEXED) < Type::ALL.len();
-    if tag != MEANING || !has_type {
-        return None;
-    }
-    let (value, indexed) = take_value(&mut rest)?;
-    Some((Encoded { meaning: i32::from_le_bytes(*meaning), ..value }, indexed, rest))
+    let (meaning, mut rest) = bytes.split_first_chunk().filter(|_| tag == MEANING)?;
+    // Calling `take_value` here would make that recursive, and keep it from being inlined.
+    let tag = *rest.split_off_first()?;
+    let ty = Type::ALL.get(usize::from(tag & !UNINDEXED))?;
+    let value = Encoded {
+        meaning: i32::from_le_bytes(*meaning),
+        ..Encoded::new(*ty, take_bytes(&mut rest)?)
+    };
+    Some((value, tag & UNINDEXED == 0, rest))
 }
 
 #[cold]
