@@ -1,5 +1,6 @@
 //! Gathers what a query runs against, and refuses one that reaches beyond its handle.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use tracing::Instrument;
@@ -41,18 +42,21 @@ impl Database {
         read: impl AsyncFnOnce(&mut Context<'_>) -> Result<T> + Copy,
     ) -> Result<T> {
         let mut observation = Observation::new(self, query, operation, walk);
-        let run = async {
-            let mut restarts = Restarts::default();
-            loop {
-                let mut context =
-                    self.prepare(query, walk, Some(&mut restarts), &observation.tally).await?;
-                let outcome = read(&mut context).await;
-                if !restarts.is_due(&outcome, context.deadline) {
-                    return outcome;
+        let outcome = {
+            // The future is large. Pinned here, it is not copied into its span's wrapper.
+            let run = pin!(async {
+                let mut restarts = Restarts::default();
+                loop {
+                    let mut context =
+                        self.prepare(query, walk, Some(&mut restarts), &observation.tally).await?;
+                    let outcome = read(&mut context).await;
+                    if !restarts.is_due(&outcome, context.deadline) {
+                        return outcome;
+                    }
                 }
-            }
+            });
+            run.instrument(observation.span.clone()).await
         };
-        let outcome = run.instrument(observation.span.clone()).await;
         observation.set_succeeded(outcome.is_ok());
         outcome
     }
