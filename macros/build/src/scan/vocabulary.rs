@@ -115,6 +115,7 @@ pub(crate) const METHODS: &[Method] = &[
     method("Gql", "dynamic", Effect::Dynamic),
     method("Gql", "aggregate", Effect::Run(Walk::Forward)),
     method("Gql", "check", Effect::Inspect),
+    method("Gql", "missing_indexes", Effect::Inspect),
     method("Gql", "outline", Effect::Inspect),
     method("Gql", "is_aggregate", Effect::Inspect),
     method("Gql", "is_grouped", Effect::Inspect),
