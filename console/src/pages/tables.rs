@@ -78,7 +78,9 @@ pub(super) async fn show_row(
         path: "/tables",
         ..Place::default()
     };
-    app.render(place, RowView { given: &given, columns: cells(&row).collect() }).await
+    let timestamp = row.timestamp().map(|time| ("Timestamp", Cell::of(&from_column(time.into()))));
+    let columns = timestamp.into_iter().chain(cells(&row)).collect();
+    app.render(place, RowView { given: &given, columns }).await
 }
 
 fn cells(row: &Row) -> impl Iterator<Item = (&str, Cell)> {
