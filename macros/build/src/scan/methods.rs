@@ -8,7 +8,7 @@ use super::Scanner;
 use super::calls::Callee;
 use super::guess::{confirmed, is_wrong_if_list};
 use super::lists::is_list_method;
-use super::types::is_builder_type;
+use super::types::{is_builder_type, is_wrapper};
 use super::value::{Value, Values, none, some, unknown};
 use super::vocabulary::{Effect, method_named, method_of};
 use crate::program::{Definition, Receiver, name_of};
@@ -136,6 +136,10 @@ impl Scanner<'_> {
             bodies[*body].receiver.is_some()
                 && bodies[*body].parameters.len() == call.arguments.len()
         });
+        // The value may be in a `Box`, whose method then comes first and usually passes the call on.
+        let is_of_wrapper = |body: &usize| is_wrapper(owner(body)) && !self.stack.contains(body);
+        let of_wrappers: Vec<_> = methods.iter().copied().filter(is_of_wrapper).collect();
+        methods.retain(|body| !is_wrapper(owner(body)));
         if let Some(ty) = value.known_type() {
             // A type's own method hides a trait's default, unless the type has both.
             let has_own = methods.iter().any(|body| *owner(body) == ty.definition);
@@ -158,6 +162,7 @@ impl Scanner<'_> {
                 _ => false,
             });
         }
+        methods.extend(of_wrappers);
         methods
     }
 
@@ -176,7 +181,11 @@ impl Scanner<'_> {
                 };
                 self.program.dereferences(&ty.definition) && !methods.iter().flatten().any(is_own)
             });
-            if methods.is_empty() || may_be_standard || may_be_targets {
+            let is_of_wrapper = |body: &usize| {
+                self.program.bodies[*body].owner_definition.as_ref().is_some_and(is_wrapper)
+            };
+            let may_have_none = methods.iter().flatten().all(is_of_wrapper);
+            if may_have_none || may_be_standard || may_be_targets {
                 methods.push(None);
             }
             for method in methods {

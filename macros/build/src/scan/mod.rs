@@ -24,6 +24,7 @@ mod methods;
 mod paths;
 mod patterns;
 mod reason;
+mod structs;
 mod tokens;
 mod types;
 mod value;

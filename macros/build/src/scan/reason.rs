@@ -19,6 +19,8 @@ pub(super) enum Cause {
     /// It is given to this function, method or macro.
     PassedTo(String),
     Stored,
+    /// It is kept in a struct that has this method.
+    ImplicitMethod(&'static str),
     Pattern,
     /// This function returns it, and may have callers that were not seen.
     Returned(String),
@@ -54,6 +56,11 @@ impl fmt::Display for Reason {
                 f,
                 "at {place} it is stored where the build does not see it again. Keep it in a \
                  local, a `Vec`, an `Option` or a struct of your own"
+            ),
+            Cause::ImplicitMethod(name) => write!(
+                f,
+                "at {place} it is kept in a struct whose own `{name}` can reach it with no call that the \
+                 build sees. Keep it in a struct without one"
             ),
             Cause::Pattern => write!(
                 f,

@@ -1,8 +1,6 @@
 //! What the types that the source spells out say of a value: whose methods it has, which model a
 //! type parameter stands for, and what an `into` converts to.
 
-use std::collections::BTreeMap;
-
 use proc_macro2::Span;
 use syn::{PathSegment, Type};
 
@@ -10,14 +8,11 @@ use super::Scanner;
 use super::calls::Callee;
 use super::memory::Step;
 use super::reason::Cause;
-use super::value::{KnownType, Model, Record, Value, Values, is_unknown, none, unknown};
+use super::value::{KnownType, Model, Record, Value, Values, unknown};
 use crate::program::{
     BUILDER_TYPES, Definition, Program, first_type_argument, name_of, segments, type_path,
     without_references,
 };
-
-/// The methods through which the language itself reaches a struct's fields, with no call to see.
-const IMPLICIT_METHODS: [&str; 4] = ["drop", "into_future", "deref", "deref_mut"];
 
 /// Where a type is written.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,6 +63,11 @@ pub(super) fn conversions(program: &Program) -> Vec<usize> {
 
 pub(super) fn is_builder_type(definition: &Definition) -> bool {
     matches!(definition, Definition::Foreign(name) if BUILDER_TYPES.contains(&name.as_str()))
+}
+
+/// Whether it is one of the types that the scan takes for what they hold.
+pub(super) fn is_wrapper(definition: &Definition) -> bool {
+    matches!(definition, Definition::Foreign(name) if ["Box", "Rc", "Arc", "Pin"].contains(&name.as_str()))
 }
 
 impl Scanner<'_> {
@@ -221,38 +221,6 @@ impl Scanner<'_> {
                 known.clone().instance()
             }
         }
-    }
-
-    /// A struct that has just been made. Its fields are followed if the scan sees every use of them.
-    pub(super) fn new_struct(&mut self, mut record: Record, span: Span) -> Value {
-        record.fields.retain(|_, field| !is_unknown(field));
-        let ty = record.ty.clone().unwrap_or(GENERIC);
-        let implicit = IMPLICIT_METHODS.iter().flat_map(|name| self.program.bodies_named(name));
-        let mut owners = implicit.map(|body| self.program.bodies[*body].owner_definition.as_ref());
-        if matches!(ty.definition, Definition::Type(_))
-            && !owners.any(|it| it == Some(&ty.definition))
-        {
-            return Value::Record(record);
-        }
-        self.escape_one(&Value::Record(record), &Cause::Stored, span);
-        ty.instance()
-    }
-
-    pub(super) fn derives_default(&self, ty: &KnownType) -> bool {
-        matches!(ty.definition, Definition::Type(id) if self.program.types[id].derives_default)
-    }
-
-    /// A struct as its derived `default` makes it, with its vectors and options empty.
-    pub(super) fn default_struct(&mut self, ty: &KnownType, span: Span) -> Value {
-        let Definition::Type(id) = ty.definition else { return Value::Unknown };
-        let mut record = Record { ty: Some(ty.clone()), fields: BTreeMap::new() };
-        for (name, field) in &self.program.types[id].fields {
-            if matches!(type_path(field).as_deref(), Some([only]) if only == "Vec" || only == "Option")
-            {
-                record.fields.insert(name.clone(), none());
-            }
-        }
-        self.new_struct(record, span)
     }
 
     pub(super) fn field_type(&self, value: &Value, name: &str) -> Option<&Type> {

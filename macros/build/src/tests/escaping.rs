@@ -78,6 +78,36 @@ fn every_way_out_of_sight_is_reported() {
 }
 
 #[test]
+fn a_hand_written_clone_is_followed_only_if_it_changes_nothing() {
+    let source = |field: &str| {
+        format!(
+            "struct S {{ by: Order<Entry>, other: Order<Entry>, runs: u32 }}
+             impl Clone for S {{ fn clone(&self) -> Self {{ S {{ by: {field}, other: self.other.clone(), runs: 0 }} }} }}
+             fn f() {{
+                 let all = vec![S {{ by: Entry::DATE.desc(), other: Entry::B.asc(), runs: 1 }}];
+                 for s in all.clone() {{ Entry::query().IF_A.order(s.by).fetch(db) }}
+             }}"
+        )
+    };
+    assert_needs(&expand(&source("self.by.clone()")), &["a, when desc"]);
+    for field in ["Entry::B.desc()", "self.other.clone()", "elsewhere()"] {
+        let error = locked(&source(field)).build().expect_err(field);
+        assert!(error.contains("cannot be followed"), "{field}: {error}");
+    }
+}
+
+#[test]
+fn a_method_of_a_box_is_served_beside_that_of_its_contents() {
+    let source = "trait Sort { fn sort(&self, q: Query<Entry>) -> Query<Entry>; } struct S;
+        impl Sort for S { fn sort(&self, q: Query<Entry>) -> Query<Entry> { q.BY_DATE } }
+        impl<T: Sort> Sort for Box<T> { fn sort(&self, q: Query<Entry>) -> Query<Entry> { BODY } }
+        fn f() { Box::new(S).sort(Entry::query().IF_A).fetch(db) }";
+    let with = |body| expand(&source.replace("BODY", body));
+    assert_needs(&with("q.order(Entry::B.asc())"), &["a, b", "a, when desc"]);
+    assert_needs(&with("(**self).sort(q)"), &["a, when desc"]);
+}
+
+#[test]
 fn every_form_that_may_run_is_served() {
     let both: &[&str] = &["a, when desc", "b, when desc"];
     let bodies = [
