@@ -43,6 +43,12 @@ impl Form {
     /// The form of a file whose text starts with `head`, or else an error that names what it is.
     pub(super) fn of(head: &[u8]) -> Result<Self> {
         let text = head.trim_ascii_start();
+        if text.starts_with(b"<") && String::from_utf8_lossy(text).contains("<datastore-indexes") {
+            return Err(Failure::usage(
+                "it is the datastore-indexes.xml of App Engine for Java, which has no entities; write its \
+                 indexes as an index.yaml, and use `indexes apply`",
+            ));
+        }
         if let Some((_, what)) = OTHER_FORMS.iter().find(|(start, _)| text.starts_with(start)) {
             return Err(Failure::usage(format_args!("it is {what}")));
         }

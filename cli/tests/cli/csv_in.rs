@@ -46,7 +46,11 @@ fn the_habits_of_spreadsheets_read_as_a_clean_file_does() {
 
 #[test]
 fn a_doubt_is_an_error_with_its_cause_its_row_and_its_column() {
-    let cases: [(String, &[&str]); 14] = [
+    let cases: [(String, &[&str]); 15] = [
+        (
+            format!("Orders,of,Oslo,in,2024\n{CLEAN}"),
+            &["row 2, column 1", "title", "--header-row 2"],
+        ),
         (format!("Orders\n\n{CLEAN}"), &["row 1, column 1", "title", "--header-row 3"]),
         (format!("Orders,,,,\n{CLEAN}"), &["row 1, column 1", "title", "--header-row 2"]),
         (
@@ -213,4 +217,12 @@ fn totals_or_units_in_a_file_from_storage_explorer_are_refused() {
         import(&Shell::new(), format!("{file}{row}\n"), "--kind A")
             .fails(2, &[place, "totals", "before that: 1"]);
     }
+}
+
+#[test]
+fn a_decimal_comma_does_not_split_a_point() {
+    let shell = Shell::new();
+    let options = "--kind A --type at=point --delimiter | --decimal-comma";
+    import(&shell, "at\n59,9; 10,7\n59,9\n", options).fails(2, &["row 3, column 1", "not a point"]);
+    assert!(shell.run(&["export"]).ok().contains(r#"{"latitude":59.9,"longitude":10.7}"#));
 }

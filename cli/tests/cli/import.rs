@@ -138,13 +138,14 @@ fn a_bad_line_is_named_and_only_those_before_it_are_stored() {
 #[test]
 fn a_file_of_something_else_creates_no_store() {
     let shell = Shell::new();
-    let others: [(&[u8], &str); 7] = [
+    let others: [(&[u8], &str); 8] = [
         (b"```json\n{}\n```", "code fence"),
         (b"{\"\xe9\": 1}", "not UTF-8"),
         (b"{\0\"\0", "UTF-16"),
         (b"\x1f\x8b\x08\0", "gzip"),
         (b"PK\x03\x04\x14\0", "workbook"),
         (b"<?xml version=\"1.0\"?>", "XML"),
+        (b"<?xml version=\"1.0\"?>\n<datastore-indexes/>", "datastore-indexes.xml"),
         (b"Dear Ann\n", "--kind"),
     ];
     for (file, words) in others {

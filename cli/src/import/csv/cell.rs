@@ -111,9 +111,7 @@ impl CellReader<'_> {
                 key.map(Value::Key)
                     .map_err(|_| "is not a valid key, such as KEY('Book', 7)".to_owned())
             }
-            CellType::Point => {
-                point(text).ok_or_else(|| "is not a point, such as \"59.9, 10.7\"".to_owned())
-            }
+            CellType::Point => self.point(text),
             CellType::Json => json::value_from_str(text)
                 .map_err(|error| format!("is no value in Datastore's JSON: {error}")),
             CellType::Null if text.is_empty() => Ok(Value::Null),
@@ -162,6 +160,18 @@ impl CellReader<'_> {
 
     fn decimal(&self, text: &str) -> Parsed<String> {
         to_sortable_decimal(&self.with_point(text)?).ok_or_else(not_a_number)
+    }
+
+    fn point(&self, text: &str) -> Parsed {
+        let (separator, example) = match self.options.decimal_comma {
+            true => (';', "59,9; 10,7"),
+            false => (',', "59.9, 10.7"),
+        };
+        let refusal = || format!("is not a point, such as {example:?}");
+        let (latitude, longitude) = text.split_once(separator).ok_or_else(refusal)?;
+        let latitude = self.float(latitude.trim()).map_err(|_| refusal())?;
+        let longitude = self.float(longitude.trim()).map_err(|_| refusal())?;
+        Ok(GeoPoint { latitude, longitude }.into())
     }
 
     /// The number with a point before its fraction.
@@ -213,13 +223,6 @@ fn boolean(text: &str) -> Parsed<bool> {
     } else {
         Err("is not a boolean, such as true, false, yes, no, 1 or 0".to_owned())
     }
-}
-
-fn point(text: &str) -> Option<Value> {
-    let (latitude, longitude) = text.split_once(',')?;
-    let latitude = latitude.trim().parse().ok()?;
-    let longitude = longitude.trim().parse().ok()?;
-    Some(GeoPoint { latitude, longitude }.into())
 }
 
 fn formatted_time(format: &str, text: &str) -> Option<(DateTime, Offset)> {

@@ -2,8 +2,9 @@
 //! user is asked.
 
 use super::CsvOptions;
-use super::records::{Dialect, Records};
+use super::records::{Dialect, Records, Row};
 use crate::failure::{Failure, Result};
+use crate::spreadsheet::KEY_COLUMN;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_ROWS: usize = 10;
@@ -24,6 +25,8 @@ struct Shape {
     number: u64,
     cells: usize,
     filled: usize,
+    /// For each cell, whether it starts as a number or a date does.
+    numbers: Vec<bool>,
 }
 
 impl Layout {
@@ -52,7 +55,12 @@ impl Layout {
             splitting.retain(|it| it.is_even());
         }
         match splitting[..] {
-            [only] => Ok(Self { dialect: only.dialect, header_row }),
+            [only] => {
+                if options.header_row.is_none() && !head.starts_with(KEY_COLUMN.as_bytes()) {
+                    only.check_no_wide_title()?;
+                }
+                Ok(Self { dialect: only.dialect, header_row })
+            }
             [] => {
                 if options.header_row.is_none() {
                     samples.iter().try_for_each(Sample::check_no_title)?;
@@ -69,6 +77,16 @@ impl Layout {
     }
 }
 
+impl Shape {
+    fn of(row: &Row<'_>) -> Self {
+        let is_number = |cell: &[u8]| {
+            matches!(cell.trim_ascii(), [b'0'..=b'9', ..] | [b'-' | b'+', b'0'..=b'9', ..])
+        };
+        let numbers = row.cells().map(is_number).collect();
+        Self { number: row.number, cells: row.len(), filled: row.filled(), numbers }
+    }
+}
+
 impl Sample {
     fn new(head: &[u8], dialect: Dialect, header_row: u64) -> Self {
         let mut records = Records::new(head, dialect);
@@ -78,7 +96,7 @@ impl Sample {
             && let Ok(Some(row)) = records.next()
         {
             if row.number >= header_row {
-                rows.push(Shape { number: row.number, cells: row.len(), filled: row.filled() });
+                rows.push(Shape::of(&row));
             }
         }
         Self { dialect, rows }
@@ -90,6 +108,24 @@ impl Sample {
 
     fn is_even(&self) -> bool {
         self.rows.iter().all(|row| row.cells == self.rows[0].cells)
+    }
+
+    /// A title of several cells shows in the row after it: that is all words, above a column of numbers.
+    fn check_no_wide_title(&self) -> Result<()> {
+        let [first, second, rest @ ..] = &self.rows[..] else { return Ok(()) };
+        let is_all_words = second.filled >= first.filled && !second.numbers.contains(&true);
+        let has_only_numbers = |column: &usize| {
+            !rest.is_empty() && rest.iter().all(|row| row.numbers.get(*column) == Some(&true))
+        };
+        let column = (0..second.filled).find(has_only_numbers).filter(|_| is_all_words);
+        let Some(column) = column else { return Ok(()) };
+        Err(Failure::usage(format_args!(
+            "row {second}, column {}: it has a word above numbers, so row {first} may be a title. If it is, \
+             give --header-row {second}; if it is the header, --header-row {first}",
+            column + 1,
+            first = first.number,
+            second = second.number,
+        )))
     }
 
     /// A first row of one cell is the header of one column, unless a later row has more.
