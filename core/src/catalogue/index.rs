@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::declaration::Nesting;
 use super::format::Unknown;
 use super::generation::Generation;
-use crate::values::{Column, Direction, IndexDefinition, Literal, searched_property};
+use crate::values::{Column, Direction, IndexDefinition, Literal, Type, searched_property};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Index {
@@ -85,6 +85,19 @@ pub enum IndexState {
     Dropping,
 }
 
+impl Reading {
+    /// Whether a null that it gives is a `None`. A field that can be one has a default that is no list.
+    pub(crate) fn may_give_none(&self) -> bool {
+        match self {
+            Self::AsMarked => true,
+            Self::Declared(default) | Self::Nested(default, _) => {
+                default.as_ref().is_some_and(|default| default.get().ty() != Type::List)
+            }
+            Self::InVariants(_, inner) | Self::Words(_, inner) => inner.may_give_none(),
+        }
+    }
+}
+
 impl IndexClass {
     /// A single ascending column without an ancestor makes a built-in index.
     pub(crate) fn of(ancestor: bool, columns: &[Column]) -> Self {
@@ -100,6 +113,7 @@ impl Index {
     pub(crate) fn added_at(&self) -> Generation {
         Generation(self.reference.id)
     }
+
     /// The property that it is the built-in index of, if it reads that as each entity marks it.
     pub(crate) fn dynamic_property(&self) -> Option<&str> {
         match self.columns.as_slice() {

@@ -47,10 +47,14 @@ impl Aggregate {
     fn combinations(&self, leaves: &Leaves<'_>) -> Result<Vec<Vec<Buffer>>> {
         let mut combinations = vec![Vec::new()];
         for (name, reading) in &self.by {
-            let values = leaves
-                .values(name, reading)
-                .map(|value| ordered::encode(value?, Direction::Ascending));
-            let mut values = values.collect::<Result<Vec<_>>>()?;
+            let mut values = Vec::new();
+            for value in leaves.values(name, reading) {
+                let value = value?;
+                // NDB may have stored null for an empty list, which is in no group.
+                if value.ty() != Type::Null || reading.may_give_none() {
+                    values.push(ordered::encode(value, Direction::Ascending)?);
+                }
+            }
             values.sort_unstable();
             values.dedup();
             let limit = limits::AGGREGATE_GROUPS;
