@@ -84,6 +84,7 @@ suite! {
         json_class_lists_and_null_lists_are_read
         what_a_model_cannot_read_is_named
         ndb_forms_behind_a_misfit_shut_out_format_1
+        a_repair_shuts_format_1_out_of_dotted_names
         a_null_list_sorts_and_projects_as_an_empty_one
         compressed_bytes_are_found_by_their_contents
         a_rewrite_mends_lists_that_do_not_line_up;

@@ -8,6 +8,7 @@ use kinstore::ErrorKind::{Incompatible, Invalid};
 use kinstore::jiff::civil::DateTime;
 use kinstore::prelude::*;
 use kinstore::{Annotation, AnyKey, Dynamic, Gql, Manifest, Result, Value, json, limits};
+use kinstore_core::backend::Catalogue;
 use serde_json::json;
 
 use crate::site::*;
@@ -305,6 +306,25 @@ pub async fn ndb_forms_behind_a_misfit_shut_out_format_1(site: &dyn Site) -> Out
     Ok(())
 }
 
+pub async fn a_repair_shuts_format_1_out_of_dotted_names(site: &dyn Site) -> Outcome {
+    import(site, AnyKey::new("Rota", 1), Dynamic::new().set("home.city", "Oslo")).await?;
+    drop(open_with(site, only_model::<Rota>(), settings()).await?);
+
+    // Release 0.1 declares the model, and does not notice the names.
+    let backend = site.connect().await?;
+    let mut stored: serde_json::Value = serde_json::from_slice(&backend.catalogue()?.to_bytes()?)?;
+    let catalogue = &mut stored["catalogue"];
+    catalogue["kinds"]["Rota"]["has_datastore_forms"] = false.into();
+    catalogue["epoch"] = (backend.catalogue()?.epoch() + 1).into();
+    backend.replace_catalogue(Catalogue::from_bytes(catalogue.to_string().as_bytes())?).await?;
+    drop(backend);
+    assert_eq!(format_of(site).await?, 1);
+
+    open_tool(site).await?.repair().await?;
+    assert_eq!(format_of(site).await?, 2);
+    Ok(())
+}
+
 pub async fn a_null_list_sorts_and_projects_as_an_empty_one(site: &dyn Site) -> Outcome {
     #[derive(PropertyType)]
     struct Part {
@@ -312,6 +332,7 @@ pub async fn a_null_list_sorts_and_projects_as_an_empty_one(site: &dyn Site) -> 
     }
 
     #[derive(Model)]
+    #[model(aggregate(by(tags)))]
     struct Post {
         tags: Vec<String>,
         parts: Vec<Part>,
@@ -327,6 +348,7 @@ pub async fn a_null_list_sorts_and_projects_as_an_empty_one(site: &dyn Site) -> 
     assert_eq!(Post::query().project(Post::TAGS).fetch(&db).await?, [tag("a"), tag("b")]);
     assert_eq!(Post::query().project(Post::TAGS).distinct().limit(1).fetch(&db).await?, [tag("a")]);
     assert_eq!(Post::query().project(Post::TAGS).count(&db).await?, 2);
+    assert_eq!(Post::query().count_by(Post::TAGS).fetch(&db).await?, [("a".into(), 1), ("b".into(), 1)]);
     for order in ["tags", "tags DESC", "parts.tags", "parts.tags DESC"] {
         assert_eq!(count(&db, &format!("SELECT * FROM Post ORDER BY {order} LIMIT 2")).await?, 1, "{order}");
     }

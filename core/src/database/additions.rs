@@ -103,10 +103,9 @@ fn has_first_datastore_forms(
     if kind.is_some_and(|kind| kind.has_datastore_forms) {
         return false;
     }
-    let is_ndbs = |kind: &Kind| kind.check_only(stored, |_| true).is_ok_and(|is_ndbs| is_ndbs);
     key.has_negative_id()
         || stored.record().exceeds_format_1()
-        || is_dynamic && kind.is_some_and(is_ndbs)
+        || is_dynamic && kind.is_some_and(|kind| kind.finds_ndb_forms(stored))
 }
 
 fn add_dynamic_index(catalogue: &mut Catalogue, kind: &str, property: &str) {

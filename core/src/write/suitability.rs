@@ -12,7 +12,12 @@ impl Kind {
         self.check_only(stored, |_| true).map(drop)
     }
 
-    /// The same, for only some declarations. It says whether the entity is in a form of NDB's.
+    /// Whether an entity suits the declarations only when it is read as one of NDB's.
+    pub(crate) fn finds_ndb_forms(&self, stored: &Stored) -> bool {
+        self.check_only(stored, |_| true).unwrap_or(false)
+    }
+
+    /// Checks only some declarations. It says whether the entity is in a form of NDB's.
     pub(crate) fn check_only(
         &self,
         stored: &Stored,

@@ -16,7 +16,9 @@ use self::long_lists::LongLists;
 use crate::admin::aggregates::rebuild_aggregate;
 use crate::admin::build::rebuild;
 use crate::backend::{Capabilities, Row, Scan, View};
-use crate::catalogue::{Aggregate, Index, IndexClass, IndexRef, IndexState, Kind, Schema};
+use crate::catalogue::{
+    Aggregate, Catalogue, Index, IndexClass, IndexRef, IndexState, Kind, Schema,
+};
 use crate::database::{Database, EntityScan, Gets, IndexScan, Work};
 use crate::index::{Entries, Entry, EntryParts};
 use crate::values::{AnyKey, Direction, Dynamic, Error, ErrorKind, Result, Stored};
@@ -40,6 +42,8 @@ pub struct Verification {
     faulty: BTreeSet<IndexRef>,
     /// By id, each with its kind.
     faulty_aggregates: BTreeMap<u32, (String, Aggregate)>,
+    /// The kinds with entities in NDB's forms, which the catalogue does not say they have.
+    kinds_with_ndb_forms: BTreeSet<String>,
 }
 
 impl Verification {
@@ -83,6 +87,14 @@ pub(crate) async fn repair(db: &Database) -> Result<Verification> {
     db.check_writes_whole_store()?;
     let repair = async {
         let report = examine(db, true).await?;
+        // Release 0.1 has declared a model over them. It must not write to the mended indexes.
+        for kind in &report.kinds_with_ndb_forms {
+            let allow = |catalogue: &mut Catalogue| {
+                catalogue.allow_datastore_forms(kind);
+                Ok(())
+            };
+            db.store.change_catalogue(allow).await?;
+        }
         rebuild(&db.store, &report.faulty).await?;
         for (kind, aggregate) in report.faulty_aggregates.values() {
             rebuild_aggregate(db, kind, aggregate).await?;
@@ -184,6 +196,9 @@ impl Verifier<'_> {
                 };
                 for entry in entries.iter() {
                     *expected.entry(entry.index).or_default() += 1;
+                }
+                if !kind.has_datastore_forms && kind.finds_ndb_forms(&stored) {
+                    self.report.kinds_with_ndb_forms.insert(name.to_owned());
                 }
                 if !kind.has_expired(&stored, now)
                     && let Err(problem) = check_suits(schema, kind, &key, &stored)
