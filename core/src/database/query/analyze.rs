@@ -1,5 +1,7 @@
 //! Explaining a query, and running one to see what it really reads.
 
+use std::time::Instant;
+
 use tracing::Instrument;
 
 use super::AnyQuery;
@@ -29,6 +31,7 @@ impl Database {
         query: &AnyQuery,
         needs_entities: bool,
     ) -> Result<Explanation> {
+        let started = Instant::now();
         let mut observation = Observation::new(self, query, "analyze", Walk::Forward);
         observation.tally.entries_by_read = Some(Default::default());
         let outcome = self
@@ -36,7 +39,7 @@ impl Database {
             .instrument(observation.span.clone())
             .await;
         observation.set_succeeded(outcome.is_ok());
-        Ok(outcome?.with_cost(&observation.tally, observation.elapsed()))
+        Ok(outcome?.with_cost(&observation.tally, started.elapsed()))
     }
 
     async fn run_to_analyze(

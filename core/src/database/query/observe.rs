@@ -32,9 +32,10 @@ pub(super) struct Observation<'a> {
     pub(super) walk: Walk,
     pub(super) span: Span,
     pub(super) tally: Tally,
-    started: Instant,
-    /// A stream takes as long as its caller does, so its time says nothing.
-    is_timed: bool,
+    /// The clock is not read if nothing would hear of the time.
+    started: Option<Instant>,
+    /// A stream takes as long as its caller does, so it is never slow.
+    is_stream: bool,
     has_succeeded: bool,
 }
 
@@ -86,7 +87,9 @@ impl<'a> Observation<'a> {
             gets = Empty,
             results = Empty,
         );
-        let is_timed = operation != "stream";
+        let is_stream = operation == "stream";
+        let is_heard = db.store.metrics.is_some() || tracing::level_enabled!(tracing::Level::WARN);
+        let started = is_heard.then(Instant::now);
         let tally = Tally::default();
         Self {
             db,
@@ -95,9 +98,9 @@ impl<'a> Observation<'a> {
             walk,
             span,
             tally,
-            started: Instant::now(),
-            is_timed,
-            has_succeeded: !is_timed,
+            started,
+            is_stream,
+            has_succeeded: is_stream,
         }
     }
 
@@ -106,8 +109,29 @@ impl<'a> Observation<'a> {
         self.has_succeeded = has_succeeded;
     }
 
-    pub(super) fn elapsed(&self) -> Duration {
-        self.started.elapsed()
+    fn report(&self, time: Duration) {
+        let Self { db, span, tally, .. } = self;
+        let store = &db.store;
+        if !span.is_disabled() {
+            tracing::record_all!(
+                span,
+                indexes = self.index_names(),
+                entries_read = tally.entries(),
+                gets = tally.gets(),
+                results = tally.results()
+            );
+        }
+        if let Some(metrics) = &store.metrics {
+            metrics.note_operation(Operation::Query, time.as_secs_f64(), self.has_succeeded);
+            metrics.entries_read.add(tally.entries());
+            metrics.results.add(tally.results());
+        }
+        let reads = tally.entries().max(tally.gets());
+        if reads >= WASTEFUL_READS && reads / WASTEFUL_RATIO > tally.results() {
+            self.warn("a query has read far more than it returned", time);
+        } else if !self.is_stream && time >= store.settings.slow_query {
+            self.warn("a query was slow", time);
+        }
     }
 
     /// They are worked out again, since only a span or a warning wants them.
@@ -162,28 +186,8 @@ impl<'a> Observation<'a> {
 impl Drop for Observation<'_> {
     #[inline]
     fn drop(&mut self) {
-        let Self { db, span, tally, .. } = &*self;
-        let store = &db.store;
-        let time = self.elapsed();
-        if !span.is_disabled() {
-            tracing::record_all!(
-                span,
-                indexes = self.index_names(),
-                entries_read = tally.entries(),
-                gets = tally.gets(),
-                results = tally.results()
-            );
-        }
-        if let Some(metrics) = &store.metrics {
-            metrics.note_operation(Operation::Query, time.as_secs_f64(), self.has_succeeded);
-            metrics.entries_read.add(tally.entries());
-            metrics.results.add(tally.results());
-        }
-        let reads = tally.entries().max(tally.gets());
-        if reads >= WASTEFUL_READS && reads / WASTEFUL_RATIO > tally.results() {
-            self.warn("a query has read far more than it returned", time);
-        } else if self.is_timed && time >= store.settings.slow_query {
-            self.warn("a query was slow", time);
+        if let Some(started) = self.started {
+            self.report(started.elapsed());
         }
     }
 }
