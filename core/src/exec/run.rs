@@ -58,18 +58,24 @@ impl<'a, 'q> Run<'a, 'q> {
         window: &Window,
     ) -> Result<Self> {
         let mut run = Self::new(context, plan).await?;
+        run.keep_to(window).await?;
+        Ok(run)
+    }
+
+    /// Moves a new run to a window's first result, and has it stop at the last.
+    pub(crate) async fn keep_to(&mut self, window: &Window) -> Result<()> {
         if let Some(start) = &window.start {
-            run.merge.seek(&Cursors::new(context, plan).cut_of(start)?)?;
+            self.merge.seek(&Cursors::new(self.context, self.plan).cut_of(start)?)?;
         }
         if let Some(end) = &window.end {
-            run.end = Some(Cursors::new(context, plan).cut_of(end)?);
+            self.end = Some(Cursors::new(self.context, self.plan).cut_of(end)?);
         }
         if window.offset > 0 {
-            run.remaining = window.offset;
-            Box::pin(run.skip_all()).await?;
+            self.remaining = window.offset;
+            Box::pin(self.skip_all()).await?;
         }
-        run.remaining = window.limit.unwrap_or(usize::MAX);
-        Ok(run)
+        self.remaining = window.limit.unwrap_or(usize::MAX);
+        Ok(())
     }
 
     /// Starts at the first result or past a cut, for at most `limit` results.
@@ -87,7 +93,8 @@ impl<'a, 'q> Run<'a, 'q> {
         Ok(run)
     }
 
-    async fn new(context: &'a Context<'a>, plan: &'a Plan<'q>) -> Result<Self> {
+    /// It gives no results until it has been [given a window](Self::keep_to).
+    pub(crate) async fn new(context: &'a Context<'a>, plan: &'a Plan<'q>) -> Result<Self> {
         let declarations = context.declarations();
         let mut joins = SmallVec::new();
         let mut lookups = Vec::new();

@@ -147,7 +147,9 @@ impl Database {
 
 async fn read_all<T>(context: &Context<'_>, window: &Window, output: Output<T>) -> Result<Vec<T>> {
     let plan = context.plan(Walk::Forward)?;
-    let mut run = Run::over(context, &plan, window).await?;
+    // A run is large, and `Run::over` would copy it once more.
+    let mut run = Run::new(context, &plan).await?;
+    run.keep_to(window).await?;
     let mut results = Vec::with_capacity(window.limit.unwrap_or(0).min(PREALLOCATED));
     let add = |found: Found<'_>| {
         results.push((output.decode)(&plan, found)?);

@@ -460,7 +460,7 @@ fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
 }
 
 /// Takes a value, and says whether it is marked as indexed.
-#[inline]
+#[inline(always)]
 fn take_value<'a>(bytes: &mut &'a [u8]) -> Option<(Encoded<'a>, bool)> {
     let tag = *bytes.split_off_first()?;
     let Some(ty) = Type::ALL.get(usize::from(tag & !UNINDEXED)) else {
