@@ -5,7 +5,7 @@ indexes:
 # kinstore rewrites what follows the line above. Put your own indexes before
 # it, or remove it to manage the whole file by hand.
 
-# Needed by guestbook::routes::show
+# Needed by guestbook::routes::greetings
 - kind: Greeting
   ancestor: yes
   properties:
@@ -13,7 +13,7 @@ indexes:
   - name: __key__
     direction: desc
 
-# Needed by guestbook::routes::show
+# Needed by guestbook::routes::greetings
 - kind: Greeting
   ancestor: yes
   properties:

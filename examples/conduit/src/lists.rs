@@ -1,0 +1,163 @@
+//! Lists of articles, newest first, and of tags.
+
+use axum::Json;
+use axum::extract::{self, State};
+use futures_util::{TryStreamExt, future};
+use kinstore::prelude::*;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::App;
+use crate::auth::{Me, Viewer};
+use crate::input::Window;
+use crate::models::{Article, Favorite, Follow, User};
+use crate::problem::{Problem, Result};
+use crate::views::{self, ArticleView};
+
+const POPULAR_TAGS: usize = 100;
+/// No aggregate counts a search's results, so each one that is counted is read.
+const MOST_FOUND: usize = 1_000;
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct List {
+    pub(crate) articles: Vec<ArticleView>,
+    pub(crate) articles_count: u64,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Filters {
+    tag: Option<String>,
+    author: Option<String>,
+    favorited: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Search {
+    q: String,
+}
+
+pub(crate) async fn articles(
+    State(App { db, .. }): State<App>,
+    viewer: Viewer,
+    extract::Query(filters): extract::Query<Filters>,
+    extract::Query(window): extract::Query<Window>,
+) -> Result<Json<List>> {
+    let tag = filters.tag.filter(|tag| !tag.is_empty());
+    let (Named::User(author), Named::User(fan)) =
+        (named(&db, filters.author).await?, named(&db, filters.favorited).await?)
+    else {
+        return Ok(Json(List::default()));
+    };
+    let (articles, articles_count) = match fan {
+        None => {
+            let query = Article::query()
+                .filter_if_some(tag.map(|tag| Article::TAGS.contains(tag)))
+                .filter_if_some(author.map(|author| Article::AUTHOR.eq(author)));
+            future::try_join(newest(&db, query.clone(), window), query.count(&db)).await?
+        }
+        Some(fan) if tag.is_none() && author.is_none() => favorites(&db, &fan, window).await?,
+        Some(fan) => {
+            let is_wanted = |article: &Article| {
+                tag.as_ref().is_none_or(|tag| article.tags.contains(tag))
+                    && author.as_ref().is_none_or(|author| article.author == *author)
+            };
+            some_favorites(&db, &fan, window, is_wanted).await?
+        }
+    };
+    Ok(Json(List { articles: views::articles(&db, &viewer, articles).await?, articles_count }))
+}
+
+pub(crate) async fn feed(
+    State(App { db, .. }): State<App>,
+    me: Me,
+    extract::Query(window): extract::Query<Window>,
+) -> Result<Json<List>> {
+    let follows = Follow::query().ancestor(me.key()).fetch(&db).await?;
+    let authors = follows.iter().map(|follow| &follow.followed);
+    let query = Article::query().filter(Article::AUTHOR.is_in(authors));
+    let (articles, articles_count) =
+        future::try_join(newest(&db, query.clone(), window), query.count(&db)).await?;
+    Ok(Json(List { articles: views::articles(&db, &me.viewer(), articles).await?, articles_count }))
+}
+
+pub(crate) async fn search(
+    State(App { db, .. }): State<App>,
+    viewer: Viewer,
+    extract::Query(search): extract::Query<Search>,
+    extract::Query(window): extract::Query<Window>,
+) -> Result<Json<List>> {
+    let query = Article::query().filter(Article::KEYWORDS.matches(&search.q));
+    let count = query.clone().limit(MOST_FOUND).count(&db);
+    let (articles, articles_count) = future::try_join(newest(&db, query, window), count).await?;
+    Ok(Json(List { articles: views::articles(&db, &viewer, articles).await?, articles_count }))
+}
+
+pub(crate) async fn tags(State(app): State<App>) -> Result<Json<Value>> {
+    let popular =
+        Article::query().count_by(Article::TAGS).limit(POPULAR_TAGS).fetch(&app.db).await?;
+    let tags = Vec::from_iter(popular.into_iter().map(|(tag, _count)| tag));
+    Ok(Json(json!({ "tags": tags })))
+}
+
+/// What a filter by username comes to.
+enum Named {
+    /// `None` if the filter is left out.
+    User(Option<Key<User>>),
+    Nobody,
+}
+
+async fn named(db: &Datastore, username: Option<String>) -> Result<Named> {
+    let Some(username) = username.filter(|name| !name.is_empty()) else {
+        return Ok(Named::User(None));
+    };
+    let user = User::get_by_username(db, username).await?;
+    Ok(user.map_or(Named::Nobody, |user| Named::User(Some(user.key().clone()))))
+}
+
+async fn newest(
+    db: &Datastore,
+    query: Query<Article>,
+    window: Window,
+) -> kinstore::Result<Vec<Entity<Article>>> {
+    let sorted = query.order(Article::CREATED_AT.desc());
+    sorted.offset(window.offset).limit(window.limit()).fetch(db).await
+}
+
+fn favorites_of(fan: &Key<User>) -> Query<Favorite> {
+    Favorite::query().ancestor(fan).order(Favorite::PUBLISHED_AT.desc())
+}
+
+/// A page of a user's favorites, and how many there are.
+async fn favorites(
+    db: &Datastore,
+    fan: &Key<User>,
+    window: Window,
+) -> Result<(Vec<Entity<Article>>, u64)> {
+    let page = favorites_of(fan).offset(window.offset).limit(window.limit()).fetch(db);
+    let (page, count) = future::try_join(page, favorites_of(fan).count(db)).await?;
+    let articles = db.get_many(page.iter().map(|favorite| &favorite.article)).await?;
+    Ok((articles.into_iter().flatten().collect(), count))
+}
+
+/// The same for those that pass a test. No index spans two kinds, so this reads them all.
+async fn some_favorites(
+    db: &Datastore,
+    fan: &Key<User>,
+    window: Window,
+    is_wanted: impl Fn(&Article) -> bool,
+) -> Result<(Vec<Entity<Article>>, u64)> {
+    let mut page = Vec::new();
+    let mut count = 0;
+    let mut batches = favorites_of(fan).stream(db).try_chunks(100);
+    while let Some(batch) = batches.try_next().await.map_err(|failure| Problem::from(failure.1))? {
+        let articles = db.get_many(batch.iter().map(|favorite| &favorite.article)).await?;
+        for article in articles.into_iter().flatten().filter(|article| is_wanted(article)) {
+            if count >= window.offset && page.len() < window.limit() {
+                page.push(article);
+            }
+            count += 1;
+        }
+    }
+    Ok((page, count as u64))
+}
