@@ -119,7 +119,10 @@ impl<'a, 'q> Merge<'a, 'q> {
     pub(super) async fn fill(&mut self, want: usize, entities: bool) -> Result<()> {
         let context = self.context;
         let is_distinct = !self.plan.spec.distinct.is_empty();
-        let entities = entities && self.joins.len() <= FEW_JOINS;
+        // A zigzag passes over most of its rows, and a shared store would send the entity of each.
+        let is_zigzag = |join: &Join| join.scanners.len() > 1;
+        let would_waste = context.capabilities.is_shared && self.joins.iter().any(is_zigzag);
+        let entities = entities && self.joins.len() <= FEW_JOINS && !would_waste;
         // With twice its share, a join seldom has to ask again.
         let share = want.min(2 * want / (self.heads.len() + self.behind.len()) + 2);
         let most = (MAX_BUFFERED / self.joins.len()).max(share);
@@ -132,7 +135,7 @@ impl<'a, 'q> Merge<'a, 'q> {
             let Some(join) = joins.nth(number - passed) else { break };
             passed = number + 1;
             // A scanner that seeks between results would throw most of a full batch away.
-            let seeks = is_distinct || join.scanners.len() > 1;
+            let seeks = is_distinct || is_zigzag(join);
             for scanner in
                 join.scanners.iter_mut().filter(|scanner| scanner.head() == Head::NeedsFill)
             {
