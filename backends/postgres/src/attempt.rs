@@ -233,7 +233,10 @@ impl Reader for Optimistic {
 
     async fn page(&self, scan: &Scan<'_>, from: Direction) -> Result<Rows> {
         drop(self.reads()?);
-        let read = self.store.read(PageRequest::new(self.store.edition(), scan, from)).await?;
+        let read = self
+            .store
+            .read(PageRequest::new(self.store.edition(), scan, from).with_stamps())
+            .await?;
         self.note_scan(scan, &read.found)?;
         Ok(read.found.to_rows(scan))
     }

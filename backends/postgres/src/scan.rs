@@ -71,6 +71,8 @@ pub(crate) struct PageRequest {
     limit: usize,
     entities: bool,
     is_count: bool,
+    /// Without stamps, the page's `covered` validates nothing.
+    needs_stamps: bool,
 }
 
 impl PageRequest {
@@ -84,7 +86,13 @@ impl PageRequest {
             limit: scan.limit,
             entities: scan.entities,
             is_count: scan.is_count,
+            needs_stamps: false,
         }
+    }
+
+    /// One for a transaction, whose commit checks what was read.
+    pub(crate) fn with_stamps(self) -> Self {
+        Self { needs_stamps: true, ..self }
     }
 }
 
@@ -100,8 +108,8 @@ async fn read_page(connection: &mut Connection, scan: &PageRequest) -> Result<Re
     let is_backwards = scan.is_backwards;
     let mut form = first_form(scan);
     if scan.is_count
-        && form == ScanForm::Plain
-        && let Some(counted) = Box::pin(count_rows(connection, &scan.range, scan.limit)).await?
+        && form <= ScanForm::Plain
+        && let Some(counted) = Box::pin(count_rows(connection, scan)).await?
     {
         return Ok(counted);
     }
@@ -132,15 +140,13 @@ async fn read_page(connection: &mut Connection, scan: &PageRequest) -> Result<Re
 }
 
 /// Counts the first rows of a range on the server. It gives nothing if any of them is long.
-async fn count_rows(
-    connection: &mut Connection,
-    range: &Range,
-    limit: usize,
-) -> Result<Option<Read<Page>>> {
-    let limit = limit.min(MOST_COUNTED) as i64;
+async fn count_rows(connection: &mut Connection, scan: &PageRequest) -> Result<Option<Read<Page>>> {
+    let range = &scan.range;
+    let limit = scan.limit.min(MOST_COUNTED) as i64;
+    let statement = Statement::Count { has_stamps: scan.needs_stamps };
     let parameters: [Parameter<'_>; 3] =
         [(&range.start, Type::BYTEA), (&range.end, Type::BYTEA), (&limit, Type::INT8)];
-    let reply = connection.query(Statement::Count, &parameters).await.map_err(from_driver)?;
+    let reply = connection.query(statement, &parameters).await.map_err(from_driver)?;
     let row = only_row(&reply)?;
     let longest: Option<i32> = column(row, 3)?;
     if longest > Some(SHORT_BYTES as i32) {
@@ -169,16 +175,17 @@ fn first_form(scan: &PageRequest) -> ScanForm {
     if scan.entities && (!may_carry || remembered.is_some()) {
         return ScanForm::Joined;
     }
-    ScanForm::Plain
+    if scan.entities || scan.needs_stamps { ScanForm::Plain } else { ScanForm::Keys }
 }
 
+/// The cheapest form that can read these rows.
 fn needed_form(scan: &PageRequest, rows: &[Scanned]) -> ScanForm {
     if rows.iter().any(|row| row.whole_key.len() > SHORT_BYTES) {
         ScanForm::Long
     } else if scan.entities && rows.iter().any(|row| row.stored.is_none()) {
         ScanForm::Joined
     } else {
-        ScanForm::Plain
+        ScanForm::Keys
     }
 }
 
@@ -202,6 +209,7 @@ async fn read_rows(
         (&range.end, Type::BYTEA),
     ];
     let parameters = match form {
+        ScanForm::Keys => &parameters[..3],
         ScanForm::Plain => &parameters[..4],
         ScanForm::Joined => &parameters[..5],
         ScanForm::Long => &parameters[..],
@@ -219,7 +227,7 @@ async fn read_rows(
         };
         let entity: Option<&[u8]> = column(&row, 2)?;
         let stored = entity.map(Stored::from_bytes).transpose()?.map(Stored::to_shared);
-        let joined = if form == ScanForm::Plain { None } else { joined_of(&row)? };
+        let joined = if form <= ScanForm::Plain { None } else { joined_of(&row)? };
         found.push(Scanned { whole_key, stamp, stored, joined });
     }
     Ok(Read { catalogue_stamp: catalogue_stamp.ok_or_else(|| damaged("the catalogue"))?, found })

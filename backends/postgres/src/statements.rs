@@ -20,8 +20,9 @@ pub(crate) enum Statement {
     /// See [`scan`].
     Scan { form: ScanForm, is_backwards: bool },
     /// Given a range's bounds and a limit: the last key of the first rows, how many they are, the sum
-    /// of their stamps, the length of their longest key, and the catalogue's stamp.
-    Count,
+    /// of their stamps, the length of their longest key, and the catalogue's stamp. Without
+    /// stamps, whose sum is then 0, the server may need only its index.
+    Count { has_stamps: bool },
     /// Calls the function in `schema.sql`.
     Commit,
     /// Given a commit's stamp: the writes that it refused, or null if it has not landed and now never will.
@@ -43,6 +44,8 @@ pub(crate) enum Statement {
 /// The ways to scan, from the cheapest to the one that can read anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum ScanForm {
+    /// Only the keys of short rows, for which the server may need only its index.
+    Keys,
     /// Short rows, with only the entities that they carry.
     Plain,
     /// Short rows, each with its entity.
@@ -53,6 +56,8 @@ pub(crate) enum ScanForm {
 
 /// A planner that could see the limit might choose to read the whole range and sort it.
 const LIMIT: &str = "(SELECT $3)";
+/// The columns of a read that needs no stamps.
+const KEY_ALONE: &str = "key, 0::bigint AS stamp";
 /// The most rows that a scan returns. Those of a plain scan are small, so this bounds their bytes.
 pub(crate) const MOST_SCANNED: usize = 1_024;
 /// The most rows that one statement counts.
@@ -66,7 +71,7 @@ impl Statement {
         match self {
             Self::GetFew | Self::GetMany => "get",
             Self::Scan { .. } | Self::NextIndex => "scan",
-            Self::Count => "count",
+            Self::Count { .. } => "count",
             Self::Commit => "commit",
             Self::Resolve => "receipt",
             Self::Reserve | Self::Unreserve => "reservation",
@@ -106,13 +111,13 @@ impl Statement {
                 literal(EPOCH)
             ),
             Self::Scan { form, is_backwards } => scan(range, form, is_backwards),
-            Self::Count => format!(
+            Self::Count { has_stamps } => format!(
                 "SELECT (array_agg(key ORDER BY key DESC))[1], count(*),
                     (coalesce(sum(stamp), 0) % 9223372036854775808)::bigint, max(length(key)),
                     (SELECT stamp FROM {table} WHERE key = {})
                 FROM ({}) page",
                 literal(EPOCH),
-                range.first_rows("key, stamp", "", "ASC", LIMIT, MOST_COUNTED)
+                range.first_rows(if has_stamps { "key, stamp" } else { KEY_ALONE }, "", "ASC", LIMIT, MOST_COUNTED)
             ),
             Self::Commit => {
                 let parameters = Vec::from_iter((1..=22).map(|number| format!("${number}")));
@@ -198,8 +203,9 @@ impl RangeSql<'_> {
 
 /// Reads the first rows of a range.
 ///
-/// It is given the range's stored bounds, a limit, and whether entities are wanted. A form that joins
-/// is also given the id of the kind, and the long form then the range's whole bounds.
+/// It is given the range's stored bounds, a limit and, unless it reads only keys, whether entities
+/// are wanted. A form that joins is also given the id of the kind, and the long form then the
+/// range's whole bounds.
 ///
 /// Each row is a whole key, a stamp and an entity. A form that joins adds the length of the entity's
 /// key and the stamp of its row, and stops at [`BATCH_BYTES`]. A short form gives a long row's stored
@@ -212,6 +218,12 @@ fn scan(range: RangeSql<'_>, form: ScanForm, is_backwards: bool) -> String {
         |columns, condition| range.first_rows(columns, condition, order, LIMIT, MOST_SCANNED);
     let entity_key = "$5 || substring(page.whole FROM length(page.whole) - page.key_length + 1)";
     let (page, entity_key) = match form {
+        ScanForm::Keys => {
+            let page = first_rows(KEY_ALONE, "");
+            return format!(
+                "SELECT *, NULL::bytea FROM ({page}) page UNION ALL SELECT NULL, stamp, NULL {epoch}"
+            );
+        }
         ScanForm::Plain => {
             let page = first_rows("key, stamp, CASE WHEN $4 THEN entity END", "");
             return format!("({page}) UNION ALL SELECT NULL, stamp, NULL {epoch}");

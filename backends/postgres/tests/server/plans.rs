@@ -19,7 +19,7 @@ async fn a_short_read_of_a_wide_range_walks_the_index() {
     let bouncer = Bouncer::start(&server).unwrap();
     let db = kinstore::open(url(server.port()), manifest()).await.unwrap();
     db.put_many((1..=20_000).map(|id| (note_key(id), note(id % 1_000)))).await.unwrap();
-    server.sql("ANALYZE kinstore.kinstore").unwrap();
+    server.sql("VACUUM ANALYZE kinstore.kinstore").unwrap();
 
     let notes = AnyQuery::new("Note");
     let long_key = AnyKey::new("A", "a".repeat(1_500)).child("A", "b".repeat(1_500));
@@ -41,6 +41,7 @@ async fn a_short_read_of_a_wide_range_walks_the_index() {
         let log = server.log().unwrap();
         let plans = &log[before..];
         assert!(plans.contains("Index Scan"));
+        assert!(plans.contains("Index Only Scan"), "a count reads no row of the table");
         for costly in ["Seq Scan", "Bitmap", "Gather", "JIT"] {
             assert!(!plans.contains(costly), "{costly} in {plans}");
         }
