@@ -12,6 +12,7 @@ mod failure;
 mod import;
 mod indexes;
 mod input;
+mod listener;
 mod migrations;
 mod output;
 mod progress;

@@ -16,6 +16,7 @@ use tokio::net::TcpListener;
 
 use crate::failure::{Failure, Result};
 use crate::input;
+use crate::listener::Buffered;
 use crate::output::{Output, say};
 use crate::store::Store;
 
@@ -83,8 +84,8 @@ pub(crate) async fn run(serve: Serve, store: &Store, output: &mut Output) -> Res
     output.text(format_args!("export DATASTORE_EMULATOR_HOST={}", listener.local_addr()?))?;
     output.flush()?;
 
-    // A gRPC reply is several small writes, which would each wait for the last to be acknowledged.
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    // axum gives a caller's address only for its own listeners, and for one that is tapped.
+    let listener = Buffered(listener).tap_io(|_| ());
     let serving = axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>());
     // Clients keep their connections open, so it does not wait for those.
     if let Either::Left((outcome, _)) =
