@@ -28,6 +28,34 @@ pub struct Account {
     pub balance: i64,
 }
 
+/// Those of `docs/sql.md`.
+pub mod sql {
+    pub use kinstore::prelude::*;
+
+    #[derive(Model)]
+    pub struct User {
+        pub name: String,
+    }
+
+    #[derive(Model)]
+    #[model(aggregate(by(tags)))]
+    pub struct Post {
+        #[model(search)]
+        pub title: String,
+        pub tags: Vec<String>,
+        #[model(on_delete = cascade)]
+        pub author: Key<User>,
+        pub date: Timestamp,
+    }
+
+    #[derive(Model)]
+    #[model(parent = User, on_delete = cascade, aggregate(by(post)))]
+    pub struct Like {
+        #[model(on_delete = cascade)]
+        pub post: Key<Post>,
+    }
+}
+
 macro_rules! pages {
     ($($page:ident $path:literal)*) => {$(
         #[cfg(doctest)]
@@ -42,6 +70,7 @@ pages! {
     Models "docs/models.md"
     Modelling "docs/modelling.md"
     Ndb "docs/ndb.md"
+    Sql "docs/sql.md"
     Queries "docs/queries.md"
     Aggregates "docs/aggregates.md"
     References "docs/references.md"
