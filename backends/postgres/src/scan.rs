@@ -1,7 +1,7 @@
 //! Reading the first rows of a range of an index, in one statement.
 //!
 //! Most ranges can be read by a cheap [form](ScanForm) of statement. If its rows show that they need
-//! another, the range is read again, and the process remembers that for the index.
+//! another, the range is read again, and the process remembers that form for the index.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use crate::store::Edition;
 pub(crate) struct Page {
     pub(crate) rows: Vec<Scanned>,
     has_more: bool,
-    /// How many rows were only counted, and come before those.
+    /// How many rows were only counted, and come before `rows`.
     skipped: usize,
     /// The part of the range that was read, and what it held.
     pub(crate) covered: RangeRead,
@@ -42,6 +42,27 @@ pub(crate) struct Joined {
 }
 
 impl Page {
+    fn new(request: &PageRequest, mut rows: Vec<Scanned>) -> Self {
+        // SQL promises no order for the rows of a union.
+        rows.sort_by(|a, b| a.whole_key.cmp(&b.whole_key));
+        if request.is_backwards {
+            rows.reverse();
+        }
+        let bytes: usize = rows.iter().map(Scanned::size).sum();
+        let has_more = rows.len() >= request.limit.min(MOST_SCANNED) || bytes >= BATCH_BYTES;
+
+        let mut range = request.range.clone();
+        if has_more && let Some(last) = rows.last() {
+            if request.is_backwards {
+                range.start = last.whole_key.clone();
+            } else {
+                range.end = successor(&last.whole_key);
+            }
+        }
+        let covered = RangeRead::new(range, rows.iter().map(|row| row.stamp));
+        Self { rows, has_more, skipped: 0, covered }
+    }
+
     pub(crate) fn to_rows(&self, scan: &Scan<'_>) -> Rows {
         let mut rows = Rows::default();
         rows.reserve(1, self.rows.iter().map(|row| row.size() + 8).sum());
@@ -67,11 +88,11 @@ pub(crate) struct PageRequest {
     index: IndexRef,
     range: Range,
     is_backwards: bool,
-    /// These are as in [`Scan`].
+    /// This field and the next two are as in [`Scan`].
     limit: usize,
     entities: bool,
     is_count: bool,
-    /// Without stamps, the page's `covered` validates nothing.
+    /// Otherwise the rows' stamps may be given as 0, and no commit can check [`Page::covered`].
     needs_stamps: bool,
 }
 
@@ -90,7 +111,7 @@ impl PageRequest {
         }
     }
 
-    /// One for a transaction, whose commit checks what was read.
+    /// Also reads the rows' stamps, by which a transaction's commit checks what it has read.
     pub(crate) fn with_stamps(self) -> Self {
         Self { needs_stamps: true, ..self }
     }
@@ -104,46 +125,34 @@ impl Request for PageRequest {
     }
 }
 
-async fn read_page(connection: &mut Connection, scan: &PageRequest) -> Result<Read<Page>> {
-    let is_backwards = scan.is_backwards;
-    let mut form = first_form(scan);
-    if scan.is_count
-        && form <= ScanForm::Plain
-        && let Some(counted) = Box::pin(count_rows(connection, scan)).await?
+async fn read_page(connection: &mut Connection, request: &PageRequest) -> Result<Read<Page>> {
+    let mut form = first_form(request);
+    if request.is_count
+        && !form.joins()
+        && let Some(counted) = Box::pin(count_rows(connection, request)).await?
     {
         return Ok(counted);
     }
     loop {
-        let Read { catalogue_stamp, found: mut rows } = read_rows(connection, scan, form).await?;
-        let needed = needed_form(scan, &rows);
-        if needed > form {
-            scan.edition.scan_forms.write().insert(scan.index.id, needed);
-            form = needed;
-            continue;
+        let Read { catalogue_stamp, found: rows } = read_rows(connection, request, form).await?;
+        match needed_form(request, &rows) {
+            Some(needed) if needed > form => {
+                request.edition.scan_forms.write().insert(request.index.id, needed);
+                form = needed;
+            }
+            _ => return Ok(Read { catalogue_stamp, found: Page::new(request, rows) }),
         }
-        // SQL promises no order for the rows of a union.
-        rows.sort_by(|a, b| a.whole_key.cmp(&b.whole_key));
-        if is_backwards {
-            rows.reverse();
-        }
-        let bytes: usize = rows.iter().map(Scanned::size).sum();
-        let has_more = rows.len() >= scan.limit.min(MOST_SCANNED) || bytes >= BATCH_BYTES;
-        let range = scan.range.clone();
-        let covered = match rows.last().filter(|_| has_more) {
-            None => range,
-            Some(last) if is_backwards => Range { start: last.whole_key.clone(), end: range.end },
-            Some(last) => Range { start: range.start, end: successor(&last.whole_key) },
-        };
-        let covered = RangeRead::new(covered, rows.iter().map(|row| row.stamp));
-        return Ok(Read { catalogue_stamp, found: Page { rows, has_more, skipped: 0, covered } });
     }
 }
 
 /// Counts the first rows of a range on the server. It gives nothing if any of them is long.
-async fn count_rows(connection: &mut Connection, scan: &PageRequest) -> Result<Option<Read<Page>>> {
-    let range = &scan.range;
-    let limit = scan.limit.min(MOST_COUNTED) as i64;
-    let statement = Statement::Count { has_stamps: scan.needs_stamps };
+async fn count_rows(
+    connection: &mut Connection,
+    request: &PageRequest,
+) -> Result<Option<Read<Page>>> {
+    let range = &request.range;
+    let limit = request.limit.min(MOST_COUNTED) as i64;
+    let statement = Statement::Count { has_stamps: request.needs_stamps };
     let parameters: [Parameter<'_>; 3] =
         [(&range.start, Type::BYTEA), (&range.end, Type::BYTEA), (&limit, Type::INT8)];
     let reply = connection.query(statement, &parameters).await.map_err(from_driver)?;
@@ -165,45 +174,46 @@ async fn count_rows(connection: &mut Connection, scan: &PageRequest) -> Result<O
     Ok(Some(Read { catalogue_stamp: column(row, 4)?, found: page }))
 }
 
-fn first_form(scan: &PageRequest) -> ScanForm {
-    let remembered = scan.edition.scan_forms.read().get(&scan.index.id).copied();
-    if scan.range.has_long_bound() || remembered == Some(ScanForm::Long) {
+/// The cheapest form that may do, as far as can be told before any row is read.
+fn first_form(request: &PageRequest) -> ScanForm {
+    let remembered = request.edition.scan_forms.read().get(&request.index.id).copied();
+    if request.range.has_long_bound() || remembered == Some(ScanForm::Long) {
         return ScanForm::Long;
     }
     // An entity's own row may be large, and a built-in index carries no entity.
-    let may_carry = matches!(scan.index.class, IndexClass::Composite | IndexClass::Ancestor);
-    if scan.entities && (!may_carry || remembered.is_some()) {
+    let may_carry = matches!(request.index.class, IndexClass::Composite | IndexClass::Ancestor);
+    if request.entities && (!may_carry || remembered.is_some()) {
         return ScanForm::Joined;
     }
-    if scan.entities || scan.needs_stamps { ScanForm::Plain } else { ScanForm::Keys }
+    if request.entities || request.needs_stamps { ScanForm::Plain } else { ScanForm::Keys }
 }
 
-/// The cheapest form that can read these rows.
-fn needed_form(scan: &PageRequest, rows: &[Scanned]) -> ScanForm {
+/// The form that these rows call for, if they cannot be read without a join.
+fn needed_form(request: &PageRequest, rows: &[Scanned]) -> Option<ScanForm> {
     if rows.iter().any(|row| row.whole_key.len() > SHORT_BYTES) {
-        ScanForm::Long
-    } else if scan.entities && rows.iter().any(|row| row.stored.is_none()) {
-        ScanForm::Joined
+        Some(ScanForm::Long)
+    } else if request.entities && rows.iter().any(|row| row.stored.is_none()) {
+        Some(ScanForm::Joined)
     } else {
-        ScanForm::Keys
+        None
     }
 }
 
 async fn read_rows(
     connection: &mut Connection,
-    scan: &PageRequest,
+    request: &PageRequest,
     form: ScanForm,
 ) -> Result<Read<Vec<Scanned>>> {
-    let PageRequest { edition, range, .. } = scan;
+    let PageRequest { edition, range, .. } = request;
     let low = range.low();
     let high = range.high();
-    let limit = scan.limit.min(MOST_SCANNED) as i64;
-    let kind = whole_key(edition.kind_id(scan.index.id).unwrap_or(0), &[]);
+    let limit = request.limit.min(MOST_SCANNED) as i64;
+    let kind = whole_key(edition.kind_id(request.index.id).unwrap_or(0), &[]);
     let parameters: [Parameter<'_>; 7] = [
         (&low, Type::BYTEA),
         (&high, Type::BYTEA),
         (&limit, Type::INT8),
-        (&scan.entities, Type::BOOL),
+        (&request.entities, Type::BOOL),
         (&kind, Type::BYTEA),
         (&range.start, Type::BYTEA),
         (&range.end, Type::BYTEA),
@@ -214,7 +224,7 @@ async fn read_rows(
         ScanForm::Joined => &parameters[..5],
         ScanForm::Long => &parameters[..],
     };
-    let statement = Statement::Scan { form, is_backwards: scan.is_backwards };
+    let statement = Statement::Scan { form, is_backwards: request.is_backwards };
     let rows = connection.query(statement, parameters).await.map_err(from_driver)?;
 
     let mut catalogue_stamp = None;
@@ -227,7 +237,7 @@ async fn read_rows(
         };
         let entity: Option<&[u8]> = column(&row, 2)?;
         let stored = entity.map(Stored::from_bytes).transpose()?.map(Stored::to_shared);
-        let joined = if form <= ScanForm::Plain { None } else { joined_of(&row)? };
+        let joined = if form.joins() { joined_of(&row)? } else { None };
         found.push(Scanned { whole_key, stamp, stored, joined });
     }
     Ok(Read { catalogue_stamp: catalogue_stamp.ok_or_else(|| damaged("the catalogue"))?, found })

@@ -54,9 +54,16 @@ pub(crate) enum ScanForm {
     Long,
 }
 
+impl ScanForm {
+    /// Whether it can take an entity from the entity's own row.
+    pub(crate) fn joins(self) -> bool {
+        matches!(self, Self::Joined | Self::Long)
+    }
+}
+
 /// A planner that could see the limit might choose to read the whole range and sort it.
 const LIMIT: &str = "(SELECT $3)";
-/// The columns of a read that needs no stamps.
+/// The columns of a read that needs no stamps. The index has the key, and the stamp is given as 0.
 const KEY_ALONE: &str = "key, 0::bigint AS stamp";
 /// The most rows that a scan returns. Those of a plain scan are small, so this bounds their bytes.
 pub(crate) const MOST_SCANNED: usize = 1_024;
@@ -111,14 +118,17 @@ impl Statement {
                 literal(EPOCH)
             ),
             Self::Scan { form, is_backwards } => scan(range, form, is_backwards),
-            Self::Count { has_stamps } => format!(
-                "SELECT (array_agg(key ORDER BY key DESC))[1], count(*),
+            Self::Count { has_stamps } => {
+                let columns = if has_stamps { "key, stamp" } else { KEY_ALONE };
+                let page = range.first_rows(columns, "", "ASC", LIMIT, MOST_COUNTED);
+                format!(
+                    "SELECT (array_agg(key ORDER BY key DESC))[1], count(*),
                     (coalesce(sum(stamp), 0) % 9223372036854775808)::bigint, max(length(key)),
                     (SELECT stamp FROM {table} WHERE key = {})
-                FROM ({}) page",
-                literal(EPOCH),
-                range.first_rows(if has_stamps { "key, stamp" } else { KEY_ALONE }, "", "ASC", LIMIT, MOST_COUNTED)
-            ),
+                FROM ({page}) page",
+                    literal(EPOCH)
+                )
+            }
             Self::Commit => {
                 let parameters = Vec::from_iter((1..=22).map(|number| format!("${number}")));
                 format!("SELECT * FROM {schema}.commit_1({})", parameters.join(", "))
@@ -214,49 +224,25 @@ fn scan(range: RangeSql<'_>, form: ScanForm, is_backwards: bool) -> String {
     let table = range.table;
     let order = if is_backwards { "DESC" } else { "ASC" };
     let epoch = format!("FROM {table} WHERE key = {}", literal(EPOCH));
-    let first_rows =
-        |columns, condition| range.first_rows(columns, condition, order, LIMIT, MOST_SCANNED);
+    let first_rows = |columns| range.first_rows(columns, "", order, LIMIT, MOST_SCANNED);
     let entity_key = "$5 || substring(page.whole FROM length(page.whole) - page.key_length + 1)";
     let (page, entity_key) = match form {
         ScanForm::Keys => {
-            let page = first_rows(KEY_ALONE, "");
+            let page = first_rows(KEY_ALONE);
             return format!(
                 "SELECT *, NULL::bytea FROM ({page}) page UNION ALL SELECT NULL, stamp, NULL {epoch}"
             );
         }
         ScanForm::Plain => {
-            let page = first_rows("key, stamp, CASE WHEN $4 THEN entity END", "");
+            let page = first_rows("key, stamp, CASE WHEN $4 THEN entity END");
             return format!("({page}) UNION ALL SELECT NULL, stamp, NULL {epoch}");
         }
         ScanForm::Joined => {
-            let page = first_rows("key AS whole, stamp, key_length, entity", "");
+            let page = first_rows("key AS whole, stamp, key_length, entity");
             (page, entity_key.to_owned())
         }
         ScanForm::Long => {
-            let in_range = "AND (long_key IS NULL OR long_key >= $6 AND long_key < $7)";
-            // The first rows by whole key are among the first by stored key, and the others that start as
-            // the last of those does.
-            let (reverse, reach) = if is_backwards {
-                ("ASC", format!("key >= (SELECT substring(key FOR {SHORT_BYTES})"))
-            } else {
-                let above = literal(&ABOVE_ANY_HASH);
-                let bound = format!(
-                    "CASE WHEN length(key) > {SHORT_BYTES} THEN substring(key FOR {SHORT_BYTES}) || {above} ELSE key END"
-                );
-                ("DESC", format!("key <= (SELECT {bound}"))
-            };
-            let nearest = first_rows("key", in_range);
-            let within_reach = format!(
-                "{in_range} AND {reach} FROM ({nearest}) nearest ORDER BY key {reverse} LIMIT 1)"
-            );
-            // A limit that the planner cannot see makes it walk the index, even if it limits nothing.
-            let reached = range.first_rows(
-                "*",
-                &within_reach,
-                order,
-                "(SELECT NULL::bigint)",
-                i32::MAX as usize,
-            );
+            let reached = rows_within_reach(range, is_backwards);
             let page = format!(
                 "SELECT coalesce(long_key, key) AS whole, stamp, key_length, entity FROM ({reached}) reached
                 ORDER BY whole {order} LIMIT {LIMIT}"
@@ -283,6 +269,27 @@ fn scan(range: RangeSql<'_>, form: ScanForm, is_backwards: bool) -> String {
         ) sized WHERE bytes - length(whole) - coalesce(length(entity), 0) < {BATCH_BYTES}
         UNION ALL SELECT NULL, stamp, NULL, NULL, NULL {epoch}"
     )
+}
+
+/// Selects the rows among which a range's first by whole key must be: its first by stored key, and
+/// the long rows that start as the last of those does.
+fn rows_within_reach(range: RangeSql<'_>, is_backwards: bool) -> String {
+    let (order, reverse) = if is_backwards { ("DESC", "ASC") } else { ("ASC", "DESC") };
+    let in_range = "AND (long_key IS NULL OR long_key >= $6 AND long_key < $7)";
+    let nearest = range.first_rows("key", in_range, order, LIMIT, MOST_SCANNED);
+    let last = format!("FROM ({nearest}) nearest ORDER BY key {reverse} LIMIT 1");
+    let start = format!("substring(key FOR {SHORT_BYTES})");
+    let reach = if is_backwards {
+        format!("key >= (SELECT {start} {last})")
+    } else {
+        let above = literal(&ABOVE_ANY_HASH);
+        let bound =
+            format!("CASE WHEN length(key) > {SHORT_BYTES} THEN {start} || {above} ELSE key END");
+        format!("key <= (SELECT {bound} {last})")
+    };
+    // A limit that the planner cannot see makes it walk the index, even if it limits nothing.
+    let no_limit = "(SELECT NULL::bigint)";
+    range.first_rows("*", &format!("{in_range} AND {reach}"), order, no_limit, i32::MAX as usize)
 }
 
 /// Bytes as SQL, in a form that means the same whatever `standard_conforming_strings` is.
