@@ -67,10 +67,43 @@ struct ScanRead {
     read: RangeRead,
 }
 
-/// A commit, and the key to name if each of its reads has changed.
+/// An attempt's commit, ready to be sent.
 struct Prepared {
     commit: Commit,
+    /// For each of the commit's reads, the key that a conflict names.
     read_keys: Vec<Option<AnyKey>>,
+}
+
+impl Prepared {
+    /// Requires an entity's row still to have this stamp, or without one to be absent.
+    fn add_entity_read(&mut self, key: &AnyKey, stamp: Option<i64>, edition: &Edition) {
+        let read = RangeRead::new(Range::of_row(edition.entity_key(key)), stamp);
+        self.commit.add_read(read, Lock::of_group(key));
+        self.read_keys.push(Some(key.clone()));
+    }
+
+    /// Requires a range to be as a scan found it.
+    fn add_scan(&mut self, scan: &ScanRead, edition: &Edition) -> Result<()> {
+        let kind_id = edition.kind_id(scan.index_id).ok_or_else(index_dropped)?;
+        let lock = scan.ancestor.as_ref().map_or(Lock::of_kind(kind_id), Lock::of_group);
+        self.commit.add_read(scan.read.clone(), lock);
+        self.read_keys.push(scan.ancestor.clone());
+        Ok(())
+    }
+
+    /// A query scans nothing for a kind or a property that its catalogue lacks. So each index that
+    /// has been added since the `earlier` catalogue must still be empty.
+    fn add_indexes_since(&mut self, earlier: &Catalogue, edition: &Edition) -> Result<()> {
+        if edition.catalogue.has_dropped_since(earlier) {
+            return Err(index_dropped());
+        }
+        for index in edition.catalogue.indexes_since(earlier) {
+            let lock = Lock::of_kind(edition.kind_id(index.id).unwrap_or_default());
+            self.commit.add_read(RangeRead::new(Range::of_index(index.id), None), lock);
+            self.read_keys.push(None);
+        }
+        Ok(())
+    }
 }
 
 impl Optimistic {
@@ -126,35 +159,20 @@ impl Optimistic {
             }
         }
 
-        let mut read_keys = Vec::new();
-        let got = unwritten
-            .into_iter()
-            .map(|(key, found)| (key, found.as_ref().map(|found| found.stamp)));
-        let joined = reads.joined.iter().map(|(key, stamp)| (key, Some(*stamp)));
-        for (key, stamp) in got.chain(joined) {
-            let read = RangeRead::new(Range::of_row(edition.entity_key(key)), stamp);
-            commit.add_read(read, Lock::of_group(key));
-            read_keys.push(Some(key.clone()));
+        let mut prepared = Prepared { commit, read_keys: Vec::new() };
+        for (key, found) in unwritten {
+            prepared.add_entity_read(key, found.as_ref().map(|found| found.stamp), edition);
+        }
+        for (key, stamp) in &reads.joined {
+            prepared.add_entity_read(key, Some(*stamp), edition);
         }
         for scan in &reads.scans {
-            let kind_id = edition.kind_id(scan.index_id).ok_or_else(index_dropped)?;
-            let lock = scan.ancestor.as_ref().map_or(Lock::of_kind(kind_id), Lock::of_group);
-            commit.add_read(scan.read.clone(), lock);
-            read_keys.push(scan.ancestor.clone());
+            prepared.add_scan(scan, edition)?;
         }
-        // A query scans nothing for a kind or a property that its catalogue lacks. So any that has
-        // been added since must still be empty.
         if reads.has_queried && edition.stamp != self.edition.stamp {
-            if edition.catalogue.has_dropped_since(&self.edition.catalogue) {
-                return Err(index_dropped());
-            }
-            for index in edition.catalogue.indexes_since(&self.edition.catalogue) {
-                let lock = Lock::of_kind(edition.kind_id(index.id).unwrap_or_default());
-                commit.add_read(RangeRead::new(Range::of_index(index.id), None), lock);
-                read_keys.push(None);
-            }
+            prepared.add_indexes_since(&self.edition.catalogue, edition)?;
         }
-        Ok(Prepared { commit, read_keys })
+        Ok(prepared)
     }
 
     /// The latest entities of the mutations that commute and that the transaction has not read.
@@ -185,12 +203,14 @@ impl Optimistic {
         let Prepared { commit, read_keys } = self.prepare(reads, mutations, &unread, &edition)?;
         match store.commit(commit, deadline).await? {
             Outcome::Done(refusals) => {
-                let mut refused =
-                    refusals.iter().map(|refusal| mutations.get(refusal.write).map(Mutation::key));
-                match refused.find(|key| key.is_none_or(|key| !unread.contains_key(key))) {
-                    Some(key) => Err(conflict(key)),
-                    None => Ok(refusals.is_empty()),
+                for refusal in &refusals {
+                    let key = mutations.get(refusal.write).map(Mutation::key);
+                    let is_unread = key.is_some_and(|key| unread.contains_key(key));
+                    if !is_unread {
+                        return Err(conflict(key));
+                    }
                 }
+                Ok(refusals.is_empty())
             }
             Outcome::ReadChanged(read) => {
                 Err(conflict(read_keys.get(read).and_then(Option::as_ref)))
@@ -232,11 +252,10 @@ impl Reader for Optimistic {
     }
 
     async fn page(&self, scan: &Scan<'_>, from: Direction) -> Result<Rows> {
+        // This fails if the attempt has ended.
         drop(self.reads()?);
-        let read = self
-            .store
-            .read(PageRequest::new(self.store.edition(), scan, from).with_stamps())
-            .await?;
+        let request = PageRequest::new(self.store.edition(), scan, from).with_stamps();
+        let read = self.store.read(request).await?;
         self.note_scan(scan, &read.found)?;
         Ok(read.found.to_rows(scan))
     }
@@ -271,7 +290,8 @@ impl Attempt for Reading<Optimistic> {
         }
         let mut backoff = std::iter::repeat_n(Duration::ZERO, QUICK_TRIES).chain(pauses());
         while !attempt.try_commit(&reads, &mutations, deadline).await? {
-            if let Some(pause) = backoff.next().filter(|pause| !pause.is_zero()) {
+            let pause = backoff.next().unwrap_or_default();
+            if !pause.is_zero() {
                 deadline.wait_for(pin!(sleep(pause))).await.ok_or_else(|| deadline.missed())?;
             }
         }

@@ -19,7 +19,7 @@ use crate::commit::Commit;
 use crate::failure::{is_passing, pauses};
 use crate::gather::{self, Job, Queue};
 use crate::get::Stamped;
-use crate::send::{Outcome, unanswered};
+use crate::send::{Outcome, Refusal, unanswered};
 use crate::store::Store;
 
 /// A commit takes no more writes once it has this many bytes.
@@ -64,7 +64,7 @@ impl Drop for Caller {
     }
 }
 
-/// Some mutations of a call, with all of those that have the same keys.
+/// Some mutations of a call. All of the call's mutations of one key are in the same piece.
 pub(crate) struct Piece {
     call: Arc<Call>,
     positions: Vec<usize>,
@@ -122,6 +122,7 @@ impl Store {
     }
 }
 
+/// Splits a call into pieces that each fit a batch, as far as the mutations of one key do.
 fn pieces_of(call: &Arc<Call>) -> Vec<Piece> {
     let key_at = |position: &usize| call.mutations[*position].key().as_bytes();
     let mut positions = Vec::from_iter(0..call.mutations.len());
@@ -176,7 +177,7 @@ impl Job for Piece {
     }
 }
 
-/// Also drops the mutations whose callers have gone.
+/// Drops the writes that are finished, and the mutations whose callers have gone.
 fn drop_finished(writes: &mut Vec<Write<'_>>) {
     for write in writes.iter_mut() {
         write.steps.retain(|step| !step.call.progress.lock().is_abandoned);
@@ -196,15 +197,12 @@ impl<'a> Step<'a> {
         &self.call.mutations[self.position]
     }
 
-    /// Says whether it may be sent. If so, its caller's deadline will find it in doubt.
+    /// Says whether it may be sent. From now on, a caller whose deadline passes is told that the
+    /// outcome is unknown.
     fn mark_sent(self) -> bool {
         let mut progress = self.call.progress.lock();
         progress.stages[self.position] = Stage::Sent;
         !progress.is_abandoned
-    }
-
-    fn mark_unsent(self) {
-        self.call.progress.lock().stages[self.position] = Stage::Unsent;
     }
 
     fn finish(self, written: Written) {
@@ -240,6 +238,7 @@ struct Prepared {
     outcomes: Vec<Written>,
 }
 
+/// Groups a batch's mutations by key.
 fn writes_of(batch: &[Piece]) -> Vec<Write<'_>> {
     let mut writes: Vec<Write<'_>> = Vec::new();
     let mut numbers = HashMap::default();
@@ -312,42 +311,59 @@ async fn commit_some(store: &Arc<Store>, writes: &mut [Write<'_>]) -> Result<()>
 
     let steps =
         Vec::from_iter(prepared.iter().flat_map(|prepared| &writes[prepared.write].steps).copied());
-    let sent = if steps.iter().all(|step| step.mark_sent()) {
-        Some(store.send(connection, &commit, &deadline).await)
-    } else {
-        // A caller has given up since the commit was prepared, and was told that nothing was written.
-        None
-    };
-    let unfinished = match sent {
-        Some(Ok(Outcome::Done(refusals))) => {
-            let mut refusals = HashMap::from_iter(
-                refusals.into_iter().map(|refusal| (refusal.write, refusal.current)),
-            );
-            for Prepared { write: number, outcomes } in prepared {
-                let write = &mut writes[number];
-                let Some(current) = refusals.remove(&number) else {
-                    write.finish(outcomes);
-                    continue;
-                };
-                write.current =
-                    current.map_or(Current::Unknown, |current| Current::Read(Some(current)));
-                write.steps.iter().for_each(|step| step.mark_unsent());
-            }
+    for step in &steps {
+        if !step.mark_sent() {
+            // Its caller has given up since the commit was prepared, and was told that nothing was written.
+            mark_unsent(&steps);
             return Ok(());
         }
-        Some(Err(error)) if error.kind() == ErrorKind::OutcomeUnknown => {
+    }
+    match store.send(connection, &commit, &deadline).await {
+        Ok(Outcome::Done(refusals)) => finish_unless_refused(writes, prepared, refusals),
+        // The commit has no reads, so only the catalogue can have changed.
+        Ok(Outcome::CatalogueChanged | Outcome::ReadChanged(_)) => {
+            mark_unsent(&steps);
+            store.reload(&edition).await?;
+        }
+        Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {
             for Prepared { write, outcomes } in prepared {
                 writes[write].finish(vec![Err(error.clone()); outcomes.len()]);
             }
-            return Ok(());
         }
-        unfinished => unfinished,
-    };
-    steps.iter().for_each(|step| step.mark_unsent());
-    if unfinished.transpose()?.is_some() {
-        store.reload(&edition).await?;
+        Err(error) => {
+            mark_unsent(&steps);
+            return Err(error);
+        }
     }
     Ok(())
+}
+
+/// Finishes the writes that a commit has made, and readies those that it refused for the next round.
+fn finish_unless_refused(
+    writes: &mut [Write<'_>],
+    prepared: Vec<Prepared>,
+    refusals: Vec<Refusal>,
+) {
+    let refusals = refusals.into_iter().map(|refusal| (refusal.write, refusal.current));
+    let mut refusals = HashMap::from_iter(refusals);
+    for Prepared { write: number, outcomes } in prepared {
+        let write = &mut writes[number];
+        let Some(found) = refusals.remove(&number) else {
+            write.finish(outcomes);
+            continue;
+        };
+        write.current = match found {
+            Some(entity) => Current::Read(Some(entity)),
+            None => Current::Unknown,
+        };
+        mark_unsent(&write.steps);
+    }
+}
+
+fn mark_unsent(steps: &[Step<'_>]) {
+    for step in steps {
+        step.call.progress.lock().stages[step.position] = Stage::Unsent;
+    }
 }
 
 /// Reads as many of the entities that have to be read as fit one statement.
