@@ -16,7 +16,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::time::sleep;
 
 use crate::commit::{Commit, Lock};
-use crate::failure::{damaged, pauses};
+use crate::failure::{by_deadline, damaged, pauses};
 use crate::get::Stamped;
 use crate::reservation::Reservation;
 use crate::rows::{Range, RangeRead};
@@ -197,8 +197,7 @@ impl Optimistic {
         deadline: &Deadline,
     ) -> Result<bool> {
         let store = &self.store;
-        let reading = deadline.wait_for(pin!(self.read_unread(reads, mutations))).await;
-        let unread = reading.ok_or_else(|| deadline.missed())??;
+        let unread = by_deadline(deadline, pin!(self.read_unread(reads, mutations))).await?;
         let edition = store.edition();
         let Prepared { commit, read_keys } = self.prepare(reads, mutations, &unread, &edition)?;
         match store.commit(commit, deadline).await? {
@@ -216,10 +215,7 @@ impl Optimistic {
                 Err(conflict(read_keys.get(read).and_then(Option::as_ref)))
             }
             Outcome::CatalogueChanged => {
-                deadline
-                    .wait_for(pin!(store.reload(&edition)))
-                    .await
-                    .ok_or_else(|| deadline.missed())??;
+                by_deadline(deadline, pin!(store.reload(&edition))).await?;
                 Ok(false)
             }
         }

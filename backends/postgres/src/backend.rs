@@ -18,7 +18,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use crate::attempt::Optimistic;
 use crate::commit::Commit;
 use crate::connection::{Connector, Pool};
-use crate::failure::retry;
+use crate::failure::{by_deadline, retry};
 use crate::schema;
 use crate::send::Outcome;
 use crate::snapshot::{Snapshot, Snapshots};
@@ -105,8 +105,7 @@ async fn open_store(url: &str, options: &PostgresOptions) -> Result<Store> {
 
     // The first connection is tried only once, so that a wrong address fails at once.
     let deadline = Deadline::after(options.deadline);
-    let first = deadline.wait_for(pin!(pool.get())).await;
-    drop(first.ok_or_else(|| deadline.missed())??);
+    drop(by_deadline(&deadline, pin!(pool.get())).await?);
     let find = || async {
         let mut connection = pool.get().await?;
         schema::find_or_create(&mut connection, &name, options.create).await?;

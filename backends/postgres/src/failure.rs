@@ -86,6 +86,14 @@ pub(crate) fn pauses() -> ExponentialBackoff {
         .build()
 }
 
+/// What the work gives, or the deadline's error if that passes first.
+pub(crate) async fn by_deadline<T>(
+    deadline: &Deadline,
+    work: impl Future<Output = Result<T>> + Unpin,
+) -> Result<T> {
+    deadline.wait_for(work).await.unwrap_or_else(|| Err(deadline.missed()))
+}
+
 /// Runs something that is safe to repeat until it succeeds, fails for good, or runs out of time.
 pub(crate) async fn retry<T, F>(deadline: &Deadline, mut attempt: impl FnMut() -> F) -> Result<T>
 where
@@ -95,7 +103,8 @@ where
     loop {
         match deadline.wait_for(pin!(attempt())).await {
             Some(Err(error)) => {
-                Box::pin(pause_or_fail(error, backoff.get_or_insert_with(pauses), deadline)).await?
+                let backoff = backoff.get_or_insert_with(pauses);
+                Box::pin(pause_or_fail(error, backoff, deadline)).await?;
             }
             Some(outcome) => return outcome,
             None => return Err(deadline.missed()),

@@ -10,7 +10,7 @@ use tokio_postgres::types::Type;
 use tracing::{Instrument, debug_span};
 
 use crate::connection::{Connection, column};
-use crate::failure::{closed, damaged, from_driver};
+use crate::failure::{by_deadline, closed, damaged, from_driver};
 use crate::gather::{self, Job, Queue};
 use crate::request::{Read, Request};
 use crate::rows::{EPOCH, RowKey};
@@ -120,10 +120,7 @@ impl Store {
             if read.catalogue_stamp == edition.stamp {
                 return Ok(read.found);
             }
-            deadline
-                .wait_for(Box::pin(self.reload(&edition)))
-                .await
-                .ok_or_else(|| deadline.missed())??;
+            by_deadline(&deadline, Box::pin(self.reload(&edition))).await?;
         }
     }
 

@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use tracing::{Instrument, debug_span};
 
 use crate::commit::Commit;
-use crate::failure::{is_passing, pauses};
+use crate::failure::{by_deadline, is_passing, pauses};
 use crate::gather::{self, Job, Queue};
 use crate::get::Stamped;
 use crate::send::{Outcome, Refusal, unanswered};
@@ -306,8 +306,7 @@ async fn commit_some(store: &Arc<Store>, writes: &mut [Write<'_>]) -> Result<()>
         return Ok(());
     }
     let deadline = store.deadline();
-    let connection =
-        deadline.wait_for(pin!(store.pool.get())).await.ok_or_else(|| deadline.missed())??;
+    let connection = by_deadline(&deadline, pin!(store.pool.get())).await?;
 
     let steps =
         Vec::from_iter(prepared.iter().flat_map(|prepared| &writes[prepared.write].steps).copied());
