@@ -23,7 +23,7 @@ use crate::rows::{Range, RangeRead};
 use crate::scan::{Page, PageRequest};
 use crate::send::Outcome;
 use crate::store::{Edition, Store};
-use crate::view::{Reader, Reading};
+use crate::view::{Reader, ReaderView};
 
 /// How many times a commit is sent again without a pause.
 const QUICK_TRIES: usize = 8;
@@ -108,8 +108,7 @@ impl Prepared {
 
 impl Optimistic {
     pub(crate) async fn begin(store: &Arc<Store>, contended: &[AnyKey]) -> Result<Self> {
-        // This brings the catalogue up to date.
-        store.get(None).await?;
+        store.refresh_catalogue().await?;
         let mut reads = Reads::default();
         if !contended.is_empty() {
             reads.reservation = Some(Box::pin(Reservation::make(store, contended)).await?);
@@ -262,7 +261,7 @@ impl Reader for Optimistic {
 }
 
 #[async_trait]
-impl Attempt for Reading<Optimistic> {
+impl Attempt for ReaderView<Optimistic> {
     async fn observe(&self, _ancestor: Option<&AnyKey>) -> Result<()> {
         self.0.reads()?.has_queried = true;
         Ok(())

@@ -24,7 +24,7 @@ use crate::send::Outcome;
 use crate::snapshot::{Snapshot, Snapshots};
 use crate::store::{Edition, Store};
 use crate::url::Parameters;
-use crate::view::{Reading, SingleRead};
+use crate::view::{ReaderView, SingleRead};
 
 const MOST_CONNECTIONS: usize = 10_000;
 /// How long a close spends on tidying up, which `vacuum` would otherwise do.
@@ -138,7 +138,7 @@ impl Backend for PostgresBackend {
     }
 
     async fn latest_catalogue(&self) -> Result<Arc<Catalogue>> {
-        self.store.get(None).await?;
+        self.store.refresh_catalogue().await?;
         self.catalogue()
     }
 
@@ -172,11 +172,11 @@ impl Backend for PostgresBackend {
 
     async fn view(&self) -> Result<Arc<dyn View>> {
         self.store.check_open()?;
-        Ok(Arc::new(Reading(Snapshot::take(&self.store).await?)))
+        Ok(Arc::new(ReaderView(Snapshot::take(&self.store).await?)))
     }
 
     fn quick_view(&self) -> Option<Arc<dyn View>> {
-        Some(Arc::new(Reading(SingleRead::new(self.store.clone()))))
+        Some(Arc::new(ReaderView(SingleRead::new(self.store.clone()))))
     }
 
     async fn write(
@@ -188,7 +188,7 @@ impl Backend for PostgresBackend {
     }
 
     async fn begin(&self, contended: &[AnyKey]) -> Result<Arc<dyn Attempt>> {
-        Ok(Arc::new(Reading(Optimistic::begin(&self.store, contended).await?)))
+        Ok(Arc::new(ReaderView(Optimistic::begin(&self.store, contended).await?)))
     }
 
     fn listen(&self, topic: Topic) -> Listener {

@@ -73,7 +73,7 @@ pub(crate) struct Commit {
     is_atomic: bool,
     /// The id of the reservation that its transaction has, if any.
     pub(crate) reservation: Option<i64>,
-    /// Each with whether it is exclusive.
+    /// The advisory locks to take, each with whether it is exclusive.
     locks: BTreeMap<i32, bool>,
     reads: Vec<RangeRead>,
     rows: Vec<RowWrite>,
@@ -99,7 +99,7 @@ impl Commit {
         }
     }
 
-    /// One that waits for the writes under way, and makes every later one use this catalogue.
+    /// A commit that waits for the writes under way, and makes every later write use this catalogue.
     pub(crate) fn of_catalogue(replaced_stamp: i64, next: &Catalogue) -> Result<Self> {
         let mut commit = Self::new(replaced_stamp, true);
         commit.locks.insert(STORE_LOCK, true);
@@ -128,7 +128,7 @@ impl Commit {
     }
 
     /// Adds the write of one entity: changes that follow one another, starting from `current`.
-    /// It says whether they come to anything.
+    /// Returns false, and adds nothing, if no row has to be written.
     pub(crate) fn add_write(
         &mut self,
         write: usize,

@@ -227,7 +227,7 @@ impl Connection {
 }
 
 impl Drop for Connection {
-    /// An idle one says goodbye to the server. Any other might wait for ever for its reply.
+    /// An idle connection says goodbye to the server. Any other might wait for ever for its reply.
     fn drop(&mut self) {
         if !self.is_idle() {
             self.socket.abort();

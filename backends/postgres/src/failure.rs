@@ -1,6 +1,6 @@
 //! What the driver's errors mean for a caller, and trying again.
 //!
-//! [`Unavailable`](ErrorKind::Unavailable) is the kind of every failure that may pass: a lost
+//! [`Unavailable`](ErrorKind::Unavailable) is the kind of every transient failure: a lost
 //! connection, a server that is restarting or full, a deadlock. Only that kind is retried.
 
 use std::error::Error as _;
@@ -64,7 +64,7 @@ pub(crate) fn is_rolled_back(error: &tokio_postgres::Error) -> bool {
     })
 }
 
-pub(crate) fn is_passing(error: &Error) -> bool {
+pub(crate) fn is_transient(error: &Error) -> bool {
     error.kind() == ErrorKind::Unavailable
 }
 
@@ -120,7 +120,7 @@ pub(crate) async fn pause_or_fail(
 ) -> Result<()> {
     let pause = pauses.next().unwrap_or_default();
     // Giving up a little early keeps the cause, which a caller's own timeout would drop.
-    if !is_passing(&error) || Instant::now() + pause * 2 >= deadline.end() {
+    if !is_transient(&error) || Instant::now() + pause * 2 >= deadline.end() {
         return Err(error);
     }
     tracing::debug!(%error, "trying again");

@@ -19,7 +19,7 @@ use crate::store::Store;
 /// How many batches are under way at once. The server works on one while the client prepares another.
 const LANES: usize = 2;
 /// A batch that takes longer gives up its lane, so that a lock or a dead connection holds up no other.
-const PATIENCE: Duration = Duration::from_millis(100);
+const SLOW_BATCH: Duration = Duration::from_millis(100);
 
 pub(crate) trait Job: Sized + Send + 'static {
     /// The most weight that a batch of several jobs has.
@@ -73,7 +73,7 @@ pub(crate) fn submit<J: Job>(store: &Arc<Store>, job: J) {
     start_lane::<J>(store);
 }
 
-/// Starts one if there is work for it, and room.
+/// Starts a lane if jobs are waiting and one is free.
 fn start_lane<J: Job>(store: &Arc<Store>) {
     let mut waiting = J::queue(store).0.lock();
     if waiting.jobs.is_empty() || waiting.busy_lanes == LANES {
@@ -96,7 +96,7 @@ impl<J: Job> Lane<J> {
         while let Some(batch) = self.next_batch() {
             let is_shared = batch.len() > 1;
             let mut work = pin!(J::serve(&store, batch));
-            if timeout(PATIENCE, &mut work).await.is_err() {
+            if timeout(SLOW_BATCH, &mut work).await.is_err() {
                 drop(self);
                 start_lane::<J>(&store);
                 return work.await;
@@ -108,7 +108,7 @@ impl<J: Job> Lane<J> {
         }
     }
 
-    /// If there is none, the lane is freed under the same lock, so that no job is left without one.
+    /// If no job is waiting, the lane is freed under the same lock, so no job is left without a lane.
     fn next_batch(&mut self) -> Option<Vec<J>> {
         let mut waiting = J::queue(&self.store).0.lock();
         let Some(first) = waiting.jobs.pop_front() else {

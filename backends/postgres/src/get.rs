@@ -124,6 +124,12 @@ impl Store {
         }
     }
 
+    /// Brings this process's catalogue up to date.
+    pub(crate) async fn refresh_catalogue(self: &Arc<Self>) -> Result<()> {
+        self.get(None).await?;
+        Ok(())
+    }
+
     /// Reads an entity, or without a key only checks the catalogue, in a statement that other calls may share.
     pub(crate) async fn get(self: &Arc<Self>, key: Option<&AnyKey>) -> Result<Option<Stamped>> {
         self.check_open()?;

@@ -30,7 +30,7 @@ use crate::pooler::is_behind_pooler;
 /// Kinds share this many listening locks by hash, which are numbered from [`FIRST_LOCK`].
 const LOCKS: u32 = 64;
 const FIRST_LOCK: i32 = 64;
-/// How often the connection is tried, and how long the server has to answer.
+/// How often the connection is checked, and how long the server has to answer.
 const HEARTBEAT: Duration = Duration::from_secs(3);
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 /// A notification's payload must be shorter than this.

@@ -26,7 +26,7 @@ pub(crate) struct Read<T> {
 }
 
 impl Store {
-    /// Reads the latest data, and tries again after a failure that may pass.
+    /// Reads the latest data, and tries again after a transient failure.
     pub(crate) async fn read<R: Request>(self: &Arc<Self>, request: R) -> Result<Read<R::Found>> {
         let store = self.clone();
         let work = async move {

@@ -50,8 +50,9 @@ impl Reservation {
             [(&self.row_keys, Type::BYTEA_ARRAY), (&self.id, Type::INT8), (&seconds, Type::FLOAT8)];
         let give_up_at = Instant::now() + LENGTH;
         for pause in pauses() {
-            let reply =
-                store.repeatable(Statement::Reserve, &parameters, &store.deadline()).await?;
+            let reply = store
+                .query_with_retries(Statement::Reserve, &parameters, &store.deadline())
+                .await?;
             let is_made: bool = column(only_row(&reply)?, 0)?;
             if is_made || Instant::now() >= give_up_at {
                 break;
@@ -73,7 +74,7 @@ impl Drop for Reservation {
             let parameters: [Parameter<'_>; 2] =
                 [(&row_keys, Type::BYTEA_ARRAY), (&id, Type::INT8)];
             store
-                .repeatable(Statement::Unreserve, &parameters, &Deadline::after(LENGTH))
+                .query_with_retries(Statement::Unreserve, &parameters, &Deadline::after(LENGTH))
                 .await
                 .ok();
         });

@@ -86,7 +86,7 @@ impl Range {
 pub(crate) struct RangeRead {
     pub(crate) range: Range,
     pub(crate) count: i64,
-    /// Of the rows' stamps, modulo 2 to the 63. Any write to the range changes this or the count.
+    /// The sum of the rows' stamps, modulo 2 to the 63. Any write to the range changes this or the count.
     pub(crate) sum: i64,
 }
 

@@ -23,8 +23,8 @@ use crate::store::Store;
 
 /// Spent receipts are deleted once there are this many.
 const RECEIPTS_PER_DELETE: usize = 128;
-/// A receipt is kept for a day, so one that is missing long before that was never written.
-const LONGEST_DOUBT: Duration = Duration::from_secs(60 * 60);
+/// A receipt is kept for a day, so one that is missing this soon after its commit was never written.
+const RECEIPT_TRUSTED_FOR: Duration = Duration::from_secs(60 * 60);
 
 pub(crate) enum Outcome {
     /// The catalogue is not the one that the commit was prepared by. Nothing was written.
@@ -116,7 +116,7 @@ impl Store {
         deadline: &Deadline,
     ) -> Result<Outcome> {
         let parameters: [Parameter<'_>; 1] = [(&stamp, Type::INT8)];
-        let rows = self.repeatable(Statement::Resolve, &parameters, deadline).await;
+        let rows = self.query_with_retries(Statement::Resolve, &parameters, deadline).await;
         let rows = rows.map_err(|_| outcome_unknown(loss.clone()))?;
         let refused: Option<Vec<i32>> =
             only_row(&rows).and_then(|row| column(row, 0)).map_err(outcome_unknown)?;
@@ -125,7 +125,7 @@ impl Store {
                 let refusal = |write| Refusal { write: write as usize, current: None };
                 Ok(Outcome::Done(refused.into_iter().map(refusal).collect()))
             }
-            None if sent_at.elapsed() < LONGEST_DOUBT => Err(loss),
+            None if sent_at.elapsed() < RECEIPT_TRUSTED_FOR => Err(loss),
             None => Err(outcome_unknown(loss)),
         }
     }

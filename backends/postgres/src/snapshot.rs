@@ -2,7 +2,7 @@
 //!
 //! A caller decides how long it keeps such a view. So they have a pool of their own, and cannot starve
 //! gets, writes or transactions. Nor can idle ones starve other snapshots. A call that is waiting for
-//! a connection *detaches* an idle snapshot's from the pool, which then makes another. A long snapshot
+//! a connection *detaches* that of an idle snapshot from the pool, which makes another. A long snapshot
 //! that is never idle detaches its own. Only once too many are detached does a call end the snapshot
 //! that has been idle longest. A snapshot locks no row.
 
@@ -19,7 +19,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};
 
 use crate::connection::{Connection, Connector, Pool, Pooled};
-use crate::failure::{damaged, from_driver, is_passing, retry};
+use crate::failure::{damaged, from_driver, is_transient, retry};
 use crate::get::{EntitiesRequest, Stamped};
 use crate::request::Request;
 use crate::rows::EPOCH;
@@ -53,7 +53,7 @@ type Slot = tokio::sync::Mutex<Option<Transaction>>;
 /// A connection that is in a transaction.
 struct Transaction {
     pooled: Option<Pooled>,
-    /// In place of that, one that has left the pool. It is closed when this is dropped.
+    /// In place of `pooled`, a connection that has left the pool. It is closed when this is dropped.
     detached: Option<(Connection, OwnedSemaphorePermit)>,
     began: Instant,
     last_used: Instant,
@@ -77,7 +77,7 @@ impl Drop for Transaction {
     }
 }
 
-/// Closes a connection whose transaction has not been ended, so that the pool never hands that out.
+/// Closes a connection whose transaction has not been ended, so that the pool never hands it out.
 struct Unfinished {
     connection: Pooled,
     has_ended: bool,
@@ -112,6 +112,7 @@ impl Snapshots {
         }
     }
 
+    /// Detaches the snapshot that has been idle longest or, if too many are detached, ends it.
     fn make_room(&self) {
         let permit = self.room_to_detach.clone().try_acquire_owned().ok();
         let slots = self.open_slots();
@@ -250,7 +251,7 @@ impl Transaction {
     fn finish_read<T>(&mut self, outcome: Result<T>) -> Result<T> {
         self.last_used = Instant::now();
         outcome.map_err(|error| {
-            if !is_passing(&error) {
+            if !is_transient(&error) {
                 return error;
             }
             Error::view_lost("the snapshot that this reads has been lost; start again")

@@ -36,7 +36,7 @@ pub(crate) struct Store {
     pub(crate) writing: tokio::sync::RwLock<()>,
     pub(crate) is_closed: AtomicBool,
     /// How long a call may take that is given no deadline.
-    allowed: Duration,
+    timeout: Duration,
     edition: RwLock<Arc<Edition>>,
     /// Held while the catalogue is read, so that an older one never replaces a newer.
     reloading: tokio::sync::Mutex<()>,
@@ -96,7 +96,7 @@ impl Store {
         pool: Pool,
         snapshots: Snapshots,
         edition: Arc<Edition>,
-        allowed: Duration,
+        timeout: Duration,
     ) -> Self {
         Self {
             schema: connector.schema.clone(),
@@ -108,7 +108,7 @@ impl Store {
             spent_receipts: Mutex::default(),
             writing: Default::default(),
             is_closed: false.into(),
-            allowed,
+            timeout,
             edition: edition.into(),
             reloading: Default::default(),
         }
@@ -119,11 +119,11 @@ impl Store {
     }
 
     pub(crate) fn deadline(&self) -> Deadline {
-        Deadline::after(self.allowed)
+        Deadline::after(self.timeout)
     }
 
-    /// Runs a statement that is safe to repeat.
-    pub(crate) async fn repeatable(
+    /// Runs a statement that is safe to repeat, and tries again after a transient failure.
+    pub(crate) async fn query_with_retries(
         &self,
         statement: Statement,
         parameters: &[Parameter<'_>],
@@ -135,13 +135,13 @@ impl Store {
         retry(deadline, run).await
     }
 
-    /// The latest that this process has seen.
+    /// The latest catalogue that this process has seen.
     pub(crate) fn edition(&self) -> Arc<Edition> {
         self.edition.read().clone()
     }
 
     /// Reads the catalogue again, after a statement has shown that `outdated` is not the store's.
-    /// If another call has replaced that meanwhile, this leaves it at that.
+    /// Nothing is read if another call has replaced `outdated` meanwhile.
     pub(crate) async fn reload(self: &Arc<Self>, outdated: &Edition) -> Result<Arc<Edition>> {
         let store = self.clone();
         let outdated_stamp = outdated.stamp;

@@ -15,9 +15,9 @@ impl Store {
     /// Deletes what a process that died has left, and has the server reuse the space of dead rows.
     /// It returns how many rows it deleted.
     pub(crate) async fn vacuum(self: &Arc<Self>) -> Result<u64> {
-        // The ids are listed first. One that a catalogue lacks after that has been dropped, and is not new.
+        // The ids are listed first. So an id that the catalogue then lacks is of a dropped index, not a new one.
         let ids = self.stored_index_ids().await?;
-        self.get(None).await?;
+        self.refresh_catalogue().await?;
         let edition = self.edition();
         let mut deleted = 0;
         for id in ids.into_iter().filter(|id| edition.kind_id(*id).is_none()) {
@@ -39,7 +39,7 @@ impl Store {
         while let Some(least) = next_id {
             let from = whole_key(least, &[]);
             let rows = self
-                .repeatable(Statement::NextIndex, &[(&from, Type::BYTEA)], &self.deadline())
+                .query_with_retries(Statement::NextIndex, &[(&from, Type::BYTEA)], &self.deadline())
                 .await?;
             let Some(row) = rows.first() else { break };
             let bytes: &[u8] = column(row, 0)?;
@@ -56,7 +56,7 @@ impl Store {
         let mut deleted = 0;
         loop {
             let rows = self
-                .repeatable(
+                .query_with_retries(
                     Statement::DeleteRange,
                     &[(&start, Type::BYTEA), (&end, Type::BYTEA)],
                     &self.deadline(),
@@ -71,7 +71,9 @@ impl Store {
     async fn delete_old_receipts(&self) -> Result<u64> {
         let mut deleted = 0;
         loop {
-            let rows = self.repeatable(Statement::DeleteOldReceipts, &[], &self.deadline()).await?;
+            let rows = self
+                .query_with_retries(Statement::DeleteOldReceipts, &[], &self.deadline())
+                .await?;
             let count: Option<i64> = rows.first().map(|row| column(row, 0)).transpose()?;
             match count {
                 None | Some(0) => return Ok(deleted),

@@ -13,7 +13,7 @@ use crate::request::Request;
 use crate::scan::PageRequest;
 use crate::store::{Edition, Store};
 
-/// Makes one read at a time. [`Reading`] makes a [`View`] of that.
+/// Makes one read at a time. A [`ReaderView`] turns it into a [`View`].
 #[async_trait]
 pub(crate) trait Reader: Send + Sync {
     fn catalogue(&self) -> Arc<Catalogue>;
@@ -27,10 +27,10 @@ pub(crate) trait Reader: Send + Sync {
     fn release(&self) {}
 }
 
-pub(crate) struct Reading<R>(pub(crate) R);
+pub(crate) struct ReaderView<R>(pub(crate) R);
 
 #[async_trait]
-impl<R: Reader> View for Reading<R> {
+impl<R: Reader> View for ReaderView<R> {
     fn catalogue(&self) -> Arc<Catalogue> {
         self.0.catalogue()
     }
@@ -60,7 +60,7 @@ impl<R: Reader> View for Reading<R> {
     }
 }
 
-impl<R: Reader> ReadStored for Reading<R> {
+impl<R: Reader> ReadStored for ReaderView<R> {
     async fn read(&self, range: &Scan<'_>, from: Direction) -> Result<Rows> {
         self.0.page(range, from).await
     }

@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use tracing::{Instrument, debug_span};
 
 use crate::commit::Commit;
-use crate::failure::{by_deadline, is_passing, pauses};
+use crate::failure::{by_deadline, is_transient, pauses};
 use crate::gather::{self, Job, Queue};
 use crate::get::Stamped;
 use crate::send::{Outcome, Refusal, unanswered};
@@ -279,9 +279,9 @@ impl<'a> Write<'a> {
         (changes, outcomes)
     }
 
-    /// Ends it, unless the failure may pass.
+    /// Finishes the write with this error, unless the error is transient.
     fn note_failure(&mut self, error: &Error) {
-        if !is_passing(error) {
+        if !is_transient(error) {
             return self.finish(vec![Err(error.clone()); self.steps.len()]);
         }
         for step in &self.steps {
