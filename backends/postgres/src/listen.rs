@@ -117,7 +117,7 @@ impl Shared {
         }
     }
 
-    /// Returns once there are no listeners.
+    /// Returns once there are no listeners. Behind a pooler it closes the connection and waits for ever.
     async fn connect_and_listen(&self) -> Result<()> {
         let _hearing = Hearing(&self.listeners);
         let Connector { config, tls, .. } = &self.connector;
@@ -150,12 +150,7 @@ impl Shared {
         if in_time(is_behind_pooler(client)).await? {
             return Ok(Ending::BehindPooler);
         }
-        let table = format!("{}.kinstore", self.connector.schema);
-        let find_table = "SELECT $1::regclass::integer";
-        let table: i32 = column(
-            &in_time(client.query_typed_one(find_table, &[(&table, Type::TEXT)])).await?,
-            0,
-        )?;
+        let table = self.table_id(client).await?;
         in_time(client.batch_execute(&format!("LISTEN \"kinstore {table}\""))).await?;
         let mut held = BTreeSet::new();
         let mut next_heartbeat = Instant::now() + HEARTBEAT;
@@ -168,20 +163,15 @@ impl Shared {
                 // A commit that looked for the locks just before they were taken holds the store's lock. So this
                 // waits for that, and then has every listener read again.
                 let take = call_each("pg_advisory_lock_shared", table, &(&wanted - &held));
-                in_time(client.batch_execute(&format!(
-                    "{take}; SELECT pg_advisory_xact_lock({table}, {STORE_LOCK})"
-                )))
-                .await?;
+                let script = format!("{take}; SELECT pg_advisory_xact_lock({table}, {STORE_LOCK})");
+                in_time(client.batch_execute(&script)).await?;
                 held.extend(wanted);
                 self.listeners.set_hears_every_write(true);
                 self.listeners.wake_all();
             } else if Instant::now() >= next_heartbeat {
-                in_time(client.batch_execute(&call_each(
-                    "pg_advisory_unlock_shared",
-                    table,
-                    &(&held - &wanted),
-                )))
-                .await?;
+                // With nothing to unlock, this still shows that the server answers.
+                let unlock = call_each("pg_advisory_unlock_shared", table, &(&held - &wanted));
+                in_time(client.batch_execute(&unlock)).await?;
                 held = wanted;
                 next_heartbeat = Instant::now() + HEARTBEAT;
             } else {
@@ -190,6 +180,15 @@ impl Shared {
         }
     }
 
+    /// The server's id for the store's table, after which the locks and the channel are named.
+    async fn table_id(&self, client: &Client) -> Result<i32> {
+        let name = format!("{}.kinstore", self.connector.schema);
+        let find_table = "SELECT $1::regclass::integer";
+        let row = in_time(client.query_typed_one(find_table, &[(&name, Type::TEXT)])).await?;
+        column(&row, 0)
+    }
+
+    /// A listener for no particular kind needs every lock.
     fn wanted_locks(&self) -> BTreeSet<i32> {
         let kinds: Option<Vec<u32>> = self.listeners.kinds().into_iter().collect();
         match kinds {

@@ -89,16 +89,7 @@ impl Parameters {
         let mut hosts = Vec::new();
         let mut ports = Vec::new();
         for server in servers.split(',') {
-            let (host, port) = match server.strip_prefix('[') {
-                None => server.split_once(':').unwrap_or((server, "")),
-                Some(address) => {
-                    let split =
-                        address.split_once("]:").or_else(|| Some((address.strip_suffix(']')?, "")));
-                    split.ok_or_else(|| {
-                        invalid("an IPv6 address in a URL is written as in `[::1]:5432`")
-                    })?
-                }
-            };
+            let (host, port) = split_server(server)?;
             hosts.push(host);
             ports.push(port);
         }
@@ -117,13 +108,13 @@ impl Parameters {
         let names = Vec::from_iter(PARAMETERS.iter().map(|(known, _)| *known));
         match names.iter().find(|known| **known == name) {
             // An empty schema is a mistake, and must not quietly mean the default one.
-            Some(&"schema") => self.0.extend([("schema", decode(value)?)]),
+            Some(&"schema") => {
+                self.0.insert("schema", decode(value)?);
+            }
             Some(known) => self.set(known, value)?,
             None => {
-                return Err(invalid(&format!(
-                    "the URL has a parameter that is none of {}",
-                    names.join(", ")
-                )));
+                let names = names.join(", ");
+                return Err(invalid(&format!("the URL has a parameter that is none of {names}")));
             }
         }
         Ok(())
@@ -208,6 +199,20 @@ impl Parameters {
             text.push_str(&pair);
         }
         text.parse().map_err(|_| invalid("the URL's parameters do not go together"))
+    }
+}
+
+/// A server's host, and its port, which may be empty.
+fn split_server(server: &str) -> Result<(&str, &str)> {
+    let Some(address) = server.strip_prefix('[') else {
+        return Ok(server.split_once(':').unwrap_or((server, "")));
+    };
+    if let Some(host_and_port) = address.split_once("]:") {
+        return Ok(host_and_port);
+    }
+    match address.strip_suffix(']') {
+        Some(host) => Ok((host, "")),
+        None => Err(invalid("an IPv6 address in a URL is written as in `[::1]:5432`")),
     }
 }
 

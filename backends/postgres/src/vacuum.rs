@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kinstore_core::Result;
 use tokio_postgres::types::Type;
 
-use crate::connection::column;
+use crate::connection::{Parameter, column};
 use crate::failure::{damaged, from_driver, retry};
 use crate::rows::{Range, whole_key};
 use crate::statements::Statement;
@@ -38,8 +38,9 @@ impl Store {
         let mut next_id = Some(1);
         while let Some(least) = next_id {
             let from = whole_key(least, &[]);
+            let parameters: [Parameter<'_>; 1] = [(&from, Type::BYTEA)];
             let rows = self
-                .query_with_retries(Statement::NextIndex, &[(&from, Type::BYTEA)], &self.deadline())
+                .query_with_retries(Statement::NextIndex, &parameters, &self.deadline())
                 .await?;
             let Some(row) = rows.first() else { break };
             let bytes: &[u8] = column(row, 0)?;
@@ -55,13 +56,9 @@ impl Store {
         let Range { mut start, end } = Range::of_index(id);
         let mut deleted = 0;
         loop {
-            let rows = self
-                .query_with_retries(
-                    Statement::DeleteRange,
-                    &[(&start, Type::BYTEA), (&end, Type::BYTEA)],
-                    &self.deadline(),
-                )
-                .await?;
+            let bounds: [Parameter<'_>; 2] = [(&start, Type::BYTEA), (&end, Type::BYTEA)];
+            let rows =
+                self.query_with_retries(Statement::DeleteRange, &bounds, &self.deadline()).await?;
             let Some(row) = rows.first() else { return Ok(deleted) };
             deleted += column::<i64>(row, 0)?.unsigned_abs();
             start = column(row, 1)?;
