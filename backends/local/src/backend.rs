@@ -21,7 +21,6 @@ use crate::commit::{Committer, Job};
 use crate::engine::redb::Redb;
 use crate::engine::{Batch, Costs, Engine, folder_beside, sync_folder_of, unavailable};
 use crate::queue::Queue;
-
 use crate::state::{Shared, State, blocking, closed};
 use crate::{rows, upkeep};
 
@@ -160,7 +159,12 @@ impl LocalBackend {
         work: impl FnOnce(&dyn Engine) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let resources = self.resources.clone();
-        blocking(move || work(&*resources.lock().as_ref().ok_or_else(closed)?.engine)).await
+        blocking(move || {
+            let resources = resources.lock();
+            let open = resources.as_ref().ok_or_else(closed)?;
+            work(&*open.engine)
+        })
+        .await
     }
 }
 

@@ -218,7 +218,10 @@ impl Committer {
 
         // While this lock is held, no reader can put an old entity back in the cache.
         let mut published = self.shared.published.write();
-        let was_cached: Vec<bool> = written.keys().map(|key| caches.evict_entity(key)).collect();
+        let mut was_cached = Vec::with_capacity(written.len());
+        for key in written.keys() {
+            was_cached.push(caches.evict_entity(key));
+        }
         let before = published.replace(next.clone().into());
         self.shared.epoch.store(next.catalogue.epoch(), Ordering::Release);
         drop(published);

@@ -110,7 +110,8 @@ impl History {
             self.commits.pop_front();
         }
         while self.batches.len() > self.commits.len() || self.batch_bytes > KEPT_BYTES {
-            self.batch_bytes -= self.batches.pop_front().map_or(0, |oldest| oldest.size());
+            let Some(oldest) = self.batches.pop_front() else { break };
+            self.batch_bytes -= oldest.size();
         }
     }
 
@@ -147,19 +148,30 @@ impl History {
         if catalogue.epoch() != ranges.catalogue.epoch() {
             new_indexes.extend(catalogue.indexes_since(&ranges.catalogue).map(|index| index.id));
         }
-        let mut batches = self.batches.iter().rev();
-        let conflicts = |commit: &Commit| match batches.next() {
-            Some(batch) => ranges.are_written_by(batch, &new_indexes),
-            None => !new_indexes.is_empty() || ranges.may_be_written_by(&commit.keys),
-        };
         if catalogue.has_dropped_since(&ranges.catalogue)
             || ranges.are_written_by(uncommitted, &new_indexes)
-            || self.since(reads).any(conflicts)
+            || self.has_written_in(ranges, &new_indexes, reads)
         {
             let message = "what a query read was written during the transaction";
             return Err(Error::new(ErrorKind::Conflict, message));
         }
         Ok(())
+    }
+
+    /// Whether a commit since the transaction began may have written in its ranges or the `new_indexes`.
+    fn has_written_in(&self, ranges: &Ranges, new_indexes: &HashSet<u32>, reads: &Reads) -> bool {
+        let mut batches = self.batches.iter().rev();
+        for commit in self.since(reads) {
+            let has_written = match batches.next() {
+                Some(batch) => ranges.are_written_by(batch, new_indexes),
+                // The commit's rows are no longer kept, so only its keys can tell.
+                None => !new_indexes.is_empty() || ranges.may_be_written_by(&commit.keys),
+            };
+            if has_written {
+                return true;
+            }
+        }
+        false
     }
 
     /// The commits since a transaction began, newest first.

@@ -143,12 +143,13 @@ pub(crate) fn warm(shared: &Shared) -> Result<()> {
     let kinds = catalogue.indexes().filter(|(_, index)| index.class == IndexClass::Keys);
     let mut bytes_left = shared.caches.bytes;
     for (_, kind) in kinds {
-        let mut from = Some(Vec::new());
-        while let Some(start) = from.take().filter(|_| bytes_left > 0) {
+        let mut start = Vec::new();
+        while bytes_left > 0 {
             // Each page is of the latest state, so that no snapshot is held for long.
             let rows = shared.state()?.offer_to_cache(kind, &start)?;
             bytes_left = bytes_left.saturating_sub(rows.as_bytes().len());
-            from = rows.last_before_more().map(|last| [last.entry, &[0]].concat());
+            let Some(last) = rows.last_before_more() else { break };
+            start = [last.entry, &[0]].concat();
         }
     }
     Ok(())

@@ -158,7 +158,9 @@ impl Segments {
     }
 
     fn remove(&mut self, start: &[u8]) {
-        self.bytes -= self.by_start.remove(start).map_or(0, |segment| segment.bytes());
+        if let Some(segment) = self.by_start.remove(start) {
+            self.bytes -= segment.bytes();
+        }
     }
 }
 

@@ -61,7 +61,8 @@ impl Lookups {
 
     #[inline]
     fn note(&self, is_hit: bool) {
-        if is_hit { &self.hits } else { &self.misses }.add(1);
+        let counter = if is_hit { &self.hits } else { &self.misses };
+        counter.add(1);
     }
 }
 

@@ -58,7 +58,8 @@ impl State {
         let end = scan.end.to_vec();
         let state = self.this.clone();
         move || {
-            state.upgrade().ok_or_else(closed)?.scan_here(&Scan {
+            let state = state.upgrade().ok_or_else(closed)?;
+            state.scan_here(&Scan {
                 index,
                 direction,
                 start: &start,

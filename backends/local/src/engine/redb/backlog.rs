@@ -163,10 +163,13 @@ impl Backlog {
     /// Moves about this many bytes of entries into the table. It starts a lap if none is under way.
     fn advance_lap(&mut self, transaction: &WriteTransaction, bytes: usize) -> Result<(), Error> {
         let Some(log) = &mut self.log else { return Ok(()) };
-        let lap = log.lap.take().unwrap_or_else(|| {
-            log.recent_bytes = 0;
-            Lap { from: Vec::new(), first_kept: log.next_record }
-        });
+        let lap = match log.lap.take() {
+            Some(lap) => lap,
+            None => {
+                log.recent_bytes = 0;
+                Lap { from: Vec::new(), first_kept: log.next_record }
+            }
+        };
         let mut table = transaction.open_table(LOGGED_ROWS)?;
         let mut moved_bytes = 0;
         let waiting = self.entries.clone();

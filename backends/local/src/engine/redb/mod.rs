@@ -143,13 +143,11 @@ fn name_damaged_row(path: &Path, error: Error) -> Error {
 
 fn check_every_row(path: &Path) -> Result<()> {
     let database = Builder::new().open_read_only(path).map_err(failure)?;
-    snapshot(&database, Default::default())?.scan(
-        Range::whole(Part::Entities),
-        &mut |key, value| {
-            rows::split_checked(key, value)?;
-            Ok(true)
-        },
-    )
+    let snapshot = snapshot(&database, Default::default())?;
+    snapshot.scan(Range::whole(Part::Entities), &mut |key, value| {
+        rows::split_checked(key, value)?;
+        Ok(true)
+    })
 }
 
 impl Engine for Redb {

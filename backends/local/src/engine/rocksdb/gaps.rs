@@ -129,7 +129,8 @@ impl Gaps {
             // The same commit put it back.
             return Ok(());
         }
-        let previous = self.first_live(family, &[][..]..key, Way::Down, most_steps)?;
+        let first_key: &[u8] = &[];
+        let previous = self.first_live(family, first_key..key, Way::Down, most_steps)?;
         let start = previous.as_deref().map(successor).unwrap_or_default();
         let absorbed = self.overlapping(&(&*start..&*end));
         if !absorbed.is_empty() || Probe::new(family).is_worthwhile(&start)? {

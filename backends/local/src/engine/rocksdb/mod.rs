@@ -191,12 +191,9 @@ impl Engine for RocksDb {
                 None => writes.delete_cf(family, key),
             }
         }
+        let entries = families[Part::Entries as usize].handle;
         for range in &batch.cleared {
-            writes.delete_range_cf(
-                families[Part::Entries as usize].handle,
-                &range.start,
-                &range.end,
-            );
+            writes.delete_range_cf(entries, &range.start, &range.end);
         }
         let mut options = WriteOptions::default();
         options.set_sync(true);
