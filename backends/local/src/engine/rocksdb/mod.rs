@@ -129,29 +129,32 @@ impl Folder {
     ) -> Result<()> {
         let families = self.families()?;
         for family in families {
-            if !compact(family).map_err(failure)? {
-                continue;
+            let has_compacted = compact(family).map_err(failure)?;
+            if has_compacted {
+                self.sync_new_files(families)?;
             }
-            self.sync_new_log()?;
-            if let Some(drive_cache) = &self.drive_cache {
-                let _no_commit = self.gaps.lock();
-                drive_cache.flush(&self.db, families.map(|family| family.handle))?;
-            }
+        }
+        Ok(())
+    }
+
+    /// Makes the files of a flush or a compaction survive a power cut.
+    fn sync_new_files(&self, families: [Family<'_>; 2]) -> Result<()> {
+        self.sync_new_log()?;
+        if let Some(drive_cache) = &self.drive_cache {
+            let _no_commit = self.gaps.lock();
+            drive_cache.flush(&self.db, families.map(|family| family.handle))?;
         }
         Ok(())
     }
 
     /// Moves every commit from the log into tables, and ends all compaction.
     fn shut_down(&self) -> Result<()> {
-        let handles = self.families()?.map(|family| family.handle);
+        let families = self.families()?;
+        let handles = families.map(|family| family.handle);
         let flushed = self.db.flush_cfs_opt(&handles, &Default::default());
         // No table may be finished after the last flush of the drive.
         self.db.cancel_all_background_work(true);
-        self.sync_new_log()?;
-        if let Some(drive_cache) = &self.drive_cache {
-            let _no_commit = self.gaps.lock();
-            drive_cache.flush(&self.db, handles)?;
-        }
+        self.sync_new_files(families)?;
         flushed.map_err(failure)
     }
 }
