@@ -22,7 +22,7 @@ pub(crate) struct Reads {
     pub(crate) sequence: u64,
     pub(crate) keys: HashSet<AnyKey>,
     pub(crate) ancestors: HashSet<AnyKey>,
-    /// There are none unless it has run a query without an ancestor.
+    /// `None` unless it has run a query without an ancestor.
     pub(crate) ranges: Option<Ranges>,
     /// See [`Published::transactions`](crate::state::Published::transactions).
     pub(crate) _pin: Arc<()>,
@@ -30,7 +30,7 @@ pub(crate) struct Reads {
 
 /// What queries without an ancestor have scanned.
 pub(crate) struct Ranges {
-    /// The one that they ran by.
+    /// The catalogue that the queries were planned with.
     catalogue: Arc<Catalogue>,
     by_index: HashMap<u32, Vec<Scanned>>,
 }
@@ -88,7 +88,7 @@ impl Scanned {
 #[derive(Default)]
 pub(crate) struct History {
     commits: VecDeque<Commit>,
-    /// The rows of the newest of them, oldest first.
+    /// The rows of the newest commits, oldest first.
     batches: VecDeque<Batch>,
     batch_bytes: usize,
 }
@@ -101,7 +101,7 @@ pub(crate) struct Commit {
 }
 
 impl History {
-    /// Also forgets the commits that no transaction can conflict with.
+    /// Adds a commit, and forgets those that no transaction can conflict with.
     pub(crate) fn push(&mut self, commit: Commit, batch: Batch) {
         self.commits.push_back(commit);
         self.batch_bytes += batch.size();
@@ -136,7 +136,8 @@ impl History {
         }
     }
 
-    /// The same for the ranges that it has scanned. `catalogue` is the one after the `uncommitted` rows.
+    /// Fails if a commit since the transaction began, or the `uncommitted` batch, writes in a range
+    /// that it has scanned. `catalogue` is as that batch leaves it.
     pub(crate) fn check_ranges(
         &self,
         reads: &Reads,

@@ -16,9 +16,9 @@ use crate::commit::{Committer, Job, Outcomes, outcome_unknown};
 use crate::state::{Shared, closed};
 
 /// How many jobs may wait. Further callers wait for room, holding their own data.
-const QUEUE: usize = 256;
+const QUEUED_JOBS: usize = 256;
 /// The most jobs that share one sync.
-const GROUP_JOBS: usize = 4 * QUEUE;
+const GROUP_JOBS: usize = 4 * QUEUED_JOBS;
 
 /// A job, and where its outcome goes.
 struct Request {
@@ -34,9 +34,10 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    /// Also gives the work of the thread, which ends once the queue is [stopped](Self::stop).
+    /// Returns the queue, and the function for the committer's thread to run until the queue is
+    /// [stopped](Self::stop).
     pub(crate) fn new(committer: Committer, shared: Arc<Shared>) -> (Self, impl FnOnce() + Send) {
-        let (sender, receiver) = mpsc::channel(QUEUE);
+        let (sender, receiver) = mpsc::channel(QUEUED_JOBS);
         let queue = Self { requests: sender, shared: shared.clone() };
         (queue, move || serve(committer, receiver, &shared))
     }
@@ -85,6 +86,7 @@ fn serve(mut committer: Committer, mut requests: mpsc::Receiver<Request>, shared
 /// full, and the rest stay in the queue.
 fn commit_group(committer: &mut Committer, requests: impl Iterator<Item = Request>) {
     let mut replies = Vec::new();
+    // This is lazy, so `replies` gets a sender only for each job that the committer takes.
     let jobs = requests.map(|request| {
         replies.push(request.reply);
         request.job

@@ -17,7 +17,7 @@ use crate::state::Shared;
 
 /// How long without a commit counts as a pause.
 const PAUSE: Duration = Duration::from_millis(200);
-/// How many times as long as a purge took the next one waits.
+/// After a purge, the next one waits this many times as long as it took.
 const REST_PER_PURGE: u32 = 10;
 /// A program that reads fewer entities than this would not gain from a warm cache.
 const MISSES_BEFORE_WARMING: u32 = 1_000;

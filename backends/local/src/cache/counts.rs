@@ -23,7 +23,7 @@ const STEP_ROWS: usize = SEGMENT_ROWS + MOST_SEGMENT_ROWS;
 
 pub(crate) struct Counts {
     segments: Mutex<Segments>,
-    /// They are all forgotten once they take more than this.
+    /// The segments are all forgotten once they take more than this.
     most_bytes: usize,
 }
 

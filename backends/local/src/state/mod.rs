@@ -24,7 +24,7 @@ use crate::upkeep::Upkeep;
 pub(crate) struct Shared {
     /// The latest state, until the store is closed.
     pub(crate) published: RwLock<Option<Published>>,
-    /// The epoch of its catalogue, which can be read without the lock.
+    /// The epoch of the latest state's catalogue, which can be read without the lock.
     pub(crate) epoch: AtomicU64,
     pub(crate) caches: Caches,
     pub(crate) listeners: Arc<Listeners>,

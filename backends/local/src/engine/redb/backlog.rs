@@ -6,7 +6,7 @@
 //! a page. Entities and deletes always go straight to the table, so a get never looks here, and a
 //! scan never steps over a deleted row.
 //!
-//! Once the log has its full size, a *lap* through the backlog starts. When that ends, the records
+//! Once the log has its full size, a *lap* through the backlog starts. When the lap ends, the records
 //! from before it are not needed. Opening a file replays its whole log, which is harmless for the
 //! entries that had been moved. An idle or closed store has no log.
 
@@ -45,7 +45,7 @@ const IDLE_STEP_BYTES: usize = 256 << 10;
 #[derive(Clone)]
 pub(super) struct Backlog {
     entries: Entries,
-    /// About the most that the log, and so the entries, may take. With none, nothing is put off.
+    /// About the most that the log, and so the entries, may take. If it is 0, nothing is put off.
     most_bytes: usize,
     log: Option<Log>,
 }

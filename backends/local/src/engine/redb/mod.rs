@@ -125,7 +125,7 @@ fn create(path: &Path) -> Result<()> {
     let made = beside.path().join("store");
     let database = Builder::new().create(&made).map_err(failure)?;
     database.close().map_err(failure)?;
-    // If that fails, another process was first, or an empty file is there. redb copes with both.
+    // If the link fails, another process was first, or an empty file is there. redb copes with both.
     std::fs::hard_link(made, path).ok();
     sync_folder_of(path).map_err(unavailable)
 }

@@ -13,7 +13,7 @@ use crate::rows;
 type Table = ReadOnlyTable<&'static [u8], &'static [u8]>;
 
 pub(super) struct RedbSnapshot {
-    /// There is none before the first commit has created it.
+    /// `None` until the first commit has created the table.
     table: Option<Table>,
     backlog: Entries,
     /// Whether the file has a log, of entries that the table may lack.

@@ -19,6 +19,7 @@ const MOST_MERGED: usize = 1 << 30;
 /// This many neighbouring files under [`SMALL_FILE`] are merged.
 const SMALL_FILES: usize = 8;
 const SMALL_FILE: usize = 1 << 20;
+/// A memtable with fewer rows than this counts as empty.
 const FEW_ROWS: u64 = 5_000;
 /// Stepping over this many costs a scan as much as dozens of short queries.
 pub(super) const MANY_TOMBSTONES: u64 = 1_000;
@@ -94,13 +95,13 @@ impl<'a> Family<'a> {
         self.db.flush_cf(self.handle)
     }
 
-    /// Merges each row of small files, and says whether there was any.
+    /// Merges each run of neighbouring small files, and says whether there was any.
     ///
     /// Every program that writes leaves a file. If that overlaps no other, RocksDB moves it down
-    /// as it is, and so would keep one for each run.
+    /// as it is, and so would keep a file for each time that the store was opened.
     ///
-    /// Merging a row also rewrites the files under it, and in a large store a few small files can
-    /// span all the others. So a row ends wherever a large file of a deeper level starts.
+    /// Merging a run also rewrites the files under it, and in a large store a few small files can
+    /// span all the others. So a run ends wherever a large file of a deeper level starts.
     pub(super) fn merge_small_files(self) -> Result<bool> {
         let mut files = self.files()?;
         files.retain(|file| file.level > 0);
@@ -113,8 +114,8 @@ impl<'a> Family<'a> {
             a.level == b.level && a.size.max(b.size) < SMALL_FILE && !large.iter().any(starts_under)
         };
         let mut has_merged = false;
-        for row in files.chunk_by(are_mergeable).filter(|row| row.len() >= SMALL_FILES) {
-            self.rewrite(row[0].start_key.as_deref(), row[row.len() - 1].end_key.as_deref());
+        for run in files.chunk_by(are_mergeable).filter(|run| run.len() >= SMALL_FILES) {
+            self.rewrite(run[0].start_key.as_deref(), run[run.len() - 1].end_key.as_deref());
             has_merged = true;
         }
         Ok(has_merged)
@@ -142,7 +143,7 @@ impl<'a> Family<'a> {
     }
 }
 
-/// The files of level 0 overlap, so that does not count even if it is the only level.
+/// The files of level 0 overlap, so level 0 does not count even if it is the only level.
 fn last_level(files: &[LiveFile]) -> Option<i32> {
     files.iter().map(|file| file.level).max().filter(|level| *level > 0)
 }

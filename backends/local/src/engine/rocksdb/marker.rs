@@ -13,7 +13,7 @@ use crate::engine::{locked, sync_folder_of, unavailable};
 use crate::rows;
 
 pub(super) const MARKER: &str = "KINSTORE";
-/// The version of the folder's layout. The database has a row with that of its contents.
+/// The version of the folder's layout. The version of the contents is a row of the database.
 const FOLDER_FORMAT: u32 = 1;
 
 /// A marker that is locked until it is dropped.

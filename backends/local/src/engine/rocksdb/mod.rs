@@ -42,7 +42,7 @@ pub(crate) struct RocksDb(Arc<Folder>);
 struct Folder {
     db: DB,
     cache_bytes: usize,
-    /// Each part's gaps. The lock is held through a commit, so that a snapshot gets those of its moment.
+    /// Each part's gaps. The lock is held through a commit, so that a snapshot gets the gaps of its moment.
     gaps: Mutex<[Gaps; 2]>,
     /// For each part, whether a scan has stepped over many tombstones that no gap covers.
     wants_purge: [AtomicBool; 2],
