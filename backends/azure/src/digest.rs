@@ -3,12 +3,12 @@
 //! Every write gives its entity's row a new ETag, and a delete leaves a tombstone for a day. So if
 //! two passes over the table find the same ETags, nothing was written between them.
 
-use kinstore_core::{AnyKey, Result};
+use kinstore_core::Result;
 use sha2::{Digest, Sha256};
 
 use crate::entity::{EntityRow, Undecided};
 use crate::names::{self, STORE};
-use crate::scan::bytes_of;
+use crate::scan::key_of;
 use crate::sizes::TableScan;
 use crate::store::Store;
 
@@ -22,9 +22,8 @@ impl Store {
                 if row.key == STORE {
                     digest.update(row.etag);
                 } else if names::is_entity(&row.key) {
+                    let entity = EntityRow::parse(key_of(&row)?, row)?;
                     // Wait for any commit in progress, so that it cannot take effect unnoticed.
-                    let key = AnyKey::from_bytes(&bytes_of(&row)?)?;
-                    let entity = EntityRow::parse(key, row)?;
                     let entity = self.resolve(entity, Undecided::Await).await?;
                     digest.update(entity.key.as_bytes());
                     digest.update(entity.etag.unwrap_or_default());

@@ -41,6 +41,8 @@ pub(crate) const RECORD: &str = "r";
 pub(crate) const CUT: usize = 330;
 /// How long the start of an entity's or an entry's row key is, before its bytes.
 const PREFIX: usize = 10;
+/// How long the stamp at the end of an index row's key is.
+const STAMP_DIGITS: usize = 16;
 
 const ORDERED: GeneralPurpose =
     match Alphabet::new(".0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz") {
@@ -53,6 +55,10 @@ pub(crate) fn group(key: &AnyKey) -> String {
     format!("g{}", hash(key.root().as_bytes(), 12))
 }
 
+pub(crate) fn is_group(partition: &str) -> bool {
+    partition.starts_with('g')
+}
+
 pub(crate) fn shard(kind: IndexRef, shard: u8) -> String {
     format!("i{:08x}-{shard:02x}", kind.id)
 }
@@ -63,8 +69,16 @@ pub(crate) fn shard_of(kind: IndexRef, key: &AnyKey, shards: u8) -> String {
     shard(kind, number as u8)
 }
 
+pub(crate) fn is_shard(partition: &str) -> bool {
+    partition.starts_with('i')
+}
+
 pub(crate) fn part(id: u64, number: u16) -> String {
     format!("c{id:016x}{number:04x}")
+}
+
+pub(crate) fn is_part(row_key: &str) -> bool {
+    row_key.starts_with('c')
 }
 
 pub(crate) fn listed(id: u64) -> String {
@@ -73,6 +87,15 @@ pub(crate) fn listed(id: u64) -> String {
 
 pub(crate) fn commit(id: u64) -> String {
     format!("t{id:016x}")
+}
+
+pub(crate) fn is_commit(partition: &str) -> bool {
+    partition.starts_with('t')
+}
+
+/// The id in a partition key that [`commit`] made.
+pub(crate) fn commit_id_of(partition: &str) -> Option<u64> {
+    u64::from_str_radix(partition.strip_prefix('t')?, 16).ok()
 }
 
 pub(crate) fn stage(number: u32) -> String {
@@ -98,6 +121,10 @@ pub(crate) fn entries(index: IndexRef, direction: Direction) -> String {
     format!("x{:08x}{letter}", index.id)
 }
 
+pub(crate) fn is_entry(row_key: &str) -> bool {
+    row_key.starts_with('x')
+}
+
 /// How a row is named after a key or an entry.
 pub(crate) struct RowName {
     pub(crate) key: String,
@@ -120,7 +147,7 @@ pub(crate) fn row(prefix: &str, bytes: &[u8], stamp: Option<u64>) -> RowName {
 
 /// The key of a stamped row, as [`row`] would make it with no stamp.
 pub(crate) fn without_stamp(row_key: &str) -> &str {
-    row_key.get(..row_key.len().saturating_sub(16)).unwrap_or_default()
+    row_key.get(..row_key.len().saturating_sub(STAMP_DIGITS)).unwrap_or_default()
 }
 
 /// The row keys that hold a range of bytes, and perhaps others that share a cut with its ends.
@@ -146,7 +173,7 @@ pub(crate) fn index_of(row_key: &str) -> Option<(u32, Direction)> {
 }
 
 pub(crate) fn stamp_of(row_key: &str) -> Option<u64> {
-    let start = row_key.len().checked_sub(16)?;
+    let start = row_key.len().checked_sub(STAMP_DIGITS)?;
     u64::from_str_radix(row_key.get(start..)?, 16).ok()
 }
 

@@ -23,6 +23,11 @@ pub(crate) fn bytes_of(row: &Row) -> Result<Bytes> {
     }
 }
 
+/// The key of the entity that a row holds, whether the row is its own or a commit has staged it.
+pub(crate) fn key_of(row: &Row) -> Result<AnyKey> {
+    AnyKey::from_bytes(&bytes_of(row)?)
+}
+
 impl Store {
     pub(crate) async fn scan_index(&self, scan: Scan<'_>, undecided: Undecided) -> Result<Rows> {
         let catalogue = self.catalogue();

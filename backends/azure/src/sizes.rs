@@ -12,6 +12,7 @@ use kinstore_core::{AnyKey, Result};
 use parking_lot::Mutex;
 
 use crate::entity::EntityRow;
+use crate::names;
 use crate::service::Row;
 use crate::store::{MAX_REQUESTS, Store};
 
@@ -106,7 +107,7 @@ impl TableScan {
         self.has_ended = page.resume.is_none();
         self.resume = page.resume;
         if let Some(last) = page.rows.last() {
-            let most = if last.partition.starts_with('i') { INDEX_PAGE } else { ENTITY_PAGE };
+            let most = if names::is_shard(&last.partition) { INDEX_PAGE } else { ENTITY_PAGE };
             let largest = page.rows.iter().map(|row| row.cells.size()).max().unwrap_or(0);
             self.limit = (PAGE_BYTES / largest.max(1)).clamp(1, most.min(self.limit * 4));
         }

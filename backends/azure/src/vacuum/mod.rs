@@ -13,13 +13,13 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use futures_util::stream::{self, StreamExt};
-use kinstore_core::{AnyKey, Result};
+use kinstore_core::Result;
 
 use self::checkpoint::Progress;
 use self::listed::Listed;
 use crate::entity::{CommitStatus, EntityRow, Undecided};
 use crate::names::{self, CHECKPOINT_PARTITION, HEAD, RECORD};
-use crate::scan::bytes_of;
+use crate::scan::key_of;
 use crate::service::{Row, Span, Verb, Write};
 use crate::sizes::TableScan;
 use crate::store::{MAX_REQUESTS, Store, corrupt};
@@ -54,14 +54,13 @@ impl Store {
     /// Waits for a commit to be decided, and removes its rows. If it committed, its marks are
     /// resolved first, since that needs the record and the staged entities.
     async fn vacuum_commit(&self, partition: &str) -> Result<u64> {
-        let id = u64::from_str_radix(&partition[1..], 16).map_err(|_| corrupt())?;
+        let id = names::commit_id_of(partition).ok_or_else(corrupt)?;
         let status = self.commit_status(id, Undecided::Await).await?;
         let staged = self.staged_rows(partition).await?;
         let mut row_keys = Vec::new();
         if status == CommitStatus::Committed {
             for row in &staged {
-                let key = AnyKey::from_bytes(&bytes_of(row)?)?;
-                self.load(&key, Undecided::Await).await?;
+                self.load(&key_of(row)?, Undecided::Await).await?;
             }
             row_keys.push(RECORD.to_owned());
         }
@@ -105,7 +104,7 @@ impl Vacuum<'_> {
         Ok(self.removed)
     }
 
-    /// The letters are those of [`names`].
+    /// Sorts a page's rows by what they hold, and removes those that are no longer needed.
     async fn vacuum_page(&mut self, rows: Vec<Row>) -> Result<()> {
         let store = self.store;
         let mut entities = Vec::new();
@@ -114,19 +113,19 @@ impl Vacuum<'_> {
         let mut commits = BTreeSet::new();
         let mut garbage = Vec::new();
         for row in rows {
-            let is_in_group = row.partition.starts_with('g');
-            if row.key.starts_with('x') {
+            let is_in_group = names::is_group(&row.partition);
+            if names::is_entry(&row.key) {
                 index_rows.push(row);
             } else if row.partition == CHECKPOINT_PARTITION {
                 self.has_checkpoint = true;
-            } else if row.partition.starts_with('t') {
+            } else if names::is_commit(&row.partition) {
                 commits.insert(row.partition);
             } else if is_in_group && names::is_entity(&row.key) {
                 entities.push(row);
             } else if is_old(&row) && is_in_group && row.key == HEAD {
                 old_heads.push(row);
             } else if is_old(&row)
-                && row.key.starts_with('c')
+                && names::is_part(&row.key)
                 && !store.is_part_in_use(&row.key).await?
             {
                 garbage.push(row);
@@ -145,9 +144,8 @@ impl Vacuum<'_> {
     async fn visit_groups(&mut self, rows: Vec<Row>, old_heads: Vec<Row>) -> Result<Vec<Row>> {
         let mut resolving = Vec::new();
         for row in &rows {
-            let key = AnyKey::from_bytes(&bytes_of(row)?)?;
-            resolving
-                .push(self.store.resolve(EntityRow::parse(key, row.clone())?, Undecided::Await));
+            let entity = EntityRow::parse(key_of(row)?, row.clone())?;
+            resolving.push(self.store.resolve(entity, Undecided::Await));
         }
         let entities = try_join_all(resolving).await?;
         let catalogue = self.store.catalogue_for(&entities).await?;
