@@ -43,6 +43,11 @@ pub(crate) struct Meta {
 }
 
 impl Meta {
+    /// Only a damaged row has a sequence number so high that none follows it.
+    pub(crate) fn next_sequence(&self) -> Result<u64> {
+        self.sequence.checked_add(1).ok_or_else(corrupt)
+    }
+
     /// Records the id of the write that gives the row its current sequence number.
     pub(crate) fn remember(&mut self, id: u64) {
         self.writes.push((self.sequence, id));
@@ -141,7 +146,8 @@ impl EntityRow {
     /// A write that keeps the entity, removes any mark, and raises the sequence number by one, or to
     /// `at_least` if that is higher. No mutation prepared on the old row can commit after it.
     pub(crate) fn raise_sequence(&self, at_least: u64) -> Result<Write> {
-        let meta = Meta { sequence: at_least.max(self.meta.sequence + 1), ..self.meta.clone() };
+        let sequence = at_least.max(self.meta.next_sequence()?);
+        let meta = Meta { sequence, ..self.meta.clone() };
         let mut write = self.replace(&meta, None)?;
         if self.etag.is_some() {
             write.verb = Verb::Merge(self.etag.clone());

@@ -82,7 +82,7 @@ impl Store {
         }
 
         let mut meta = old.meta.clone();
-        meta.sequence += 1;
+        meta.sequence = old.meta.next_sequence()?;
         meta.generation = generation;
         meta.stamps.clear();
         if is_modified {
