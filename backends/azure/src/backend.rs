@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-
 use kinstore_azure_tables::Client;
 use kinstore_core::backend::{
     Attempt, Backend, Capabilities, Catalogue, Deadline, Listener, Mutation, Rows, Scan, Stored,
@@ -191,7 +190,8 @@ impl Backend for AzureBackend {
 #[async_trait]
 impl View for Store {
     fn catalogue(&self) -> Arc<Catalogue> {
-        self.catalogue()
+        // This is the inherent method.
+        Store::catalogue(self)
     }
 
     async fn get_many(&self, keys: &[AnyKey], enough_bytes: usize) -> Result<Vec<Option<Stored>>> {

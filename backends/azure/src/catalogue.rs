@@ -17,7 +17,7 @@ use crate::names::{self, FENCE, STORE, STORE_PARTITION};
 use crate::root::{Layout, Root, RootMeta};
 use crate::rules::Rule;
 use crate::service::{Cells, Verb, Write};
-use crate::store::{Store, corrupt, from_json, nothing_changed, to_json};
+use crate::store::{MAX_REQUESTS, Store, corrupt, from_json, nothing_changed, to_json};
 
 /// The latest catalogue seen.
 #[derive(Clone, Default)]
@@ -84,8 +84,8 @@ impl Store {
 
     fn is_leased(&self) -> bool {
         let asked_at = self.latest.lock().asked_at;
-        asked_at.is_some_and(|asked_at| asked_at.elapsed() < self.layout.lease())
-            || !Rule::Lease.holds()
+        let is_fresh = asked_at.is_some_and(|asked_at| asked_at.elapsed() < self.layout.lease());
+        is_fresh || !Rule::Lease.holds()
     }
 
     /// Reads the catalogue again if its lease has run out.
@@ -128,7 +128,7 @@ impl Store {
         let mut changed: Vec<_> = next.indexes().map(|(kind, _)| kind).collect();
         changed.dedup();
         changed.retain(|kind| next.generation(kind) != before.catalogue.generation(kind));
-        for kinds in changed.chunks(32) {
+        for kinds in changed.chunks(MAX_REQUESTS) {
             try_join_all(kinds.iter().map(|kind| self.raise_fences(kind))).await?;
         }
         Ok(())

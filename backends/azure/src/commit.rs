@@ -38,7 +38,8 @@ pub(crate) enum Conflict {
 }
 
 impl Conflict {
-    /// This is no `From`, since any such impl keeps users' `async` blocks from inferring their error type.
+    /// This is not an impl of `From`, which would keep users' `async` blocks from inferring their
+    /// error type.
     pub(crate) fn into_error(self) -> Error {
         let written = |what| {
             Error::new(ErrorKind::Conflict, format!("{what} was written during the transaction"))
@@ -125,7 +126,7 @@ impl Store {
             result = self.stage_mark_and_validate(id, batches, &mut participants, prepared, guards) => result,
             never = self.send_heartbeats(id) => never,
         };
-        let conflict = match validated {
+        let outcome = match validated {
             Ok(None) => {
                 let is_committed = self.decide(id, first).await?;
                 // If not, another process took the commit for dead and aborted it.
@@ -140,7 +141,7 @@ impl Store {
         rows.extend((0..prepared.len() as u32).map(names::stage));
         let delete_record =
             move |store: Self| async move { store.delete_all(&names::commit(id), rows).await };
-        match conflict {
+        match outcome {
             Ok(None) => {
                 let rolling = participants.iter().map(|group| self.roll_forward(id, group));
                 if try_join_all(rolling).await.is_ok() {
@@ -154,7 +155,7 @@ impl Store {
             }
             Err(_) => self.clean_up(delete_record).await,
         }
-        conflict
+        outcome
     }
 
     /// Sends a batch that inserts a record, and returns the commit's id. Each try has a new id,

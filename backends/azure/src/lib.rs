@@ -2,9 +2,9 @@
 //!
 //! The service has one ascending index, and atomic batches of 100 rows of one partition. Any number
 //! of processes may share a store, and any of them may die, or have a request delivered late, at
-//! any step. `docs/azure.md` explains the protocol as a whole; it reads upward here as `names`,
-//! `service`, `entity`, `sizes`, `catalogue`, `scan`, `prepare`, `write`,
-//! `reads`, `commit`, `attempt` and `vacuum`.
+//! any step. `docs/azure.md` explains the protocol as a whole. From the bottom up, the modules are
+//! `names`, `service`, `store`, `entity`, `sizes`, `root`, `catalogue`, `scan`, `prepare`, `write`,
+//! `ranges`, `reads`, `commit`, `attempt` and `vacuum`.
 
 mod attempt;
 mod backend;

@@ -2,7 +2,7 @@
 //!
 //! The entities that such a query read are [guarded](crate::reads) like any others. What is left is a
 //! *phantom*: an entity that has come into a range since. Its index row is written before it commits, so
-//! scanning the range again finds that.
+//! scanning the range again finds that row.
 //!
 //! The scans take several requests, and must all hold at one instant. Every batch of index rows writes its
 //! shard's [fence](crate::catalogue). So if the fences are the same after the scans as before, no row was
@@ -32,7 +32,7 @@ const PAGE: usize = 1_000;
 /// What a transaction's queries without an ancestor have scanned.
 #[derive(Clone)]
 pub(crate) struct Ranges {
-    /// The one that the transaction began with.
+    /// The catalogue that the transaction began with.
     catalogue: Arc<Catalogue>,
     scanned: Vec<Arc<Scanned>>,
 }
@@ -41,7 +41,7 @@ struct Scanned {
     index: IndexRef,
     direction: Direction,
     range: Range<Vec<u8>>,
-    /// The entries that it had, in order.
+    /// The entries that the range had, in order.
     entries: Vec<Vec<u8>>,
 }
 
@@ -63,8 +63,8 @@ impl Ranges {
         }));
     }
 
-    /// Those that were scanned, and each index that is new in `catalogue`, which counts as found empty.
-    fn under(&self, catalogue: &Catalogue) -> Vec<Arc<Scanned>> {
+    /// The scanned ranges, and each index that is new in `catalogue`, which counts as found empty.
+    fn to_check(&self, catalogue: &Catalogue) -> Vec<Arc<Scanned>> {
         let mut all = self.scanned.clone();
         for index in catalogue.indexes_since(&self.catalogue) {
             if index.class != IndexClass::Ancestor {
@@ -92,12 +92,13 @@ impl Store {
             if catalogue.has_dropped_since(&ranges.catalogue) {
                 return Ok(false);
             }
-            let scanned = ranges.under(&catalogue);
+            let scanned = ranges.to_check(&catalogue);
             let shards = self.shards_of(&scanned, &catalogue);
 
             let before = self.fences(&shards).await?;
             let scans = scanned.iter().map(|scanned| self.has_new_row(scanned, &own_rows));
-            if try_join_all(scans).await?.contains(&true) && Rule::ValidateRanges.holds() {
+            let has_phantom = try_join_all(scans).await?.contains(&true);
+            if has_phantom && Rule::ValidateRanges.holds() {
                 return Ok(false);
             }
             let (after, latest) = try_join(self.fences(&shards), self.reload_catalogue()).await?;

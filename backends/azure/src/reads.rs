@@ -57,7 +57,7 @@ pub(crate) struct Reads {
     groups: BTreeMap<String, Group>,
     /// Whether some row was taken to be absent, and never read.
     has_assumed: bool,
-    /// There are none unless it has run a query without an ancestor.
+    /// `None` unless it has run a query without an ancestor.
     pub(crate) ranges: Option<Ranges>,
 }
 

@@ -92,8 +92,13 @@ pub(crate) enum Reply {
 
 impl Cells {
     pub(crate) fn size(&self) -> usize {
+        self.lengths().sum()
+    }
+
+    /// The length of each cell that is present.
+    fn lengths(&self) -> impl Iterator<Item = usize> {
         let Self { meta, name, data, tail, mark } = self;
-        [meta, name, data, tail, mark].into_iter().flatten().map(Bytes::len).sum()
+        [meta, name, data, tail, mark].into_iter().flatten().map(Bytes::len)
     }
 }
 
@@ -125,9 +130,7 @@ impl Write {
 
     /// An upper bound on its bytes in a batch: its cells in base64, its headers, and its key twice.
     fn size(&self) -> usize {
-        let Cells { meta, name, data, tail, mark } = &self.cells;
-        let cells = [meta, name, data, tail, mark].into_iter().flatten();
-        let encoded: usize = cells.map(|cell| cell.len() * 27 / 20).sum();
+        let encoded: usize = self.cells.lengths().map(|length| length * 27 / 20).sum();
         encoded + 3_000
     }
 }

@@ -68,12 +68,15 @@ impl Store {
         let mut bytes = 0;
         loop {
             while let Some((key, _)) = waiting.front() {
-                let each = self.sizes.expected(&key.kind()).unwrap_or(0);
-                let is_covered = bytes + running.len() * each >= enough_bytes;
-                if running.len() == MAX_REQUESTS || is_covered && !running.is_empty() {
+                let size = self.sizes.expected(&key.kind()).unwrap_or(0);
+                let expects_enough =
+                    !running.is_empty() && bytes + running.len() * size >= enough_bytes;
+                if running.len() == MAX_REQUESTS || expects_enough {
                     break;
                 }
-                running.extend(waiting.pop_front().map(|(_, load)| load));
+                if let Some((_, load)) = waiting.pop_front() {
+                    running.push_back(load);
+                }
             }
             let Some(row) = running.next().await.transpose()? else { return Ok(rows) };
             self.sizes.note(&row);

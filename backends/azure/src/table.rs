@@ -1,6 +1,8 @@
 //! The real service, through the client. A cell is stored as binary columns `Data0`, `Data1` and
 //! so on, since one column holds 64 KiB.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use bytes::Bytes;
 use kinstore_azure_tables::{
@@ -11,9 +13,12 @@ use kinstore_core::{Error, ErrorKind, Result};
 use crate::service::{Cells, Page, Reply, Row, Service, Span, Verb, Write};
 
 const COLUMN_BYTES: usize = 64_000;
+/// The longest that a write waits when the service asks it to.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
 
 pub(crate) struct AzureTable {
     reader: Table,
+    /// The same table without retries, since [`Service::batch`] sends a write only once.
     writer: Table,
 }
 
@@ -63,7 +68,7 @@ impl Service for AzureTable {
             Err(error) => {
                 // The caller will send it again, and must not do so sooner than it was asked to.
                 if let Some(wait) = error.retry_after() {
-                    tokio::time::sleep(wait.min(std::time::Duration::from_secs(30))).await;
+                    tokio::time::sleep(wait.min(LONGEST_RETRY_AFTER)).await;
                 }
                 Err(client_error(error))
             }
@@ -71,7 +76,8 @@ impl Service for AzureTable {
     }
 }
 
-fn operation(partition: &str, Write { key, verb, cells }: &Write) -> Operation {
+fn operation(partition: &str, write: &Write) -> Operation {
+    let Write { key, verb, cells } = write;
     let mut row = tables::Row::new(partition, key);
     for (name, cell) in [
         ("Meta", &cells.meta),

@@ -13,13 +13,13 @@ use sha2::{Digest, Sha256};
 use crate::entity::EntityRow;
 
 /// The most entries that are noted. They take about 40 MB.
-const MOST: usize = 3_500_000;
+const MOST_ENTRIES: usize = 3_500_000;
 
 /// A fingerprint of each entry, with its stamp.
 #[derive(Default)]
 pub(super) struct Listed {
     fingerprints: HashSet<u64>,
-    /// Those that the checkpoint does not have yet.
+    /// The fingerprints that the checkpoint does not have yet.
     unsaved: Vec<u64>,
 }
 
@@ -44,11 +44,12 @@ impl Listed {
         Ok(())
     }
 
-    /// Whether an entity listed this entry. An ancestor index's has no stamp.
-    pub(super) fn has(&mut self, entry: Entry<'_>, stamp: Option<u64>) -> bool {
+    /// Says whether an entity listed this entry. An entry of an ancestor index has no stamp, and is
+    /// forgotten by this call.
+    pub(super) fn check_off(&mut self, entry: Entry<'_>, stamp: Option<u64>) -> bool {
         let fingerprint = fingerprint(entry, stamp);
         match entry.index.class {
-            // It has one row, so its place can go to another.
+            // It has only one row, so it is never asked for again.
             IndexClass::Ancestor => self.fingerprints.remove(&fingerprint),
             _ => self.fingerprints.contains(&fingerprint),
         }
@@ -67,7 +68,7 @@ impl Listed {
     }
 
     fn insert(&mut self, fingerprint: u64) -> bool {
-        self.fingerprints.len() < MOST && self.fingerprints.insert(fingerprint)
+        self.fingerprints.len() < MOST_ENTRIES && self.fingerprints.insert(fingerprint)
     }
 }
 

@@ -88,17 +88,19 @@ impl Store {
         let mut suspects = BTreeMap::<_, Vec<_>>::new();
         let mut dropped = BTreeMap::<_, Vec<_>>::new();
         for row in rows {
-            match IndexRow::parse(row.key.clone(), &bytes_of(&row)?, &catalogue)? {
-                Some(parsed) if listed.has(parsed.entry(), parsed.stamp()) => {}
-                Some(mut parsed) => {
-                    if Rule::StraysByEtag.holds() {
-                        parsed.etag = Some(row.etag);
-                    }
-                    let owner = catalogue.owner(parsed.entry())?;
-                    suspects.entry((row.partition, owner)).or_default().push(parsed);
-                }
-                None => dropped.entry(row.partition).or_default().push(row.key),
+            let parsed = IndexRow::parse(row.key.clone(), &bytes_of(&row)?, &catalogue)?;
+            let Some(mut parsed) = parsed else {
+                dropped.entry(row.partition).or_default().push(row.key);
+                continue;
+            };
+            if listed.check_off(parsed.entry(), parsed.stamp()) {
+                continue;
             }
+            if Rule::StraysByEtag.holds() {
+                parsed.etag = Some(row.etag);
+            }
+            let owner = catalogue.owner(parsed.entry())?;
+            suspects.entry((row.partition, owner)).or_default().push(parsed);
         }
         let mut removing = Vec::new();
         for ((partition, key), rows) in &suspects {
