@@ -47,7 +47,7 @@ pub(super) async fn scenario(world: World) -> Verdict {
     let run = async {
         let mut first = Process::new(&world, Manifest::from_yaml("").model::<Before>());
         for _ in 0..3 {
-            allow_doubt(write_before(&world, &first.db().await?).await)?;
+            allow_unknown_outcome(write_before(&world, &first.db().await?).await)?;
         }
         let processes = [
             (first, false),
@@ -62,7 +62,7 @@ pub(super) async fn scenario(world: World) -> Verdict {
     run.await.map_err(|error| format!("{error:?}"))
 }
 
-fn allow_doubt(outcome: Result<()>) -> Result<()> {
+fn allow_unknown_outcome(outcome: Result<()>) -> Result<()> {
     outcome.or_else(|error| if error.kind() == OutcomeUnknown { Ok(()) } else { Err(error) })
 }
 
@@ -76,7 +76,7 @@ async fn play(world: &World, mut process: Process, is_later: bool) -> Result<()>
         let act = async |db: Datastore| {
             if is_later { act_later(world, &db).await } else { write_before(world, &db).await }
         };
-        process.risk(act).await.map_or(Ok(()), allow_doubt)?;
+        process.risk(act).await.map_or(Ok(()), allow_unknown_outcome)?;
     }
     Ok(())
 }
@@ -84,10 +84,10 @@ async fn play(world: &World, mut process: Process, is_later: bool) -> Result<()>
 fn draw(world: &World) -> (i64, Before) {
     let word = || WORDS[world.pick(3) as usize];
     let title = format!("{} {}", word(), word());
-    (
-        1 + world.pick(IDS) as i64,
-        Before { shelf: world.pick(SHELVES), title, likes: world.pick(9) as i64 },
-    )
+    let id = 1 + world.pick(IDS) as i64;
+    let shelf = world.pick(SHELVES);
+    let likes = world.pick(9) as i64;
+    (id, Before { shelf, title, likes })
 }
 
 async fn write_before(world: &World, db: &Datastore) -> Result<()> {

@@ -187,13 +187,13 @@ fn ensure(holds: bool, problem: impl FnOnce() -> String) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::new(Invalid, problem())) }
 }
 
-/// Takes an error for a proper refusal if its message has one of these.
+/// Says whether the call succeeded. An error with one of the `refusals` in its message gives false.
 fn allow(outcome: Result<()>, refusals: &[&str]) -> Result<bool> {
     match outcome {
         Ok(()) => Ok(true),
         Err(error)
             if matches!(error.kind(), Incompatible | Duplicate)
-                && refusals.iter().any(|it| error.to_string().contains(it)) =>
+                && refusals.iter().any(|words| error.to_string().contains(words)) =>
         {
             Ok(false)
         }
@@ -276,8 +276,13 @@ impl Run {
             allow(version.put(db, id, &member).await, &["declared anew", "has the same"])?;
         // To every later version, a time that has passed is just a time.
         let may_expire = has_passed && (version == Version::First || self.rolls_back);
-        let after = if is_stored { Some(member).filter(|_| !may_expire) } else { before };
-        self.live.borrow_mut().extend(after.map(|member| (id, member)));
+        if is_stored {
+            if !may_expire {
+                self.live.borrow_mut().insert(id, member);
+            }
+        } else if let Some(before) = before {
+            self.live.borrow_mut().insert(id, before);
+        }
         Ok(())
     }
 
@@ -356,7 +361,9 @@ impl Run {
         for (id, member) in live {
             let stored = db.get(&key(id)).await?;
             let has = |name, value: Value| {
-                stored.as_ref().is_some_and(|it| *it.get(name).unwrap_or(&Value::Null) == value)
+                stored
+                    .as_ref()
+                    .is_some_and(|entity| *entity.get(name).unwrap_or(&Value::Null) == value)
             };
             let is_whole = has("name", member.name.clone().into())
                 && age.is_none_or(|name| has(name, member.age.into()));

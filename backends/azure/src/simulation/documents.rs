@@ -95,8 +95,8 @@ impl Run {
         self.claims.borrow_mut().push(Claim::default());
         let label =
             Label { write: self.claims.borrow().len() as u64 - 1, rank: self.world.pick(2) };
-        let (first, count) =
-            (self.world.pick(3), if self.world.pick(150) == 0 { 105 } else { self.world.pick(3) });
+        let first = self.world.pick(3);
+        let count = if self.world.pick(150) == 0 { 105 } else { self.world.pick(3) };
         Doc {
             live: true,
             rank: label.rank,
@@ -105,8 +105,10 @@ impl Run {
         }
     }
 
+    /// Notes what the write of `doc` must replace.
     fn expect(&self, doc: &Doc, over: Option<&Entity<Doc>>) {
-        self.claims.borrow_mut()[doc.label().write as usize].over = Some(over.map(|it| it.label()));
+        self.claims.borrow_mut()[doc.label().write as usize].over =
+            Some(over.map(|old| old.label()));
     }
 
     async fn writer(&self) -> Result<()> {
@@ -137,7 +139,9 @@ impl Run {
 
     /// Returns how many of the documents it stored.
     async fn write(&self, db: &Datastore, [doc, second]: [Doc; 2]) -> Result<usize> {
-        let (key, other, start) = (self.key(), self.key(), self.now());
+        let key = self.key();
+        let other = self.key();
+        let start = self.now();
         match self.world.pick(8) {
             0 => drop(db.insert_under(&Group::key(1), doc).await?),
             1 => {
@@ -186,15 +190,13 @@ impl Run {
         self.world.dawdle(if added.is_empty() { 1 } else { 900 }).await;
         for _ in 0..12 {
             let question = self.world.pick(if added.is_empty() { 6 } else { 8 });
-            match process.risk(async |db| self.ask(&db, question).await).await {
-                Some(Err(error))
-                    if !added.is_empty()
-                        && self.prunes()
-                        && matches!(
-                            error.kind(),
-                            ErrorKind::MissingIndex | ErrorKind::Unavailable
-                        ) => {}
-                answered => answered.transpose().map(drop)?,
+            if let Some(Err(error)) = process.risk(async |db| self.ask(&db, question).await).await {
+                let may_be_pruned = !added.is_empty() && self.prunes();
+                let lacks_index =
+                    matches!(error.kind(), ErrorKind::MissingIndex | ErrorKind::Unavailable);
+                if !(may_be_pruned && lacks_index) {
+                    return Err(error);
+                }
             }
             self.world.dawdle(100).await;
         }
@@ -202,15 +204,16 @@ impl Run {
     }
 
     async fn ask(&self, db: &Datastore, question: u64) -> Result<()> {
-        let (key, group, start) =
-            (self.key(), Group::key(1 + self.world.pick(2) as i64), self.now());
-        let (all, under) = (Doc::query(), Doc::query().ancestor(&group));
+        let key = self.key();
+        let group = Group::key(1 + self.world.pick(2) as i64);
+        let start = self.now();
+        let all = Doc::query();
+        let under = Doc::query().ancestor(&group);
         let query = match question {
             0 => {
-                return db
-                    .get(&key)
-                    .await
-                    .map(|doc| self.answer("get", start, vec![key.into()], doc.as_slice()));
+                let doc = db.get(&key).await?;
+                self.answer("get", start, vec![key.into()], doc.as_slice());
+                return Ok(());
             }
             1 => all,
             2 => all.order(Doc::RANK.desc()),
@@ -288,7 +291,8 @@ impl Run {
             // Verifying takes the backend's word on whether its indexes are exact.
             return Ok(Ok(()));
         }
-        let (report, docs) = (db.verify().await?, Doc::query().fetch(&db).await?);
+        let report = db.verify().await?;
+        let docs = Doc::query().fetch(&db).await?;
         // The entity, its key, three composite entries, and each property's both ways.
         let expected: usize = docs.iter().map(|doc| 9 + 3 * doc.tags.len()).sum();
         let is_content =
@@ -313,8 +317,9 @@ impl Run {
     }
 
     fn check_claims(&self) -> Verdict {
-        let (table, claims, mut applied) =
-            (self.world.lock(), self.claims.borrow(), BTreeMap::new());
+        let table = self.world.lock();
+        let claims = self.claims.borrow();
+        let mut applied = BTreeMap::new();
         for pair in table.history.states.values().flat_map(|states| states.windows(2)) {
             if let Some(label) = pair[1].label
                 && applied.insert(label.write, pair[0].label).is_some()
@@ -357,15 +362,16 @@ impl Run {
                 "query 3" | "query 5" | "query 7" => ranks.is_sorted(),
                 _ => true,
             };
-            for key in history.states.keys().filter(|key| under.iter().any(|it| key.is_under(it))) {
+            let is_covered = |key: &&AnyKey| under.iter().any(|ancestor| key.is_under(ancestor));
+            for key in history.states.keys().filter(is_covered) {
+                let states = history.during(key, span);
                 let ranks: Vec<_> =
-                    history.during(key, span).iter().map(|it| it.map(|label| label.rank)).collect();
+                    states.iter().map(|state| state.map(|label| label.rank)).collect();
                 let stays_put = ranks.iter().all(|rank| {
                     rank.is_some() && (*rank == ranks[0] || !question.starts_with("query"))
                 });
-                if !is_sorted
-                    || (stays_put && found.iter().filter(|(found, _)| found == key).count() != 1)
-                {
+                let times_found = found.iter().filter(|(found, _)| found == key).count();
+                if !is_sorted || (stays_put && times_found != 1) {
                     return Err(format!(
                         "{question} is out of order, or does not have {key:?} once: {found:?}"
                     ));

@@ -22,7 +22,8 @@ impl Label {
 
     pub(super) fn read(bytes: &[u8]) -> Option<Self> {
         let text = String::from_utf8_lossy(bytes);
-        let mut numbers = text.split_once("<label ")?.1.split(' ').map_while(|it| it.parse().ok());
+        let (_, rest) = text.split_once("<label ")?;
+        let mut numbers = rest.split(' ').map_while(|word| word.parse().ok());
         Some(Self { write: numbers.next()?, rank: numbers.next()? })
     }
 }
@@ -49,8 +50,8 @@ impl History {
 
     /// Notes what an entity's row now holds.
     pub(super) fn note(&mut self, row_key: &str, cells: Option<&Cells>) {
-        let (key, now) =
-            (AnyKey::from_bytes(&names::bytes_of(row_key).unwrap()).unwrap(), self.now());
+        let key = AnyKey::from_bytes(&names::bytes_of(row_key).unwrap()).unwrap();
+        let now = self.now();
         let since = self.marked_at.remove(&key).unwrap_or(now);
         if cells.is_some_and(is_marked) {
             self.marked_at.insert(key, since);
@@ -73,9 +74,8 @@ impl History {
         let overlaps = |state: &&State| {
             state.moments.start() <= span.end() && span.start() <= state.moments.end()
         };
-        self.states.get(key).map_or(vec![None], |states| {
-            states.iter().filter(overlaps).map(|it| it.label).collect()
-        })
+        let Some(states) = self.states.get(key) else { return vec![None] };
+        states.iter().filter(overlaps).map(|state| state.label).collect()
     }
 }
 

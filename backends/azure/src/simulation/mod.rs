@@ -40,7 +40,8 @@ fn simulate(seed: u64, scenario: impl AsyncFnOnce(World) -> Verdict) -> (Verdict
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     let world = World::new(seed);
-    (runtime.unwrap().block_on(scenario(world.clone())), world)
+    let verdict = runtime.unwrap().block_on(scenario(world.clone()));
+    (verdict, world)
 }
 
 /// Simulates a scenario that must succeed.
@@ -154,6 +155,7 @@ fn removing_any_rule_is_caught() {
             _ => simulate(seed, documents::scenario).0.err(),
         };
         let caught = (0..3_000).find_map(|seed| Some((seed, fault(seed)?)));
-        println!("{rule:?}: {:?}", caught.unwrap_or_else(|| panic!("{rule:?} was not missed")));
+        let Some(caught) = caught else { panic!("nothing failed without {rule:?}") };
+        println!("{rule:?}: {caught:?}");
     }
 }

@@ -71,7 +71,8 @@ impl Process {
         settings.deadline = self.deadline;
         settings.transaction_deadline = self.deadline;
         let db = Datastore::open(Arc::new(backend), self.manifest.clone(), settings).await?;
-        Ok(self.running.insert((db, has_crashed)).0.clone())
+        self.running = Some((db.clone(), has_crashed));
+        Ok(db)
     }
 
     /// The backend alone, whose requests stop once the program `has_crashed`.
@@ -101,7 +102,9 @@ impl Process {
             outcome = async { work(self.db().await?).await } => return Some(outcome),
             () = crash => {}
         }
-        self.running.take().inspect(|(_, has_crashed)| has_crashed.store(true, Relaxed));
+        if let Some((_db, has_crashed)) = self.running.take() {
+            has_crashed.store(true, Relaxed);
+        }
         None
     }
 }

@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
 use super::history::{History, is_marked};
-use crate::names::PROGRESS;
+use crate::names::{PROGRESS, is_entity};
 use crate::service::{Cells, Page, Reply, Row, Service, Span, Verb, Write};
 
 #[derive(Clone)]
@@ -36,6 +36,7 @@ pub(super) struct Table {
     pub(super) trace: Vec<(String, Duration)>,
     /// How often a write over a marked row was refused because the mark had just been resolved.
     pub(super) races_to_resolve: usize,
+    /// Every ETag that a marked row has had.
     marked: BTreeSet<String>,
     started: Option<Instant>,
 }
@@ -54,22 +55,21 @@ pub(super) struct Trouble {
 
 impl World {
     pub(super) fn new(seed: u64) -> Self {
-        let (rows, history, trace, marked) = Default::default();
         let random = fastrand::Rng::with_seed(seed);
         let table = Table {
             seed,
             random,
-            rows,
-            history,
+            rows: BTreeMap::new(),
+            history: History::default(),
             is_reliable: false,
             trouble: Trouble::default(),
             requests: 0,
             gets: 0,
             table_scans: 0,
             resumed_vacuums: 0,
-            trace,
+            trace: Vec::new(),
             races_to_resolve: 0,
-            marked,
+            marked: BTreeSet::new(),
             started: None,
         };
         Self(Arc::new(table.into()))
@@ -89,7 +89,7 @@ impl World {
         sleep(Duration::from_millis(self.pick(most))).await;
     }
 
-    /// Mostly quick, and now and then slower than a commit's lease.
+    /// Mostly quick, and now and then slower than a commit may go without a heartbeat.
     async fn travel(&self) {
         let is_reliable = self.lock().is_reliable;
         let most = match self.pick(1_000) {
@@ -126,51 +126,58 @@ impl Table {
                 }
             };
             if !holds {
-                self.races_to_resolve += usize::from(
-                    matches!(&write.verb, Verb::Replace(it) if self.marked.contains(it)),
-                );
+                if let Verb::Replace(wanted) = &write.verb
+                    && self.marked.contains(wanted)
+                {
+                    self.races_to_resolve += 1;
+                }
                 return if etag.is_none() { Reply::RowMissing } else { Reply::Refused };
             }
         }
-        self.trace
-            .push((partition.to_owned(), self.started.get_or_insert_with(Instant::now).elapsed()));
+        let time = self.started.get_or_insert_with(Instant::now).elapsed();
+        self.trace.push((partition.to_owned(), time));
         let etag = self.trace.len().to_string();
+        let mut etags = Vec::new();
         for write in writes {
-            let (old, Cells { meta, name, data, tail, mark }) =
-                (self.rows.remove(&place(write)), write.cells.clone());
-            let cells = match (&write.verb, old.map(|(row, _)| row.cells)) {
-                (Verb::Delete(_), _) => None,
-                (Verb::Merge(_), Some(old)) => Some(Cells {
-                    meta: meta.or(old.meta),
-                    name: name.or(old.name),
-                    data: data.or(old.data),
-                    tail: tail.or(old.tail),
-                    mark: mark.or(old.mark),
-                }),
-                _ => Some(Cells { meta, name, data, tail, mark }),
-            };
-            if write.key.starts_with('e') {
-                self.history.note(&write.key, cells.as_ref());
-                self.marked
-                    .extend(cells.iter().filter(|cells| is_marked(cells)).map(|_| etag.clone()));
-            }
-            if let Some(cells) = cells {
-                let row = Row {
-                    partition: partition.to_owned(),
-                    key: write.key.clone(),
-                    etag: etag.clone(),
-                    age: Duration::ZERO,
-                    cells,
-                };
-                self.rows.insert(place(write), (row, Instant::now()));
+            self.write_row(partition, write, &etag);
+            let is_delete = matches!(write.verb, Verb::Delete(_));
+            etags.push(if is_delete { None } else { Some(etag.clone()) });
+        }
+        Reply::Applied(etags)
+    }
+
+    /// Makes a write whose precondition holds.
+    fn write_row(&mut self, partition: &str, write: &Write, etag: &str) {
+        let place = (partition.to_owned(), write.key.clone());
+        let old = self.rows.remove(&place).map(|(row, _)| row.cells);
+        let Cells { meta, name, data, tail, mark } = write.cells.clone();
+        let cells = match (&write.verb, old) {
+            (Verb::Delete(_), _) => None,
+            (Verb::Merge(_), Some(old)) => Some(Cells {
+                meta: meta.or(old.meta),
+                name: name.or(old.name),
+                data: data.or(old.data),
+                tail: tail.or(old.tail),
+                mark: mark.or(old.mark),
+            }),
+            _ => Some(Cells { meta, name, data, tail, mark }),
+        };
+        if is_entity(&write.key) {
+            self.history.note(&write.key, cells.as_ref());
+            if cells.as_ref().is_some_and(is_marked) {
+                self.marked.insert(etag.to_owned());
             }
         }
-        Reply::Applied(
-            writes
-                .iter()
-                .map(|it| (!matches!(it.verb, Verb::Delete(_))).then(|| etag.clone()))
-                .collect(),
-        )
+        if let Some(cells) = cells {
+            let row = Row {
+                partition: partition.to_owned(),
+                key: write.key.clone(),
+                etag: etag.to_owned(),
+                age: Duration::ZERO,
+                cells,
+            };
+            self.rows.insert(place, (row, Instant::now()));
+        }
     }
 }
 
@@ -189,10 +196,8 @@ impl Connection {
         let (is_hung, latency) = {
             let mut table = self.world.lock();
             table.requests += 1;
-            (
-                table.trouble.hangs_after.is_some_and(|most| table.requests > most),
-                table.trouble.latency,
-            )
+            let is_hung = table.trouble.hangs_after.is_some_and(|most| table.requests > most);
+            (is_hung, table.trouble.latency)
         };
         if is_hung || self.has_crashed.load(Relaxed) {
             std::future::pending::<()>().await;
@@ -230,16 +235,16 @@ impl Service for Connection {
         resume: Option<String>,
     ) -> Result<Page> {
         self.world.lock().table_scans += usize::from(span.is_none() && resume.is_none());
-        let bound = |key: fn(&Span) -> &String, whole: &str| {
-            span.map_or((whole.to_owned(), String::new()), |span| {
-                (span.partition.clone(), key(span).clone())
-            })
+        let place = |partition: &str, key: &str| (partition.to_owned(), key.to_owned());
+        let mut range = match span {
+            Some(Span { partition, keys }) => {
+                place(partition, &keys.start)..place(partition, &keys.end)
+            }
+            None => place("", "")..place("~", ""),
         };
-        let resume = resume.and_then(|it| {
-            it.split_once(' ').map(|(partition, key)| (partition.to_owned(), key.to_owned()))
-        });
-        let range =
-            resume.unwrap_or(bound(|span| &span.keys.start, ""))..bound(|span| &span.keys.end, "~");
+        if let Some((partition, key)) = resume.as_deref().and_then(|token| token.split_once(' ')) {
+            range.start = place(partition, key);
+        }
         let page = move |table: &mut Table| {
             let limit = if table.is_reliable {
                 limit
@@ -257,14 +262,9 @@ impl Service for Connection {
     }
 
     async fn batch(&self, partition: &str, writes: &[Write]) -> Result<Reply> {
-        let is_slow = self
-            .world
-            .lock()
-            .trouble
-            .slow_write
-            .take_if(|is_it| writes.iter().any(*is_it))
-            .is_some();
-        if is_slow {
+        let slow_write = self.world.lock().trouble.slow_write;
+        if slow_write.is_some_and(|is_slow| writes.iter().any(is_slow)) {
+            self.world.lock().trouble.slow_write = None;
             sleep(Duration::from_secs(60)).await;
         }
         let partition = partition.to_owned();
@@ -276,8 +276,11 @@ impl Service for Connection {
         match world.pick(25) {
             _ if is_throttled => self.request(|_| ()).await,
             _ if is_reliable => return Ok(self.request(apply).await),
+            // The request is lost.
             0 => self.request(|_| ()).await,
+            // The reply is lost.
             1 => drop(self.request(apply).await),
+            // The request arrives after its sender has given up on it.
             2 => {
                 let late = async move {
                     world.dawdle(1_500).await;

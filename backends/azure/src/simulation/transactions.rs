@@ -16,7 +16,8 @@ pub(super) async fn scenario(world: World) -> Verdict {
     let reads =
         [Reads::Mixed, Reads::Gets, Reads::Queries, Reads::Mixed, Reads::Ranges][seed as usize % 5];
     // What each transaction's last attempt did, unless it is known not to have committed.
-    let (attempts, acknowledged) = (&RefCell::new(BTreeMap::new()), &RefCell::new(Vec::new()));
+    let attempts = &RefCell::new(BTreeMap::new());
+    let acknowledged = &RefCell::new(Vec::new());
     let player = async |player: i64| {
         let mut process = Process::new(&world, manifest());
         for number in player * 4 + 1..=player * 4 + 4 {
@@ -45,7 +46,8 @@ pub(super) async fn scenario(world: World) -> Verdict {
     let last = look.await.map_err(|error| error.to_string())?;
     // One whose outcome is in doubt committed if a committed one read its write, since every write
     // is read by the one that replaces it.
-    let (mut committed, mut proven) = (BTreeMap::<_, Record>::new(), acknowledged.take());
+    let mut committed = BTreeMap::<_, Record>::new();
+    let mut proven = acknowledged.take();
     if proven.len() < 4 {
         return Err(format!("only {proven:?} were acknowledged"));
     }
