@@ -18,7 +18,8 @@ async fn each_operation_makes_the_requests_that_the_manual_says() {
     let mut site = Site::new();
     // On a busy machine the usual lease would run out, and renewing it is a request.
     site.options.lease = std::time::Duration::from_secs(3_600);
-    let (db, book) = (site.open().await.unwrap(), Guestbook::key("default"));
+    let db = site.open().await.unwrap();
+    let book = Guestbook::key("default");
     assert_eq!(requests(&site, db.insert_under(&book, by("a"))).await.len(), 2);
     assert_eq!(requests(&site, db.insert_many_under(&book, (0..1_000).map(by))).await.len(), 82);
 
@@ -33,7 +34,10 @@ async fn each_operation_makes_the_requests_that_the_manual_says() {
 
     greeting.content = "No index changes".into();
     assert_eq!(requests(&site, db.update(greeting.clone())).await.len(), 2);
-    assert_eq!(requests(&site, db.modify(greeting.key(), |it| it.content.clear())).await.len(), 3);
+    assert_eq!(
+        requests(&site, db.modify(greeting.key(), |greeting| greeting.content.clear())).await.len(),
+        3
+    );
     let mut greeting = db.get(greeting.key()).await.unwrap().unwrap();
     greeting.author = None;
     assert_eq!(requests(&site, db.update(greeting)).await.len(), 3);
@@ -59,7 +63,8 @@ async fn a_global_query_is_one_range_and_then_all_its_gets_at_once() {
 #[tokio::test]
 async fn every_query_keeps_to_a_range_of_one_partition() {
     let site = Site::new().with_shards(2);
-    let (db, book) = (site.open().await.unwrap(), Guestbook::key(1));
+    let db = site.open().await.unwrap();
+    let book = Guestbook::key(1);
     db.insert_many_under(&book, (0..9).map(by)).await.unwrap();
     let queries = [
         Greeting::query(),
@@ -71,11 +76,11 @@ async fn every_query_keeps_to_a_range_of_one_partition() {
         let requests = requests(&site, query.fetch(&db)).await;
         let ranges: Vec<_> = requests
             .iter()
-            .filter(|it| it.kind == Kind::Query)
-            .map(|it| it.parameter("$filter").unwrap())
+            .filter(|request| request.kind == Kind::Query)
+            .map(|request| request.parameter("$filter").unwrap())
             .collect();
         let is_range = |filter: &&str| {
-            ["PartitionKey eq", "RowKey ge", "RowKey lt"].iter().all(|it| filter.contains(it))
+            ["PartitionKey eq", "RowKey ge", "RowKey lt"].iter().all(|part| filter.contains(part))
         };
         assert!(!ranges.is_empty() && ranges.iter().all(is_range), "{ranges:?}");
     }

@@ -5,7 +5,6 @@ use std::path::Path;
 
 use kinstore_azure::tables::Row;
 use kinstore_core::backend::Catalogue;
-
 use kinstore_suite::{Outcome, fixture};
 
 use crate::Site;

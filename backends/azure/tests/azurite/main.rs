@@ -77,7 +77,8 @@ impl Site {
     }
 
     fn in_table(table: String) -> Self {
-        let (proxy, mut options) = (Proxy::start().unwrap(), AzureOptions::default());
+        let proxy = Proxy::start().unwrap();
+        let mut options = AzureOptions::default();
         options.client = Some(Client::from_connection_string(&proxy.connection_string()).unwrap());
         // Azurite on a busy machine can take minutes over a large commit.
         options.deadline = std::time::Duration::from_secs(300);
@@ -101,8 +102,9 @@ impl Site {
     /// Gives these faults, in turn, to the next batches that write entities.
     fn disturb_commits(&self, faults: impl IntoIterator<Item = Fault>) {
         let mut faults = Vec::from_iter(faults).into_iter();
-        let is_commit =
-            |request: &Request| request.writes.iter().any(|it| it.partition_key.starts_with('g'));
+        let is_commit = |request: &Request| {
+            request.writes.iter().any(|write| write.partition_key.starts_with('g'))
+        };
         self.proxy.script(move |request| {
             if is_commit(request) { faults.next().unwrap_or_default() } else { Fault::None }
         });

@@ -1,3 +1,5 @@
+//! Which tables and accounts are refused, and how a store is created.
+
 use kinstore::ErrorKind;
 use kinstore_azure::tables::{Client, Row, Value};
 use kinstore_azure_testkit::{KEY, Paging};
@@ -21,16 +23,9 @@ async fn a_table_of_other_data_or_a_later_format_is_refused() {
         (later, "format 3"),
     ] {
         let site = Site::new();
-        site.options
-            .client
-            .as_ref()
-            .unwrap()
-            .create_table(&site.table)
-            .await
-            .unwrap()
-            .insert(&row)
-            .await
-            .unwrap();
+        let client = site.options.client.as_ref().unwrap();
+        let table = client.create_table(&site.table).await.unwrap();
+        table.insert(&row).await.unwrap();
         site.proxy.set_paging(Paging::WORST);
         assert_refused_untouched(&site, ErrorKind::Incompatible, words).await;
     }
@@ -63,8 +58,8 @@ async fn several_processes_create_one_store_at_once() {
         let db = site.open().await?;
         db.insert(by(number)).await.map(|_| db)
     };
-    for db in futures_util::future::try_join_all(sites.iter().enumerate().map(start)).await.unwrap()
-    {
+    let handles = futures_util::future::try_join_all(sites.iter().enumerate().map(start)).await;
+    for db in handles.unwrap() {
         assert_eq!(authors(&db).await, ["0", "1", "2"]);
     }
 }

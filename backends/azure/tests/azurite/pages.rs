@@ -7,9 +7,11 @@ use crate::{Greeting, Guestbook, Site, authors, by};
 
 #[tokio::test]
 async fn one_row_and_empty_pages_hide_nothing_while_entities_are_rewritten() {
-    let (site, book) = (Site::new(), Guestbook::key(1));
+    let site = Site::new();
+    let book = Guestbook::key(1);
     let writer = site.elsewhere();
-    let (db, other) = (site.open().await.unwrap(), writer.open().await.unwrap());
+    let db = site.open().await.unwrap();
+    let other = writer.open().await.unwrap();
     let keys: Vec<_> = (1..=8).map(|id| book.child::<Greeting>(id)).collect();
     db.put_many(keys.iter().cloned().zip((1..).map(by))).await.unwrap();
     site.proxy.set_paging(Paging::WORST);
@@ -17,10 +19,8 @@ async fn one_row_and_empty_pages_hide_nothing_while_entities_are_rewritten() {
     // Each author stays put, while the dates move and the copies in the index change.
     let rewrite = async {
         for (key, second) in keys.iter().cycle().zip(1..) {
-            other
-                .modify(key, |it| it.date = Timestamp::from_second(second).unwrap())
-                .await
-                .unwrap();
+            let date = Timestamp::from_second(second).unwrap();
+            other.modify(key, |greeting| greeting.date = date).await.unwrap();
         }
     };
     let read = async {
@@ -40,22 +40,22 @@ async fn one_row_and_empty_pages_hide_nothing_while_entities_are_rewritten() {
 
 #[tokio::test]
 async fn a_limit_of_1500_spans_several_pages() {
-    let (site, book) = (Site::new(), Guestbook::key(1));
+    let site = Site::new();
+    let book = Guestbook::key(1);
     let db = site.open().await.unwrap();
     let written = db.insert_many_under(&book, (0..1_600).map(by)).await.unwrap();
     site.proxy.set_paging(Paging { max_rows: Some(400), ..Paging::WORST });
     site.proxy.take_requests();
     let newest = Greeting::query().ancestor(&book).order(Greeting::DATE.desc()).limit(1_500);
     assert!(newest.fetch(&db).await.unwrap().iter().eq(written.iter().rev().take(1_500)));
-    assert!(
-        site.proxy.take_requests().iter().filter(|request| request.kind == Kind::Query).count()
-            >= 4
-    );
+    let requests = site.proxy.take_requests();
+    assert!(requests.iter().filter(|request| request.kind == Kind::Query).count() >= 4);
 }
 
 #[tokio::test]
 async fn a_count_goes_on_past_empty_pages_and_tombstones() {
-    let (site, book) = (Site::new(), Guestbook::key(1));
+    let site = Site::new();
+    let book = Guestbook::key(1);
     let db = site.open().await.unwrap();
     db.put_many((1..=7).map(|id| (book.child(id), by(id)))).await.unwrap();
     db.delete_many([1, 2, 3, 6].map(|id| book.child::<Greeting>(id))).await.unwrap();

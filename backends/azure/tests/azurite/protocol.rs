@@ -59,7 +59,9 @@ async fn a_create_that_is_paused_and_vacuumed_is_still_indexed() {
 
 #[tokio::test]
 async fn an_insert_delivered_after_create_and_delete_brings_nothing_back() {
-    let (pair, late, key) = (Pair::new().await, Gate::new(), Greeting::key(1));
+    let pair = Pair::new().await;
+    let late = Gate::new();
+    let key = Greeting::key(1);
     pair.site.disturb_commits([Fault::DeliverLate(late.clone())]);
     pair.db.insert_at(&key, by("a")).await.unwrap();
     pair.other.delete(&key).await.unwrap();
@@ -71,7 +73,8 @@ async fn an_insert_delivered_after_create_and_delete_brings_nothing_back() {
 
 #[tokio::test]
 async fn a_write_whose_reply_was_lost_succeeds_once() {
-    let (pair, key) = (Pair::new().await, Greeting::key(1));
+    let pair = Pair::new().await;
+    let key = Greeting::key(1);
     pair.site.disturb_commits([Fault::DropReply]);
     let first = pair.db.insert_at(&key, by("applied")).await.unwrap();
 
@@ -85,7 +88,8 @@ async fn a_write_whose_reply_was_lost_succeeds_once() {
 
 #[tokio::test]
 async fn a_write_that_was_overwritten_since_its_lost_reply_is_not_made_again() {
-    let (pair, key) = (Pair::new().await, Greeting::key(1));
+    let pair = Pair::new().await;
+    let key = Greeting::key(1);
     for (rivals, expected) in [(7, Ok(())), (8, Err(ErrorKind::OutcomeUnknown))] {
         let overwrite = pair.other.put_many(vec![(key.clone(), by("rival")); rivals]);
         let outcome =
@@ -106,17 +110,16 @@ async fn throttling_is_waited_out() {
 #[tokio::test]
 async fn a_writer_with_a_stale_catalogue_keeps_a_new_index_right() -> Result<()> {
     let pair = Pair::new().await;
-    let (late_site, wider) = (
-        pair.site.elsewhere(),
-        format!("{INDEXES}- {{kind: Greeting, properties: [{{name: author}}, {{name: date}}]}}"),
-    );
+    let late_site = pair.site.elsewhere();
+    let wider =
+        format!("{INDEXES}- {{kind: Greeting, properties: [{{name: author}}, {{name: date}}]}}");
     let [updater, creator] = [late_site.open().await?, late_site.open().await?];
     pair.db.put(&Greeting::key(1), by("b")).await?;
 
     // One create has written its index rows when the whole build happens; the others come after.
     let build = async { pair.other_site.open_with(&wider).await.unwrap() };
     pair.interrupt(&[], pair.db.insert_at(&Greeting::key(2), by("a")), build).await?;
-    updater.modify(&Greeting::key(1), |it| it.author = Some("a".into())).await?;
+    updater.modify(&Greeting::key(1), |greeting| greeting.author = Some("a".into())).await?;
     creator.insert_at(&Greeting::key(3), by("a")).await?;
 
     let db = pair.other_site.open_with(&wider).await?;
@@ -135,21 +138,23 @@ async fn a_writer_with_a_stale_catalogue_keeps_a_new_unique_constraint() -> Resu
         author: Option<String>,
     }
 
-    let (pair, updater) = (Pair::new().await, Greeting::key(2));
-    pair.db.put_many([(Greeting::key(1), by("a")), (updater.clone(), by("b"))]).await?;
+    let pair = Pair::new().await;
+    let updated = Greeting::key(2);
+    pair.db.put_many([(Greeting::key(1), by("a")), (updated.clone(), by("b"))]).await?;
     let backend = kinstore_suite::Site::connect(&pair.other_site).await?;
     let manifest = kinstore::Manifest::from_yaml("").model::<Signed>();
     let constrain = async { Datastore::open(backend, manifest, Default::default()).await.unwrap() };
     let created = pair.interrupt(&[], pair.db.insert(by("a")), constrain).await;
     assert_eq!(created.unwrap_err().kind(), ErrorKind::Duplicate);
-    assert_eq!(pair.other.put(&updater, by("a")).await.unwrap_err().kind(), ErrorKind::Duplicate);
+    assert_eq!(pair.other.put(&updated, by("a")).await.unwrap_err().kind(), ErrorKind::Duplicate);
     pair.assert_authors(&["a", "b"]).await;
     Ok(())
 }
 
 #[tokio::test]
 async fn a_process_that_dies_in_a_commit_needs_no_operator() -> Result<()> {
-    let (pair, gate) = (Pair::new().await, Gate::new());
+    let pair = Pair::new().await;
+    let gate = Gate::new();
     let keys = [1, 2].map(Greeting::key);
     pair.db.put_many(keys.clone().map(|key| (key, by("old")))).await?;
     let rows = async || pair.other_site.raw_table().scan().all().await.unwrap().len();

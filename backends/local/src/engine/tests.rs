@@ -16,7 +16,9 @@ const KEYS: u16 = 600;
 /// Some keys are the successors of others, as a child's entry can be.
 fn key(number: u16) -> Vec<u8> {
     let mut key = [&[1], &(number / 2).to_be_bytes()[..]].concat();
-    key.extend((number % 2 == 1).then_some(0));
+    if number % 2 == 1 {
+        key.push(0);
+    }
     key
 }
 
@@ -100,9 +102,10 @@ fn ballast() -> Batch {
 }
 
 fn run(engine: &dyn Engine, model: &mut Model, random: &mut Rng) {
-    let mut kept = (engine.snapshot().unwrap(), model.clone());
+    let mut old_snapshot = engine.snapshot().unwrap();
+    let mut old_model = model.clone();
     for _ in 0..150 {
-        check_a_scan(&*kept.0, &kept.1, random);
+        check_a_scan(&*old_snapshot, &old_model, random);
         engine.commit(&random_batch(random, model)).unwrap();
         if random.u8(..100) == 0 {
             engine.tidy().unwrap();
@@ -112,7 +115,8 @@ fn run(engine: &dyn Engine, model: &mut Model, random: &mut Rng) {
             check_a_scan(&*snapshot, model, random);
         }
         if random.u8(..10) == 0 {
-            kept = (snapshot, model.clone());
+            old_snapshot = snapshot;
+            old_model = model.clone();
         }
     }
 }

@@ -12,15 +12,15 @@ async fn open_without_polling(site: &Site) -> Datastore {
 }
 
 async fn next(live: &mut BoxStream<'static, Result<Vec<Entity<Note>>>>) -> Vec<i64> {
-    ranks(&timeout(Duration::from_secs(120), live.next()).await.unwrap().unwrap().unwrap())
+    let result = timeout(Duration::from_secs(120), live.next()).await.unwrap();
+    ranks(&result.unwrap().unwrap())
 }
 
 /// Waits until so many listening locks are held, and gives an expression for their sessions.
 async fn await_listeners(site: &Site, count: usize) -> &'static str {
     let sessions = "pid FROM pg_locks WHERE locktype = 'advisory' AND classid = 'kinstore'::regclass AND objid >= 64";
-    while site.sql(&format!("SELECT count(*) FROM (SELECT {sessions}) held")).trim()
-        != count.to_string()
-    {
+    let count_locks = format!("SELECT count(*) FROM (SELECT {sessions}) held");
+    while site.sql(&count_locks).trim() != count.to_string() {
         sleep(Duration::from_millis(20)).await;
     }
     sessions

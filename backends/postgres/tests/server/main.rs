@@ -113,7 +113,8 @@ impl Site {
     /// The store, through a proxy of its own.
     async fn open_through_proxy(&self, options: Options) -> (Datastore, Proxy) {
         let proxy = Proxy::start(self.port).unwrap();
-        (options.open(self.url_through(proxy.port()), manifest()).await.unwrap(), proxy)
+        let db = options.open(self.url_through(proxy.port()), manifest()).await.unwrap();
+        (db, proxy)
     }
 
     /// Runs SQL in its schema.
