@@ -46,7 +46,8 @@ fn the_habits_of_spreadsheets_read_as_a_clean_file_does() {
 
 #[test]
 fn a_doubt_is_an_error_with_its_cause_its_row_and_its_column() {
-    let cases: [(String, &[&str]); 15] = [
+    let cases: [(String, &[&str]); 16] = [
+        (",Orders,Oslo\n,name,age\n,ann,3\n".to_owned(), &["row 2, column 3", "title"]),
         (
             format!("Orders,of,Oslo,in,2024\n{CLEAN}"),
             &["row 2, column 1", "title", "--header-row 2"],

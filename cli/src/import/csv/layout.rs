@@ -117,7 +117,7 @@ impl Sample {
         let has_only_numbers = |column: &usize| {
             !rest.is_empty() && rest.iter().all(|row| row.numbers.get(*column) == Some(&true))
         };
-        let column = (0..second.filled).find(has_only_numbers).filter(|_| is_all_words);
+        let column = (0..second.cells).find(has_only_numbers).filter(|_| is_all_words);
         let Some(column) = column else { return Ok(()) };
         Err(Failure::usage(format_args!(
             "row {second}, column {}: it has a word above numbers, so row {first} may be a title. If it is, \
