@@ -62,20 +62,19 @@ type Outcome = (u64, Result<Vec<String>>);
 
 pub(crate) async fn run(mut import: Import, store: &Store) -> Result<()> {
     if let Some(name) = import.table {
-        let outcome = table(store, &name, import.kind).await?;
+        let outcome = import_table(store, &name, import.kind).await?;
         return report(outcome, &format!("the table {name}"));
     }
     let path = import.path.take().unwrap_or_default();
     let outcome = if Export::is_at(&path) {
-        export(store, &path, &import).await
+        import_managed(store, &path, &import).await
     } else {
-        file(store, &path, input::open(&path)?, import).await
+        import_file(store, &path, input::open(&path)?, import).await
     };
     let source = input::name(&path);
-    report(
-        outcome.map_err(|failure| failure.within(format_args!("cannot import {source}")))?,
-        &source,
-    )
+    let outcome =
+        outcome.map_err(|failure| failure.within(format_args!("cannot import {source}")))?;
+    report(outcome, &source)
 }
 
 fn encoding(label: &str) -> std::result::Result<&'static Encoding, &'static str> {
@@ -95,7 +94,7 @@ impl Import {
     }
 }
 
-async fn export(store: &Store, path: &Path, import: &Import) -> Result<Outcome> {
+async fn import_managed(store: &Store, path: &Path, import: &Import) -> Result<Outcome> {
     import.check_no_csv_options("a managed export")?;
     let export = Export::open(path)?;
     let bar = bar_of_bytes(Some(export.size()));
@@ -103,7 +102,7 @@ async fn export(store: &Store, path: &Path, import: &Import) -> Result<Outcome> 
     Ok(read_and_store(store, None, &bar, move |out| export.read(&readers_bar, out)).await)
 }
 
-async fn file(
+async fn import_file(
     store: &Store,
     path: &Path,
     file: impl Read + Send + 'static,
@@ -159,12 +158,12 @@ async fn read_and_store(
     (stored, notes)
 }
 
-async fn table(store: &Store, name: &str, kind: Option<String>) -> Result<Outcome> {
+async fn import_table(store: &Store, name: &str, kind: Option<String>) -> Result<Outcome> {
     let table = store.account.client()?.table(name)?;
     let (sender, batches) = mpsc::channel(1);
     let kind = kind.unwrap_or_else(|| name.to_owned());
-    let reader =
-        tokio::spawn(rows::read(table, kind, store.namespace.clone().unwrap_or_default(), sender));
+    let namespace = store.namespace.clone().unwrap_or_default();
+    let reader = tokio::spawn(rows::read(table, kind, namespace, sender));
     let bar = progress::bar(None, "{human_pos} rows").with_message("Importing");
     let (stored, outcome) =
         store_all(store, None, batches, |stored| bar.set_position(stored)).await;

@@ -17,26 +17,18 @@ pub(super) async fn store_all(
     let mut stored = 0;
     let put_all = async {
         while let Some(batch) = batches.recv().await {
-            let Batch { unit, items: mut batch } = batch?;
-            let outsider = (0..).zip(&batch).find_map(|(at, item)| {
-                let refusal = store.admit(item.key.as_any()).err()?;
-                Some((at, refusal.within(format_args!("{unit} {}", item.number))))
-            });
-            let refusal = match outsider {
-                Some((0, refusal)) => return Err(refusal),
-                Some((at, refusal)) => {
-                    batch.truncate(at);
-                    Err(refusal)
-                }
-                None => Ok(()),
-            };
+            let Batch { unit, mut items } = batch?;
+            let admitted = truncate_to_namespace(store, &mut items, &unit);
+            if admitted.is_err() && items.is_empty() {
+                return admitted;
+            }
             // Opened only now, so that a file of something else creates no store.
             let db = match &db {
                 Some(db) => db,
                 None => db.insert(store.open_or_create().await?),
             };
-            put(db, &batch, &unit, &mut stored).await?;
-            refusal?;
+            put(db, &items, &unit, &mut stored).await?;
+            admitted?;
             show(stored);
         }
         Ok(())
@@ -45,13 +37,24 @@ pub(super) async fn store_all(
     (stored, outcome)
 }
 
+/// Drops the items from the first that is outside `--namespace`, and gives the failure for that item.
+fn truncate_to_namespace(store: &Store, items: &mut Vec<Item>, unit: &str) -> Result<()> {
+    for (position, item) in items.iter().enumerate() {
+        if let Err(refusal) = store.admit(item.key.as_any()) {
+            let refusal = refusal.within(format_args!("{unit} {}", item.number));
+            items.truncate(position);
+            return Err(refusal);
+        }
+    }
+    Ok(())
+}
+
 /// A batch with an entity that cannot be stored is refused whole, so halving it finds that one.
 async fn put(db: &Datastore, batch: &[Item], unit: &str, stored: &mut u64) -> Result<()> {
     let mut parts = vec![batch];
     while let Some(part) = parts.pop() {
-        let Err(error) =
-            db.put_many(part.iter().map(|it| (it.key.clone(), it.properties.clone()))).await
-        else {
+        let entities = part.iter().map(|item| (item.key.clone(), item.properties.clone()));
+        let Err(error) = db.put_many(entities).await else {
             *stored += part.len() as u64;
             continue;
         };

@@ -31,15 +31,12 @@ pub(super) async fn read(
                 return unindexed;
             }
         };
-        let item = |(row, number): (&Row, _)| {
-            let key = key_of(&kind, row.partition_key(), row.row_key());
-            Item {
-                number,
-                key: key.in_namespace(&namespace).into(),
-                properties: properties(row, &mut unindexed),
-            }
-        };
-        let items = page.rows.iter().zip(&mut numbers).map(item).collect();
+        let mut items = Vec::with_capacity(page.rows.len());
+        for (row, number) in page.rows.iter().zip(&mut numbers) {
+            let key = key_of(&kind, row.partition_key(), row.row_key()).in_namespace(&namespace);
+            let properties = properties(row, &mut unindexed);
+            items.push(Item { number, key: key.into(), properties });
+        }
         let batch = Batch { unit: "row".into(), items };
         page_size = next_page_size(page_size, page.rows.iter().map(size_of_row));
         resume = page.next;
@@ -72,7 +69,7 @@ pub(super) fn key_of(kind: &str, partition_key: &str, row_key: &str) -> AnyKey {
 
 /// A key's name may be neither empty nor like `__x__`. Those get a backslash, which no table's key has.
 fn name(key: &str) -> String {
-    let is_reserved = key.is_empty() || key.starts_with("__") && key.ends_with("__");
+    let is_reserved = key.is_empty() || (key.starts_with("__") && key.ends_with("__"));
     if is_reserved { format!("\\{key}") } else { key.to_owned() }
 }
 

@@ -88,7 +88,7 @@ impl fmt::Display for CellType {
 /// How one file writes its values.
 pub(super) struct CellReader<'a> {
     pub(super) options: &'a CsvOptions,
-    /// That of a `KEY(..)` which names none.
+    /// The namespace of a `KEY(..)` that names none.
     pub(super) namespace: String,
 }
 
@@ -137,15 +137,15 @@ impl CellReader<'_> {
     }
 
     fn integer(&self, text: &str) -> Parsed<i64> {
-        text.parse().or_else(|_| {
-            // A spreadsheet may show 7 as 7.00. But 7.000 is seven thousand in much of the world.
-            let mark = if self.options.decimal_comma { ',' } else { '.' };
-            let whole =
-                text.split_once(mark).filter(|(_, fraction)| matches!(*fraction, "0" | "00"));
-            whole.and_then(|(whole, _)| whole.parse().ok()).ok_or_else(|| {
-                "is not an integer of at most 64 bits, written in full and without separators"
-                    .to_owned()
-            })
+        // A spreadsheet may show 7 as 7.00. But 7.000 is seven thousand in much of the world.
+        let mark = if self.options.decimal_comma { ',' } else { '.' };
+        let whole = match text.split_once(mark) {
+            Some((whole, "0" | "00")) => whole,
+            _ => text,
+        };
+        whole.parse().map_err(|_| {
+            "is not an integer of at most 64 bits, written in full and without separators"
+                .to_owned()
         })
     }
 
@@ -190,12 +190,9 @@ impl CellReader<'_> {
     fn timestamp(&self, text: &str) -> Parsed<i64> {
         let format = self.options.date_format.as_deref();
         let formatted = format.and_then(|format| formatted_time(format, text));
-        let (time, offset) = formatted.or_else(|| year_first_time(text)).ok_or_else(|| match format {
-            Some(format) => format!("is not a date in the --date-format {format:?}"),
-            None => "is not a date such as 2024-01-31 or 2024-01-31T09:30:00Z; say how it is written \
-                     with --date-format, such as '%d/%m/%Y' or '%m/%d/%Y %H:%M'"
-                .to_owned(),
-        })?;
+        let Some((time, offset)) = formatted.or_else(|| year_first_time(text)) else {
+            return Err(not_a_date(format));
+        };
         // `%Y` takes a year of any length, and would read 31/01/24 as in the first century.
         let year = time.year();
         if formatted.is_some() && (0..100).contains(&year) && !text.contains(&format!("{year:04}"))
@@ -214,6 +211,15 @@ fn not_a_number() -> String {
     "is not a number, written without a unit or separators of thousands".to_owned()
 }
 
+fn not_a_date(format: Option<&str>) -> String {
+    match format {
+        Some(format) => format!("is not a date in the --date-format {format:?}"),
+        None => "is not a date such as 2024-01-31 or 2024-01-31T09:30:00Z; say how it is written \
+                 with --date-format, such as '%d/%m/%Y' or '%m/%d/%Y %H:%M'"
+            .to_owned(),
+    }
+}
+
 fn boolean(text: &str) -> Parsed<bool> {
     let is_among = |spellings: [&str; 6]| spellings.iter().any(|it| it.eq_ignore_ascii_case(text));
     if is_among(["true", "t", "yes", "y", "on", "1"]) {
@@ -228,7 +234,10 @@ fn boolean(text: &str) -> Parsed<bool> {
 fn formatted_time(format: &str, text: &str) -> Option<(DateTime, Offset)> {
     let parsed = strtime::parse(format, text).ok()?;
     let has_only_a_zone = parsed.iana_time_zone().is_some() && parsed.offset().is_none();
-    let time = parsed.to_datetime().ok().filter(|_| !has_only_a_zone)?;
+    if has_only_a_zone {
+        return None;
+    }
+    let time = parsed.to_datetime().ok()?;
     Some((time, parsed.offset().unwrap_or(Offset::UTC)))
 }
 
@@ -245,8 +254,6 @@ fn year_first_time(text: &str) -> Option<(DateTime, Offset)> {
     if offset.is_none() && pieces.time_zone_annotation().is_some() {
         return None;
     }
-    Some((
-        pieces.date().to_datetime(pieces.time().unwrap_or_default()),
-        offset.unwrap_or(Offset::UTC),
-    ))
+    let time = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+    Some((time, offset.unwrap_or(Offset::UTC)))
 }

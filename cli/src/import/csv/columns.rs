@@ -16,7 +16,7 @@ use crate::spreadsheet::{KEY_COLUMN, TYPE_SUFFIX};
 pub(super) struct Columns<'a> {
     header: Header,
     cells: CellReader<'a>,
-    /// There is none only if the keys are whole.
+    /// It may be absent only if the file has a `__key__` column, whose keys name their own kinds.
     kind: Option<String>,
     keys: Keys,
     properties: Vec<Column>,
@@ -24,7 +24,7 @@ pub(super) struct Columns<'a> {
 
 /// Where a row's key comes from.
 enum Keys {
-    /// A column has its name, its id or the whole of it.
+    /// A column has the key's name, its id or the whole key.
     Column(Column),
     /// The columns `PartitionKey` and `RowKey` of a file from Azure Storage Explorer.
     Table { partition: usize, row: usize },
@@ -83,7 +83,7 @@ impl<'a> Columns<'a> {
         let mut properties = Vec::new();
         for name in header.names().filter(|name| !header.is_of_types(name)) {
             let is_key =
-                Some(name) == key_name || is_table && matches!(name, "PartitionKey" | "RowKey");
+                Some(name) == key_name || (is_table && matches!(name, "PartitionKey" | "RowKey"));
             let mut column = column(name)?;
             if is_table && name == "Timestamp" {
                 column.given.get_or_insert(CellType::Timestamp);
@@ -216,9 +216,10 @@ impl Column {
 
     /// The type that an option or the row itself gives its cell.
     fn type_in(&self, row: &Row<'_>, header: &Header) -> Result<Option<CellType>> {
-        let Some(position) = self.types_at.filter(|_| self.given.is_none()) else {
+        if self.given.is_some() {
             return Ok(self.given);
-        };
+        }
+        let Some(position) = self.types_at else { return Ok(None) };
         match header.text(row, position)?.trim() {
             "" => Ok(None),
             name => CellType::named(name)
@@ -227,7 +228,8 @@ impl Column {
         }
     }
 
-    /// The value of its cell, as `ty` or else as declared. An empty cell mostly has none.
+    /// The value of its cell, as `ty` or else as declared. An empty cell has none, unless the model
+    /// requires one or the row gives its type.
     fn value(
         &self,
         ty: Option<CellType>,
@@ -250,7 +252,7 @@ impl Column {
         let ty = own_type.or(declared_type).unwrap_or(CellType::String);
         let is_list = own_type.is_none() && declared.is_some_and(|declared| declared.is_list);
         let is_text = ty == CellType::String && !is_list;
-        if text.is_empty() || !is_text && text.trim().is_empty() {
+        if text.is_empty() || (!is_text && text.trim().is_empty()) {
             let is_required = declared.is_some_and(|declared| declared.is_required);
             let is_typed_by_row = own_type.is_some() && self.given.is_none();
             return match ty {
@@ -265,7 +267,8 @@ impl Column {
                 _ => Ok(None),
             };
         }
-        if is_list { cells.list(ty, text) } else { cells.value(ty, text) }.map(Some)
+        let value = if is_list { cells.list(ty, text)? } else { cells.value(ty, text)? };
+        Ok(Some(value))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::spreadsheet::{KEY_COLUMN, TYPE_SUFFIX, unguarded};
 /// How many characters of a cell a message quotes.
 const QUOTED_CHARACTERS: usize = 40;
 /// As many as a spreadsheet has.
-const COLUMNS: usize = 16_384;
+const MAX_COLUMNS: usize = 16_384;
 
 pub(super) struct Header {
     row: u64,
@@ -26,9 +26,9 @@ pub(super) struct Header {
 
 impl Header {
     pub(super) fn new(row: &Row<'_>) -> Result<Self> {
-        if row.len() > COLUMNS {
+        if row.len() > MAX_COLUMNS {
             return Err(Failure::usage(format_args!(
-                "row {}: a file has at most {COLUMNS} columns",
+                "row {}: a file has at most {MAX_COLUMNS} columns",
                 row.number
             )));
         }

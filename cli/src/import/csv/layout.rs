@@ -26,17 +26,13 @@ struct Shape {
     cells: usize,
     filled: usize,
     /// For each cell, whether it starts as a number or a date does.
-    numbers: Vec<bool>,
+    is_numeric: Vec<bool>,
 }
 
 impl Layout {
     pub(super) fn of(head: &[u8], options: &CsvOptions) -> Result<Self> {
         let first_break = head.iter().position(|byte| b"\r\n".contains(byte)).unwrap_or(head.len());
-        let has_bare_returns = match head[first_break..] {
-            [b'\r', next, ..] if next != b'\r' => next != b'\n',
-            _ => !head.contains(&b'\n'),
-        };
-        let terminator = if has_bare_returns && head.contains(&b'\r') { b'\r' } else { b'\n' };
+        let terminator = terminator_of(head, first_break);
         // Excel reads the delimiter from a first line such as `sep=;`.
         let stated = match &head[..first_break] {
             [b's', b'e', b'p', b'=', delimiter] => Some(*delimiter),
@@ -77,13 +73,22 @@ impl Layout {
     }
 }
 
+/// What ends a row: a carriage return if the first line ends in one alone, and otherwise a line feed.
+fn terminator_of(head: &[u8], first_break: usize) -> u8 {
+    let has_bare_returns = match head[first_break..] {
+        [b'\r', next, ..] if next != b'\r' => next != b'\n',
+        _ => !head.contains(&b'\n'),
+    };
+    if has_bare_returns && head.contains(&b'\r') { b'\r' } else { b'\n' }
+}
+
 impl Shape {
     fn of(row: &Row<'_>) -> Self {
         let is_number = |cell: &[u8]| {
             matches!(cell.trim_ascii(), [b'0'..=b'9', ..] | [b'-' | b'+', b'0'..=b'9', ..])
         };
-        let numbers = row.cells().map(is_number).collect();
-        Self { number: row.number, cells: row.len(), filled: row.filled(), numbers }
+        let is_numeric = row.cells().map(is_number).collect();
+        Self { number: row.number, cells: row.len(), filled: row.filled(), is_numeric }
     }
 }
 
@@ -110,15 +115,17 @@ impl Sample {
         self.rows.iter().all(|row| row.cells == self.rows[0].cells)
     }
 
-    /// A title of several cells shows in the row after it: that is all words, above a column of numbers.
+    /// Refuses a first row that may be a title of several cells. The sign is a second row that looks like a
+    /// header: it has only words, and one of them is above a column of numbers.
     fn check_no_wide_title(&self) -> Result<()> {
         let [first, second, rest @ ..] = &self.rows[..] else { return Ok(()) };
-        let is_all_words = second.filled >= first.filled && !second.numbers.contains(&true);
-        let has_only_numbers = |column: &usize| {
-            !rest.is_empty() && rest.iter().all(|row| row.numbers.get(*column) == Some(&true))
-        };
-        let column = (0..second.cells).find(has_only_numbers).filter(|_| is_all_words);
-        let Some(column) = column else { return Ok(()) };
+        let is_all_words = second.filled >= first.filled && !second.is_numeric.contains(&true);
+        if !is_all_words || rest.is_empty() {
+            return Ok(());
+        }
+        let has_only_numbers =
+            |column: &usize| rest.iter().all(|row| row.is_numeric.get(*column) == Some(&true));
+        let Some(column) = (0..second.cells).find(has_only_numbers) else { return Ok(()) };
         Err(Failure::usage(format_args!(
             "row {second}, column {}: it has a word above numbers, so row {first} may be a title. If it is, \
              give --header-row {second}; if it is the header, --header-row {first}",

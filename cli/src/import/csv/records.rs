@@ -22,7 +22,7 @@ pub(super) struct Dialect {
 pub(super) struct Records<R> {
     reader: Reader<QuoteChecker<Chain<R, std::io::Cursor<Vec<u8>>>>>,
     record: ByteRecord,
-    /// That of the last row to be read.
+    /// The number of the last row that was read.
     number: u64,
 }
 

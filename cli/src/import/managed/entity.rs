@@ -76,7 +76,11 @@ fn decode_at_depth(record: &[u8], depth: usize) -> Result<(Option<AnyKey>, Dynam
             );
         }
     }
-    Ok((entity.key.map(own_key).transpose()?.flatten(), properties))
+    let key = match entity.key {
+        Some(reference) => own_key(reference)?,
+        None => None,
+    };
+    Ok((key, properties))
 }
 
 /// A value, and what is left of its meaning.

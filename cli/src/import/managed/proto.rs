@@ -13,7 +13,7 @@ pub(super) struct OverallMetadata {
 
 #[derive(Message)]
 pub(super) struct ListedPart {
-    /// That of the part's metadata.
+    /// The path of the part's metadata file.
     #[prost(string, tag = "2")]
     pub(super) path: String,
     #[prost(uint64, tag = "3")]
