@@ -88,13 +88,20 @@ impl Spreadsheet {
 
     /// Puts text in the cell of a column, which is added if it is new.
     fn place(&mut self, column: &str, text: String, cells: &mut Vec<String>) {
-        let position = self.positions.get(column).copied().unwrap_or_else(|| {
-            self.positions.insert(column.to_owned(), self.header.len());
-            self.header.push(guarded(column.to_owned()));
-            self.header.len() - 1
-        });
+        let position = match self.positions.get(column) {
+            Some(position) => *position,
+            None => self.add_column(column),
+        };
         cells.resize(cells.len().max(position + 1), String::new());
         cells[position] = text;
+    }
+
+    /// Returns the position of the new column.
+    fn add_column(&mut self, name: &str) -> usize {
+        let position = self.header.len();
+        self.positions.insert(name.to_owned(), position);
+        self.header.push(guarded(name.to_owned()));
+        position
     }
 
     /// Writes the header and the rows. With no rows it writes nothing.

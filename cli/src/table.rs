@@ -9,17 +9,22 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 use crate::failure::Result;
 use crate::output::{Output, printable};
 
-const PAGE: usize = 500;
-/// A longer value is cut short, but for the first of a row, which names it.
-const CELL: usize = 48;
+const PAGE_ROWS: usize = 500;
+/// A wider cell is cut short, except the first of a row, which identifies the row.
+const CELL_WIDTH: usize = 48;
 
 pub(crate) struct Table<'a> {
     output: &'a mut Output,
-    /// Each column's name and width.
-    columns: Vec<(String, usize)>,
+    columns: Vec<Column>,
     /// The columns as the last header had them.
-    shown: Vec<(String, usize)>,
+    shown: Vec<Column>,
     rows: Vec<Vec<String>>,
+}
+
+#[derive(PartialEq)]
+struct Column {
+    name: String,
+    width: usize,
 }
 
 impl<'a> Table<'a> {
@@ -38,23 +43,29 @@ impl<'a> Table<'a> {
         }
         let mut row = Vec::new();
         for (name, text) in cells() {
-            let (name, text) = (
-                fit(name.as_ref(), CELL),
-                fit(&text, if row.is_empty() { usize::MAX } else { CELL }),
-            );
-            let is_free = |at: usize| row.get(at).is_none_or(String::is_empty);
-            let known =
-                self.columns.iter().enumerate().position(|(at, it)| it.0 == name && is_free(at));
-            let at = known.unwrap_or_else(|| {
-                self.columns.push((name.clone(), name.width()));
-                self.columns.len() - 1
-            });
-            self.columns[at].1 = self.columns[at].1.max(text.width());
-            row.resize(row.len().max(at + 1), String::new());
-            row[at] = text;
+            let max_width = if row.is_empty() { usize::MAX } else { CELL_WIDTH };
+            let text = fit(&text, max_width);
+            let position = self.column_for(fit(name.as_ref(), CELL_WIDTH), &row);
+            let column = &mut self.columns[position];
+            column.width = column.width.max(text.width());
+            row.resize(row.len().max(position + 1), String::new());
+            row[position] = text;
         }
         self.rows.push(row);
-        if self.rows.len() == PAGE { self.flush() } else { Ok(()) }
+        if self.rows.len() == PAGE_ROWS { self.flush() } else { Ok(()) }
+    }
+
+    /// The position of a column of this name that is still empty in `row`. One is added if there is none.
+    ///
+    /// Two names may be the same once they are cut short.
+    fn column_for(&mut self, name: String, row: &[String]) -> usize {
+        for (position, column) in self.columns.iter().enumerate() {
+            if column.name == name && row.get(position).is_none_or(String::is_empty) {
+                return position;
+            }
+        }
+        self.columns.push(Column { width: name.width(), name });
+        self.columns.len() - 1
     }
 
     pub(crate) fn finish(mut self) -> Result<()> {
@@ -62,18 +73,24 @@ impl<'a> Table<'a> {
     }
 
     fn flush(&mut self) -> Result<()> {
-        let (columns, mut lines) = (std::mem::take(&mut self.columns), Vec::new());
+        let columns = std::mem::take(&mut self.columns);
+        let mut lines = Vec::new();
         if !columns.is_empty() && columns != self.shown {
-            lines.extend((!self.shown.is_empty()).then(Vec::new));
-            lines.push(columns.iter().map(|(name, _)| name.clone()).collect());
-            lines.push(columns.iter().map(|(_, width)| "-".repeat(*width)).collect());
+            if !self.shown.is_empty() {
+                // A blank line ends the last layout.
+                lines.push(Vec::new());
+            }
+            lines.push(columns.iter().map(|column| column.name.clone()).collect());
+            lines.push(columns.iter().map(|column| "-".repeat(column.width)).collect());
         }
-        for cells in lines.into_iter().chain(self.rows.drain(..)) {
-            let padded = cells
-                .iter()
-                .zip(&columns)
-                .map(|(it, (_, width))| it.clone() + &" ".repeat(width - it.width() + 2));
-            self.output.text(padded.collect::<String>().trim_end().to_owned() + "\n")?;
+        lines.append(&mut self.rows);
+        for cells in lines {
+            let mut line = String::new();
+            for (cell, column) in cells.iter().zip(&columns) {
+                line += cell;
+                line += &" ".repeat(column.width - cell.width() + 2);
+            }
+            self.output.text(format_args!("{}\n", line.trim_end()))?;
         }
         self.shown = columns;
         Ok(())
@@ -82,13 +99,19 @@ impl<'a> Table<'a> {
 
 /// The text on one line, in at most about `width` columns.
 fn fit(text: &str, width: usize) -> String {
-    let (text, mut used) = (printable(text).replace('\n', "\\n"), 0);
+    let text = printable(text).replace('\n', "\\n");
     if text.width() <= width {
         return text;
     }
-    let start = text.chars().take_while(|c| {
-        used += c.width().unwrap_or(0);
-        used < width
-    });
-    start.chain(['…']).collect()
+    let mut start = String::new();
+    let mut used = 0;
+    for character in text.chars() {
+        used += character.width().unwrap_or(0);
+        if used >= width {
+            break;
+        }
+        start.push(character);
+    }
+    start.push('…');
+    start
 }
