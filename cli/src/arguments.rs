@@ -137,7 +137,6 @@ pub(crate) enum Command {
     },
     /// Let an earlier version of the program declare its models, once the later one has stopped
     AllowRollback,
-
     /// Check that entities and index entries agree
     Verify {
         /// Build the faulty indexes again, and mend the records of unique values

@@ -31,5 +31,8 @@ pub(crate) async fn serve(
     output.flush()?;
     let router = console.router().route("/", get(Redirect::to(Console::PATH)));
     let serving = axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>());
-    Ok(serving.with_graceful_shutdown(async { drop(tokio::signal::ctrl_c().await) }).await?)
+    let interrupted = async {
+        tokio::signal::ctrl_c().await.ok();
+    };
+    Ok(serving.with_graceful_shutdown(interrupted).await?)
 }

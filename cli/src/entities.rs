@@ -1,6 +1,5 @@
 //! `kinds`, `get`, `delete` and `export`.
 
-use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 
 use futures_util::TryStreamExt;
@@ -28,8 +27,8 @@ pub(crate) async fn kinds(db: &Database, output: &mut Output) -> Result<()> {
                     ("namespace", namespace.clone()),
                 ]
             };
-            table
-                .row(&json!({ "namespace": namespace, "kind": kind, "entities": count }), cells)?;
+            let row = json!({ "namespace": namespace, "kind": kind, "entities": count });
+            table.row(&row, cells)?;
         }
     }
     table.finish()
@@ -37,25 +36,28 @@ pub(crate) async fn kinds(db: &Database, output: &mut Output) -> Result<()> {
 
 /// Shows each entity whole, with a line for each property.
 pub(crate) async fn get(store: &Store, keys: &[String], output: &mut Output) -> Result<()> {
-    let keys = parse(store, keys)?;
+    let keys = parse_keys(store, keys)?;
+    let entities = store.open_database().await?.get_many(&keys).await?;
     let mut absent = Vec::new();
-    for (key, entity) in keys.iter().zip(store.open_database().await?.get_many(&keys).await?) {
+    for (key, entity) in keys.iter().zip(entities) {
         let Some(AnyEntity { properties, .. }) = entity else {
             absent.push(format!("{key:?}"));
             continue;
         };
-        output.result(&json::entity(key, &properties), || {
-            let shown = readable(&properties);
-            let lines = shown
-                .iter()
-                .map(|(name, value, _)| format!("  {}: {value}\n", name.escape_debug()));
-            format!("{key:?}\n") + &lines.collect::<String>()
-        })?;
+        output.result(&json::entity(key, &properties), || describe(key, &properties))?;
     }
-    match absent.is_empty() {
-        true => Ok(()),
-        false => Err(Failure::failed(format_args!("there is no entity at {}", absent.join(", ")))),
+    if !absent.is_empty() {
+        return Err(Failure::failed(format_args!("there is no entity at {}", absent.join(", "))));
     }
+    Ok(())
+}
+
+fn describe(key: &AnyKey, properties: &Dynamic) -> String {
+    let mut text = format!("{key:?}\n");
+    for (name, value, _) in readable(properties).iter() {
+        text += &format!("  {}: {value}\n", name.escape_debug());
+    }
+    text
 }
 
 /// Properties as people are shown them: with the contents of compressed values, where those can be had.
@@ -64,7 +66,9 @@ pub(crate) fn readable(properties: &Dynamic) -> Dynamic {
 }
 
 pub(crate) async fn delete(store: &Store, keys: &[String]) -> Result<()> {
-    let keys = Vec::from_iter(BTreeSet::from_iter(parse(store, keys)?));
+    let mut keys = parse_keys(store, keys)?;
+    keys.sort();
+    keys.dedup();
     let db = store.open_database().await?;
     let found = db.get_many(&keys).await?.iter().flatten().count();
     for outcome in db.write(keys.into_iter().map(Write::delete).collect()).await {
@@ -74,11 +78,12 @@ pub(crate) async fn delete(store: &Store, keys: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn parse(store: &Store, keys: &[String]) -> Result<Vec<AnyKey>> {
+fn parse_keys(store: &Store, keys: &[String]) -> Result<Vec<AnyKey>> {
     let parse = |text: &String| {
         let key = Gql::key(text, store.namespace.as_deref().unwrap_or_default())
             .map_err(|error| Failure::from(error).noting("a key is like \"KEY('Book', 7)\""))?;
-        store.admit(&key).map(|()| key)
+        store.admit(&key)?;
+        Ok(key)
     };
     keys.iter().map(parse).collect()
 }
@@ -96,9 +101,14 @@ pub(crate) async fn export(db: &Datastore, output: &mut Output) -> Result<()> {
             None => output.json(&json::entity(key.as_any(), &properties))?,
         }
         count += 1;
-        if let Some(bar) = bar.as_ref().filter(|_| count % 256 == 0) {
+        if let Some(bar) = &bar
+            && count % 256 == 0
+        {
             bar.set_position(count);
         }
     }
-    sheet.map_or(Ok(()), |sheet| sheet.finish(output))
+    match sheet {
+        Some(sheet) => sheet.finish(output),
+        None => Ok(()),
+    }
 }

@@ -10,7 +10,7 @@ pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Status {
-    /// Whatever was reading the output has had enough.
+    /// The output's pipe was closed, as `head` closes it. That is no error.
     Done = 0,
     Failed = 1,
     Usage = 2,
@@ -69,7 +69,7 @@ pub(crate) fn report_usage(error: &clap::Error) -> ExitCode {
     ExitCode::from(Status::Usage as u8)
 }
 
-/// Hides each PostgreSQL URL among the arguments. One in the wrong place is quoted, password and all.
+/// Hides each PostgreSQL URL among the arguments, since an error would quote a misplaced one with its password.
 fn without_urls(message: &str) -> String {
     let mut message = message.to_owned();
     for argument in std::env::args_os() {
@@ -102,9 +102,7 @@ impl From<kinstore::azure_tables::Error> for Failure {
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        Self::of(
-            if error.kind() == io::ErrorKind::BrokenPipe { Status::Done } else { Status::Failed },
-            &error,
-        )
+        let is_closed_pipe = error.kind() == io::ErrorKind::BrokenPipe;
+        Self::of(if is_closed_pipe { Status::Done } else { Status::Failed }, &error)
     }
 }

@@ -15,15 +15,10 @@ use crate::{input, progress};
 
 pub(crate) async fn run(command: Indexes, store: &Store, output: &mut Output) -> Result<()> {
     match command {
-        Indexes::Status => {
-            let (indexes, mut table) = (store.open().await?.indexes().await?, Table::new(output));
-            indexes.iter().try_for_each(|it| {
-                table.row(it, || ["index", "type", "state"].into_iter().zip(describe(it)))
-            })?;
-            table.finish()
-        }
+        Indexes::Status => status(&store.open().await?, output).await,
         Indexes::Plan { file } => {
-            let (wanted, db) = (read(&file)?, store.open().await?);
+            let wanted = read(&file)?;
+            let db = store.open().await?;
             let plan = db.plan_indexes(&wanted).await?;
             if plan == IndexPlan::default() {
                 say("the store has just the file's indexes");
@@ -35,19 +30,8 @@ pub(crate) async fn run(command: Indexes, store: &Store, output: &mut Output) ->
             prune(&store.open().await?, &wanted, &consent).await
         }
         Indexes::Apply { file } => {
-            let indexes = read(&file)?;
-            let db = store.open_or_create().await?;
-            let plan = db.plan_indexes(&indexes).await?;
-            // Those that are there too, since a program that is still opening may yet take them back.
-            let possible = indexes.iter().filter(|index| !plan.blocked.contains(index));
-            db.add_indexes(&Vec::from_iter(possible.cloned())).await?;
-            db.build_indexes().await?;
-            let others = "the file's other indexes are ready";
-            db.add_indexes(&plan.blocked)
-                .await
-                .map_err(|error| Failure::from(error).noting(others))?;
-            say(format_args!("indexes ready: {}", indexes.len()));
-            Ok(())
+            let wanted = read(&file)?;
+            apply(&store.open_or_create().await?, &wanted).await
         }
         Indexes::Check { manifest, gql } => check(&read(&manifest)?, &gql, output),
         Indexes::Show { file } => {
@@ -64,17 +48,40 @@ fn read(path: &Path) -> Result<Vec<IndexDefinition>> {
     Ok(file.map_err(|error| Failure::from(error).within(input::name(path)))?.indexes())
 }
 
+async fn status(db: &Datastore, output: &mut Output) -> Result<()> {
+    let mut table = Table::new(output);
+    for index in db.indexes().await? {
+        table.row(&index, || cells(&index))?;
+    }
+    table.finish()
+}
+
+async fn apply(db: &Datastore, wanted: &[IndexDefinition]) -> Result<()> {
+    let plan = db.plan_indexes(wanted).await?;
+    // Indexes that the store has already are added too: a program that is still opening may yet remove them.
+    let buildable = wanted.iter().filter(|index| !plan.blocked.contains(index));
+    db.add_indexes(&Vec::from_iter(buildable.cloned())).await?;
+    db.build_indexes().await?;
+    // The blocked indexes come last, so that the store's refusal of them holds up no other.
+    if let Err(error) = db.add_indexes(&plan.blocked).await {
+        return Err(Failure::from(error).noting("the file's other indexes are ready"));
+    }
+    say(format_args!("indexes ready: {}", wanted.len()));
+    Ok(())
+}
+
 fn check(indexes: &[IndexDefinition], gql: &str, output: &mut Output) -> Result<()> {
     let missing = input::statement(gql)?.missing_indexes(indexes)?;
     if missing.is_empty() {
         say("the indexes serve this query");
         return Ok(());
     }
-    output.text(missing.iter().fold("indexes:\n".to_owned(), |yaml, it| yaml + &it.to_string()))?;
+    let entries: String = missing.iter().map(ToString::to_string).collect();
+    output.text(format_args!("indexes:\n{entries}"))?;
     Err(Failure::missing_index("this query needs an index that the file lacks"))
 }
 
-fn describe(index: &IndexStatus) -> [String; 3] {
+fn cells(index: &IndexStatus) -> [(&'static str, String); 3] {
     let state = match (index.state, index.progress) {
         (IndexState::Building, Some((done, total))) => format!("building, {done} of {total}"),
         (IndexState::Building, None) => "building".to_owned(),
@@ -82,11 +89,8 @@ fn describe(index: &IndexStatus) -> [String; 3] {
         (IndexState::Dropping, _) => "dropping".to_owned(),
         (other, _) => format!("{other:?}").to_lowercase(),
     };
-    [
-        index.definition.summary(),
-        if index.built_in { "built-in" } else { "composite" }.to_owned(),
-        state,
-    ]
+    let ty = if index.built_in { "built-in" } else { "composite" };
+    [("index", index.definition.summary()), ("type", ty.to_owned()), ("state", state)]
 }
 
 fn steps(plan: &IndexPlan) -> String {
@@ -110,7 +114,8 @@ async fn prune(db: &Datastore, wanted: &[IndexDefinition], consent: &Consent) ->
     if !unused.is_empty() {
         let listed: String =
             unused.iter().map(|it| format!("  {}\n", it.definition.summary())).collect();
-        consent.ask(format_args!("{listed}A program that still uses one of these will have its queries refused. Drop them?"))?;
+        let warning = "A program that still uses one of these will have its queries refused.";
+        consent.ask(format_args!("{listed}{warning} Drop them?"))?;
         let _spinner = progress::spinner("Dropping");
         db.drop_indexes(&unused).await?;
     }

@@ -29,7 +29,7 @@ mod verify;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use tokio::runtime::Builder;
+use tokio::runtime::{Builder, Runtime};
 
 use crate::arguments::{Arguments, Command};
 use crate::failure::{Failure, Result, report_usage};
@@ -42,15 +42,22 @@ fn main() -> ExitCode {
         Err(error) => return report_usage(&error),
     };
     let mut output = Output::new(format);
-    let mut runtime = match command {
+    let outcome = runtime_for(&command)
+        .and_then(|runtime| runtime.block_on(run(command, &store, &mut output)));
+    // What a command wrote before it failed is flushed too.
+    let flushed = output.flush();
+    match outcome.and(flushed) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}
+
+fn runtime_for(command: &Command) -> Result<Runtime> {
+    let mut builder = match command {
         Command::Serve(_) => Builder::new_multi_thread(),
         _ => Builder::new_current_thread(),
     };
-    let runtime = runtime.enable_all().build();
-    let outcome = runtime
-        .map_err(Failure::from)
-        .and_then(|it| it.block_on(run(command, &store, &mut output)));
-    outcome.and(output.flush()).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    Ok(builder.enable_all().build()?)
 }
 
 async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()> {
@@ -74,12 +81,15 @@ async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()>
         Command::Import(import) => import::run(import, store).await,
         Command::Export => entities::export(&store.open().await?, output).await,
         Command::Copy { target } => {
-            let copied = store.options(&target)?.copy(&store.open().await?, target).await?;
+            let options = store.options(&target)?;
+            let db = store.open().await?;
+            let copied = options.copy(&db, target).await?;
             say(format_args!("entities copied: {copied}"));
             Ok(())
         }
         Command::Backup { path } => {
-            let (db, _spinner) = (store.open().await?, progress::spinner("Backing up"));
+            let db = store.open().await?;
+            let _spinner = progress::spinner("Backing up");
             Ok(db.backup(path).await?)
         }
         Command::Indexes(command) => indexes::run(command, store, output).await,
@@ -102,12 +112,12 @@ async fn run(command: Command, store: &Store, output: &mut Output) -> Result<()>
             })
         }
         Command::AllowRollback => Ok(store.open().await?.allow_rollback().await?),
-
         Command::Verify { repair } => verify::verify(&store.open().await?, repair, output).await,
         Command::Vacuum => {
-            let (db, bar) = (store.open().await?, progress::spinner("Vacuuming"));
+            let db = store.open().await?;
+            let spinner = progress::spinner("Vacuuming");
             let removed = db.vacuum().await?;
-            drop(bar);
+            drop(spinner);
             output.result(&serde_json::json!({ "removed": removed }), || {
                 format!("rows removed: {removed}")
             })

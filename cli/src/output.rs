@@ -59,16 +59,19 @@ impl Output {
 
     pub(crate) fn json(&mut self, value: &impl Serialize) -> Result<()> {
         value
-            .serialize(&mut Serializer::with_formatter(&mut self.out, Inert))
+            .serialize(&mut Serializer::with_formatter(&mut self.out, EscapeControls))
             .map_err(io::Error::from)?;
         Ok(self.out.write_all(b"\n")?)
     }
 
     pub(crate) fn text(&mut self, text: impl Display) -> Result<()> {
-        text.to_string().lines().try_for_each(|line| Ok(writeln!(self.out, "{}", printable(line))?))
+        for line in text.to_string().lines() {
+            writeln!(self.out, "{}", printable(line))?;
+        }
+        Ok(())
     }
 
-    /// Writes bytes that hold nobody's data.
+    /// Writes bytes unescaped, so they must not come from a store or an input.
     pub(crate) fn verbatim(&mut self, bytes: &[u8]) -> Result<()> {
         Ok(self.out.write_all(bytes)?)
     }
@@ -83,10 +86,10 @@ pub(crate) fn say(message: impl Display) {
     writeln!(io::stderr(), "{}", printable(&message.to_string())).ok();
 }
 
-/// Escapes the control characters that JSON allows raw too.
-struct Inert;
+/// Writes JSON with every control character escaped, even those that JSON allows in a string.
+struct EscapeControls;
 
-impl Formatter for Inert {
+impl Formatter for EscapeControls {
     fn write_string_fragment<W: ?Sized + Write>(
         &mut self,
         out: &mut W,
@@ -102,7 +105,7 @@ impl Formatter for Inert {
     }
 }
 
-/// The text with its control characters escaped, bar line feeds, so that data cannot drive a terminal.
+/// The text with its control characters escaped, except line feeds, so that data cannot drive a terminal.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| is_control(c) && c != '\n';
     if !text.contains(is_unsafe) {

@@ -10,8 +10,8 @@ use crate::output::printable;
 
 /// A bar that is cleared when it is dropped. `counts` is the template of what follows it.
 pub(crate) fn bar(total: Option<u64>, counts: &str) -> ProgressBar {
-    let template =
-        format!("{{msg}} {} {counts}", if total.is_some() { "{wide_bar}" } else { "{spinner}" });
+    let graphic = if total.is_some() { "{wide_bar}" } else { "{spinner}" };
+    let template = format!("{{msg}} {graphic} {counts}");
     let style =
         ProgressStyle::with_template(&template).unwrap_or_else(|_| ProgressStyle::default_bar());
     total
@@ -27,7 +27,7 @@ pub(crate) fn spinner(message: &'static str) -> ProgressBar {
     bar
 }
 
-/// Has a store show its long work.
+/// Adds a bar for the store's long work, such as building an index.
 pub(crate) fn watch(options: Options) -> Options {
     if !io::stderr().is_terminal() {
         return options;

@@ -46,13 +46,13 @@ async fn spreadsheet(db: &Database, gql: &Gql) -> Result<Spreadsheet> {
     }
     let mut rows = db.stream(&AnyQuery::from(gql));
     while let Some(QueryResult { key, properties, .. }) = rows.try_next().await? {
-        sheet.row(Some(&key).filter(|_| !gql.is_grouped()), properties)?;
+        let key = if gql.is_grouped() { None } else { Some(&key) };
+        sheet.row(key, properties)?;
     }
     Ok(sheet)
 }
 
-fn cells(properties: &Dynamic) -> impl Iterator<Item = (String, String)> + use<> {
+fn cells(properties: &Dynamic) -> Vec<(String, String)> {
     let shown = readable(properties);
-    let cells = shown.iter().map(|(name, value, _)| (name.to_owned(), format!("{value:#}")));
-    Vec::from_iter(cells).into_iter()
+    shown.iter().map(|(name, value, _)| (name.to_owned(), format!("{value:#}"))).collect()
 }

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
+use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use clap::Args;
 use futures_util::future::{Either, select};
-use kinstore::{Manifest, limits};
+use kinstore::{Datastore, Manifest, limits};
 use kinstore_server::Server;
 use tokio::net::TcpListener;
 
@@ -66,20 +67,7 @@ pub(crate) async fn run(serve: Serve, store: &Store, output: &mut Output) -> Res
     let db = options.open(url, manifest).await?;
 
     let can_reset = serve.allow_reset || url.eq_ignore_ascii_case("memory:");
-    let mut server = Server::new(db.clone()).allow_reset(can_reset);
-    if let Some(project) = serve.project {
-        server = server.project(project);
-    }
-    if let Some(token) = &token {
-        server = server.token(token);
-    }
-    let mut router = server.router().route("/", get("Ok\n"));
-    if !can_reset {
-        router = router.route(
-            "/reset",
-            post((StatusCode::FORBIDDEN, "Only `memory:` is reset without --allow-reset.\n")),
-        );
-    }
+    let router = router(&db, serve.project, token.as_deref(), can_reset);
     say("Serving the Cloud Datastore API. Ctrl-C stops it.");
     output.text(format_args!("export DATASTORE_EMULATOR_HOST={}", listener.local_addr()?))?;
     output.flush()?;
@@ -87,13 +75,30 @@ pub(crate) async fn run(serve: Serve, store: &Store, output: &mut Output) -> Res
     // axum gives a caller's address only for its own listeners, and for one that is tapped.
     let listener = Buffered(listener).tap_io(|_| ());
     let serving = axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>());
-    // Clients keep their connections open, so it does not wait for those.
+    // Clients keep their connections open, so Ctrl-C does not wait for them to close.
     if let Either::Left((outcome, _)) =
         select(pin!(serving.into_future()), pin!(tokio::signal::ctrl_c())).await
     {
         outcome?;
     }
     Ok(db.close().await?)
+}
+
+/// The API, and the two other routes that clients of Google's emulator use.
+fn router(db: &Datastore, project: Option<String>, token: Option<&str>, can_reset: bool) -> Router {
+    let mut server = Server::new(db.clone()).allow_reset(can_reset);
+    if let Some(project) = project {
+        server = server.project(project);
+    }
+    if let Some(token) = token {
+        server = server.token(token);
+    }
+    let mut router = server.router().route("/", get("Ok\n"));
+    if !can_reset {
+        let refusal = (StatusCode::FORBIDDEN, "Only `memory:` is reset without --allow-reset.\n");
+        router = router.route("/reset", post(refusal));
+    }
+    router
 }
 
 fn token(host: IpAddr) -> Result<Option<String>> {

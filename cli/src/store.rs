@@ -52,9 +52,11 @@ impl Store {
 
     /// Refuses a key that is outside of `--namespace`.
     pub(crate) fn admit(&self, key: &AnyKey) -> Result<()> {
-        match self.namespace.as_ref().filter(|own| **own != key.namespace()) {
-            Some(own) => Err(Failure::usage(format_args!("{key:?} is not in --namespace {own:?}"))),
-            None => Ok(()),
+        match &self.namespace {
+            Some(own) if *own != key.namespace() => {
+                Err(Failure::usage(format_args!("{key:?} is not in --namespace {own:?}")))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -89,6 +91,9 @@ impl Store {
         let url = self.url()?;
         let options = adjust(self.options(url)?);
         let db = progress::watch(options).open(url, Manifest::of_store()).await?;
-        Ok(self.namespace.as_ref().map_or(Ok(db.clone()), |namespace| db.namespace(namespace))?)
+        match &self.namespace {
+            Some(namespace) => Ok(db.namespace(namespace)?),
+            None => Ok(db),
+        }
     }
 }

@@ -154,7 +154,7 @@ async fn follow(
     Ok(())
 }
 
-/// It waits for one only if there are too many.
+/// The output of a future that has finished. It waits for one only if too many are running.
 async fn next_finished<F: Future>(running: &mut FuturesUnordered<F>) -> Option<F::Output> {
     if running.len() < MOST_UNFINISHED {
         running.next().now_or_never()?
@@ -195,7 +195,7 @@ async fn list_set_aside(db: &Datastore, named: &Named, output: &mut Output) -> R
 
 type Changes = BoxStream<'static, kinstore::Result<SetAside>>;
 
-/// The changes that are set aside of these entities or, with none, of all.
+/// The set-aside changes of the entities with these keys, or of every entity if there are no keys.
 fn chosen(db: &Datastore, named: &Named, keys: &[String]) -> Result<Changes> {
     let keys = keys.iter().map(|key| Gql::key(key, "")).collect::<kinstore::Result<Vec<_>>>()?;
     let is_chosen =

@@ -4,6 +4,7 @@ use std::pin::pin;
 
 use futures_util::TryStreamExt;
 use kinstore::azure_tables::{Client, Filter, Row};
+use kinstore::from_column;
 
 use crate::arguments::Tables;
 use crate::failure::Result;
@@ -17,7 +18,9 @@ pub(crate) async fn run(command: Tables, client: &Client, output: &mut Output) -
                 output.result(&serde_json::json!({ "TableName": name }), || &name)?;
             }
         }
-        Tables::Create { table } => drop(client.create_table(&table).await?),
+        Tables::Create { table } => {
+            client.create_table(&table).await?;
+        }
         Tables::Delete { table, consent } => {
             consent
                 .ask(format_args!("Delete the table {table:?} and all of its rows, for good?"))?;
@@ -48,8 +51,7 @@ pub(crate) async fn run(command: Tables, client: &Client, output: &mut Output) -
 fn cells(row: &Row) -> impl Iterator<Item = (&str, String)> {
     let keys = [("PartitionKey", row.partition_key()), ("RowKey", row.row_key())];
     let keys = keys.into_iter().map(|(name, key)| (name, key.to_owned()));
-    keys.chain(
-        row.columns()
-            .map(|(name, value)| (name, format!("{:#}", kinstore::from_column(value.clone())))),
-    )
+    let columns =
+        row.columns().map(|(name, value)| (name, format!("{:#}", from_column(value.clone()))));
+    keys.chain(columns)
 }

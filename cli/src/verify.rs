@@ -12,16 +12,18 @@ pub(crate) async fn verify(db: &Datastore, repair: bool, output: &mut Output) ->
         say(format_args!("faults before the repair: {}", report.faults));
         report = db.verify().await?;
     }
-    let (entities, entries, faults) = (report.entities, report.entries, report.faults);
-    output
-        .result(&json!({ "entities": entities, "entries": entries, "faults": faults }), || {
-            format!("entities: {entities}\nindex entries: {entries}\nfaults: {faults}")
-        })?;
+    let entities = report.entities;
+    let entries = report.entries;
+    let faults = report.faults;
+    let counts = json!({ "entities": entities, "entries": entries, "faults": faults });
+    output.result(&counts, || {
+        format!("entities: {entities}\nindex entries: {entries}\nfaults: {faults}")
+    })?;
     if report.is_clean() {
         return Ok(());
     }
-    let is_misfit = |fault: &Error| fault.kind() == ErrorKind::Incompatible;
-    let message = if report.examples.iter().all(is_misfit) {
+    let is_incompatible = |fault: &Error| fault.kind() == ErrorKind::Incompatible;
+    let message = if report.examples.iter().all(is_incompatible) {
         "some entities do not suit what their kinds declare; put them again, or rewrite them"
     } else if repair {
         "these faults are in the entities themselves; put them again, or restore a backup"
