@@ -33,7 +33,7 @@ pub(crate) async fn guard(State(guard): State<Guard>, request: Request, next: Ne
 impl Guard {
     fn admit(&self, request: &Request) -> Result<()> {
         let headers = request.headers();
-        // A request that the user has typed into a browser has `none`.
+        // `Sec-Fetch-Site` is `none` for an address that the user has typed into a browser.
         if headers.contains_key("origin")
             || headers.get("sec-fetch-site").is_some_and(|site| site != "none")
         {

@@ -35,7 +35,7 @@ impl Partition {
         Self { own_project, own_database: String::new(), project, database }
     }
 
-    /// The same, as if its namespaces were the store's own. GQL's keys are read so.
+    /// This partition as if it were the store's own, so that its namespaces get no prefix, as in GQL's keys.
     pub(crate) fn as_own(&self) -> Self {
         Self {
             own_project: self.project.as_str().into(),
@@ -65,7 +65,7 @@ impl Partition {
         let compare = |operator, name: &str| {
             AnyFilter::new("__key__", operator, AnyKey::new(NAMESPACES, name))
         };
-        // A tilde sorts after all that a namespace can have.
+        // A tilde sorts after every character that a namespace can have.
         match self.prefix() {
             own if own.is_empty() => compare(Operator::Less, FOREIGN)
                 .or(compare(Operator::Greater, &format!("{FOREIGN}~"))),
@@ -103,14 +103,13 @@ impl Partition {
     }
 
     fn key_in(&self, key: &proto::Key, namespace: &str) -> Result<AnyKey> {
-        let Some((root, rest)) =
-            key.path.split_first().filter(|_| key.path.len() <= limits::KEY_DEPTH)
-        else {
+        if !(1..=limits::KEY_DEPTH).contains(&key.path.len()) {
             return Err(Failure::invalid(format_args!(
                 "a key has from 1 to {} elements",
                 limits::KEY_DEPTH
             )));
-        };
+        }
+        let (root, rest) = (&key.path[0], &key.path[1..]);
         // The store would take this for an incomplete key, and put the entity under a new id.
         if key.path.iter().any(|element| element.id_type == Some(IdType::Id(0))) {
             return Err(Failure::invalid("the id of a key is not 0"));

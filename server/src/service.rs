@@ -55,7 +55,8 @@ impl Service {
         let Some(named) = &self.named_project else {
             return Ok(db.__claim_project(requested, false).await?.into());
         };
-        // What it wrote while another project was the store's own would be out of its reach.
+        // Entities that the named project wrote while another was the store's own have a prefix on their
+        // namespaces, and would become unreachable.
         let as_foreign = Partition::new("".into(), named.clone(), String::new());
         let namespaces = AnyQuery::new(NAMESPACES).filter(as_foreign.namespaces());
         if !db.batch(&namespaces, 1).await?.results.is_empty() {

@@ -20,7 +20,7 @@ use crate::proto::transaction_options::Mode;
 use crate::service::Service;
 
 const MOST_OPEN: usize = 1_000;
-/// One that is not used for so long is rolled back, as in Datastore.
+/// A transaction that is unused for this long is rolled back, as in Datastore.
 const IDLE_TIME: Duration = Duration::from_secs(60);
 /// The most lookups that a transaction remembers.
 const MOST_REMEMBERED: usize = 1_000;
@@ -40,9 +40,10 @@ struct Listed {
 struct Open {
     partition: Partition,
     is_read_only: bool,
-    /// Each read holds this for reading. There is none once it has ended.
+    /// Each read holds the read lock. It is `None` once the transaction has ended.
     transaction: Arc<RwLock<Option<AnyTransaction>>>,
-    /// All that it has read, while that is only a few lookups.
+    /// The keys and versions that it has read, which [`Reader::query`] checks if it has to begin again.
+    /// It is `None` after a query, or after too many lookups.
     lookups: Mutex<Option<Lookups>>,
 }
 
@@ -120,19 +121,21 @@ impl Transactions {
 }
 
 async fn remove_when_idle(table: Weak<Table>, id: Vec<u8>) {
-    let idle_at = || {
-        let table = table.upgrade()?;
-        let mut table = table.lock();
-        let time = table.get(&id)?.last_used + IDLE_TIME;
-        if time <= Instant::now() {
-            table.remove(&id);
-            return None;
-        }
-        Some(time)
-    };
-    while let Some(time) = idle_at() {
-        sleep_until(time).await;
+    while let Some(deadline) = remove_if_idle(&table, &id) {
+        sleep_until(deadline).await;
     }
+}
+
+/// Returns when to look again, unless the transaction is gone.
+fn remove_if_idle(table: &Weak<Table>, id: &[u8]) -> Option<Instant> {
+    let table = table.upgrade()?;
+    let mut table = table.lock();
+    let deadline = table.get(id)?.last_used + IDLE_TIME;
+    if deadline <= Instant::now() {
+        table.remove(id);
+        return None;
+    }
+    Some(deadline)
 }
 
 /// Where one request reads: the store, or a transaction.
@@ -185,14 +188,19 @@ impl<'a> Reader<'a> {
     pub(crate) fn note_lookup(&self, key: &AnyKey, version: Option<Version>) {
         let Some(open) = &self.open else { return };
         let mut lookups = open.lookups.lock();
-        lookups.take_if(|lookups| lookups.len() == MOST_REMEMBERED);
-        if let Some(lookups) = &mut *lookups {
-            lookups.push((key.clone(), version));
+        match &mut *lookups {
+            Some(remembered) if remembered.len() < MOST_REMEMBERED => {
+                remembered.push((key.clone(), version))
+            }
+            _ => *lookups = None,
         }
     }
 
-    /// Runs a query. If that has had its index built, a transaction that began before cannot read the index, and
-    /// is aborted. Few clients would retry, so it is begun again here if that makes no difference to them.
+    /// Runs a query.
+    ///
+    /// If the query builds its own index, a transaction that began earlier cannot read that index, and is
+    /// aborted. Few clients would retry, so the transaction is begun again here, provided that it has made
+    /// only lookups and their results have not changed.
     pub(crate) async fn query<T>(
         &self,
         run: impl AsyncFnOnce(&Database) -> Result<T> + Copy,
@@ -207,7 +215,10 @@ impl<'a> Reader<'a> {
         drop(reading);
         let mut transaction = open.transaction.write().await;
         let lookups = open.lookups.lock().take();
-        let Some(lookups) = lookups.filter(|_| transaction.is_some()) else { return outcome };
+        let Some(lookups) = lookups else { return outcome };
+        if transaction.is_none() {
+            return outcome;
+        }
         let fresh = self.service.db.database().begin().await?;
         for (key, version) in lookups {
             if fresh.get(&key).await?.map(|entity| entity.version) != version {

@@ -20,7 +20,7 @@ use crate::partition::Partition;
 use crate::service::Service;
 use crate::{methods, proto};
 
-/// Datastore's limit on a request, and room for what it counts otherwise.
+/// Datastore's limit of 10 MiB on a request, with a margin because it counts the bytes differently.
 const REQUEST_BYTES: usize = 11 << 20;
 const PROTOBUF: &str = "application/x-protobuf";
 
@@ -98,7 +98,8 @@ async fn call<M: Method>(
         Some(_) => return Err(Failure::invalid("the URL and the request name different projects")),
         None => project,
     };
-    request.run(service, &service.partition(project, database).await?).await
+    let partition = service.partition(project, database).await?;
+    request.run(service, &partition).await
 }
 
 struct GrpcCall(Arc<Service>);
@@ -147,8 +148,8 @@ async fn call_over_http<M: Method>(
         ))
     })?;
     if is_protobuf {
-        let reply =
-            call(service, Some(project), M::decode(body).map_err(Failure::invalid)?).await?;
+        let request = M::decode(body).map_err(Failure::invalid)?;
+        let reply = call(service, Some(project), request).await?;
         return Ok(([(header::CONTENT_TYPE, PROTOBUF)], reply.encode_to_vec()).into_response());
     }
     let reply = call(service, Some(project), from_json::<M>(&body)?).await?;

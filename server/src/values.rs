@@ -17,7 +17,7 @@ pub(crate) const INDEX_VALUE: i32 = 18;
 const MICROS_PER_SECOND: i64 = 1_000_000;
 /// From the year 1 to the end of 9999.
 const SECONDS: std::ops::RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;
-/// No version from before this, in microseconds, is of a release that puts the time in it.
+/// The start of 2027, in microseconds. No release put the time in a version before then.
 const FIRST_TIMED_VERSION: i64 = 1_798_761_600 * MICROS_PER_SECOND;
 
 impl proto::Value {
@@ -41,34 +41,31 @@ impl proto::Value {
 impl Partition {
     /// prost limits how deep a message nests, and so how deep this recurs.
     pub(crate) fn value(&self, value: &proto::Value) -> Result<Value> {
-        Ok(
-            match value
-                .value_type
-                .as_ref()
-                .ok_or_else(|| Failure::invalid("a value has no type"))?
-            {
-                ValueType::NullValue(_) => Value::Null,
-                ValueType::BooleanValue(flag) => Value::Bool(*flag),
-                ValueType::IntegerValue(number) => Value::Integer(*number),
-                ValueType::DoubleValue(number) => Value::Float(*number),
-                ValueType::TimestampValue(time) => Value::Timestamp(micros_of(time)?),
-                ValueType::KeyValue(key) => Value::Key(complete(self.key_value(key)?)?),
-                ValueType::StringValue(text) => Value::String(text.clone()),
-                ValueType::BlobValue(bytes) => Value::Bytes(bytes.clone()),
-                ValueType::GeoPointValue(proto::LatLng { latitude, longitude }) => {
-                    Value::GeoPoint(GeoPoint { latitude: *latitude, longitude: *longitude })
-                }
-                ValueType::EntityValue(entity) => {
-                    let mut nested = self.properties(&entity.properties)?;
-                    let key = entity.key.as_ref().filter(|key| !key.path.is_empty());
-                    nested.set_nested_key(key.map(|key| self.key_value(key)).transpose()?);
-                    Value::Entity(nested)
-                }
-                ValueType::ArrayValue(array) => Value::List(
-                    array.values.iter().map(|item| self.value(item)).collect::<Result<_>>()?,
-                ),
-            },
-        )
+        let Some(value_type) = &value.value_type else {
+            return Err(Failure::invalid("a value has no type"));
+        };
+        Ok(match value_type {
+            ValueType::NullValue(_) => Value::Null,
+            ValueType::BooleanValue(flag) => Value::Bool(*flag),
+            ValueType::IntegerValue(number) => Value::Integer(*number),
+            ValueType::DoubleValue(number) => Value::Float(*number),
+            ValueType::TimestampValue(time) => Value::Timestamp(micros_of(time)?),
+            ValueType::KeyValue(key) => Value::Key(complete(self.key_value(key)?)?),
+            ValueType::StringValue(text) => Value::String(text.clone()),
+            ValueType::BlobValue(bytes) => Value::Bytes(bytes.clone()),
+            ValueType::GeoPointValue(proto::LatLng { latitude, longitude }) => {
+                Value::GeoPoint(GeoPoint { latitude: *latitude, longitude: *longitude })
+            }
+            ValueType::EntityValue(entity) => {
+                let mut nested = self.properties(&entity.properties)?;
+                let key = entity.key.as_ref().filter(|key| !key.path.is_empty());
+                nested.set_nested_key(key.map(|key| self.key_value(key)).transpose()?);
+                Value::Entity(nested)
+            }
+            ValueType::ArrayValue(array) => Value::List(
+                array.values.iter().map(|item| self.value(item)).collect::<Result<_>>()?,
+            ),
+        })
     }
 
     pub(crate) fn properties(&self, properties: &Properties) -> Result<Dynamic> {
@@ -183,8 +180,8 @@ pub(crate) fn now() -> i64 {
 pub(crate) fn update_time(version: Version) -> Option<i64> {
     const CLOCK_SKEW: i64 = 60 * 60 * MICROS_PER_SECOND;
 
-    Some(version.number() / Version::PER_MICROSECOND)
-        .filter(|time| (FIRST_TIMED_VERSION..now() + CLOCK_SKEW).contains(time))
+    let time = version.number() / Version::PER_MICROSECOND;
+    (FIRST_TIMED_VERSION..now() + CLOCK_SKEW).contains(&time).then_some(time)
 }
 
 /// The version of an entity that is absent now. No stored entity has one like it.

@@ -16,7 +16,7 @@ use crate::transactions::Reader;
 use crate::values::{Properties, now, time_to_proto};
 
 const MOST_AGGREGATIONS: usize = 5;
-/// Datastore counts so many index entries as one read.
+/// Datastore counts this many index entries as one read.
 const ENTRIES_PER_READ: u64 = 1_000;
 
 pub(crate) async fn run_aggregation_query(
@@ -25,32 +25,20 @@ pub(crate) async fn run_aggregation_query(
     request: proto::RunAggregationQueryRequest,
 ) -> Result<proto::RunAggregationQueryResponse> {
     let id = request.partition_id.as_ref();
-    let (given, is_gql) =
-        match request.query_type.ok_or_else(|| Failure::invalid("the request has no query"))? {
-            QueryType::AggregationQuery(query) => (query, false),
-            QueryType::GqlQuery(statement) => {
-                (gql::aggregation_query(partition, id, &statement)?, true)
-            }
-        };
+    let (given, is_gql) = match request.query_type {
+        None => return Err(Failure::invalid("the request has no query")),
+        Some(QueryType::AggregationQuery(query)) => (query, false),
+        Some(QueryType::GqlQuery(statement)) => {
+            (gql::aggregation_query(partition, id, &statement)?, true)
+        }
+    };
     let nested = given
         .nested_query
         .as_ref()
         .ok_or_else(|| Failure::invalid("an aggregation has no nested query"))?;
     let aliases = aliases_of(&given)?;
     let aggregations = given.aggregations.iter().map(translate).collect::<Result<Vec<_>>>()?;
-    let summed = Vec::from_iter(aggregations.iter().filter_map(|aggregation| match aggregation {
-        Aggregation::Sum(name) | Aggregation::Average(name) => Some(name.as_str()),
-        _ => None,
-    }));
-    let mut translated = Translated::new(partition, id, nested, &summed)?;
-    if translated.result_type != ResultType::Projection && !nested.distinct_on.is_empty() {
-        // The store aggregates over distinct values only where they are projected.
-        let project =
-            |it: &proto::PropertyReference| proto::Projection { property: Some(it.clone()) };
-        let projection = nested.distinct_on.iter().map(project).collect();
-        let projected = proto::Query { projection, ..nested.clone() };
-        translated = Translated::new(partition, id, &projected, &summed)?;
-    }
+    let translated = translate_nested(partition, id, nested, &aggregations)?;
     let options = request.explain_options;
     let reader = Reader::new(service, partition, request.read_options).await?;
     let run = async |db: &Database| {
@@ -86,7 +74,29 @@ pub(crate) async fn run_aggregation_query(
     })
 }
 
-/// Those without an alias are `property_1`, `property_2` and so on.
+/// The query whose results are aggregated.
+fn translate_nested(
+    partition: &Partition,
+    id: Option<&proto::PartitionId>,
+    nested: &proto::Query,
+    aggregations: &[Aggregation],
+) -> Result<Translated> {
+    let summed = Vec::from_iter(aggregations.iter().filter_map(|aggregation| match aggregation {
+        Aggregation::Sum(name) | Aggregation::Average(name) => Some(name.as_str()),
+        _ => None,
+    }));
+    let translated = Translated::new(partition, id, nested, &summed)?;
+    if translated.result_type == ResultType::Projection || nested.distinct_on.is_empty() {
+        return Ok(translated);
+    }
+    // The store aggregates over distinct values only where they are projected.
+    let project = |it: &proto::PropertyReference| proto::Projection { property: Some(it.clone()) };
+    let projection = nested.distinct_on.iter().map(project).collect();
+    let projected = proto::Query { projection, ..nested.clone() };
+    Translated::new(partition, id, &projected, &summed)
+}
+
+/// The name of each aggregation's result. Those without an alias are `property_1`, `property_2` and so on.
 fn aliases_of(query: &proto::AggregationQuery) -> Result<Vec<String>> {
     if !(1..=MOST_AGGREGATIONS).contains(&query.aggregations.len()) {
         return Err(Failure::invalid(format_args!(
@@ -112,22 +122,19 @@ fn aliases_of(query: &proto::AggregationQuery) -> Result<Vec<String>> {
 }
 
 fn translate(aggregation: &proto::aggregation_query::Aggregation) -> Result<Aggregation> {
-    Ok(
-        match aggregation
-            .operator
-            .as_ref()
-            .ok_or_else(|| Failure::invalid("an aggregation has no operator"))?
-        {
-            Operator::Count(count) => {
-                let up_to = count.up_to.map(u64::try_from).transpose();
-                Aggregation::Count {
-                    up_to: up_to.map_err(|_| Failure::invalid("`up_to` is not negative"))?,
-                }
+    let Some(operator) = &aggregation.operator else {
+        return Err(Failure::invalid("an aggregation has no operator"));
+    };
+    Ok(match operator {
+        Operator::Count(count) => {
+            let up_to = count.up_to.map(u64::try_from).transpose();
+            Aggregation::Count {
+                up_to: up_to.map_err(|_| Failure::invalid("`up_to` is not negative"))?,
             }
-            Operator::Sum(sum) => Aggregation::Sum(name_of(sum.property.as_ref())?.to_owned()),
-            Operator::Avg(average) => {
-                Aggregation::Average(name_of(average.property.as_ref())?.to_owned())
-            }
-        },
-    )
+        }
+        Operator::Sum(sum) => Aggregation::Sum(name_of(sum.property.as_ref())?.to_owned()),
+        Operator::Avg(average) => {
+            Aggregation::Average(name_of(average.property.as_ref())?.to_owned())
+        }
+    })
 }

@@ -65,11 +65,16 @@ pub(crate) async fn commit(
 }
 
 fn has_a_key_twice(mutations: &[Mutation]) -> bool {
+    if mutations.len() <= 1 {
+        return false;
+    }
     let mut seen = HashSet::new();
-    mutations.len() > 1
-        && !mutations
-            .iter()
-            .all(|mutation| is_incomplete(&mutation.key) || seen.insert(&mutation.key))
+    for mutation in mutations {
+        if !is_incomplete(&mutation.key) && !seen.insert(&mutation.key) {
+            return true;
+        }
+    }
+    false
 }
 
 struct Commit<'a> {
@@ -90,9 +95,8 @@ impl Commit<'_> {
     async fn apply(&self, db: &Database) -> Result<Vec<proto::MutationResult>> {
         let mut results = Vec::with_capacity(self.mutations.len());
         while results.len() < self.mutations.len() {
-            results.extend(
-                self.apply_together(db, independent(&self.mutations[results.len()..])).await?,
-            );
+            let next = independent(&self.mutations[results.len()..]);
+            results.extend(self.apply_together(db, next).await?);
         }
         Ok(results)
     }
@@ -105,16 +109,18 @@ impl Commit<'_> {
         let keys = Vec::from_iter(
             mutations.iter().filter(|it| it.needs_entity()).map(|it| it.key.clone()),
         );
-        let mut entities =
-            if keys.is_empty() { Vec::new() } else { db.get_many(&keys).await? }.into_iter();
+        let entities = if keys.is_empty() { Vec::new() } else { db.get_many(&keys).await? };
+        let mut entities = entities.into_iter();
         let mut results = Vec::with_capacity(mutations.len());
         let mut writes: Vec<Write> = Vec::with_capacity(mutations.len());
         let mut positions = Vec::with_capacity(mutations.len());
         for (position, mutation) in mutations.iter().enumerate() {
             let stored = if mutation.needs_entity() { entities.next().flatten() } else { None };
             let (write, result) = mutation.plan(self.partition, stored, self.request_time)?;
-            positions.extend(write.is_some().then_some(position));
-            writes.extend(write);
+            if let Some(write) = write {
+                positions.push(position);
+                writes.push(write);
+            }
             results.push(result);
         }
         for (position, outcome) in positions.into_iter().zip(db.write(writes).await) {
@@ -133,10 +139,14 @@ fn independent(mutations: &[Mutation]) -> &[Mutation] {
     }
     let mut written = HashSet::new();
     let mut read = 0;
-    let is_independent = |mutation: &&Mutation| {
-        let is_new = written.insert(mutation.key.clone());
-        read += usize::from(mutation.needs_entity());
-        (is_new || !mutation.needs_entity()) && read <= MOST_READ
-    };
-    &mutations[..mutations.iter().take_while(is_independent).count()]
+    for (position, mutation) in mutations.iter().enumerate() {
+        let is_new = written.insert(&mutation.key);
+        if mutation.needs_entity() {
+            read += 1;
+            if !is_new || read > MOST_READ {
+                return &mutations[..position];
+            }
+        }
+    }
+    mutations
 }

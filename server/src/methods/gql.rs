@@ -91,12 +91,8 @@ fn query_of(partition: &Partition, resolved: Resolved) -> Result<proto::Query> {
     let kind = spec.kind.as_deref().unwrap_or_default();
     let mut filters = Vec::new();
     if let Some(ancestor) = spec.ancestor {
-        filters.push(test(
-            partition,
-            reference(kind, KEY),
-            property_filter::Operator::HasAncestor,
-            &Value::Key(ancestor),
-        )?);
+        let operator = property_filter::Operator::HasAncestor;
+        filters.push(test(partition, reference(kind, KEY), operator, &Value::Key(ancestor))?);
     }
     for condition in &spec.conditions {
         filters.extend(filter_of(partition, kind, condition)?);

@@ -55,10 +55,10 @@ impl Path {
         set(properties, &self.outer, &self.name, value);
     }
 
-    /// Sets the value, and leaves each nested entity on the way unindexed if it is so in `model`.
-    fn set_like(&self, properties: &mut Properties, value: proto::Value, model: &Properties) {
+    /// Sets the value, and leaves each nested entity on the way unindexed if it is unindexed in `source`.
+    fn set_like(&self, properties: &mut Properties, value: proto::Value, source: &Properties) {
         self.set(properties, value);
-        copy_exclusions(&self.outer, model, properties);
+        copy_exclusions(&self.outer, source, properties);
     }
 }
 
@@ -81,12 +81,12 @@ fn set(properties: &mut Properties, outer: &[String], name: &str, value: proto::
 
 fn copy_exclusions(outer: &[String], from: &Properties, to: &mut Properties) {
     if let Some((first, rest)) = outer.split_first()
-        && let Some(model) = from.get(first)
+        && let Some(source) = from.get(first)
         && let Some(holder) = to.get_mut(first)
     {
-        holder.exclude_from_indexes |= model.exclude_from_indexes;
+        holder.exclude_from_indexes |= source.exclude_from_indexes;
         if let (Some(ValueType::EntityValue(from)), Some(ValueType::EntityValue(to))) =
-            (&model.value_type, &mut holder.value_type)
+            (&source.value_type, &mut holder.value_type)
         {
             copy_exclusions(rest, &from.properties, &mut to.properties);
         }
@@ -117,7 +117,9 @@ impl Mask {
         for path in &self.0 {
             match path.take(&mut new) {
                 Some(value) => path.set_like(&mut old, value, &new),
-                None => drop(path.take(&mut old)),
+                None => {
+                    path.take(&mut old);
+                }
             }
         }
         old

@@ -31,7 +31,7 @@ use crate::service::Service;
 use crate::transport::Encoding;
 use crate::values::{complete, is_incomplete};
 
-/// A reply takes no more entities once it has so many bytes. Clients refuse one of over 4 MiB.
+/// A reply takes no more entities once it has this many bytes. Clients refuse one of over 4 MiB.
 const REPLY_BYTES: usize = 3 << 20;
 
 pub(crate) async fn begin_transaction(
@@ -110,15 +110,11 @@ async fn delete_everything(db: &Database) -> Result<()> {
         let mut deleted = 0;
         let mut refusal = None;
         for namespace in db.namespaces(usize::MAX).await? {
-            let mut batches = db
-                .namespace(&namespace)?
-                .stream(&AnyQuery::kindless().keys_only())
-                .try_chunks(1_000);
+            let everything = AnyQuery::kindless().keys_only();
+            let mut batches = db.namespace(&namespace)?.stream(&everything).try_chunks(1_000);
             while let Some(batch) = batches.try_next().await.map_err(|failure| failure.1)? {
-                for outcome in db
-                    .write(batch.into_iter().map(|result| Write::delete(result.key)).collect())
-                    .await
-                {
+                let deletes = batch.into_iter().map(|result| Write::delete(result.key)).collect();
+                for outcome in db.write(deletes).await {
                     match outcome {
                         Ok(_) => deleted += 1,
                         Err(error) => refusal = Some(error),

@@ -22,7 +22,7 @@ pub(super) struct Mutation {
     mask: Option<Mask>,
     transforms: Vec<proto::PropertyTransform>,
     precondition: Option<ConflictDetectionStrategy>,
-    /// Whether a precondition that does not hold fails the commit, and does not just leave this out.
+    /// Whether a failed precondition fails the whole commit. Otherwise only this mutation is skipped.
     must_hold: bool,
 }
 
@@ -37,10 +37,10 @@ enum Verb {
 impl Mutation {
     pub(super) fn new(partition: &Partition, mutation: proto::Mutation) -> Result<Self> {
         let must_hold = mutation.conflict_resolution_strategy() == ConflictResolutionStrategy::Fail;
-        let (verb, entity) = match mutation
-            .operation
-            .ok_or_else(|| Failure::invalid("a mutation has no operation"))?
-        {
+        let Some(operation) = mutation.operation else {
+            return Err(Failure::invalid("a mutation has no operation"));
+        };
+        let (verb, entity) = match operation {
             Operation::Insert(entity) => (Verb::Insert, entity),
             Operation::Update(entity) => (Verb::Update, entity),
             Operation::Upsert(entity) => (Verb::Upsert, entity),
@@ -48,8 +48,8 @@ impl Mutation {
                 (Verb::Delete, proto::Entity { key: Some(key), properties: Properties::new() })
             }
         };
-        let mut key =
-            partition.key(&entity.key.ok_or_else(|| Failure::invalid("an entity has no key"))?)?;
+        let key = entity.key.ok_or_else(|| Failure::invalid("an entity has no key"))?;
+        let mut key = partition.key(&key)?;
         if matches!(verb, Verb::Update | Verb::Delete) {
             key = complete(key)?;
         }
@@ -76,7 +76,9 @@ impl Mutation {
             && (self.verb == Verb::Update || self.mask.is_some() || self.precondition.is_some())
     }
 
-    /// The write to make, unless a precondition leaves it out, and its result so far. `stored` is the entity, if it needs that.
+    /// The write to make, unless a precondition leaves it out, and its result so far.
+    ///
+    /// `stored` is the current entity, which is read only if [`Self::needs_entity`].
     pub(super) fn plan(
         &self,
         partition: &Partition,
@@ -110,17 +112,15 @@ impl Mutation {
         } else {
             let mut properties = self.properties.clone();
             if let Some(mask) = &self.mask {
-                let old = stored
-                    .map(|entity| partition.properties_to_proto(&entity.properties))
-                    .transpose()?;
-                properties = mask.merge(old.unwrap_or_default(), properties);
+                let old = match stored {
+                    Some(entity) => partition.properties_to_proto(&entity.properties)?,
+                    None => Properties::new(),
+                };
+                properties = mask.merge(old, properties);
             }
             for transform in &self.transforms {
-                result.transform_results.push(transforms::apply(
-                    transform,
-                    &mut properties,
-                    request_time,
-                )?);
+                let value = transforms::apply(transform, &mut properties, request_time)?;
+                result.transform_results.push(value);
             }
             partition.properties(&properties)?
         };
@@ -138,7 +138,7 @@ impl Mutation {
             (Some(ConflictDetectionStrategy::BaseVersion(base)), Some(version)) => {
                 *base == version.number()
             }
-            // That is 0, or the version of a lookup that found nothing.
+            // An absent entity matches 0, and any `version_of_absence` that a lookup gave.
             (Some(ConflictDetectionStrategy::BaseVersion(base)), None) => {
                 base % Version::PER_MICROSECOND == 0
             }

@@ -52,33 +52,18 @@ impl Translated {
             }
         };
         let mut filters =
-            Filters { partition, ancestors: Vec::new(), unequal: BTreeSet::new(), terms: 0 };
-        if let Some(filter) =
-            given.filter.as_ref().map(|filter| filters.translate(filter)).transpose()?.flatten()
+            Filters { partition, ancestors: Vec::new(), inequalities: BTreeSet::new(), terms: 0 };
+        if let Some(filter) = &given.filter
+            && let Some(filter) = filters.translate(filter)?
         {
             query = query.filter(filter);
         }
         for ancestor in filters.ancestors.iter().collect::<BTreeSet<_>>() {
             query = query.ancestor(ancestor);
         }
-        query = sorted(query, given, &filters.unequal, summed)?;
+        query = sorted(query, given, &filters.inequalities, summed)?;
 
-        let projected = given
-            .projection
-            .iter()
-            .map(|projection| name_of(projection.property.as_ref()))
-            .collect::<Result<Vec<_>>>()?;
-        let values = Vec::from_iter(projected.iter().copied().filter(|name| *name != KEY));
-        let (query, result_type) = match (&projected[..], &values[..]) {
-            ([], _) => (query, ResultType::Full),
-            (_, []) => (query.keys_only(), ResultType::KeyOnly),
-            _ => {
-                let distinct = given.distinct_on.iter().map(|property| property.name.as_str());
-                let unprojected = distinct.filter(|name| *name != KEY && !values.contains(name));
-                let all = values.iter().copied().chain(unprojected);
-                (query.project(all), ResultType::Projection)
-            }
-        };
+        let (query, result_type) = projected(query, given)?;
         let query = query.distinct_on(given.distinct_on.iter().map(|property| &property.name));
         Ok(Self { query: windowed(query, given)?, result_type, namespace })
     }
@@ -96,31 +81,29 @@ impl Translated {
 fn sorted(
     mut query: AnyQuery,
     given: &proto::Query,
-    unequal: &BTreeSet<&str>,
+    inequalities: &BTreeSet<&str>,
     summed: &[&str],
 ) -> Result<AnyQuery> {
     let mut names = Vec::new();
     for order in &given.order {
         let is_descending = order.direction() == property_order::Direction::Descending;
         let name = name_of(order.property.as_ref())?;
-        query = query
-            .order(name, if is_descending { Direction::Descending } else { Direction::Ascending });
+        let direction = if is_descending { Direction::Descending } else { Direction::Ascending };
+        query = query.order(name, direction);
         names.push(name);
     }
     let distinct = Vec::from_iter(given.distinct_on.iter().map(|property| property.name.as_str()));
     // One inequality alone needs no sort, and can then be served by an index in either direction.
-    let is_alone = unequal.len() == 1
+    let is_alone = inequalities.len() == 1
         && names.is_empty()
         && summed.is_empty()
-        && (distinct.is_empty() || unequal.iter().all(|name| distinct.contains(name)));
+        && (distinct.is_empty() || inequalities.iter().all(|name| distinct.contains(name)));
     if !is_alone {
         // The distinct properties must come before any other sort.
-        let leading = if unequal.is_empty() { Vec::new() } else { distinct };
-        for name in leading
-            .into_iter()
-            .chain(unequal.iter().copied().filter(|name| *name != KEY))
-            .chain(summed.iter().copied())
-        {
+        let mut implied = if inequalities.is_empty() { Vec::new() } else { distinct };
+        implied.extend(inequalities.iter().copied().filter(|name| *name != KEY));
+        implied.extend_from_slice(summed);
+        for name in implied {
             if !names.contains(&name) {
                 query = query.order(name, Direction::Ascending);
                 names.push(name);
@@ -129,7 +112,27 @@ fn sorted(
     }
     // An index serves the inequalities on the first sort. The others are tested on each entity.
     let is_served = |name: &&str| names.first().is_none_or(|first| first == name);
-    Ok(if unequal.iter().all(is_served) { query } else { query.allow_filtering() })
+    Ok(if inequalities.iter().all(is_served) { query } else { query.allow_filtering() })
+}
+
+/// The query with its projection, and the type of its results.
+fn projected(query: AnyQuery, given: &proto::Query) -> Result<(AnyQuery, ResultType)> {
+    if given.projection.is_empty() {
+        return Ok((query, ResultType::Full));
+    }
+    let mut names = Vec::new();
+    for projection in &given.projection {
+        names.push(name_of(projection.property.as_ref())?);
+    }
+    names.retain(|name| *name != KEY);
+    if names.is_empty() {
+        return Ok((query.keys_only(), ResultType::KeyOnly));
+    }
+    // The store needs the distinct properties to be projected too.
+    let distinct = given.distinct_on.iter().map(|property| property.name.as_str());
+    let unprojected = distinct.filter(|name| *name != KEY && !names.contains(name));
+    let all = names.iter().copied().chain(unprojected);
+    Ok((query.project(all), ResultType::Projection))
 }
 
 fn windowed(mut query: AnyQuery, given: &proto::Query) -> Result<AnyQuery> {
@@ -155,7 +158,7 @@ struct Filters<'a> {
     partition: &'a Partition,
     ancestors: Vec<AnyKey>,
     /// The properties that have an inequality.
-    unequal: BTreeSet<&'a str>,
+    inequalities: BTreeSet<&'a str>,
     terms: usize,
 }
 
@@ -200,10 +203,8 @@ impl<'a> Filters<'a> {
             ));
         }
         // A side with no test lets everything through.
-        Ok(parts
-            .into_iter()
-            .collect::<Option<Vec<_>>>()
-            .and_then(|parts| parts.into_iter().reduce(AnyFilter::or)))
+        let parts: Option<Vec<_>> = parts.into_iter().collect();
+        Ok(parts.and_then(|parts| parts.into_iter().reduce(AnyFilter::or)))
     }
 
     fn test(&mut self, test: &'a proto::PropertyFilter) -> Result<Option<AnyFilter>> {
@@ -214,9 +215,8 @@ impl<'a> Filters<'a> {
             return Err(too_many_terms());
         }
         let name = name_of(test.property.as_ref())?;
-        let value = self
-            .partition
-            .value(test.value.as_ref().ok_or_else(|| Failure::invalid("a filter has no value"))?)?;
+        let value = test.value.as_ref().ok_or_else(|| Failure::invalid("a filter has no value"))?;
+        let value = self.partition.value(value)?;
         let operator = match test.op() {
             Given::Equal => Operator::Equal,
             Given::In => Operator::In,
@@ -239,7 +239,7 @@ impl<'a> Filters<'a> {
             Given::Unspecified => return Err(Failure::invalid("a filter has no operator")),
         };
         if !matches!(operator, Operator::Equal | Operator::In) {
-            self.unequal.insert(name);
+            self.inequalities.insert(name);
         }
         Ok(Some(AnyFilter::new(name, operator, value)))
     }

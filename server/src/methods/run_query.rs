@@ -26,11 +26,11 @@ pub(crate) async fn run_query(
     request: proto::RunQueryRequest,
 ) -> Result<proto::RunQueryResponse> {
     let id = request.partition_id.as_ref();
-    let (given, is_gql) =
-        match request.query_type.ok_or_else(|| Failure::invalid("the request has no query"))? {
-            QueryType::Query(query) => (query, false),
-            QueryType::GqlQuery(statement) => (gql::query(partition, id, &statement)?, true),
-        };
+    let (given, is_gql) = match request.query_type {
+        None => return Err(Failure::invalid("the request has no query")),
+        Some(QueryType::Query(query)) => (query, false),
+        Some(QueryType::GqlQuery(statement)) => (gql::query(partition, id, &statement)?, true),
+    };
     let translated = Translated::new(partition, id, &given, &[])?;
     let mask = Mask::new(request.property_mask.as_ref())?;
     if mask.is_some() && translated.result_type != ResultType::Full {

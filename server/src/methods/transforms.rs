@@ -21,11 +21,10 @@ pub(super) fn apply(
     let path = Path::parse(&transform.property)?;
     let mut value = path.take(properties).unwrap_or_default();
     let current = value.value_type.take();
-    let new = match transform
-        .transform_type
-        .as_ref()
-        .ok_or_else(|| Failure::invalid("a transform has no type"))?
-    {
+    let Some(transform_type) = &transform.transform_type else {
+        return Err(Failure::invalid("a transform has no type"));
+    };
+    let new = match transform_type {
         TransformType::SetToServerValue(what) if *what == ServerValue::RequestTime as i32 => {
             // Datastore gives this in whole milliseconds.
             ValueType::TimestampValue(time_to_proto(request_time / 1_000 * 1_000))
@@ -34,12 +33,8 @@ pub(super) fn apply(
             return Err(Failure::invalid("the only server value is REQUEST_TIME"));
         }
         TransformType::Increment(operand) => with_number(current, operand, Number::add)?,
-        TransformType::Maximum(operand) => {
-            with_number(current, operand, |a, b| a.unless(b, Ordering::Less))?
-        }
-        TransformType::Minimum(operand) => {
-            with_number(current, operand, |a, b| a.unless(b, Ordering::Greater))?
-        }
+        TransformType::Maximum(operand) => with_number(current, operand, Number::max)?,
+        TransformType::Minimum(operand) => with_number(current, operand, Number::min)?,
         TransformType::AppendMissingElements(given) => with_elements(current, given, |elements| {
             for element in &given.values {
                 if !elements.iter().any(|other| is_equivalent(element, other)) {
@@ -54,13 +49,8 @@ pub(super) fn apply(
     };
     let is_array = matches!(new, ValueType::ArrayValue(_));
     let result = proto::Value::of(if is_array { ValueType::NullValue(0) } else { new.clone() });
-    path.set(
-        properties,
-        proto::Value {
-            exclude_from_indexes: value.exclude_from_indexes && !is_array,
-            ..proto::Value::of(new)
-        },
-    );
+    let exclude_from_indexes = value.exclude_from_indexes && !is_array;
+    path.set(properties, proto::Value { exclude_from_indexes, ..proto::Value::of(new) });
     Ok(result)
 }
 
@@ -88,9 +78,8 @@ fn with_elements(
         Some(ValueType::ArrayValue(array)) => array,
         _ => proto::ArrayValue::default(),
     };
-    if (array.values.len() + given.values.len()).saturating_mul(given.values.len())
-        > MOST_COMPARISONS
-    {
+    let comparisons = (array.values.len() + given.values.len()).saturating_mul(given.values.len());
+    if comparisons > MOST_COMPARISONS {
         return Err(Failure::invalid(
             "these arrays are too long to compare; transform fewer elements at once",
         ));
@@ -147,8 +136,13 @@ impl Number {
         }
     }
 
-    /// This one, unless it compares so with the other. NaN always wins.
-    fn unless(self, other: Self, order: Ordering) -> Self {
-        if other.is_nan() || self.compare(other) == Some(order) { other } else { self }
+    /// NaN always wins, and a tie keeps `self`.
+    fn max(self, other: Self) -> Self {
+        if other.is_nan() || self.compare(other) == Some(Ordering::Less) { other } else { self }
+    }
+
+    /// NaN always wins, and a tie keeps `self`.
+    fn min(self, other: Self) -> Self {
+        if other.is_nan() || self.compare(other) == Some(Ordering::Greater) { other } else { self }
     }
 }
