@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use kinstore_core::manifest::{IndexDefinition, IndexFile, Listed, Origin, replace_file};
 
 use crate::Place;
-use crate::indexes::NeededIndexes;
+use crate::indexes::{NeededIndexes, Users};
 use crate::packages::Packages;
 use crate::program::Program;
 use crate::scan::{Findings, scan};
@@ -41,12 +41,7 @@ impl Build {
     pub(crate) fn run(&self) -> Result<Vec<String>, Errors> {
         let path = self.package.join(FILE);
         let packages = Packages::of(&self.package).map_err(|problem| vec![problem])?;
-        // Cargo does not optimize a build script, so a long file takes as long to parse as the source.
-        let (file, program) = std::thread::scope(|threads| {
-            let file = threads.spawn(|| read(&path));
-            let program = Program::read(&packages.crates);
-            (file.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), program)
-        });
+        let (file, program) = read_in_parallel(&path, &packages);
         let file = file.map_err(|problem| vec![format!("{FILE}: {problem}")])?;
         let findings = scan(&program);
 
@@ -77,15 +72,12 @@ impl Build {
             }
             if is_frozen {
                 for (index, users) in &needed.indexes {
-                    errors.push(self.missing(index, users.places.iter()));
+                    errors.push(self.missing(index, users));
                 }
             }
         } else if self.is_locked && !self.is_copy {
-            for problem in &program.unreadable {
-                errors.push(format!(
-                    "{problem}\nKINSTORE_LOCKED is set, so all the source must be read"
-                ));
-            }
+            let rule = "KINSTORE_LOCKED is set, so all the source must be read";
+            errors.extend(program.unreadable.iter().map(|problem| format!("{problem}\n{rule}")));
         }
         if !errors.is_empty() {
             return Err(errors);
@@ -127,12 +119,8 @@ impl Build {
     }
 
     /// The error for an index that is needed and cannot be added to the file.
-    fn missing<'a>(
-        &self,
-        index: &IndexDefinition,
-        places: impl Iterator<Item = &'a Place>,
-    ) -> String {
-        let places: Vec<_> = places.map(Place::to_string).collect();
+    fn missing(&self, index: &IndexDefinition, users: &Users) -> String {
+        let places: Vec<_> = users.places.iter().map(Place::to_string).collect();
         let reason = if self.is_locked {
             "KINSTORE_LOCKED is set"
         } else {
@@ -177,6 +165,17 @@ pub(crate) fn is_copy(package: &Path) -> bool {
     let is_vendored = package.join(".cargo-checksum.json").exists();
     let is_git_checkout = package.ancestors().any(|folder| folder.join(".cargo-ok").exists());
     is_packaged || is_vendored || is_git_checkout
+}
+
+/// Reads the index file and the source. Cargo does not optimize a build script, so a long index file
+/// takes as long to parse as the source.
+fn read_in_parallel(path: &Path, packages: &Packages) -> (Result<IndexFile, String>, Program) {
+    std::thread::scope(|threads| {
+        let reader = threads.spawn(|| read(path));
+        let program = Program::read(&packages.crates);
+        let file = reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        (file, program)
+    })
 }
 
 fn read(path: &Path) -> Result<IndexFile, String> {

@@ -133,10 +133,8 @@ impl Packages {
         for root in folder.ancestors().filter(|root| root.join("Cargo.toml").is_file()) {
             if let Some(workspace) = self.read_manifest(root)?.get("workspace") {
                 let declared = workspace.get("dependencies").and_then(|all| all.get(name));
-                return Ok((
-                    root.to_owned(),
-                    declared.cloned().unwrap_or_else(|| Table::new().into()),
-                ));
+                let declared = declared.cloned().unwrap_or_else(|| Table::new().into());
+                return Ok((root.to_owned(), declared));
             }
         }
         Ok((folder.to_owned(), Table::new().into()))

@@ -46,7 +46,7 @@ pub(crate) fn read<T: FromAttributes + Default>(
     attributes: &[Attribute],
     errors: &mut Accumulator,
 ) -> T {
-    read_despite(&ANYWHERE, attributes, errors)
+    read_or_advise(&ANYWHERE, attributes, errors)
 }
 
 /// Reads the attributes of a field.
@@ -54,10 +54,11 @@ pub(crate) fn read_on_field<T: FromAttributes + Default>(
     attributes: &[Attribute],
     errors: &mut Accumulator,
 ) -> T {
-    read_despite(&[&ANYWHERE[..], &[ON_A_FIELD]].concat(), attributes, errors)
+    read_or_advise(&[&ANYWHERE[..], &[ON_A_FIELD]].concat(), attributes, errors)
 }
 
-fn read_despite<T: FromAttributes + Default>(
+/// Reads the attributes, unless some are habits. The errors then have only the advice for those.
+fn read_or_advise<T: FromAttributes + Default>(
     habits: &[Habit],
     attributes: &[Attribute],
     errors: &mut Accumulator,

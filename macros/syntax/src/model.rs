@@ -113,12 +113,16 @@ impl Model {
         model.crate_path = on.crate_path;
         model.kind = errors.handle(stored_name(on.kind.as_ref(), &input.ident)).unwrap_or_default();
         model.set_parents(on.parent, &mut errors);
-        if let Some(input) = on.input.as_ref().filter(|_| model.is_enum()) {
-            errors
-                .push(at(input, "`input` is for a struct; give an enum a constructor of your own"));
+        if let Some(name) = &on.input
+            && model.is_enum()
+        {
+            let message = "`input` is for a struct; give an enum a constructor of your own";
+            errors.push(at(name, message));
         }
         model.input = on.input;
-        model.on_delete = on.on_delete.and_then(|rule| errors.handle(model.parent_rule(&rule)));
+        if let Some(rule) = &on.on_delete {
+            model.on_delete = errors.handle(model.parent_rule(rule));
+        }
 
         for extra in model.fields.iter().filter(|field| field.expires).skip(1) {
             errors.push(at(&extra.ident, "only one field says when an entity `expires`"));

@@ -89,6 +89,11 @@ impl Body {
         Self::new(name, scope, owner, block)
     }
 
+    /// Whether it is in an `impl` for this type.
+    pub(crate) fn belongs_to(&self, ty: &Definition) -> bool {
+        self.owner_definition.as_ref() == Some(ty)
+    }
+
     /// Whether this is one of its type parameters, or of its `impl`'s.
     pub(crate) fn has_generic(&self, name: &str) -> bool {
         self.generics.iter().chain(&self.owner.generics).any(|generic| generic == name)

@@ -100,12 +100,8 @@ impl Program {
         for item in items {
             match item {
                 ImplItem::Fn(item) => {
-                    self.add_function(
-                        scope,
-                        folder,
-                        owner,
-                        function(item.attrs, item.vis, item.sig, item.block),
-                    );
+                    let item = function(item.attrs, item.vis, item.sig, item.block);
+                    self.add_function(scope, folder, owner, item);
                 }
                 ImplItem::Const(item) => {
                     self.add_constant(scope, folder, owner, &item.ident, item.ty, item.expr);

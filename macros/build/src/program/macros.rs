@@ -14,7 +14,7 @@ use super::{Definition, Program};
 
 /// How many times the macros among items may expand to further macros.
 const MAX_NESTING: usize = 128;
-/// How many calls one round of expansion may have. A macro that never ends soon has more.
+/// How many calls one round of expansion may have. A macro that recurs without end soon exceeds this.
 const MAX_CALLS: usize = 10_000;
 
 /// A `macro_rules!`.

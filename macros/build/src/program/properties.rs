@@ -45,7 +45,7 @@ impl Program {
         all: &mut Vec<FlatProperty>,
     ) {
         let (model, scope) = &self.models[model];
-        if model.variants.iter().any(|variant| variant.names.is_some()) {
+        if model.is_enum() {
             all.push(flattener.property(CLASS, true));
         }
         for field in &model.fields {

@@ -78,8 +78,10 @@ impl Program {
     fn only_function_named(&self, name: &str) -> Option<Definition> {
         let mut free =
             self.bodies_named(name).iter().filter(|body| self.bodies[**body].owner.ty.is_none());
-        let only = free.next().filter(|_| free.next().is_none())?;
-        Some(Definition::Body(*only))
+        match (free.next(), free.next()) {
+            (Some(only), None) => Some(Definition::Body(*only)),
+            _ => None,
+        }
     }
 
     /// The models that are stored as this kind.

@@ -8,7 +8,7 @@ use syn::parse::{ParseStream, Parser};
 
 use super::syntax::{hygienic, name_of, words};
 
-/// The most tokens that an expansion may have at one level. A macro that never ends soon has more.
+/// The most tokens that an expansion may have at one level. A macro that recurs without end soon exceeds this.
 const MAX_TOKENS: usize = 20_000;
 
 pub(super) struct Rules(Vec<Rule>);
@@ -113,7 +113,9 @@ fn parts_of(tokens: TokenStream, is_matcher: bool) -> Vec<Part> {
                 }
             }
             (Some(name), _) => {
-                let fragment = match is_matcher.then(|| tokens.nth(1)).flatten() {
+                // In a matcher, a colon and the kind of fragment follow the name.
+                let kind = if is_matcher { tokens.nth(1) } else { None };
+                let fragment = match kind {
                     Some(TokenTree::Ident(fragment)) => name_of(&fragment),
                     _ => String::new(),
                 };

@@ -42,7 +42,6 @@ impl Program {
 
     /// Whether a type implements `Deref`, and so also has the methods of another.
     pub(crate) fn dereferences(&self, ty: &Definition) -> bool {
-        let mut named = self.bodies_named("deref").iter();
-        named.any(|body| self.bodies[*body].owner_definition.as_ref() == Some(ty))
+        self.bodies_named("deref").iter().any(|body| self.bodies[*body].belongs_to(ty))
     }
 }

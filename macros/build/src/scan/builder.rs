@@ -76,9 +76,7 @@ impl Scanner<'_> {
 
     /// The value of a model's constant, such as `Greeting::AUTHOR`.
     pub(super) fn model_constant(&self, owner: &KnownType, constant: &str) -> Option<Value> {
-        let has_own = |body: &usize| {
-            self.program.bodies[*body].owner_definition.as_ref() == Some(&owner.definition)
-        };
+        let has_own = |body: &usize| self.program.bodies[*body].belongs_to(&owner.definition);
         if self.program.bodies_named(constant).iter().any(has_own) {
             return None;
         }

@@ -191,23 +191,19 @@ impl Scanner<'_> {
             return unknown();
         }
         let runs_before = self.runs_seen;
-        let caller = self.user;
+        let caller = self.credited_body;
         if !is_given_parts && !call.context.has_models() {
-            self.user = body;
+            self.credited_body = body;
         }
         let result = self.run_body(&call);
-        self.user = caller;
+        self.credited_body = caller;
         let result = self.capped(result, span);
 
         let uses_memory = |value: &Value| matches!(value, Value::Reference(_) | Value::Function(_));
+        let mut values = call.arguments.iter().flatten().chain(&result);
         let is_repeatable = self.runs_seen == runs_before
             && !self.losses.is_quiet
-            && !call
-                .arguments
-                .iter()
-                .flatten()
-                .chain(&result)
-                .any(|value| value.holds(&uses_memory));
+            && !values.any(|value| value.holds(&uses_memory));
         if is_repeatable {
             self.results.insert(call, result.clone());
         }

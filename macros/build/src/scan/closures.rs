@@ -51,11 +51,14 @@ struct Code {
 
 impl Closures {
     fn position_of(&mut self, closure: &ExprClosure) -> usize {
-        *self.positions.entry(closure).or_insert_with(|| {
-            let mentioned = mentioned_in(|search| search.visit_expr(&closure.body));
-            self.code.push(Rc::new(Code { syntax: closure.clone(), mentioned }));
-            self.code.len() - 1
-        })
+        if let Some(position) = self.positions.get(&std::ptr::from_ref(closure)) {
+            return *position;
+        }
+        let position = self.code.len();
+        let mentioned = mentioned_in(|search| search.visit_expr(&closure.body));
+        self.code.push(Rc::new(Code { syntax: closure.clone(), mentioned }));
+        self.positions.insert(closure, position);
+        position
     }
 }
 
@@ -66,7 +69,6 @@ impl Scanner<'_> {
         let mut captures = Vec::new();
         for (name, id) in &self.frame.locals {
             // A local macro may use `self` and its own names without the closure mentioning them.
-
             let is_used =
                 mentioned.contains(as_written(name)) || name == "self" || is_hygienic(name);
             let Some(slot) = self.memory.slot(*id).filter(|_| is_used) else { continue };
@@ -88,7 +90,8 @@ impl Scanner<'_> {
         arguments: &[Values],
         span: Span,
     ) -> Values {
-        // A function that calls it again is cut short first. So only source that does not compile gets this far.
+        // A closure can recur only through a function, which reaches its own limit first. So this limit is
+        // for source that does not compile.
         let reentries = self.closures.running.iter().filter(|other| *other == closure).count();
         if reentries > MAX_REENTRIES {
             return self.call_unknown("a closure", arguments, span);

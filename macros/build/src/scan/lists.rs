@@ -299,9 +299,8 @@ impl Scanner<'_> {
             let lists = self.loosened(side, span);
             pair.push(self.elements(&lists, span));
         }
-        List::of_any(Record::of_positions(None, pair).into_value().into_set())
-            .into_value()
-            .into_set()
+        let pairs = Record::of_positions(None, pair).into_value().into_set();
+        List::of_any(pairs).into_value().into_set()
     }
 
     fn reduced(&mut self, lists: &Values, function: &Values, call: &MethodCall<'_>) -> Values {
@@ -329,7 +328,6 @@ impl Scanner<'_> {
     /// collected into a map, which reorders them and drops some.
     fn collected(&mut self, lists: &Values, span: Span) -> Values {
         let elements = self.elements(lists, span);
-        let is_pair = |value: &Value| matches!(value, Value::Record(tuple) if tuple.ty.is_none() && tuple.fields.len() == 2);
         let may_be_map = elements.iter().any(|element| match element {
             Value::List(option) => option.elements().any(is_pair),
             other => is_pair(other),
@@ -353,12 +351,8 @@ impl Scanner<'_> {
         }
         self.repeat(call.span, |scanner| {
             scanner.join_branches(&mut outputs, call.span, |scanner, (input, output)| {
-                output.extend(scanner.call_any(
-                    function,
-                    vec![input.clone()],
-                    call.name,
-                    call.span,
-                ));
+                let arguments = vec![input.clone()];
+                output.extend(scanner.call_any(function, arguments, call.name, call.span));
                 Values::new()
             });
         });
@@ -410,10 +404,15 @@ impl Scanner<'_> {
     }
 }
 
+fn is_pair(value: &Value) -> bool {
+    matches!(value, Value::Record(tuple) if tuple.ty.is_none() && tuple.fields.len() == 2)
+}
+
 /// The values, and the default of their type. Only that of a list is known.
 fn with_default(values: Values) -> Values {
     let is_list = values.iter().any(|value| matches!(value, Value::List(_)));
-    &values | &if is_list { none() } else { unknown() }
+    let default = if is_list { none() } else { unknown() };
+    &values | &default
 }
 
 /// The list with each element in a pair, after its number.

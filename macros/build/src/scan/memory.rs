@@ -6,7 +6,6 @@
 use std::rc::Rc;
 
 use proc_macro2::Span;
-
 use syn::{Expr, Member, UnOp};
 
 use super::Scanner;

@@ -171,21 +171,9 @@ impl Scanner<'_> {
         // Each method that may be meant, with the values that it may be called on.
         let mut candidates: Vec<(Option<usize>, Values)> = Vec::new();
         for value in values {
-            let mut methods: Vec<_> = self.own_methods(value, call).into_iter().map(Some).collect();
-            let may_be_standard =
-                *value == Value::Unknown && (is_list_method(call) || STORING.contains(&call.name));
-            // A trait's default is tried on every type, and must not hide the method of its target.
-            let may_be_targets = value.known_type().is_some_and(|ty| {
-                let is_own = |body: &usize| {
-                    self.program.bodies[*body].owner_definition.as_ref() == Some(&ty.definition)
-                };
-                self.program.dereferences(&ty.definition) && !methods.iter().flatten().any(is_own)
-            });
-            let is_of_wrapper = |body: &usize| {
-                self.program.bodies[*body].owner_definition.as_ref().is_some_and(is_wrapper)
-            };
-            let may_have_none = methods.iter().flatten().all(is_of_wrapper);
-            if may_have_none || may_be_standard || may_be_targets {
+            let own = self.own_methods(value, call);
+            let mut methods: Vec<_> = own.iter().copied().map(Some).collect();
+            if self.may_be_unknown_method(value, &own, call) {
                 methods.push(None);
             }
             for method in methods {
@@ -198,6 +186,25 @@ impl Scanner<'_> {
         self.join_branches(candidates, call.span, |scanner, (method, receivers)| match method {
             Some(body) => scanner.own_method(body, place, receivers, call),
             None => scanner.unknown_method(place, &receivers, call),
+        })
+    }
+
+    /// Whether a call may mean a method that the scan has not read, besides the program's `own`.
+    fn may_be_unknown_method(&self, value: &Value, own: &[usize], call: &MethodCall<'_>) -> bool {
+        let bodies = &self.program.bodies;
+        // The value may not be in a `Box` at all.
+        let is_of_wrapper =
+            |body: &usize| bodies[*body].owner_definition.as_ref().is_some_and(is_wrapper);
+        if own.iter().all(is_of_wrapper) {
+            return true;
+        }
+        if *value == Value::Unknown {
+            return is_list_method(call) || STORING.contains(&call.name);
+        }
+        // A trait's default is tried on every type, and must not hide the method of a `Deref` target.
+        value.known_type().is_some_and(|ty| {
+            let has_own = own.iter().any(|body| bodies[*body].belongs_to(&ty.definition));
+            !has_own && self.program.dereferences(&ty.definition)
         })
     }
 

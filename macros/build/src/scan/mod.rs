@@ -14,6 +14,7 @@ mod builder;
 mod calls;
 mod closures;
 mod control;
+mod conversions;
 mod draft;
 mod escape;
 mod expressions;
@@ -97,10 +98,12 @@ struct Scanner<'p> {
     frame: Frame,
     /// The bodies being run, outermost first.
     stack: Vec<usize>,
-    /// The innermost of those whose queries do not depend on its caller. They are listed under its name.
-    user: usize,
-    /// How many calls and expansions are under way, and how many the outermost body has led to.
+    /// The innermost body on the stack whose queries do not depend on its caller. `index.yaml` says that
+    /// this body needs their indexes.
+    credited_body: usize,
+    /// How many calls and expansions are under way.
     depth: usize,
+    /// How many calls and expansions the outermost body has led to.
     calls_made: usize,
     /// The bodies that have been run, each with whether only a test led there.
     entered: BTreeSet<(usize, bool)>,
@@ -135,12 +138,12 @@ impl<'p> Scanner<'p> {
     fn new(program: &'p Program) -> Self {
         Self {
             program,
-            conversions: types::conversions(program),
+            conversions: conversions::find(program),
             memory: Memory::default(),
             slots_made: 0,
             frame: Frame::default(),
             stack: Vec::new(),
-            user: 0,
+            credited_body: 0,
             depth: 0,
             calls_made: 0,
             entered: BTreeSet::new(),
@@ -224,7 +227,7 @@ impl<'p> Scanner<'p> {
         self.frame = Frame { context: Context::of(body), ..Frame::default() };
         self.memory = Memory::default();
         self.calls_made = 0;
-        self.user = body;
+        self.credited_body = body;
         self.recorded.clear();
     }
 
@@ -267,7 +270,9 @@ impl<'p> Scanner<'p> {
         self.findings.runs.push(QueryRun {
             origin: draft.origin.clone(),
             end,
-            function: self.program.scopes[self.program.bodies[self.user].scope].path.clone(),
+            function: self.program.scopes[self.program.bodies[self.credited_body].scope]
+                .path
+                .clone(),
             is_test: self.is_in_test(),
             spec,
             walk,

@@ -34,19 +34,24 @@ impl Scanner<'_> {
     /// The name of a method of this struct that could use or change a query unseen.
     fn implicit_method(&mut self, ty: &KnownType, id: usize, span: Span) -> Option<&'static str> {
         let program = self.program;
-        IMPLICIT_METHODS.into_iter().find(|name| {
-            program.bodies_named(name).iter().any(|body| {
-                let is_own =
-                    program.bodies[*body].owner_definition.as_ref() == Some(&ty.definition);
-                is_own && !(*name == "clone" && self.only_copies(*body, ty, id, span))
-            })
-        })
+        for name in IMPLICIT_METHODS {
+            for &body in program.bodies_named(name) {
+                if !program.bodies[body].belongs_to(&ty.definition) {
+                    continue;
+                }
+                let is_harmless = name == "clone" && self.only_copies(body, ty, id, span);
+                if !is_harmless {
+                    return Some(name);
+                }
+            }
+        }
+        None
     }
 
     /// Whether a hand-written `clone` does what the derive would, to each field that may hold a query.
     /// It is tried on a struct whose fields all differ.
     fn only_copies(&mut self, clone: usize, ty: &KnownType, id: usize, span: Span) -> bool {
-        // This is the struct that `clone` itself makes.
+        // `clone` is being run already, and is making its copy.
         if self.stack.contains(&clone) {
             return true;
         }
@@ -73,8 +78,8 @@ impl Scanner<'_> {
         let Definition::Type(id) = ty.definition else { return Value::Unknown };
         let mut record = Record { ty: Some(ty.clone()), fields: BTreeMap::new() };
         for (name, field) in &self.program.types[id].fields {
-            if matches!(type_path(field).as_deref(), Some([only]) if only == "Vec" || only == "Option")
-            {
+            let path = type_path(field).unwrap_or_default();
+            if path == ["Vec"] || path == ["Option"] {
                 record.fields.insert(name.clone(), none());
             }
         }

@@ -98,13 +98,8 @@ impl Scanner<'_> {
                     call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated);
                 elements.ok().map(|elements| MacroCode::List(elements.into_iter().collect()))
             }
-            "dbg" | "pin" => {
-                parse(call.tokens.clone()).ok().map(|it| MacroCode::Expansions(vec![it]))
-            }
-            "include" => self
-                .included(call)
-                .and_then(|tokens| parse(tokens).ok())
-                .map(|it| MacroCode::Expansions(vec![it])),
+            "dbg" | "pin" => inline(call.tokens.clone()),
+            "include" => self.included(call).and_then(inline),
             _ => None,
         };
         known.unwrap_or_else(|| MacroCode::Pieces(pieces(without_dollars(call.tokens.clone()))))
@@ -116,7 +111,10 @@ impl Scanner<'_> {
         let path = self.program.scopes[self.scope()].file.with_file_name(name);
         let text = std::fs::read_to_string(&path).ok()?;
         self.findings.included.push(path);
-        let tokens = text.parse::<TokenStream>().ok().filter(|_| self.may_go_deeper())?;
+        let tokens = text.parse::<TokenStream>().ok()?;
+        if !self.may_go_deeper() {
+            return None;
+        }
         Some(tokens.into_iter().map(|token| at_span(token, call.bang_token.span)).collect())
     }
 
@@ -211,11 +209,8 @@ impl Scanner<'_> {
             let Some(slot) = self.local(&word.to_string()) else { continue };
             // One that another macro defines is not among the program's, and so is never expanded.
             if self.frame.is_in_macro {
-                self.escape(
-                    &place_of_slot(slot),
-                    &Cause::PassedTo(format!("{name}!")),
-                    word.span(),
-                );
+                let cause = Cause::PassedTo(format!("{name}!"));
+                self.escape(&place_of_slot(slot), &cause, word.span());
             }
             for (id, _) in self.program.macros.iter().enumerate().filter(|(_, it)| it.name == name)
             {
@@ -232,6 +227,12 @@ impl Scanner<'_> {
             }
         }
     }
+}
+
+/// The code of a call that stands for just these tokens, if they are statements.
+fn inline(tokens: TokenStream) -> Option<MacroCode> {
+    let statements = Block::parse_within.parse2(tokens).ok()?;
+    Some(MacroCode::Expansions(vec![statements]))
 }
 
 fn pieces(tokens: TokenStream) -> Vec<Piece> {
