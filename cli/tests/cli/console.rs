@@ -21,12 +21,13 @@ impl Served {
     }
 
     pub(crate) fn get(&self, page: &str) -> String {
-        let (Self { address, token, .. }, mut response) = (self, String::new());
-        let (mut stream, port) =
-            (TcpStream::connect(address).unwrap(), address.split_once(':').unwrap().1);
+        let Self { address, token, .. } = self;
+        let (_, port) = address.split_once(':').unwrap();
+        let mut stream = TcpStream::connect(address).unwrap();
         let headers =
             format!("Host: {address}\r\nCookie: kinstore-{port}={token}\r\nConnection: close");
         write!(stream, "GET /_kinstore{page} HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
+        let mut response = String::new();
         stream.read_to_string(&mut response).unwrap();
         response
     }

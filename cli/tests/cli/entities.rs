@@ -3,8 +3,8 @@ use crate::{Shell, line};
 const ELSEWHERE: &str = "{\"key\":{\"partitionId\":{\"namespaceId\":\"n\"},\"path\":[{\"kind\":\"B\",\"name\":\"b\"}]},\"properties\":{}}\n";
 
 fn stocked() -> (Shell, String) {
-    let (shell, file) =
-        (Shell::new(), line(1, r#""a":{"stringValue":"x"}"#) + &line(2, "") + ELSEWHERE);
+    let shell = Shell::new();
+    let file = line(1, r#""a":{"stringValue":"x"}"#) + &line(2, "") + ELSEWHERE;
     shell.pipe(&file, &["import", "-"]).ok();
     (shell, file)
 }
@@ -90,7 +90,8 @@ fn a_statement_moves_only_the_keys_that_name_no_namespace() {
         let to = format!(r#""to":{{"keyValue":{{{partition}"path":[{{"kind":"B","id":"1"}}]}}}}"#);
         line(id, &to).replacen(r#""path""#, r#""partitionId":{"namespaceId":"n"},"path""#, 1)
     };
-    let (shell, own) = (Shell::new(), r#""partitionId":{"namespaceId":"n"},"#);
+    let shell = Shell::new();
+    let own = r#""partitionId":{"namespaceId":"n"},"#;
     shell.pipe(linked(1, own) + &linked(2, ""), &["import", "-"]).ok();
     for (key, found) in [("KEY(B, 1)", linked(1, own)), ("KEY(NAMESPACE(''), B, 1)", linked(2, ""))]
     {
@@ -101,7 +102,8 @@ fn a_statement_moves_only_the_keys_that_name_no_namespace() {
 
 #[test]
 fn a_key_that_is_shown_can_be_typed_back() {
-    let (shell, key) = (Shell::new(), r#"KEY('A', "a\u202eb\u001b")"#);
+    let shell = Shell::new();
+    let key = r#"KEY('A', "a\u202eb\u001b")"#;
     shell.pipe(r#"{"key":{"path":[{"kind":"A","name":"a\u202eb\u001b"}]}}"#, &["import", "-"]).ok();
     assert_eq!(shell.run(&["get", key]).ok(), format!("{key}\n"));
 }

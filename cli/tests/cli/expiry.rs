@@ -12,7 +12,7 @@ struct Session {
 #[tokio::test]
 async fn a_command_that_reads_deletes_no_expired_entity() {
     let shell = Shell::new();
-    let url = format!("redb:{}", shell.folder.path().join("store").display());
+    let url = shell.store_url();
     let open = async || {
         let manifest = Manifest::from_yaml("").model::<Session>();
         Options::new().background_cleanup(false).open(&url, manifest).await.unwrap()

@@ -15,7 +15,8 @@ const EVERYTHING: &str = concat!(
 
 #[test]
 fn export_gives_back_what_was_imported() {
-    let (shell, file) = (Shell::new(), line(1, "") + EVERYTHING);
+    let shell = Shell::new();
+    let file = line(1, "") + EVERYTHING;
     shell.pipe(&file, &["import", "-"]).ok();
     assert_eq!(shell.run(&["export"]).ok(), file);
     assert_eq!(shell.run(&["export", "--namespace", "n"]).ok(), EVERYTHING);
@@ -128,7 +129,8 @@ fn a_bad_line_is_named_and_only_those_before_it_are_stored() {
         ("[".repeat(100_000) + "\n", "expected"),
     ];
     for (bad, words) in bad_lines {
-        let (shell, good) = (Shell::new(), line(1, "") + &line(2, ""));
+        let shell = Shell::new();
+        let good = line(1, "") + &line(2, "");
         let ran = shell.pipe(format!("{good}\n{bad}{}", line(4, "")), &["import", "-"]);
         ran.fails(2, &["line 4", words, "before that: 2"]);
         assert_eq!(shell.run(&["export"]).ok(), good);

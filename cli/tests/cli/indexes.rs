@@ -17,7 +17,8 @@ fn check_prints_the_missing_index_and_needs_no_store() {
 
 #[test]
 fn show_lists_each_index_once() {
-    let (shell, twice) = (Shell::new(), YAML.to_owned() + &YAML[9..]);
+    let shell = Shell::new();
+    let twice = YAML.to_owned() + &YAML[9..];
     let json = r#"[{"kind":"A","ancestor":false,"properties":[{"name":"a","direction":"asc"},{"name":"b","direction":"desc"}]}]"#;
     assert_eq!(
         shell.pipe(&twice, &["indexes", "show", "-", "--format", "json"]).ok().trim_end(),
@@ -60,7 +61,7 @@ A(a, b desc)  composite  ready
 ";
     assert_eq!(shell.run(&["indexes", "status"]).ok(), status);
 
-    std::fs::write(shell.folder.path().join("none.yaml"), "indexes:\n").unwrap();
+    shell.write("none.yaml", "indexes:\n");
     assert_eq!(shell.run(&["indexes", "plan", "none.yaml"]).ok(), "drop    A(a, b desc)\n");
     for answer in ["", "no\n"] {
         shell.pipe(answer, &["indexes", "prune", "none.yaml"]).fails(1, &["A(a, b desc)", "--yes"]);
@@ -74,14 +75,15 @@ A(a, b desc)  composite  ready
 
 #[test]
 fn remove_property_asks_and_then_takes_it_from_every_entity() {
-    let (shell, null) = (Shell::new(), r#""b":{"nullValue":null}"#);
+    let shell = Shell::new();
+    let null = r#""b":{"nullValue":null}"#;
     shell.pipe(line(1, &format!(r#""a":{{"integerValue":"1"}},{null}"#)), &["import", "-"]).ok();
     shell.run(&["remove-property", "A", "a"]).fails(1, &["nothing was changed"]);
     shell.run(&["remove-property", "A", "a", "--yes"]).ok();
     assert_eq!(shell.run(&["export"]).ok(), line(1, null));
     shell.pipe(line(2, r#""a":{"integerValue":"2"}"#), &["import", "-"]).ok();
-    let count = shell.run(&["query", "SELECT __key__ FROM A ORDER BY a", "--format", "json"]).ok();
-    assert_eq!(count, line(2, ""));
+    let found = shell.run(&["query", "SELECT __key__ FROM A ORDER BY a", "--format", "json"]).ok();
+    assert_eq!(found, line(2, ""));
     shell.run(&["verify"]).ok();
 }
 

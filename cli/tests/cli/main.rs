@@ -98,9 +98,14 @@ impl Shell {
         manifest: kinstore::Manifest,
         work: impl AsyncFnOnce(&kinstore::Datastore),
     ) {
-        let url = format!("redb:{}", self.folder.path().join("store").display());
+        let url = self.store_url();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async { work(&kinstore::open(&url, manifest).await.unwrap()).await });
+    }
+
+    /// The URL of its store, for a program that runs in another folder.
+    fn store_url(&self) -> String {
+        format!("redb:{}", self.folder.path().join("store").display())
     }
 
     fn has_store(&self) -> bool {

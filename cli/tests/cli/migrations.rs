@@ -11,7 +11,7 @@ struct Fee {
 #[tokio::test]
 async fn the_migrations_that_have_run_are_listed_in_their_order() {
     let shell = Shell::new();
-    let url = format!("redb:{}", shell.folder.path().join("store").display());
+    let url = shell.store_url();
     let same = |fee: Entity<Fee>| Ok(fee.into_inner());
     let manifest = Manifest::from_yaml("").model::<Fee>().migrate("z", same).migrate("a", same);
     kinstore::open(&url, manifest).await.unwrap().close().await.unwrap();

@@ -62,7 +62,8 @@ fn an_aggregate_over_a_projection_takes_each_of_its_rows() {
 #[test]
 fn results_are_a_table_of_all_their_properties() {
     let long = format!(r#""b":{{"stringValue":"{}"}},"a":{{"stringValue":""}}"#, "语".repeat(40));
-    let (shell, time) = (Shell::new(), r#""b":{"timestampValue":"2020-01-01T00:00:00Z"}"#);
+    let shell = Shell::new();
+    let time = r#""b":{"timestampValue":"2020-01-01T00:00:00Z"}"#;
     shell.pipe(line(1, time) + &line(2, &long), &["import", "-"]).ok();
     let table = "\
 __key__      b                                                a
@@ -75,7 +76,8 @@ KEY('A', 2)  语语语语语语语语语语语语语语语语语语语语语语�
 
 #[test]
 fn no_command_writes_a_control_character_raw() {
-    let (shell, hostile) = (Shell::new(), r"\u001b[2J\u009b\u007f\u202e\r");
+    let shell = Shell::new();
+    let hostile = r"\u001b[2J\u009b\u007f\u202e\r";
     let entity = format!(
         r#"{{"key":{{"path":[{{"kind":"{hostile}","name":"{hostile}"}}]}},"properties":{{"{hostile}":{{"stringValue":"{hostile}"}}}}}}"#
     );

@@ -54,7 +54,7 @@ fn a_subscription_records_what_the_command_line_writes_until_it_is_dropped() {
 async fn changes_that_are_set_aside_are_listed_retried_and_discarded() -> kinstore::Result<()> {
     let shell = with_backlog();
     let fail_once = async || {
-        let url = format!("redb:{}", shell.folder.path().join("store").display());
+        let url = shell.store_url();
         let db = kinstore::open(url, Manifest::of_store()).await?;
         db.subscribe_dynamic("A", "audit").await?.attempts(1).next().await?.fail("no such mailbox");
         db.close().await

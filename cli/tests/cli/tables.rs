@@ -6,11 +6,9 @@ use crate::{Shell, line};
 
 #[test]
 fn a_table_is_created_listed_queried_and_deleted() {
-    let (proxy, name) = (Proxy::start().unwrap(), fresh_table_name("Cli"));
-    let shell = Shell {
-        environment: vec![("AZURE_STORAGE_CONNECTION_STRING", proxy.connection_string())],
-        ..Shell::new()
-    };
+    let proxy = Proxy::start().unwrap();
+    let name = fresh_table_name("Cli");
+    let shell = on_azurite(&proxy);
     shell.run(&["tables", "create", &name]).ok();
     shell.run(&["tables", "create", &name]).fails(1, &["TableAlreadyExists"]);
     assert!(shell.run(&["tables", "list"]).ok().lines().any(|line| line == name));
@@ -63,10 +61,8 @@ fn on_azurite(proxy: &Proxy) -> Shell {
 
 /// A table with a row whose keys a store would refuse as they are, and one with a long value.
 pub(crate) fn awkward_table(proxy: &Proxy) -> String {
-    let (client, name) = (
-        Client::from_connection_string(&proxy.connection_string()).unwrap(),
-        fresh_table_name("Cli"),
-    );
+    let client = Client::from_connection_string(&proxy.connection_string()).unwrap();
+    let name = fresh_table_name("Cli");
     let rows = [
         Row::new("", "__x__").with("Count", 1),
         Row::new("p", "<r>").with("Text", "x".repeat(2_000)),
@@ -83,7 +79,8 @@ pub(crate) fn awkward_table(proxy: &Proxy) -> String {
 #[test]
 fn a_plain_table_is_imported() {
     let proxy = Proxy::start().unwrap();
-    let (shell, name) = (on_azurite(&proxy), awkward_table(&proxy));
+    let shell = on_azurite(&proxy);
+    let name = awkward_table(&proxy);
     shell.run(&["import", "--table", "Absent"]).fails(1, &["TableNotFound", "before that: 0"]);
     assert!(!shell.has_store());
     proxy.set_paging(Paging::WORST);
@@ -102,7 +99,8 @@ fn a_plain_table_is_imported() {
 #[test]
 fn a_store_is_copied_to_azure_and_back() {
     let proxy = Proxy::start().unwrap();
-    let (shell, azure) = (on_azurite(&proxy), format!("azure:{}", fresh_table_name("Cli")));
+    let shell = on_azurite(&proxy);
+    let azure = format!("azure:{}", fresh_table_name("Cli"));
     let file = line(1, r#""a":{"integerValue":"1"}"#) + &line(2, "");
     shell.pipe(&file, &["import", "-"]).ok();
     shell.run(&["copy", &azure, "--shards", "2"]).ok();
@@ -114,7 +112,8 @@ fn a_store_is_copied_to_azure_and_back() {
 #[test]
 fn the_console_shows_plain_tables() {
     let proxy = Proxy::start().unwrap();
-    let (shell, name) = (on_azurite(&proxy), awkward_table(&proxy));
+    let shell = on_azurite(&proxy);
+    let name = awkward_table(&proxy);
     shell.pipe("", &["import", "-"]).ok();
     let console = Served::start(&shell);
     assert!(console.get("/tables").contains(&name));
@@ -129,9 +128,11 @@ fn the_console_shows_plain_tables() {
 
 #[tokio::test]
 async fn a_store_made_with_a_program_s_own_client_is_read() -> kinstore::Result<()> {
-    let (proxy, name) = (Proxy::start().unwrap(), fresh_table_name("Own"));
+    let proxy = Proxy::start().unwrap();
+    let name = fresh_table_name("Own");
     let client = Client::from_connection_string(&proxy.connection_string()).unwrap();
-    let (options, url) = (kinstore::Options::new().azure_client(client), format!("azure:{name}"));
+    let options = kinstore::Options::new().azure_client(client);
+    let url = format!("azure:{name}");
     let db = options.azure_shards(3).open(&url, kinstore::Manifest::from_yaml("")).await?;
     db.put(&kinstore::Dynamic::key("Note", 7), kinstore::Dynamic::new()).await?;
 

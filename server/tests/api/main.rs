@@ -52,10 +52,9 @@ impl Client {
     async fn send(&self, request: Builder, body: impl Into<Body>) -> (u16, Vec<u8>) {
         let response =
             self.router.clone().oneshot(request.body(body.into()).unwrap()).await.unwrap();
-        (
-            response.status().as_u16(),
-            to_bytes(response.into_body(), usize::MAX).await.unwrap().into(),
-        )
+        let status = response.status().as_u16();
+        let body = to_bytes(response.into_body(), usize::MAX).await.unwrap();
+        (status, body.into())
     }
 
     async fn reply(&self, method: &str, request: Value) -> Value {

@@ -96,9 +96,8 @@ async fn outside_development_a_missing_index_is_refused_with_its_yaml() {
     let db = Options::new().development(false).open("memory:", Manifest::of_store()).await.unwrap();
     let client = Client::of(Server::new(db));
     add_notes(&client, 3).await;
-    let error: Value = client.reply("runQuery", gql("SELECT * FROM Note ORDER BY b, a DESC")).await
-        ["error"]
-        .take();
+    let reply = client.reply("runQuery", gql("SELECT * FROM Note ORDER BY b, a DESC")).await;
+    let error = &reply["error"];
     assert_eq!(error["status"], "FAILED_PRECONDITION");
     let yaml = "- kind: Note\n  properties:\n  - name: b\n  - name: a\n    direction: desc";
     assert!(error["message"].as_str().unwrap().contains(yaml), "{error}");

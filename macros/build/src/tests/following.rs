@@ -10,7 +10,7 @@ pub(super) fn assert_needs(source: &str, expected: &[&str]) {
     );
 }
 
-/// `BY_DATE` stands for a sort, and `A` and `B` for equalities.
+/// `BY_DATE` stands for a sort, and `IF_A` and `IF_B` for equalities.
 #[track_caller]
 pub(super) fn assert_body_needs(body: &str, expected: &[&str]) {
     assert_needs(&format!("async fn main() {{ {} }}", expand(body)), expected);

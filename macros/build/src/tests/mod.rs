@@ -48,9 +48,8 @@ impl Package {
 
     fn write(&self, path: &str, text: &str) -> &Self {
         let path = self.folder.path().join(path);
-        std::fs::create_dir_all(path.parent().unwrap())
-            .and_then(|()| std::fs::write(path, text))
-            .unwrap();
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
         self
     }
 
