@@ -17,7 +17,12 @@ use crate::site::*;
 
 #[derive(Model, Clone, Debug, Default)]
 #[expect(clippy::duplicated_attributes, reason = "two aggregates may share a field")]
-#[model(aggregate(by()), aggregate(by(tags)), aggregate(by(author), sum(likes)), aggregate(by(author, tags)))]
+#[model(
+    aggregate(by()),
+    aggregate(by(tags)),
+    aggregate(by(author), sum(likes)),
+    aggregate(by(author, tags))
+)]
 struct Essay {
     author: Option<String>,
     tags: Vec<String>,
@@ -52,7 +57,12 @@ fn uncounted(tags: &str, likes: i64) -> Uncounted {
 
 async fn open_metered(site: &dyn Site) -> Result<(Datastore, Arc<Meter>)> {
     let meter = Arc::<Meter>::default();
-    let db = Datastore::open(meter.around(site.connect().await?), kinstore::manifest!(Essay), settings()).await?;
+    let db = Datastore::open(
+        meter.around(site.connect().await?),
+        kinstore::manifest!(Essay),
+        settings(),
+    )
+    .await?;
     Ok((db, meter))
 }
 
@@ -65,7 +75,12 @@ async fn popular(db: &Handle) -> Result<String> {
 }
 
 async fn stock(db: &Handle) -> Result<()> {
-    let essays = [essay("ann", "rust db rust", 5), essay("ann", "rust", -2), essay("bo", "rust web db", 9), essay("", "", 1)];
+    let essays = [
+        essay("ann", "rust db rust", 5),
+        essay("ann", "rust", -2),
+        essay("bo", "rust web db", 9),
+        essay("", "", 1),
+    ];
     db.put_many((1..).map(Essay::key).zip(essays)).await.map(drop)
 }
 
@@ -79,11 +94,15 @@ pub async fn a_count_or_a_sum_that_an_aggregate_fits_scans_nothing(site: &dyn Si
     assert_eq!(Essay::query().count(&db).await?, 4);
     assert_eq!(Essay::query().order(Essay::LIKES.desc()).offset(1).limit(9).count(&db).await?, 3);
     assert_eq!((tagged(&["rust"]).count(&db).await?, tagged(&["go"]).count(&db).await?), (3, 0));
-    assert_eq!((by_ann.sum(&db, Essay::LIKES).await?, by_ann.average(&db, Essay::LIKES).await?), (3, Some(1.5)));
+    assert_eq!(
+        (by_ann.sum(&db, Essay::LIKES).await?, by_ann.average(&db, Essay::LIKES).await?),
+        (3, Some(1.5))
+    );
     assert_eq!(by_ann.clone().filter(Essay::TAGS.contains("db")).count(&db).await?, 1);
     let several = Essay::query().filter(Essay::AUTHOR.is_in([Some("bo"), None, Some("bo")]));
     assert_eq!(several.sum(&db, Essay::LIKES).await?, 10);
-    let gql = Gql::parse("SELECT COUNT(*) AS n, SUM(likes) AS likes FROM Essay WHERE author = 'bo'")?;
+    let gql =
+        Gql::parse("SELECT COUNT(*) AS n, SUM(likes) AS likes FROM Essay WHERE author = 'bo'")?;
     assert_eq!(gql.aggregate(&db).await?, *Dynamic::new().set("n", 1).set("likes", 9));
     assert_eq!(meter.take_rows(), 0);
 
@@ -110,22 +129,48 @@ pub async fn the_largest_groups_come_first(site: &dyn Site) -> Outcome {
     assert_eq!(listed(&page.items), "db 1, rust 1");
     assert_eq!(listed(&of_bo.page(&db, 2, page.next.as_ref()).await?.items), "web 1");
     assert_eq!(of_bo.count(&db).await?, 3);
-    assert_eq!(of_bo.limit(2).explain(&db).await?.to_string(), "Limit 2\n  Totals by tags, from the largest down\n");
+    assert_eq!(
+        of_bo.limit(2).explain(&db).await?.to_string(),
+        "Limit 2\n  Totals by tags, from the largest down\n"
+    );
 
-    let gql = Gql::parse("SELECT tags, COUNT(*) AS essays FROM Essay GROUP BY tags LIMIT 1 OFFSET 1")?;
-    assert_eq!(gql.rows().fetch(&db).await?[0].1, *Dynamic::new().set("tags", "db").set("essays", 2));
+    let gql =
+        Gql::parse("SELECT tags, COUNT(*) AS essays FROM Essay GROUP BY tags LIMIT 1 OFFSET 1")?;
+    assert_eq!(
+        gql.rows().fetch(&db).await?[0].1,
+        *Dynamic::new().set("tags", "db").set("essays", 2)
+    );
 
     db.delete(Essay::key(3)).await?;
-    db.put(&Essay::key(2), essay("", &Vec::from_iter((0..60).map(|tag| tag.to_string())).join(" "), 0)).await?;
+    db.put(
+        &Essay::key(2),
+        essay("", &Vec::from_iter((0..60).map(|tag| tag.to_string())).join(" "), 0),
+    )
+    .await?;
     db.put(&Essay::key(4), essay("", "db", 0)).await?;
     meter.take_rows();
-    assert_eq!(listed(&Essay::query().count_by(Essay::TAGS).limit(2).fetch(&db).await?), "db 2, 0 1");
+    assert_eq!(
+        listed(&Essay::query().count_by(Essay::TAGS).limit(2).fetch(&db).await?),
+        "db 2, 0 1"
+    );
     assert!(meter.take_rows() <= 4);
 
     let tags = || Essay::query().count_by(Essay::TAGS).dynamic();
-    assert_fails(Essay::query().count_by(Essay::LIKES).dynamic().fetch(&db).await, MissingIndex, &["aggregate(by(likes))"]);
-    assert_fails(tags().filter(Essay::LIKES.eq(1)).fetch(&db).await, MissingIndex, &["aggregate(by(likes, tags))"]);
-    assert_fails(tags().filter(Essay::AUTHOR.gt("a")).fetch(&db).await, Invalid, &["single equalities"]);
+    assert_fails(
+        Essay::query().count_by(Essay::LIKES).dynamic().fetch(&db).await,
+        MissingIndex,
+        &["aggregate(by(likes))"],
+    );
+    assert_fails(
+        tags().filter(Essay::LIKES.eq(1)).fetch(&db).await,
+        MissingIndex,
+        &["aggregate(by(likes, tags))"],
+    );
+    assert_fails(
+        tags().filter(Essay::AUTHOR.gt("a")).fetch(&db).await,
+        Invalid,
+        &["single equalities"],
+    );
     assert_fails(tags().order(Essay::TAGS.asc()).fetch(&db).await, Invalid, &["no sort"]);
     assert_fails(tags().retain(|_| true).fetch(&db).await, Invalid, &["retain"]);
     assert_fails(tags().sum(&db, Essay::LIKES).await, Invalid, &["groups"]);
@@ -177,9 +222,13 @@ pub async fn a_race_to_empty_a_group_is_a_conflict_and_not_damage(site: &dyn Sit
     db.delete(&key).await?;
 
     let groups = Gql::parse("SELECT tags, COUNT(*) FROM Essay GROUP BY tags")?.dynamic();
-    let outcomes = [tx.count(&AnyQuery::new("Essay")).await, tx.count(&AnyQuery::from(&groups)).await];
+    let outcomes =
+        [tx.count(&AnyQuery::new("Essay")).await, tx.count(&AnyQuery::from(&groups)).await];
     for outcome in outcomes {
-        assert_eq!(outcome.map_err(|error| error.kind()), if site.is_shared() { Err(Conflict) } else { Ok(0) });
+        assert_eq!(
+            outcome.map_err(|error| error.kind()),
+            if site.is_shared() { Err(Conflict) } else { Ok(0) }
+        );
     }
     assert_fails(tx.commit().await, Conflict, &[]);
     assert_clean(&db).await
@@ -198,15 +247,24 @@ pub async fn an_aggregate_is_built_once_beside_writers_and_crashes(site: &dyn Si
         old.put_many([1, count].map(|id| (Uncounted::key(id), uncounted("a b", 5)))).await?;
         old.delete_many([2, count - 1].map(Uncounted::key)).await?;
         old.put(&Uncounted::key(count + 1), uncounted("b", 7)).await?;
-        assert_eq!(Uncounted::query().filter(Uncounted::TAGS.contains("a")).count(&old).await?, count as u64 - 2);
+        assert_eq!(
+            Uncounted::query().filter(Uncounted::TAGS.contains("a")).count(&old).await?,
+            count as u64 - 2
+        );
         // Another program builds it too.
         fleet.open(only::<Tagged>("")).await
     };
     let (first, second) = fleet.open_around(only::<Tagged>(""), Work::Counting, churn).await;
     old.put(&Uncounted::key(3), uncounted("b", 1)).await?;
     for db in [first?, second?] {
-        assert_eq!(Tagged::query().count_by(Tagged::TAGS).fetch(&db).await?, [("a".into(), count as u64 - 3), ("b".into(), 4)]);
-        assert_eq!(Tagged::query().filter(Tagged::TAGS.contains("b")).sum(&db, Tagged::LIKES).await?, 18);
+        assert_eq!(
+            Tagged::query().count_by(Tagged::TAGS).fetch(&db).await?,
+            [("a".into(), count as u64 - 3), ("b".into(), 4)]
+        );
+        assert_eq!(
+            Tagged::query().filter(Tagged::TAGS.contains("b")).sum(&db, Tagged::LIKES).await?,
+            18
+        );
     }
     assert_eq!(old.verify().await?.totals, 2);
     assert_clean(&old).await
@@ -231,19 +289,36 @@ pub async fn an_aggregate_that_fails_or_is_removed_leaves_nothing(site: &dyn Sit
     let old = fleet.open(only::<Uncounted>("")).await?;
     let format = async || Ok::<_, Error>(fleet.connect().await?.latest_catalogue().await?.format());
     let too_many = Vec::from_iter((0..1_001).map(|tag| tag.to_string())).join(" ");
-    old.put_many([(Uncounted::key(1), uncounted("a", 1)), (Uncounted::key(2), uncounted(&too_many, 1))]).await?;
-    let error = assert_fails(fleet.open(only::<Tagged>("")).await, Invalid, &["1000 groups", "not added"]);
+    old.put_many([
+        (Uncounted::key(1), uncounted("a", 1)),
+        (Uncounted::key(2), uncounted(&too_many, 1)),
+    ])
+    .await?;
+    let error =
+        assert_fails(fleet.open(only::<Tagged>("")).await, Invalid, &["1000 groups", "not added"]);
     assert_eq!((error.key(), format().await?), (Some(Uncounted::key(2).as_any()), 1));
 
     old.delete(Uncounted::key(2)).await?;
     let new = fleet.open(only::<Tagged>("")).await?;
     assert_eq!((format().await?, new.verify().await?.totals), (2, 1));
-    assert_fails(old.put(&Uncounted::key(2), uncounted(&too_many, 1)).await, Invalid, &["`tags`", "1000 groups"]);
+    assert_fails(
+        old.put(&Uncounted::key(2), uncounted(&too_many, 1)).await,
+        Invalid,
+        &["`tags`", "1000 groups"],
+    );
 
-    assert_fails(new.remove_aggregate("Essay", &["tags"], None).await, NotFound, &["by(tags), sum(likes)"]);
+    assert_fails(
+        new.remove_aggregate("Essay", &["tags"], None).await,
+        NotFound,
+        &["by(tags), sum(likes)"],
+    );
     new.remove_aggregate("Essay", &["tags"], Some("likes")).await?;
     assert_eq!(format().await?, 1);
-    assert_fails(Tagged::query().count_by(Tagged::TAGS).fetch(&new).await, MissingIndex, &["by(tags)"]);
+    assert_fails(
+        Tagged::query().count_by(Tagged::TAGS).fetch(&new).await,
+        MissingIndex,
+        &["by(tags)"],
+    );
     assert_eq!(Tagged::query().filter(Tagged::TAGS.contains("a")).count(&new).await?, 1);
     assert_clean(&new).await
 }
@@ -258,7 +333,9 @@ pub async fn a_wrong_total_is_found_and_repaired(site: &dyn Site) -> Outcome {
     // One sum is wrong. Each of two aggregates lacks a group, and has one too many.
     let report = db.verify().await?;
     assert_eq!((report.faults, report.entities), (5, 4), "{report:?}");
-    assert!(report.examples.iter().any(|fault| fault.to_string().contains("by(author), sum(likes)")));
+    assert!(
+        report.examples.iter().any(|fault| fault.to_string().contains("by(author), sum(likes)"))
+    );
     assert_eq!(db.repair().await?.faults, 5);
     assert_eq!(popular(&db).await?, "rust 3, db 2, go 1");
     assert_eq!(Essay::query().filter(Essay::AUTHOR.eq("bo")).sum(&db, Essay::LIKES).await?, 10);
@@ -273,7 +350,8 @@ async fn write(db: &Handle, random: &mut Rng, essays: &mut Essays) -> Result<()>
         essays.remove(&id);
         return db.delete(Essay::key(id)).await.map(drop);
     }
-    let tags = Vec::from_iter((0..random.u8(..4)).map(|_| random.char('a'..='e').to_string())).join(" ");
+    let tags =
+        Vec::from_iter((0..random.u8(..4)).map(|_| random.char('a'..='e').to_string())).join(" ");
     let written = essay(["", "ann", "bo"][random.usize(..3)], &tags, random.i64(-5..50));
     essays.insert(id, db.put(&Essay::key(id), written).await?.into_inner());
     Ok(())
@@ -281,16 +359,26 @@ async fn write(db: &Handle, random: &mut Rng, essays: &mut Essays) -> Result<()>
 
 async fn compare(db: &Handle, author: Option<&str>, essays: &Essays) -> Result<()> {
     let tags_of = |essays: &[&Essay]| {
-        let count = |tag: String| (tag.clone(), essays.iter().filter(|essay| essay.tags.contains(&tag)).count() as u64);
-        let mut groups = Vec::from_iter(('a'..='e').map(String::from).map(count).filter(|(_, count)| *count > 0));
+        let count = |tag: String| {
+            (tag.clone(), essays.iter().filter(|essay| essay.tags.contains(&tag)).count() as u64)
+        };
+        let mut groups = Vec::from_iter(
+            ('a'..='e').map(String::from).map(count).filter(|(_, count)| *count > 0),
+        );
         groups.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
         groups
     };
     let theirs = Vec::from_iter(essays.values().filter(|essay| essay.author.as_deref() == author));
     let by_author = Essay::query().filter(Essay::AUTHOR.eq(author));
     assert_eq!(Essay::query().count(db).await?, essays.len() as u64);
-    assert_eq!(by_author.sum(db, Essay::LIKES).await?, theirs.iter().map(|essay| essay.likes).sum::<i64>());
-    assert_eq!(by_author.max(db, Essay::LIKES).await?, theirs.iter().map(|essay| essay.likes).max());
+    assert_eq!(
+        by_author.sum(db, Essay::LIKES).await?,
+        theirs.iter().map(|essay| essay.likes).sum::<i64>()
+    );
+    assert_eq!(
+        by_author.max(db, Essay::LIKES).await?,
+        theirs.iter().map(|essay| essay.likes).max()
+    );
     assert_eq!(by_author.count_by(Essay::TAGS).fetch(db).await?, tags_of(&theirs));
     assert_eq!(popular(db).await?, listed(&tags_of(&Vec::from_iter(essays.values()))));
     Ok(())

@@ -4,10 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use async_trait::async_trait;
-use kinstore::ErrorKind::{AlreadyExists, Duplicate, Incomplete, Invalid, MissingIndex, Unavailable};
+use kinstore::ErrorKind::{
+    AlreadyExists, Duplicate, Incomplete, Invalid, MissingIndex, Unavailable,
+};
 use kinstore::prelude::*;
 use kinstore::{AnyKey, Error, Result};
-use kinstore_core::backend::{Attempt, Backend, Capabilities, Catalogue, Deadline, Mutation, Stored, View};
+use kinstore_core::backend::{
+    Attempt, Backend, Capabilities, Catalogue, Deadline, Mutation, Stored, View,
+};
 
 use crate::fleet::only;
 use crate::models::*;
@@ -64,12 +68,12 @@ impl Backend for Failing {
         self.backend.catalogue()
     }
 
-/// Being shared makes its chunks small.
-fn capabilities(&self) -> Capabilities {
-let mut capabilities = self.backend.capabilities();
-capabilities.is_shared = true;
-capabilities
-}
+    /// Being shared makes its chunks small.
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = self.backend.capabilities();
+        capabilities.is_shared = true;
+        capabilities
+    }
 
     async fn replace_catalogue(&self, next: Catalogue) -> Result<()> {
         self.backend.replace_catalogue(next).await
@@ -83,7 +87,11 @@ capabilities
         self.backend.view().await
     }
 
-    async fn write(&self, mutations: Arc<[Mutation]>, deadline: &Deadline) -> Vec<Result<Option<Stored>>> {
+    async fn write(
+        &self,
+        mutations: Arc<[Mutation]>,
+        deadline: &Deadline,
+    ) -> Vec<Result<Option<Stored>>> {
         match self.spend() {
             Ok(()) => self.backend.write(mutations, deadline).await,
             Err(error) => vec![Err(error); mutations.len()],
@@ -98,7 +106,8 @@ capabilities
 
 pub async fn a_batch_that_stops_part_way_says_what_it_wrote(site: &dyn Site) -> Outcome {
     let backend = Arc::new(Failing { backend: site.connect().await?, left: 0.into() });
-    let db = Datastore::open(backend.clone(), only::<Seat>("").model::<Counter>(), settings()).await?;
+    let db =
+        Datastore::open(backend.clone(), only::<Seat>("").model::<Counter>(), settings()).await?;
     let book = Book::key(1);
     let counters = || db.insert_many_under(&book, (0..1_010).map(|value| Counter { value }));
     assert!(assert_fails(counters().await, Unavailable, &["it is down"]).written().is_empty());
@@ -108,14 +117,21 @@ pub async fn a_batch_that_stops_part_way_says_what_it_wrote(site: &dyn Site) -> 
     assert!(format!("{error:?}").contains("it is down") && error.in_doubt().is_empty());
     let mut stored = Counter::query().ancestor(&book).fetch(&db).await?;
     stored.sort_by_key(|counter| counter.value);
-    assert_eq!(Vec::from_iter(stored.iter().map(|it| (it.value as usize, it.key().as_any().clone()))), error.written());
+    assert_eq!(
+        Vec::from_iter(stored.iter().map(|it| (it.value as usize, it.key().as_any().clone()))),
+        error.written()
+    );
 
     backend.left.store(1, SeqCst);
     assert_fails(db.delete_tree(&book).await, Incomplete, &["deleting 500 entities"]);
 
     // A kind with a rule is written in transactions.
     backend.left.store(1, SeqCst);
-    let error = assert_fails(db.put_many((1..=110).map(|id| seat(id, id))).await, Incomplete, &["100 of 110"]);
+    let error = assert_fails(
+        db.put_many((1..=110).map(|id| seat(id, id))).await,
+        Incomplete,
+        &["100 of 110"],
+    );
     assert_eq!(error.written().len() as u64, Seat::query().ancestor(&book).count(&db).await?);
     Ok(())
 }
@@ -131,8 +147,15 @@ pub async fn a_read_only_handle_changes_nothing(site: &dyn Site) -> Outcome {
     let sorted = Item::query().filter(Item::SHELF.eq("")).order(Item::PRICE.desc()).dynamic();
     assert_fails(sorted.count(&reader).await, MissingIndex, &[]);
     assert_fails(reader.namespace("")?.delete(Item::key(1)).await, Invalid, &["read-only"]);
-    assert_fails(reader.modify(&Item::key(1), |item| item.price = 2).await, Invalid, &["read-only"]);
+    assert_fails(
+        reader.modify(&Item::key(1), |item| item.price = 2).await,
+        Invalid,
+        &["read-only"],
+    );
     assert_fails(reader.remove_property("Product", "gone").await, Invalid, &["read-only"]);
-    assert_eq!((reader.indexes().await?, reader.get(&Item::key(1)).await?.unwrap().price), (indexes, 1));
+    assert_eq!(
+        (reader.indexes().await?, reader.get(&Item::key(1)).await?.unwrap().price),
+        (indexes, 1)
+    );
     assert_clean(&reader).await
 }

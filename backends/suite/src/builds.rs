@@ -33,7 +33,9 @@ async fn open_without_building(fleet: &Fleet<'_>) -> Result<Datastore> {
     fleet.open_with(only::<Line>(BY_RANK), settings).await
 }
 
-pub async fn a_build_that_is_cut_short_resumes_and_serves_nothing_meanwhile(site: &dyn Site) -> Outcome {
+pub async fn a_build_that_is_cut_short_resumes_and_serves_nothing_meanwhile(
+    site: &dyn Site,
+) -> Outcome {
     let (fleet, count) = (Fleet::new(site).await?, 1_100);
     fleet.open(only::<Line>("")).await?.put_many((1..=count).map(|id| line(id, id))).await?;
     fleet.crash_during(only::<Line>(BY_RANK), Work::Indexing).await;
@@ -44,8 +46,14 @@ pub async fn a_build_that_is_cut_short_resumes_and_serves_nothing_meanwhile(site
     old.put_many([line(1, count + 1)]).await?;
     let status = old.indexes().await?.pop().unwrap();
     let (done, total) = status.progress.unwrap();
-    assert!(status.state == IndexState::Building && 0 < done && done < total && total == count as u64);
-    assert_fails(by_rank(&open_without_building(&fleet).await?).await, Unavailable, &["still being built"]);
+    assert!(
+        status.state == IndexState::Building && 0 < done && done < total && total == count as u64
+    );
+    assert_fails(
+        by_rank(&open_without_building(&fleet).await?).await,
+        Unavailable,
+        &["still being built"],
+    );
 
     let (db, reported) = fleet.open_watching(only::<Line>(BY_RANK), Work::Indexing).await?;
     assert_eq!(reported, Some(done));
@@ -76,7 +84,9 @@ pub async fn a_build_runs_beside_writes(site: &dyn Site) -> Outcome {
     assert_clean(&db).await
 }
 
-pub async fn an_abandoned_build_that_cannot_succeed_does_not_stop_the_old_version(site: &dyn Site) -> Outcome {
+pub async fn an_abandoned_build_that_cannot_succeed_does_not_stop_the_old_version(
+    site: &dyn Site,
+) -> Outcome {
     #[derive(Model)]
     #[model(kind = "Line", parent = Book)]
     struct Searched {
@@ -93,7 +103,15 @@ pub async fn an_abandoned_build_that_cannot_succeed_does_not_stop_the_old_versio
     assert_eq!(old.get(&key).await?.unwrap().text, long.text);
     assert!(old.indexes().await?.iter().all(|index| index.state == IndexState::Ready));
     old.put(&key, long).await?;
-    assert_fails(Searched::query().order(Searched::TEXT.asc()).count(&new).await, MissingIndex, &["`text`"]);
-    assert_fails(fleet.open(only::<Searched>("")).await, Invalid, &["'Line', 1)", "`text`", "1500"]);
+    assert_fails(
+        Searched::query().order(Searched::TEXT.asc()).count(&new).await,
+        MissingIndex,
+        &["`text`"],
+    );
+    assert_fails(
+        fleet.open(only::<Searched>("")).await,
+        Invalid,
+        &["'Line', 1)", "`text`", "1500"],
+    );
     assert_clean(&old).await
 }

@@ -36,14 +36,21 @@ pub async fn a_change_inside_a_serde_type_is_refused_or_rewritten(site: &dyn Sit
     let dark = || first::Account { settings: Some(first::Settings { theme: "dark".into() }) };
     // The one misfit lies past any sample.
     let last = if site.is_shared() { 400 } else { 10_300 };
-    running.put_many((1..last).map(|id| (first::Account::key(id), first::Account { settings: None }))).await?;
+    running
+        .put_many((1..last).map(|id| (first::Account::key(id), first::Account { settings: None })))
+        .await?;
     running.put(&first::Account::key(last), dark()).await?;
-    assert_fails(fleet.open(only::<required::Account>("")).await, Incompatible, &["`settings`", "JSON"]);
+    assert_fails(
+        fleet.open(only::<required::Account>("")).await,
+        Incompatible,
+        &["`settings`", "JSON"],
+    );
     fleet.open(only::<optional::Account>("")).await?;
     running.put(&first::Account::key(last), dark()).await?;
 
     let upgrade = only::<required::Account>("").rewrite(|old: Entity<first::Account>| {
-        let translate = |old: first::Settings| required::Settings { theme: old.theme, language: "en".into() };
+        let translate =
+            |old: first::Settings| required::Settings { theme: old.theme, language: "en".into() };
         Ok(required::Account { settings: old.into_inner().settings.map(translate) })
     });
     let db = fleet.open(upgrade).await?;
@@ -59,7 +66,10 @@ pub async fn a_narrower_type_binds_a_version_that_is_running(site: &dyn Site) ->
         pub(super) struct Age(pub(super) i64);
 
         #[derive(kinstore::PropertyType, Clone)]
-        pub(super) enum Coat { Short, Long }
+        pub(super) enum Coat {
+            Short,
+            Long,
+        }
 
         #[derive(kinstore::Model, Clone)]
         pub(super) enum Pet {
@@ -73,7 +83,9 @@ pub async fn a_narrower_type_binds_a_version_that_is_running(site: &dyn Site) ->
         pub(super) struct Age(u8);
 
         #[derive(kinstore::PropertyType)]
-        pub(super) enum Coat { Short }
+        pub(super) enum Coat {
+            Short,
+        }
 
         #[derive(kinstore::Model)]
         pub(super) enum Pet {
@@ -97,12 +109,20 @@ pub async fn a_narrower_type_binds_a_version_that_is_running(site: &dyn Site) ->
     running.put(&wide::Pet::key(1), cat(255, wide::Coat::Short, Some(Book::key(1).into()))).await?;
     let db = fleet.open(only::<narrow::Pet>("")).await?;
     for (misfit, words) in misfits {
-        assert_fails(running.put(&wide::Pet::key(1), misfit).await, Incompatible, &["declared anew", words]);
+        assert_fails(
+            running.put(&wide::Pet::key(1), misfit).await,
+            Incompatible,
+            &["declared anew", words],
+        );
     }
     running.insert(cat(0, wide::Coat::Short, None)).await?;
 
     let tool = fleet.open(Manifest::of_store()).await?;
-    let parrot = tool.modify(&Dynamic::key("Pet", 1), |pet| { pet.set("class", "Parrot"); }).await;
+    let parrot = tool
+        .modify(&Dynamic::key("Pet", 1), |pet| {
+            pet.set("class", "Parrot");
+        })
+        .await;
     assert_fails(parrot, Invalid, &["`class`", "one of `Cat`"]);
     assert_clean(&db).await
 }
@@ -127,10 +147,19 @@ pub async fn changed_code_is_noticed_by_open_and_by_verify(site: &dyn Site) -> O
     let fleet = Fleet::new(site).await?;
     let running = fleet.open(only::<first::Word>("")).await?;
     let db = fleet.open(only::<Word>("")).await?;
-    running.put(&first::Word::key(1), first::Word { text: "Ab".into(), folded: String::new() }).await?;
+    running
+        .put(&first::Word::key(1), first::Word { text: "Ab".into(), folded: String::new() })
+        .await?;
     let faults = db.verify().await?.examples;
-    assert_eq!(Vec::from_iter(faults.iter().map(|it| (it.kind(), it.key()))), [(Incompatible, Some(Word::key(1).as_any()))]);
-    assert_fails(fleet.open(only::<Word>("")).await, Incompatible, &["KEY('Word', 1)", "`folded`", "computes"]);
+    assert_eq!(
+        Vec::from_iter(faults.iter().map(|it| (it.kind(), it.key()))),
+        [(Incompatible, Some(Word::key(1).as_any()))]
+    );
+    assert_fails(
+        fleet.open(only::<Word>("")).await,
+        Incompatible,
+        &["KEY('Word', 1)", "`folded`", "computes"],
+    );
 
     let was_called = std::sync::Arc::new(AtomicBool::new(false));
     let called = was_called.clone();
@@ -139,7 +168,9 @@ pub async fn changed_code_is_noticed_by_open_and_by_verify(site: &dyn Site) -> O
         Ok(word.into_inner())
     });
     let db = fleet.open(recompute.clone()).await?;
-    assert!(was_called.swap(false, Relaxed) && db.get(&Word::key(1)).await?.unwrap().folded == "AB");
+    assert!(
+        was_called.swap(false, Relaxed) && db.get(&Word::key(1)).await?.unwrap().folded == "AB"
+    );
     fleet.open(recompute).await?;
     assert!(!was_called.load(Relaxed));
     assert_clean(&db).await
@@ -168,7 +199,11 @@ pub async fn a_rewrite_moves_an_optional_field_to_a_new_name(site: &dyn Site) ->
     }
 
     let first = || First { bio: Some("old".into()), tags: vec!["a".into()] };
-    let second = || only::<Second>("").rewrite(|old: Entity<First>| Ok(Second { about: old.bio.clone(), tags: old.tags.clone() }));
+    let second = || {
+        only::<Second>("").rewrite(|old: Entity<First>| {
+            Ok(Second { about: old.bio.clone(), tags: old.tags.clone() })
+        })
+    };
     let fleet = Fleet::new(site).await?;
     let running = fleet.open(only::<First>("")).await?;
     running.put_many([1, 2].map(|id| (First::key(id), first()))).await?;
@@ -179,11 +214,14 @@ pub async fn a_rewrite_moves_an_optional_field_to_a_new_name(site: &dyn Site) ->
     // The old value is kept, and must never come back.
     db.modify(&Second::key(1), |user| user.about = None).await?;
     assert_eq!(fleet.open(second()).await?.get(&Second::key(1)).await?.unwrap().about, None);
-    let from_first = only::<Third>("").rewrite(|old: Entity<First>| Ok(Third { about: old.bio.clone(), topics: old.tags.clone() }));
+    let from_first = only::<Third>("").rewrite(|old: Entity<First>| {
+        Ok(Third { about: old.bio.clone(), topics: old.tags.clone() })
+    });
     assert_fails(fleet.open(from_first).await, Incompatible, &["`tags`", "`topics`"]);
 
     let from_any = only::<Third>("").rewrite(|old: Entity<Dynamic>| {
-        let about = old.get("about").filter(|about| **about != Value::Null).map(|_| "kept".to_owned());
+        let about =
+            old.get("about").filter(|about| **about != Value::Null).map(|_| "kept".to_owned());
         Ok(Third { about, topics: vec!["moved".into()] })
     });
     let db = fleet.open(from_any).await?;
@@ -206,9 +244,15 @@ pub async fn an_f32_is_found_by_its_decimal_however_it_was_written(site: &dyn Si
     let db = fleet.open(only::<Mix>("")).await?;
     let tool = fleet.open(Manifest::of_store()).await?;
     db.insert(Mix { share: 0.1, ratios: vec![Ratio(0.3)] }).await?;
-    tool.put(&Dynamic::key("Mix", 1), Dynamic::new().set("share", 0.1).set("ratios", vec![0.3]).clone()).await?;
+    tool.put(
+        &Dynamic::key("Mix", 1),
+        Dynamic::new().set("share", 0.1).set("ratios", vec![0.3]).clone(),
+    )
+    .await?;
     assert_eq!(Mix::query().filter(Mix::SHARE.eq(0.1)).count(&db).await?, 2);
-    for (condition, expected) in [("share = 0.1", 2), ("share <= 0.1", 2), ("share > 0.1", 0), ("ratios IN (0.3, 1e300)", 2)] {
+    for (condition, expected) in
+        [("share = 0.1", 2), ("share <= 0.1", 2), ("share > 0.1", 0), ("ratios IN (0.3, 1e300)", 2)]
+    {
         let query = Gql::parse(&format!("SELECT * FROM Mix WHERE {condition}"))?.dynamic().rows();
         assert_eq!(query.count(&tool).await?, expected, "{condition}");
     }

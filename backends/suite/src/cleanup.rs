@@ -78,7 +78,8 @@ pub async fn a_store_opens_again_at_once_in_the_middle_of_a_sweep(site: &dyn Sit
         let connection = site.connect().await?;
         // A store in memory has only one connection, which cannot be opened again once it is closed.
         let can_close = Arc::strong_count(&connection) == 1;
-        let db = Datastore::open(meter.around(connection), only::<Session>(""), with_cleanup(true)).await?;
+        let db = Datastore::open(meter.around(connection), only::<Session>(""), with_cleanup(true))
+            .await?;
         db.put(&Session::key(1), Session { until: Timestamp::UNIX_EPOCH }).await?;
         meter.take_most_mutations();
         // This query meets only that one, so it ends as the sweep begins.

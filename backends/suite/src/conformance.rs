@@ -25,12 +25,16 @@ impl Case {
     /// Asserts that these entities, in Cloud Datastore's JSON, are the answer.
     pub fn assert_answer(&self, entities: impl IntoIterator<Item = String>) {
         let result = |line: String| {
-            let properties = self.rows.as_ref().map(|_| serde_json::from_str::<Value>(&line).unwrap()["properties"].take());
+            let properties = self
+                .rows
+                .as_ref()
+                .map(|_| serde_json::from_str::<Value>(&line).unwrap()["properties"].take());
             (pairs(&json::from_str(&line).unwrap().0), properties)
         };
         let mut found: Vec<_> = entities.into_iter().map(result).collect();
         let row = |at: usize| self.rows.as_ref().map(|rows| rows[at].clone());
-        let mut expected: Vec<_> = self.keys.iter().enumerate().map(|(at, key)| (key.clone(), row(at))).collect();
+        let mut expected: Vec<_> =
+            self.keys.iter().enumerate().map(|(at, key)| (key.clone(), row(at))).collect();
         for results in [&mut found, &mut expected].into_iter().filter(|_| !self.ordered) {
             results.sort_by_cached_key(|result| format!("{result:?}"));
         }
@@ -61,7 +65,8 @@ pub fn lines<T: for<'de> Deserialize<'de>>(file: &str) -> Vec<T> {
 async fn conforms(site: &dyn Site, dataset: &str) -> Outcome {
     let db = open_with(site, Manifest::of_store(), settings()).await?;
     let text = std::fs::read_to_string(path(&format!("{dataset}/entities.jsonl")))?;
-    let entities = text.lines().map(|line| json::from_str(line).map(|(key, entity)| (key.into(), entity)));
+    let entities =
+        text.lines().map(|line| json::from_str(line).map(|(key, entity)| (key.into(), entity)));
     let mut entities = entities.collect::<Result<Vec<_>, _>>()?;
     db.put_many(entities.split_off(entities.len() / 2)).await?;
     let yaml = std::fs::read_to_string(path(&format!("{dataset}/index.yaml")))?;
@@ -73,7 +78,10 @@ async fn conforms(site: &dyn Site, dataset: &str) -> Outcome {
     for case in cases {
         let rows = async { Gql::parse(&case.gql)?.dynamic().rows().fetch(&db).await }.await;
         let rows = rows.map_err(|error| format!("{}: {}: {error}", case.id, case.gql))?;
-        case.assert_answer(rows.iter().map(|(key, row)| serde_json::to_string(&json::entity(key.as_any(), row)).unwrap()));
+        case.assert_answer(
+            rows.iter()
+                .map(|(key, row)| serde_json::to_string(&json::entity(key.as_any(), row)).unwrap()),
+        );
     }
     assert_clean(&db).await
 }

@@ -69,7 +69,8 @@ pub async fn a_failed_open_leaves_what_another_program_relies_on(site: &dyn Site
         assert_fails(doomed, Duplicate, &["`email`"]);
 
         let other = other?;
-        let by_nick = Nicknamed::query().filter(Nicknamed::EMAIL.eq("same")).order(Nicknamed::NICK.asc());
+        let by_nick =
+            Nicknamed::query().filter(Nicknamed::EMAIL.eq("same")).order(Nicknamed::NICK.asc());
         assert_eq!(by_nick.dynamic().count(&other).await?, 3);
         assert_fails(running.insert(plain(1, Some(1))).await, Duplicate, &["`nick`"]);
         assert_fails(running.insert(plain("new", None)).await, Incompatible, &["`age`"]);
@@ -112,14 +113,22 @@ pub async fn a_failed_open_expires_nothing(site: &dyn Site) -> Outcome {
 
     let fleet = Fleet::new(site).await?;
     let running = fleet.open(only::<Lasting>("")).await?;
-    running.insert_many([PAST, Timestamp::MAX, Timestamp::MAX].map(|until| Lasting { until, code: 1 })).await?;
-    let (failed, swept) = fleet.open_around(only::<Coded>(""), Work::Reserving, running.sweep()).await;
+    running
+        .insert_many([PAST, Timestamp::MAX, Timestamp::MAX].map(|until| Lasting { until, code: 1 }))
+        .await?;
+    let (failed, swept) =
+        fleet.open_around(only::<Coded>(""), Work::Reserving, running.sweep()).await;
     assert_fails(failed, Duplicate, &["(1)"]);
-    assert_eq!((swept?, running.sweep().await?, Lasting::query().count(&running).await?), (0, 0, 3));
+    assert_eq!(
+        (swept?, running.sweep().await?, Lasting::query().count(&running).await?),
+        (0, 0, 3)
+    );
     Ok(())
 }
 
-pub async fn an_earlier_version_sweeps_and_hides_nothing_that_a_later_one_keeps(site: &dyn Site) -> Outcome {
+pub async fn an_earlier_version_sweeps_and_hides_nothing_that_a_later_one_keeps(
+    site: &dyn Site,
+) -> Outcome {
     let fleet = Fleet::new(site).await?;
     let running = fleet.open(only::<Expiring>("")).await?;
     running.put(&Expiring::key(1), Expiring { until: PAST, code: 1 }).await?;
@@ -136,7 +145,9 @@ pub async fn an_earlier_version_sweeps_and_hides_nothing_that_a_later_one_keeps(
     Ok(())
 }
 
-pub async fn a_restart_of_an_earlier_version_changes_nothing_until_a_rollback_is_allowed(site: &dyn Site) -> Outcome {
+pub async fn a_restart_of_an_earlier_version_changes_nothing_until_a_rollback_is_allowed(
+    site: &dyn Site,
+) -> Outcome {
     #[derive(Model)]
     #[model(kind = "User")]
     struct First {
@@ -160,7 +171,11 @@ pub async fn a_restart_of_an_earlier_version_changes_nothing_until_a_rollback_is
     fleet.open(only::<First>("")).await?;
     let db = fleet.open(only::<Second>("")).await?;
     let restarted = fleet.open(only::<First>("")).await?;
-    assert_fails(restarted.insert(first()).await, Incompatible, &["later version", "allow-rollback"]);
+    assert_fails(
+        restarted.insert(first()).await,
+        Incompatible,
+        &["later version", "allow-rollback"],
+    );
     db.delete(db.insert(second()).await?).await?;
 
     db.allow_rollback().await?;
@@ -169,7 +184,9 @@ pub async fn a_restart_of_an_earlier_version_changes_nothing_until_a_rollback_is
     Ok(())
 }
 
-pub async fn a_running_program_follows_whatever_is_removed_or_finished_elsewhere(site: &dyn Site) -> Outcome {
+pub async fn a_running_program_follows_whatever_is_removed_or_finished_elsewhere(
+    site: &dyn Site,
+) -> Outcome {
     #[derive(Model)]
     #[model(kind = "Page", parent = Book)]
     struct Before {
@@ -240,7 +257,9 @@ pub async fn a_failed_open_does_not_lock_an_earlier_release_out(site: &dyn Site)
     Ok(())
 }
 
-pub async fn the_old_model_takes_back_the_features_of_an_open_that_died(site: &dyn Site) -> Outcome {
+pub async fn the_old_model_takes_back_the_features_of_an_open_that_died(
+    site: &dyn Site,
+) -> Outcome {
     #[derive(Model)]
     #[model(kind = "Pass")]
     struct Narrow {

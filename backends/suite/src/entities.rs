@@ -40,7 +40,8 @@ pub async fn every_type_reads_back_as_written(site: &dyn Site) -> Outcome {
 pub async fn insert_refuses_a_taken_key(site: &dyn Site) -> Outcome {
     let (db, key) = (open(site).await?, Item::key(7));
     db.insert_at(&key, priced(1)).await?;
-    let error = assert_fails(db.insert_at(&key, priced(2)).await, AlreadyExists, &["KEY('Product', 7)"]);
+    let error =
+        assert_fails(db.insert_at(&key, priced(2)).await, AlreadyExists, &["KEY('Product', 7)"]);
     assert_eq!(error.key(), Some(key.as_any()));
     assert_eq!(db.get(&key).await?.unwrap().price, 1);
     assert_eq!(db.get(&Item::key("7")).await?, None);
@@ -70,7 +71,8 @@ pub async fn many_are_read_written_and_deleted(site: &dyn Site) -> Outcome {
     let keys: Vec<_> = [1, 2, 1, 3].map(Item::key).into();
     db.put_many(keys.iter().cloned().zip((10..).map(priced))).await?;
     db.delete_many([&keys[1], &Item::key(99)]).await?;
-    let prices: Vec<_> = db.get_many(&keys).await?.iter().map(|it| it.as_ref().map(|it| it.price)).collect();
+    let prices: Vec<_> =
+        db.get_many(&keys).await?.iter().map(|it| it.as_ref().map(|it| it.price)).collect();
     assert_eq!(prices, [Some(12), None, Some(12), Some(13)]);
 
     let book = Book::key("a");
@@ -94,7 +96,8 @@ pub async fn a_refused_batch_writes_nothing(site: &dyn Site) -> Outcome {
 }
 
 pub async fn stamps_follow_the_clock(site: &dyn Site) -> Outcome {
-    let [first, second, chosen] = [100, 200, 50].map(|second| Timestamp::from_second(second).unwrap());
+    let [first, second, chosen] =
+        [100, 200, 50].map(|second| Timestamp::from_second(second).unwrap());
     let (clock, mut settings) = (Clock::stopped_at(first), settings());
     settings.clock = clock.clone();
     let db = open_with(site, manifest(), settings).await?;
@@ -138,7 +141,11 @@ pub async fn namespaces_are_apart(site: &dyn Site) -> Outcome {
     assert_fails(a.get(&foreign).await, Invalid, &["confined"]);
     assert_fails(a.delete(Item::key(1)).await, Invalid, &["confined"]);
     assert_fails(Item::query().ancestor(&foreign).fetch(&a).await, Invalid, &["confined"]);
-    assert_fails(Item::query().filter(Item::KEY.eq(&foreign)).fetch(&a).await, Invalid, &["namespace"]);
+    assert_fails(
+        Item::query().filter(Item::KEY.eq(&foreign)).fetch(&a).await,
+        Invalid,
+        &["namespace"],
+    );
     assert_fails(a.namespace("ab"), Invalid, &["confined"]);
     assert_fails(db.namespace("a b"), Invalid, &["namespace"]);
     assert_clean(&db).await
@@ -157,7 +164,8 @@ pub async fn put_keeps_properties_that_the_model_lacks(site: &dyn Site) -> Outco
     properties.set("value", 1).set("extra", "kept");
     db.put(&key, properties.clone()).await?;
     db.put(&Counter::key(1), Counter { value: 2 }).await?;
-    let found = Dynamic::query("Counter").filter(Dynamic::property("extra").eq("kept")).fetch(&db).await?;
+    let found =
+        Dynamic::query("Counter").filter(Dynamic::property("extra").eq("kept")).fetch(&db).await?;
     assert_eq!(found[0].get("value"), Some(&Value::Integer(2)));
 
     properties.set("value", "two");
@@ -167,7 +175,8 @@ pub async fn put_keeps_properties_that_the_model_lacks(site: &dyn Site) -> Outco
 
 pub async fn invalid_keys_are_refused(site: &dyn Site) -> Outcome {
     let db = open(site).await?;
-    let cases = [(Item::key(0), "1 or more"), (Item::key(""), "empty"), (Item::key("__x__"), "reserved")];
+    let cases =
+        [(Item::key(0), "1 or more"), (Item::key(""), "empty"), (Item::key("__x__"), "reserved")];
     for (key, problem) in cases {
         assert_fails(db.put(&key, priced(1)).await, Invalid, &[problem]);
         assert_fails(db.get(&key).await, Invalid, &[problem]);

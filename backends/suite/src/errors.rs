@@ -49,9 +49,16 @@ pub async fn bad_input_is_listed_by_field_and_told_from_a_mistake(site: &dyn Sit
         json!([{"field": "home.city", "message": "an indexed value has at most 1500 bytes, not 1501"}])
     );
 
-    let typed = ["?".parse::<Cursor>().err(), "?".parse::<Key<Person>>().err(), db.get(&Person::key("")).await.err()];
+    let typed = [
+        "?".parse::<Cursor>().err(),
+        "?".parse::<Key<Person>>().err(),
+        db.get(&Person::key("")).await.err(),
+    ];
     assert!(typed.into_iter().all(|error| error.is_some_and(|it| it.is_bad_input())));
-    let mistakes = [db.insert(Note::default()).await.err(), db.read_only().insert(person("a", "b")).await.err()];
+    let mistakes = [
+        db.insert(Note::default()).await.err(),
+        db.read_only().insert(person("a", "b")).await.err(),
+    ];
     for error in mistakes.map(Option::unwrap) {
         assert_eq!((error.kind(), error.is_bad_input()), (Invalid, false), "{error}");
     }
@@ -64,16 +71,22 @@ pub async fn a_duplicate_gives_its_owner_and_its_position(site: &dyn Site) -> Ou
     // The larger batch is too large for one of its transactions.
     for before in [0, 2, 150] {
         let others = (0..before).map(|number| person(&number.to_string(), "-"));
-        let error = assert_fails(db.insert_many(others.chain([person("ann", "-")])).await, Duplicate, &[]);
+        let error =
+            assert_fails(db.insert_many(others.chain([person("ann", "-")])).await, Duplicate, &[]);
         assert_eq!((error.key(), error.position()), (None, Some(before)));
         assert_eq!(error.other_key(), Some(owner.key().as_any()));
         assert_eq!(format!("{error:?}"), "Duplicate: another `Person` has the same `name`");
     }
-    let twice = db.transaction(async |tx| tx.insert_many([person("bob", "-"), person("bob", "-")]).await).await;
+    let twice = db
+        .transaction(async |tx| tx.insert_many([person("bob", "-"), person("bob", "-")]).await)
+        .await;
     let error = assert_fails(twice, Duplicate, &[]);
     assert_eq!((error.position(), error.other_key()), (Some(1), None));
     let pairs = ["new", "secret"].map(|name| (Person::key(name), person(name, "-")));
-    assert_eq!(assert_fails(db.insert_many_at(pairs).await, AlreadyExists, &[]).position(), Some(1));
+    assert_eq!(
+        assert_fails(db.insert_many_at(pairs).await, AlreadyExists, &[]).position(),
+        Some(1)
+    );
     Ok(())
 }
 

@@ -47,12 +47,15 @@ pub async fn a_second_inequality_is_a_filter_where_that_is_allowed(site: &dyn Si
     let expected = "Filter weight >= 9.0\n  IndexScan Product(cost desc), built in: cost > 20\n";
     assert_eq!(heavy.explain(&db).await?.to_string(), expected);
 
-    let gql = "SELECT SUM(cost) AS sum FROM Product WHERE weight >= 9 AND cost > 20 ALLOW FILTERING";
+    let gql =
+        "SELECT SUM(cost) AS sum FROM Product WHERE weight >= 9 AND cost > 20 ALLOW FILTERING";
     assert_eq!(Gql::parse(gql)?.aggregate(&db).await?.get("sum"), Some(&176.into()));
     Ok(())
 }
 
-pub async fn an_unindexed_property_is_filtered_only_where_that_is_allowed(site: &dyn Site) -> Outcome {
+pub async fn an_unindexed_property_is_filtered_only_where_that_is_allowed(
+    site: &dyn Site,
+) -> Outcome {
     let db = open(site).await?;
     let long = "b".repeat(5_000);
     db.put_many((1..).map(Note::key).zip(["a", &long, "ab", "c"].map(note))).await?;
@@ -60,10 +63,16 @@ pub async fn an_unindexed_property_is_filtered_only_where_that_is_allowed(site: 
     assert_eq!(ids(&wanted.clone().allow_filtering().fetch(&db).await?), [1, 2, 3]);
     assert_fails(wanted.dynamic().fetch(&db).await, Invalid, &["`Note.text`", "allow_filtering"]);
 
-    let run = async |rest: &str| Gql::parse(&format!("SELECT * FROM Note {rest}"))?.dynamic().rows().count(&db).await;
+    let run = async |rest: &str| {
+        Gql::parse(&format!("SELECT * FROM Note {rest}"))?.dynamic().rows().count(&db).await
+    };
     assert_eq!(run("WHERE text IN ('a', 'c') ALLOW FILTERING").await?, 2);
     assert_fails(run("WHERE txet = 'a' ALLOW FILTERING").await, Invalid, &["no property `txet`"]);
-    assert_fails(run("WHERE text > 'a' ORDER BY text ALLOW FILTERING").await, Invalid, &["indexed = false"]);
+    assert_fails(
+        run("WHERE text > 'a' ORDER BY text ALLOW FILTERING").await,
+        Invalid,
+        &["indexed = false"],
+    );
     Ok(())
 }
 
@@ -92,7 +101,8 @@ pub async fn a_page_of_many_values_costs_their_number_plus_its_results(site: &dy
     stock(&db, (1..=items).map(|price| Item { shelf: shelf(price), ..priced(price) })).await?;
     let most_rows = 3 * (shelves as usize + 20);
 
-    let feed = Item::query().filter(Item::SHELF.is_in((0..shelves).map(shelf))).order(Item::PRICE.desc());
+    let feed =
+        Item::query().filter(Item::SHELF.is_in((0..shelves).map(shelf))).order(Item::PRICE.desc());
     meter.take_rows();
     let page = feed.page(&db, 20, None).await?;
     assert_eq!(ids(&page.items), Vec::from_iter((items - 19..=items).rev()));
@@ -101,17 +111,20 @@ pub async fn a_page_of_many_values_costs_their_number_plus_its_results(site: &dy
     assert_eq!(ids(&page.items), Vec::from_iter((items - 39..=items - 20).rev()));
     assert!(meter.take_rows() <= most_rows);
 
-    let others = Item::query().filter(Item::SHELF.not_in((0..shelves).filter(|number| *number != 7).map(shelf)));
+    let others = Item::query()
+        .filter(Item::SHELF.not_in((0..shelves).filter(|number| *number != 7).map(shelf)));
     assert_gives(&db, &others, &Vec::from_iter((0..8).map(|round| 7 + round * shelves))).await?;
     meter.take_rows();
     assert_eq!(others.limit(20).fetch(&db).await?.len(), 8);
     assert!(meter.take_rows() <= most_rows);
 
-    let odd = Item::query().filter(Item::PRICE.not_in((1..=shelves).map(|number| 2 * number))).limit(40);
+    let odd =
+        Item::query().filter(Item::PRICE.not_in((1..=shelves).map(|number| 2 * number))).limit(40);
     assert_eq!(ids(&odd.fetch(&db).await?), Vec::from_iter((1..80).step_by(2)));
     assert_eq!(odd.limit(usize::MAX).count(&db).await?, 7 * shelves as u64);
 
-    let by_key = Item::query().filter(Item::KEY.is_in((1..=shelves).map(|number| Item::key(3 * number))));
+    let by_key =
+        Item::query().filter(Item::KEY.is_in((1..=shelves).map(|number| Item::key(3 * number))));
     assert_gives(&db, &by_key, &Vec::from_iter((1..=shelves).map(|number| 3 * number))).await?;
     assert_eq!(by_key.count(&db).await?, shelves as u64);
     Ok(())

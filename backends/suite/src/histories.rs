@@ -79,7 +79,8 @@ impl Board {
         };
         let found = query.fetch(db).await?;
         for slot in 1..=SLOTS {
-            let version = found.iter().find(|it| id(it.key()) == slot).map_or(ABSENT, |it| it.value);
+            let version =
+                found.iter().find(|it| id(it.key()) == slot).map_or(ABSENT, |it| it.value);
             record.reads.entry((group, slot)).or_insert(version);
         }
         Ok(())
@@ -117,7 +118,11 @@ impl Board {
             let slot = slot();
             self.get(tx, slot, &mut record).await?;
             tokio::task::yield_now().await;
-            tx.put(&self.group(slot.0).child(slot.1), Cell { group: self.name(slot.0), value: number }).await?;
+            tx.put(
+                &self.group(slot.0).child(slot.1),
+                Cell { group: self.name(slot.0), value: number },
+            )
+            .await?;
             record.writes.insert(slot);
         }
         Ok(record)
@@ -147,12 +152,16 @@ pub async fn anomaly(db: &Datastore, seed: u64, reads: Reads) -> Result<Option<S
         tokio::spawn(async move {
             let mut records = Vec::new();
             for number in task * 3 + 1..=task * 3 + 3 {
-                records.push((number, db.transaction(async |tx| Board(seed).play(tx, number, reads).await).await?));
+                records.push((
+                    number,
+                    db.transaction(async |tx| Board(seed).play(tx, number, reads).await).await?,
+                ));
             }
             Ok(records)
         })
     };
-    let records = try_join_all((0..6).map(task)).await.unwrap().into_iter().collect::<Result<Vec<_>>>()?;
+    let records =
+        try_join_all((0..6).map(task)).await.unwrap().into_iter().collect::<Result<Vec<_>>>()?;
     Ok(check(&records.into_iter().flatten().collect(), &Board(seed).last_look(db).await?).err())
 }
 
@@ -162,24 +171,34 @@ pub fn check(committed: &BTreeMap<i64, Record>, last: &Record) -> Result<(), Str
     for (number, record) in committed {
         for slot in &record.writes {
             if let Some(other) = replaced_by.insert((*slot, record.reads[slot]), *number) {
-                return Err(format!("lost update: {other} and {number} replaced one version of {slot:?}"));
+                return Err(format!(
+                    "lost update: {other} and {number} replaced one version of {slot:?}"
+                ));
             }
         }
     }
     let mut edges = BTreeSet::new();
     for (number, record) in committed.iter().chain([(&i64::MAX, last)]) {
         for (slot, version) in &record.reads {
-            if *version != ABSENT && committed.get(version).is_none_or(|it| !it.writes.contains(slot)) {
+            if *version != ABSENT
+                && committed.get(version).is_none_or(|it| !it.writes.contains(slot))
+            {
                 return Err(format!("{number} read a write of {version}, which did not commit"));
             }
             edges.insert((*version, *number));
-            edges.extend(replaced_by.get(&(*slot, *version)).filter(|it| *it != number).map(|it| (*number, *it)));
+            edges.extend(
+                replaced_by
+                    .get(&(*slot, *version))
+                    .filter(|it| *it != number)
+                    .map(|it| (*number, *it)),
+            );
         }
         edges.extend(Some((*number, i64::MAX)).filter(|(from, to)| from != to));
     }
     // Whatever nothing has to precede can go first. What is then left is in a cycle.
     loop {
-        let (count, later): (_, BTreeSet<_>) = (edges.len(), edges.iter().map(|(_, to)| *to).collect());
+        let (count, later): (_, BTreeSet<_>) =
+            (edges.len(), edges.iter().map(|(_, to)| *to).collect());
         edges.retain(|(from, _)| later.contains(from));
         match edges.len() {
             0 => return Ok(()),
@@ -196,7 +215,9 @@ pub fn manifest() -> Manifest {
 
 pub async fn concurrent_histories_are_serializable(site: &dyn Site) -> Outcome {
     let db = open_with(site, manifest(), settings()).await?;
-    let styles = [Reads::Mixed, Reads::Ranges, Reads::Queries, Reads::Gets, Reads::OwnSlot].into_iter().cycle();
+    let styles = [Reads::Mixed, Reads::Ranges, Reads::Queries, Reads::Gets, Reads::OwnSlot]
+        .into_iter()
+        .cycle();
     for (seed, reads) in (0..(100 / site.slowness() as u64).max(5)).zip(styles) {
         assert_eq!(anomaly(&db, seed, reads).await?, None, "seed {seed}, {reads:?}");
     }

@@ -7,7 +7,8 @@ use kinstore::{Manifest, Result};
 use crate::models::*;
 use crate::site::*;
 
-const BY_SHELF: &str = "- kind: Product\n  properties:\n  - name: shelf\n  - name: cost\n    direction: desc\n";
+const BY_SHELF: &str =
+    "- kind: Product\n  properties:\n  - name: shelf\n  - name: cost\n    direction: desc\n";
 
 #[derive(Model, Clone)]
 #[model(kind = "Post")]
@@ -30,7 +31,8 @@ struct Retyped {
 }
 
 async fn open_for<M: Model>(site: &dyn Site, entries: &str) -> Result<Datastore> {
-    open_with(site, Manifest::from_yaml(format!("indexes:\n{entries}")).model::<M>(), settings()).await
+    open_with(site, Manifest::from_yaml(format!("indexes:\n{entries}")).model::<M>(), settings())
+        .await
 }
 
 async fn dearest_first(db: &kinstore::Handle) -> Result<Vec<i64>> {
@@ -54,7 +56,10 @@ pub async fn a_query_without_its_index_is_refused(site: &dyn Site) -> Outcome {
 pub async fn an_index_is_built_before_it_serves(site: &dyn Site) -> Outcome {
     let count = 2_400 / site.slowness() as i64;
     stock(&open_for::<Item>(site, "").await?, (1..=count).map(priced)).await?;
-    assert_eq!(dearest_first(&*open_for::<Item>(site, BY_SHELF).await?).await?, (1..=count).rev().collect::<Vec<_>>());
+    assert_eq!(
+        dearest_first(&*open_for::<Item>(site, BY_SHELF).await?).await?,
+        (1..=count).rev().collect::<Vec<_>>()
+    );
     // A program that does not know the index still keeps it right.
     stock(&open_for::<Item>(site, "").await?, [priced(9_999)]).await?;
     let db = open_for::<Item>(site, BY_SHELF).await?;
@@ -64,7 +69,10 @@ pub async fn an_index_is_built_before_it_serves(site: &dyn Site) -> Outcome {
 
 pub async fn a_newly_indexed_property_finds_old_entities(site: &dyn Site) -> Outcome {
     for id in [1, 2] {
-        open_for::<Before>(site, "").await?.put(&Before::key(id), Before { title: "a".into() }).await?;
+        open_for::<Before>(site, "")
+            .await?
+            .put(&Before::key(id), Before { title: "a".into() })
+            .await?;
         let db = open_for::<After>(site, "").await?;
         let query = After::query().filter(After::TITLE.eq("a")).filter(After::TOPIC.eq(None));
         assert_eq!(query.count(&db).await?, id as u64);
@@ -77,7 +85,11 @@ pub async fn a_failed_build_leaves_the_store_usable(site: &dyn Site) -> Outcome 
     let long = Before { title: "x".repeat(2_000) };
     let posts = [(Before::key(1), Before { title: "a".into() }), (Before::key(2), long.clone())];
     open_for::<Before>(site, "").await?.put_many(posts).await?;
-    assert_fails(open_for::<After>(site, "").await, Invalid, &["KEY('Post', 2)", "`title`", "1500"]);
+    assert_fails(
+        open_for::<After>(site, "").await,
+        Invalid,
+        &["KEY('Post', 2)", "`title`", "1500"],
+    );
     let db = open_for::<Before>(site, "").await?;
     db.put(&Before::key(2), long).await?;
     db.delete(Before::key(2)).await?;
@@ -90,7 +102,11 @@ pub async fn a_failed_build_leaves_the_store_usable(site: &dyn Site) -> Outcome 
 pub async fn a_model_that_cannot_read_the_data_is_refused(site: &dyn Site) -> Outcome {
     drop(open_for::<Retyped>(site, "").await?);
     open_for::<Before>(site, "").await?.put(&Before::key(1), Before { title: "a".into() }).await?;
-    assert_fails(open_for::<Retyped>(site, "").await, Incompatible, &["KEY('Post', 1)", "`title`", "an integer"]);
+    assert_fails(
+        open_for::<Retyped>(site, "").await,
+        Incompatible,
+        &["KEY('Post', 1)", "`title`", "an integer"],
+    );
     let both = Manifest::from_yaml("").model::<Before>().model::<After>();
     assert_fails(open_with(site, both, settings()).await, Invalid, &["both the kind `Post`"]);
     assert_eq!(open_for::<Before>(site, "").await?.get(&Before::key(1)).await?.unwrap().title, "a");

@@ -28,16 +28,85 @@ mod models;
 mod naive;
 mod site;
 
+// The modules of tests. `suite!` does not declare them, since rustfmt would not find them there.
+#[doc(hidden)]
+pub mod aggregates;
+#[doc(hidden)]
+pub mod batches;
+#[doc(hidden)]
+pub mod builds;
+#[doc(hidden)]
+pub mod checks;
+#[doc(hidden)]
+pub mod cleanup;
+#[doc(hidden)]
+pub mod conformance;
+#[doc(hidden)]
+pub mod copies;
+#[doc(hidden)]
+pub mod deploys;
+#[doc(hidden)]
+pub mod entities;
+#[doc(hidden)]
+pub mod errors;
+#[doc(hidden)]
+pub mod filtering;
+#[doc(hidden)]
+pub mod histories;
+#[doc(hidden)]
+pub mod indexes;
+#[doc(hidden)]
+pub mod lifetimes;
+#[doc(hidden)]
+pub mod limits;
+#[doc(hidden)]
+pub mod memory;
+#[doc(hidden)]
+pub mod migrations;
+#[doc(hidden)]
+pub mod modelling;
+#[doc(hidden)]
+pub mod ndb;
+#[doc(hidden)]
+pub mod observing;
+#[doc(hidden)]
+pub mod optional_filters;
+#[doc(hidden)]
+pub mod paging;
+#[doc(hidden)]
+pub mod pruning;
+#[doc(hidden)]
+pub mod queries;
+#[doc(hidden)]
+pub mod random;
+#[doc(hidden)]
+pub mod references;
+#[doc(hidden)]
+pub mod rewrites;
+#[doc(hidden)]
+pub mod search;
+#[doc(hidden)]
+pub mod subscriptions;
+#[doc(hidden)]
+pub mod transactions;
+#[doc(hidden)]
+pub mod types;
+#[doc(hidden)]
+pub mod unique;
+#[doc(hidden)]
+pub mod untyped;
+#[doc(hidden)]
+pub mod versions;
+#[doc(hidden)]
+pub mod waiting;
+#[doc(hidden)]
+pub mod watches;
+
 pub use crate::site::{Outcome, Site, run};
 
-/// Declares the modules of tests, and a macro that makes a `#[test]` of each.
+/// Defines the macro `tests!`, which makes a `#[test]` of each function listed below.
 macro_rules! suite {
     ($($module:ident: $($test:ident)*;)*) => {
-        $(
-            #[doc(hidden)]
-            pub mod $module;
-        )*
-
         /// Defines every test of the suite. The expression makes a new, empty [`Site`] for each.
         #[macro_export]
         macro_rules! tests {
@@ -61,7 +130,10 @@ suite! {
         a_refusal_does_not_spoil_a_transaction_when_another_kind_appears
         an_owned_transaction_commits_conflicts_or_rolls_back
         a_forgotten_transaction_ends_at_its_deadline
-        versions_rise_with_each_write a_batch_has_a_cursor_for_each_result reserved_ids_are_not_allocated metadata_kinds_describe_the_store;
+        versions_rise_with_each_write
+        a_batch_has_a_cursor_for_each_result
+        reserved_ids_are_not_allocated
+        metadata_kinds_describe_the_store;
     entities:
         every_type_reads_back_as_written
         insert_refuses_a_taken_key
@@ -264,13 +336,24 @@ suite! {
         a_new_store_runs_no_migration
         imported_entities_are_not_migrated_twice
         a_migration_that_would_fail_changes_and_stops_nothing;
-    observing: an_analysis_says_what_each_scan_read stats_add_up_every_kind_and_index;
-    watches: a_watch_follows_another_programs_writes a_count_a_key_and_a_projection_are_watched
-        a_watch_notices_expiry equal_watches_share_their_work a_watch_under_churn_rests_on_the_last_state;
-    subscriptions: every_writer_records_each_change_in_order a_failed_change_comes_again_and_is_set_aside
-        a_lease_that_runs_out_goes_to_another_consumer cascades_and_sweeps_give_deletes
-        changes_of_the_largest_entities_are_delivered a_backlog_goes_through_migrations
-        consumers_share_the_work_and_count_each_change_once a_dropped_subscription_leaves_nothing
+    observing:
+        an_analysis_says_what_each_scan_read
+        stats_add_up_every_kind_and_index;
+    watches:
+        a_watch_follows_another_programs_writes
+        a_count_a_key_and_a_projection_are_watched
+        a_watch_notices_expiry
+        equal_watches_share_their_work
+        a_watch_under_churn_rests_on_the_last_state;
+    subscriptions:
+        every_writer_records_each_change_in_order
+        a_failed_change_comes_again_and_is_set_aside
+        a_lease_that_runs_out_goes_to_another_consumer
+        cascades_and_sweeps_give_deletes
+        changes_of_the_largest_entities_are_delivered
+        a_backlog_goes_through_migrations
+        consumers_share_the_work_and_count_each_change_once
+        a_dropped_subscription_leaves_nothing
         no_change_is_set_aside_before_it_is_delivered
         a_consumer_outlives_the_runtime_of_another
         closing_gives_back_a_claim_that_is_under_way
@@ -290,6 +373,10 @@ suite! {
     random:
         random_queries_agree_with_a_naive_evaluator;
     conformance:
-        conforms_on_guestbook conforms_on_tree conforms_on_lists
-        conforms_on_mixed conforms_on_ties conforms_on_long;
+        conforms_on_guestbook
+        conforms_on_tree
+        conforms_on_lists
+        conforms_on_mixed
+        conforms_on_ties
+        conforms_on_long;
 }

@@ -37,7 +37,11 @@ async fn open_at(site: &dyn Site, clock: &Clock, manifest: Manifest) -> Result<D
 pub async fn references_are_loaded_together(site: &dyn Site) -> Outcome {
     let db = open(site).await?;
     db.put_many([1, 2].map(|id| (Book::key(id), Book))).await?;
-    db.insert_many([Some(1), Some(1), Some(3), None].map(|id| Everything { book: id.map(Book::key), ..Everything::default() })).await?;
+    db.insert_many(
+        [Some(1), Some(1), Some(3), None]
+            .map(|id| Everything { book: id.map(Book::key), ..Everything::default() }),
+    )
+    .await?;
     let page = Everything::query().page(&db, 10, None).await?;
     let books = db.get_map(page.items.iter().filter_map(|it| it.book.as_ref())).await?;
     assert_eq!(Vec::from_iter(books.into_keys()), [Book::key(1)]);
@@ -81,7 +85,8 @@ pub async fn a_query_or_a_subtree_is_deleted(site: &dyn Site) -> Outcome {
 pub async fn an_expired_entity_is_absent_at_once(site: &dyn Site) -> Outcome {
     let (clock, book) = (Clock::stopped_at(second(0)), Book::key(1));
     let db = open_at(site, &clock, Manifest::from_yaml("").model::<Ticket>()).await?;
-    let tickets = [(1, Some(10)), (2, Some(11)), (3, None)].map(|(id, until)| (book.child(id), ticket(id, until)));
+    let tickets = [(1, Some(10)), (2, Some(11)), (3, None)]
+        .map(|(id, until)| (book.child(id), ticket(id, until)));
     let first = db.put_many(tickets).await?.remove(0);
     assert_fails(db.insert(ticket(1, None)).await, Duplicate, &[]);
 
@@ -90,7 +95,10 @@ pub async fn an_expired_entity_is_absent_at_once(site: &dyn Site) -> Outcome {
     assert_eq!(Ticket::get_by_code(&db, 1).await?, None);
     assert_eq!(ids(&Ticket::query().order(Ticket::CODE.asc()).limit(1).fetch(&db).await?), [2]);
     assert_eq!(Ticket::query().project(Ticket::CODE).distinct().count(&db).await?, 2);
-    assert_eq!(db.transaction(async |tx| Dynamic::kindless().ancestor(&book).count(tx).await).await?, 2);
+    assert_eq!(
+        db.transaction(async |tx| Dynamic::kindless().ancestor(&book).count(tx).await).await?,
+        2
+    );
     assert_fails(db.update(first.clone()).await, NotFound, &[]);
 
     // Its value and its key are free, though not both for one who comes second.
@@ -113,7 +121,11 @@ pub async fn a_sweep_frees_only_the_expired(site: &dyn Site) -> Outcome {
     let db = open_at(site, &clock, Manifest::from_yaml("").model::<Ticket>()).await?;
     let count = 600 / site.slowness() as i64;
     for handle in [db.clone(), db.namespace("a")?, db.namespace("b")?] {
-        handle.insert_many((0..count + 2).map(|code| ticket(code, Some(code).filter(|code| *code > 0)))).await?;
+        handle
+            .insert_many(
+                (0..count + 2).map(|code| ticket(code, Some(code).filter(|code| *code > 0))),
+            )
+            .await?;
     }
     assert_eq!(db.sweep().await?, 0);
     clock.set(second(count));

@@ -30,8 +30,8 @@ pub async fn the_largest_values_are_stored(site: &dyn Site) -> Outcome {
     ];
     // The second time, each replaces an entity of its own size.
     for _ in 0..2 {
- db.put_many(largest.clone()).await?;
- }
+        db.put_many(largest.clone()).await?;
+    }
     for (key, properties) in largest {
         assert_eq!(*db.get(&key).await?.unwrap(), properties);
     }
@@ -41,15 +41,23 @@ pub async fn the_largest_values_are_stored(site: &dyn Site) -> Outcome {
 }
 
 pub async fn every_limit_is_refused_by_name(site: &dyn Site) -> Outcome {
-    let db = open_with(site, Manifest::from_yaml(EXPLODING).model::<Item>().model::<Note>(), settings()).await?;
+    let db =
+        open_with(site, Manifest::from_yaml(EXPLODING).model::<Item>().model::<Note>(), settings())
+            .await?;
     let numbers = |count| (0..count).collect::<Vec<i64>>();
     let texts = |count| (0..count).map(|at| format!("{at:01400}")).collect::<Vec<_>>();
     let entities = [
         (with("x", "a".repeat(1_501)), vec!["`x`", "1500", "indexed = false"]),
         (with("x", vec![0u8; 1_501]), vec!["`x`", "1500", "indexed = false"]),
-        (Dynamic::new().set_unindexed("x", "a".repeat(950_000)).clone(), vec!["`x`", "950000", "move"]),
+        (
+            Dynamic::new().set_unindexed("x", "a".repeat(950_000)).clone(),
+            vec!["`x`", "950000", "move"],
+        ),
         (with("z", numbers(20_001)), vec!["`z`", "20000", "fewer"]),
-        (with("x", numbers(150)).set("y", numbers(150)).clone(), vec!["150 of `x` times 150 of `y`", "split"]),
+        (
+            with("x", numbers(150)).set("y", numbers(150)).clone(),
+            vec!["150 of `x` times 150 of `y`", "split"],
+        ),
         (with("x", texts(30)).set("y", texts(30)).clone(), vec!["A(x, y)", "2097152", "split"]),
         (nested(21), vec!["`n`", "20 deep", "apart"]),
         (with("x", vec![numbers(1)]), vec!["`x`", "another list"]),
@@ -72,13 +80,22 @@ pub async fn every_limit_is_refused_by_name(site: &dyn Site) -> Outcome {
     let query = Item::query().dynamic();
     let crossed = query.clone().filter(Item::PRICE.is_in(0..32)).filter(Item::RATING.is_in(0..32));
     assert_fails(crossed.count(&db).await, Invalid, &["1000", "split"]);
-    assert_fails(query.clone().filter(Item::PRICE.is_in(0..i64::MAX)).count(&db).await, Invalid, &["1000"]);
-    assert_fails(query.clone().filter(Item::PRICE.not_in(0..1_001)).count(&db).await, Invalid, &["`cost`", "1000"]);
+    assert_fails(
+        query.clone().filter(Item::PRICE.is_in(0..i64::MAX)).count(&db).await,
+        Invalid,
+        &["1000"],
+    );
+    assert_fails(
+        query.clone().filter(Item::PRICE.not_in(0..1_001)).count(&db).await,
+        Invalid,
+        &["`cost`", "1000"],
+    );
     let many = (0..101).fold(query, |query, price| query.filter(Item::PRICE.gt(price)));
     assert_fails(many.count(&db).await, Invalid, &["100", "split"]);
 
     for notes in [vec![note(""); 10_001], vec![note(&"a".repeat(900_000)); 12]] {
-        let outcome = db.transaction::<_, Error>(async |tx| tx.insert_many(notes.clone()).await).await;
+        let outcome =
+            db.transaction::<_, Error>(async |tx| tx.insert_many(notes.clone()).await).await;
         assert_fails(outcome, Invalid, &["10000 entities", "split"]);
     }
     assert_eq!(Dynamic::kindless().count(&db).await?, 0);

@@ -85,7 +85,8 @@ impl<'a> Bench<'a> {
 
 pub async fn passes_over_large_entities_read_a_few_at_a_time(site: &dyn Site) -> Outcome {
     let bench = Bench::new(site).await?;
-    let db = bench.open(only::<Doc>("{kind: Doc, properties: [{name: spare}, {name: number}]}")).await?;
+    let db =
+        bench.open(only::<Doc>("{kind: Doc, properties: [{name: spare}, {name: number}]}")).await?;
     bench.assert_bounded("an index build");
     assert!(db.indexes().await?.iter().any(|index| !index.built_in && index.state == Ready));
 

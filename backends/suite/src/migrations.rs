@@ -24,7 +24,9 @@ fn in_cents() -> Manifest {
 }
 
 fn renamed() -> Manifest {
-    in_cents().model::<Renamed>().migrate("rename", |old: Entity<Fee>| Ok(Renamed { cents: old.amount }))
+    in_cents()
+        .model::<Renamed>()
+        .migrate("rename", |old: Entity<Fee>| Ok(Renamed { cents: old.amount }))
 }
 
 /// Fees from 1 to `last`, and what they add up to.
@@ -46,7 +48,11 @@ pub async fn a_migration_runs_once_through_a_crash_and_a_race(site: &dyn Site) -
     assert_fails(old.insert(Fee { amount: 1 }).await, Incompatible, &["\"cents\""]);
     let tool = fleet.open(Manifest::of_store()).await?;
     let fee = tool.get(&Dynamic::key("Fee", 1)).await?.unwrap().into_inner();
-    assert_fails(tool.put(&Dynamic::key("Fee", 1), fee.clone()).await, Incompatible, &["not ended"]);
+    assert_fails(
+        tool.put(&Dynamic::key("Fee", 1), fee.clone()).await,
+        Incompatible,
+        &["not ended"],
+    );
 
     let (first, second) = tokio::try_join!(fleet.open(in_cents()), fleet.open(in_cents()))?;
     for db in [first, second, fleet.open(in_cents()).await?] {
@@ -64,7 +70,10 @@ pub async fn migrations_run_in_order_and_can_be_undone(site: &dyn Site) -> Outco
     let fleet = Fleet::new(site).await?;
     let (_, total) = stock(&fleet, 5).await?;
     let db = fleet.open(renamed()).await?;
-    assert_eq!(Renamed::query().filter(Renamed::CENTS.ge(100)).sum(&db, Renamed::CENTS).await?, total * 100);
+    assert_eq!(
+        Renamed::query().filter(Renamed::CENTS.ge(100)).sum(&db, Renamed::CENTS).await?,
+        total * 100
+    );
     assert_fails(fleet.open(in_cents()).await, Incompatible, &["\"rename\""]);
 
     let same = |old: Entity<Fee>| Ok(old.into_inner());
@@ -72,7 +81,8 @@ pub async fn migrations_run_in_order_and_can_be_undone(site: &dyn Site) -> Outco
     assert_fails(fleet.open(late).await, Incompatible, &["\"late\"", "before \"rename\""]);
     assert_fails(fleet.open(in_cents().migrate("cents", same)).await, Invalid, &["two migrations"]);
 
-    let undone = renamed().migrate("undo", |old: Entity<Renamed>| Ok(Fee { amount: old.cents / 100 }));
+    let undone =
+        renamed().migrate("undo", |old: Entity<Renamed>| Ok(Fee { amount: old.cents / 100 }));
     let db = fleet.open(undone).await?;
     db.insert(Fee { amount: 0 }).await?;
     assert_eq!(Fee::query().sum(&db, Fee::AMOUNT).await?, total);
@@ -132,13 +142,18 @@ pub async fn a_migration_that_would_fail_changes_and_stops_nothing(site: &dyn Si
         amount => Ok(Fee { amount: amount / 2 }),
     });
     assert_fails(fleet.open(failing).await, Incompatible, &["KEY('Fee', 5)", "\"halve\" failed"]);
-    let unreadable = only::<Fee>("").migrate("back", |old: Entity<Renamed>| Ok(Fee { amount: old.cents }));
+    let unreadable =
+        only::<Fee>("").migrate("back", |old: Entity<Renamed>| Ok(Fee { amount: old.cents }));
     assert_fails(fleet.open(unreadable).await, Incompatible, &["cannot read"]);
 
     fleet.open(only::<Unique>("")).await?;
     for change in [|_| 0, |amount| amount + 1] as [fn(i64) -> i64; 2] {
         let migration = move |old: Entity<Unique>| Ok(Unique { amount: change(old.amount) });
-        assert_fails(fleet.open(only::<Unique>("").migrate("change", migration)).await, Duplicate, &[]);
+        assert_fails(
+            fleet.open(only::<Unique>("").migrate("change", migration)).await,
+            Duplicate,
+            &[],
+        );
     }
     old.insert(Fee { amount: 0 }).await?;
     assert_eq!(Fee::query().sum(&old, Fee::AMOUNT).await?, total);

@@ -100,9 +100,15 @@ impl Author {
 
 #[derive(Model, Clone, Debug, PartialEq)]
 enum Pet {
-    Cat { name: String, lives: u8 },
+    Cat {
+        name: String,
+        lives: u8,
+    },
     #[model(rename = "Hound")]
-    Dog { name: String, trick: Option<String> },
+    Dog {
+        name: String,
+        trick: Option<String>,
+    },
     Rock,
 }
 
@@ -121,23 +127,48 @@ async fn open_store(site: &dyn Site) -> Result<Datastore> {
 pub async fn nested_structs_are_queried_by_path(site: &dyn Site) -> Outcome {
     let db = open_store(site).await?;
     let long = Address { directions: "x".repeat(2_000), ..address("Oslo") };
-    let outline = Outline { title: "a".into(), parts: vec![Outline { title: "x".repeat(2_000), parts: Vec::new() }] };
+    let outline = Outline {
+        title: "a".into(),
+        parts: vec![Outline { title: "x".repeat(2_000), parts: Vec::new() }],
+    };
     let residents = [
-        Resident { home: Some(long), former: vec![address("Brno"), address("Zlín")], outline, ..Resident::default() },
-        Resident { home: Some(Address { floor: Some(2), ..address("Oslo") }), former: vec![address("Linz")], ..Resident::default() },
+        Resident {
+            home: Some(long),
+            former: vec![address("Brno"), address("Zlín")],
+            outline,
+            ..Resident::default()
+        },
+        Resident {
+            home: Some(Address { floor: Some(2), ..address("Oslo") }),
+            former: vec![address("Linz")],
+            ..Resident::default()
+        },
         Resident { secret: Some(address(&"x".repeat(2_000))), ..Resident::default() },
     ];
     let written = db.put_many((1..).map(Resident::key).zip(residents)).await?;
     assert_eq!(Resident::query().fetch(&db).await?, written);
 
     let (city, floor) = (Resident::HOME.dot(Address::CITY), Resident::HOME.dot(Address::FLOOR));
-    assert_eq!(ids(&Resident::query().filter(city.eq("Oslo")).order(floor.desc()).fetch(&db).await?), [2, 1]);
+    assert_eq!(
+        ids(&Resident::query().filter(city.eq("Oslo")).order(floor.desc()).fetch(&db).await?),
+        [2, 1]
+    );
     assert_eq!(ids(&Resident::query().filter(Resident::HOME.eq(None)).fetch(&db).await?), [3]);
-    assert_eq!(ids(&Resident::query().order(Resident::FORMER.dot(Address::CITY).asc()).fetch(&db).await?), [1, 2]);
+    assert_eq!(
+        ids(&Resident::query().order(Resident::FORMER.dot(Address::CITY).asc()).fetch(&db).await?),
+        [1, 2]
+    );
     assert_eq!(Resident::query().sum(&db, floor).await?, 2);
     let run = async |gql| Gql::parse(gql)?.dynamic().rows().count(&db).await;
-    assert_eq!(run("SELECT * FROM Resident WHERE former.city = 'Zlín' AND outline.title = 'a'").await?, 1);
-    assert_fails(run("SELECT * FROM Resident WHERE secret.city = 'a'").await, Invalid, &["indexed = false"]);
+    assert_eq!(
+        run("SELECT * FROM Resident WHERE former.city = 'Zlín' AND outline.title = 'a'").await?,
+        1
+    );
+    assert_fails(
+        run("SELECT * FROM Resident WHERE secret.city = 'a'").await,
+        Invalid,
+        &["indexed = false"],
+    );
     let blank = Resident { former: vec![address("")], ..Resident::default() };
     assert_fails(db.insert(blank).await, Invalid, &["`former`", "`city`", "blank"]);
     assert_clean(&db).await
@@ -162,14 +193,26 @@ pub async fn enums_newtypes_times_and_own_types_are_properties(site: &dyn Site) 
         .filter(Resident::LEVEL.eq(Level::Admin).and(Resident::TOKEN.eq(Uuid::from_u128(7))))
         .filter(Resident::HOSTS.contains(Host(Ipv4Addr::LOCALHOST)));
     assert_eq!(matching.fetch(&db).await?, [written]);
-    assert_eq!(Resident::query().filter(Resident::SAVINGS.gt(Cents(99))).project(Resident::SAVINGS).fetch(&db).await?[0].1, Cents(250));
+    assert_eq!(
+        Resident::query()
+            .filter(Resident::SAVINGS.gt(Cents(99)))
+            .project(Resident::SAVINGS)
+            .fetch(&db)
+            .await?[0]
+            .1,
+        Cents(250)
+    );
     let gql = "SELECT * FROM Resident WHERE level = 'boss' AND born = DATE(1815, 12, 10)";
     assert_eq!(Gql::parse(gql)?.rows().count(&db).await?, 1);
 
     let unreadable = Resident { scores: [(String::new(), f64::NAN)].into(), ..Resident::default() };
     assert_fails(db.insert(unreadable).await, Invalid, &["`scores`", "JSON"]);
     let key = Dynamic::key("Resident", 1);
-    let promote = db.modify(&key, |stored| { stored.set("level", "Owner"); }).await;
+    let promote = db
+        .modify(&key, |stored| {
+            stored.set("level", "Owner");
+        })
+        .await;
     assert_fails(promote, Invalid, &["`level`", "one of `Guest`, `boss`"]);
     drop(db);
 
@@ -178,7 +221,10 @@ pub async fn enums_newtypes_times_and_own_types_are_properties(site: &dyn Site) 
     let db = fleet.open(kinstore::manifest!(Resident, Author, Pet)).await?;
     let tool = fleet.open(Manifest::of_store()).await?;
     let set = async |name: &str, value: Value| {
-        tool.modify(&key, |stored| { stored.set(name, value.clone()); }).await
+        tool.modify(&key, |stored| {
+            stored.set(name, value.clone());
+        })
+        .await
     };
     assert_fails(set("level", "Owner".into()).await, Invalid, &["`level`", "one of"]);
     assert_fails(set("savings", (-1).into()).await, Invalid, &["`savings`"]);
@@ -189,15 +235,31 @@ pub async fn enums_newtypes_times_and_own_types_are_properties(site: &dyn Site) 
 
 pub async fn hooks_computed_fields_and_validators_run_on_each_write(site: &dyn Site) -> Outcome {
     let db = open_store(site).await?;
-    let author = |name: &str| Author { name: name.into(), office: address("Oslo"), scratch: vec![1], ..Author::default() };
+    let author = |name: &str| Author {
+        name: name.into(),
+        office: address("Oslo"),
+        scratch: vec![1],
+        ..Author::default()
+    };
     let written = db.insert(author(" Ann ")).await?;
     assert_eq!((&*written.name, &*written.sort_name, written.scratch.len()), ("Ann", "ann", 0));
-    assert_eq!(Author::query().filter(Author::SORT_NAME.eq("ann")).first(&db).await?.as_ref(), Some(&written));
+    assert_eq!(
+        Author::query().filter(Author::SORT_NAME.eq("ann")).first(&db).await?.as_ref(),
+        Some(&written)
+    );
     assert_eq!(db.modify(written.key(), |it| it.name = "Bo".into()).await?.sort_name, "bo");
 
-    let blank = assert_fails(db.insert(author(" ")).await, Invalid, &["property `name`: it must not be blank"]);
+    let blank = assert_fails(
+        db.insert(author(" ")).await,
+        Invalid,
+        &["property `name`: it must not be blank"],
+    );
     assert_eq!(blank.properties().collect::<Vec<_>>(), ["name"]);
-    assert_fails(db.insert(Author { stars: 6, ..author("a") }).await, Invalid, &["nobody has 6 stars"]);
+    assert_fails(
+        db.insert(Author { stars: 6, ..author("a") }).await,
+        Invalid,
+        &["nobody has 6 stars"],
+    );
     assert_eq!(Author::query().count(&db).await?, 1);
     Ok(())
 }
@@ -209,7 +271,10 @@ pub async fn a_default_is_read_and_found_in_old_entities(site: &dyn Site) -> Out
     drop(db);
 
     let db = open_store(site).await?;
-    let defaults = Author::STARS.eq(3).and(Author::LANGUAGE.eq("cs")).and(Author::OFFICE.dot(Address::CITY).eq("Brno"));
+    let defaults = Author::STARS
+        .eq(3)
+        .and(Author::LANGUAGE.eq("cs"))
+        .and(Author::OFFICE.dot(Address::CITY).eq("Brno"));
     let found = Author::query().filter(defaults).first(&db).await?.unwrap();
     assert_eq!((found.stars, &*found.language, &found.office), (3, "cs", &address("Brno")));
     assert_clean(&db).await
@@ -256,7 +321,8 @@ pub async fn nested_fields_outlast_a_model_that_lacks_them(site: &dyn Site) -> O
     let put = async |cities: &[&str]| {
         let outline = Tree { parts: vec![Tree { parts: Vec::new() }] };
         let former = cities.iter().copied().map(place).collect();
-        db.put(&Older::key(1), Older { home: Some(place("moved")), former, outline, heading: None }).await
+        db.put(&Older::key(1), Older { home: Some(place("moved")), former, outline, heading: None })
+            .await
     };
     put(&["c", "b", "a"]).await?;
     put(&["c", "a", "a"]).await?;
@@ -267,14 +333,17 @@ pub async fn nested_fields_outlast_a_model_that_lacks_them(site: &dyn Site) -> O
 
     let db = open_store(site).await?;
     (resident.home, resident.former) = (Some(on(9, "moved")), vec![on(2, "edited"), on(1, "a")]);
-    let found = Resident::query().filter(Resident::FORMER.dot(Address::FLOOR).eq(2)).first(&db).await?;
+    let found =
+        Resident::query().filter(Resident::FORMER.dot(Address::FLOOR).eq(2)).first(&db).await?;
     assert_eq!(found.as_deref(), Some(&resident));
     // A model that knows every field may rewrite the list as it likes.
     db.modify(&Resident::key(1), |it| it.former = vec![on(5, "new")]).await?;
     assert_clean(&db).await
 }
 
-pub async fn a_variant_keeps_a_field_that_the_model_gives_only_to_another(site: &dyn Site) -> Outcome {
+pub async fn a_variant_keeps_a_field_that_the_model_gives_only_to_another(
+    site: &dyn Site,
+) -> Outcome {
     #[derive(Model, Clone, Debug, PartialEq)]
     #[model(kind = "Pet")]
     enum Newer {
@@ -291,12 +360,22 @@ pub async fn a_variant_keeps_a_field_that_the_model_gives_only_to_another(site: 
 
 pub async fn an_enum_is_one_kind(site: &dyn Site) -> Outcome {
     let db = open_store(site).await?;
-    let (cat, dog) = (|name: &str| Pet::Cat { name: name.into(), lives: 9 }, |name: &str| Pet::Dog { name: name.into(), trick: None });
-    let written = db.put_many((1..).map(Pet::key).zip([cat("c"), dog("b"), Pet::Rock, cat("a")])).await?;
+    let (cat, dog) = (
+        |name: &str| Pet::Cat { name: name.into(), lives: 9 },
+        |name: &str| Pet::Dog { name: name.into(), trick: None },
+    );
+    let written =
+        db.put_many((1..).map(Pet::key).zip([cat("c"), dog("b"), Pet::Rock, cat("a")])).await?;
     assert_eq!(Pet::query().fetch(&db).await?, written);
     assert_eq!(ids(&Pet::query().order(Pet::NAME.asc()).fetch(&db).await?), [4, 2, 1]);
-    assert_eq!(ids(&Pet::query().variant(Pet::CAT).order(Pet::NAME.desc()).fetch(&db).await?), [1, 4]);
-    assert_eq!(ids(&Pet::query().filter(Pet::ROCK.is().or(Pet::TRICK.eq(None))).fetch(&db).await?), [2, 3]);
+    assert_eq!(
+        ids(&Pet::query().variant(Pet::CAT).order(Pet::NAME.desc()).fetch(&db).await?),
+        [1, 4]
+    );
+    assert_eq!(
+        ids(&Pet::query().filter(Pet::ROCK.is().or(Pet::TRICK.eq(None))).fetch(&db).await?),
+        [2, 3]
+    );
     assert_eq!(Gql::parse("SELECT * FROM Pet WHERE class = 'Hound'")?.rows().count(&db).await?, 1);
 
     // It does not keep the properties of the variant that it was.

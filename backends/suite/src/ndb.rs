@@ -93,10 +93,23 @@ pub async fn what_datastore_can_hold_is_kept(site: &dyn Site) -> Outcome {
     let read = stored(&db, "Note").await?;
     assert_eq!(serde_json::to_value(json::entity(&key, &read))?, entity);
     assert_eq!(read.annotation("tags"), Annotation { meaning: 22, exclude_from_indexes: false });
-    assert_eq!(read.element_annotation("tags", 1), Annotation { meaning: 15, exclude_from_indexes: true });
-    let filters = [("tags = 'shown'", 1), ("tags = 'hidden'", 0), ("places.city = 'Oslo'", 1), ("places.city = 'Bergen'", 0), ("a.b = 1", 1)];
+    assert_eq!(
+        read.element_annotation("tags", 1),
+        Annotation { meaning: 15, exclude_from_indexes: true }
+    );
+    let filters = [
+        ("tags = 'shown'", 1),
+        ("tags = 'hidden'", 0),
+        ("places.city = 'Oslo'", 1),
+        ("places.city = 'Bergen'", 0),
+        ("a.b = 1", 1),
+    ];
     for (filter, expected) in filters {
-        assert_eq!(count(&db, &format!("SELECT * FROM Note WHERE {filter}")).await?, expected, "{filter}");
+        assert_eq!(
+            count(&db, &format!("SELECT * FROM Note WHERE {filter}")).await?,
+            expected,
+            "{filter}"
+        );
     }
 
     // Taking one property out leaves the others as they were.
@@ -147,7 +160,9 @@ pub async fn dotted_names_are_read_found_and_replaced(site: &dyn Site) -> Outcom
     assert_eq!(*rota, Rota { home: place("Oslo"), slots });
     assert_eq!(stored(&db, "Rota").await?, flat);
     assert_eq!(Rota::query().filter(Rota::HOME.dot(Place::CITY).eq("Oslo")).count(&db).await?, 1);
-    for filter in ["home.floor = 1", "slots.start = 14", "slots.label = NULL", "slots.room.city = 'Ski'"] {
+    for filter in
+        ["home.floor = 1", "slots.start = 14", "slots.label = NULL", "slots.room.city = 'Ski'"]
+    {
         assert_eq!(count(&db, &format!("SELECT * FROM Rota WHERE {filter}")).await?, 1, "{filter}");
     }
     assert_clean(&db).await?;
@@ -160,9 +175,21 @@ pub async fn dotted_names_are_read_found_and_replaced(site: &dyn Site) -> Outcom
     rota.slots[1].start = 15;
     db.update(rota).await?;
     let after = stored(&db, "Rota").await?;
-    assert_eq!(Vec::from_iter(after.iter().map(|(name, ..)| name)), ["home", "other.name", "slots"]);
-    assert_eq!(after.get("home").unwrap().to_string(), "{'city': 'Bergen', 'floor': 1, 'zip': '0150'}");
-    assert!(after.get("slots").unwrap().to_string().contains("'note': 'b', 'room': {'city': 'Ski', 'floor': 1}, 'start': 15"));
+    assert_eq!(
+        Vec::from_iter(after.iter().map(|(name, ..)| name)),
+        ["home", "other.name", "slots"]
+    );
+    assert_eq!(
+        after.get("home").unwrap().to_string(),
+        "{'city': 'Bergen', 'floor': 1, 'zip': '0150'}"
+    );
+    assert!(
+        after
+            .get("slots")
+            .unwrap()
+            .to_string()
+            .contains("'note': 'b', 'room': {'city': 'Ski', 'floor': 1}, 'start': 15")
+    );
     assert_eq!(count(&db, "SELECT * FROM Rota WHERE home.city = 'Oslo'").await?, 0);
 
     // An import after the model is declared is held to it, and is indexed by it.
@@ -171,7 +198,11 @@ pub async fn dotted_names_are_read_found_and_replaced(site: &dyn Site) -> Outcom
     db.put(&Rota::key(2), Rota { home: None, slots: Vec::new() }).await?;
     assert_eq!(db.get(&Dynamic::key("Rota", 2)).await?.unwrap().iter().len(), 3);
     flat.set("slots.start", vec!["nine", "two"]);
-    assert_fails(db.put(&Dynamic::key("Rota", 3), flat).await, Invalid, &["slots.start", "a string"]);
+    assert_fails(
+        db.put(&Dynamic::key("Rota", 3), flat).await,
+        Invalid,
+        &["slots.start", "a string"],
+    );
     assert_clean(&db).await
 }
 
@@ -199,19 +230,37 @@ pub async fn compressed_values_read_as_their_contents(site: &dyn Site) -> Outcom
     assert_eq!(pages[1].title.as_deref(), Some("Bread"));
     assert_eq!(*pages[3], Page { bytes: None, title: None, text: None });
     assert_eq!(stored(&db, "Page").await?, compressed("bytes", b"hello"));
-    assert_eq!(stored(&db, "Page").await?.decompressed()?.get("bytes"), Some(&Value::from("hello")));
+    assert_eq!(
+        stored(&db, "Page").await?.decompressed()?.get("bytes"),
+        Some(&Value::from("hello"))
+    );
     assert_eq!(Page::query().filter(Page::TITLE.eq("Bread")).count(&db).await?, 1);
     assert_eq!(Page::query().filter(Page::TEXT.matches("rye")).count(&db).await?, 1);
-    assert_eq!(count(&db, "SELECT * FROM Page WHERE text = 'good rye bread' ALLOW FILTERING").await?, 1);
+    assert_eq!(
+        count(&db, "SELECT * FROM Page WHERE text = 'good rye bread' ALLOW FILTERING").await?,
+        1
+    );
 
-    assert_fails(db.put(&key(5), compressed("bytes", &too_large)).await, Invalid, &["`bytes`", "950000"]);
+    assert_fails(
+        db.put(&key(5), compressed("bytes", &too_large)).await,
+        Invalid,
+        &["`bytes`", "950000"],
+    );
     let mut damaged = Dynamic::new();
-    damaged.set_annotated("bytes", &b"hello"[..], Annotation { meaning: 22, exclude_from_indexes: true }, &[]);
+    damaged.set_annotated(
+        "bytes",
+        &b"hello"[..],
+        Annotation { meaning: 22, exclude_from_indexes: true },
+        &[],
+    );
     assert_fails(db.put(&key(5), damaged).await, Invalid, &["`bytes`", "zlib"]);
 
     db.update(pages.into_iter().next().unwrap()).await?;
     let after = stored(&db, "Page").await?;
-    assert_eq!((after.get("bytes"), after.annotation("bytes").meaning), (Some(&Value::from(&b"hello"[..])), 0));
+    assert_eq!(
+        (after.get("bytes"), after.annotation("bytes").meaning),
+        (Some(&Value::from(&b"hello"[..])), 0)
+    );
     assert_clean(&db).await
 }
 
@@ -244,7 +293,10 @@ pub async fn json_class_lists_and_null_lists_are_read(site: &dyn Site) -> Outcom
     db.update(read).await?;
     assert_eq!(stored(&db, "Pet").await?.get("class"), tom.get("class"));
     db.put(&Pet::key(1), Pet::Dog { tags: Vec::new() }).await?;
-    assert_eq!(stored(&db, "Pet").await?, *Dynamic::new().set("class", "Dog").set("tags", Vec::<String>::new()));
+    assert_eq!(
+        stored(&db, "Pet").await?,
+        *Dynamic::new().set("class", "Dog").set("tags", Vec::<String>::new())
+    );
     assert_clean(&db).await?;
     drop(db);
     assert_eq!(format_of(site).await?, 2);
@@ -271,22 +323,43 @@ pub async fn what_a_model_cannot_read_is_named(site: &dyn Site) -> Outcome {
     let never = Value::Timestamp(253_402_300_799_999_999);
     let cases: [(Dynamic, &[&str]); 5] = [
         (Dynamic::new().set("name.first", "Ann").clone(), &["`name`", "a nested entity"]),
-        (Dynamic::new().set("slots.start", vec![1, 2]).set("slots.label", vec!["a"]).clone(), &["slots.start", "slots.label"]),
-        (Dynamic::new().set("slots.room", vec![Value::Null]).set("slots.room.city", vec!["a"]).clone(), &["slots.room.city"]),
+        (
+            Dynamic::new().set("slots.start", vec![1, 2]).set("slots.label", vec!["a"]).clone(),
+            &["slots.start", "slots.label"],
+        ),
+        (
+            Dynamic::new()
+                .set("slots.room", vec![Value::Null])
+                .set("slots.room.city", vec!["a"])
+                .clone(),
+            &["slots.room.city"],
+        ),
         (Dynamic::new().set("options", &b"\x80\x05K\x01."[..]).clone(), &["`options`", "pickle"]),
         (Dynamic::new().set("until", never).clone(), &["`until`", "civil::DateTime"]),
     ];
     for (entity, words) in cases {
         import(site, AnyKey::new("Rota", 1), &entity).await?;
-        assert_fails(open_with(site, only_model::<Strict>(), settings()).await, Incompatible, words);
+        assert_fails(
+            open_with(site, only_model::<Strict>(), settings()).await,
+            Incompatible,
+            words,
+        );
     }
     let db = open_with(site, only_model::<Civil>(), settings()).await?;
-    assert_eq!(db.get(&Civil::key(1)).await?.unwrap().until.to_string(), "9999-12-31T23:59:59.999999");
+    assert_eq!(
+        db.get(&Civil::key(1)).await?.unwrap().until.to_string(),
+        "9999-12-31T23:59:59.999999"
+    );
     Ok(())
 }
 
 pub async fn a_rewrite_mends_lists_that_do_not_line_up(site: &dyn Site) -> Outcome {
-    import(site, AnyKey::new("Rota", 1), Dynamic::new().set("slots.start", vec![1, 2]).set("slots.label", vec!["a"])).await?;
+    import(
+        site,
+        AnyKey::new("Rota", 1),
+        Dynamic::new().set("slots.start", vec![1, 2]).set("slots.label", vec!["a"]),
+    )
+    .await?;
     let mended = || Rota { home: None, slots: vec![Slot { start: 1, label: None, room: None }] };
     let manifest = only_model::<Rota>().rewrite(move |_: Entity<Dynamic>| Ok(mended()));
     let db = open_with(site, manifest, settings()).await?;
@@ -298,7 +371,8 @@ pub async fn ndb_forms_behind_a_misfit_shut_out_format_1(site: &dyn Site) -> Out
     import(site, AnyKey::new("Rota", 1), Dynamic::new().set("home", 7)).await?;
     import(site, AnyKey::new("Rota", 2), Dynamic::new().set("home.city", "Oslo")).await?;
     assert_eq!(format_of(site).await?, 1);
-    let manifest = only_model::<Rota>().rewrite(|_: Entity<Dynamic>| Ok(Rota { home: None, slots: Vec::new() }));
+    let manifest = only_model::<Rota>()
+        .rewrite(|_: Entity<Dynamic>| Ok(Rota { home: None, slots: Vec::new() }));
     let db = open_with(site, manifest, settings()).await?;
     assert_eq!(count(&db, "SELECT * FROM Rota WHERE home.city = 'Oslo'").await?, 1);
     drop(db);
@@ -340,7 +414,8 @@ pub async fn a_null_list_sorts_and_projects_as_an_empty_one(site: &dyn Site) -> 
 
     let tagged = |tags: Value| Dynamic::new().set("tags", tags).clone();
     let parts = vec![Value::from(tagged(Value::Null)), Value::from(tagged(vec!["c"].into()))];
-    import(site, AnyKey::new("Post", 1), tagged(Value::Null).set("parts", Value::List(parts))).await?;
+    import(site, AnyKey::new("Post", 1), tagged(Value::Null).set("parts", Value::List(parts)))
+        .await?;
     import(site, AnyKey::new("Post", 2), &tagged(vec!["a", "b"].into())).await?;
     let db = open_with(site, only_model::<Post>(), settings()).await?;
 
@@ -348,11 +423,27 @@ pub async fn a_null_list_sorts_and_projects_as_an_empty_one(site: &dyn Site) -> 
     assert_eq!(Post::query().project(Post::TAGS).fetch(&db).await?, [tag("a"), tag("b")]);
     assert_eq!(Post::query().project(Post::TAGS).distinct().limit(1).fetch(&db).await?, [tag("a")]);
     assert_eq!(Post::query().project(Post::TAGS).count(&db).await?, 2);
-    assert_eq!(Post::query().count_by(Post::TAGS).fetch(&db).await?, [("a".into(), 1), ("b".into(), 1)]);
+    assert_eq!(
+        Post::query().count_by(Post::TAGS).fetch(&db).await?,
+        [("a".into(), 1), ("b".into(), 1)]
+    );
     for order in ["tags", "tags DESC", "parts.tags", "parts.tags DESC"] {
-        assert_eq!(count(&db, &format!("SELECT * FROM Post ORDER BY {order} LIMIT 2")).await?, 1, "{order}");
+        assert_eq!(
+            count(&db, &format!("SELECT * FROM Post ORDER BY {order} LIMIT 2")).await?,
+            1,
+            "{order}"
+        );
     }
-    assert_eq!(Post::query().order(Post::PARTS.dot(Part::TAGS).asc()).first(&db).await?.unwrap().parts.len(), 2);
+    assert_eq!(
+        Post::query()
+            .order(Post::PARTS.dot(Part::TAGS).asc())
+            .first(&db)
+            .await?
+            .unwrap()
+            .parts
+            .len(),
+        2
+    );
     assert_clean(&db).await
 }
 
@@ -374,6 +465,9 @@ pub async fn compressed_bytes_are_found_by_their_contents(site: &dyn Site) -> Ou
         assert_eq!(count(&db, &gql).await?, expected, "{operator}");
     }
     let bodies = File::query().project(File::BODY).fetch(&db).await?;
-    assert_eq!(Vec::from_iter(bodies.into_iter().map(|(_, body)| body)), [&b"hello"[..], b"hello", b"\xff"]);
+    assert_eq!(
+        Vec::from_iter(bodies.into_iter().map(|(_, body)| body)),
+        [&b"hello"[..], b"hello", b"\xff"]
+    );
     assert_clean(&db).await
 }

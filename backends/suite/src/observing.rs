@@ -22,7 +22,10 @@ pub async fn an_analysis_says_what_each_scan_read(site: &dyn Site) -> Outcome {
     let cost = analysis.cost().unwrap();
     assert_eq!((cost.results, cost.entries_read), (1, 2));
     let text = analysis.to_string();
-    assert!(text.contains("number = 3 (read 1)") && text.contains("number = 99 (read 0)"), "{text}");
+    assert!(
+        text.contains("number = 3 (read 1)") && text.contains("number = 99 (read 0)"),
+        "{text}"
+    );
 
     let count = AnyQuery::from(&Gql::parse("SELECT COUNT(*) FROM Row")?.dynamic());
     let analysis = db.database().analyze(&count).await?;
@@ -38,7 +41,12 @@ pub async fn an_analysis_says_what_each_scan_read(site: &dyn Site) -> Outcome {
 }
 
 pub async fn stats_add_up_every_kind_and_index(site: &dyn Site) -> Outcome {
-    let db = open_with(site, only::<Item>("{kind: Product, ancestor: yes, properties: [{name: cost}]}"), settings()).await?;
+    let db = open_with(
+        site,
+        only::<Item>("{kind: Product, ancestor: yes, properties: [{name: cost}]}"),
+        settings(),
+    )
+    .await?;
     db.put(&Book::key(1).child(1), tagged(1, &["a", "b", "c"])).await?;
     db.namespace("tenant")?.insert(tagged(2, &[])).await?;
     Item::query().filter(Item::TAGS.eq("a")).fetch(&db).await?;
@@ -46,7 +54,8 @@ pub async fn stats_add_up_every_kind_and_index(site: &dyn Site) -> Outcome {
     let [product] = &stats[..] else { panic!("{stats:?}") };
     assert_eq!((&*product.kind, product.entities, product.bytes), ("Product", 2, 178));
     let of = |name: &str| {
-        let index = product.indexes.iter().find(|index| index.definition.summary() == name).unwrap();
+        let index =
+            product.indexes.iter().find(|index| index.definition.summary() == name).unwrap();
         (index.entries, index.bytes, index.is_used)
     };
     // An entry is the namespace or the ancestor, the value, and a key of 18 bytes.

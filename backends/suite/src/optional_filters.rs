@@ -15,7 +15,8 @@ pub async fn filters_may_be_absent_or_many(site: &dyn Site) -> Outcome {
     let db = open(site).await?;
     stock(&db, (0..4).map(priced)).await?;
 
-    let at_least = |price: Option<i64>| Item::query().filter_if_some(price.map(|it| Item::PRICE.ge(it)));
+    let at_least =
+        |price: Option<i64>| Item::query().filter_if_some(price.map(|it| Item::PRICE.ge(it)));
     assert_eq!(ids(&at_least(Some(2)).fetch(&db).await?), [3, 4]);
     assert_eq!(ids(&at_least(None).fetch(&db).await?), [1, 2, 3, 4]);
 

@@ -14,7 +14,9 @@ async fn pages(db: &Datastore, query: Query<Item>, size: usize) -> Vec<Vec<i64>>
         pages.push(ids(&page.items));
         let Some(next) = page.next else { return pages };
         let text = serde_json::to_string(&next).unwrap();
-        assert!(text.trim_matches('"').chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)));
+        assert!(
+            text.trim_matches('"').chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        );
         cursor = serde_json::from_str(&text).unwrap();
     }
 }
@@ -30,7 +32,10 @@ pub async fn ties_page_without_loss(site: &dyn Site) -> Outcome {
 pub async fn the_last_full_page_has_no_more(site: &dyn Site) -> Outcome {
     let db = open(site).await?;
     stock(&db, (0..10).map(priced)).await?;
-    assert_eq!(pages(&db, Item::query().order(Item::PRICE.asc()), 5).await, [[1, 2, 3, 4, 5], [6, 7, 8, 9, 10]]);
+    assert_eq!(
+        pages(&db, Item::query().order(Item::PRICE.asc()), 5).await,
+        [[1, 2, 3, 4, 5], [6, 7, 8, 9, 10]]
+    );
     Ok(())
 }
 
@@ -73,11 +78,16 @@ pub async fn a_foreign_or_damaged_cursor_is_refused(site: &dyn Site) -> Outcome 
     let above = |price: i64| Item::query().filter(Item::PRICE.gt(price));
     let cursor = above(0).page(&db, 1, None).await?.next.unwrap();
     assert_fails(above(3).page(&db, 1, Some(&cursor)).await, Invalid, &["another query"]);
-    assert_fails(above(0).page(&*db.namespace("other")?, 1, Some(&cursor)).await, Invalid, &["another query"]);
+    assert_fails(
+        above(0).page(&*db.namespace("other")?, 1, Some(&cursor)).await,
+        Invalid,
+        &["another query"],
+    );
     let text = cursor.to_string();
     for at in 0..text.len() {
         let other = if &text[at..=at] == "A" { "B" } else { "A" };
-        for damaged in [format!("{}{other}{}", &text[..at], &text[at + 1..]), text[..at].to_owned()] {
+        for damaged in [format!("{}{other}{}", &text[..at], &text[at + 1..]), text[..at].to_owned()]
+        {
             let paged = async { above(0).page(&db, 1, Some(&damaged.parse()?)).await };
             assert_fails(paged.await, Invalid, &["damaged"]);
         }
@@ -91,8 +101,14 @@ pub async fn a_cursor_is_the_same_in_every_build(site: &dyn Site) -> Outcome {
     stock(&db, [1, 2, 3].map(priced)).await?;
     let statements = [
         ("SELECT * FROM Product", "ZgZ9vr7BWCcBAFByb2R1Y3QAAgE"),
-        ("SELECT DISTINCT cost FROM Product WHERE cost >= 1 AND cost != 7 ORDER BY cost DESC", "kw0LKy4G8hIB33_________8_w"),
-        ("SELECT * FROM Product WHERE cost IN (1, 2) OR cost > 2 ORDER BY cost", "n1VBYaPSZLIBIIAAAAAAAAABAABQcm9kdWN0AAIB"),
+        (
+            "SELECT DISTINCT cost FROM Product WHERE cost >= 1 AND cost != 7 ORDER BY cost DESC",
+            "kw0LKy4G8hIB33_________8_w",
+        ),
+        (
+            "SELECT * FROM Product WHERE cost IN (1, 2) OR cost > 2 ORDER BY cost",
+            "n1VBYaPSZLIBIIAAAAAAAAABAABQcm9kdWN0AAIB",
+        ),
         ("SELECT * WHERE ANCESTOR IS KEY('Book', 'a')", "BE7QSPvWYFUBAEJvb2sAEGEARm9sZGVyAAIB"),
     ];
     db.put_many([1, 2].map(|id| (Book::key("a").child(id), Folder { size: id }))).await?;

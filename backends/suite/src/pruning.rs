@@ -51,7 +51,10 @@ pub async fn unused_kinds_and_properties_are_pruned(site: &dyn Site) -> Outcome 
     // A program that has not heard of the prune adds again what it uses.
     running.put_many([(gone, with(["a"])), (kept, with(["b"]))]).await?;
     for (kind, name) in [("Gone", "a"), ("Kept", "b")] {
-        assert_eq!(Dynamic::query(kind).filter(Dynamic::property(name).eq(1)).count(&tool).await?, 1);
+        assert_eq!(
+            Dynamic::query(kind).filter(Dynamic::property(name).eq(1)).count(&tool).await?,
+            1
+        );
     }
     assert_clean(&tool).await
 }
@@ -67,7 +70,11 @@ pub async fn the_catalogue_holds_as_many_entries_as_its_limit_says(site: &dyn Si
     };
     let db = open_with(site, Manifest::of_store(), settings()).await?;
     db.add_indexes(&Vec::from_iter((1..CATALOGUE_ENTRIES).map(index))).await?;
-    assert_fails(db.put(&Dynamic::key("Other", 1), Dynamic::new()).await, Invalid, &["5000", "prune_kinds"]);
+    assert_fails(
+        db.put(&Dynamic::key("Other", 1), Dynamic::new()).await,
+        Invalid,
+        &["5000", "prune_kinds"],
+    );
     drop(db);
 
     let db = open_with(site, Manifest::of_store(), settings()).await?;

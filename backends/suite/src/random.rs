@@ -38,7 +38,9 @@ fn entity(random: &mut Rng) -> Dynamic {
         match random.u8(..10) {
             0 => &mut entity,
             1 => entity.set_unindexed(name, value(random)),
-            2..=4 => entity.set(name, (0..random.u8(..4)).map(|_| value(random)).collect::<Vec<_>>()),
+            2..=4 => {
+                entity.set(name, (0..random.u8(..4)).map(|_| value(random)).collect::<Vec<_>>())
+            }
             _ => entity.set(name, value(random)),
         };
     }
@@ -53,7 +55,8 @@ fn entity(random: &mut Rng) -> Dynamic {
 fn test(random: &mut Rng, name: &'static str, operators: &[&'static str]) -> Test {
     let operator = pick(random, operators);
     let count = if operator.ends_with("IN") { random.usize(1..4) } else { 1 };
-    let operands = (0..count).map(|_| if name == KEY { key(random).into() } else { value(random) }).collect();
+    let operands =
+        (0..count).map(|_| if name == KEY { key(random).into() } else { value(random) }).collect();
     Test { name, operator, operands }
 }
 
@@ -61,7 +64,8 @@ fn question(random: &mut Rng) -> Question {
     let mut names = ["a", "b", "c", KEY];
     random.shuffle(&mut names);
     let most = names.iter().take_while(|name| **name != KEY).count().min(1) + 1;
-    let sorts: Vec<_> = names[..random.usize(..=most)].iter().map(|name| (*name, random.bool())).collect();
+    let sorts: Vec<_> =
+        names[..random.usize(..=most)].iter().map(|name| (*name, random.bool())).collect();
     let allows_filtering = random.u8(..3) == 0;
     let branch = |random: &mut Rng| {
         let mut tests = Vec::new();
@@ -85,7 +89,14 @@ fn question(random: &mut Rng) -> Question {
     let projected = names[..pick(random, &[0, 0, 0, 1, 2])].iter().copied();
     let projection: Vec<_> = projected.filter(|name| *name != KEY).collect();
     let distinct = !projection.is_empty() && random.bool();
-    Question { ancestor: (random.u8(..3) == 0).then(|| key(random)), filter, sorts, projection, distinct, allows_filtering }
+    Question {
+        ancestor: (random.u8(..3) == 0).then(|| key(random)),
+        filter,
+        sorts,
+        projection,
+        distinct,
+        allows_filtering,
+    }
 }
 
 async fn write(db: &Handle, random: &mut Rng, entities: &mut Entities, count: usize) -> Result<()> {
@@ -104,7 +115,10 @@ async fn write(db: &Handle, random: &mut Rng, entities: &mut Entities, count: us
 
 /// The index for paging back can change which one an unsorted query reads, and so its order and cursors.
 /// Like the build, this adds indexes until the plan stays as it is.
-async fn build_indexes_and_fetch<T: Send + 'static>(db: &Handle, query: &Query<Dynamic, T>) -> Result<Vec<T>> {
+async fn build_indexes_and_fetch<T: Send + 'static>(
+    db: &Handle,
+    query: &Query<Dynamic, T>,
+) -> Result<Vec<T>> {
     loop {
         let plan = query.explain(db).await?;
         if let Some(cursor) = query.page(db, 1, None).await?.next {
@@ -122,37 +136,55 @@ async fn compare(db: &Handle, question: &Question, entities: &Entities) -> Resul
     let query = Gql::parse(&gql)?.dynamic().rows();
     let rows = match build_indexes_and_fetch(db, &query).await {
         Err(error) if error.kind() == ErrorKind::Invalid => {
-            assert!(!question.allows_filtering || !error.to_string().contains("inequalit"), "{gql}: {error}");
+            assert!(
+                !question.allows_filtering || !error.to_string().contains("inequalit"),
+                "{gql}: {error}"
+            );
             return Ok(None);
         }
         rows => rows?,
     };
     let answer = |(key, row): &(Key<Dynamic>, Dynamic)| {
         assert!(!question.projection.is_empty() || entities[key.as_any()] == *row, "{gql}");
-        (key.as_any().clone(), question.projection.iter().map(|name| row.get(name).unwrap().clone()).collect())
+        (
+            key.as_any().clone(),
+            question.projection.iter().map(|name| row.get(name).unwrap().clone()).collect(),
+        )
     };
-    let (mut found, mut expected): (Vec<Answer>, _) = (rows.iter().map(answer).collect(), question.answer(entities));
+    let (mut found, mut expected): (Vec<Answer>, _) =
+        (rows.iter().map(answer).collect(), question.answer(entities));
     // Where the sorts leave the order open, the index decides it.
     let sorted = |name: &&str| question.sorts.iter().any(|(sorted, _)| sorted == name);
-    if question.sorts.is_empty() || !question.projection.iter().all(sorted) || question.has_ties_by_a_range() {
+    if question.sorts.is_empty()
+        || !question.projection.iter().all(sorted)
+        || question.has_ties_by_a_range()
+    {
         for all in [&mut found, &mut expected] {
- all.sort_by_key(|(key, row)| (format!("{row:?}"), key.clone()));
-}
-    }
-        let values = |all: &[Answer]| all.iter().map(|(_, values)| values.clone()).collect::<Vec<_>>();
-        match question.distinct && question.sorts.len() < question.projection.len() {
-            true => assert_eq!(values(&found), values(&expected), "{gql}"),
-            false => assert_eq!(found, expected, "{gql}"),
+            all.sort_by_key(|(key, row)| (format!("{row:?}"), key.clone()));
         }
+    }
+    let values = |all: &[Answer]| all.iter().map(|(_, values)| values.clone()).collect::<Vec<_>>();
+    match question.distinct && question.sorts.len() < question.projection.len() {
+        true => assert_eq!(values(&found), values(&expected), "{gql}"),
+        false => assert_eq!(found, expected, "{gql}"),
+    }
     assert_eq!(query.count(db).await?, rows.len() as u64, "{gql}");
-    assert_eq!(query.clone().offset(1).limit(2).fetch(db).await?, rows[1.min(rows.len())..3.min(rows.len())], "{gql}");
+    assert_eq!(
+        query.clone().offset(1).limit(2).fetch(db).await?,
+        rows[1.min(rows.len())..3.min(rows.len())],
+        "{gql}"
+    );
 
     let mut page = query.page(db, 1, None).await?;
     for at in 1..rows.len() {
         assert_eq!(page.items, rows[at - 1..at], "forwards: {gql}");
         page = query.page(db, 1, Some(&page.next.expect(&gql))).await?;
     }
-    assert_eq!((&*page.items, page.has_more()), (&rows[rows.len().saturating_sub(1)..], false), "{gql}");
+    assert_eq!(
+        (&*page.items, page.has_more()),
+        (&rows[rows.len().saturating_sub(1)..], false),
+        "{gql}"
+    );
     for at in (1..rows.len()).rev() {
         page = query.page_before(db, 1, &page.previous.expect(&gql)).await?;
         assert_eq!((&*page.items, page.has_more()), (&rows[at - 1..at], true), "backwards: {gql}");
@@ -171,7 +203,10 @@ pub async fn random_queries_agree_with_a_naive_evaluator(site: &dyn Site) -> Out
     for _ in 0..rounds {
         write(&db, &mut random, &mut entities, 1).await?;
         let question = question(&mut random);
-        results += compare(&db, &question, &entities).await.map_err(|error| format!("{}: {error}", question.gql()))?.unwrap_or(0);
+        results += compare(&db, &question, &entities)
+            .await
+            .map_err(|error| format!("{}: {error}", question.gql()))?
+            .unwrap_or(0);
         if question.ancestor.is_some() || random.u8(..4) == 0 {
             let seed = random.u64(..);
             let with_own_writes = async |tx: &Transaction| {

@@ -52,11 +52,20 @@ struct Link {
 }
 
 fn blog() -> Manifest {
-    only::<User>("").model::<Post>().model::<Reply>().model::<Shelf>().model::<Bill>().model::<Link>()
+    only::<User>("")
+        .model::<Post>()
+        .model::<Reply>()
+        .model::<Shelf>()
+        .model::<Bill>()
+        .model::<Link>()
 }
 
 /// A user, and posts with these ids.
-async fn author(db: &Datastore, id: i64, posts: impl IntoIterator<Item = i64>) -> Result<Key<User>> {
+async fn author(
+    db: &Datastore,
+    id: i64,
+    posts: impl IntoIterator<Item = i64>,
+) -> Result<Key<User>> {
     let user = db.key(id);
     db.put(&user, User::default()).await?;
     db.put_many(posts.into_iter().map(|id| (db.key(id), Post { author: user.clone() }))).await?;
@@ -72,7 +81,8 @@ pub async fn a_write_that_would_dangle_is_refused(site: &dyn Site) -> Outcome {
     let db = fleet.open(blog()).await?;
     let ann = author(&db, 1, [1]).await?;
     let posts = [ann.clone(), User::key(2)].map(|author| Post { author });
-    let error = assert_fails(db.insert_many(posts).await, BrokenReference, &["`author`", "does not exist"]);
+    let error =
+        assert_fails(db.insert_many(posts).await, BrokenReference, &["`author`", "does not exist"]);
     assert_eq!((error.position(), error.key()), (Some(1), None));
     assert_eq!(error.other_key(), Some(User::key(2).as_any()));
     assert_eq!(error.field_errors()[0].field.as_deref(), Some("author"));
@@ -80,15 +90,21 @@ pub async fn a_write_that_would_dangle_is_refused(site: &dyn Site) -> Outcome {
 
     assert_fails(db.insert_under(&Post::key(2), Reply).await, BrokenReference, &["its parent"]);
     let abroad = Post::key(1).in_namespace("other");
-    assert_fails(db.put(&abroad, Post { author: ann }).await, BrokenReference, &["another namespace"]);
+    assert_fails(
+        db.put(&abroad, Post { author: ann }).await,
+        BrokenReference,
+        &["another namespace"],
+    );
 
     // A program without models obeys it too, and each of its writes goes by the earlier ones.
     let tool = fleet.open(Manifest::of_store()).await?;
     let mut post = Dynamic::new();
     post.set("author", User::key(1));
     let put = || Write::insert(None, "Post", post.clone());
-    let outcomes = tool.database().write(vec![put(), Write::delete(User::key(1).into()), put()]).await;
-    let kinds: Vec<_> = outcomes.iter().map(|it| it.as_ref().err().map(|error| error.kind())).collect();
+    let outcomes =
+        tool.database().write(vec![put(), Write::delete(User::key(1).into()), put()]).await;
+    let kinds: Vec<_> =
+        outcomes.iter().map(|it| it.as_ref().err().map(|error| error.kind())).collect();
     assert_eq!(kinds, [None, None, Some(BrokenReference)]);
     assert_eq!(count(&db, "Post").await?, 0);
     assert_clean(&db).await
@@ -121,7 +137,9 @@ pub async fn a_delete_cascades_clears_or_is_refused(site: &dyn Site) -> Outcome 
     assert_ne!(cleared.version(), shelf.version());
 
     // A ring, with a tail.
-    for (id, next) in [(1, None), (2, Some(1)), (3, Some(2)), (1, Some(3)), (4, Some(3)), (5, Some(5))] {
+    for (id, next) in
+        [(1, None), (2, Some(1)), (3, Some(2)), (1, Some(3)), (4, Some(3)), (5, Some(5))]
+    {
         db.put(&db.key(id), Link { next: next.map(|id| db.key(id)) }).await?;
     }
     db.delete(&db.key::<Link>(2)).await?;
@@ -198,7 +216,9 @@ pub async fn a_large_cascade_is_refused_only_for_a_large_cycle(site: &dyn Site) 
     Ok(())
 }
 
-pub async fn a_reference_is_added_changed_and_ended_beside_an_old_version(site: &dyn Site) -> Outcome {
+pub async fn a_reference_is_added_changed_and_ended_beside_an_old_version(
+    site: &dyn Site,
+) -> Outcome {
     macro_rules! version {
         ($model:ident $(, $rule:ident)?) => {
             #[derive(Model)]
@@ -223,7 +243,11 @@ pub async fn a_reference_is_added_changed_and_ended_beside_an_old_version(site: 
     };
     add(1).await?;
     old.put(&Loose::key(2), Loose { team: Team::key(2) }).await?;
-    let error = assert_fails(fleet.open(only::<Cascading>("")).await, BrokenReference, &["(1)", "KEY('Task', 2)"]);
+    let error = assert_fails(
+        fleet.open(only::<Cascading>("")).await,
+        BrokenReference,
+        &["(1)", "KEY('Task', 2)"],
+    );
     assert!(!error.is_bad_input());
     old.delete(&Team::key(1)).await?;
     assert_eq!(count(&old, "Task").await?, 2);
@@ -246,8 +270,13 @@ pub async fn a_reference_is_added_changed_and_ended_beside_an_old_version(site: 
         #[model(expires)]
         until: Option<Timestamp>,
     }
-    assert_fails(fleet.open(only::<Expiring>("")).await, Incompatible, &["`Team` expires", "`team`"]);
-    let moving = only::<Moved>("").rewrite(|old: Entity<Team>| Ok((User::key(1).child(old.key().id()), Moved)));
+    assert_fails(
+        fleet.open(only::<Expiring>("")).await,
+        Incompatible,
+        &["`Team` expires", "`team`"],
+    );
+    let moving = only::<Moved>("")
+        .rewrite(|old: Entity<Team>| Ok((User::key(1).child(old.key().id()), Moved)));
     #[derive(Model)]
     #[model(kind = "Team", parent = User)]
     struct Moved;
@@ -263,17 +292,23 @@ pub async fn a_reference_is_added_changed_and_ended_beside_an_old_version(site: 
 pub async fn a_page_comes_with_what_it_refers_to(site: &dyn Site) -> Outcome {
     let db = open_with(site, blog(), settings()).await?;
     let user = author(&db, 1, 1..=4).await?;
-    for (id, posts, owner) in [(1, [1, 2], Some(user.clone())), (2, [2, 3], None), (3, [4, 4], None)] {
-        db.put(&Shelf::key(id), Shelf { posts: posts.map(Post::key).into(), owner, size: 0 }).await?;
+    for (id, posts, owner) in
+        [(1, [1, 2], Some(user.clone())), (2, [2, 3], None), (3, [4, 4], None)]
+    {
+        db.put(&Shelf::key(id), Shelf { posts: posts.map(Post::key).into(), owner, size: 0 })
+            .await?;
     }
-    let (page, (posts, owners)) = Shelf::query().page_with(&db, 2, None, (Shelf::POSTS, Shelf::OWNER)).await?;
+    let (page, (posts, owners)) =
+        Shelf::query().page_with(&db, 2, None, (Shelf::POSTS, Shelf::OWNER)).await?;
     assert!(page.items.len() == 2 && page.has_more());
     assert_eq!(BTreeSet::from_iter(posts.into_keys()), [1, 2, 3].map(Post::key).into());
     assert_eq!(Vec::from_iter(owners.into_keys()), [user]);
     Ok(())
 }
 
-pub async fn a_query_deletes_the_entities_that_its_own_batches_have_changed(site: &dyn Site) -> Outcome {
+pub async fn a_query_deletes_the_entities_that_its_own_batches_have_changed(
+    site: &dyn Site,
+) -> Outcome {
     #[derive(Model)]
     struct Fan {
         #[model(on_delete = set_none)]
@@ -282,7 +317,8 @@ pub async fn a_query_deletes_the_entities_that_its_own_batches_have_changed(site
         following: usize,
     }
     let db = open_with(site, only::<Fan>(""), settings()).await?;
-    let fan = |id: i64| (Fan::key(id), Fan { follows: vec![Fan::key(1), Fan::key(id)], following: 0 });
+    let fan =
+        |id: i64| (Fan::key(id), Fan { follows: vec![Fan::key(1), Fan::key(id)], following: 0 });
     db.put_many((1..=210).map(fan)).await?;
     let first_ones = Fan::query().filter(Fan::KEY.le(Fan::key(205)));
     assert_eq!(first_ones.delete(&db).await?, 205);
@@ -299,8 +335,13 @@ pub async fn a_reference_ends_when_a_rewrite_renames_its_field(site: &dyn Site) 
     }
     let fleet = Fleet::new(site).await?;
     let old = fleet.open(only::<Link>("")).await?;
-    old.put_many([(1, None), (2, Some(Link::key(1)))].map(|(id, next)| (Link::key(id), Link { next }))).await?;
-    let rename = |old: Entity<Link>| Ok(Renamed { then: old.next.as_ref().map(|key| Renamed::key(key.id())) });
+    old.put_many(
+        [(1, None), (2, Some(Link::key(1)))].map(|(id, next)| (Link::key(id), Link { next })),
+    )
+    .await?;
+    let rename = |old: Entity<Link>| {
+        Ok(Renamed { then: old.next.as_ref().map(|key| Renamed::key(key.id())) })
+    };
     let db = fleet.open(only::<Renamed>("").rewrite(rename)).await?;
     db.put(&Renamed::key(2), Renamed { then: None }).await?;
     db.delete(Renamed::key(1)).await?;

@@ -65,15 +65,37 @@ pub async fn each_incompatible_change_names_its_way_out(site: &dyn Site) -> Outc
             assert_fails(fleet.open(only::<Changed>("")).await, Incompatible, &words);
         }};
     }
-    refuses!("`price`: it is declared as an integer, but is a string", struct Changed { price: i64 });
-    refuses!("`count`", struct Changed { count: u8 });
-    refuses!("`seller`: it is declared as a string, but is missing", struct Changed { seller: String });
-    refuses!("`double`: it does not have the value that the model computes", struct Changed {
-        count: i64,
-        #[model(computed = |it: &Self| Some(it.count * 2))]
-        double: Option<i64>,
-    });
-    refuses!("the parent `Book`, and this entity is a root", #[model(parent = Book)] struct Changed;);
+    refuses!(
+        "`price`: it is declared as an integer, but is a string",
+        struct Changed {
+            price: i64,
+        }
+    );
+    refuses!(
+        "`count`",
+        struct Changed {
+            count: u8,
+        }
+    );
+    refuses!(
+        "`seller`: it is declared as a string, but is missing",
+        struct Changed {
+            seller: String,
+        }
+    );
+    refuses!(
+        "`double`: it does not have the value that the model computes",
+        struct Changed {
+            count: i64,
+            #[model(computed = |it: &Self| Some(it.count * 2))]
+            double: Option<i64>,
+        }
+    );
+    refuses!(
+        "the parent `Book`, and this entity is a root",
+        #[model(parent = Book)]
+        struct Changed;
+    );
     running.put(&Old::key(2), old(2, 2)).await?;
     assert_clean(&running).await
 }
@@ -82,21 +104,33 @@ pub async fn a_rewrite_changes_a_type_and_rolls_back(site: &dyn Site) -> Outcome
     let fleet = Fleet::new(site).await?;
     let running = stock(&fleet, [old(30, 1), old(4, 1)]).await?;
     let key = Dynamic::key("Offer", 1);
-    running.modify(&key, |offer| { offer.set("note", "kept"); }).await?;
+    running
+        .modify(&key, |offer| {
+            offer.set("note", "kept");
+        })
+        .await?;
     let edited = running.get(&Old::key(1)).await?.unwrap().edited;
 
     for _ in 0..2 {
         let db = fleet.open(upgrade()).await?;
-        assert_eq!(*db.get(&New::key(1)).await?.unwrap(), New { price: 30, count: 2, total: 60, edited });
+        assert_eq!(
+            *db.get(&New::key(1)).await?.unwrap(),
+            New { price: 30, count: 2, total: 60, edited }
+        );
         assert_eq!(db.get(&key).await?.unwrap().get("note"), Some(&"kept".into()));
         assert_eq!(ids(&New::query().order(New::PRICE.asc()).fetch(&db).await?), [2, 1]);
         assert_eq!(ids(&New::query().filter(New::TOTAL.eq(8)).fetch(&db).await?), [2]);
         assert_clean(&db).await?;
     }
-    assert_fails(running.put(&Old::key(3), old(1, 1)).await, Incompatible, &["declared anew", "`price`"]);
+    assert_fails(
+        running.put(&Old::key(3), old(1, 1)).await,
+        Incompatible,
+        &["declared anew", "`price`"],
+    );
     assert_fails(fleet.open(only::<Old>("")).await, Incompatible, &["`price`"]);
 
-    let back = only::<Old>("").rewrite(|new: Entity<New>| Ok(Old { edited: new.edited, ..old(new.price, new.count) }));
+    let back = only::<Old>("")
+        .rewrite(|new: Entity<New>| Ok(Old { edited: new.edited, ..old(new.price, new.count) }));
     let db = fleet.open(back).await?;
     db.remove_property("Offer", "total").await?;
     db.put(&Old::key(3), old(1, 1)).await?;
@@ -108,7 +142,11 @@ pub async fn a_rewrite_that_fails_on_any_entity_changes_none(site: &dyn Site) ->
     let fleet = Fleet::new(site).await?;
     let running = stock(&fleet, [old(1, 1), old("free", 1)]).await?;
     let before = Old::query().fetch(&running).await?;
-    let error = assert_fails(fleet.open(upgrade()).await, Incompatible, &["KEY('Offer', 2)", "the rewrite failed"]);
+    let error = assert_fails(
+        fleet.open(upgrade()).await,
+        Incompatible,
+        &["KEY('Offer', 2)", "the rewrite failed"],
+    );
     assert!(format!("{error:?}").contains("invalid digit"));
     assert_eq!(Old::query().fetch(&running).await?, before);
     running.put(&Old::key(2), old(0, 1)).await?;
@@ -183,13 +221,16 @@ pub async fn a_rewrite_passes_over_the_expired(site: &dyn Site) -> Outcome {
 
     let fleet = Fleet::new(site).await?;
     stock(&fleet, [old(1, 1)]).await?;
-    let manifest = only::<Timed>("").rewrite(|old: Entity<Old>| Ok(Timed { price: 0, edited: old.edited }));
+    let manifest =
+        only::<Timed>("").rewrite(|old: Entity<Old>| Ok(Timed { price: 0, edited: old.edited }));
     let db = fleet.open(manifest).await?;
     assert_eq!((Timed::query().count(&db).await?, db.sweep().await?), (0, 1));
     Ok(())
 }
 
-pub async fn whatever_would_stop_a_rewrite_is_found_before_any_entity_changes(site: &dyn Site) -> Outcome {
+pub async fn whatever_would_stop_a_rewrite_is_found_before_any_entity_changes(
+    site: &dyn Site,
+) -> Outcome {
     #[derive(Model)]
     #[model(kind = "Offer")]
     struct Titled {
@@ -200,15 +241,33 @@ pub async fn whatever_would_stop_a_rewrite_is_found_before_any_entity_changes(si
 
     let (fleet, shelf) = (Fleet::new(site).await?, Book::key(1));
     let running = stock(&fleet, (1..=140).map(|count| old(count, count))).await?;
-    running.put(&Dynamic::key("Offer", 1).as_any().child("Remark", 1).into(), Dynamic::new()).await?;
+    running
+        .put(&Dynamic::key("Offer", 1).as_any().child("Remark", 1).into(), Dynamic::new())
+        .await?;
     let before = Dynamic::kindless().fetch(&running).await?;
     let titled = |length: fn(i64) -> usize, count: fn(i64) -> i64| {
-        only::<Titled>("").rewrite(move |old: Entity<Old>| Ok(Titled { price: vec![0; length(old.count)], count: count(old.count) }))
+        only::<Titled>("").rewrite(move |old: Entity<Old>| {
+            Ok(Titled { price: vec![0; length(old.count)], count: count(old.count) })
+        })
     };
-    assert_fails(fleet.open(titled(|it| it as usize * 11, |it| it)).await, Invalid, &["KEY('Offer', 137)", "1500"]);
-    assert_fails(fleet.open(titled(|_| 1, |it| it % 139)).await, Duplicate, &["KEY('Offer', 140)", "`count`"]);
-    let colliding = only::<Shelved>("").rewrite(move |old: Entity<Old>| Ok((shelf.child(1 + old.count % 139), Shelved { count: old.count })));
-    assert_fails(fleet.open(colliding).await, AlreadyExists, &["KEY('Offer', 140)", "KEY('Book', 1, 'Offer', 2)"]);
+    assert_fails(
+        fleet.open(titled(|it| it as usize * 11, |it| it)).await,
+        Invalid,
+        &["KEY('Offer', 137)", "1500"],
+    );
+    assert_fails(
+        fleet.open(titled(|_| 1, |it| it % 139)).await,
+        Duplicate,
+        &["KEY('Offer', 140)", "`count`"],
+    );
+    let colliding = only::<Shelved>("").rewrite(move |old: Entity<Old>| {
+        Ok((shelf.child(1 + old.count % 139), Shelved { count: old.count }))
+    });
+    assert_fails(
+        fleet.open(colliding).await,
+        AlreadyExists,
+        &["KEY('Offer', 140)", "KEY('Book', 1, 'Offer', 2)"],
+    );
     assert_eq!(Dynamic::kindless().fetch(&*fleet.open(only::<Old>("")).await?).await?, before);
     Ok(())
 }
@@ -229,6 +288,9 @@ pub async fn a_failed_open_leaves_no_index_or_declaration_behind(site: &dyn Site
     assert_fails(fleet.open(only::<Scrap>("")).await, Duplicate, &["`number`"]);
     assert_eq!(db.indexes().await?, indexes);
     db.put(&Dynamic::key("Scrap", 3), scrap(&"x".repeat(2_000))).await?;
-    assert_eq!(Dynamic::query("Scrap").filter(Dynamic::property("number").eq(1)).count(&db).await?, 3);
+    assert_eq!(
+        Dynamic::query("Scrap").filter(Dynamic::property("number").eq(1)).count(&db).await?,
+        3
+    );
     assert_clean(&db).await
 }

@@ -56,9 +56,13 @@ pub async fn a_search_wants_every_word_and_joins_other_filters(site: &dyn Site) 
     let best = Story::query().filter(Story::TITLE.matches("async rust")).order(Story::RANK.desc());
     assert_eq!(ids(&best.clone().filter(Story::RANK.lt(2)).fetch(&db).await?), [1]);
     let page = best.page(&db, 1, None).await?;
-    assert_eq!((ids(&page.items), ids(&best.page(&db, 1, page.next.as_ref()).await?.items)), (vec![2], vec![1]));
+    assert_eq!(
+        (ids(&page.items), ids(&best.page(&db, 1, page.next.as_ref()).await?.items)),
+        (vec![2], vec![1])
+    );
 
-    db.modify(&Story::key(3), |story| story.labels = vec!["Red panda".into(), "async".into()]).await?;
+    db.modify(&Story::key(3), |story| story.labels = vec!["Red panda".into(), "async".into()])
+        .await?;
     let either = Story::TITLE.matches("async").or(Story::LABELS.matches("async pan"));
     assert_eq!(ids(&Story::query().filter(either).fetch(&db).await?), [1, 2, 3]);
 
@@ -67,7 +71,9 @@ pub async fn a_search_wants_every_word_and_joins_other_filters(site: &dyn Site) 
     assert_fails(gql.bind("text", 7).rows().fetch(&db).await, Invalid, &["expected text"]);
     db.put(&Dynamic::key("Other", 1), Dynamic::new().set("rank", "a").clone()).await?;
     for kind in ["Story", "Other"] {
-        let gql = Gql::parse(&format!("SELECT * FROM {kind} WHERE rank MATCHES 'a' ALLOW FILTERING"))?.dynamic();
+        let gql =
+            Gql::parse(&format!("SELECT * FROM {kind} WHERE rank MATCHES 'a' ALLOW FILTERING"))?
+                .dynamic();
         assert_fails(gql.rows().fetch(&db).await, Invalid, &[".rank` cannot be searched"]);
     }
     assert_clean(&db).await
@@ -75,13 +81,22 @@ pub async fn a_search_wants_every_word_and_joins_other_filters(site: &dyn Site) 
 
 pub async fn a_long_text_is_searched_to_its_end_or_refused(site: &dyn Site) -> Outcome {
     let db = open_stories(site).await?;
-    let words = |count: usize| Vec::from_iter((0..count).map(|number| format!("w{number}"))).join(" ");
+    let words =
+        |count: usize| Vec::from_iter((0..count).map(|number| format!("w{number}"))).join(" ");
     let with_body = |body: String| Story { body: Some(body), ..Story::default() };
     db.put(&Story::key(1), with_body(format!("{} finis", words(50).repeat(1_000)))).await?;
     assert_eq!(Story::query().filter(Story::BODY.matches("w7 fini")).count(&db).await?, 1);
 
-    assert_fails(db.put(&Story::key(1), with_body(words(11_000))).await, Invalid, &["`body`", "too many different words"]);
-    assert_fails(db.put(&Story::key(1), story(&words(500), 0)).await, Invalid, &["`title`", "indexed = false"]);
+    assert_fails(
+        db.put(&Story::key(1), with_body(words(11_000))).await,
+        Invalid,
+        &["`body`", "too many different words"],
+    );
+    assert_fails(
+        db.put(&Story::key(1), story(&words(500), 0)).await,
+        Invalid,
+        &["`title`", "indexed = false"],
+    );
     assert_fails(titled(&db, &words(33)).await, Invalid, &["`title`", "at most 32 words"]);
     assert!(titled(&db, &words(32)).await?.is_empty());
     assert_clean(&db).await
@@ -108,7 +123,8 @@ pub async fn search_is_added_to_a_live_store_and_dropped_again(site: &dyn Site) 
 }
 
 fn text(random: &mut Rng) -> String {
-    let word = |_| (0..random.usize(1..4)).map(|_| ['a', 'B', 'b'][random.usize(..3)]).collect::<String>();
+    let word =
+        |_| (0..random.usize(1..4)).map(|_| ['a', 'B', 'b'][random.usize(..3)]).collect::<String>();
     Vec::from_iter((0..3).map(word)).join(", ")
 }
 
@@ -118,7 +134,8 @@ fn has_words(text: &str, search: &str) -> bool {
     let search = search.to_lowercase();
     let wanted = Vec::from_iter(search.split(", "));
     let (last, whole) = wanted.split_last().unwrap();
-    whole.iter().all(|word| text.split(", ").any(|own| own == *word)) && text.split(", ").any(|own| own.starts_with(last))
+    whole.iter().all(|word| text.split(", ").any(|own| own == *word))
+        && text.split(", ").any(|own| own.starts_with(last))
 }
 
 async fn write(db: &Handle, random: &mut Rng, stories: &mut BTreeMap<i64, Story>) -> Result<()> {
@@ -127,17 +144,22 @@ async fn write(db: &Handle, random: &mut Rng, stories: &mut BTreeMap<i64, Story>
         stories.remove(&id);
         db.delete(Story::key(id)).await?;
     } else {
-        stories.insert(id, db.put(&Story::key(id), story(&text(random), random.i64(0..4))).await?.into_inner());
+        stories.insert(
+            id,
+            db.put(&Story::key(id), story(&text(random), random.i64(0..4))).await?.into_inner(),
+        );
     }
     Ok(())
 }
 
 /// Returns how many results the search has.
 async fn compare(db: &Handle, search: &str, stories: &BTreeMap<i64, Story>) -> Result<usize> {
-    let mut expected = Vec::from_iter(stories.keys().copied().filter(|id| has_words(&stories[id].title, search)));
+    let mut expected =
+        Vec::from_iter(stories.keys().copied().filter(|id| has_words(&stories[id].title, search)));
     assert_eq!(titled(db, search).await?, expected, "{search}");
     expected.sort_by_key(|id| -stories[id].rank);
-    let best = Story::query().filter(Story::TITLE.matches(search)).order(Story::RANK.desc()).keys_only();
+    let best =
+        Story::query().filter(Story::TITLE.matches(search)).order(Story::RANK.desc()).keys_only();
     let mut page = best.page(db, 3, None).await?;
     let mut found = Vec::from_iter(page.items.iter().map(id));
     while let Some(cursor) = page.next {
@@ -158,7 +180,11 @@ pub async fn random_searches_agree_with_a_plain_scan(site: &dyn Site) -> Outcome
         write(&db, &mut random, &mut stories).await?;
     }
     for _ in 0..rounds {
-        let search = text(&mut random).splitn(3, ", ").take(random.usize(1..3)).collect::<Vec<_>>().join(", ");
+        let search = text(&mut random)
+            .splitn(3, ", ")
+            .take(random.usize(1..3))
+            .collect::<Vec<_>>()
+            .join(", ");
         results += compare(&db, &search, &stories).await?;
         let seed = random.u64(..);
         let with_own_write = async |tx: &Transaction| {

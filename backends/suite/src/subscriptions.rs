@@ -49,7 +49,10 @@ async fn take<M: Contents, T>(
     let mut changes = BTreeMap::<_, Vec<_>>::new();
     for _ in 0..count {
         let change = next(subscription).await?;
-        changes.entry(change.key().clone()).or_default().push([change.before().map(value), change.after().map(value)]);
+        changes
+            .entry(change.key().clone())
+            .or_default()
+            .push([change.before().map(value), change.after().map(value)]);
         change.ack().await?;
     }
     assert_quiet(subscription).await;
@@ -68,7 +71,8 @@ pub async fn every_writer_records_each_change_in_order(site: &dyn Site) -> Outco
     let key = Counter::key(1);
     earlier.put(&key, Counter { value: 1 }).await?;
     let db = fleet.open_with(manifest(), settings).await?;
-    let mut subscriptions = [db.subscribe::<Counter>("a").await?, db.subscribe::<Counter>("b").await?];
+    let mut subscriptions =
+        [db.subscribe::<Counter>("a").await?, db.subscribe::<Counter>("b").await?];
 
     clock.set(second(5));
     earlier.put(&key, Counter { value: 2 }).await?;
@@ -88,13 +92,24 @@ pub async fn every_writer_records_each_change_in_order(site: &dyn Site) -> Outco
     assert_eq!((&*status.name, status.backlog, status.oldest), ("a", 6, Some(second(5))));
     assert_eq!(tool.export().try_fold(0, async |count, _| Ok(count + 1)).await?, 3);
     assert_clean(&db).await?;
-    let steps = [[Some(1), Some(2)], [Some(2), Some(3)], [Some(3), None], [None, Some(4)], [Some(4), Some(5)]];
-    let expected = BTreeMap::from([(key, steps.to_vec()), (foreign.key().clone(), vec![[None, Some(9)]])]);
+    let steps = [
+        [Some(1), Some(2)],
+        [Some(2), Some(3)],
+        [Some(3), None],
+        [None, Some(4)],
+        [Some(4), Some(5)],
+    ];
+    let expected =
+        BTreeMap::from([(key, steps.to_vec()), (foreign.key().clone(), vec![[None, Some(9)]])]);
     for subscription in &mut subscriptions {
         assert_eq!(take(subscription, 6, |counter| counter.value).await?, expected);
     }
     assert_eq!(backlog(&db).await?, 0);
-    assert_fails(db.namespace("tenant")?.subscribe::<Counter>("a").await, Invalid, &["whole store"]);
+    assert_fails(
+        db.namespace("tenant")?.subscribe::<Counter>("a").await,
+        Invalid,
+        &["whole store"],
+    );
     assert_fails(db.read_only().subscribe::<Counter>("a").await, Invalid, &["read-only"]);
     Ok(())
 }
@@ -102,7 +117,8 @@ pub async fn every_writer_records_each_change_in_order(site: &dyn Site) -> Outco
 pub async fn a_failed_change_comes_again_and_is_set_aside(site: &dyn Site) -> Outcome {
     let (clock, settings) = stopped();
     let db = open_with(site, manifest(), settings).await?;
-    let mut jobs = db.subscribe::<Counter>("jobs").await?.attempts(3).backoff(Duration::from_secs(2));
+    let mut jobs =
+        db.subscribe::<Counter>("jobs").await?.attempts(3).backoff(Duration::from_secs(2));
     db.put_many([1, 2].map(|value| (Counter::key(1), Counter { value }))).await?;
     let first = next(&mut jobs).await?;
     let id = first.id();
@@ -111,7 +127,10 @@ pub async fn a_failed_change_comes_again_and_is_set_aside(site: &dyn Site) -> Ou
 
     // It holds up only its own entity.
     db.put(&Counter::key(2), Counter { value: 7 }).await?;
-    assert_eq!(take(&mut jobs, 1, |counter| counter.value).await?[&Counter::key(2)], [[None, Some(7)]]);
+    assert_eq!(
+        take(&mut jobs, 1, |counter| counter.value).await?[&Counter::key(2)],
+        [[None, Some(7)]]
+    );
     for (attempts, time) in [(2, 2), (3, 6)] {
         clock.set(second(time - 1));
         assert_quiet(&mut jobs).await;
@@ -130,7 +149,10 @@ pub async fn a_failed_change_comes_again_and_is_set_aside(site: &dyn Site) -> Ou
         }
     };
     let aside = set_aside().await?;
-    assert_eq!((&aside.key, aside.attempts, aside.waiting, aside.time), (Counter::key(1).as_any(), 3, 1, second(0)));
+    assert_eq!(
+        (&aside.key, aside.attempts, aside.waiting, aside.time),
+        (Counter::key(1).as_any(), 3, 1, second(0))
+    );
     assert!(aside.reason.starts_with('é') && db.subscriptions().await?[0].set_aside == 1);
     aside.retry().await?;
     let mut jobs = jobs.attempts(1);
@@ -138,7 +160,10 @@ pub async fn a_failed_change_comes_again_and_is_set_aside(site: &dyn Site) -> Ou
     assert_eq!((retried.id(), retried.attempts()), (id, 1));
     drop(retried);
     set_aside().await?.discard().await?;
-    assert_eq!(take(&mut jobs, 1, |counter| counter.value).await?[&Counter::key(1)], [[Some(1), Some(2)]]);
+    assert_eq!(
+        take(&mut jobs, 1, |counter| counter.value).await?[&Counter::key(1)],
+        [[Some(1), Some(2)]]
+    );
     assert_clean(&db).await
 }
 
@@ -192,7 +217,12 @@ pub async fn cascades_and_sweeps_give_deletes(site: &dyn Site) -> Outcome {
     let db = open_with(site, only::<Loan>("").model::<Book>(), settings).await?;
     db.put_many([1, 2].map(|id| (Book::key(id), Book))).await?;
     let loan = |book, until| Loan { book: Book::key(book), until: second(until) };
-    db.put_many([(Loan::key(1), loan(1, 99)), (Loan::key(2), loan(2, 10)), (Loan::key(3), loan(2, 10))]).await?;
+    db.put_many([
+        (Loan::key(1), loan(1, 99)),
+        (Loan::key(2), loan(2, 10)),
+        (Loan::key(3), loan(2, 10)),
+    ])
+    .await?;
     let mut loans = db.subscribe::<Loan>("loans").await?;
 
     db.delete(Book::key(1)).await?;
@@ -200,7 +230,8 @@ pub async fn cascades_and_sweeps_give_deletes(site: &dyn Site) -> Outcome {
     db.put(&Loan::key(3), loan(2, 20)).await?;
     assert_eq!(db.sweep().await?, 1);
     let changes = take(&mut loans, 4, |loan| loan.until.as_second()).await?;
-    let expected = [vec![[Some(99), None]], vec![[Some(10), None]], vec![[Some(10), None], [None, Some(20)]]];
+    let expected =
+        [vec![[Some(99), None]], vec![[Some(10), None]], vec![[Some(10), None], [None, Some(20)]]];
     assert_eq!(Vec::from_iter(changes.into_values()), expected);
     Ok(())
 }
@@ -222,7 +253,10 @@ pub async fn changes_of_the_largest_entities_are_delivered(site: &dyn Site) -> O
     }
     db.delete(&key).await?;
     let sum = |scan: &Scan| scan.bytes.iter().map(|byte| usize::from(*byte)).sum::<usize>();
-    assert_eq!(take(&mut scans, 3, sum).await?[&key], [[None, Some(SIZE)], [Some(SIZE), Some(2 * SIZE)], [Some(2 * SIZE), None]]);
+    assert_eq!(
+        take(&mut scans, 3, sum).await?[&key],
+        [[None, Some(SIZE)], [Some(SIZE), Some(2 * SIZE)], [Some(2 * SIZE), None]]
+    );
     if site.is_shared() {
         return assert_clean(&db).await;
     }
@@ -232,7 +266,11 @@ pub async fn changes_of_the_largest_entities_are_delivered(site: &dyn Site) -> O
     let count = limits::RECORDED_BYTES / SIZE + 1;
     db.insert_many_under(&book, (0..count).map(|_| Scan { bytes: vec![0; SIZE] })).await?;
     db.subscribe::<Scan>("scans").await?;
-    assert_fails(db.transaction(async |tx| tx.delete(&book).await).await, Invalid, &["subscription", "split"]);
+    assert_fails(
+        db.transaction(async |tx| tx.delete(&book).await).await,
+        Invalid,
+        &["subscription", "split"],
+    );
     db.delete(&book).await?;
     assert_eq!(backlog(&db).await?, count as u64);
     Ok(())
@@ -273,7 +311,10 @@ pub async fn consumers_share_the_work_and_count_each_change_once(site: &dyn Site
     const ENTITIES: i64 = 6;
     let writes = (100 / site.slowness() as i64).max(4);
     let fleet = Fleet::new(site).await?;
-    let programs = [fleet.open_with(manifest(), stopped().1).await?, fleet.open_with(manifest(), stopped().1).await?];
+    let programs = [
+        fleet.open_with(manifest(), stopped().1).await?,
+        fleet.open_with(manifest(), stopped().1).await?,
+    ];
     let db = &programs[0];
     db.subscribe::<Counter>("jobs").await?;
     let write = async |id| {
@@ -340,7 +381,9 @@ pub async fn a_dropped_subscription_leaves_nothing(site: &dyn Site) -> Outcome {
     let view = backend.view().await?;
     assert_eq!(view.catalogue().format(), 1);
     for kind in ["__queue__", "__change__"] {
-        let rows = view.scan(kinstore_core::backend::Scan::first(view.catalogue().keys_of(kind).unwrap(), &[])).await?;
+        let rows = view
+            .scan(kinstore_core::backend::Scan::first(view.catalogue().keys_of(kind).unwrap(), &[]))
+            .await?;
         assert!(rows.is_empty(), "a row of {kind} is left");
     }
     assert_quiet(&mut db.subscribe_dynamic("Job", "jobs").await?).await;
@@ -391,7 +434,8 @@ pub async fn closing_gives_back_a_claim_that_is_under_way(site: &dyn Site) -> Ou
     let fleet = Fleet::new(site).await?;
     let meter = Arc::<Meter>::default();
     let db = fleet.open_with(manifest(), stopped().1).await?;
-    let closing = Datastore::open(meter.around(fleet.connect().await?), manifest(), stopped().1).await?;
+    let closing =
+        Datastore::open(meter.around(fleet.connect().await?), manifest(), stopped().1).await?;
     let mut jobs = db.subscribe::<Counter>("jobs").await?;
     let mut closing_jobs = closing.subscribe::<Counter>("jobs").await?;
     db.put(&Counter::key(1), Counter::default()).await?;
@@ -423,7 +467,9 @@ pub async fn an_entity_that_moves_gives_changes_with_their_own_ids(site: &dyn Si
     old.put(&label, Dynamic::new()).await?;
     drop(old);
 
-    let manifest = only::<Shelf>("").model::<Book>().rewrite(|_: Entity<Loose>| Ok((Book::key(1).child::<Shelf>(1), Shelf)));
+    let manifest = only::<Shelf>("")
+        .model::<Book>()
+        .rewrite(|_: Entity<Loose>| Ok((Book::key(1).child::<Shelf>(1), Shelf)));
     let db = open_with(site, manifest, stopped().1).await?;
     let mut labels = db.subscribe_dynamic("Label", "labels").await?;
     let mut ids = BTreeSet::new();

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use kinstore::ErrorKind::{Conflict, Invalid};
-use kinstore::prelude::*;
 use kinstore::database::{AnyFilter, AnyQuery, Operator, Write};
 use kinstore::manifest::Direction;
+use kinstore::prelude::*;
 use kinstore::{AnyKey, Dynamic, Error, Handle, Result, Value};
 
 use crate::models::*;
@@ -23,13 +23,18 @@ async fn race<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>
     tasks: i64,
     task: impl Fn(i64) -> F,
 ) -> Result<Vec<T>> {
-    try_join_all((0..tasks).map(|number| tokio::spawn(task(number)))).await.unwrap().into_iter().collect()
+    try_join_all((0..tasks).map(|number| tokio::spawn(task(number))))
+        .await
+        .unwrap()
+        .into_iter()
+        .collect()
 }
 
 pub async fn a_transaction_sees_its_own_writes(site: &dyn Site) -> Outcome {
     let db = open(site).await?;
     let book = Book::key("a");
-    db.put_many([(1, 10), (2, 20), (3, 30)].map(|(id, size)| (book.child(id), Folder { size }))).await?;
+    db.put_many([(1, 10), (2, 20), (3, 30)].map(|(id, size)| (book.child(id), Folder { size })))
+        .await?;
     let largest = Folder::query().ancestor(&book).order(Folder::SIZE.desc());
     let moved = db.transaction::<_, Error>(async |tx| {
         tx.delete(book.child::<Folder>(3)).await?;
@@ -68,11 +73,16 @@ pub async fn a_failed_transaction_leaves_nothing(site: &dyn Site) -> Outcome {
         tx.get(&Item::key(1)).await.map(drop)
     }
 
-    let refused = db.transaction(async |tx| write(tx).await.map(|()| Err::<(), _>(Refusal::Mine))?).await;
+    let refused =
+        db.transaction(async |tx| write(tx).await.map(|()| Err::<(), _>(Refusal::Mine))?).await;
     assert_eq!(refused, Err(Refusal::Mine));
 
     let clone = db.clone();
-    let panicking = async move { clone.transaction::<(), Error>(async |tx| panic!("on purpose, after {:?}", write(tx).await)).await };
+    let panicking = async move {
+        clone
+            .transaction::<(), Error>(async |tx| panic!("on purpose, after {:?}", write(tx).await))
+            .await
+    };
     assert!(tokio::spawn(panicking).await.unwrap_err().is_panic());
 
     let written = tokio::sync::Notify::new();
@@ -143,7 +153,8 @@ pub async fn commits_may_be_large(site: &dyn Site) -> Outcome {
         assert!(by_tag.fetch(&db).await?.into_iter().map(|(_, tag)| tag).eq(tags));
     }
     for notes in [vec![note(&"a".repeat(949_000)); 4], vec![note("b"); 500]] {
-        let written = db.transaction(async |tx| tx.insert_many_under(&book, notes.clone()).await).await?;
+        let written =
+            db.transaction(async |tx| tx.insert_many_under(&book, notes.clone()).await).await?;
         let newest = Note::query().ancestor(&book).order(Note::CREATED.desc()).limit(notes.len());
         assert!(newest.fetch(&db).await?.iter().eq(written.iter().rev()));
     }
@@ -156,7 +167,10 @@ pub async fn transfers_across_groups_keep_the_total(site: &dyn Site) -> Outcome 
         let db = db.clone();
         async move {
             for round in 0..each {
-                let (from, to) = (Counter::key(1 + (task + round) % 8), Counter::key(1 + (task * 3 + round + 1) % 8));
+                let (from, to) = (
+                    Counter::key(1 + (task + round) % 8),
+                    Counter::key(1 + (task * 3 + round + 1) % 8),
+                );
                 let transfer = async |tx: &Transaction| {
                     add(tx, &from, -round).await?;
                     add(tx, &to, round).await?;
@@ -174,7 +188,11 @@ pub async fn transfers_across_groups_keep_the_total(site: &dyn Site) -> Outcome 
 }
 
 /// Queries in one transaction, lets `rival` write, and then commits a write of its own.
-async fn commits_beside(db: &Datastore, query: &AnyQuery, rival: impl AsyncFnOnce() -> Result<()>) -> Result<bool> {
+async fn commits_beside(
+    db: &Datastore,
+    query: &AnyQuery,
+    rival: impl AsyncFnOnce() -> Result<()>,
+) -> Result<bool> {
     let tx = db.database().begin().await?;
     tx.fetch(query).await?;
     rival().await?;
@@ -185,24 +203,35 @@ async fn commits_beside(db: &Datastore, query: &AnyQuery, rival: impl AsyncFnOnc
     }
 }
 
-pub async fn a_query_without_an_ancestor_conflicts_only_with_what_it_could_have_found(site: &dyn Site) -> Outcome {
+pub async fn a_query_without_an_ancestor_conflicts_only_with_what_it_could_have_found(
+    site: &dyn Site,
+) -> Outcome {
     let db = open(site).await?;
     stock(&db, (1..=40).map(|id| priced(10 * id))).await?;
     let put = async |id: i64, price: i64| db.put(&Item::key(id), priced(price)).await.map(drop);
     let costs = |operator, cost: i64| AnyFilter::new("cost", operator, cost);
-    let band = AnyQuery::new("Product").filter(costs(Operator::AtLeast, 100)).filter(costs(Operator::Less, 150));
+    let band = AnyQuery::new("Product")
+        .filter(costs(Operator::AtLeast, 100))
+        .filter(costs(Operator::Less, 150));
     for direction in [Direction::Ascending, Direction::Descending] {
         let band = band.clone().order("cost", direction);
-        assert!(commits_beside(&db, &band, async || put(50, 160).await.and(put(51, 90).await)).await?);
+        assert!(
+            commits_beside(&db, &band, async || put(50, 160).await.and(put(51, 90).await)).await?
+        );
         assert!(!commits_beside(&db, &band, async || put(50, 149).await).await?, "one comes in");
         assert!(!commits_beside(&db, &band, async || put(50, 149).await).await?, "one is written");
-        assert!(!commits_beside(&db, &band.keys_only(), async || put(50, 7).await).await?, "one leaves");
+        assert!(
+            !commits_beside(&db, &band.keys_only(), async || put(50, 7).await).await?,
+            "one leaves"
+        );
     }
 
     let dearest = AnyQuery::new("Product").order("cost", Direction::Descending).limit(2);
     assert!(commits_beside(&db, &dearest, async || put(52, 5).await).await?);
     assert!(!commits_beside(&db, &dearest, async || put(53, 1_000).await).await?);
-    assert!(!commits_beside(&db, &dearest, async || db.delete(Item::key(53)).await.map(drop)).await?);
+    assert!(
+        !commits_beside(&db, &dearest, async || db.delete(Item::key(53)).await.map(drop)).await?
+    );
 
     // The store has no index of a kind or a property until the rival writes it.
     let put_novel = async |property: &str| {
@@ -239,7 +268,8 @@ pub async fn racing_bookings_never_exceed_the_seats(site: &dyn Site) -> Outcome 
 pub async fn a_transaction_writes_ten_thousand_entities(site: &dyn Site) -> Outcome {
     let db = open(site).await?;
     let counters = |count| (1..=count).map(|id| (Book::key("a").child(id), Counter { value: 1 }));
-    let put = async |count: i64| db.transaction(async |tx| tx.put_many(counters(count)).await).await;
+    let put =
+        async |count: i64| db.transaction(async |tx| tx.put_many(counters(count)).await).await;
     assert_fails(put(10_001).await, Invalid, &["at most 10000 entities"]);
     let count = (10_000 / site.slowness() as i64).max(600);
     put(count).await?;
@@ -247,7 +277,9 @@ pub async fn a_transaction_writes_ten_thousand_entities(site: &dyn Site) -> Outc
     Ok(())
 }
 
-pub async fn an_insert_between_a_get_and_a_query_is_not_taken_for_damage(site: &dyn Site) -> Outcome {
+pub async fn an_insert_between_a_get_and_a_query_is_not_taken_for_damage(
+    site: &dyn Site,
+) -> Outcome {
     let db = open(site).await?;
     let book = Book::key("a");
     let key = |id: i64| book.child::<Counter>(id);
@@ -256,7 +288,11 @@ pub async fn an_insert_between_a_get_and_a_query_is_not_taken_for_damage(site: &
     assert_eq!(tx.get(key(9).as_any()).await?, None);
     db.put(&key(9), Counter { value: 1 }).await?;
     let others = Vec::from_iter((2..8).map(|id| Value::from(key(id).as_any().clone())));
-    let query = AnyQuery::new("Counter").ancestor(book.as_any()).filter(AnyFilter::new("__key__", Operator::NotIn, others));
+    let query = AnyQuery::new("Counter").ancestor(book.as_any()).filter(AnyFilter::new(
+        "__key__",
+        Operator::NotIn,
+        others,
+    ));
     match tx.fetch(&query).await {
         Ok(results) if results.len() == 1 => {}
         Ok(_) => assert_eq!(tx.commit().await.unwrap_err().kind(), Conflict),

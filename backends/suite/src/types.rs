@@ -118,7 +118,10 @@ pub async fn decimals_sort_by_value(site: &dyn Site) -> Outcome {
     db.insert_many(values.iter().map(|value| Price { value: *value })).await?;
     let sorted = Price::query().order(Price::VALUE.asc()).fetch(&db).await?;
     assert_eq!(Vec::from_iter(sorted.iter().map(|price| price.value)), values);
-    assert_eq!(Price::query().filter(Price::VALUE.eq(Decimal::new(99_000, 4))).count(&db).await?, 1);
+    assert_eq!(
+        Price::query().filter(Price::VALUE.eq(Decimal::new(99_000, 4))).count(&db).await?,
+        1
+    );
     for (condition, count) in [("> 9", 3), ("= 9.9", 1), ("<= '-9.95'", 3)] {
         let gql = Gql::parse(&format!("SELECT * FROM Price WHERE value {condition}"))?;
         assert_eq!(gql.dynamic().rows().count(&db).await?, count, "{condition}");
@@ -149,7 +152,8 @@ pub async fn times_of_chrono_and_time_are_stored_as_jiffs_are(site: &dyn Site) -
     let offset = time::UtcOffset::from_hms(2, 0, 0).unwrap();
     let starts = time::OffsetDateTime::from_unix_timestamp_nanos(-1).unwrap().to_offset(offset);
     let day = chrono::NaiveDate::from_ymd_opt(9999, 12, 31).unwrap();
-    let event = db.insert(Event::from(NewEvent { day, hour: time::Time::MIDNIGHT, starts })).await?;
+    let event =
+        db.insert(Event::from(NewEvent { day, hour: time::Time::MIDNIGHT, starts })).await?;
     assert_eq!((event.created.timestamp(), event.edited.unix_timestamp()), (86_400, 86_400));
     assert_eq!((event.starts.unix_timestamp_nanos(), event.is_early), (-1_000, true));
     assert_eq!(db.get(event.key()).await?.as_ref(), Some(&event));

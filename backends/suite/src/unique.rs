@@ -42,7 +42,8 @@ async fn open_for<M: Model>(site: &dyn Site) -> Result<Datastore> {
 pub async fn a_unique_value_has_one_owner_until_it_is_freed(site: &dyn Site) -> Outcome {
     let db = open_for::<Member>(site).await?;
     let (first, second) = (db.insert(member("a")).await?, db.insert(member("b")).await?);
-    let error = assert_fails(db.put(second.key(), member("a")).await, Duplicate, &["`Member`", "`mail`"]);
+    let error =
+        assert_fails(db.put(second.key(), member("a")).await, Duplicate, &["`Member`", "`mail`"]);
     assert_eq!(error.properties().collect::<Vec<_>>(), ["mail"]);
     assert_fails(db.get_or_insert(&Member::key(1), member("a")).await, Duplicate, &[]);
     assert_eq!(Member::get_by_email(&db, "b").await?.as_ref(), Some(&second));
@@ -67,7 +68,8 @@ pub async fn several_properties_or_a_parent_scope_a_unique_value(site: &dyn Site
     assert_eq!(Member::get_by_row_and_seat(&db, 2, 1).await?.as_ref(), Some(&written[1]));
 
     let slugged = Member { slug: Some("s".into()), ..Member::default() };
-    let (_, under_b) = (db.insert_under(&a, slugged.clone()).await?, db.insert_under(&b, slugged.clone()).await?);
+    let (_, under_b) =
+        (db.insert_under(&a, slugged.clone()).await?, db.insert_under(&b, slugged.clone()).await?);
     assert_fails(db.insert_under(&a, slugged).await, Duplicate, &["under this parent", "`slug`"]);
     assert_eq!(Member::get_by_slug(&db, &b, "s").await?, Some(under_b));
     assert_eq!(Dynamic::kindless().ancestor(&a).count(&db).await?, 1);
@@ -77,7 +79,11 @@ pub async fn several_properties_or_a_parent_scope_a_unique_value(site: &dyn Site
 pub async fn a_violation_changes_nothing(site: &dyn Site) -> Outcome {
     let db = open_for::<Member>(site).await?;
     for size in [3, 150] {
-        assert_fails(db.insert_many((0..size).chain([1]).map(member)).await, Duplicate, &["`mail`"]);
+        assert_fails(
+            db.insert_many((0..size).chain([1]).map(member)).await,
+            Duplicate,
+            &["`mail`"],
+        );
     }
     assert_eq!(Member::query().count(&db).await?, 0);
 
@@ -154,21 +160,31 @@ pub async fn racing_sign_ups_leave_one_owner_each(site: &dyn Site) -> Outcome {
         }
     }
     owners.sort_by_key(|owner| owner.email.clone());
-    assert_eq!((owners.len(), &owners), (5, &Member::query().order(Member::EMAIL.asc()).fetch(&db).await?));
+    assert_eq!(
+        (owners.len(), &owners),
+        (5, &Member::query().order(Member::EMAIL.asc()).fetch(&db).await?)
+    );
     assert_clean(&db).await
 }
 
 pub async fn a_constraint_on_duplicates_reports_them_and_loses_nothing(site: &dyn Site) -> Outcome {
     let rows = (1..).map(Unaware::key).zip(["a", "b", "a", "b", "c"].map(unaware));
     open_for::<Unaware>(site).await?.put_many(rows).await?;
-    assert_fails(open_for::<Member>(site).await, Duplicate, &["(2)", "KEY('Member', 3)", "KEY('Member', 4)", "`mail`"]);
+    assert_fails(
+        open_for::<Member>(site).await,
+        Duplicate,
+        &["(2)", "KEY('Member', 3)", "KEY('Member', 4)", "`mail`"],
+    );
 
     let db = open_for::<Unaware>(site).await?;
     assert_eq!(Unaware::query().count(&db).await?, 5);
     db.put(&Unaware::key(4), unaware("c")).await?;
     db.delete_many([3, 5].map(Unaware::key)).await?;
     drop(db);
-    assert_eq!(Member::get_by_email(&*open_for::<Member>(site).await?, "c").await?.unwrap().key(), &Member::key(4));
+    assert_eq!(
+        Member::get_by_email(&*open_for::<Member>(site).await?, "c").await?.unwrap().key(),
+        &Member::key(4)
+    );
 
     // A program that was not compiled with the constraint keeps it, until it is removed.
     let db = open_for::<Unaware>(site).await?;
@@ -180,11 +196,14 @@ pub async fn a_constraint_on_duplicates_reports_them_and_loses_nothing(site: &dy
 
 pub async fn a_constraint_binds_a_writer_that_was_open_before_it(site: &dyn Site) -> Outcome {
     let backend = site.connect().await?;
-    let old = Datastore::open(backend.clone(), Manifest::from_yaml("").model::<Unaware>(), settings()).await?;
+    let old =
+        Datastore::open(backend.clone(), Manifest::from_yaml("").model::<Unaware>(), settings())
+            .await?;
     old.insert(unaware("a")).await?;
     let racing = async |tx: &Transaction| {
         let outcome = tx.insert(unaware("a")).await;
-        Datastore::open(backend.clone(), Manifest::from_yaml("").model::<Member>(), settings()).await?;
+        Datastore::open(backend.clone(), Manifest::from_yaml("").model::<Member>(), settings())
+            .await?;
         outcome
     };
     assert_fails(old.transaction(racing).await.map(drop), Duplicate, &["`mail`"]);

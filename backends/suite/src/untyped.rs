@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use kinstore::ErrorKind::{AlreadyExists, Conflict, Duplicate, Invalid, MissingIndex, NotFound, Unavailable};
+use kinstore::ErrorKind::{
+    AlreadyExists, Conflict, Duplicate, Invalid, MissingIndex, NotFound, Unavailable,
+};
 use kinstore::database::{AnyFilter, AnyQuery, Database, Operator, Write};
 use kinstore::manifest::Direction;
 use kinstore::prelude::*;
@@ -29,7 +31,10 @@ async fn open_tool(site: &dyn Site) -> Result<Database> {
 }
 
 async fn write_all(db: &Database, writes: impl IntoIterator<Item = Write>) -> Result<()> {
-    db.write(writes.into_iter().collect()).await.into_iter().try_for_each(|outcome| outcome.map(drop))
+    db.write(writes.into_iter().collect())
+        .await
+        .into_iter()
+        .try_for_each(|outcome| outcome.map(drop))
 }
 
 async fn ids_of(db: &Database, query: AnyQuery) -> Result<Vec<i64>> {
@@ -63,7 +68,10 @@ pub async fn each_untyped_write_has_its_own_outcome(site: &dyn Site) -> Outcome 
     ];
     let (writes, errors): (Vec<_>, Vec<_>) = writes_and_errors.into_iter().unzip();
     let outcomes = db.write(writes).await;
-    assert_eq!(Vec::from_iter(outcomes.iter().map(|it| it.as_ref().err().map(|it| it.kind()))), errors);
+    assert_eq!(
+        Vec::from_iter(outcomes.iter().map(|it| it.as_ref().err().map(|it| it.kind()))),
+        errors
+    );
 
     let inserted = outcomes[0].clone()?;
     assert_eq!(inserted.key.parent(), Some(shelf()));
@@ -95,17 +103,28 @@ pub async fn a_query_can_be_made_at_run_time(site: &dyn Site) -> Outcome {
         (StartsWith, "2".into(), vec![]),
     ];
     for (operator, value, expected) in cases {
-        assert_eq!(ids_of(&db, jars().filter(AnyFilter::new(&name, operator, value))).await?, expected);
+        assert_eq!(
+            ids_of(&db, jars().filter(AnyFilter::new(&name, operator, value))).await?,
+            expected
+        );
     }
     for (operator, value) in [(Equal, list()), (In, 20.into()), (StartsWith, 2.into())] {
-        assert_fails(db.count(&jars().filter(AnyFilter::new(&name, operator, value))).await, Invalid, &["`grams`"]);
+        assert_fails(
+            db.count(&jars().filter(AnyFilter::new(&name, operator, value))).await,
+            Invalid,
+            &["`grams`"],
+        );
     }
 
     assert_fails(db.fetch(&AnyQuery::new("__unique__")).await, Invalid, &["reserved"]);
 
     let heaviest = jars().order(&name, Direction::Descending);
     assert_eq!(ids_of(&db, heaviest.clone().offset(1).limit(2)).await?, [4, 3]);
-    assert_fails(db.fetch(&heaviest.clone().ancestor(&shelf())).await, MissingIndex, &["ancestor: yes"]);
+    assert_fails(
+        db.fetch(&heaviest.clone().ancestor(&shelf())).await,
+        MissingIndex,
+        &["ancestor: yes"],
+    );
     let page = db.page(&heaviest, 2, None).await?;
     assert_eq!(page.items[0].version, db.get(&jar(5)).await?.map(|entity| entity.version));
     assert_eq!(ids_of(&db, heaviest.clone().start_at(page.next.unwrap())).await?, [3, 2, 1]);
@@ -151,7 +170,11 @@ pub async fn a_forgotten_transaction_ends_at_its_deadline(site: &dyn Site) -> Ou
     while tx.get(&jar(1)).await.is_ok() {
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
-    assert_fails(write_all(&tx, [Write::put(jar(1), weighing(1))]).await, Unavailable, &["did not commit within"]);
+    assert_fails(
+        write_all(&tx, [Write::put(jar(1), weighing(1))]).await,
+        Unavailable,
+        &["did not commit within"],
+    );
     assert_fails(tx.commit().await, Unavailable, &["changed nothing"]);
     Ok(())
 }
@@ -167,7 +190,9 @@ pub async fn untyped_writes_keep_their_order_beside_a_rival(site: &dyn Site) -> 
     };
     let insert_and_delete = async {
         for _ in 0..rounds {
-            db.write(vec![Write::insert_at(jar(1), weighing(1)), Write::delete(jar(1))]).await.remove(1)?;
+            db.write(vec![Write::insert_at(jar(1), weighing(1)), Write::delete(jar(1))])
+                .await
+                .remove(1)?;
             assert_ne!(db.get(&jar(1)).await?.map(|entity| entity.properties), Some(weighing(1)));
         }
         Ok(())
@@ -176,7 +201,9 @@ pub async fn untyped_writes_keep_their_order_beside_a_rival(site: &dyn Site) -> 
     Ok(())
 }
 
-pub async fn a_refusal_does_not_spoil_a_transaction_when_another_kind_appears(site: &dyn Site) -> Outcome {
+pub async fn a_refusal_does_not_spoil_a_transaction_when_another_kind_appears(
+    site: &dyn Site,
+) -> Outcome {
     let db = open_tool(site).await?;
     write_all(&db, [Write::put(jar(1), weighing(1))]).await?;
     let tx = db.begin().await?;
@@ -210,13 +237,19 @@ pub async fn versions_rise_with_each_write(site: &dyn Site) -> Outcome {
 
 pub async fn a_batch_has_a_cursor_for_each_result(site: &dyn Site) -> Outcome {
     let db = open_with(site, kinstore::Manifest::of_store(), settings()).await?;
-    db.put_many((1..=9).map(|id| (Dynamic::key("Note", id), Dynamic::new().set("third", id / 3).set("n", id).clone()))).await?;
+    db.put_many((1..=9).map(|id| {
+        (Dynamic::key("Note", id), Dynamic::new().set("third", id / 3).set("n", id).clone())
+    }))
+    .await?;
     let db = db.database();
-    let ids = |batch: &kinstore::database::Batch| Vec::from_iter(batch.results.iter().filter_map(|(result, _)| result.key.id().number()));
+    let ids = |batch: &kinstore::database::Batch| {
+        Vec::from_iter(batch.results.iter().filter_map(|(result, _)| result.key.id().number()))
+    };
     let notes = AnyQuery::new("Note");
     let batch = db.batch(&notes.clone().offset(2).limit(5), 3).await?;
     assert_eq!((batch.skipped, ids(&batch), batch.has_more), (2, vec![3, 4, 5], true));
-    let between = notes.clone().start_at(batch.skipped_cursor.unwrap()).end_at(batch.results[1].1.clone());
+    let between =
+        notes.clone().start_at(batch.skipped_cursor.unwrap()).end_at(batch.results[1].1.clone());
     assert_eq!(ids(&db.batch(&between, 9).await?), [3, 4]);
     let last = db.batch(&notes.clone().offset(7).limit(2), 3).await?;
     assert_eq!((ids(&last), last.has_more), (vec![8, 9], false));
@@ -240,8 +273,12 @@ pub async fn reserved_ids_are_not_allocated(site: &dyn Site) -> Outcome {
 pub async fn metadata_kinds_describe_the_store(site: &dyn Site) -> Outcome {
     let db = open_tool(site).await?;
     let mixed = [1.into(), "one".into(), Value::Null, 1.5.into(), true.into(), shelf().into()];
-    let mut writes = Vec::from_iter((1..).zip(mixed).map(|(id, grams)| Write::put(jar(id), weighing(grams))));
-    writes.push(Write::put(shelf(), Dynamic::new().set("height", 3).set_unindexed("note", "dusty").clone()));
+    let mut writes =
+        Vec::from_iter((1..).zip(mixed).map(|(id, grams)| Write::put(jar(id), weighing(grams))));
+    writes.push(Write::put(
+        shelf(),
+        Dynamic::new().set("height", 3).set_unindexed("note", "dusty").clone(),
+    ));
     writes.push(Write::put(AnyKey::new("Crate", 1), weighing(1)));
     writes.push(Write::put(AnyKey::new("Sack", 1).in_namespace("cellar"), weighing(1)));
     write_all(&db, writes).await?;
@@ -254,8 +291,14 @@ pub async fn metadata_kinds_describe_the_store(site: &dyn Site) -> Outcome {
         Result::<_>::Ok(Vec::from_iter(results.iter().map(|result| name(&result.key))))
     };
     assert_eq!(names(&db, "SELECT __key__ FROM __kind__").await?, ["Jar", "Shelf"]);
-    assert_eq!(names(&db, "SELECT * FROM __kind__ WHERE __key__ > KEY(__kind__, 'Jar')").await?, ["Shelf"]);
-    assert_eq!(names(&db, "SELECT * FROM __kind__ WHERE __key__ = KEY(__kind__, 'Crate')").await?, [""; 0]);
+    assert_eq!(
+        names(&db, "SELECT * FROM __kind__ WHERE __key__ > KEY(__kind__, 'Jar')").await?,
+        ["Shelf"]
+    );
+    assert_eq!(
+        names(&db, "SELECT * FROM __kind__ WHERE __key__ = KEY(__kind__, 'Crate')").await?,
+        [""; 0]
+    );
     assert_eq!(names(&db, "SELECT * FROM __namespace__").await?, ["#", "cellar"]);
     assert_eq!(names(&db, "SELECT * FROM __property__ LIMIT 1 OFFSET 1").await?, ["height"]);
     let cellar = db.namespace("cellar")?;
@@ -268,12 +311,22 @@ pub async fn metadata_kinds_describe_the_store(site: &dyn Site) -> Outcome {
     let types = ["NULL", "INT64", "BOOLEAN", "STRING", "REFERENCE"].map(Value::from);
     assert_eq!(found.len(), 1);
     assert_eq!(found[0].key, jars.child("__property__", "grams"));
-    assert_eq!(found[0].properties.get("property_representation"), Some(&Value::List(types.into())));
+    assert_eq!(
+        found[0].properties.get("property_representation"),
+        Some(&Value::List(types.into()))
+    );
 
-    for text in ["SELECT * FROM __unique__", "SELECT * FROM __kind__ ORDER BY __key__ DESC", "SELECT * FROM __kind__ WHERE a = 1"] {
+    for text in [
+        "SELECT * FROM __unique__",
+        "SELECT * FROM __kind__ ORDER BY __key__ DESC",
+        "SELECT * FROM __kind__ WHERE a = 1",
+    ] {
         assert_eq!(names(&db, text).await.unwrap_err().kind(), Invalid, "{text}");
     }
-    assert_eq!(write_all(&db, [Write::put(jars, Dynamic::new())]).await.unwrap_err().kind(), Invalid);
+    assert_eq!(
+        write_all(&db, [Write::put(jars, Dynamic::new())]).await.unwrap_err().kind(),
+        Invalid
+    );
     assert_eq!(db.watch(&AnyQuery::new("__kind__")).try_next().await.unwrap_err().kind(), Invalid);
     Ok(())
 }

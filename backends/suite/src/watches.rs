@@ -25,7 +25,10 @@ fn polling() -> Settings {
 }
 
 async fn next<T>(live: &mut Live<T>) -> Result<T> {
-    timeout(Duration::from_secs(120), live.next()).await.expect("no update came").expect("the watch ended")
+    timeout(Duration::from_secs(120), live.next())
+        .await
+        .expect("no update came")
+        .expect("the watch ended")
 }
 
 /// It waits for several polls.
@@ -41,7 +44,11 @@ pub async fn a_watch_follows_another_programs_writes(site: &dyn Site) -> Outcome
     assert_eq!(next(&mut cheapest).await?, []);
     other.put(&Item::key(1), priced(5)).await?;
     assert_eq!(ids(&next(&mut cheapest).await?), [1]);
-    other.transaction(async |tx| tx.put_many([(Item::key(2), priced(1)), (Item::key(3), priced(9))]).await).await?;
+    other
+        .transaction(async |tx| {
+            tx.put_many([(Item::key(2), priced(1)), (Item::key(3), priced(9))]).await
+        })
+        .await?;
     assert_eq!(ids(&next(&mut cheapest).await?), [2, 1]);
 
     other.put(&Item::key(4), priced(7)).await?;
@@ -58,7 +65,11 @@ pub async fn a_watch_follows_another_programs_writes(site: &dyn Site) -> Outcome
     let mut refused = unindexed.watch(&db);
     assert_fails(next(&mut refused).await, MissingIndex, &["weight"]);
     assert!(refused.next().await.is_none());
-    assert_fails(db.transaction(async |tx| next(&mut Item::query().watch(tx)).await).await, Invalid, &["transaction"]);
+    assert_fails(
+        db.transaction(async |tx| next(&mut Item::query().watch(tx)).await).await,
+        Invalid,
+        &["transaction"],
+    );
 
     db.close().await?;
     assert!(matches!(next(&mut cheapest).await, Err(error) if error.kind() == Closed));
@@ -129,12 +140,20 @@ pub async fn equal_watches_share_their_work(site: &dyn Site) -> Outcome {
     let meter = Arc::<Meter>::default();
     let mut settings = settings();
     settings.poll_interval = Duration::MAX;
-    let db = Datastore::open(meter.around(site.connect().await?), Manifest::from_yaml("").model::<Counter>(), settings).await?;
+    let db = Datastore::open(
+        meter.around(site.connect().await?),
+        Manifest::from_yaml("").model::<Counter>(),
+        settings,
+    )
+    .await?;
     let of_book = |id| Counter::query().ancestor(&Book::key(id));
     db.put(&Book::key(2).child(1), Counter::default()).await?;
     let mut watches = Vec::from_iter((0..50).map(|_| of_book(1).watch(&db)));
     let mut closures = [true, false].map(|is_kept| of_book(2).retain(move |_| is_kept).watch(&db));
-    assert_eq!(Vec::from_iter(try_join_all(closures.iter_mut().map(next)).await?.iter().map(Vec::len)), [1, 0]);
+    assert_eq!(
+        Vec::from_iter(try_join_all(closures.iter_mut().map(next)).await?.iter().map(Vec::len)),
+        [1, 0]
+    );
     try_join_all(watches.iter_mut().map(next)).await?;
 
     // One watcher begins a run, and is never polled again.
