@@ -24,25 +24,31 @@ pub struct Case {
 impl Case {
     /// Asserts that these entities, in Cloud Datastore's JSON, are the answer.
     pub fn assert_answer(&self, entities: impl IntoIterator<Item = String>) {
-        let result = |line: String| {
-            let properties = self
-                .rows
-                .as_ref()
-                .map(|_| serde_json::from_str::<Value>(&line).unwrap()["properties"].take());
-            (pairs(&json::from_str(&line).unwrap().0), properties)
-        };
-        let mut found: Vec<_> = entities.into_iter().map(result).collect();
-        let row = |at: usize| self.rows.as_ref().map(|rows| rows[at].clone());
-        let mut expected: Vec<_> =
-            self.keys.iter().enumerate().map(|(at, key)| (key.clone(), row(at))).collect();
-        for results in [&mut found, &mut expected].into_iter().filter(|_| !self.ordered) {
-            results.sort_by_cached_key(|result| format!("{result:?}"));
+        // Each result is a key, with its properties if the case lists any.
+        let mut found = Vec::new();
+        for line in entities {
+            let (key, _) = json::from_str(&line).unwrap();
+            let mut entity: Value = serde_json::from_str(&line).unwrap();
+            let properties =
+                if self.rows.is_some() { Some(entity["properties"].take()) } else { None };
+            found.push((path_as_json(&key), properties));
+        }
+        let mut expected = Vec::new();
+        for (at, key) in self.keys.iter().enumerate() {
+            let properties = self.rows.as_ref().map(|rows| rows[at].clone());
+            expected.push((key.clone(), properties));
+        }
+        if !self.ordered {
+            for results in [&mut found, &mut expected] {
+                results.sort_by_cached_key(|result| format!("{result:?}"));
+            }
         }
         assert_eq!(found, expected, "{}: {}", self.id, self.gql);
     }
 }
 
-fn pairs(key: &AnyKey) -> Value {
+/// A key as the corpus writes it: a pair of kind and id for each element.
+fn path_as_json(key: &AnyKey) -> Value {
     let pair = |(kind, id)| match id {
         Id::Number(number) => serde_json::json!([kind, number]),
         Id::Name(name) => serde_json::json!([kind, name]),
@@ -65,10 +71,13 @@ pub fn lines<T: for<'de> Deserialize<'de>>(file: &str) -> Vec<T> {
 async fn conforms(site: &dyn Site, dataset: &str) -> Outcome {
     let db = open_with(site, Manifest::of_store(), settings()).await?;
     let text = std::fs::read_to_string(path(&format!("{dataset}/entities.jsonl")))?;
-    let entities =
-        text.lines().map(|line| json::from_str(line).map(|(key, entity)| (key.into(), entity)));
-    let mut entities = entities.collect::<Result<Vec<_>, _>>()?;
-    db.put_many(entities.split_off(entities.len() / 2)).await?;
+    let mut entities = Vec::new();
+    for line in text.lines() {
+        let (key, entity) = json::from_str(line)?;
+        entities.push((key.into(), entity));
+    }
+    let second_half = entities.split_off(entities.len() / 2);
+    db.put_many(second_half).await?;
     let yaml = std::fs::read_to_string(path(&format!("{dataset}/index.yaml")))?;
     db.add_indexes(&IndexFile::parse(&yaml)?.indexes()).await?;
     db.put_many(entities).await?;
@@ -78,10 +87,8 @@ async fn conforms(site: &dyn Site, dataset: &str) -> Outcome {
     for case in cases {
         let rows = async { Gql::parse(&case.gql)?.dynamic().rows().fetch(&db).await }.await;
         let rows = rows.map_err(|error| format!("{}: {}: {error}", case.id, case.gql))?;
-        case.assert_answer(
-            rows.iter()
-                .map(|(key, row)| serde_json::to_string(&json::entity(key.as_any(), row)).unwrap()),
-        );
+        let entities = rows.iter().map(|(key, row)| json::entity(key.as_any(), row));
+        case.assert_answer(entities.map(|entity| serde_json::to_string(&entity).unwrap()));
     }
     assert_clean(&db).await
 }

@@ -2,8 +2,8 @@
 //!
 //! Every write stores its transaction's number in a slot that the transaction has read, so the
 //! order of each slot's versions is known. The history is serializable if the graph of who read or
-//! replaced whose version has no cycle. Slots start out absent, and a query reads all the slots of one
-//! group, so write skew and phantoms are cycles too.
+//! replaced whose version has no cycle. Slots start out absent, and a query reads all the slots of
+//! one group, so write skew and phantoms are cycles too.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,6 +18,8 @@ const GROUPS: i64 = 3;
 const SLOTS: i64 = 3;
 /// The version of a slot that nothing has written.
 const ABSENT: i64 = 0;
+/// The number given to the last look, which comes after every transaction.
+const LAST_LOOK: i64 = i64::MAX;
 
 /// A group, and an id in it.
 type Slot = (i64, i64);
@@ -47,6 +49,18 @@ pub enum Reads {
     Mixed,
 }
 
+/// How a query finds the slots of a group.
+#[derive(Clone, Copy)]
+enum Lookup {
+    Ancestor,
+    Equality,
+    Prefix,
+    KeyRange,
+}
+
+/// The first is the only one with an ancestor.
+const LOOKUPS: [Lookup; 4] = [Lookup::Ancestor, Lookup::Equality, Lookup::Prefix, Lookup::KeyRange];
+
 /// What one transaction read and wrote.
 #[derive(Debug, Default)]
 pub struct Record {
@@ -67,20 +81,30 @@ impl Board {
         Book::key(self.name(group))
     }
 
-    /// Reads a group in one of four ways. Way 0 is by its ancestor.
-    async fn query(self, db: &Handle, group: i64, way: u8, record: &mut Record) -> Result<()> {
+    /// Reads all the slots of a group.
+    async fn query(
+        self,
+        db: &Handle,
+        group: i64,
+        lookup: Lookup,
+        record: &mut Record,
+    ) -> Result<()> {
         let name = self.name(group);
         let key = |slot| self.group(group).child::<Cell>(slot);
-        let query = match way {
-            0 => Cell::query().ancestor(&self.group(group)),
-            1 => Cell::query().filter(Cell::GROUP.eq(&name)),
-            2 => Cell::query().filter(Cell::GROUP.starts_with(&name)).order(Cell::GROUP.desc()),
-            _ => Cell::query().filter(Cell::KEY.ge(key(1)).and(Cell::KEY.le(key(SLOTS)))),
+        let query = match lookup {
+            Lookup::Ancestor => Cell::query().ancestor(&self.group(group)),
+            Lookup::Equality => Cell::query().filter(Cell::GROUP.eq(&name)),
+            Lookup::Prefix => {
+                Cell::query().filter(Cell::GROUP.starts_with(&name)).order(Cell::GROUP.desc())
+            }
+            Lookup::KeyRange => {
+                Cell::query().filter(Cell::KEY.ge(key(1)).and(Cell::KEY.le(key(SLOTS))))
+            }
         };
         let found = query.fetch(db).await?;
         for slot in 1..=SLOTS {
-            let version =
-                found.iter().find(|it| id(it.key()) == slot).map_or(ABSENT, |it| it.value);
+            let cell = found.iter().find(|cell| id(cell.key()) == slot);
+            let version = cell.map_or(ABSENT, |cell| cell.value);
             record.reads.entry((group, slot)).or_insert(version);
         }
         Ok(())
@@ -88,14 +112,16 @@ impl Board {
 
     async fn get(self, db: &Handle, slot: Slot, record: &mut Record) -> Result<()> {
         let found = db.get(&self.group(slot.0).child::<Cell>(slot.1)).await?;
-        record.reads.entry(slot).or_insert(found.map_or(ABSENT, |it| it.value));
+        record.reads.entry(slot).or_insert(found.map_or(ABSENT, |cell| cell.value));
         Ok(())
     }
 
     /// The body of transaction `number`, which is 1 or more.
     pub async fn play(self, tx: &Handle, number: i64, reads: Reads) -> Result<Record> {
         let mut random = fastrand::Rng::with_seed(self.0 << 32 | number as u64);
-        let (mut record, coins) = (Record::default(), random.u8(..));
+        let mut record = Record::default();
+        // Each choice below takes its own bits of this byte.
+        let coins = random.u8(..);
         let mut slot = || (random.i64(0..GROUPS), random.i64(1..=SLOTS));
         let (gets, queries, writes) = match reads {
             Reads::OwnSlot => (false, false, 1),
@@ -107,22 +133,20 @@ impl Board {
             self.get(tx, slot(), &mut record).await?;
         }
         if queries {
-            let way = match reads {
+            let choice = match reads {
                 Reads::Queries => 0,
                 Reads::Ranges => 1 + (coins >> 4) % 3,
                 _ => coins >> 6,
             };
-            self.query(tx, slot().0, way, &mut record).await?;
+            let (group, _) = slot();
+            self.query(tx, group, LOOKUPS[usize::from(choice)], &mut record).await?;
         }
         for _ in 0..writes {
             let slot = slot();
             self.get(tx, slot, &mut record).await?;
             tokio::task::yield_now().await;
-            tx.put(
-                &self.group(slot.0).child(slot.1),
-                Cell { group: self.name(slot.0), value: number },
-            )
-            .await?;
+            let cell = Cell { group: self.name(slot.0), value: number };
+            tx.put(&self.group(slot.0).child(slot.1), cell).await?;
             record.writes.insert(slot);
         }
         Ok(record)
@@ -132,7 +156,7 @@ impl Board {
     pub async fn last_look(self, db: &Handle) -> Result<Record> {
         let mut record = Record::default();
         for group in 0..GROUPS {
-            self.query(db, group, 0, &mut record).await?;
+            self.query(db, group, Lookup::Ancestor, &mut record).await?;
         }
         Ok(record)
     }
@@ -152,17 +176,19 @@ pub async fn anomaly(db: &Datastore, seed: u64, reads: Reads) -> Result<Option<S
         tokio::spawn(async move {
             let mut records = Vec::new();
             for number in task * 3 + 1..=task * 3 + 3 {
-                records.push((
-                    number,
-                    db.transaction(async |tx| Board(seed).play(tx, number, reads).await).await?,
-                ));
+                let record =
+                    db.transaction(async |tx| Board(seed).play(tx, number, reads).await).await?;
+                records.push((number, record));
             }
-            Ok(records)
+            Ok::<_, kinstore::Error>(records)
         })
     };
-    let records =
-        try_join_all((0..6).map(task)).await.unwrap().into_iter().collect::<Result<Vec<_>>>()?;
-    Ok(check(&records.into_iter().flatten().collect(), &Board(seed).last_look(db).await?).err())
+    let mut committed = BTreeMap::new();
+    for records in try_join_all((0..6).map(task)).await.unwrap() {
+        committed.extend(records?);
+    }
+    let last = Board(seed).last_look(db).await?;
+    Ok(check(&committed, &last).err())
 }
 
 /// Checks the transactions that committed, by number, and what they left.
@@ -177,35 +203,42 @@ pub fn check(committed: &BTreeMap<i64, Record>, last: &Record) -> Result<(), Str
             }
         }
     }
+
+    // An edge says that its first transaction must come before its second.
     let mut edges = BTreeSet::new();
-    for (number, record) in committed.iter().chain([(&i64::MAX, last)]) {
-        for (slot, version) in &record.reads {
-            if *version != ABSENT
-                && committed.get(version).is_none_or(|it| !it.writes.contains(slot))
-            {
+    for (&number, record) in committed.iter().chain([(&LAST_LOOK, last)]) {
+        for (&slot, &version) in &record.reads {
+            let was_written =
+                committed.get(&version).is_some_and(|writer| writer.writes.contains(&slot));
+            if version != ABSENT && !was_written {
                 return Err(format!("{number} read a write of {version}, which did not commit"));
             }
-            edges.insert((*version, *number));
-            edges.extend(
-                replaced_by
-                    .get(&(*slot, *version))
-                    .filter(|it| *it != number)
-                    .map(|it| (*number, *it)),
-            );
+            edges.insert((version, number));
+            if let Some(&replacer) = replaced_by.get(&(slot, version))
+                && replacer != number
+            {
+                edges.insert((number, replacer));
+            }
         }
-        edges.extend(Some((*number, i64::MAX)).filter(|(from, to)| from != to));
-    }
-    // Whatever nothing has to precede can go first. What is then left is in a cycle.
-    loop {
-        let (count, later): (_, BTreeSet<_>) =
-            (edges.len(), edges.iter().map(|(_, to)| *to).collect());
-        edges.retain(|(from, _)| later.contains(from));
-        match edges.len() {
-            0 => return Ok(()),
-            left if left == count => return Err(format!("cycle among {edges:?}")),
-            _ => {}
+        if number != LAST_LOOK {
+            edges.insert((number, LAST_LOOK));
         }
     }
+    check_no_cycle(edges)
+}
+
+/// Takes out the transactions that none has to precede, again and again. If edges are left in the
+/// end, there is a cycle among them.
+fn check_no_cycle(mut edges: BTreeSet<(i64, i64)>) -> Result<(), String> {
+    while !edges.is_empty() {
+        let count = edges.len();
+        let preceded: BTreeSet<_> = edges.iter().map(|(_, to)| *to).collect();
+        edges.retain(|(from, _)| preceded.contains(from));
+        if edges.len() == count {
+            return Err(format!("cycle among {edges:?}"));
+        }
+    }
+    Ok(())
 }
 
 /// The model of the slots.
@@ -215,10 +248,9 @@ pub fn manifest() -> Manifest {
 
 pub async fn concurrent_histories_are_serializable(site: &dyn Site) -> Outcome {
     let db = open_with(site, manifest(), settings()).await?;
-    let styles = [Reads::Mixed, Reads::Ranges, Reads::Queries, Reads::Gets, Reads::OwnSlot]
-        .into_iter()
-        .cycle();
-    for (seed, reads) in (0..(100 / site.slowness() as u64).max(5)).zip(styles) {
+    let styles = [Reads::Mixed, Reads::Ranges, Reads::Queries, Reads::Gets, Reads::OwnSlot];
+    let seeds = (100 / site.slowness() as u64).max(5);
+    for (seed, reads) in (0..seeds).zip(styles.into_iter().cycle()) {
         assert_eq!(anomaly(&db, seed, reads).await?, None, "seed {seed}, {reads:?}");
     }
     assert_clean(&db).await

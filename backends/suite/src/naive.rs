@@ -2,7 +2,7 @@
 //! It shares no code with the planner, the executor or the byte formats.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kinstore::{AnyKey, Dynamic, Value};
 
@@ -10,6 +10,7 @@ pub(crate) const KEY: &str = "__key__";
 /// A property that no entity indexes, so that only filtering can test it.
 pub(crate) const UNINDEXED: &str = "u";
 
+/// One comparison in a filter. The operator is spelled as in GQL.
 #[derive(Clone, Debug)]
 pub(crate) struct Test {
     pub(crate) name: &'static str,
@@ -17,6 +18,7 @@ pub(crate) struct Test {
     pub(crate) operands: Vec<Value>,
 }
 
+/// A query of the kind `A`.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Question {
     pub(crate) ancestor: Option<AnyKey>,
@@ -31,6 +33,9 @@ pub(crate) struct Question {
 
 /// A key and its projected values.
 pub(crate) type Answer = (AnyKey, Vec<Value>);
+
+/// One value for each property that a query sorts by, projects or tests with an inequality.
+type Row = BTreeMap<&'static str, Value>;
 
 fn compare(a: &Value, b: &Value) -> Ordering {
     let rank = |value: &Value| match value {
@@ -67,146 +72,185 @@ impl Test {
             _ => order.is_ge(),
         }
     }
+
+    fn gql(&self) -> String {
+        let operand = match self.operator {
+            "IN" | "NOT IN" => Value::List(self.operands.clone()),
+            _ => self.operands[0].clone(),
+        };
+        format!("{} {} {operand}", self.name, self.operator)
+    }
 }
 
-fn indexed(key: &AnyKey, entity: &Dynamic, name: &str) -> Vec<Value> {
-    match entity
+/// The values of a property that a query can see: one for each element of a list.
+fn visible_values(key: &AnyKey, entity: &Dynamic, name: &str) -> Vec<Value> {
+    if name == KEY {
+        return vec![Value::Key(key.clone())];
+    }
+    let property = entity
         .iter()
-        .find(|(other, _, indexed)| *other == name && (*indexed || name == UNINDEXED))
-    {
-        _ if name == KEY => vec![Value::Key(key.clone())],
+        .find(|(other, _, is_indexed)| *other == name && (*is_indexed || name == UNINDEXED));
+    match property {
         Some((_, Value::List(values), _)) => values.clone(),
         Some((_, value, _)) => vec![value.clone()],
         None => Vec::new(),
     }
 }
 
+fn has_ancestor(key: &AnyKey, ancestor: &AnyKey) -> bool {
+    let depth = ancestor.path().count();
+    key.path().take(depth).eq(ancestor.path())
+}
+
 impl Question {
     pub(crate) fn gql(&self) -> String {
-        let test = |test: &Test| match test.operator {
-            "IN" | "NOT IN" => {
-                format!("{} {} {}", test.name, test.operator, Value::List(test.operands.clone()))
-            }
-            _ => format!("{} {} {}", test.name, test.operator, test.operands[0]),
-        };
-        let any =
-            self.filter.iter().map(|all| all.iter().map(test).collect::<Vec<_>>().join(" AND "));
-        let filter = Some(any.collect::<Vec<_>>().join(" OR "))
-            .filter(|it| !it.is_empty())
-            .map(|it| format!("({it})"));
-        let conditions =
-            self.ancestor.iter().map(|key| format!("ANCESTOR IS {key:?}")).chain(filter);
-        let sorts = self
-            .sorts
-            .iter()
-            .map(|(name, desc)| format!("{name} {}", if *desc { "DESC" } else { "ASC" }));
-        let clause = |word, parts: Vec<String>, between| {
-            if parts.is_empty() {
-                String::new()
-            } else {
-                format!(" {word} {}", parts.join(between))
-            }
-        };
-        format!(
-            "SELECT {}{} FROM A{}{}{}",
-            if self.distinct { "DISTINCT " } else { "" },
-            if self.projection.is_empty() { "*".to_owned() } else { self.projection.join(", ") },
-            clause("WHERE", conditions.collect(), " AND "),
-            clause("ORDER BY", sorts.collect(), ", "),
-            if self.allows_filtering { " ALLOW FILTERING" } else { "" },
-        )
+        let mut text = String::from("SELECT ");
+        if self.distinct {
+            text += "DISTINCT ";
+        }
+        if self.projection.is_empty() {
+            text += "*";
+        } else {
+            text += &self.projection.join(", ");
+        }
+        text += " FROM A";
+
+        let conditions = self.conditions();
+        if !conditions.is_empty() {
+            text += &format!(" WHERE {}", conditions.join(" AND "));
+        }
+        if !self.sorts.is_empty() {
+            let sort = |(name, is_descending): &(&str, bool)| {
+                let direction = if *is_descending { "DESC" } else { "ASC" };
+                format!("{name} {direction}")
+            };
+            let sorts: Vec<_> = self.sorts.iter().map(sort).collect();
+            text += &format!(" ORDER BY {}", sorts.join(", "));
+        }
+        if self.allows_filtering {
+            text += " ALLOW FILTERING";
+        }
+        text
     }
 
-    /// Whether equalities fix every sort of some branch, whose ties then go by a property that has an inequality.
+    /// The ancestor and the filter, in GQL.
+    fn conditions(&self) -> Vec<String> {
+        let mut conditions = Vec::new();
+        if let Some(key) = &self.ancestor {
+            conditions.push(format!("ANCESTOR IS {key:?}"));
+        }
+        let mut branches = Vec::new();
+        for tests in &self.filter {
+            let tests: Vec<_> = tests.iter().map(Test::gql).collect();
+            branches.push(tests.join(" AND "));
+        }
+        if !branches.is_empty() {
+            conditions.push(format!("({})", branches.join(" OR ")));
+        }
+        conditions
+    }
+
+    /// Whether some branch fixes every sorted property with equalities, and also has an inequality.
+    /// Its results all tie, and come in the order of the inequality's property.
     pub(crate) fn has_ties_by_a_range(&self) -> bool {
         self.filter.iter().any(|tests| {
             let is_fixed = |name: &str| {
-                let own = || tests.iter().filter(|test| test.name == name);
-                own().count() > 0 && own().all(Test::is_equality)
+                let own: Vec<_> = tests.iter().filter(|test| test.name == name).collect();
+                !own.is_empty() && own.iter().all(|test| test.is_equality())
             };
-            self.sorts.iter().all(|(name, _)| is_fixed(name))
-                && !tests.iter().all(Test::is_equality)
+            let has_inequality = !tests.iter().all(Test::is_equality);
+            has_inequality && self.sorts.iter().all(|(name, _)| is_fixed(name))
         })
     }
 
     /// The results, sorted by the sorts and then by key.
     pub(crate) fn answer(&self, entities: &BTreeMap<AnyKey, Dynamic>) -> Vec<Answer> {
         let no_filter = [Vec::new()];
+        let branches = if self.filter.is_empty() { &no_filter[..] } else { &self.filter };
         let mut rows = Vec::new();
-        for (key, entity) in entities.iter().filter(|(key, _)| key.kind() == "A") {
-            if self
-                .ancestor
-                .as_ref()
-                .is_none_or(|it| it.path().eq(key.path().take(it.path().count())))
-            {
-                let branches = if self.filter.is_empty() { &no_filter[..] } else { &self.filter };
-                rows.extend(
-                    branches
-                        .iter()
-                        .flat_map(|tests| self.rows(key, entity, tests))
-                        .map(|row| (key, row)),
-                );
+        for (key, entity) in entities {
+            let is_under_ancestor =
+                self.ancestor.as_ref().is_none_or(|ancestor| has_ancestor(key, ancestor));
+            if key.kind() != "A" || !is_under_ancestor {
+                continue;
+            }
+            for tests in branches {
+                for row in self.rows(key, entity, tests) {
+                    rows.push((key, row));
+                }
             }
         }
         rows.sort_by(|(a_key, a), (b_key, b)| {
-            let by = |(name, desc): &(&str, bool)| {
-                if *desc { compare(&b[name], &a[name]) } else { compare(&a[name], &b[name]) }
-            };
-            self.sorts
-                .iter()
-                .map(by)
-                .fold(Ordering::Equal, Ordering::then)
-                .then(a_key.path().cmp(b_key.path()))
+            self.order(a, b).then(a_key.path().cmp(b_key.path()))
         });
+
         let mut answers: Vec<Answer> = Vec::new();
         for (key, row) in rows {
             let values: Vec<_> = self.projection.iter().map(|name| row[name].clone()).collect();
-            if !answers
+            let is_repeat = answers
                 .iter()
-                .any(|(other, seen)| *seen == values && (self.distinct || other == key))
-            {
+                .any(|(other, seen)| *seen == values && (self.distinct || other == key));
+            if !is_repeat {
                 answers.push((key.clone(), values));
             }
         }
         answers
     }
 
+    /// Compares two rows by the sorts.
+    fn order(&self, a: &Row, b: &Row) -> Ordering {
+        for (name, is_descending) in &self.sorts {
+            let order = compare(&a[name], &b[name]);
+            if order.is_ne() {
+                return if *is_descending { order.reverse() } else { order };
+            }
+        }
+        Ordering::Equal
+    }
+
     /// Every way in which the entity passes the tests, with the values that it then has.
-    fn rows(
-        &self,
-        key: &AnyKey,
-        entity: &Dynamic,
-        tests: &[Test],
-    ) -> Vec<BTreeMap<&'static str, Value>> {
+    fn rows(&self, key: &AnyKey, entity: &Dynamic, tests: &[Test]) -> Vec<Row> {
         let (equalities, ranges): (Vec<_>, Vec<_>) =
             tests.iter().partition(|test| test.is_equality());
-        if !equalities
-            .iter()
-            .all(|test| indexed(key, entity, test.name).iter().any(|it| test.passes(it)))
-        {
-            return Vec::new();
-        }
-        let sorted = self.sorts.iter().map(|(name, _)| name);
-        let mut names: Vec<_> =
-            sorted.chain(&self.projection).chain(ranges.iter().map(|it| &it.name)).collect();
-        names.sort();
-        names.dedup();
-        names.into_iter().fold(vec![BTreeMap::new()], |rows, name| {
-            let (ranges, equalities) = (
-                ranges.iter().filter(|it| it.name == *name),
-                equalities.iter().filter(|it| it.name == *name),
-            );
-            let mut values = indexed(key, entity, name);
-            values.retain(|value| ranges.clone().all(|test| test.passes(value)));
-            if ranges.count() == 0 && equalities.clone().count() > 0 {
-                values.retain(|value| equalities.clone().any(|test| test.passes(value)));
+        // Each equality may be met by another element of a list.
+        for test in equalities {
+            let values = visible_values(key, entity, test.name);
+            if !values.iter().any(|value| test.passes(value)) {
+                return Vec::new();
             }
-            let extend = |row: BTreeMap<_, _>| {
-                values.iter().map(move |value| {
-                    row.clone().into_iter().chain([(*name, value.clone())]).collect()
-                })
-            };
-            rows.into_iter().flat_map(extend).collect()
-        })
+        }
+
+        let mut names = BTreeSet::new();
+        names.extend(self.sorts.iter().map(|(name, _)| *name));
+        names.extend(self.projection.iter().copied());
+        names.extend(ranges.iter().map(|test| test.name));
+
+        let mut rows = vec![Row::new()];
+        for name in names {
+            let mut values = visible_values(key, entity, name);
+            values.retain(|value| may_be_in_row(name, value, tests));
+            let mut wider_rows = Vec::new();
+            for row in &rows {
+                for value in &values {
+                    let mut wider = row.clone();
+                    wider.insert(name, value.clone());
+                    wider_rows.push(wider);
+                }
+            }
+            rows = wider_rows;
+        }
+        rows
+    }
+}
+
+/// A value must pass all of its property's inequalities or, if there are none, one of its
+/// equalities. Any value of an untested property will do.
+fn may_be_in_row(name: &str, value: &Value, tests: &[Test]) -> bool {
+    let own = tests.iter().filter(|test| test.name == name);
+    let (equalities, ranges): (Vec<_>, Vec<_>) = own.partition(|test| test.is_equality());
+    if ranges.is_empty() && !equalities.is_empty() {
+        equalities.iter().any(|test| test.passes(value))
+    } else {
+        ranges.iter().all(|test| test.passes(value))
     }
 }

@@ -36,16 +36,17 @@ fn entity(random: &mut Rng) -> Dynamic {
     let mut entity = Dynamic::new();
     for name in NAMES {
         match random.u8(..10) {
-            0 => &mut entity,
+            0 => continue,
             1 => entity.set_unindexed(name, value(random)),
             2..=4 => {
-                entity.set(name, (0..random.u8(..4)).map(|_| value(random)).collect::<Vec<_>>())
+                let list: Vec<_> = (0..random.u8(..4)).map(|_| value(random)).collect();
+                entity.set(name, list)
             }
             _ => entity.set(name, value(random)),
         };
     }
     match random.u8(..4) {
-        0 => &mut entity,
+        0 => return entity,
         1 => entity.set_unindexed(UNINDEXED, vec![value(random), value(random)]),
         _ => entity.set_unindexed(UNINDEXED, value(random)),
     };
@@ -60,43 +61,54 @@ fn test(random: &mut Rng, name: &'static str, operators: &[&'static str]) -> Tes
     Test { name, operator, operands }
 }
 
-fn question(random: &mut Rng) -> Question {
-    let mut names = ["a", "b", "c", KEY];
-    random.shuffle(&mut names);
-    let most = names.iter().take_while(|name| **name != KEY).count().min(1) + 1;
-    let sorts: Vec<_> =
-        names[..random.usize(..=most)].iter().map(|name| (*name, random.bool())).collect();
-    let allows_filtering = random.u8(..3) == 0;
-    let branch = |random: &mut Rng| {
-        let mut tests = Vec::new();
-        let ranged = sorts.first().map_or_else(|| pick(random, &names), |(name, _)| *name);
-        for _ in 0..random.u8(1..4) {
-            // A key equality drops the sorts, so that an entity need not have their properties.
-            let equal = if sorts.is_empty() { pick(random, &names) } else { pick(random, &NAMES) };
-            tests.push(match random.bool() {
-                true => test(random, equal, &["=", "IN", "IN"]),
-                false => test(random, ranged, &["<", "<=", ">", ">=", "!=", "NOT IN"]),
-            });
+/// One `AND` of a filter.
+fn branch(
+    random: &mut Rng,
+    names: &[&'static str],
+    first_sort: Option<&'static str>,
+    allows_filtering: bool,
+) -> Vec<Test> {
+    let mut tests = Vec::new();
+    // An index serves inequalities on one property, which must be the first one sorted by.
+    let ranged = first_sort.unwrap_or_else(|| pick(random, names));
+    for _ in 0..random.u8(1..4) {
+        // A key equality drops the sorts, so that an entity need not have their properties.
+        let equal = if first_sort.is_none() { pick(random, names) } else { pick(random, &NAMES) };
+        if random.bool() {
+            tests.push(test(random, equal, &["=", "IN", "IN"]));
+        } else {
+            tests.push(test(random, ranged, &["<", "<=", ">", ">=", "!=", "NOT IN"]));
         }
-        for _ in 0..if allows_filtering { random.u8(1..3) } else { 0 } {
+    }
+    if allows_filtering {
+        for _ in 0..random.u8(1..3) {
             let name = pick(random, &["a", "b", "c", KEY, UNINDEXED, UNINDEXED]);
             let operators = ["<", ">=", "!=", "NOT IN", if name == UNINDEXED { "IN" } else { ">" }];
             tests.push(test(random, name, &operators));
         }
-        tests
-    };
-    let filter = (0..pick(random, &[0, 1, 1, 1, 2, 2])).map(|_| branch(random)).collect();
-    let projected = names[..pick(random, &[0, 0, 0, 1, 2])].iter().copied();
-    let projection: Vec<_> = projected.filter(|name| *name != KEY).collect();
-    let distinct = !projection.is_empty() && random.bool();
-    Question {
-        ancestor: (random.u8(..3) == 0).then(|| key(random)),
-        filter,
-        sorts,
-        projection,
-        distinct,
-        allows_filtering,
     }
+    tests
+}
+
+fn question(random: &mut Rng) -> Question {
+    let mut names = ["a", "b", "c", KEY];
+    random.shuffle(&mut names);
+    // No sort follows one by the key.
+    let most_sorts = if names[0] == KEY { 1 } else { 2 };
+    let sorted = &names[..random.usize(..=most_sorts)];
+    let sorts = sorted.iter().map(|name| (*name, random.bool())).collect();
+
+    let allows_filtering = random.u8(..3) == 0;
+    let mut filter = Vec::new();
+    for _ in 0..pick(random, &[0, 1, 1, 1, 2, 2]) {
+        filter.push(branch(random, &names, sorted.first().copied(), allows_filtering));
+    }
+
+    let projected = &names[..pick(random, &[0, 0, 0, 1, 2])];
+    let projection: Vec<_> = projected.iter().copied().filter(|name| *name != KEY).collect();
+    let distinct = !projection.is_empty() && random.bool();
+    let ancestor = if random.u8(..3) == 0 { Some(key(random)) } else { None };
+    Question { ancestor, filter, sorts, projection, distinct, allows_filtering }
 }
 
 async fn write(db: &Handle, random: &mut Rng, entities: &mut Entities, count: usize) -> Result<()> {
@@ -113,8 +125,8 @@ async fn write(db: &Handle, random: &mut Rng, entities: &mut Entities, count: us
     Ok(())
 }
 
-/// The index for paging back can change which one an unsorted query reads, and so its order and cursors.
-/// Like the build, this adds indexes until the plan stays as it is.
+/// The index for paging back can change which index an unsorted query reads, and so its order and
+/// its cursors. Like the build script, this adds indexes until the plan stays as it is.
 async fn build_indexes_and_fetch<T: Send + 'static>(
     db: &Handle,
     query: &Query<Dynamic, T>,
@@ -144,53 +156,58 @@ async fn compare(db: &Handle, question: &Question, entities: &Entities) -> Resul
         }
         rows => rows?,
     };
-    let answer = |(key, row): &(Key<Dynamic>, Dynamic)| {
-        assert!(!question.projection.is_empty() || entities[key.as_any()] == *row, "{gql}");
-        (
-            key.as_any().clone(),
-            question.projection.iter().map(|name| row.get(name).unwrap().clone()).collect(),
-        )
-    };
-    let (mut found, mut expected): (Vec<Answer>, _) =
-        (rows.iter().map(answer).collect(), question.answer(entities));
-    // Where the sorts leave the order open, the index decides it.
-    let sorted = |name: &&str| question.sorts.iter().any(|(sorted, _)| sorted == name);
-    if question.sorts.is_empty()
-        || !question.projection.iter().all(sorted)
-        || question.has_ties_by_a_range()
-    {
-        for all in [&mut found, &mut expected] {
-            all.sort_by_key(|(key, row)| (format!("{row:?}"), key.clone()));
-        }
-    }
-    let values = |all: &[Answer]| all.iter().map(|(_, values)| values.clone()).collect::<Vec<_>>();
-    match question.distinct && question.sorts.len() < question.projection.len() {
-        true => assert_eq!(values(&found), values(&expected), "{gql}"),
-        false => assert_eq!(found, expected, "{gql}"),
-    }
+    assert_answers(question, entities, &rows);
     assert_eq!(query.count(db).await?, rows.len() as u64, "{gql}");
-    assert_eq!(
-        query.clone().offset(1).limit(2).fetch(db).await?,
-        rows[1.min(rows.len())..3.min(rows.len())],
-        "{gql}"
-    );
+    let second_and_third = &rows[rows.len().min(1)..rows.len().min(3)];
+    assert_eq!(query.clone().offset(1).limit(2).fetch(db).await?, second_and_third, "{gql}");
 
     let mut page = query.page(db, 1, None).await?;
     for at in 1..rows.len() {
         assert_eq!(page.items, rows[at - 1..at], "forwards: {gql}");
         page = query.page(db, 1, Some(&page.next.expect(&gql))).await?;
     }
-    assert_eq!(
-        (&*page.items, page.has_more()),
-        (&rows[rows.len().saturating_sub(1)..], false),
-        "{gql}"
-    );
+    let last = &rows[rows.len().saturating_sub(1)..];
+    assert_eq!((&*page.items, page.has_more()), (last, false), "{gql}");
     for at in (1..rows.len()).rev() {
         page = query.page_before(db, 1, &page.previous.expect(&gql)).await?;
         assert_eq!((&*page.items, page.has_more()), (&rows[at - 1..at], true), "backwards: {gql}");
     }
     assert_eq!(page.previous, None, "{gql}");
     Ok(Some(rows.len()))
+}
+
+/// Asserts that the rows which the store gave are the naive evaluator's.
+fn assert_answers(question: &Question, entities: &Entities, rows: &[(Key<Dynamic>, Dynamic)]) {
+    let gql = question.gql();
+    let mut found: Vec<Answer> = Vec::new();
+    for (key, row) in rows {
+        if question.projection.is_empty() {
+            assert_eq!(*row, entities[key.as_any()], "{gql}");
+        }
+        let values = question.projection.iter().map(|name| row.get(name).unwrap().clone());
+        found.push((key.as_any().clone(), values.collect()));
+    }
+    let mut expected = question.answer(entities);
+
+    // Where the sorts leave the order open, the index decides it.
+    let is_sorted_by = |name: &&str| question.sorts.iter().any(|(sorted, _)| sorted == name);
+    let is_order_open = question.sorts.is_empty()
+        || !question.projection.iter().all(is_sorted_by)
+        || question.has_ties_by_a_range();
+    if is_order_open {
+        for answers in [&mut found, &mut expected] {
+            answers.sort_by_key(|(key, row)| (format!("{row:?}"), key.clone()));
+        }
+    }
+
+    // The index then also decides which entity stands for each distinct row.
+    if question.distinct && question.sorts.len() < question.projection.len() {
+        let values =
+            |answers: Vec<Answer>| Vec::from_iter(answers.into_iter().map(|(_, values)| values));
+        assert_eq!(values(found), values(expected), "{gql}");
+    } else {
+        assert_eq!(found, expected, "{gql}");
+    }
 }
 
 pub async fn random_queries_agree_with_a_naive_evaluator(site: &dyn Site) -> Outcome {
@@ -203,16 +220,16 @@ pub async fn random_queries_agree_with_a_naive_evaluator(site: &dyn Site) -> Out
     for _ in 0..rounds {
         write(&db, &mut random, &mut entities, 1).await?;
         let question = question(&mut random);
-        results += compare(&db, &question, &entities)
-            .await
-            .map_err(|error| format!("{}: {error}", question.gql()))?
-            .unwrap_or(0);
+        let outcome = compare(&db, &question, &entities).await;
+        let count = outcome.map_err(|error| format!("{}: {error}", question.gql()))?;
+        results += count.unwrap_or(0);
         if question.ancestor.is_some() || random.u8(..4) == 0 {
             let seed = random.u64(..);
             let with_own_writes = async |tx: &Transaction| {
                 let mut entities = entities.clone();
                 write(tx, &mut Rng::with_seed(seed), &mut entities, 4).await?;
-                compare(tx, &question, &entities).await.map(|_| entities)
+                compare(tx, &question, &entities).await?;
+                Ok::<_, kinstore::Error>(entities)
             };
             entities = db.transaction(with_own_writes).await?;
         }
