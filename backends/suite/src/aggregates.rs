@@ -46,13 +46,19 @@ struct Tagged {
     likes: i64,
 }
 
+/// An empty `author` stands for none, and spaces part the `tags`.
 fn essay(author: &str, tags: &str, likes: i64) -> Essay {
-    let author = Some(author.to_owned()).filter(|author| !author.is_empty());
+    let author = if author.is_empty() { None } else { Some(author.to_owned()) };
     Essay { author, tags: tags.split_whitespace().map(String::from).collect(), likes }
 }
 
 fn uncounted(tags: &str, likes: i64) -> Uncounted {
     Uncounted { tags: essay("", tags, 0).tags, likes, author: None }
+}
+
+/// The tags "0", "1" and so on.
+fn numbered_tags(count: usize) -> String {
+    Vec::from_iter((0..count).map(|tag| tag.to_string())).join(" ")
 }
 
 async fn open_metered(site: &dyn Site) -> Result<(Datastore, Arc<Meter>)> {
@@ -142,11 +148,7 @@ pub async fn the_largest_groups_come_first(site: &dyn Site) -> Outcome {
     );
 
     db.delete(Essay::key(3)).await?;
-    db.put(
-        &Essay::key(2),
-        essay("", &Vec::from_iter((0..60).map(|tag| tag.to_string())).join(" "), 0),
-    )
-    .await?;
+    db.put(&Essay::key(2), essay("", &numbered_tags(60), 0)).await?;
     db.put(&Essay::key(4), essay("", "db", 0)).await?;
     meter.take_rows();
     assert_eq!(
@@ -224,11 +226,9 @@ pub async fn a_race_to_empty_a_group_is_a_conflict_and_not_damage(site: &dyn Sit
     let groups = Gql::parse("SELECT tags, COUNT(*) FROM Essay GROUP BY tags")?.dynamic();
     let outcomes =
         [tx.count(&AnyQuery::new("Essay")).await, tx.count(&AnyQuery::from(&groups)).await];
+    let expected = if site.is_shared() { Err(Conflict) } else { Ok(0) };
     for outcome in outcomes {
-        assert_eq!(
-            outcome.map_err(|error| error.kind()),
-            if site.is_shared() { Err(Conflict) } else { Ok(0) }
-        );
+        assert_eq!(outcome.map_err(|error| error.kind()), expected);
     }
     assert_fails(tx.commit().await, Conflict, &[]);
     assert_clean(&db).await
@@ -242,7 +242,7 @@ pub async fn an_aggregate_is_built_once_beside_writers_and_crashes(site: &dyn Si
     if count > 1_000 {
         fleet.crash_during(only::<Tagged>(""), Work::Counting).await;
     }
-    // Of these, some have been counted and some have not.
+    // The build has counted some of the entities that this changes, and not yet others.
     let churn = async {
         old.put_many([1, count].map(|id| (Uncounted::key(id), uncounted("a b", 5)))).await?;
         old.delete_many([2, count - 1].map(Uncounted::key)).await?;
@@ -251,7 +251,7 @@ pub async fn an_aggregate_is_built_once_beside_writers_and_crashes(site: &dyn Si
             Uncounted::query().filter(Uncounted::TAGS.contains("a")).count(&old).await?,
             count as u64 - 2
         );
-        // Another program builds it too.
+        // A second program builds the aggregate too.
         fleet.open(only::<Tagged>("")).await
     };
     let (first, second) = fleet.open_around(only::<Tagged>(""), Work::Counting, churn).await;
@@ -273,9 +273,7 @@ pub async fn an_aggregate_is_built_once_beside_writers_and_crashes(site: &dyn Si
 pub async fn a_deferred_aggregate_serves_once_it_is_built(site: &dyn Site) -> Outcome {
     let fleet = Fleet::new(site).await?;
     fleet.open(only::<Uncounted>("")).await?.insert(uncounted("a", 1)).await?;
-    let mut deferring = settings();
-    deferring.defer_builds = true;
-    let db = fleet.open_with(only::<Essay>(""), deferring).await?;
+    let db = fleet.open_with(only::<Essay>(""), deferring_builds()).await?;
     db.insert(essay("", "a", 1)).await?;
     assert_fails(popular(&db).await, Unavailable, &["by(tags)", "being built"]);
     assert_eq!(Essay::query().count(&db).await?, 2);
@@ -288,7 +286,7 @@ pub async fn an_aggregate_that_fails_or_is_removed_leaves_nothing(site: &dyn Sit
     let fleet = Fleet::new(site).await?;
     let old = fleet.open(only::<Uncounted>("")).await?;
     let format = async || Ok::<_, Error>(fleet.connect().await?.latest_catalogue().await?.format());
-    let too_many = Vec::from_iter((0..1_001).map(|tag| tag.to_string())).join(" ");
+    let too_many = numbered_tags(1_001);
     old.put_many([
         (Uncounted::key(1), uncounted("a", 1)),
         (Uncounted::key(2), uncounted(&too_many, 1)),
@@ -352,22 +350,27 @@ async fn write(db: &Handle, random: &mut Rng, essays: &mut Essays) -> Result<()>
     }
     let tags =
         Vec::from_iter((0..random.u8(..4)).map(|_| random.char('a'..='e').to_string())).join(" ");
-    let written = essay(["", "ann", "bo"][random.usize(..3)], &tags, random.i64(-5..50));
-    essays.insert(id, db.put(&Essay::key(id), written).await?.into_inner());
+    let author = ["", "ann", "bo"][random.usize(..3)];
+    let written = essay(author, &tags, random.i64(-5..50));
+    let stored = db.put(&Essay::key(id), written).await?;
+    essays.insert(id, stored.into_inner());
     Ok(())
 }
 
+/// How many essays have each tag, the most frequent first.
+fn tags_of(essays: &[&Essay]) -> Vec<(String, u64)> {
+    let mut groups = Vec::new();
+    for tag in ('a'..='e').map(String::from) {
+        let count = essays.iter().filter(|essay| essay.tags.contains(&tag)).count();
+        if count > 0 {
+            groups.push((tag, count as u64));
+        }
+    }
+    groups.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    groups
+}
+
 async fn compare(db: &Handle, author: Option<&str>, essays: &Essays) -> Result<()> {
-    let tags_of = |essays: &[&Essay]| {
-        let count = |tag: String| {
-            (tag.clone(), essays.iter().filter(|essay| essay.tags.contains(&tag)).count() as u64)
-        };
-        let mut groups = Vec::from_iter(
-            ('a'..='e').map(String::from).map(count).filter(|(_, count)| *count > 0),
-        );
-        groups.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
-        groups
-    };
     let theirs = Vec::from_iter(essays.values().filter(|essay| essay.author.as_deref() == author));
     let by_author = Essay::query().filter(Essay::AUTHOR.eq(author));
     assert_eq!(Essay::query().count(db).await?, essays.len() as u64);
@@ -399,7 +402,8 @@ pub async fn random_totals_agree_with_a_plain_scan(site: &dyn Site) -> Outcome {
             for _ in 0..3 {
                 write(tx, &mut random, &mut essays).await?;
             }
-            compare(tx, author, &essays).await.map(|()| essays)
+            compare(tx, author, &essays).await?;
+            Ok::<_, Error>(essays)
         };
         essays = db.transaction(with_own_writes).await?;
     }

@@ -48,7 +48,7 @@ pub async fn a_refused_batch_leaves_a_transaction_as_it_was(site: &dyn Site) -> 
     assert_clean(&db).await
 }
 
-/// A backend that serves only so many more writes and transactions.
+/// A backend that serves `left` more writes and transactions, and then fails them.
 #[derive(Debug)]
 struct Failing {
     backend: Arc<dyn Backend>,
@@ -57,8 +57,10 @@ struct Failing {
 
 impl Failing {
     fn spend(&self) -> Result<()> {
-        let spent = self.left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1));
-        spent.map(drop).map_err(|_| Error::new(Unavailable, "it is down"))
+        match self.left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)) {
+            Ok(_) => Ok(()),
+            Err(_) => Err(Error::new(Unavailable, "it is down")),
+        }
     }
 }
 
@@ -68,7 +70,7 @@ impl Backend for Failing {
         self.backend.catalogue()
     }
 
-    /// Being shared makes its chunks small.
+    /// It claims to be shared, since a shared store splits a batch into smaller chunks.
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = self.backend.capabilities();
         capabilities.is_shared = true;
@@ -114,13 +116,13 @@ pub async fn a_batch_that_stops_part_way_says_what_it_wrote(site: &dyn Site) -> 
 
     backend.left.store(1, SeqCst);
     let error = assert_fails(counters().await, Incomplete, &["1000 of 1010"]);
-    assert!(format!("{error:?}").contains("it is down") && error.in_doubt().is_empty());
+    assert!(format!("{error:?}").contains("it is down"));
+    assert!(error.in_doubt().is_empty());
     let mut stored = Counter::query().ancestor(&book).fetch(&db).await?;
     stored.sort_by_key(|counter| counter.value);
-    assert_eq!(
-        Vec::from_iter(stored.iter().map(|it| (it.value as usize, it.key().as_any().clone()))),
-        error.written()
-    );
+    // Each counter's value is its position in the batch.
+    let written = stored.iter().map(|it| (it.value as usize, it.key().as_any().clone()));
+    assert_eq!(Vec::from_iter(written), error.written());
 
     backend.left.store(1, SeqCst);
     assert_fails(db.delete_tree(&book).await, Incomplete, &["deleting 500 entities"]);
@@ -153,9 +155,7 @@ pub async fn a_read_only_handle_changes_nothing(site: &dyn Site) -> Outcome {
         &["read-only"],
     );
     assert_fails(reader.remove_property("Product", "gone").await, Invalid, &["read-only"]);
-    assert_eq!(
-        (reader.indexes().await?, reader.get(&Item::key(1)).await?.unwrap().price),
-        (indexes, 1)
-    );
+    assert_eq!(reader.indexes().await?, indexes);
+    assert_eq!(reader.get(&Item::key(1)).await?.unwrap().price, 1);
     assert_clean(&reader).await
 }

@@ -28,9 +28,7 @@ async fn by_rank(db: &Datastore) -> Result<Vec<i64>> {
 }
 
 async fn open_without_building(fleet: &Fleet<'_>) -> Result<Datastore> {
-    let mut settings = settings();
-    settings.defer_builds = true;
-    fleet.open_with(only::<Line>(BY_RANK), settings).await
+    fleet.open_with(only::<Line>(BY_RANK), deferring_builds()).await
 }
 
 pub async fn a_build_that_is_cut_short_resumes_and_serves_nothing_meanwhile(
@@ -46,9 +44,9 @@ pub async fn a_build_that_is_cut_short_resumes_and_serves_nothing_meanwhile(
     old.put_many([line(1, count + 1)]).await?;
     let status = old.indexes().await?.pop().unwrap();
     let (done, total) = status.progress.unwrap();
-    assert!(
-        status.state == IndexState::Building && 0 < done && done < total && total == count as u64
-    );
+    assert_eq!(status.state, IndexState::Building);
+    assert_eq!(total, count as u64);
+    assert!(0 < done && done < total, "{done} of {total}");
     assert_fails(
         by_rank(&open_without_building(&fleet).await?).await,
         Unavailable,
@@ -70,9 +68,10 @@ pub async fn a_build_runs_beside_writes(site: &dyn Site) -> Outcome {
         let mut random = fastrand::Rng::with_seed(seed);
         for _ in 0..12 {
             let (key, line) = line(random.i64(1..count + 9), random.i64(0..count));
-            match random.u8(..3) {
-                0 => db.delete(key).await?,
-                _ => drop(db.put(&key, line).await?),
+            if random.u8(..3) == 0 {
+                db.delete(key).await?;
+            } else {
+                db.put(&key, line).await?;
             }
         }
         Ok(())
@@ -93,11 +92,10 @@ pub async fn an_abandoned_build_that_cannot_succeed_does_not_stop_the_old_versio
         text: String,
     }
 
-    let (fleet, mut settings) = (Fleet::new(site).await?, settings());
+    let fleet = Fleet::new(site).await?;
     let (key, long) = (Book::key(1).child(1), Line { rank: 1, text: "x".repeat(2_000) });
     fleet.open(only::<Line>("")).await?.put(&key, long.clone()).await?;
-    settings.defer_builds = true;
-    let new = fleet.open_with(only::<Searched>(""), settings).await?;
+    let new = fleet.open_with(only::<Searched>(""), deferring_builds()).await?;
 
     let old = fleet.open(only::<Line>("")).await?;
     assert_eq!(old.get(&key).await?.unwrap().text, long.text);

@@ -168,9 +168,8 @@ pub async fn changed_code_is_noticed_by_open_and_by_verify(site: &dyn Site) -> O
         Ok(word.into_inner())
     });
     let db = fleet.open(recompute.clone()).await?;
-    assert!(
-        was_called.swap(false, Relaxed) && db.get(&Word::key(1)).await?.unwrap().folded == "AB"
-    );
+    assert!(was_called.swap(false, Relaxed));
+    assert_eq!(db.get(&Word::key(1)).await?.unwrap().folded, "AB");
     fleet.open(recompute).await?;
     assert!(!was_called.load(Relaxed));
     assert_clean(&db).await
@@ -220,8 +219,10 @@ pub async fn a_rewrite_moves_an_optional_field_to_a_new_name(site: &dyn Site) ->
     assert_fails(fleet.open(from_first).await, Incompatible, &["`tags`", "`topics`"]);
 
     let from_any = only::<Third>("").rewrite(|old: Entity<Dynamic>| {
-        let about =
-            old.get("about").filter(|about| **about != Value::Null).map(|_| "kept".to_owned());
+        let about = match old.get("about") {
+            None | Some(Value::Null) => None,
+            Some(_) => Some("kept".to_owned()),
+        };
         Ok(Third { about, topics: vec!["moved".into()] })
     });
     let db = fleet.open(from_any).await?;

@@ -33,7 +33,7 @@ async fn fill(db: &Datastore, count: i64) -> Result<()> {
     Ok(())
 }
 
-/// The limit only keeps a failing test from hanging.
+/// Polls until `holds` is true. The limit only keeps a failing test from hanging.
 async fn wait_until(mut holds: impl AsyncFnMut() -> Result<bool>) -> Outcome {
     for _ in 0..30_000 {
         if holds().await? {
@@ -76,13 +76,13 @@ pub async fn a_store_opens_again_at_once_in_the_middle_of_a_sweep(site: &dyn Sit
     for is_closed in [false, false, true] {
         let meter = Arc::<Meter>::default();
         let connection = site.connect().await?;
-        // A store in memory has only one connection, which cannot be opened again once it is closed.
+        // A site in memory keeps its one connection, which cannot be reopened once it is closed.
         let can_close = Arc::strong_count(&connection) == 1;
         let db = Datastore::open(meter.around(connection), only::<Session>(""), with_cleanup(true))
             .await?;
         db.put(&Session::key(1), Session { until: Timestamp::UNIX_EPOCH }).await?;
         meter.take_most_mutations();
-        // This query meets only that one, so it ends as the sweep begins.
+        // This query meets only the session just written, so it ends as the sweep begins.
         Dynamic::kindless().ancestor(&Session::key(1)).count(&db).await?;
         wait_until(async || Ok(meter.take_most_mutations() > 0)).await?;
 

@@ -21,18 +21,14 @@ struct Seat {
 pub async fn kinds_and_namespaces_are_listed(site: &dyn Site) -> Outcome {
     let db = open(site).await?;
     let keys = [("b", "A"), ("b", "C"), ("", "C"), ("a", "Gone")]
-        .map(|(it, kind)| Dynamic::key(kind, 1).in_namespace(it));
+        .map(|(namespace, kind)| Dynamic::key(kind, 1).in_namespace(namespace));
     db.put_many(keys[..3].iter().map(|key| (key.clone(), Dynamic::new()))).await?;
     db.delete(&keys[3]).await?;
-    assert_eq!(
-        (db.namespaces(9).await?, db.namespaces(1).await?),
-        (vec!["".into(), "b".into()], vec![String::new()])
-    );
+    assert_eq!(db.namespaces(9).await?, ["", "b"]);
+    assert_eq!(db.namespaces(1).await?, [""]);
     let confined = db.namespace("b")?;
-    assert_eq!(
-        (db.kinds().await?, confined.kinds().await?),
-        (vec!["C".into()], vec!["A".into(), "C".into()])
-    );
+    assert_eq!(db.kinds().await?, ["C"]);
+    assert_eq!(confined.kinds().await?, ["A", "C"]);
     assert_eq!(confined.namespaces(9).await?, ["b"]);
     Ok(())
 }

@@ -21,7 +21,7 @@ struct Plain {
 /// It fails to open, since the users share an email.
 #[derive(Model)]
 #[model(kind = "User")]
-struct Doomed {
+struct UniqueEmail {
     #[model(unique)]
     email: String,
     nick: String,
@@ -51,8 +51,8 @@ async fn with_users(site: &dyn Site) -> kinstore::Result<(Fleet<'_>, Datastore)>
 pub async fn a_replica_never_opens_without_its_constraint(site: &dyn Site) -> Outcome {
     let (fleet, running) = with_users(site).await?;
     for work in [Work::Checking, Work::Indexing, Work::Reserving] {
-        let twin = fleet.open(only::<Doomed>(BY_NICK));
-        let (held, twin) = fleet.open_around(only::<Doomed>(BY_NICK), work, twin).await;
+        let twin = fleet.open(only::<UniqueEmail>(BY_NICK));
+        let (held, twin) = fleet.open_around(only::<UniqueEmail>(BY_NICK), work, twin).await;
         assert_fails(twin, Duplicate, &["`email`"]);
         assert_fails(held, Duplicate, &["`email`"]);
     }
@@ -62,11 +62,12 @@ pub async fn a_replica_never_opens_without_its_constraint(site: &dyn Site) -> Ou
 
 pub async fn a_failed_open_leaves_what_another_program_relies_on(site: &dyn Site) -> Outcome {
     let (fleet, running) = with_users(site).await?;
-    // The other comes before the doomed one has proposed anything, or finds its index and type in place.
+    // The other program opens before the failing one has proposed anything, and then again after
+    // the failing one has put its index and its type in place.
     for work in [Work::Checking, Work::Reserving] {
         let other = fleet.open(only::<Nicknamed>(BY_NICK));
-        let (doomed, other) = fleet.open_around(only::<Doomed>(BY_NICK), work, other).await;
-        assert_fails(doomed, Duplicate, &["`email`"]);
+        let (failed, other) = fleet.open_around(only::<UniqueEmail>(BY_NICK), work, other).await;
+        assert_fails(failed, Duplicate, &["`email`"]);
 
         let other = other?;
         let by_nick =
@@ -208,7 +209,7 @@ pub async fn a_running_program_follows_whatever_is_removed_or_finished_elsewhere
     let page = |number, length| After { number, text: "x".repeat(length) };
     let fleet = Fleet::new(site).await?;
     let before = fleet.open(only::<Before>(BY_NUMBER)).await?;
-    // Each meets one change, with no other call that could have told it first.
+    // Each of these programs makes one kind of write as its first call after the removals below.
     let mut running = Vec::new();
     for _ in 0..5 {
         running.push(fleet.open(only::<After>("")).await?);
@@ -227,9 +228,7 @@ pub async fn a_running_program_follows_whatever_is_removed_or_finished_elsewhere
     running[4].transaction(async |tx| tx.insert(page(9, 2_000)).await).await?;
     assert_fails(Before::get_by_number(&before, 4).await, Incompatible, &["removed"]);
 
-    let mut deferring = settings();
-    deferring.defer_builds = true;
-    let waiting = fleet.open_with(only::<After>(BY_NUMBER), deferring).await?;
+    let waiting = fleet.open_with(only::<After>(BY_NUMBER), deferring_builds()).await?;
     let sorted = After::query().ancestor(&Book::key(4)).order(After::NUMBER.asc()).dynamic();
     assert_fails(sorted.count(&waiting).await, Unavailable, &["still being built"]);
     tool.build_indexes().await?;

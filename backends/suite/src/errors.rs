@@ -68,7 +68,7 @@ pub async fn bad_input_is_listed_by_field_and_told_from_a_mistake(site: &dyn Sit
 pub async fn a_duplicate_gives_its_owner_and_its_position(site: &dyn Site) -> Outcome {
     let db = open_with(site, only::<Person>(""), settings()).await?;
     let owner = db.insert_at(&Person::key("secret"), person("ann", "-")).await?;
-    // The larger batch is too large for one of its transactions.
+    // The last batch is too large for one transaction.
     for before in [0, 2, 150] {
         let others = (0..before).map(|number| person(&number.to_string(), "-"));
         let error =

@@ -45,7 +45,7 @@ impl<'a> Fleet<'a> {
         if self.site.is_shared() { self.site.connect().await } else { Ok(self.first.clone()) }
     }
 
-    /// Opens the store, but stops at the first report of some work until `meanwhile` is done.
+    /// Opens the store, but stops at the first report of `work` until `meanwhile` is done.
     pub(crate) async fn open_around<T>(
         &self,
         manifest: Manifest,
@@ -57,9 +57,10 @@ impl<'a> Fleet<'a> {
         let gate = Mutex::new(Some((stopped, is_resumed)));
         let mut settings = settings();
         settings.watcher = Watcher::new(move |progress| {
-            let Some((stopped, is_resumed)) = gate.lock().take_if(|_| progress.work == work) else {
+            if progress.work != work {
                 return;
-            };
+            }
+            let Some((stopped, is_resumed)) = gate.lock().take() else { return };
             stopped.send(()).unwrap();
             tokio::task::block_in_place(|| is_resumed.blocking_recv()).ok();
         });
@@ -71,7 +72,7 @@ impl<'a> Fleet<'a> {
         (opening.await.unwrap(), output)
     }
 
-    /// Opens the store, and gives what was first reported as done of some work.
+    /// Opens the store, and gives the `done` of its first report of `work`, if it made one.
     pub(crate) async fn open_watching(
         &self,
         manifest: Manifest,
@@ -79,9 +80,9 @@ impl<'a> Fleet<'a> {
     ) -> Result<(Datastore, Option<u64>)> {
         let (mut settings, first) = (settings(), Arc::new(Mutex::new(None)));
         let noted = first.clone();
-        settings.watcher = Watcher::new(move |it| {
-            if it.work == work {
-                noted.lock().get_or_insert(it.done);
+        settings.watcher = Watcher::new(move |progress| {
+            if progress.work == work {
+                noted.lock().get_or_insert(progress.done);
             }
         });
         let db = self.open_with(manifest, settings).await?;
@@ -91,8 +92,8 @@ impl<'a> Fleet<'a> {
     /// Starts a program that dies in `open`, once some of this work is done.
     pub(crate) async fn crash_during(&self, manifest: Manifest, work: Work) {
         let mut settings = settings();
-        settings.watcher = Watcher::new(move |it| {
-            if it.work == work && it.done > 0 {
+        settings.watcher = Watcher::new(move |progress| {
+            if progress.work == work && progress.done > 0 {
                 resume_unwind(Box::new(()));
             }
         });

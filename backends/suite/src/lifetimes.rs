@@ -20,10 +20,6 @@ struct Ticket {
     until: Option<Timestamp>,
 }
 
-fn second(second: i64) -> Timestamp {
-    Timestamp::from_second(second).unwrap()
-}
-
 fn ticket(code: i64, until: Option<i64>) -> Ticket {
     Ticket { code, until: until.map(second) }
 }
@@ -37,11 +33,9 @@ async fn open_at(site: &dyn Site, clock: &Clock, manifest: Manifest) -> Result<D
 pub async fn references_are_loaded_together(site: &dyn Site) -> Outcome {
     let db = open(site).await?;
     db.put_many([1, 2].map(|id| (Book::key(id), Book))).await?;
-    db.insert_many(
-        [Some(1), Some(1), Some(3), None]
-            .map(|id| Everything { book: id.map(Book::key), ..Everything::default() }),
-    )
-    .await?;
+    let referring_to =
+        |id: Option<i64>| Everything { book: id.map(Book::key), ..Everything::default() };
+    db.insert_many([Some(1), Some(1), Some(3), None].map(referring_to)).await?;
     let page = Everything::query().page(&db, 10, None).await?;
     let books = db.get_map(page.items.iter().filter_map(|it| it.book.as_ref())).await?;
     assert_eq!(Vec::from_iter(books.into_keys()), [Book::key(1)]);
@@ -101,7 +95,7 @@ pub async fn an_expired_entity_is_absent_at_once(site: &dyn Site) -> Outcome {
     );
     assert_fails(db.update(first.clone()).await, NotFound, &[]);
 
-    // Its value and its key are free, though not both for one who comes second.
+    // The expired ticket's code is free. So is its key, but not for the code that is taken again.
     let heir = db.insert(ticket(1, None)).await?;
     assert_fails(db.insert_at(first.key(), ticket(1, None)).await, Duplicate, &[]);
     assert_eq!(db.sweep().await?, 1);
@@ -121,11 +115,9 @@ pub async fn a_sweep_frees_only_the_expired(site: &dyn Site) -> Outcome {
     let db = open_at(site, &clock, Manifest::from_yaml("").model::<Ticket>()).await?;
     let count = 600 / site.slowness() as i64;
     for handle in [db.clone(), db.namespace("a")?, db.namespace("b")?] {
-        handle
-            .insert_many(
-                (0..count + 2).map(|code| ticket(code, Some(code).filter(|code| *code > 0))),
-            )
-            .await?;
+        // Ticket 0 never expires, and each other one at the second of its code.
+        let tickets = (0..count + 2).map(|code| ticket(code, (code > 0).then_some(code)));
+        handle.insert_many(tickets).await?;
     }
     assert_eq!(db.sweep().await?, 0);
     clock.set(second(count));

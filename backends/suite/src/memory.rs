@@ -46,10 +46,6 @@ struct Named {
     number: String,
 }
 
-fn second(second: i64) -> Timestamp {
-    Timestamp::from_second(second).unwrap()
-}
-
 struct Bench<'a> {
     fleet: Fleet<'a>,
     meter: Arc<Meter>,

@@ -35,7 +35,8 @@ pub async fn an_analysis_says_what_each_scan_read(site: &dyn Site) -> Outcome {
 
     let several = AnyQuery::from(&Gql::parse("SELECT COUNT(*), MAX(number) FROM Row")?.dynamic());
     let text = db.database().analyze(&several).await?.to_string();
-    let passes = "Each of:\n  Totals of an aggregate\n  Limit 1\n    IndexScan Row(number desc), built in: all\n";
+    let passes = "Each of:\n  Totals of an aggregate\n  Limit 1\n    \
+                  IndexScan Row(number desc), built in: all\n";
     assert!(text.starts_with(passes), "{text}");
     Ok(())
 }

@@ -8,7 +8,8 @@ use crate::site::*;
 
 /// The ids of each page, up to the one that says that there is no more.
 async fn pages(db: &Datastore, query: Query<Item>, size: usize) -> Vec<Vec<i64>> {
-    let (mut pages, mut cursor) = (Vec::new(), None::<Cursor>);
+    let mut pages = Vec::new();
+    let mut cursor: Option<Cursor> = None;
     loop {
         let page = query.page(db, size, cursor.as_ref()).await.unwrap();
         pages.push(ids(&page.items));
@@ -95,7 +96,8 @@ pub async fn a_foreign_or_damaged_cursor_is_refused(site: &dyn Site) -> Outcome 
     Ok(())
 }
 
-/// These were given out by 0.1. Links hold cursors, so no compiler, platform or release may change them.
+/// Release 0.1 gave out these cursors. Links hold cursors, so no compiler, platform or release may
+/// change them.
 pub async fn a_cursor_is_the_same_in_every_build(site: &dyn Site) -> Outcome {
     let db = open(site).await?;
     stock(&db, [1, 2, 3].map(priced)).await?;

@@ -220,7 +220,8 @@ pub async fn aggregates_add_up(site: &dyn Site) -> Outcome {
     assert_eq!(Item::query().average(&db, Item::RATING).await?, Some(2.5));
     assert_eq!(Item::query().offset(1).count(&db).await?, 2);
 
-    let gql = "AGGREGATE COUNT(*) AS n, COUNT_UP_TO(1), SUM(rating), AVG(weight) OVER (SELECT * FROM Product WHERE cost < 5)";
+    let gql = "AGGREGATE COUNT(*) AS n, COUNT_UP_TO(1), SUM(rating), AVG(weight) \
+               OVER (SELECT * FROM Product WHERE cost < 5)";
     let mut expected = Dynamic::new();
     expected.set("n", 2).set("property_1", 1).set("property_2", 4).set("property_3", 0.5);
     assert_eq!(Gql::parse(gql)?.aggregate(&db).await?, expected);
@@ -373,9 +374,9 @@ pub async fn the_least_and_the_greatest_pass_over_none(site: &dyn Site) -> Outco
     let meter = std::sync::Arc::<crate::metered::Meter>::default();
     let db = Datastore::open(meter.around(site.connect().await?), manifest(), settings()).await?;
     assert_eq!(Item::query().max(&db, Item::PRICE).await?, None);
-    let item = |number: u8| Item {
-        rating: (number.is_multiple_of(2)).then_some(number),
-        ..tagged(-i64::from(number), &["m", &number.to_string()])
+    let item = |number: u8| {
+        let rating = number.is_multiple_of(2).then_some(number);
+        Item { rating, ..tagged(-i64::from(number), &["m", &number.to_string()]) }
     };
     stock(&db, (1..=41).map(item)).await?;
 

@@ -161,7 +161,9 @@ pub async fn a_write_that_races_with_a_delete_never_dangles(site: &dyn Site) -> 
         let (inserted, deleted) = tokio::join!(join_all(inserts), second.delete(&user));
         deleted?;
         for outcome in inserted {
-            assert!(outcome?.err().is_none_or(|error| error.kind() == BrokenReference));
+            if let Err(error) = outcome? {
+                assert_eq!(error.kind(), BrokenReference, "{error}");
+            }
         }
         assert_eq!(count(&first, "Post").await?, 0);
     }
@@ -170,8 +172,9 @@ pub async fn a_write_that_races_with_a_delete_never_dangles(site: &dyn Site) -> 
 
 pub async fn a_large_cascade_goes_in_steps_and_its_root_last(site: &dyn Site) -> Outcome {
     let db = open_with(site, blog(), settings()).await?;
-    // Eleven of these are more bytes than a transaction writes, which an emulator has the time for.
     let user = author(&db, 1, [1]).await?;
+    // These shelves exceed the bytes that one transaction may write. That makes the cascade large
+    // even on an emulator, which has no time for ten thousand posts.
     let mut shelf = Dynamic::new();
     shelf.set("owner", user.clone()).set("size", 0).set_unindexed("filler", vec![7_u8; 900_000]);
     db.put_many((1..=13).map(|id| (Dynamic::key("Shelf", id), shelf.clone()))).await?;
@@ -201,7 +204,8 @@ pub async fn a_large_cascade_is_refused_only_for_a_large_cycle(site: &dyn Site) 
     let ring = 1..=21;
     db.put_many(ring.clone().map(|id| (Link::key(id), Link::default()))).await?;
     db.put_many(ring.clone().map(|id| link(id, id % 21 + 1))).await?;
-    // Whatever a step finds has some of the ring in it. A shared store's small steps would take minutes.
+    // Each link of the ring has many leaves, so that every step of the cascade meets the ring. A
+    // shared store gets few, since its small steps would take minutes.
     let each = if site.is_shared() { 5 } else { 490 };
     db.put_many(ring.flat_map(|id| (0..each).map(move |leaf| link(1_000 * id + leaf, id)))).await?;
     db.delete(&Link::key(1)).await?;
@@ -275,11 +279,12 @@ pub async fn a_reference_is_added_changed_and_ended_beside_an_old_version(
         Incompatible,
         &["`Team` expires", "`team`"],
     );
-    let moving = only::<Moved>("")
-        .rewrite(|old: Entity<Team>| Ok((User::key(1).child(old.key().id()), Moved)));
+
     #[derive(Model)]
     #[model(kind = "Team", parent = User)]
     struct Moved;
+    let moving = only::<Moved>("")
+        .rewrite(|old: Entity<Team>| Ok((User::key(1).child(old.key().id()), Moved)));
     assert_fails(fleet.open(moving).await, Incompatible, &["cannot move", "`Task`"]);
 
     old.allow_rollback().await?;

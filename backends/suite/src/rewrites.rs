@@ -50,7 +50,8 @@ fn upgrade() -> Manifest {
 
 async fn stock(fleet: &Fleet<'_>, offers: impl IntoIterator<Item = Old>) -> Result<Datastore> {
     let db = fleet.open(only::<Old>("")).await?;
-    db.put_many((1..).map(Old::key).zip(offers)).await.map(|_| db)
+    db.put_many((1..).map(Old::key).zip(offers)).await?;
+    Ok(db)
 }
 
 pub async fn each_incompatible_change_names_its_way_out(site: &dyn Site) -> Outcome {
@@ -202,7 +203,11 @@ pub async fn an_old_version_that_keeps_writing_leaves_no_misfit(site: &dyn Site)
         }
         written
     };
-    let open = async { fleet.open(upgrade()).await.inspect(|_| is_open.store(true, Relaxed)) };
+    let open = async {
+        let opened = fleet.open(upgrade()).await;
+        is_open.store(opened.is_ok(), Relaxed);
+        opened
+    };
     let (odd, even, db) = tokio::join!(write(11), write(12), open);
     let (db, all) = (db?, New::query().filter(New::COUNT.eq(2)));
     let expected = std::collections::BTreeSet::from_iter((1..=20).chain(odd).chain(even));
@@ -250,16 +255,10 @@ pub async fn whatever_would_stop_a_rewrite_is_found_before_any_entity_changes(
             Ok(Titled { price: vec![0; length(old.count)], count: count(old.count) })
         })
     };
-    assert_fails(
-        fleet.open(titled(|it| it as usize * 11, |it| it)).await,
-        Invalid,
-        &["KEY('Offer', 137)", "1500"],
-    );
-    assert_fails(
-        fleet.open(titled(|_| 1, |it| it % 139)).await,
-        Duplicate,
-        &["KEY('Offer', 140)", "`count`"],
-    );
+    let too_long = titled(|count| count as usize * 11, |count| count);
+    assert_fails(fleet.open(too_long).await, Invalid, &["KEY('Offer', 137)", "1500"]);
+    let duplicating = titled(|_| 1, |count| count % 139);
+    assert_fails(fleet.open(duplicating).await, Duplicate, &["KEY('Offer', 140)", "`count`"]);
     let colliding = only::<Shelved>("").rewrite(move |old: Entity<Old>| {
         Ok((shelf.child(1 + old.count % 139), Shelved { count: old.count }))
     });

@@ -56,10 +56,9 @@ pub async fn a_search_wants_every_word_and_joins_other_filters(site: &dyn Site) 
     let best = Story::query().filter(Story::TITLE.matches("async rust")).order(Story::RANK.desc());
     assert_eq!(ids(&best.clone().filter(Story::RANK.lt(2)).fetch(&db).await?), [1]);
     let page = best.page(&db, 1, None).await?;
-    assert_eq!(
-        (ids(&page.items), ids(&best.page(&db, 1, page.next.as_ref()).await?.items)),
-        (vec![2], vec![1])
-    );
+    assert_eq!(ids(&page.items), [2]);
+    let page = best.page(&db, 1, page.next.as_ref()).await?;
+    assert_eq!(ids(&page.items), [1]);
 
     db.modify(&Story::key(3), |story| story.labels = vec!["Red panda".into(), "async".into()])
         .await?;
@@ -122,10 +121,13 @@ pub async fn search_is_added_to_a_live_store_and_dropped_again(site: &dyn Site) 
     assert_clean(&again).await
 }
 
+/// Three short words, of so few letters that searches often match.
 fn text(random: &mut Rng) -> String {
-    let word =
-        |_| (0..random.usize(1..4)).map(|_| ['a', 'B', 'b'][random.usize(..3)]).collect::<String>();
-    Vec::from_iter((0..3).map(word)).join(", ")
+    let mut word = || -> String {
+        let length = random.usize(1..4);
+        (0..length).map(|_| ['a', 'B', 'b'][random.usize(..3)]).collect()
+    };
+    [word(), word(), word()].join(", ")
 }
 
 /// What `matches` means, for texts of ASCII letters.
@@ -134,8 +136,8 @@ fn has_words(text: &str, search: &str) -> bool {
     let search = search.to_lowercase();
     let wanted = Vec::from_iter(search.split(", "));
     let (last, whole) = wanted.split_last().unwrap();
-    whole.iter().all(|word| text.split(", ").any(|own| own == *word))
-        && text.split(", ").any(|own| own.starts_with(last))
+    let words = Vec::from_iter(text.split(", "));
+    whole.iter().all(|word| words.contains(word)) && words.iter().any(|word| word.starts_with(last))
 }
 
 async fn write(db: &Handle, random: &mut Rng, stories: &mut BTreeMap<i64, Story>) -> Result<()> {
@@ -144,10 +146,9 @@ async fn write(db: &Handle, random: &mut Rng, stories: &mut BTreeMap<i64, Story>
         stories.remove(&id);
         db.delete(Story::key(id)).await?;
     } else {
-        stories.insert(
-            id,
-            db.put(&Story::key(id), story(&text(random), random.i64(0..4))).await?.into_inner(),
-        );
+        let title = text(random);
+        let stored = db.put(&Story::key(id), story(&title, random.i64(0..4))).await?;
+        stories.insert(id, stored.into_inner());
     }
     Ok(())
 }
@@ -180,17 +181,16 @@ pub async fn random_searches_agree_with_a_plain_scan(site: &dyn Site) -> Outcome
         write(&db, &mut random, &mut stories).await?;
     }
     for _ in 0..rounds {
-        let search = text(&mut random)
-            .splitn(3, ", ")
-            .take(random.usize(1..3))
-            .collect::<Vec<_>>()
-            .join(", ");
+        let text = text(&mut random);
+        let words = Vec::from_iter(text.split(", "));
+        let search = words[..random.usize(1..3)].join(", ");
         results += compare(&db, &search, &stories).await?;
         let seed = random.u64(..);
         let with_own_write = async |tx: &Transaction| {
             let mut stories = stories.clone();
             write(tx, &mut Rng::with_seed(seed), &mut stories).await?;
-            compare(tx, &search, &stories).await.map(|_| stories)
+            compare(tx, &search, &stories).await?;
+            Ok::<_, kinstore::Error>(stories)
         };
         stories = db.transaction(with_own_write).await?;
     }

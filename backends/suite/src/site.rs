@@ -1,8 +1,9 @@
-//! Where a test keeps its store.
+//! Where a test keeps its store, and the helpers with which tests open and check it.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use kinstore::jiff::Timestamp;
 use kinstore::{Datastore, Error, ErrorKind, Manifest, Result};
 use kinstore_core::Settings;
 use kinstore_core::backend::Backend;
@@ -34,7 +35,8 @@ pub fn run(site: &dyn Site, test: impl AsyncFnOnce(&dyn Site) -> Outcome) {
     runtime.unwrap().block_on(test(site)).unwrap();
 }
 
-/// An emulator on a busy machine can take minutes over a large commit. Tests of deadlines set their own.
+/// An emulator on a busy machine can take minutes over a large commit. Tests of deadlines set
+/// their own.
 const DEADLINE: std::time::Duration = std::time::Duration::from_secs(300);
 
 pub(crate) fn settings() -> Settings {
@@ -46,6 +48,18 @@ pub(crate) fn settings() -> Settings {
     settings.deadline = DEADLINE;
     settings.transaction_deadline = DEADLINE;
     settings
+}
+
+/// Settings with which an open declares new indexes, and leaves them to be built later.
+pub(crate) fn deferring_builds() -> Settings {
+    let mut settings = settings();
+    settings.defer_builds = true;
+    settings
+}
+
+/// The time this many seconds after the epoch, for a stopped clock.
+pub(crate) fn second(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
 }
 
 /// The suite's models, and the indexes that its build generated.

@@ -19,16 +19,12 @@ use crate::metered::Meter;
 use crate::models::*;
 use crate::site::*;
 
-fn second(second: i64) -> Timestamp {
-    Timestamp::from_second(second).unwrap()
-}
-
-/// Leases and back-offs end only when the test moves this clock.
-fn stopped() -> (Clock, Settings) {
+/// Leases and back-offs end only when the test moves the clock of these settings.
+fn stopped() -> Settings {
     let mut settings = settings();
     settings.clock = Clock::stopped_at(second(0));
     settings.poll_interval = Duration::from_millis(30);
-    (settings.clock.clone(), settings)
+    settings
 }
 
 async fn next<M: Contents>(subscription: &mut Subscription<M>) -> Result<Delivery<M>> {
@@ -40,7 +36,8 @@ async fn assert_quiet<M: Contents>(subscription: &mut Subscription<M>) {
     assert!(outcome.is_err(), "{outcome:?}");
 }
 
-/// Takes and acknowledges so many changes, and gives each entity's as a value before and after.
+/// Takes and acknowledges `count` changes, and asserts that no more come. Returns each entity's
+/// changes in order, as its `value` before and after.
 async fn take<M: Contents, T>(
     subscription: &mut Subscription<M>,
     count: usize,
@@ -49,10 +46,8 @@ async fn take<M: Contents, T>(
     let mut changes = BTreeMap::<_, Vec<_>>::new();
     for _ in 0..count {
         let change = next(subscription).await?;
-        changes
-            .entry(change.key().clone())
-            .or_default()
-            .push([change.before().map(value), change.after().map(value)]);
+        let before_and_after = [change.before().map(value), change.after().map(value)];
+        changes.entry(change.key().clone()).or_default().push(before_and_after);
         change.ack().await?;
     }
     assert_quiet(subscription).await;
@@ -64,7 +59,8 @@ async fn backlog(db: &Datastore) -> Result<u64> {
 }
 
 pub async fn every_writer_records_each_change_in_order(site: &dyn Site) -> Outcome {
-    let (clock, settings) = stopped();
+    let settings = stopped();
+    let clock = settings.clock.clone();
     let fleet = Fleet::new(site).await?;
     let earlier = fleet.open_with(manifest(), settings.clone()).await?;
     let tool = fleet.open_with(Manifest::of_store(), settings.clone()).await?;
@@ -115,7 +111,8 @@ pub async fn every_writer_records_each_change_in_order(site: &dyn Site) -> Outco
 }
 
 pub async fn a_failed_change_comes_again_and_is_set_aside(site: &dyn Site) -> Outcome {
-    let (clock, settings) = stopped();
+    let settings = stopped();
+    let clock = settings.clock.clone();
     let db = open_with(site, manifest(), settings).await?;
     let mut jobs =
         db.subscribe::<Counter>("jobs").await?.attempts(3).backoff(Duration::from_secs(2));
@@ -125,7 +122,7 @@ pub async fn a_failed_change_comes_again_and_is_set_aside(site: &dyn Site) -> Ou
     assert_eq!(first.attempts(), 1);
     drop(first);
 
-    // It holds up only its own entity.
+    // The failed change holds up only its own entity.
     db.put(&Counter::key(2), Counter { value: 7 }).await?;
     assert_eq!(
         take(&mut jobs, 1, |counter| counter.value).await?[&Counter::key(2)],
@@ -153,7 +150,8 @@ pub async fn a_failed_change_comes_again_and_is_set_aside(site: &dyn Site) -> Ou
         (&aside.key, aside.attempts, aside.waiting, aside.time),
         (Counter::key(1).as_any(), 3, 1, second(0))
     );
-    assert!(aside.reason.starts_with('é') && db.subscriptions().await?[0].set_aside == 1);
+    assert!(aside.reason.starts_with('é'));
+    assert_eq!(db.subscriptions().await?[0].set_aside, 1);
     aside.retry().await?;
     let mut jobs = jobs.attempts(1);
     let retried = next(&mut jobs).await?;
@@ -168,7 +166,8 @@ pub async fn a_failed_change_comes_again_and_is_set_aside(site: &dyn Site) -> Ou
 }
 
 pub async fn a_lease_that_runs_out_goes_to_another_consumer(site: &dyn Site) -> Outcome {
-    let (clock, settings) = stopped();
+    let settings = stopped();
+    let clock = settings.clock.clone();
     let fleet = Fleet::new(site).await?;
     let slow_db = fleet.open_with(manifest(), settings.clone()).await?;
     let db = fleet.open_with(manifest(), settings).await?;
@@ -213,7 +212,8 @@ pub async fn cascades_and_sweeps_give_deletes(site: &dyn Site) -> Outcome {
         #[model(expires)]
         until: Timestamp,
     }
-    let (clock, settings) = stopped();
+    let settings = stopped();
+    let clock = settings.clock.clone();
     let db = open_with(site, only::<Loan>("").model::<Book>(), settings).await?;
     db.put_many([1, 2].map(|id| (Book::key(id), Book))).await?;
     let loan = |book, until| Loan { book: Book::key(book), until: second(until) };
@@ -244,7 +244,7 @@ pub async fn changes_of_the_largest_entities_are_delivered(site: &dyn Site) -> O
         bytes: Vec<u8>,
     }
     const SIZE: usize = limits::ENTITY_BYTES - 1_550;
-    let db = open_with(site, only::<Scan>("").model::<Book>(), stopped().1).await?;
+    let db = open_with(site, only::<Scan>("").model::<Book>(), stopped()).await?;
     let book = db.put(&Book::key(1), Book).await?.into_parts().0;
     let key = book.child::<Scan>("n".repeat(limits::NAME_BYTES));
     let mut scans = db.subscribe::<Scan>("scans").await?;
@@ -287,7 +287,7 @@ pub async fn a_backlog_goes_through_migrations(site: &dyn Site) -> Outcome {
     struct InCents {
         amount: i64,
     }
-    let (_, settings) = stopped();
+    let settings = stopped();
     let fleet = Fleet::new(site).await?;
     let old = fleet.open_with(only::<InEuros>(""), settings.clone()).await?;
     let mut old_fees = old.subscribe::<InEuros>("fees").await?.attempts(1);
@@ -312,8 +312,8 @@ pub async fn consumers_share_the_work_and_count_each_change_once(site: &dyn Site
     let writes = (100 / site.slowness() as i64).max(4);
     let fleet = Fleet::new(site).await?;
     let programs = [
-        fleet.open_with(manifest(), stopped().1).await?,
-        fleet.open_with(manifest(), stopped().1).await?,
+        fleet.open_with(manifest(), stopped()).await?,
+        fleet.open_with(manifest(), stopped()).await?,
     ];
     let db = &programs[0];
     db.subscribe::<Counter>("jobs").await?;
@@ -329,6 +329,7 @@ pub async fn consumers_share_the_work_and_count_each_change_once(site: &dyn Site
         let mut jobs = db.subscribe::<Counter>("jobs").await?.backoff(Duration::ZERO).attempts(100);
         loop {
             let change = jobs.next().await?;
+            // One change in eight is dropped unacknowledged, and has to come again.
             if random.lock().u8(..8) == 0 {
                 continue;
             }
@@ -360,7 +361,7 @@ pub async fn consumers_share_the_work_and_count_each_change_once(site: &dyn Site
 
 pub async fn a_dropped_subscription_leaves_nothing(site: &dyn Site) -> Outcome {
     let fleet = Fleet::new(site).await?;
-    let db = fleet.open_with(Manifest::of_store(), stopped().1).await?;
+    let db = fleet.open_with(Manifest::of_store(), stopped()).await?;
     let tool = fleet.open(Manifest::of_store()).await?;
     let mut jobs = db.subscribe_dynamic("Job", "jobs").await?;
     assert_eq!(tool.prune_kinds(&[]).await?, 0);
@@ -381,9 +382,9 @@ pub async fn a_dropped_subscription_leaves_nothing(site: &dyn Site) -> Outcome {
     let view = backend.view().await?;
     assert_eq!(view.catalogue().format(), 1);
     for kind in ["__queue__", "__change__"] {
-        let rows = view
-            .scan(kinstore_core::backend::Scan::first(view.catalogue().keys_of(kind).unwrap(), &[]))
-            .await?;
+        let catalogue = view.catalogue();
+        let keys = catalogue.keys_of(kind).unwrap();
+        let rows = view.scan(kinstore_core::backend::Scan::first(keys, &[])).await?;
         assert!(rows.is_empty(), "a row of {kind} is left");
     }
     assert_quiet(&mut db.subscribe_dynamic("Job", "jobs").await?).await;
@@ -391,7 +392,8 @@ pub async fn a_dropped_subscription_leaves_nothing(site: &dyn Site) -> Outcome {
 }
 
 pub async fn no_change_is_set_aside_before_it_is_delivered(site: &dyn Site) -> Outcome {
-    let (clock, settings) = stopped();
+    let settings = stopped();
+    let clock = settings.clock.clone();
     let fleet = Fleet::new(site).await?;
     let dying = fleet.open_with(manifest(), settings.clone()).await?;
     let db = fleet.open_with(manifest(), settings).await?;
@@ -412,7 +414,7 @@ pub async fn no_change_is_set_aside_before_it_is_delivered(site: &dyn Site) -> O
 }
 
 pub async fn a_consumer_outlives_the_runtime_of_another(site: &dyn Site) -> Outcome {
-    let db = open_with(site, manifest(), stopped().1).await?;
+    let db = open_with(site, manifest(), stopped()).await?;
     let mut jobs = db.subscribe::<Counter>("jobs").await?;
     let mut elsewhere = jobs.clone();
     let wait_once = move || {
@@ -433,9 +435,9 @@ pub async fn a_consumer_outlives_the_runtime_of_another(site: &dyn Site) -> Outc
 pub async fn closing_gives_back_a_claim_that_is_under_way(site: &dyn Site) -> Outcome {
     let fleet = Fleet::new(site).await?;
     let meter = Arc::<Meter>::default();
-    let db = fleet.open_with(manifest(), stopped().1).await?;
+    let db = fleet.open_with(manifest(), stopped()).await?;
     let closing =
-        Datastore::open(meter.around(fleet.connect().await?), manifest(), stopped().1).await?;
+        Datastore::open(meter.around(fleet.connect().await?), manifest(), stopped()).await?;
     let mut jobs = db.subscribe::<Counter>("jobs").await?;
     let mut closing_jobs = closing.subscribe::<Counter>("jobs").await?;
     db.put(&Counter::key(1), Counter::default()).await?;
@@ -460,17 +462,16 @@ pub async fn an_entity_that_moves_gives_changes_with_their_own_ids(site: &dyn Si
     #[derive(Model)]
     #[model(parent = Book)]
     struct Shelf;
-    let old = open_with(site, only::<Loose>(""), stopped().1).await?;
+    let old = open_with(site, only::<Loose>(""), stopped()).await?;
     old.subscribe_dynamic("Label", "labels").await?;
     old.put(&Loose::key(1), Loose).await?;
     let label = Key::<Dynamic>::from(Loose::key(1).as_any().child("Label", 1));
     old.put(&label, Dynamic::new()).await?;
     drop(old);
 
-    let manifest = only::<Shelf>("")
-        .model::<Book>()
-        .rewrite(|_: Entity<Loose>| Ok((Book::key(1).child::<Shelf>(1), Shelf)));
-    let db = open_with(site, manifest, stopped().1).await?;
+    let shelve = |_: Entity<Loose>| Ok((Book::key(1).child::<Shelf>(1), Shelf));
+    let manifest = only::<Shelf>("").model::<Book>().rewrite(shelve);
+    let db = open_with(site, manifest, stopped()).await?;
     let mut labels = db.subscribe_dynamic("Label", "labels").await?;
     let mut ids = BTreeSet::new();
     for _ in 0..3 {

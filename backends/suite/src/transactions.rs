@@ -23,11 +23,9 @@ async fn race<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>
     tasks: i64,
     task: impl Fn(i64) -> F,
 ) -> Result<Vec<T>> {
-    try_join_all((0..tasks).map(|number| tokio::spawn(task(number))))
-        .await
-        .unwrap()
-        .into_iter()
-        .collect()
+    let running = (0..tasks).map(|number| tokio::spawn(task(number)));
+    let outcomes = try_join_all(running).await.unwrap();
+    outcomes.into_iter().collect()
 }
 
 pub async fn a_transaction_sees_its_own_writes(site: &dyn Site) -> Outcome {
@@ -66,22 +64,27 @@ pub async fn a_failed_transaction_leaves_nothing(site: &dyn Site) -> Outcome {
         }
     }
 
-    let db = open(site).await?;
-    let before = db.put(&Item::key(1), priced(1)).await?;
     async fn write(tx: &Transaction) -> Result<()> {
         tx.put_many([1, 2].map(|id| (Item::key(id), priced(2)))).await?;
         tx.get(&Item::key(1)).await.map(drop)
     }
 
-    let refused =
-        db.transaction(async |tx| write(tx).await.map(|()| Err::<(), _>(Refusal::Mine))?).await;
-    assert_eq!(refused, Err(Refusal::Mine));
+    let db = open(site).await?;
+    let before = db.put(&Item::key(1), priced(1)).await?;
+
+    let refused = db.transaction::<(), Refusal>(async |tx| {
+        write(tx).await?;
+        Err(Refusal::Mine)
+    });
+    assert_eq!(refused.await, Err(Refusal::Mine));
 
     let clone = db.clone();
     let panicking = async move {
-        clone
-            .transaction::<(), Error>(async |tx| panic!("on purpose, after {:?}", write(tx).await))
-            .await
+        let transaction = clone.transaction::<(), Error>(async |tx| {
+            let outcome = write(tx).await;
+            panic!("on purpose, after {outcome:?}")
+        });
+        transaction.await
     };
     assert!(tokio::spawn(panicking).await.unwrap_err().is_panic());
 
@@ -188,6 +191,7 @@ pub async fn transfers_across_groups_keep_the_total(site: &dyn Site) -> Outcome 
 }
 
 /// Queries in one transaction, lets `rival` write, and then commits a write of its own.
+/// Returns whether the commit succeeded, as opposed to meeting a conflict.
 async fn commits_beside(
     db: &Datastore,
     query: &AnyQuery,

@@ -68,8 +68,8 @@ pub async fn several_properties_or_a_parent_scope_a_unique_value(site: &dyn Site
     assert_eq!(Member::get_by_row_and_seat(&db, 2, 1).await?.as_ref(), Some(&written[1]));
 
     let slugged = Member { slug: Some("s".into()), ..Member::default() };
-    let (_, under_b) =
-        (db.insert_under(&a, slugged.clone()).await?, db.insert_under(&b, slugged.clone()).await?);
+    db.insert_under(&a, slugged.clone()).await?;
+    let under_b = db.insert_under(&b, slugged.clone()).await?;
     assert_fails(db.insert_under(&a, slugged).await, Duplicate, &["under this parent", "`slug`"]);
     assert_eq!(Member::get_by_slug(&db, &b, "s").await?, Some(under_b));
     assert_eq!(Dynamic::kindless().ancestor(&a).count(&db).await?, 1);
@@ -160,10 +160,8 @@ pub async fn racing_sign_ups_leave_one_owner_each(site: &dyn Site) -> Outcome {
         }
     }
     owners.sort_by_key(|owner| owner.email.clone());
-    assert_eq!(
-        (owners.len(), &owners),
-        (5, &Member::query().order(Member::EMAIL.asc()).fetch(&db).await?)
-    );
+    assert_eq!(owners.len(), 5);
+    assert_eq!(owners, Member::query().order(Member::EMAIL.asc()).fetch(&db).await?);
     assert_clean(&db).await
 }
 

@@ -31,10 +31,10 @@ async fn open_tool(site: &dyn Site) -> Result<Database> {
 }
 
 async fn write_all(db: &Database, writes: impl IntoIterator<Item = Write>) -> Result<()> {
-    db.write(writes.into_iter().collect())
-        .await
-        .into_iter()
-        .try_for_each(|outcome| outcome.map(drop))
+    for outcome in db.write(writes.into_iter().collect()).await {
+        outcome?;
+    }
+    Ok(())
 }
 
 async fn ids_of(db: &Database, query: AnyQuery) -> Result<Vec<i64>> {
@@ -219,7 +219,7 @@ pub async fn versions_rise_with_each_write(site: &dyn Site) -> Outcome {
     // With a seed, the versions that a program draws are in no order.
     let mut settings = settings();
     settings.seed = Some(1);
-    let db = open_with(site, kinstore::Manifest::of_store(), settings).await?;
+    let db = open_with(site, Manifest::of_store(), settings).await?;
     let key = Dynamic::key("Note", 1);
     let mut last = 0;
     for round in 0..12 {
@@ -236,11 +236,9 @@ pub async fn versions_rise_with_each_write(site: &dyn Site) -> Outcome {
 }
 
 pub async fn a_batch_has_a_cursor_for_each_result(site: &dyn Site) -> Outcome {
-    let db = open_with(site, kinstore::Manifest::of_store(), settings()).await?;
-    db.put_many((1..=9).map(|id| {
-        (Dynamic::key("Note", id), Dynamic::new().set("third", id / 3).set("n", id).clone())
-    }))
-    .await?;
+    let db = open_with(site, Manifest::of_store(), settings()).await?;
+    let note = |id: i64| Dynamic::new().set("third", id / 3).set("n", id).clone();
+    db.put_many((1..=9).map(|id| (Dynamic::key("Note", id), note(id)))).await?;
     let db = db.database();
     let ids = |batch: &kinstore::database::Batch| {
         Vec::from_iter(batch.results.iter().filter_map(|(result, _)| result.key.id().number()))

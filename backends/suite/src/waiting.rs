@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use kinstore::ErrorKind::{Invalid, Unavailable};
 use kinstore::prelude::*;
 use kinstore::{Error, Result};
@@ -24,8 +25,8 @@ pub async fn a_hung_transaction_ends_at_its_deadline(site: &dyn Site) -> Outcome
     });
     assert_fails(hung.await, Unavailable, &["changed nothing"]);
     assert_eq!(db.get(&Counter::key(1)).await?, None);
-    let first = futures_util::TryStreamExt::try_next(&mut kept.into_inner().unwrap()).await;
-    assert_fails(first, Invalid, &["has ended"]);
+    let mut stream = kept.into_inner().unwrap();
+    assert_fails(stream.try_next().await, Invalid, &["has ended"]);
     Ok(())
 }
 
@@ -52,7 +53,8 @@ pub async fn a_transaction_that_has_lost_goes_before_other_writers(site: &dyn Si
             Counter::query().ancestor(&book).count(tx).await?;
             tx.modify(&own, |counter| counter.value += 1_000).await?;
             has_read.notify_one();
-            // Each attempt lets the rival write, for as long as that takes if nothing holds it back.
+            // The first attempt waits for the rival to write, and so loses. Later attempts wait only
+            // briefly, since by then the rival should be held back.
             if attempts.load(SeqCst) == 1 {
                 has_written.notified().await;
             } else {
@@ -60,16 +62,18 @@ pub async fn a_transaction_that_has_lost_goes_before_other_writers(site: &dyn Si
             }
             Ok::<_, Error>(())
         });
-        let restless = async {
+        let rival_writes = async {
             loop {
                 has_read.notified().await;
-                rival(which).await?;
+                if let Err(error) = rival(which).await {
+                    break error;
+                }
                 has_written.notify_one();
             }
         };
         tokio::select! {
             outcome = slow => outcome?,
-            failure = restless => { let failure: Result<()> = failure; failure? }
+            failure = rival_writes => return Err(failure.into()),
         }
         assert!(attempts.into_inner() >= 2, "the rival never got in");
     }

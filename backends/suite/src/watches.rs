@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use futures_util::stream::{BoxStream, StreamExt};
 use kinstore::ErrorKind::{Closed, Invalid, MissingIndex};
@@ -31,7 +32,7 @@ async fn next<T>(live: &mut Live<T>) -> Result<T> {
         .expect("the watch ended")
 }
 
-/// It waits for several polls.
+/// Asserts that no update comes within several polls.
 async fn assert_quiet<T>(live: &mut Live<T>) {
     assert!(timeout(Duration::from_millis(150), live.next()).await.is_err(), "an update came");
 }
@@ -116,7 +117,6 @@ pub async fn a_watch_notices_expiry(site: &dyn Site) -> Outcome {
         #[model(expires)]
         until: Timestamp,
     }
-    let second = |second| Timestamp::from_second(second).unwrap();
     let mut settings = settings();
     settings.clock = Clock::stopped_at(second(0));
     settings.poll_interval = Duration::MAX;
@@ -150,17 +150,15 @@ pub async fn equal_watches_share_their_work(site: &dyn Site) -> Outcome {
     db.put(&Book::key(2).child(1), Counter::default()).await?;
     let mut watches = Vec::from_iter((0..50).map(|_| of_book(1).watch(&db)));
     let mut closures = [true, false].map(|is_kept| of_book(2).retain(move |_| is_kept).watch(&db));
-    assert_eq!(
-        Vec::from_iter(try_join_all(closures.iter_mut().map(next)).await?.iter().map(Vec::len)),
-        [1, 0]
-    );
+    let retained = try_join_all(closures.iter_mut().map(next)).await?;
+    assert_eq!(Vec::from_iter(retained.iter().map(Vec::len)), [1, 0]);
     try_join_all(watches.iter_mut().map(next)).await?;
 
     // One watcher begins a run, and is never polled again.
     db.put(&Book::key(1).child(1), Counter::default()).await?;
     meter.take_rows();
     let mut stalled = watches.pop().unwrap();
-    futures_util::FutureExt::now_or_never(stalled.next());
+    stalled.next().now_or_never();
     for results in try_join_all(watches.iter_mut().map(next)).await? {
         assert_eq!(ids(&results), [1]);
     }
