@@ -20,13 +20,14 @@ pub struct Client {
     pub(crate) transport: Transport,
 }
 
+/// One page of the list of tables.
 #[derive(Deserialize)]
 struct Listing {
-    value: Vec<Listed>,
+    value: Vec<ListedTable>,
 }
 
 #[derive(Deserialize)]
-struct Listed {
+struct ListedTable {
     #[serde(rename = "TableName")]
     name: String,
 }
@@ -93,7 +94,8 @@ impl Client {
         let read = |reply: Reply| {
             let listing: Listing = decode::json(&reply.body)?;
             let next = reply.header("x-ms-continuation-nexttablename");
-            Ok((listing.value, next.filter(|next| !next.is_empty()).map(str::to_owned)))
+            let next = next.filter(|next| !next.is_empty()).map(str::to_owned);
+            Ok((listing.value, next))
         };
         let mut names = Vec::new();
         let mut request = Request::new(Method::GET, "Tables".into());

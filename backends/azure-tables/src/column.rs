@@ -80,6 +80,7 @@ impl<T: ColumnType> Field for Option<T> {
     }
 }
 
+/// Each entry is a Rust type, the Edm type that it is written as, and the values it is read from.
 macro_rules! column_types {
     ($($type:ty, $name:literal { $($stored:pat => $read:expr),+ })*) => {$(
         impl ColumnType for $type {
@@ -125,6 +126,7 @@ impl ColumnType for Value {
 
 fn exact_double(n: i64) -> Result<f64, String> {
     let x = n as f64;
+    // In `i64`, the cast would saturate and make `i64::MAX` look exact.
     if x as i128 == i128::from(n) { Ok(x) } else { Err(format!("no f64 is exactly {n}")) }
 }
 

@@ -1,7 +1,7 @@
 //! Connection strings: `Name=value` pairs between semicolons, with names in any case.
 //!
-//! Quotes around the whole string are dropped, as `set` on Windows and some `.env` readers leave them
-//! in. A SAS URL, which the portal shows beside the connection string, stands for one too.
+//! Quotes around the whole string are dropped, as `set` on Windows and some `.env` readers leave
+//! them in. A SAS URL, which the portal shows beside the connection string, is accepted too.
 //!
 //! Any part of a malformed string may be a secret, so errors point at a setting by its position
 //! or by its documented name, and never quote it.
@@ -64,9 +64,8 @@ fn from_sas_url(text: &str) -> Result<Connection> {
     {
         address = service;
     }
-    if let Some(service) =
-        OTHER_SERVICES.iter().find(|it| address.contains(&format!(".{it}.core.")))
-    {
+    let is_in_address = |service: &&str| address.contains(&format!(".{service}.core."));
+    if let Some(service) = OTHER_SERVICES.into_iter().find(is_in_address) {
         return Err(Error::invalid(format!(
             "this is a SAS URL of the {service} service; give that of the Table service"
         )));
@@ -114,8 +113,9 @@ impl<'a> Settings<'a> {
             Some(_) => return Err(Error::invalid("UseDevelopmentStorage can only be true")),
             None => false,
         };
-        let account = self.get("AccountName").or(development.then_some(DEVELOPMENT_ACCOUNT));
-        let account = || account.ok_or_else(|| Error::invalid("AccountName is missing"));
+        let name = self.get("AccountName").or(development.then_some(DEVELOPMENT_ACCOUNT));
+        // A SAS with its own endpoint needs no name, so its absence is an error only on use.
+        let account = || name.ok_or_else(|| Error::invalid("AccountName is missing"));
 
         let primary = match self.endpoint("TableEndpoint")? {
             Some(endpoint) => endpoint,

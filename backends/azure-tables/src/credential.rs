@@ -64,8 +64,10 @@ impl Credential {
             Scheme::Token(cache) => cache.bearer(timeout).await?,
             Scheme::Sas(token) => {
                 let url = request.url_mut();
-                let joined = url.query().map(|query| format!("{query}&{token}"));
-                url.set_query(Some(joined.as_ref().unwrap_or(token)));
+                match url.query() {
+                    Some(query) => url.set_query(Some(&format!("{query}&{token}"))),
+                    None => url.set_query(Some(token)),
+                }
                 return Ok(());
             }
         };

@@ -34,7 +34,8 @@ pub(crate) fn page<T>(body: &[u8], convert: fn(Row) -> Result<T>) -> Result<Vec<
     parse(body, PageVisitor { convert })?
 }
 
-/// Reads the rows of a page. A row that does not convert is an inner error, since the JSON is sound.
+/// Reads the rows of a page. A row that does not convert gives an `Err` as the visitor's value, and
+/// not a serde error, since the JSON itself is sound.
 struct PageVisitor<T> {
     convert: fn(Row) -> Result<T>,
 }
@@ -122,7 +123,7 @@ impl<'de> Visitor<'de> for RowVisitor {
         let mut timestamp = None;
         let mut bad_column = None;
         // The last annotation read, until its column's value uses it.
-        let mut latest: Option<Annotation<'de>> = None;
+        let mut pending: Option<Annotation<'de>> = None;
         // Annotations that did not come just before their value.
         let mut out_of_order = Vec::new();
 
@@ -135,7 +136,7 @@ impl<'de> Visitor<'de> for RowVisitor {
                 _ if name.ends_with(TYPE_SUFFIX) => {
                     let Text(type_name) = map.next_value()?;
                     let annotation = Annotation { member: name, type_name };
-                    if let Some(unused) = latest.replace(annotation) {
+                    if let Some(unused) = pending.replace(annotation) {
                         out_of_order.push(unused);
                     }
                 }
@@ -143,7 +144,7 @@ impl<'de> Visitor<'de> for RowVisitor {
                     map.next_value::<IgnoredAny>()?;
                 }
                 _ => {
-                    let annotation = latest.take_if(|latest| latest.column() == name);
+                    let annotation = pending.take_if(|annotation| annotation.column() == name);
                     let type_name = annotation.as_ref().map(|annotation| &*annotation.type_name);
                     match map.next_value::<Scalar>()?.typed(type_name) {
                         Ok(Some(value)) => row.set(&name, value),
@@ -160,7 +161,7 @@ impl<'de> Visitor<'de> for RowVisitor {
         row.row_key = row_key.ok_or_else(|| de::Error::missing_field("RowKey"))?;
         let timestamp = timestamp.map(|Text(text)| text.parse()).transpose();
         row.timestamp = timestamp.map_err(|why| column_error(&row, "Timestamp", why))?;
-        for annotation in out_of_order.iter().chain(&latest) {
+        for annotation in out_of_order.iter().chain(&pending) {
             annotation
                 .apply(&mut row)
                 .map_err(|why| column_error(&row, annotation.column(), why))?;
@@ -220,6 +221,7 @@ enum Scalar<'a> {
 }
 
 impl Scalar<'_> {
+    /// The value as the named Edm type, or by its JSON type if none is named. A null is `None`.
     #[inline]
     fn typed(self, type_name: Option<&str>) -> Result<Option<Value>, BoxError> {
         Ok(Some(match (self, type_name) {
@@ -244,7 +246,8 @@ impl Scalar<'_> {
     }
 }
 
-/// Parses a time and converts it to UTC. It avoids `Timestamp`, which cannot hold the last day of 9999.
+/// Parses a time and converts it to UTC. It avoids `Timestamp`, which cannot hold the last day
+/// of 9999.
 fn utc(text: &str) -> Result<DateTime, jiff::Error> {
     let pieces = Pieces::parse(text)?;
     let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());

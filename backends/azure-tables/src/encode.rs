@@ -16,7 +16,7 @@ use crate::{Error, Result, Row, Value, value::EdmTime};
 /// The body of a write.
 pub(crate) fn body(row: &Row) -> Result<Vec<u8>> {
     let mut body = Vec::with_capacity(512);
-    Json { row, as_read: false }
+    Json { row, with_metadata: false }
         .serialize(&mut serde_json::Serializer::with_formatter(&mut body, Ascii))
         .map_err(|error| Error::invalid("the row cannot be written as JSON").with_source(error))?;
     Ok(body)
@@ -46,26 +46,26 @@ impl Formatter for Ascii {
 
 impl Serialize for Row {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Json { row: self, as_read: true }.serialize(serializer)
+        Json { row: self, with_metadata: true }.serialize(serializer)
     }
 }
 
 struct Json<'a> {
     row: &'a Row,
-    /// Whether to include the members that only the service sets.
-    as_read: bool,
+    /// Whether to include the ETag and the timestamp, which only the service sets.
+    with_metadata: bool,
 }
 
 impl Serialize for Json<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { row, as_read } = *self;
+        let Self { row, with_metadata } = *self;
         let mut map = serializer.serialize_map(None)?;
-        if as_read && let Some(etag) = row.etag() {
+        if with_metadata && let Some(etag) = row.etag() {
             map.serialize_entry("odata.etag", etag.as_str())?;
         }
         map.serialize_entry("PartitionKey", row.partition_key())?;
         map.serialize_entry("RowKey", row.row_key())?;
-        if as_read && let Some(time) = row.timestamp() {
+        if with_metadata && let Some(time) = row.timestamp() {
             let time = EdmTime(Offset::UTC.to_datetime(time));
             map.serialize_entry("Timestamp", &format_args!("{time}"))?;
         }

@@ -14,7 +14,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 pub(crate) struct Endpoint(Url);
 
 impl Endpoint {
-    /// Errors leave the text out, in case it holds a SAS.
+    /// Parses an endpoint. Errors leave the text out, in case it holds a SAS.
     pub(crate) fn parse(text: &str) -> Result<Self> {
         let url = Url::parse(text)
             .map_err(|why| Error::invalid(format!("the endpoint is not a URL: {why}")))?;
@@ -81,7 +81,7 @@ impl Endpoint {
     }
 }
 
-/// The name is left out of the error, in case it was swapped with the key.
+/// Checks an account's name. The error leaves it out, in case it was swapped with the key.
 pub(crate) fn check_account(name: &str) -> Result<()> {
     if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
         return Err(Error::invalid("the account name must be ASCII letters, digits and hyphens"));

@@ -95,7 +95,9 @@ struct Expression {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Form {
     Comparison,
+    /// Operands joined by this operator, `and` or `or`.
     Chain(&'static str),
+    /// A negation or raw text, which is always put in parentheses.
     Other,
 }
 
@@ -136,6 +138,7 @@ impl Filter {
         }
     }
 
+    /// Makes the filter, which holds an error if it has too many comparisons.
     fn checked(expression: Result<Expression>) -> Self {
         let checked = expression.and_then(|expression| {
             limits::check_count(expression.comparisons, MAX_COMPARISONS, "comparisons")?;
@@ -189,6 +192,7 @@ impl Expression {
     }
 }
 
+/// The value as an OData literal. It also checks the name of the column that it is compared with.
 fn literal(name: &str, value: &Value) -> Result<String> {
     limits::check_column_name(name)?;
     limits::check_value(name, value)?;
@@ -198,7 +202,8 @@ fn literal(name: &str, value: &Value) -> Result<String> {
     Ok(match value {
         Value::String(text) => format!("'{}'", text.replace('\'', "''")),
         Value::Binary(bytes) => {
-            format!("X'{}'", bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+            let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+            format!("X'{hex}'")
         }
         Value::Boolean(flag) => flag.to_string(),
         Value::Int32(n) => n.to_string(),

@@ -29,7 +29,7 @@ pub const MAX_SELECTED: usize = 255;
 
 /// A row's size in bytes, by the formula that Azure bills with.
 fn row_size(row: &Row) -> usize {
-    let column = |(name, value): (&str, &Value)| {
+    let column_size = |(name, value): (&str, &Value)| {
         let size = match value {
             Value::String(text) => 4 + 2 * utf16_units(text),
             Value::Binary(bytes) => 4 + bytes.len(),
@@ -41,7 +41,7 @@ fn row_size(row: &Row) -> usize {
         8 + 2 * utf16_units(name) + size
     };
     let keys = utf16_units(row.partition_key()) + utf16_units(row.row_key());
-    4 + 2 * keys + row.columns().map(column).sum::<usize>()
+    4 + 2 * keys + row.columns().map(column_size).sum::<usize>()
 }
 
 fn utf16_units(text: &str) -> usize {

@@ -47,8 +47,9 @@ impl Query {
     /// Fetches only these columns (`$select`). The two keys always come too.
     pub fn select(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let keys = ["PartitionKey", "RowKey"].map(String::from);
-        let others = columns.into_iter().map(Into::into).filter(|name| !keys.contains(name));
-        self.plan.select = Some(keys.iter().cloned().chain(others).collect());
+        let mut names = keys.to_vec();
+        names.extend(columns.into_iter().map(Into::into).filter(|name| !keys.contains(name)));
+        self.plan.select = Some(names);
         self
     }
 
@@ -104,6 +105,7 @@ impl<T: Send + 'static> Query<T> {
 
     /// Fetches page after page, as they are asked for. The stream ends after an error.
     pub fn pages(self) -> impl Stream<Item = Result<Page<T>>> + Send + Unpin {
+        // The state is the query for the next page, or `None` after the last.
         Box::pin(stream::try_unfold(Some(self), |query| async move {
             let Some(mut query) = query else { return Ok(None) };
             let page = query.page().await?;

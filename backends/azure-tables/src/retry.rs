@@ -62,6 +62,7 @@ impl Retry {
             .with_max_delay(self.max_delay)
             .with_max_times(self.max_retries)
             .build();
+        // Whether some attempt at a write may have been applied.
         let mut in_doubt = false;
         loop {
             let error = match attempt().await {

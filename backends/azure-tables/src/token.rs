@@ -25,6 +25,7 @@ impl Token {
         format!("Bearer {}", self.secret)
     }
 
+    /// Whether more than `time` is left before the token expires.
     pub(crate) fn lasts(&self, time: SignedDuration) -> bool {
         self.expires_at.duration_since(Timestamp::now()) > time
     }

@@ -158,6 +158,8 @@ impl Transport {
         Ok(outgoing)
     }
 
+    /// The error for an attempt that got no whole reply. Its kind says whether the request may have
+    /// reached the service.
     fn no_reply(&self, error: reqwest::Error) -> Error {
         let endpoint = self.endpoint().as_str();
         let (kind, message) = if error.is_builder() {

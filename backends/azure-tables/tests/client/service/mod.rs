@@ -31,7 +31,7 @@ struct Scratch {
 
 impl Scratch {
     async fn new() -> Self {
-        let (connection_string, _proxy) = match env::var("KINSTORE_TEST_ACCOUNT") {
+        let (connection_string, proxy) = match env::var("KINSTORE_TEST_ACCOUNT") {
             Ok(account) => (account, None),
             Err(_) => {
                 let proxy = Proxy::start().unwrap();
@@ -40,7 +40,7 @@ impl Scratch {
         };
         let client = Client::from_connection_string(&connection_string).unwrap();
         let table = client.create_table(&fresh_table_name("kinstoretest")).await.unwrap();
-        Self { table, client, connection_string, _proxy }
+        Self { table, client, connection_string, _proxy: proxy }
     }
 }
 
@@ -83,7 +83,7 @@ impl Rig {
         Self { proxy, client, table }
     }
 
-    /// How many requests were made since this was last asked.
+    /// How many requests were made since the last call.
     fn requests(&self) -> usize {
         self.proxy.take_requests().len()
     }

@@ -40,7 +40,8 @@ async fn a_token_resumes_a_query_from_its_text() {
     let rig = Rig::new().await;
     fill(&rig.table, "", &AWKWARD_KEYS).await;
     fill(&rig.table, "ÿ>>>", &AWKWARD_KEYS).await;
-    let (mut rows, mut bookmark) = (Vec::new(), None::<String>);
+    let mut rows = Vec::new();
+    let mut bookmark: Option<String> = None;
     for _ in 0..8 {
         let from = bookmark.map(|text| text.parse::<Continuation>().unwrap());
         let page = rig.table.scan().page_size(1).resume(from).page().await.unwrap();

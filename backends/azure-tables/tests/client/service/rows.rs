@@ -76,9 +76,10 @@ async fn random_rows_of_different_shapes_come_back_the_same() {
     let mut runner = TestRunner::new(strategies::seeded(1));
     for round in 0..60 {
         let row = strategies::row().new_tree(&mut runner).unwrap().current();
-        match round % 2 {
-            0 => drop(table.upsert(&row).await.unwrap()),
-            _ => drop(table.batch(&[Operation::Insert(row.clone())]).await.unwrap()),
+        if round % 2 == 0 {
+            table.upsert(&row).await.unwrap();
+        } else {
+            table.batch(&[Operation::Insert(row.clone())]).await.unwrap();
         }
         let key = row.row_key();
         assert_eq!(table.range("p", key..=key).all().await.unwrap(), std::slice::from_ref(&row));
