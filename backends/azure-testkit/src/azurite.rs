@@ -54,7 +54,7 @@ impl Azurite {
             let stderr = String::from_utf8_lossy(&stderr);
             return Err(io::Error::other(format!("{} did not start: {stderr}", main.display())));
         };
-        // Relayed and not inherited, since a test runner waits for all who hold its pipe.
+        // Copied, not inherited: a test runner waits for every process that holds its stderr open.
         if let Some(mut stderr) = child.stderr.take() {
             std::thread::spawn(move || io::copy(&mut stderr, &mut io::stderr()));
         }

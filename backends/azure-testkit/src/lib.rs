@@ -34,7 +34,7 @@ pub use crate::{
     request::{Kind, Request, Write},
 };
 
-/// A table name that nothing has used: `prefix`, of at most 31 letters, and 32 random digits.
+/// A table name that nothing has used: `prefix`, of at most 31 letters, and 32 random hex digits.
 pub fn fresh_table_name(prefix: &str) -> String {
     format!("{prefix}{}", uuid::Uuid::new_v4().simple())
 }

@@ -37,14 +37,19 @@ impl Paging {
 
     /// The path and query to send to Azurite.
     pub(crate) fn upstream(self, request: &Request) -> Result<String, Refusal> {
-        let lists = request.method == "GET" && request.kind != Kind::Get;
-        let asked = request.parameter("$top").and_then(|top| top.parse().ok());
-        let top = asked.into_iter().chain(self.max_rows.filter(|_| lists)).min();
-        let mut parameters: Vec<_> = top.iter().map(|top| format!("$top={top}")).collect();
+        let is_paged = request.method == "GET" && request.kind != Kind::Get;
+        let mut top = request.parameter("$top").and_then(|top| top.parse::<usize>().ok());
+        if is_paged && let Some(max_rows) = self.max_rows {
+            top = Some(top.map_or(max_rows, |asked| asked.min(max_rows)));
+        }
+        let mut parameters = Vec::new();
+        if let Some(top) = top {
+            parameters.push(format!("$top={top}"));
+        }
         for (name, value) in &request.parameters {
             let value = match name.as_str() {
                 "$top" => continue,
-                "NextPartitionKey" | "NextRowKey" => unwrap(value).ok_or_else(|| {
+                "NextPartitionKey" | "NextRowKey" => without_prefix(value).ok_or_else(|| {
                     Refusal::new(400, "InvalidInput", format!("{name} was never handed out"))
                 })?,
                 _ => value,
@@ -67,31 +72,54 @@ impl Paging {
             rows.clear();
             partition = Some(start.replacen(FRESH, REPEATED, 1));
             row = request.parameter("NextRowKey").map(str::to_owned);
-        } else if self.partition_edges {
-            let token = |row: &Value| {
-                Some(FRESH.to_owned() + &STANDARD.encode(row["PartitionKey"].as_str()?))
-            };
-            let tokens: Vec<_> = rows.iter().map(token).chain([partition.clone()]).collect();
-            let edge = tokens.iter().position(|token| *token != tokens[0]);
-            if let Some(edge) = edge.filter(|_| tokens[0].is_some()) {
-                rows.truncate(edge);
-                (partition, row) = (tokens[edge].clone(), None);
-            }
+        } else if self.partition_edges
+            && let Some(edge) = partition_edge(rows, partition.as_deref())
+        {
+            rows.truncate(edge.rows);
+            partition = edge.next_partition;
+            row = None;
         }
 
-        // Azure gives a selected column that a row lacks as null.
-        let selected = request.parameter("$select").filter(|names| *names != "*");
-        for name in selected.into_iter().flat_map(|names| names.split(',')) {
-            for row in rows.iter_mut().filter_map(Value::as_object_mut) {
-                row.entry(name.trim()).or_insert(Value::Null);
-            }
-        }
+        add_missing_columns(request, rows);
         *response.body_mut() = json.to_string().into();
         set_header(response, PARTITION_HEADER, partition);
         set_header(response, ROW_HEADER, row);
     }
 }
 
-fn unwrap(token: &str) -> Option<&str> {
+/// Where the first partition of a page ends.
+struct Edge {
+    /// How many of the page's rows are in the partition.
+    rows: usize,
+    /// The token of the partition that follows, if one does.
+    next_partition: Option<String>,
+}
+
+/// Finds the edge, unless the partition goes on in the next page, whose token is `next_page`.
+fn partition_edge(rows: &[Value], next_page: Option<&str>) -> Option<Edge> {
+    let mut tokens: Vec<_> = rows.iter().map(partition_token).collect();
+    tokens.push(next_page.map(str::to_owned));
+    let first = tokens[0].as_ref()?;
+    let rows = tokens.iter().position(|token| token.as_ref() != Some(first))?;
+    Some(Edge { rows, next_partition: tokens[rows].clone() })
+}
+
+fn partition_token(row: &Value) -> Option<String> {
+    let key = row["PartitionKey"].as_str()?;
+    Some(format!("{FRESH}{}", STANDARD.encode(key)))
+}
+
+/// Azure gives a selected column that a row lacks as null.
+fn add_missing_columns(request: &Request, rows: &mut [Value]) {
+    let Some(selected) = request.parameter("$select").filter(|names| *names != "*") else { return };
+    for row in rows.iter_mut().filter_map(Value::as_object_mut) {
+        for name in selected.split(',') {
+            row.entry(name.trim()).or_insert(Value::Null);
+        }
+    }
+}
+
+/// Azurite's own token, from one that was handed to the client.
+fn without_prefix(token: &str) -> Option<&str> {
     token.strip_prefix(FRESH).or(token.strip_prefix(REPEATED))
 }

@@ -42,7 +42,10 @@ impl Proxy {
         let relay = Arc::new(Relay::new(azurite.address()));
         runtime.spawn(accept(listener, Arc::clone(&relay)));
         let (stop, stopped) = oneshot::channel();
-        let thread = thread::spawn(move || _ = runtime.block_on(stopped));
+        let thread = thread::spawn(move || {
+            // Nothing is ever sent: dropping the sender is the signal to stop.
+            let _ = runtime.block_on(stopped);
+        });
         Ok(Self { address, relay, running: Some((stop, thread)) })
     }
 

@@ -86,10 +86,11 @@ impl Relay {
         };
         let received = Received { raw: hyper::Request::from_parts(head, body.into()), request };
         // In a task of its own, the request goes on when its client hangs up.
-        Ok(tokio::spawn(self.suffer(fault, received)).await??.map(Full::new))
+        let reply = tokio::spawn(self.apply_fault(fault, received)).await??;
+        Ok(reply.map(Full::new))
     }
 
-    async fn suffer(self: Arc<Self>, fault: Fault, received: Received) -> Outcome {
+    async fn apply_fault(self: Arc<Self>, fault: Fault, received: Received) -> Outcome {
         let injected = |status, code| Refusal::new(status, code, "injected by the proxy");
         match fault {
             Fault::None => self.deliver(received).await,
@@ -112,7 +113,10 @@ impl Relay {
                 Ok(redirect)
             }
             Fault::DropRequest => Err("dropped".into()),
-            Fault::DropReply => self.deliver(received).await.and(Err("dropped".into())),
+            Fault::DropReply => {
+                self.deliver(received).await?;
+                Err("dropped".into())
+            }
             Fault::DelayRequest(delay) => {
                 sleep(delay).await;
                 self.deliver(received).await

@@ -105,7 +105,7 @@ impl Request {
         let body = str::from_utf8(body).map_err(|_| "the body is not UTF-8")?;
         match self.kind {
             Kind::Query => {}
-            Kind::Get => self.keys = Some(keys(arguments)?),
+            Kind::Get => self.keys = Some(parse_keys(arguments)?),
             Kind::Tables => {
                 let json: Value = serde_json::from_str(body).unwrap_or_default();
                 self.table = json["TableName"].as_str().unwrap_or(arguments).replace('\'', "");
@@ -115,7 +115,7 @@ impl Request {
                 self.writes.push(write);
             }
             Kind::Batch => {
-                self.writes = batch(body)?;
+                self.writes = parse_batch(body)?;
                 self.table = self.writes.first().ok_or("the batch is empty")?.table.clone();
             }
         }
@@ -154,7 +154,7 @@ impl Write {
             let key = |name| write.member(name).and_then(Value::as_str).map(str::to_owned);
             key("PartitionKey").zip(key("RowKey")).ok_or("a key is missing")?
         } else {
-            keys(&arguments)?
+            parse_keys(&arguments)?
         };
         Ok(write)
     }
@@ -162,13 +162,15 @@ impl Write {
 
 /// Splits the last segment of a URL into its name and what stands in its parentheses.
 fn resource(url: &str) -> (String, String) {
-    let segment = url.split('?').next().and_then(|path| path.rsplit('/').next());
-    let segment = percent_decode_str(segment.unwrap_or_default()).decode_utf8_lossy();
+    let path = url.split('?').next().unwrap_or_default();
+    let segment = path.rsplit('/').next().unwrap_or_default();
+    let segment = percent_decode_str(segment).decode_utf8_lossy();
     let (name, rest) = segment.split_once('(').unwrap_or((&segment, ""));
     (name.to_owned(), rest.strip_suffix(')').unwrap_or(rest).to_owned())
 }
 
-fn keys(arguments: &str) -> Result<(String, String), &'static str> {
+/// Reads `PartitionKey='p',RowKey='r'`.
+fn parse_keys(arguments: &str) -> Result<(String, String), &'static str> {
     let parse = || {
         let (partition_key, rest) = quoted(arguments.strip_prefix("PartitionKey=")?)?;
         let (row_key, rest) = quoted(rest.strip_prefix(",RowKey=")?)?;
@@ -179,6 +181,7 @@ fn keys(arguments: &str) -> Result<(String, String), &'static str> {
 
 /// Reads an OData string from the front of `text`, and returns the rest too.
 pub(crate) fn quoted(text: &str) -> Option<(String, &str)> {
+    // A doubled quote reads as two adjacent strings, which are joined with one quote.
     let mut pieces = Vec::new();
     let mut rest = text;
     while let Some(opened) = rest.strip_prefix('\'') {
@@ -189,21 +192,24 @@ pub(crate) fn quoted(text: &str) -> Option<(String, &str)> {
     (!pieces.is_empty()).then(|| (pieces.join("'"), rest))
 }
 
-fn batch(body: &str) -> Result<Vec<Write>, &'static str> {
-    const MALFORMED: &str = "the batch is not well-formed MIME";
-    let boundary = body.split_once("boundary=").and_then(|(_, rest)| rest.split_once("\r\n"));
-    let boundary = boundary.ok_or(MALFORMED)?.0;
-    let (changes, _) = body.split_once(&format!("\r\n--{boundary}--")).ok_or(MALFORMED)?;
-    let write = |part: &str| {
-        let (_, message) = part.split_once("\r\n\r\n").ok_or(MALFORMED)?;
-        let (head, json) = message.split_once("\r\n\r\n").ok_or(MALFORMED)?;
-        let (method, rest) = head.split_once(' ').ok_or(MALFORMED)?;
-        let (url, headers) = rest.split_once(" HTTP/1.1").ok_or(MALFORMED)?;
-        let mut headers = headers.lines().filter_map(|line| line.split_once(": "));
-        let if_match = headers.find(|(name, _)| name.eq_ignore_ascii_case("if-match"));
-        Write::parse(method, url, if_match.map(|(_, etag)| etag), json)
-    };
-    changes.split(&format!("\r\n--{boundary}\r\n")).skip(1).map(write).collect()
+const MALFORMED_BATCH: &str = "the batch is not well-formed MIME";
+
+fn parse_batch(body: &str) -> Result<Vec<Write>, &'static str> {
+    let (_, rest) = body.split_once("boundary=").ok_or(MALFORMED_BATCH)?;
+    let (boundary, _) = rest.split_once("\r\n").ok_or(MALFORMED_BATCH)?;
+    let (changes, _) = body.split_once(&format!("\r\n--{boundary}--")).ok_or(MALFORMED_BATCH)?;
+    changes.split(&format!("\r\n--{boundary}\r\n")).skip(1).map(parse_batch_part).collect()
+}
+
+/// A part is MIME headers, and then an HTTP request.
+fn parse_batch_part(part: &str) -> Result<Write, &'static str> {
+    let (_, message) = part.split_once("\r\n\r\n").ok_or(MALFORMED_BATCH)?;
+    let (head, json) = message.split_once("\r\n\r\n").ok_or(MALFORMED_BATCH)?;
+    let (method, rest) = head.split_once(' ').ok_or(MALFORMED_BATCH)?;
+    let (url, headers) = rest.split_once(" HTTP/1.1").ok_or(MALFORMED_BATCH)?;
+    let mut headers = headers.lines().filter_map(|line| line.split_once(": "));
+    let if_match = headers.find(|(name, _)| name.eq_ignore_ascii_case("if-match"));
+    Write::parse(method, url, if_match.map(|(_, etag)| etag), json)
 }
 
 /// Reads an object without losing the members whose name is repeated.

@@ -67,6 +67,7 @@ fn check_query(request: &Request) -> Verdict {
     Ok(())
 }
 
+/// Counts the operators outside string literals. An unclosed string gives `None`.
 fn comparisons(mut filter: &str) -> Option<usize> {
     let mut count = 0;
     loop {
@@ -83,16 +84,20 @@ fn comparisons(mut filter: &str) -> Option<usize> {
 fn check_batch(writes: &[Write]) -> Verdict {
     let mut rows = HashSet::new();
     for (index, write) in writes.iter().enumerate() {
-        let first = &writes[0];
-        let together = write.partition_key == first.partition_key
-            && write.table.eq_ignore_ascii_case(&first.table);
-        require(index < 100, "InvalidInput", "more than 100 operations")
-            .and(require(together, "CommandsInBatchActOnDifferentPartitions", "two partitions"))
-            .and(require(rows.insert(&write.row_key), "InvalidDuplicateRow", "a row is repeated"))
-            .and_then(|()| check_write(write))
+        let is_repeat = !rows.insert(&write.row_key);
+        check_operation(index, write, &writes[0], is_repeat)
             .map_err(|refusal| Refusal { index: Some(index), ..refusal })?;
     }
     Ok(())
+}
+
+fn check_operation(index: usize, write: &Write, first: &Write, is_repeat: bool) -> Verdict {
+    require(index < 100, "InvalidInput", "more than 100 operations")?;
+    let is_same_partition = write.partition_key == first.partition_key
+        && write.table.eq_ignore_ascii_case(&first.table);
+    require(is_same_partition, "CommandsInBatchActOnDifferentPartitions", "two partitions")?;
+    require(!is_repeat, "InvalidDuplicateRow", "a row is repeated")?;
+    check_write(write)
 }
 
 fn utf16_bytes(text: &str) -> usize {
@@ -100,8 +105,9 @@ fn utf16_bytes(text: &str) -> usize {
 }
 
 fn check_write(write: &Write) -> Verdict {
-    let conditional = write.method != "DELETE" || write.if_match.is_some();
-    require(conditional, "MissingRequiredHeader", "If-Match")?;
+    if write.method == "DELETE" {
+        require(write.if_match.is_some(), "MissingRequiredHeader", "If-Match")?;
+    }
     let keys = [&write.partition_key, &write.row_key].map(|key| utf16_bytes(key));
     require(keys.iter().all(|bytes| *bytes <= 1024), "OutOfRangeInput", "a key is over 1 KiB")?;
 
@@ -125,6 +131,7 @@ fn check_write(write: &Write) -> Verdict {
     require(size <= 1 << 20, "EntityTooLarge", "the entity is over 1 MiB")
 }
 
+/// The bytes that a value counts for. One that is not of its Edm type is refused.
 fn value_size(name: &str, value: &Value, edm: Option<&str>) -> Verdict<usize> {
     let size = match (value, edm) {
         (Value::Bool(_), None | Some("Edm.Boolean")) => Some(1),

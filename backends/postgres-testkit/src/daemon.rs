@@ -13,8 +13,8 @@ use std::{env, fs};
 /// Neither server runs as root, so root runs them as the user `nobody`.
 const NOBODY: u32 = 65534;
 
-/// Waits until its input closes, as it does however the parent ends. Then it signals the process
-/// that the folder's file `pid` names, and removes the folder.
+/// A shell script that waits until its input closes, which happens however the parent ends. Then it
+/// sends the signal `$2` to the process named in `$1/pid`, and removes the folder `$1`.
 const WATCHDOG: &str = r#"
 trap '' INT TERM HUP
 read -r _
@@ -31,26 +31,27 @@ pub(crate) struct Daemon {
     pub(crate) folder: PathBuf,
     is_root: bool,
     /// The signal that ends the server at once, with any children.
-    last_signal: &'static str,
+    kill_signal: &'static str,
     watchdog: Child,
     process: Option<Child>,
 }
 
 impl Daemon {
-    pub(crate) fn new(last_signal: &'static str) -> io::Result<Self> {
+    pub(crate) fn new(kill_signal: &'static str) -> io::Result<Self> {
         let template = env::temp_dir().join("kinstore-postgres.XXXXXX");
-        let folder =
-            PathBuf::from(output_of(Command::new("mktemp").arg("-d").arg(template))?.trim());
+        let printed = output_of(Command::new("mktemp").arg("-d").arg(template))?;
+        let folder = PathBuf::from(printed.trim());
         let is_root = folder.metadata()?.uid() == 0;
         let mut watchdog = Command::new("sh");
-        watchdog.args(["-c", WATCHDOG, "watchdog"]).arg(&folder).arg(last_signal);
+        watchdog.args(["-c", WATCHDOG, "watchdog"]).arg(&folder).arg(kill_signal);
         let watchdog =
             watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        let daemon = Self { folder, is_root, last_signal, watchdog, process: None };
+        let daemon = Self { folder, is_root, kill_signal, watchdog, process: None };
         daemon.hand_over(&daemon.folder)?;
         Ok(daemon)
     }
 
+    /// Makes the server's user the owner of a path.
     fn hand_over(&self, path: &Path) -> io::Result<()> {
         if self.is_root { chown(path, Some(NOBODY), Some(NOBODY)) } else { Ok(()) }
     }
@@ -77,7 +78,8 @@ impl Daemon {
     pub(crate) fn start(&mut self, mut command: Command, words: &str) -> io::Result<()> {
         let log_path = self.folder.join("log");
         let log = fs::File::create(&log_path)?;
-        let process = self.process.insert(command.stdout(log.try_clone()?).stderr(log).spawn()?);
+        command.stdout(log.try_clone()?).stderr(log);
+        let process = self.process.insert(command.spawn()?);
         fs::write(self.folder.join("pid"), process.id().to_string())?;
         let started = Instant::now();
         loop {
@@ -86,7 +88,7 @@ impl Daemon {
                 return Ok(());
             }
             if process.try_wait()?.is_some() || started.elapsed() > Duration::from_secs(120) {
-                self.stop(self.last_signal)?;
+                self.stop(self.kill_signal)?;
                 return Err(io::Error::other(format!(
                     "{:?} did not start:\n{log}",
                     command.get_program()
@@ -100,9 +102,8 @@ impl Daemon {
     pub(crate) fn stop(&mut self, signal: &str) -> io::Result<()> {
         let Some(mut process) = self.process.take() else { return Ok(()) };
         if process.try_wait()?.is_none() {
-            output_of(
-                Command::new("sh").args(["-c", &format!("kill -{signal} {}", process.id())]),
-            )?;
+            let kill = format!("kill -{signal} {}", process.id());
+            output_of(Command::new("sh").args(["-c", &kill]))?;
             process.wait()?;
         }
         fs::remove_file(self.folder.join("pid"))
@@ -115,8 +116,8 @@ impl Daemon {
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        // If this fails, the watchdog tries too. Waiting for that closes its input first.
-        self.stop(self.last_signal).ok();
+        // If this fails, the watchdog tries too. `wait` wakes it, by closing its input.
+        self.stop(self.kill_signal).ok();
         self.watchdog.wait().ok();
     }
 }
@@ -146,8 +147,12 @@ pub(crate) fn installed(variable: &str) -> io::Result<PathBuf> {
 /// A port that is free now. It is below those that the system hands out, so that no client takes it
 /// while its server restarts.
 pub(crate) fn free_port() -> io::Result<u16> {
-    let mut ports =
-        (0..100).map(|tries| 20_000 + (RandomState::new().hash_one(tries) % 12_000) as u16);
-    let free = ports.find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok());
-    free.ok_or_else(|| io::Error::other("no port is free"))
+    for attempt in 0..100 {
+        let random = RandomState::new().hash_one(attempt);
+        let port = 20_000 + (random % 12_000) as u16;
+        if TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok() {
+            return Ok(port);
+        }
+    }
+    Err(io::Error::other("no port is free"))
 }

@@ -1,7 +1,8 @@
 //! PostgreSQL and PgBouncer for tests, on loopback, and a proxy that cuts their connections.
 //!
-//! Each server keeps its files in a temporary folder. It stops, and that is removed, when it is
-//! dropped and when this process ends or is killed. `. scripts/setup-postgres` installs the programs.
+//! Each server keeps its files in a temporary folder. The server stops and the folder is removed
+//! when the server is dropped, and when this process ends or is killed. `. scripts/setup-postgres`
+//! installs the programs.
 
 #![cfg(unix)]
 

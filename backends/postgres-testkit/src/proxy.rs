@@ -1,7 +1,7 @@
 //! A proxy that counts a client's round trips, and spoils those that a test picks.
 //!
-//! It reads PostgreSQL's framing, so a client must connect with `sslmode=disable`. A *request* is the
-//! messages up to a `Sync` or a `Query`, after which the client waits for a reply.
+//! It reads PostgreSQL's framing, so a client must connect with `sslmode=disable`. A *request* is
+//! the messages up to a `Sync` or a `Query`, after which the client waits for a reply.
 
 use std::io::{self, BufReader, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
@@ -43,7 +43,8 @@ struct Link {
     server: TcpStream,
     cuts_reply: AtomicBool,
     is_silent: AtomicBool,
-    /// Held by the thread that relays replies, until the first one after a cut.
+    /// Held by the thread that relays replies for as long as it runs. Once `cuts_reply` is set, the
+    /// thread ends at the next reply, so taking this lock waits for the server to answer.
     relaying: Mutex<()>,
 }
 
@@ -85,7 +86,8 @@ impl Proxy {
         *self.shared.script.lock() = Box::new(script);
     }
 
-    /// Sends the delayed requests, waits until the server has answered them, and says how many they were.
+    /// Sends the delayed requests, waits until the server has answered them, and returns their
+    /// number.
     pub fn deliver_delayed(&self) -> usize {
         let delayed = std::mem::take(&mut *self.shared.delayed.lock());
         for (request, link) in &delayed {
@@ -193,19 +195,20 @@ fn read_request(client: &mut impl Read, request: &mut Vec<u8>) -> io::Result<boo
         read_body(client, request)?;
         match &kind {
             b"S" | b"Q" => return Ok(true),
-            // A step of signing in, or goodbye.
+            // A step of authentication, or `Terminate`.
             b"p" | b"X" => return Ok(false),
             _ => {}
         }
     }
 }
 
-/// Reads a length, which counts itself, and that many bytes.
+/// Appends a message's length, which counts its own four bytes, and then the rest of the message.
 fn read_body(client: &mut impl Read, request: &mut Vec<u8>) -> io::Result<()> {
     let mut length = [0; 4];
     client.read_exact(&mut length)?;
     request.extend(length);
     let start = request.len();
-    request.resize(start + (u32::from_be_bytes(length) as usize).saturating_sub(4), 0);
+    let rest = (u32::from_be_bytes(length) as usize).saturating_sub(4);
+    request.resize(start + rest, 0);
     client.read_exact(&mut request[start..])
 }

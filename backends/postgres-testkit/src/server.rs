@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::daemon::{Daemon, free_port, installed, output_of};
 
-/// The user, and the database. The user is no superuser.
+/// The name of both the user and the database. The user is no superuser.
 pub const USER: &str = "app";
 /// The user's password.
 pub const PASSWORD: &str = "Password4Tests";
@@ -36,12 +36,12 @@ pub struct Server {
 }
 
 impl Server {
-    /// Starts a new one with these settings, each as `name=value`, and otherwise PostgreSQL's defaults.
+    /// Starts a new server with these settings, each as `name=value`, over PostgreSQL's defaults.
     pub fn start(settings: &[&str]) -> io::Result<Self> {
         Self::start_with_files(settings, &[])
     }
 
-    /// The same, with files of these names and contents in its data folder.
+    /// Like [`start`](Self::start), with files of these names and contents in the data folder.
     pub fn start_with_files(settings: &[&str], files: &[(&str, &str)]) -> io::Result<Self> {
         let programs = installed("KINSTORE_POSTGRES")?;
         let daemon = Daemon::new("QUIT")?;
@@ -86,7 +86,7 @@ impl Server {
         self.daemon.lock().folder.clone()
     }
 
-    /// Ends all of its processes at once, with no checkpoint, so that it has to recover from its log.
+    /// Ends all its processes at once, with no checkpoint, so that it must recover from its log.
     pub fn crash(&self) -> io::Result<()> {
         self.daemon.lock().stop("QUIT")
     }
@@ -114,7 +114,7 @@ impl Server {
         self.psql(USER, USER, sql)
     }
 
-    /// The same, as the superuser.
+    /// Like [`sql`](Self::sql), as the superuser.
     pub fn sql_as_superuser(&self, sql: &str) -> io::Result<String> {
         self.psql("postgres", USER, sql)
     }
