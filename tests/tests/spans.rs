@@ -1,5 +1,5 @@
-//! Tracing and metrics. It is a program of its own, since tracing caches for the whole process whether a span is
-//! wanted, and a test without a subscriber could decide that first.
+//! Tracing and metrics. These tests are a program of their own, since tracing caches for the whole
+//! process whether a span is wanted, and a test without a subscriber could decide that first.
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
@@ -33,10 +33,10 @@ async fn log_of(work: impl Future<Output = Result<()>>) -> String {
     let log = tempfile::NamedTempFile::new().unwrap();
     let subscriber = tracing_subscriber::fmt()
         .with_max_level(tracing::Level::TRACE)
-        .with_span_events(FmtSpan::CLOSE);
-    work.with_subscriber(subscriber.with_writer(Arc::new(log.reopen().unwrap())).finish())
-        .await
-        .unwrap();
+        .with_span_events(FmtSpan::CLOSE)
+        .with_writer(Arc::new(log.reopen().unwrap()))
+        .finish();
+    work.with_subscriber(subscriber).await.unwrap();
     let log = std::fs::read_to_string(log).unwrap();
     assert!(!log.contains("swordfish"), "{log}");
     log

@@ -28,10 +28,8 @@ struct Crate(TempDir);
 
 impl Crate {
     fn new() -> Self {
-        let (this, root) = (
-            Self(TempDir::new().unwrap()),
-            Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(""),
-        );
+        let this = Self(TempDir::new().unwrap());
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("");
         let manifest = format!(
             "[package]\nname = 'newcomer'\nedition = '2024'\n[workspace]\n[profile.dev]\ndebug = false\n\
              [dependencies]\nkinstore.path = '{0}/kinstore'\ntokio = {{ version = '1', features = ['macros', 'rt-multi-thread'] }}\n\
@@ -53,7 +51,7 @@ impl Crate {
         std::fs::read_to_string(self.0.path().join("index.yaml")).unwrap_or_default()
     }
 
-    /// All that `cargo run` printed, as an error if it failed.
+    /// All that `cargo run` printed, as an error if it failed. Each of `variables` is set to 1.
     fn run(&self, variables: &[&str]) -> Result<String, String> {
         self.cargo("run", variables)
     }

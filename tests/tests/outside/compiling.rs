@@ -1,3 +1,5 @@
+//! Mistakes that must not compile, and awkward code that must.
+
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use kinstore::prelude::*;

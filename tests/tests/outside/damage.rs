@@ -1,3 +1,8 @@
+//! Stores whose files were changed while they were closed.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
 use kinstore::prelude::*;
 use kinstore::{ErrorKind, Options};
 use kinstore_tests::{Entry, Tally, Writer, audit, open};
@@ -8,9 +13,11 @@ use crate::Place;
 async fn a_damaged_entity_is_an_error_that_names_its_key() {
     let place = Place::new("redb").with_entries(3).await;
     let mut bytes = std::fs::read(place.path()).unwrap();
-    let copies: Vec<_> =
-        (0..bytes.len()).filter(|at| bytes[*at..].starts_with(b"entry 2;")).collect();
-    copies.into_iter().for_each(|at| bytes[at] = b'E');
+    for at in 0..bytes.len() {
+        if bytes[at..].starts_with(b"entry 2;") {
+            bytes[at] = b'E';
+        }
+    }
     std::fs::write(place.path(), bytes).unwrap();
 
     let key = Writer::key(1).child::<Entry>(2);
@@ -35,27 +42,37 @@ async fn a_damaged_entity_is_an_error_that_names_its_key() {
     );
 }
 
+/// The file and offset of each byte that a store may read. Most of a new file is zeros that nothing
+/// reads, and RocksDB never reads its settings back.
+fn spots_to_damage(files: &BTreeMap<PathBuf, Vec<u8>>) -> Vec<(&PathBuf, usize)> {
+    let mut spots = Vec::new();
+    for (path, bytes) in files {
+        if !path.to_string_lossy().contains("OPTIONS") {
+            let offsets = (0..bytes.len()).filter(|at| bytes[*at] != 0);
+            spots.extend(offsets.map(|at| (path, at)));
+        }
+    }
+    spots
+}
+
 #[tokio::test]
 async fn no_damaged_byte_gives_a_wrong_answer() {
     for place in Place::for_each_engine() {
         let place = place.with_entries(6).await;
-        let (files, mut random, mut errors) = (place.files(), fastrand::Rng::with_seed(1), 0);
-        let spots = files.iter().flat_map(|(path, bytes)| {
-            bytes.iter().enumerate().map(move |(at, byte)| (path, at, *byte))
-        });
-        // Most of a new file is zeros that nothing reads, and RocksDB never reads its settings back.
-        let is_data = |path: &std::path::Path| !path.to_string_lossy().contains("OPTIONS");
-        let spots: Vec<_> = spots.filter(|(path, _, byte)| *byte != 0 && is_data(path)).collect();
+        let files = place.files();
+        let spots = spots_to_damage(&files);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut errors = 0;
         for _ in 0..200 {
-            let (damaged, at, _) = spots[random.usize(..spots.len())];
-            place.files().keys().for_each(|path| std::fs::remove_file(path).unwrap());
+            let (damaged, at) = spots[random.usize(..spots.len())];
+            for path in place.files().keys() {
+                std::fs::remove_file(path).unwrap();
+            }
             for (path, bytes) in &files {
                 let mut bytes = bytes.clone();
-                bytes
-                    .get_mut(at)
-                    .filter(|_| path == damaged)
-                    .into_iter()
-                    .for_each(|byte| *byte ^= 1 << random.u8(..8));
+                if path == damaged {
+                    bytes[at] ^= 1 << random.u8(..8);
+                }
                 std::fs::write(path, bytes).unwrap();
             }
             let read = async {
@@ -82,6 +99,7 @@ async fn a_manifest_record_of_a_recycled_type_is_an_error_and_no_endless_loop() 
     let place = Place::new("rocksdb").with_entries(1).await;
     let mut files = place.files().into_iter();
     let (path, mut bytes) = files.find(|it| it.0.to_string_lossy().contains("MANIFEST")).unwrap();
+    // A record's header is 4 bytes of checksum, 2 of length and 1 of type.
     let second = 7 + usize::from(u16::from_le_bytes([bytes[4], bytes[5]]));
     bytes[second + 6] ^= 4;
     std::fs::write(path, bytes).unwrap();
@@ -102,6 +120,7 @@ async fn lost_and_orphaned_unique_values_are_repaired() -> kinstore::Result<()> 
     let file = redb::Database::open(place.path()).unwrap();
     let (write, mut number) = (file.begin_write().unwrap(), 0);
     // After the store's own two rows come the seats, and then their markers.
+    // This drops the first seat, and the second seat's marker.
     let is_kept = |_: &[u8], _: &[u8]| {
         number += 1;
         number != 3 && number != 6

@@ -1,3 +1,5 @@
+//! What `open` accepts, and what it refuses without touching.
+
 use futures_util::TryStreamExt;
 use kinstore::{ErrorKind, Manifest, Model, Options};
 use kinstore_tests::{Tally, append, audit, open};
@@ -69,9 +71,8 @@ async fn something_else_is_refused() {
             std::fs::write(place.path(), text).unwrap();
             assert_refused_untouched(&place, ErrorKind::Incompatible, "something other").await;
         }
-        std::fs::remove_file(place.path())
-            .and_then(|()| std::fs::create_dir(place.path()))
-            .unwrap();
+        std::fs::remove_file(place.path()).unwrap();
+        std::fs::create_dir(place.path()).unwrap();
         std::fs::write(place.path().join("CURRENT"), "MANIFEST-000005\n").unwrap();
         assert_refused_untouched(&place, ErrorKind::Incompatible, "something other").await;
     }

@@ -7,13 +7,12 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use kinstore_core::backend::Catalogue;
-
 use kinstore_suite::{fixture, run};
 use tempfile::TempDir;
 
 use crate::Local;
 
-fn opens(format: u32, engine: &str, site: fn(TempDir) -> Local) {
+fn assert_opens(format: u32, engine: &str, site: fn(TempDir) -> Local) {
     let name = format!("{format}-{engine}.tar.gz");
     let archive = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats").join(name);
     if fixture::is_to_be_written(&archive) {
@@ -43,7 +42,7 @@ fn pack(folder: &Path, archive: &Path) -> std::io::Result<()> {
 #[test]
 fn every_format_opens_on_redb() {
     for format in 1..=Catalogue::LATEST_FORMAT {
-        opens(format, "redb", Local::Redb);
+        assert_opens(format, "redb", Local::Redb);
     }
 }
 
@@ -51,6 +50,6 @@ fn every_format_opens_on_redb() {
 #[test]
 fn every_format_opens_on_rocksdb() {
     for format in 1..=Catalogue::LATEST_FORMAT {
-        opens(format, "rocksdb", Local::RocksDb);
+        assert_opens(format, "rocksdb", Local::RocksDb);
     }
 }

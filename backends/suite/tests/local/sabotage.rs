@@ -22,41 +22,46 @@ enum Validated {
     Gets,
 }
 
-struct Lax<T>(T, Validated);
+/// A site or a backend whose transactions validate only some of their reads.
+struct Lax<T> {
+    inner: T,
+    validated: Validated,
+}
 
 #[async_trait]
 impl Site for Lax<Local> {
     async fn connect(&self) -> Result<Arc<dyn Backend>> {
-        Ok(Arc::new(Lax(self.0.connect().await?, self.1)))
+        let inner = self.inner.connect().await?;
+        Ok(Arc::new(Lax { inner, validated: self.validated }))
     }
 }
 
 impl std::fmt::Debug for Lax<Arc<dyn Backend>> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.1.fmt(f)
+        self.validated.fmt(f)
     }
 }
 
 #[async_trait]
 impl Backend for Lax<Arc<dyn Backend>> {
     fn capabilities(&self) -> Capabilities {
-        self.0.capabilities()
+        self.inner.capabilities()
     }
 
     fn catalogue(&self) -> Result<Arc<Catalogue>> {
-        self.0.catalogue()
+        self.inner.catalogue()
     }
 
     async fn replace_catalogue(&self, next: Catalogue) -> Result<()> {
-        self.0.replace_catalogue(next).await
+        self.inner.replace_catalogue(next).await
     }
 
     async fn get(&self, key: &AnyKey) -> Result<Option<Stored>> {
-        self.0.get(key).await
+        self.inner.get(key).await
     }
 
     async fn view(&self) -> Result<Arc<dyn View>> {
-        self.0.view().await
+        self.inner.view().await
     }
 
     async fn write(
@@ -64,13 +69,17 @@ impl Backend for Lax<Arc<dyn Backend>> {
         mutations: Arc<[Mutation]>,
         deadline: &Deadline,
     ) -> Vec<Result<Option<Stored>>> {
-        self.0.write(mutations, deadline).await
+        self.inner.write(mutations, deadline).await
     }
 
     async fn begin(&self, contended: &[AnyKey]) -> Result<Arc<dyn Attempt>> {
-        let attempt = self.0.begin(contended).await?;
-        let view = if self.1 == Validated::Gets { attempt.clone() } else { self.0.view().await? };
-        Ok(Arc::new(LaxAttempt { attempt, view, validated: self.1 }))
+        let attempt = self.inner.begin(contended).await?;
+        let view = if self.validated == Validated::Gets {
+            attempt.clone()
+        } else {
+            self.inner.view().await?
+        };
+        Ok(Arc::new(LaxAttempt { attempt, view, validated: self.validated }))
     }
 }
 
@@ -102,10 +111,12 @@ impl Attempt for LaxAttempt {
     }
 
     async fn commit(&self, mutations: Vec<Mutation>, deadline: &Deadline) -> Result<()> {
-        let written = mutations.iter().filter(|_| self.validated == Validated::Writes);
-        self.attempt
-            .get_many(&written.map(|it| it.key().clone()).collect::<Vec<_>>(), usize::MAX)
-            .await?;
+        // The real attempt validates only what is read through it.
+        let mut keys = Vec::new();
+        if self.validated == Validated::Writes {
+            keys.extend(mutations.iter().map(|mutation| mutation.key().clone()));
+        }
+        self.attempt.get_many(&keys, usize::MAX).await?;
         self.attempt.commit(mutations, deadline).await
     }
 }
@@ -117,7 +128,7 @@ fn assert_caught(validated: Validated, reads: Reads, expected: &str) {
         Local::rocksdb(),
     ];
     for site in sites {
-        run(&Lax(site, validated), async |site| {
+        run(&Lax { inner: site, validated }, async |site| {
             let db = Datastore::open(site.connect().await?, manifest(), Default::default()).await?;
             for seed in 0..200 {
                 if let Some(anomaly) = anomaly(&db, seed, reads).await? {

@@ -180,7 +180,8 @@ fn expand(rule: &str, depth: usize, rng: &mut Rng) -> String {
     text
 }
 
-/// The program with these cases. The first is on the line after [`SHARED`], and one that is left out is an empty line.
+/// The program with these cases. The first is on the line after [`SHARED`], and one that is left
+/// out is an empty line.
 fn program(cases: &[Option<String>]) -> String {
     let mut source = SHARED.to_owned();
     let mut names = String::new();

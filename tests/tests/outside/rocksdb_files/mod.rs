@@ -21,7 +21,8 @@ const SECTOR: usize = 512;
 struct Image(BTreeMap<String, Vec<u8>>);
 
 impl Image {
-    /// The folder at one instant. An open store may be compacting, so this reads until two readings agree.
+    /// The folder at one instant. An open store may be compacting, so this reads until two readings
+    /// agree.
     fn of(place: &Place) -> Self {
         loop {
             if let Ok(first) = Self::read(place)
