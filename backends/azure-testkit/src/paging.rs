@@ -65,7 +65,8 @@ impl Paging {
         let Ok(mut json) = serde_json::from_slice::<Value>(response.body()) else { return };
         let Some(rows) = json.get_mut("value").and_then(Value::as_array_mut) else { return };
         let next = |name| Some([FRESH, response.headers().get(name)?.to_str().ok()?].concat());
-        let (mut partition, mut row) = (next(PARTITION_HEADER), next(ROW_HEADER));
+        let mut partition = next(PARTITION_HEADER);
+        let mut row = next(ROW_HEADER);
 
         let start = request.parameter("NextPartitionKey").unwrap_or(FRESH);
         if self.empty_pages && start.starts_with(FRESH) {

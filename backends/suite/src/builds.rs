@@ -34,7 +34,8 @@ async fn open_without_building(fleet: &Fleet<'_>) -> Result<Datastore> {
 pub async fn a_build_that_is_cut_short_resumes_and_serves_nothing_meanwhile(
     site: &dyn Site,
 ) -> Outcome {
-    let (fleet, count) = (Fleet::new(site).await?, 1_100);
+    let fleet = Fleet::new(site).await?;
+    let count = 1_100;
     fleet.open(only::<Line>("")).await?.put_many((1..=count).map(|id| line(id, id))).await?;
     fleet.crash_during(only::<Line>(BY_RANK), Work::Indexing).await;
 
@@ -60,7 +61,8 @@ pub async fn a_build_that_is_cut_short_resumes_and_serves_nothing_meanwhile(
 }
 
 pub async fn a_build_runs_beside_writes(site: &dyn Site) -> Outcome {
-    let (fleet, count) = (Fleet::new(site).await?, 2_400 / site.slowness().pow(2) as i64);
+    let fleet = Fleet::new(site).await?;
+    let count = 2_400 / site.slowness().pow(2) as i64;
     let old = fleet.open(only::<Line>("")).await?;
     old.put_many((1..=count).map(|id| line(id, id))).await?;
     let db = open_without_building(&fleet).await?;
@@ -93,7 +95,8 @@ pub async fn an_abandoned_build_that_cannot_succeed_does_not_stop_the_old_versio
     }
 
     let fleet = Fleet::new(site).await?;
-    let (key, long) = (Book::key(1).child(1), Line { rank: 1, text: "x".repeat(2_000) });
+    let key = Book::key(1).child(1);
+    let long = Line { rank: 1, text: "x".repeat(2_000) };
     fleet.open(only::<Line>("")).await?.put(&key, long.clone()).await?;
     let new = fleet.open_with(only::<Searched>(""), deferring_builds()).await?;
 

@@ -34,8 +34,8 @@ pub async fn kinds_and_namespaces_are_listed(site: &dyn Site) -> Outcome {
 }
 
 pub async fn a_copy_that_is_cut_short_resumes_and_ends_whole(site: &dyn Site) -> Outcome {
-    let (seat, has_crashed) =
-        (|label: &str| Seat { label: label.into(), row: 1 }, AtomicBool::new(false));
+    let seat = |label: &str| Seat { label: label.into(), row: 1 };
+    let has_crashed = AtomicBool::new(false);
     let manifest =
         || only::<Seat>("{kind: Seat, properties: [{name: row}, {name: label, direction: desc}]}");
     let crashing = Options::new().on_progress(move |_| {

@@ -38,7 +38,8 @@ pub async fn every_type_reads_back_as_written(site: &dyn Site) -> Outcome {
 }
 
 pub async fn insert_refuses_a_taken_key(site: &dyn Site) -> Outcome {
-    let (db, key) = (open(site).await?, Item::key(7));
+    let db = open(site).await?;
+    let key = Item::key(7);
     db.insert_at(&key, priced(1)).await?;
     let error =
         assert_fails(db.insert_at(&key, priced(2)).await, AlreadyExists, &["KEY('Product', 7)"]);
@@ -98,7 +99,8 @@ pub async fn a_refused_batch_writes_nothing(site: &dyn Site) -> Outcome {
 pub async fn stamps_follow_the_clock(site: &dyn Site) -> Outcome {
     let [first, second, chosen] =
         [100, 200, 50].map(|second| Timestamp::from_second(second).unwrap());
-    let (clock, mut settings) = (Clock::stopped_at(first), settings());
+    let clock = Clock::stopped_at(first);
+    let mut settings = settings();
     settings.clock = clock.clone();
     let db = open_with(site, manifest(), settings).await?;
     let created = db.insert(note("a")).await?;
@@ -114,7 +116,8 @@ pub async fn stamps_follow_the_clock(site: &dyn Site) -> Outcome {
 }
 
 pub async fn deleting_a_parent_leaves_its_children(site: &dyn Site) -> Outcome {
-    let (db, book) = (open(site).await?, Book::key(1));
+    let db = open(site).await?;
+    let book = Book::key(1);
     db.put(&book, Book).await?;
     let child = db.insert_under(&book, note("a")).await?;
     db.delete(&book).await?;
@@ -125,7 +128,8 @@ pub async fn deleting_a_parent_leaves_its_children(site: &dyn Site) -> Outcome {
 
 pub async fn namespaces_are_apart(site: &dyn Site) -> Outcome {
     let db = open(site).await?;
-    let (a, ab) = (db.namespace("a")?, db.namespace("ab")?);
+    let a = db.namespace("a")?;
+    let ab = db.namespace("ab")?;
     for (handle, price) in [(&db, 0), (&a, 1), (&ab, 2)] {
         handle.put(&handle.key(1), priced(price)).await?;
         handle.insert(priced(price)).await?;
@@ -159,7 +163,8 @@ pub async fn entities_survive_reopening(site: &dyn Site) -> Outcome {
 }
 
 pub async fn put_keeps_properties_that_the_model_lacks(site: &dyn Site) -> Outcome {
-    let (db, key) = (open(site).await?, Dynamic::key("Counter", 1));
+    let db = open(site).await?;
+    let key = Dynamic::key("Counter", 1);
     let mut properties = Dynamic::new();
     properties.set("value", 1).set("extra", "kept");
     db.put(&key, properties.clone()).await?;
@@ -185,7 +190,8 @@ pub async fn invalid_keys_are_refused(site: &dyn Site) -> Outcome {
 }
 
 pub async fn a_stale_version_conflicts(site: &dyn Site) -> Outcome {
-    let (db, key) = (open(site).await?, Item::key(1));
+    let db = open(site).await?;
+    let key = Item::key(1);
     let first = db.put(&key, priced(1)).await?;
     let second = db.update(first.clone()).await?;
     assert_fails(db.update(first.clone()).await, Conflict, &["written since"]);

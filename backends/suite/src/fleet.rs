@@ -78,7 +78,8 @@ impl<'a> Fleet<'a> {
         manifest: Manifest,
         work: Work,
     ) -> Result<(Datastore, Option<u64>)> {
-        let (mut settings, first) = (settings(), Arc::new(Mutex::new(None)));
+        let mut settings = settings();
+        let first = Arc::new(Mutex::new(None));
         let noted = first.clone();
         settings.watcher = Watcher::new(move |progress| {
             if progress.work == work {

@@ -60,7 +60,8 @@ pub async fn keys_entities_and_pages_survive_serde(site: &dyn Site) -> Outcome {
 }
 
 pub async fn a_query_or_a_subtree_is_deleted(site: &dyn Site) -> Outcome {
-    let (db, [a, ab]) = (open(site).await?, ["a", "ab"].map(Book::key));
+    let db = open(site).await?;
+    let [a, ab] = ["a", "ab"].map(Book::key);
     let count = 1_200 / site.slowness() as i64;
     db.put_many((1..=count).map(|size| (a.child(size), Folder { size }))).await?;
     db.put_many([a.clone(), ab.clone()].map(|key| (key, Book))).await?;
@@ -77,7 +78,8 @@ pub async fn a_query_or_a_subtree_is_deleted(site: &dyn Site) -> Outcome {
 }
 
 pub async fn an_expired_entity_is_absent_at_once(site: &dyn Site) -> Outcome {
-    let (clock, book) = (Clock::stopped_at(second(0)), Book::key(1));
+    let clock = Clock::stopped_at(second(0));
+    let book = Book::key(1);
     let db = open_at(site, &clock, Manifest::from_yaml("").model::<Ticket>()).await?;
     let tickets = [(1, Some(10)), (2, Some(11)), (3, None)]
         .map(|(id, until)| (book.child(id), ticket(id, until)));
@@ -157,8 +159,10 @@ pub async fn the_expired_neither_come_back_nor_block_a_new_model(site: &dyn Site
 }
 
 pub async fn a_callback_runs_once_and_only_after_a_commit(site: &dyn Site) -> Outcome {
-    let (db, key) = (open(site).await?, Counter::key(1));
-    let (attempts, calls) = (AtomicUsize::new(0), Arc::new(AtomicUsize::new(0)));
+    let db = open(site).await?;
+    let key = Counter::key(1);
+    let attempts = AtomicUsize::new(0);
+    let calls = Arc::new(AtomicUsize::new(0));
     let body = async |tx: &Transaction, value: i64| {
         let calls = calls.clone();
         tx.after_commit(move || assert_eq!(calls.fetch_add(1, SeqCst), 0));

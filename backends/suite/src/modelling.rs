@@ -148,7 +148,8 @@ pub async fn nested_structs_are_queried_by_path(site: &dyn Site) -> Outcome {
     let written = db.put_many((1..).map(Resident::key).zip(residents)).await?;
     assert_eq!(Resident::query().fetch(&db).await?, written);
 
-    let (city, floor) = (Resident::HOME.dot(Address::CITY), Resident::HOME.dot(Address::FLOOR));
+    let city = Resident::HOME.dot(Address::CITY);
+    let floor = Resident::HOME.dot(Address::FLOOR);
     assert_eq!(
         ids(&Resident::query().filter(city.eq("Oslo")).order(floor.desc()).fetch(&db).await?),
         [2, 1]
@@ -265,7 +266,8 @@ pub async fn hooks_computed_fields_and_validators_run_on_each_write(site: &dyn S
 }
 
 pub async fn a_default_is_read_and_found_in_old_entities(site: &dyn Site) -> Outcome {
-    let (mut old, db) = (Dynamic::new(), open_with(site, Manifest::of_store(), settings()).await?);
+    let mut old = Dynamic::new();
+    let db = open_with(site, Manifest::of_store(), settings()).await?;
     old.set("name", "a").set("sort_name", "a");
     db.put(&Dynamic::key("Author", 1), old).await?;
     drop(db);
@@ -360,10 +362,8 @@ pub async fn a_variant_keeps_a_field_that_the_model_gives_only_to_another(
 
 pub async fn an_enum_is_one_kind(site: &dyn Site) -> Outcome {
     let db = open_store(site).await?;
-    let (cat, dog) = (
-        |name: &str| Pet::Cat { name: name.into(), lives: 9 },
-        |name: &str| Pet::Dog { name: name.into(), trick: None },
-    );
+    let cat = |name: &str| Pet::Cat { name: name.into(), lives: 9 };
+    let dog = |name: &str| Pet::Dog { name: name.into(), trick: None };
     let written =
         db.put_many((1..).map(Pet::key).zip([cat("c"), dog("b"), Pet::Rock, cat("a")])).await?;
     assert_eq!(Pet::query().fetch(&db).await?, written);

@@ -66,7 +66,8 @@ pub async fn cursors_bound_a_fetch(site: &dyn Site) -> Outcome {
     let db = open(site).await?;
     stock(&db, (0..6).map(priced)).await?;
     let query = Item::query().order(Item::PRICE.desc());
-    let (start, end) = (query.page(&db, 1, None).await?.next, query.page(&db, 4, None).await?.next);
+    let start = query.page(&db, 1, None).await?.next;
+    let end = query.page(&db, 4, None).await?.next;
     let between = query.clone().start_at(start.unwrap()).end_at(end.unwrap());
     assert_eq!(ids(&between.fetch(&db).await?), [5, 4, 3]);
     assert_fails(query.limit(3).page(&db, 2, None).await, Invalid, &["limit"]);

@@ -14,7 +14,8 @@ async fn found(db: &Datastore, query: Query<Item>) -> Vec<i64> {
 }
 
 pub async fn latest_ten_are_newest_first(site: &dyn Site) -> Outcome {
-    let (db, book) = (open(site).await?, Book::key("a"));
+    let db = open(site).await?;
+    let book = Book::key("a");
     for name in ["a", "ab"] {
         db.insert_many_under(&Book::key(name), (0..15).map(|at| note(&format!("{name}{at}"))))
             .await?;
@@ -38,7 +39,8 @@ pub async fn latest_ten_are_newest_first(site: &dyn Site) -> Outcome {
 pub async fn ranges_keep_their_bounds(site: &dyn Site) -> Outcome {
     let db = open(site).await?;
     stock(&db, (0..4).map(priced)).await?;
-    let (all, price) = (Item::query(), Item::PRICE);
+    let all = Item::query();
+    let price = Item::PRICE;
     assert_eq!(found(&db, all.clone().filter(price.ge(1)).filter(price.le(1))).await, [2]);
     assert_eq!(found(&db, all.clone().filter(price.lt(3))).await, [1, 2, 3]);
     assert_eq!(found(&db, all.clone().filter(price.gt(0)).order(price.desc())).await, [4, 3, 2]);
@@ -110,7 +112,8 @@ pub async fn lists_match_by_element(site: &dyn Site) -> Outcome {
     let db = open(site).await?;
     stock(&db, [tagged(3, &["a", "z"]), tagged(2, &["m"]), tagged(1, &[]), tagged(0, &["a", "m"])])
         .await?;
-    let (all, tags) = (Item::query(), Item::TAGS);
+    let all = Item::query();
+    let tags = Item::TAGS;
     assert_eq!(
         found(&db, all.clone().filter(tags.contains("a")).filter(tags.contains("z"))).await,
         [1]
@@ -153,7 +156,8 @@ pub async fn keys_filter_and_sort(site: &dyn Site) -> Outcome {
 }
 
 pub async fn an_ancestor_query_includes_the_ancestor(site: &dyn Site) -> Outcome {
-    let (db, book) = (open(site).await?, Book::key("a"));
+    let db = open(site).await?;
+    let book = Book::key("a");
     let top = book.child::<Folder>(1);
     let inner = top.child::<Folder>(2);
     let folders = [(top.clone(), 20), (inner.child(3), 30), (inner, 10), (book.child(4), 0)];
@@ -311,7 +315,8 @@ pub async fn gql_takes_bindings_and_cloud_spellings(site: &dyn Site) -> Outcome 
 pub async fn nested_entities_are_queried_by_dotted_name(site: &dyn Site) -> Outcome {
     let db = open(site).await?;
     let address = |city: &str| Dynamic::new().set("city", city).clone();
-    let (mut listed, mut hidden) = (Dynamic::new(), Dynamic::new());
+    let mut listed = Dynamic::new();
+    let mut hidden = Dynamic::new();
     listed.set("homes", vec![address("Brno"), address("Oslo")]);
     hidden.set_unindexed("homes", address("Oslo"));
     db.put_many([(Dynamic::key("Person", 1), listed.clone()), (Dynamic::key("Person", 2), hidden)])

@@ -214,8 +214,10 @@ pub async fn random_queries_agree_with_a_naive_evaluator(site: &dyn Site) -> Out
     let mut settings = settings();
     settings.development = true;
     let db = open_with(site, Manifest::from_yaml(""), settings).await?;
-    let (mut random, mut entities) = (Rng::with_seed(1), Entities::new());
-    let (rounds, mut results) = (900 / site.slowness(), 0);
+    let mut random = Rng::with_seed(1);
+    let mut entities = Entities::new();
+    let rounds = 900 / site.slowness();
+    let mut results = 0;
     write(&db, &mut random, &mut entities, 40).await?;
     for _ in 0..rounds {
         write(&db, &mut random, &mut entities, 1).await?;

@@ -155,7 +155,8 @@ pub async fn a_rewrite_that_fails_on_any_entity_changes_none(site: &dyn Site) ->
 }
 
 pub async fn a_rewrite_that_is_cut_short_changes_each_entity_once(site: &dyn Site) -> Outcome {
-    let (fleet, count) = (Fleet::new(site).await?, 270);
+    let fleet = Fleet::new(site).await?;
+    let count = 270;
     stock(&fleet, (0..count).map(|price| old(price, 1))).await?;
     fleet.crash_during(upgrade(), Work::Rewriting).await;
     assert_fails(fleet.open(only::<New>("")).await, Incompatible, &["`price`", "is a string"]);
@@ -186,7 +187,8 @@ pub async fn a_rewrite_moves_entities_with_their_descendants(site: &dyn Site) ->
 }
 
 pub async fn an_old_version_that_keeps_writing_leaves_no_misfit(site: &dyn Site) -> Outcome {
-    let (fleet, is_open) = (Fleet::new(site).await?, AtomicBool::new(false));
+    let fleet = Fleet::new(site).await?;
+    let is_open = AtomicBool::new(false);
     let running = stock(&fleet, (0..20).map(|price| old(price, 1))).await?;
     let write = async |first: i64| {
         let mut written = Vec::new();
@@ -209,7 +211,8 @@ pub async fn an_old_version_that_keeps_writing_leaves_no_misfit(site: &dyn Site)
         opened
     };
     let (odd, even, db) = tokio::join!(write(11), write(12), open);
-    let (db, all) = (db?, New::query().filter(New::COUNT.eq(2)));
+    let db = db?;
+    let all = New::query().filter(New::COUNT.eq(2));
     let expected = std::collections::BTreeSet::from_iter((1..=20).chain(odd).chain(even));
     assert_eq!(ids(&all.fetch(&db).await?), Vec::from_iter(expected));
     assert_clean(&db).await
@@ -244,7 +247,8 @@ pub async fn whatever_would_stop_a_rewrite_is_found_before_any_entity_changes(
         count: i64,
     }
 
-    let (fleet, shelf) = (Fleet::new(site).await?, Book::key(1));
+    let fleet = Fleet::new(site).await?;
+    let shelf = Book::key(1);
     let running = stock(&fleet, (1..=140).map(|count| old(count, count))).await?;
     running
         .put(&Dynamic::key("Offer", 1).as_any().child("Remark", 1).into(), Dynamic::new())

@@ -106,9 +106,11 @@ pub async fn a_failed_transaction_leaves_nothing(site: &dyn Site) -> Outcome {
 }
 
 pub async fn a_contended_counter_is_exact(site: &dyn Site) -> Outcome {
-    let (db, each) = (open(site).await?, 100 / site.slowness() as i64);
+    let db = open(site).await?;
+    let each = 100 / site.slowness() as i64;
     let task = |_| {
-        let (db, key) = (db.clone(), Counter::key("hits"));
+        let db = db.clone();
+        let key = Counter::key("hits");
         async move {
             for _ in 0..each {
                 db.transaction(async |tx| add(tx, &key, 1).await).await?;
@@ -125,7 +127,8 @@ pub async fn a_transaction_gives_up_at_its_deadline(site: &dyn Site) -> Outcome 
     let mut settings = settings();
     let deadline = Duration::from_millis(200) * site.slowness() as u32;
     settings.transaction_deadline = deadline;
-    let (db, key) = (open_with(site, manifest(), settings).await?, Counter::key(1));
+    let db = open_with(site, manifest(), settings).await?;
+    let key = Counter::key(1);
     let always_beaten = db.transaction(async |tx| {
         add(tx, &key, -1_000_000).await?;
         add(&db, &key, 1).await
@@ -165,15 +168,14 @@ pub async fn commits_may_be_large(site: &dyn Site) -> Outcome {
 }
 
 pub async fn transfers_across_groups_keep_the_total(site: &dyn Site) -> Outcome {
-    let (db, each) = (open(site).await?, 40 / site.slowness().min(10) as i64);
+    let db = open(site).await?;
+    let each = 40 / site.slowness().min(10) as i64;
     let task = |task: i64| {
         let db = db.clone();
         async move {
             for round in 0..each {
-                let (from, to) = (
-                    Counter::key(1 + (task + round) % 8),
-                    Counter::key(1 + (task * 3 + round + 1) % 8),
-                );
+                let from = Counter::key(1 + (task + round) % 8);
+                let to = Counter::key(1 + (task * 3 + round + 1) % 8);
                 let transfer = async |tx: &Transaction| {
                     add(tx, &from, -round).await?;
                     add(tx, &to, round).await?;

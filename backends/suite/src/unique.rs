@@ -41,7 +41,8 @@ async fn open_for<M: Model>(site: &dyn Site) -> Result<Datastore> {
 
 pub async fn a_unique_value_has_one_owner_until_it_is_freed(site: &dyn Site) -> Outcome {
     let db = open_for::<Member>(site).await?;
-    let (first, second) = (db.insert(member("a")).await?, db.insert(member("b")).await?);
+    let first = db.insert(member("a")).await?;
+    let second = db.insert(member("b")).await?;
     let error =
         assert_fails(db.put(second.key(), member("a")).await, Duplicate, &["`Member`", "`mail`"]);
     assert_eq!(error.properties().collect::<Vec<_>>(), ["mail"]);
@@ -61,7 +62,8 @@ pub async fn a_unique_value_has_one_owner_until_it_is_freed(site: &dyn Site) -> 
 }
 
 pub async fn several_properties_or_a_parent_scope_a_unique_value(site: &dyn Site) -> Outcome {
-    let (db, [a, b]) = (open_for::<Member>(site).await?, ["a", "b"].map(Book::key));
+    let db = open_for::<Member>(site).await?;
+    let [a, b] = ["a", "b"].map(Book::key);
     let seated = |row, seat| Member { row: Some(row), seat, ..Member::default() };
     let written = db.insert_many([seated(1, 2), seated(2, 1), seated(1, 1)]).await?;
     assert_fails(db.insert_under(&a, seated(1, 2)).await, Duplicate, &["`row` and `seat`"]);
@@ -87,7 +89,8 @@ pub async fn a_violation_changes_nothing(site: &dyn Site) -> Outcome {
     }
     assert_eq!(Member::query().count(&db).await?, 0);
 
-    let (a, b) = (db.insert(member("a")).await?, db.insert(member("b")).await?);
+    let a = db.insert(member("a")).await?;
+    let b = db.insert(member("b")).await?;
     let swap = async |tx: &Transaction| {
         assert_fails(tx.put(a.key(), member("b")).await, Duplicate, &[]);
         tx.put(b.key(), Member::default()).await?;
@@ -152,7 +155,8 @@ pub async fn racing_sign_ups_leave_one_owner_each(site: &dyn Site) -> Outcome {
         let db = db.clone();
         tokio::spawn(async move { db.insert(member(number % 5)).await })
     };
-    let (mut owners, outcomes) = (Vec::new(), join_all((0..60).map(sign_up)).await);
+    let mut owners = Vec::new();
+    let outcomes = join_all((0..60).map(sign_up)).await;
     for outcome in outcomes {
         match outcome? {
             Ok(owner) => owners.push(owner),

@@ -197,9 +197,10 @@ pub async fn a_write_that_could_leave_a_computed_property_stale_is_refused(
         name: String,
     }
 
-    let (fleet, plain) = (Fleet::new(site).await?, |name: &str| Plain { name: name.into() });
-    let (running, db) =
-        (fleet.open(only::<Plain>("")).await?, fleet.open(only::<Sorted>("")).await?);
+    let fleet = Fleet::new(site).await?;
+    let plain = |name: &str| Plain { name: name.into() };
+    let running = fleet.open(only::<Plain>("")).await?;
+    let db = fleet.open(only::<Sorted>("")).await?;
     db.put(&Sorted::key(1), Sorted { name: "A".into(), lower: String::new() }).await?;
     let rolled_back = fleet.open(only::<Plain>("")).await?;
     for old_db in [&running, &rolled_back] {
@@ -218,7 +219,8 @@ pub async fn a_write_that_could_leave_a_computed_property_stale_is_refused(
     }
 
     // A program with the model can tell whether a dynamic write is right. A tool cannot.
-    let (key, tool) = (Dynamic::key("Post", 1), fleet.open(Manifest::of_store()).await?);
+    let key = Dynamic::key("Post", 1);
+    let tool = fleet.open(Manifest::of_store()).await?;
     let post =
         |name: &str, lower: &str| Dynamic::new().set("name", name).set("lower", lower).clone();
     assert_fails(db.put(&key, post("B", "a")).await, Invalid, &["`lower`", "computes"]);

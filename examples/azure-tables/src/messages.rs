@@ -17,7 +17,8 @@ struct Message {
 pub(crate) async fn run(client: &Client) -> anyhow::Result<()> {
     let messages = client.create_table_if_missing("Message").await?.typed::<Message>();
     for text in ["Hello", "Ahoj"] {
-        let (id, sent) = (Uuid::new_v4(), Timestamp::now());
+        let id = Uuid::new_v4();
+        let sent = Timestamp::now();
         messages.insert(Message { channel: "lobby".into(), id, text: text.into(), sent }).await?;
     }
     println!("The lobby has {} messages", messages.partition("lobby").all().await?.len());

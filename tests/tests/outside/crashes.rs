@@ -15,7 +15,8 @@ const WRITERS: i64 = 8;
 async fn a_killed_writer_loses_nothing_and_leaves_nothing_partial() {
     let kills: u64 = std::env::var("KINSTORE_KILLS").map_or(20, |kills| kills.parse().unwrap());
     for mut place in Place::for_each_engine() {
-        let (mut random, mut commits) = (fastrand::Rng::with_seed(1), 0);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut commits = 0;
         for kill in 0..kills {
             if kill % 5 == 0 {
                 place = Place::new(place.scheme);

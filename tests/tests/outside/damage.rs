@@ -77,7 +77,8 @@ async fn no_damaged_byte_gives_a_wrong_answer() {
             }
             let read = async {
                 let db = open(&place.url()).await?;
-                let (answer, report) = (audit(&db, 1).await?, db.verify().await?);
+                let answer = audit(&db, 1).await?;
+                let report = db.verify().await?;
                 // An index that cannot be read is a fault of the report, and an error to a query.
                 // Any other fault is damage that a query would not have noticed.
                 let is_unreadable =
@@ -114,11 +115,13 @@ async fn lost_and_orphaned_unique_values_are_repaired() -> kinstore::Result<()> 
         label: String,
     }
 
-    let (place, seat) = (Place::new("redb"), |label: &str| Seat { label: label.into() });
+    let place = Place::new("redb");
+    let seat = |label: &str| Seat { label: label.into() };
     let open = || kinstore::open(place.url(), kinstore::manifest!(Seat));
     open().await?.put_many([(Seat::key(1), seat("first")), (Seat::key(2), seat("second"))]).await?;
     let file = redb::Database::open(place.path()).unwrap();
-    let (write, mut number) = (file.begin_write().unwrap(), 0);
+    let write = file.begin_write().unwrap();
+    let mut number = 0;
     // After the store's own two rows come the seats, and then their markers.
     // This drops the first seat, and the second seat's marker.
     let is_kept = |_: &[u8], _: &[u8]| {

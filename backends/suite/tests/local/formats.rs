@@ -17,7 +17,8 @@ fn assert_opens(format: u32, engine: &str, site: fn(TempDir) -> Local) {
     let archive = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats").join(name);
     if fixture::is_to_be_written(&archive) {
         let folder = TempDir::new().unwrap();
-        let (path, site) = (folder.path().to_owned(), site(folder));
+        let path = folder.path().to_owned();
+        let site = site(folder);
         run(&site, async |site| fixture::fill(site, format).await);
         pack(&path, &archive).unwrap();
     }

@@ -35,7 +35,8 @@ async fn a_sas_from_microsofts_client_grants_what_it_says() {
         let text = format!("TableEndpoint={};SharedAccessSignature={sas}", rig.proxy.endpoint());
         Client::from_connection_string(&text).unwrap().table(rig.table.name()).unwrap()
     };
-    let (writer, reader) = (with_sas("account-sas"), with_sas("read-only-table-sas"));
+    let writer = with_sas("account-sas");
+    let reader = with_sas("read-only-table-sas");
     writer.insert(&Row::new("p", "a")).await.unwrap();
     writer.batch(&[Operation::Insert(Row::new("p", "b"))]).await.unwrap();
     assert_eq!(reader.partition("p").page_size(1).all().await.unwrap().len(), 2);

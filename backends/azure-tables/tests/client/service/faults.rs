@@ -138,7 +138,8 @@ async fn a_write_that_timed_out_may_still_arrive() {
 
 #[tokio::test]
 async fn a_write_whose_connection_was_lost_may_still_arrive() {
-    let (rig, gate) = (Rig::new().await, Gate::new());
+    let rig = Rig::new().await;
+    let gate = Gate::new();
     rig.proxy.inject([Fault::DeliverLate(gate.clone())]);
     failure(without_retries(&rig).insert(&row()).await, ErrorKind::OutcomeUnknown, &["lost"]);
     assert_eq!(rig.table.get("p", "r").await.unwrap(), None);
@@ -148,7 +149,8 @@ async fn a_write_whose_connection_was_lost_may_still_arrive() {
 
 #[tokio::test]
 async fn a_cancelled_write_may_have_been_applied() {
-    let (rig, gate) = (Rig::new().await, Gate::new());
+    let rig = Rig::new().await;
+    let gate = Gate::new();
     rig.proxy.inject([Fault::HoldReply(gate.clone())]);
     let table = rig.table.clone();
     let writer = tokio::spawn(async move { table.insert(&row()).await });
@@ -160,7 +162,8 @@ async fn a_cancelled_write_may_have_been_applied() {
 
 #[tokio::test]
 async fn a_redirect_is_not_followed() {
-    let (rig, elsewhere) = (Rig::new().await, Proxy::start().unwrap());
+    let rig = Rig::new().await;
+    let elsewhere = Proxy::start().unwrap();
     rig.proxy.inject([Fault::Redirect(format!("{}/Tables", elsewhere.endpoint()))]);
     failure(rig.client.list_tables().await, ErrorKind::Unexpected, &["redirect"]);
     assert_eq!((rig.requests(), elsewhere.take_requests().len()), (1, 0));

@@ -9,7 +9,8 @@ use crate::failure;
 #[tokio::test]
 async fn a_table_is_created_once_listed_and_deleted() {
     let scratch = Scratch::new().await;
-    let (client, name) = (&scratch.client, fresh_table_name("kinstoretest"));
+    let client = &scratch.client;
+    let name = fresh_table_name("kinstoretest");
     client.create_table_if_missing(&name).await.unwrap();
     client.create_table_if_missing(&name).await.unwrap();
     failure(client.create_table(&name).await, ErrorKind::AlreadyExists, &[&name]);
@@ -25,7 +26,8 @@ async fn a_missing_table_is_not_a_missing_row() {
     failure(scratch.delete("p", "r", IfMatch::Any).await, ErrorKind::RowNotFound, &[]);
 
     let name = fresh_table_name("kinstoretest");
-    let (missing, row) = (scratch.client.table(&name).unwrap(), Row::new("p", "r"));
+    let missing = scratch.client.table(&name).unwrap();
+    let row = Row::new("p", "r");
     for result in [
         missing.get("p", "r").await.map(drop),
         missing.insert(&row).await.map(drop),
