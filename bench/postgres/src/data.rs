@@ -29,7 +29,7 @@ pub fn book_of(id: i64) -> String {
     format!("book-{}", fastrand::Rng::with_seed(id as u64).i64(0..BOOKS))
 }
 
-/// One task's way to the data. A peer's has a connection to itself, so it pays for no pool.
+/// One task's client. A peer's client has a connection of its own, so it pays for no pool.
 pub trait Client: Send + 'static {
     fn get(&mut self, book: &str, id: i64) -> impl Future<Output = Result<Option<Row>>> + Send;
 

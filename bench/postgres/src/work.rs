@@ -27,7 +27,7 @@ pub struct Side<C> {
 }
 
 impl<C: Client> Side<C> {
-    /// One whose inserts take the ids from `first_id` on.
+    /// Connects a side whose inserts take the ids from `first_id` on.
     pub async fn new(
         first_id: i64,
         tasks: usize,

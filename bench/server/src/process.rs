@@ -18,7 +18,7 @@ impl Process {
         Ok(Self { child, address })
     }
 
-    /// One of the sizes that Linux lists for it.
+    /// A size from the process's `/proc/<pid>/status`, by the name of its field.
     pub fn megabytes(&self, field: &str) -> Result<u64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
         let line = status.lines().find(|line| line.starts_with(field)).context("no such size")?;

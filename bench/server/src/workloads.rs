@@ -15,7 +15,7 @@ const PAGE: usize = 20;
 
 #[derive(Clone, Copy)]
 pub enum Workload {
-    /// Of one random key.
+    /// Looks up one random key.
     Lookup,
     /// Replaces one random entity.
     Commit,
@@ -23,7 +23,8 @@ pub enum Workload {
     SortedQuery,
 }
 
-/// A query's reply with its results left as bytes, since decoding them would take more time than serving them.
+/// A query's reply with its results left as bytes, since decoding them would take more time than
+/// serving them.
 #[derive(prost::Message)]
 struct QueryReply {
     #[prost(message, required, tag = "1")]

@@ -24,7 +24,7 @@ const STATES: [&str; 3] = [LOADED, CHURNED, CRAMPED];
 struct Open {
     side: Side,
     path: PathBuf,
-    /// There is none only while it is being opened again.
+    /// `None` only while the store is being reopened.
     store: Option<Box<dyn Store>>,
 }
 
@@ -114,7 +114,8 @@ impl Bench<'_> {
         Ok(())
     }
 
-    /// The sides take turns at a part each. Their whole times count, since later parts cost more.
+    /// The sides take turns, one part of the ids at a time. Each side's total time is reported,
+    /// since later parts cost more.
     fn in_bulk(
         &mut self,
         row: &'static str,
@@ -172,7 +173,7 @@ impl Bench<'_> {
         Ok(())
     }
 
-    /// Gives each next page the date at which the first one ends.
+    /// Gives each `NextPage` the date at which its guestbook's first page ends.
     fn with_dates(&mut self, mut ops: Vec<Op>) -> Result<Vec<Op>> {
         let mut dates = std::collections::HashMap::new();
         for op in &mut ops {
@@ -209,8 +210,8 @@ impl Bench<'_> {
                         self.inserted += 1;
                         self.inserted
                     }
-                    // Not one of those that are deleted in bulk, nor one that this deletes and
-                    // others update.
+                    // Skips the ids that are deleted in bulk, and gives deletes and updates
+                    // different ids.
                     false => {
                         self.picked += 1;
                         let fifths = data.entities / 5;

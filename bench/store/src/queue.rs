@@ -37,7 +37,7 @@ struct Churn {
     reads: &'static str,
     writes: &'static str,
     steps: i64,
-    /// Makes the writes of a step, which are numbered from 1.
+    /// Makes the writes of one step. Steps are numbered from 1.
     write: fn(&mut dyn Jobs, i64) -> Result<()>,
     /// Reads the head after a step, and says whether it is right.
     read: fn(&dyn Jobs, i64) -> Result<bool>,

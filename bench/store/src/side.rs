@@ -21,9 +21,9 @@ pub enum Op {
     Get(String, i64),
     /// The latest ten of a guestbook.
     Latest(String),
-    /// The same, from the text of a statement.
+    /// As `Latest`, from the text of a statement.
     Parsed(String),
-    /// The ten after those, the last of which had this date.
+    /// The ten that follow `Latest`, whose last result had this date.
     NextPage(String, i64),
     /// The latest ten by an author.
     ByAuthor(String),
@@ -134,7 +134,7 @@ pub trait Blocking: Sized + Sync + 'static {
 pub trait Async: Sized + Send + Sync + 'static {
     fn open(path: &Path, cache_bytes: usize) -> impl Future<Output = Result<Self>>;
     fn stock(&self, products: &[Product]) -> impl Future<Output = Result<()>>;
-    /// Gets whatever these calls need of earlier ones. It is not timed.
+    /// Fetches what these calls need from earlier calls, such as cursors. It is not timed.
     fn prepare(&mut self, _ops: &[Op]) -> impl Future<Output = Result<()>> {
         async { Ok(()) }
     }
@@ -145,7 +145,7 @@ pub trait Async: Sized + Send + Sync + 'static {
 pub trait Store {
     fn stock(&self, products: &[Product]) -> Result<()>;
     fn prepare(&mut self, ops: &[Op]) -> Result<()>;
-    /// Runs the tasks at once, and gives the time that took and the first one's results.
+    /// Runs the tasks at once, and gives the elapsed time and the first task's results.
     fn run(&self, tasks: Vec<Vec<Op>>, sink: fn() -> Sink) -> Result<(Duration, Sink)>;
 }
 

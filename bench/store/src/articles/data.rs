@@ -34,7 +34,7 @@ pub enum Read {
     PopularTags,
     /// The first page by id of those with this word, and another that starts with this prefix.
     Search(String, String),
-    /// The latest page of them.
+    /// The same search, for the latest page.
     SearchLatest(String, String),
 }
 
@@ -44,7 +44,7 @@ pub const LIKED: i64 = 80;
 pub struct Work {
     pub name: &'static str,
     pub calls: usize,
-    /// It is given how many articles there are.
+    /// Makes one read, given the number of articles.
     pub read: fn(i64, &mut Rng) -> Read,
 }
 
@@ -100,12 +100,12 @@ impl Article {
     }
 }
 
-/// There are 1,000, whatever the size of the blog.
+/// One of 1,000 authors, whatever the size of the blog.
 fn author(random: &mut Rng) -> i64 {
     random.i64(0..1_000)
 }
 
-/// A number below `limit`, with each about as likely as one over it, as words and tags are.
+/// A number `n` below `limit`, with a chance that falls as `1 / n`, as that of words and tags does.
 fn skewed(random: &mut Rng, limit: f64) -> u64 {
     limit.powf(random.f64()) as u64
 }

@@ -97,7 +97,7 @@ impl Stock {
         (self.items / PER_SHELF).max(1)
     }
 
-    /// Each id once, for the numbers up to that of the items. The factor is a prime.
+    /// Maps `0..items` onto the ids in a scattered order. The factor is a prime, so none repeats.
     pub fn scattered(self, number: i64) -> i64 {
         number * 15_485_863 % self.items + 1
     }

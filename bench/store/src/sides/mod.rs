@@ -27,7 +27,7 @@ pub struct Side {
     pub name: &'static str,
     pub role: Role,
     pub open: Opener,
-    /// It is given this many times fewer reads, so that a run ends in minutes.
+    /// The side's number of reads is divided by this, so that a run ends in minutes.
     pub slowness: usize,
     pub can: fn(&Op) -> bool,
 }

@@ -27,7 +27,8 @@ struct Greeting {
     date: i64,
 }
 
-/// Sorts the newest first. The parts of a key are not kept apart, so the name is given an end.
+/// A key that sorts the newest first. native_db joins a key's parts with no separator, so a NUL
+/// ends the name.
 fn latest(name: &str, date: i64) -> Latest {
     (format!("{name}\0"), !(date as u64))
 }

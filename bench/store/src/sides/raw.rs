@@ -35,7 +35,7 @@ fn key(table: u8, name: &str, number: i64) -> Vec<u8> {
     [&[table], name.as_bytes(), &[0], &number.to_be_bytes()].concat()
 }
 
-/// The keys of a greeting's rows, and whether each holds it.
+/// The keys of a greeting's rows, and whether each row holds a copy of the greeting.
 fn keys(book: &str, (id, author, _, date): &Greeting) -> [(Vec<u8>, bool); 5] {
     let author = author.as_deref().unwrap_or_default();
     [
