@@ -53,8 +53,8 @@ pub async fn a_transaction_that_has_lost_goes_before_other_writers(site: &dyn Si
             Counter::query().ancestor(&book).count(tx).await?;
             tx.modify(&own, |counter| counter.value += 1_000).await?;
             has_read.notify_one();
-            // The first attempt waits for the rival to write, and so loses. Later attempts wait only
-            // briefly, since by then the rival should be held back.
+            // The first attempt waits for the rival to write, and so loses. Later attempts wait
+            // only briefly, since by then the rival should be held back.
             if attempts.load(SeqCst) == 1 {
                 has_written.notified().await;
             } else {
