@@ -5,7 +5,6 @@
 //! the same meanwhile. If one of them undoes something that this one needs, it starts again.
 
 use std::collections::BTreeSet;
-
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +17,6 @@ use super::migrate::names_of;
 use super::misfits::{Fit, rewrite_misfits};
 use super::rehearse::rehearse_kind;
 use super::remove::finish_dropping;
-
 use super::survey::{Adoption, survey};
 use super::sweep::sweep_stopped;
 use super::unique::remove_markers;
@@ -31,7 +29,7 @@ const TRIES: u32 = 12;
 
 /// What an open has done over all its tries. If it fails, it takes that back or reports it.
 #[derive(Default)]
-struct Changes {
+struct WorkDone {
     /// The kinds that have had unconfirmed declarations.
     kinds: BTreeSet<&'static str>,
     wanted: Wanted,
@@ -53,27 +51,26 @@ pub(super) struct Opening<'a> {
 
 impl Opening<'_> {
     pub(super) async fn adopt(&self) -> Result<()> {
-        let mut changes = Changes::default();
-        let Err(error) = self.adopt_with_retries(&mut changes).await else {
+        let mut done = WorkDone::default();
+        let Err(error) = self.adopt_with_retries(&mut done).await else {
             return Ok(());
         };
-        // After trouble that may pass, the next open goes on from here.
+        // After a transient error, the next open goes on from here.
         if !error.is_passing() {
-            self.withdraw(&changes).await?;
+            self.withdraw(&done).await?;
         }
-        Err(if changes.may_have_rewritten {
-            error.within("after some entities may have been rewritten")
-        } else {
-            error
-        })
+        if done.may_have_rewritten {
+            return Err(error.within("after some entities may have been rewritten"));
+        }
+        Err(error)
     }
 
-    async fn adopt_with_retries(&self, changes: &mut Changes) -> Result<()> {
+    async fn adopt_with_retries(&self, done: &mut WorkDone) -> Result<()> {
         let store = &*self.db.store;
         let mut catalogue = store.backend.catalogue()?;
         for tries in 1..=TRIES {
             let started = Instant::now();
-            let Err(error) = self.try_to_adopt(&catalogue, changes).await else {
+            let Err(error) = self.try_to_adopt(&catalogue, done).await else {
                 return Ok(());
             };
             if error.is_passing() && !error.is_stale() {
@@ -99,7 +96,7 @@ impl Opening<'_> {
         Err(Error::new(ErrorKind::Conflict, message))
     }
 
-    async fn try_to_adopt(&self, before: &Arc<Catalogue>, changes: &mut Changes) -> Result<()> {
+    async fn try_to_adopt(&self, before: &Arc<Catalogue>, done: &mut WorkDone) -> Result<()> {
         let store = &*self.db.store;
         let before = &*self.migrate(before.clone()).await?;
         let mut adoptions = Vec::new();
@@ -109,11 +106,11 @@ impl Opening<'_> {
 
         let now = store.now();
         let propose = |catalogue: &mut Catalogue| {
-            let state = catalogue.state_of_new();
+            let initial_state = catalogue.state_of_new();
             let wanted = self.propose(catalogue, &adoptions, now)?;
             for Schema { kind, .. } in self.schemas() {
                 // A new kind has no entities to migrate.
-                if state(kind) == IndexState::Ready {
+                if initial_state(kind) == IndexState::Ready {
                     catalogue.begin_migrations(kind, &names_of(kind, self.migrations), Some(now));
                 }
             }
@@ -126,61 +123,86 @@ impl Opening<'_> {
             self.rehearse(before, &preview, &adoptions).await?;
         }
         let (proposed, wanted) = store.change_catalogue(propose).await?;
-        changes.note(&adoptions, &proposed, &wanted);
+        done.note(&adoptions, &proposed, &wanted);
 
         for (name, kind) in &proposed.kinds {
             let adoption = adoption_of(name, &adoptions);
-            changes.may_have_rewritten |=
+            done.may_have_rewritten |=
                 adoption.is_some_and(|adoption| adoption.proposal.has_misfits);
             self.run_passes(name, kind, adoption, &wanted, &proposed).await?;
         }
         // Only now does every delete obey the new references.
-        for Adoption { proposal, .. } in &adoptions {
-            let name = proposal.schema.kind;
-            let kind = proposed.user_kind(name)?;
-            let expires = kind.expiry_with(proposal.schema);
-            for reference in kind.references.iter().filter(|it| wanted.is_new(it)) {
-                Constraint::reference(reference, expires.as_deref())
-                    .impose(self.db, name, kind)
-                    .await?;
-            }
-        }
+        self.impose_references(&adoptions, &proposed, &wanted).await?;
 
-        if !(adoptions.is_empty() && self.indexes.is_empty()) {
+        if !adoptions.is_empty() || !self.indexes.is_empty() {
             store.latest_catalogue().await?;
         }
-        let confirm = |catalogue: &mut Catalogue| {
-            self.check_migrated(catalogue)?;
-            for Adoption { proposal, .. } in &adoptions {
-                let kind = proposed.kinds.get(proposal.schema.kind).ok_or_else(Error::stale)?;
-                catalogue.confirm(proposal, kind)?;
-            }
-            if let Some(build) = self.build.filter(|_| !adoptions.is_empty()) {
-                catalogue.remember_build(build);
-            }
-            catalogue.confirm_wanted(&wanted, store.settings.defer_builds)?;
-            let mut targets = BTreeSet::new();
-            for Adoption { proposal, .. } in adoptions.iter().filter(|it| it.proposal.is_latest) {
-                targets.extend(catalogue.confirm_references(proposal));
-            }
-            catalogue.check_targets_stay(&latest_models(&adoptions))?;
-            Ok(targets)
-        };
+        let confirm =
+            |catalogue: &mut Catalogue| self.confirm(catalogue, &adoptions, &proposed, &wanted);
         let (confirmed, targets) = store.change_catalogue(confirm).await?;
         shut_out_earlier_deletes(store, targets).await?;
 
         _ = store.opened_at.set(confirmed.generation);
-        match adoptions.iter().find(|adoption| !adoption.proposal.is_latest) {
-            Some(earlier) => {
-                let kind = earlier.proposal.schema.kind;
-                tracing::warn!(
-                    kind,
-                    "the store has a later model, whose declarations hold this program's writes"
-                );
-            }
-            None => _ = store.declared_at.set(confirmed.generation),
+        if let Some(earlier) = adoptions.iter().find(|adoption| !adoption.proposal.is_latest) {
+            let kind = earlier.proposal.schema.kind;
+            tracing::warn!(
+                kind,
+                "the store has a later model, whose declarations hold this program's writes"
+            );
+        } else {
+            _ = store.declared_at.set(confirmed.generation);
         }
         Ok(())
+    }
+
+    /// Checks the stored entities against each reference that the models add.
+    async fn impose_references(
+        &self,
+        adoptions: &[Adoption],
+        proposed: &Catalogue,
+        wanted: &Wanted,
+    ) -> Result<()> {
+        for Adoption { proposal, .. } in adoptions {
+            let name = proposal.schema.kind;
+            let kind = proposed.user_kind(name)?;
+            let expires = kind.expiry_with(proposal.schema);
+            for reference in &kind.references {
+                if wanted.is_new(reference) {
+                    let constraint = Constraint::reference(reference, expires.as_deref());
+                    constraint.impose(self.db, name, kind).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the proposals final. It returns the kinds whose incoming references have changed.
+    fn confirm(
+        &self,
+        catalogue: &mut Catalogue,
+        adoptions: &[Adoption],
+        proposed: &Catalogue,
+        wanted: &Wanted,
+    ) -> Result<BTreeSet<String>> {
+        self.check_migrated(catalogue)?;
+        for Adoption { proposal, .. } in adoptions {
+            let kind = proposed.kinds.get(proposal.schema.kind).ok_or_else(Error::stale)?;
+            catalogue.confirm(proposal, kind)?;
+        }
+        if let Some(build) = self.build
+            && !adoptions.is_empty()
+        {
+            catalogue.remember_build(build);
+        }
+        catalogue.confirm_wanted(wanted, self.db.store.settings.defer_builds)?;
+        let mut targets = BTreeSet::new();
+        for Adoption { proposal, .. } in adoptions {
+            if proposal.is_latest {
+                targets.extend(catalogue.confirm_references(proposal));
+            }
+        }
+        catalogue.check_targets_stay(&latest_models(adoptions))?;
+        Ok(targets)
     }
 
     /// The program's models, by kind.
@@ -206,7 +228,7 @@ impl Opening<'_> {
         adoptions: &[Adoption],
         now: i64,
     ) -> Result<Wanted> {
-        let state = catalogue.state_of_new();
+        let initial_state = catalogue.state_of_new();
         let all_indexes = catalogue.kinds.values().flat_map(|kind| kind.indexes.iter());
         let in_use: BTreeSet<_> = all_indexes
             .filter(|index| index.state != IndexState::Dropping)
@@ -219,12 +241,13 @@ impl Opening<'_> {
             if fit.as_ref().is_some_and(Fit::has_met_ndb_forms) {
                 catalogue.allow_datastore_forms(proposal.schema.kind);
             }
-            catalogue.propose(proposal, state(proposal.schema.kind), now, &mut wanted)?;
+            catalogue.propose(proposal, initial_state(proposal.schema.kind), now, &mut wanted)?;
         }
         catalogue.check_targets_stay(&latest_models(adoptions))?;
         for index in self.indexes.iter().filter(|index| !index.is_redundant()) {
             let schema = self.db.store.schemas.get(&*index.kind).copied();
-            wanted.indexes.insert(catalogue.add_composite(index, schema, state(&index.kind))?);
+            let added = catalogue.add_composite(index, schema, initial_state(&index.kind))?;
+            wanted.indexes.insert(added);
         }
         for index in catalogue.kinds.values_mut().flat_map(|kind| kind.indexes.iter_mut()) {
             index.is_provisional |=
@@ -268,27 +291,27 @@ impl Opening<'_> {
         let latest = adoption.filter(|adoption| adoption.proposal.is_latest);
         let recheck = latest.and_then(|adoption| adoption.recheck(store, kind, self.rewrites));
         let ends_expiry = latest.is_some() && kind.expiry_stopped_at.is_some();
-        let uniques = kind.uniques.iter().filter(|unique| unique.state == IndexState::Building);
-        let uniques: Vec<_> =
-            uniques.filter(|unique| wanted.uniques.contains(&unique.id)).collect();
+        let mut uniques = Vec::from_iter(&kind.uniques);
+        uniques.retain(|unique| {
+            unique.state == IndexState::Building && wanted.uniques.contains(&unique.id)
+        });
+        let mut aggregates = Vec::new();
+        if !store.settings.defer_builds {
+            aggregates.extend(kind.building_aggregates());
+            aggregates.retain(|aggregate| wanted.aggregates.contains(&aggregate.id));
+        }
         // An unfinished index of what the model leaves unindexed could refuse this program's writes.
         // Building it finds out whether it can hold the entities, and drops it if not.
-        let own =
-            Declarations { schema: adoption.map(|adoption| adoption.proposal.schema), kind: None };
+        let schema = adoption.map(|adoption| adoption.proposal.schema);
+        let own = Declarations { schema, kind: None };
         let concerns_program = |index: &Index| {
             wanted.indexes.contains(&index.reference)
                 || !own.allow(&index.definition(name).properties)
         };
         let builds_indexes = !store.settings.defer_builds && kind.building().any(concerns_program);
-        let aggregates: Vec<_> = kind
-            .building_aggregates()
-            .filter(|aggregate| {
-                !store.settings.defer_builds && wanted.aggregates.contains(&aggregate.id)
-            })
-            .collect();
         let incoming = proposed.references_to(name).into_iter().map(|(_, reference)| reference);
         let gains_reference = incoming.chain(&kind.references).any(|it| wanted.is_new(it));
-        let builds_rules = gains_reference || !(uniques.is_empty() && aggregates.is_empty());
+        let builds_rules = gains_reference || !uniques.is_empty() || !aggregates.is_empty();
 
         if let Some(fit) = &recheck
             && latest.is_some_and(|adoption| adoption.proposal.has_misfits)
@@ -298,13 +321,13 @@ impl Opening<'_> {
         if recheck.is_some() || ends_expiry || builds_indexes || builds_rules {
             let failures = build_kind(store, name, Work::Indexing).await?;
             // Another program's index that could not be built is that program's concern.
-            if let Some((_, error)) =
-                failures.into_iter().find(|(index, _)| wanted.indexes.contains(index))
-            {
-                return Err(error);
+            for (index, error) in failures {
+                if wanted.indexes.contains(&index) {
+                    return Err(error);
+                }
             }
         }
-        // Until that pass, a program with an earlier model could still write as it liked.
+        // Until `build_kind` returned, a program with an earlier model could still write as it liked.
         if ends_expiry {
             sweep_stopped(self.db, name, kind).await?;
         }
@@ -326,10 +349,9 @@ impl Opening<'_> {
 
     /// Takes back whatever of a failed open could stand in another program's way. What a program
     /// that has opened relies on is confirmed, and stays.
-    async fn withdraw(&self, changes: &Changes) -> Result<()> {
+    async fn withdraw(&self, done: &WorkDone) -> Result<()> {
         let store = &*self.db.store;
-        let Changes { kinds, wanted, .. } = changes;
-
+        let WorkDone { kinds, wanted, .. } = done;
         if kinds.is_empty() && wanted.len() == 0 {
             return Ok(());
         }
@@ -343,7 +365,7 @@ impl Opening<'_> {
     }
 }
 
-impl Changes {
+impl WorkDone {
     fn note(&mut self, adoptions: &[Adoption], proposed: &Catalogue, wanted: &Wanted) {
         for Adoption { proposal, .. } in adoptions {
             let name = proposal.schema.kind;
