@@ -79,8 +79,7 @@ async fn count_all(
     let store = &*db.store;
     let job = format!("count {}", aggregate.id);
     let mut pass =
-        Pass::resume(store, Work::Counting, (name, kind.keys()), &job, aggregate.added_at())
-            .await?;
+        Pass::resume(store, Work::Counting, name, kind.keys(), &job, aggregate.added_at()).await?;
     while let Some(keys) = pass.next().await? {
         let mut left = &keys[..];
         while !left.is_empty() {

@@ -123,7 +123,7 @@ pub(super) async fn shut_out_earlier_deletes(
 async fn reindex(store: &Store, name: &str, kind: &Kind, work: Work) -> Result<Failures> {
     store.backend.begin_build(name).await?;
     let mut pass =
-        Pass::resume(store, work, (name, kind.keys()), REINDEX, kind.last_change()).await?;
+        Pass::resume(store, work, name, kind.keys(), REINDEX, kind.last_change()).await?;
     let mut failures = Vec::new();
     while let Some(keys) = pass.next().await? {
         let reindexes = || keys.iter().map(|key| (key.clone(), Action::Reindex));

@@ -37,7 +37,7 @@ impl<'a> Constraint<'a> {
         let job =
             format!("reserve {} {}", self.id, xxh3_64(self.expires.unwrap_or_default().as_bytes()));
         let mut pass =
-            Pass::resume(&db.store, self.work, (name, kind.keys()), &job, Generation(self.id))
+            Pass::resume(&db.store, self.work, name, kind.keys(), &job, Generation(self.id))
                 .await?;
         let mut refusals = Vec::new();
         let mut count = 0;

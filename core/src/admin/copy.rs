@@ -8,8 +8,8 @@ use tracing::{Instrument, debug_span};
 use super::pass::CHECKPOINTS;
 use crate::backend::{Backend, View};
 use crate::catalogue::{Catalogue, IndexRef};
-use crate::database::{Database, EntityScan, Gets, IndexScan, Store, Work, count};
-use crate::values::{AnyKey, Direction, Error, ErrorKind, Result, is_reserved};
+use crate::database::{Database, EntityScan, Gets, IndexScan, Store, Work};
+use crate::values::{Error, ErrorKind, Result, is_reserved};
 use crate::write::{Action, Keep};
 
 /// See [`Datastore::copy_to`](crate::Datastore::copy_to).
@@ -26,10 +26,10 @@ async fn copy_entities(db: &Database, target: &dyn Backend) -> Result<u64> {
     let is_resumed = begin(target, &source).await?;
     let mut copied = 0;
     for (name, kind) in source.kinds.iter().filter(|(name, _)| *name != CHECKPOINTS) {
-        let total = if store.is_watched() { count(&*view, kind.keys()).await? } else { 0 };
+        let total = store.total_to_report(&*view, kind).await?;
         let mut scan = EntityScan::new(view.clone(), kind.keys());
         let mut done = 0;
-        while let Some(entities) = scan.many().await? {
+        while let Some(entities) = scan.next_for_commit().await? {
             done += entities.len() as u64;
             let puts =
                 entities.into_iter().map(|(key, stored)| (key, Action::Put(stored, Keep::Nothing)));
@@ -52,7 +52,7 @@ async fn copy_entities(db: &Database, target: &dyn Backend) -> Result<u64> {
     Ok(copied)
 }
 
-/// Gives the target the catalogue, and says whether it had that already.
+/// Gives the target the catalogue, and says whether an earlier run has done so already.
 async fn begin(target: &dyn Backend, source: &Catalogue) -> Result<bool> {
     let found = target.catalogue()?;
     if found.epoch == 0 {
@@ -77,9 +77,8 @@ async fn remove_deleted(
     target: &dyn Backend,
     keys: IndexRef,
 ) -> Result<()> {
-    let mut scan = IndexScan::new(keys, Direction::Ascending, false);
-    while let Some(rows) = scan.next(&*target.view().await?).await? {
-        let keys: Vec<_> = rows.iter().map(|row| AnyKey::from_stored(row.entry)).collect();
+    let mut scan = IndexScan::of_entries(keys);
+    while let Some(keys) = scan.next_keys(&*target.view().await?).await? {
         let mut entities = Gets::new(source, &keys);
         let mut deletes = Vec::new();
         for key in &keys {

@@ -10,11 +10,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::build::{build_kind, shut_out_earlier_deletes};
-
 use crate::backend::BATCH_BYTES;
 use crate::catalogue::{Catalogue, Generation, Kind, MIGRATIONS};
-use crate::database::{Database, IndexScan, Rewrite, Store, TRANSACTION_CHUNK, Work, count};
-use crate::values::{AnyKey, Direction, Error, ErrorKind, Result, Stored, Type, Value};
+use crate::database::{Database, IndexScan, Rewrite, Store, TRANSACTION_CHUNK, Work};
+use crate::values::{AnyKey, Error, ErrorKind, Result, Stored, Type, Value};
 use crate::write::{Action, Expect, Keep, Mutation};
 
 /// The most entities of one transaction on a local store.
@@ -123,8 +122,7 @@ struct Bookmark {
 struct Run<'a> {
     name: &'a str,
     chain: Chain,
-    /// The key of its bookmark.
-    place: AnyKey,
+    bookmark_key: AnyKey,
 }
 
 /// Takes a kind's running migrations to their end, whoever began them.
@@ -140,7 +138,7 @@ pub(super) async fn finish_run(
     };
     let names: Vec<_> = kind.running_migrations().map(|it| it.name.as_str()).collect();
     let chain = Chain::new(name, kind, &names, migrations);
-    let run = Run { name, chain, place: AnyKey::new(MIGRATIONS, i64::from(id)) };
+    let run = Run { name, chain, bookmark_key: AnyKey::new(MIGRATIONS, i64::from(id)) };
     run.migrate_all(db).await.map_err(|error| {
         error.within(format_args!(
             "`{name}` takes no writes until a program finishes its migrations {names:?}"
@@ -172,8 +170,7 @@ impl Run<'_> {
             build_kind(store, self.name, Work::Checking).await?;
         }
         let view = store.backend.view().await?;
-        let total =
-            if store.is_watched() { count(&*view, self.chain.kind.keys()).await? } else { 0 };
+        let total = store.total_to_report(&*view, &self.chain.kind).await?;
         drop(view);
         loop {
             store.report(Work::Rewriting, self.name, last.done, total);
@@ -198,15 +195,9 @@ impl Run<'_> {
             return Ok(None);
         }
         let most = if store.capabilities.is_shared { TRANSACTION_CHUNK } else { LOCAL_BATCH };
-        let mut scan =
-            IndexScan::new(self.chain.kind.keys(), Direction::Ascending, false).in_batches_of(most);
+        let mut scan = IndexScan::of_entries(self.chain.kind.keys()).in_batches_of(most);
         scan.from = Some(bookmark.from.clone());
-        let rows = scan.next(&*store.backend.view().await?).await?;
-        let keys: Vec<_> = rows
-            .iter()
-            .flat_map(|rows| rows.iter())
-            .map(|row| AnyKey::from_stored(row.entry))
-            .collect();
+        let keys = scan.next_keys(&*store.backend.view().await?).await?.unwrap_or_default();
 
         let mut puts = Vec::new();
         let mut bytes = 0;
@@ -242,7 +233,9 @@ impl Run<'_> {
     }
 
     async fn bookmark(&self, db: &Database) -> Result<Bookmark> {
-        let Some(stored) = db.get_one(&self.place).await? else { return Ok(Bookmark::default()) };
+        let Some(stored) = db.get_one(&self.bookmark_key).await? else {
+            return Ok(Bookmark::default());
+        };
         let done = stored
             .record()
             .find(b"done")?
@@ -254,7 +247,8 @@ impl Run<'_> {
     fn put_bookmark(&self, store: &Store, Bookmark { from, done }: &Bookmark) -> Result<Mutation> {
         let properties =
             [("from", Value::Bytes(from.clone())), ("done", Value::Integer(done.cast_signed()))];
-        let stored = Stored::of_own(&self.place, store.new_version(), &properties)?;
-        Ok(Mutation::new(self.place.clone(), Expect::Anything, Action::Put(stored, Keep::Nothing)))
+        let stored = Stored::of_own(&self.bookmark_key, store.new_version(), &properties)?;
+        let put = Action::Put(stored, Keep::Nothing);
+        Ok(Mutation::new(self.bookmark_key.clone(), Expect::Anything, put))
     }
 }

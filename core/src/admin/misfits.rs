@@ -8,7 +8,7 @@ use super::renames::Rename;
 
 use crate::backend::BATCH_BYTES;
 use crate::catalogue::{Generation, Kind, Schema, Unchecked};
-use crate::database::{Database, EntityScan, Rewrite, Store, Work, count};
+use crate::database::{Database, EntityScan, Rewrite, Store, Work};
 use crate::values::{AnyKey, Error, ErrorKind, Result, Stored, Version};
 use crate::write::{Action, Expect, Keep, Mutation, Writer};
 
@@ -253,8 +253,7 @@ pub(super) async fn has_misfits(
     };
     let view = store.backend.view().await?;
     let is_reported = extent == Extent::All;
-    let total =
-        if is_reported && store.is_watched() { count(&*view, kind.keys()).await? } else { 0 };
+    let total = if is_reported { store.total_to_report(&*view, kind).await? } else { 0 };
     let mut scan = EntityScan::new(view, kind.keys());
     let mut done = 0;
     while done < most
@@ -303,7 +302,7 @@ async fn rewrite_in_one_scan(
     let store = &*db.store;
     let work = if fit.rewrites.is_empty() { Work::Checking } else { Work::Rewriting };
     let view = store.backend.view().await?;
-    let total = if store.is_watched() { count(&*view, kind.keys()).await? } else { 0 };
+    let total = store.total_to_report(&*view, kind).await?;
     let mut scan = EntityScan::new(view, kind.keys());
     let mut done = 0;
     let mut is_finished = true;

@@ -9,7 +9,7 @@ use crate::database::{IndexScan, Store, Work, count};
 use crate::values::{AnyKey, Direction, Error, Result, Stored, Type, Value, Version};
 use crate::write::{Action, Keep};
 
-pub(crate) const CHECKPOINTS: &str = "__checkpoint__";
+pub(super) const CHECKPOINTS: &str = "__checkpoint__";
 /// The most keys between two checkpoints.
 const BATCH_KEYS: usize = 1_000;
 
@@ -23,15 +23,14 @@ pub(super) struct Checkpoint {
     pub(super) total: u64,
 }
 
-pub(crate) struct Pass<'a> {
+pub(super) struct Pass<'a> {
     store: &'a Store,
     work: Work,
     kind: &'a str,
     keys: IndexRef,
     scan: IndexScan,
-    /// The key of the checkpoint.
-    place: AnyKey,
-    /// Whether there is a checkpoint at that key.
+    checkpoint_key: AnyKey,
+    /// Whether a checkpoint is stored.
     is_saved: bool,
     checkpoint: Checkpoint,
     /// How many keys were last handed out.
@@ -40,12 +39,12 @@ pub(crate) struct Pass<'a> {
 
 impl Checkpoint {
     /// The key of the checkpoint that the passes of one job share, over one kind.
-    pub(super) fn place(job: &str, keys: IndexRef) -> AnyKey {
+    pub(super) fn key(job: &str, keys: IndexRef) -> AnyKey {
         AnyKey::new(CHECKPOINTS, format!("{job}:{}", keys.id))
     }
 
-    pub(super) async fn load(store: &Store, place: &AnyKey) -> Result<Option<Self>> {
-        let Some(stored) = store.backend.get(place).await? else { return Ok(None) };
+    pub(super) async fn load(store: &Store, key: &AnyKey) -> Result<Option<Self>> {
+        let Some(stored) = store.backend.get(key).await? else { return Ok(None) };
         let field = |name: &str| {
             stored.record().find(name.as_bytes())?.ok_or_else(|| Error::corrupt("a checkpoint"))
         };
@@ -58,28 +57,29 @@ impl Checkpoint {
         }))
     }
 
-    fn to_stored(&self, place: &AnyKey, version: Version) -> Result<Stored> {
+    fn to_stored(&self, key: &AnyKey, version: Version) -> Result<Stored> {
         let properties = [
             ("covers", Value::Integer(self.covers.0.into())),
             ("from", Value::Bytes(self.from.clone())),
             ("done", Value::Integer(self.done.cast_signed())),
             ("total", Value::Integer(self.total.cast_signed())),
         ];
-        Stored::of_own(place, version, &properties)
+        Stored::of_own(key, version, &properties)
     }
 }
 
 impl<'a> Pass<'a> {
     /// Starts a pass for the changes up to the generation `needs`, or goes on with one that covers them.
-    pub(crate) async fn resume(
+    pub(super) async fn resume(
         store: &'a Store,
         work: Work,
-        (kind, keys): (&'a str, IndexRef),
+        kind: &'a str,
+        keys: IndexRef,
         job: &str,
         needs: Generation,
     ) -> Result<Self> {
-        let place = Checkpoint::place(job, keys);
-        let saved = Checkpoint::load(store, &place).await?;
+        let checkpoint_key = Checkpoint::key(job, keys);
+        let saved = Checkpoint::load(store, &checkpoint_key).await?;
         let is_saved = saved.is_some();
         let checkpoint = saved.filter(|saved| saved.covers >= needs).unwrap_or_default();
         // A scan that brings the entities stops at a batch's bytes, which keeps large ones few.
@@ -87,15 +87,28 @@ impl<'a> Pass<'a> {
         scan.from = Some(checkpoint.from.clone());
         // It may go on from a checkpoint of later changes, but does the work only for its own.
         let checkpoint = Checkpoint { covers: needs, ..checkpoint };
-        Ok(Self { store, work, kind, keys, scan, place, is_saved, checkpoint, last_batch: 0 })
+        Ok(Self {
+            store,
+            work,
+            kind,
+            keys,
+            scan,
+            checkpoint_key,
+            is_saved,
+            checkpoint,
+            last_batch: 0,
+        })
     }
 
     /// The next keys. Asking for them says that the last ones have been dealt with.
-    pub(crate) async fn next(&mut self) -> Result<Option<Vec<AnyKey>>> {
+    pub(super) async fn next(&mut self) -> Result<Option<Vec<AnyKey>>> {
         self.checkpoint.done += self.last_batch;
-        if let Some(from) = self.scan.from.as_ref().filter(|_| self.last_batch > 0) {
+        if self.last_batch > 0
+            && let Some(from) = &self.scan.from
+        {
             self.checkpoint.from.clone_from(from);
-            let stored = self.checkpoint.to_stored(&self.place, self.store.new_version())?;
+            let stored =
+                self.checkpoint.to_stored(&self.checkpoint_key, self.store.new_version())?;
             self.save(Action::Put(stored, Keep::Nothing)).await?;
         }
         let keys = self.next_unsaved().await?;
@@ -109,8 +122,8 @@ impl<'a> Pass<'a> {
     pub(super) async fn next_unsaved(&mut self) -> Result<Option<Vec<AnyKey>>> {
         // A view for each batch, so that no snapshot is held for the whole pass.
         let view = self.store.backend.view().await?;
-        let rows = self.scan.next(&*view).await?;
-        self.last_batch = rows.as_ref().map_or(0, |rows| rows.len()) as u64;
+        let keys = self.scan.next_keys(&*view).await?;
+        self.last_batch = keys.as_ref().map_or(0, Vec::len) as u64;
         let Checkpoint { done, total, .. } = &mut self.checkpoint;
         *total = match self.scan.from {
             Some(_) if *total == 0 => count(&*view, self.keys).await?,
@@ -118,7 +131,7 @@ impl<'a> Pass<'a> {
             None => *done + self.last_batch,
         };
         self.store.report(self.work, self.kind, *done, *total);
-        Ok(rows.map(|rows| rows.iter().map(|row| AnyKey::from_stored(row.entry)).collect()))
+        Ok(keys)
     }
 
     /// Removes the checkpoint of a pass that will never be taken up again.
@@ -131,7 +144,8 @@ impl<'a> Pass<'a> {
             self.is_saved = true;
             add_checkpoint_kind(self.store).await?;
         }
-        self.store.write_directly(&*self.store.backend, [(self.place.clone(), action)]).await
+        let write = (self.checkpoint_key.clone(), action);
+        self.store.write_directly(&*self.store.backend, [write]).await
     }
 }
 
@@ -151,10 +165,10 @@ pub(super) async fn delete_where(
     is_deleted: impl Fn(&AnyKey) -> bool,
 ) -> Result<()> {
     let Some(keys) = store.backend.catalogue()?.keys_of(kind) else { return Ok(()) };
-    let mut scan = IndexScan::new(keys, Direction::Ascending, false);
-    while let Some(rows) = scan.next(&*store.backend.view().await?).await? {
-        let keys = rows.iter().map(|row| AnyKey::from_stored(row.entry));
-        let deletes: Vec<_> = keys.filter(&is_deleted).map(|key| (key, Action::Delete)).collect();
+    let mut scan = IndexScan::of_entries(keys);
+    while let Some(mut keys) = scan.next_keys(&*store.backend.view().await?).await? {
+        keys.retain(&is_deleted);
+        let deletes: Vec<_> = keys.into_iter().map(|key| (key, Action::Delete)).collect();
         store.write_directly(&*store.backend, deletes).await?;
     }
     Ok(())

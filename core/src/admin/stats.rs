@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::backend::View;
 use crate::catalogue::{IndexClass, IndexRef, IndexState, Kind};
-use crate::database::{Database, EntityScan, Store, Work, count};
+use crate::database::{Database, EntityScan, Store, Work};
 use crate::index::Entries;
 use crate::values::{IndexDefinition, Result, is_reserved};
 
@@ -80,11 +80,11 @@ async fn measure(
     name: &str,
     kind: &Kind,
 ) -> Result<KindStats> {
-    let total = if store.is_watched() { count(&**view, kind.keys()).await? } else { 0 };
+    let total = store.total_to_report(&**view, kind).await?;
     let mut entities = Size::default();
     let mut by_index = HashMap::<IndexRef, Size>::default();
     let mut scan = EntityScan::new(view.clone(), kind.keys());
-    while let Some(batch) = scan.many().await? {
+    while let Some(batch) = scan.next_for_commit().await? {
         for (key, stored) in batch {
             entities.add(key.as_bytes().len() + stored.as_bytes().len());
             let entries = Entries::existing(&key, &stored, &kind.indexes, |_| true);

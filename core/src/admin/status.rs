@@ -111,7 +111,7 @@ async fn statuses(store: &Store, catalogue: &Catalogue) -> Result<Vec<IndexStatu
     let mut statuses = Vec::new();
     for (name, kind) in catalogue.user_kinds() {
         let checkpoint = match kind.building().next() {
-            Some(_) => Checkpoint::load(store, &Checkpoint::place(REINDEX, kind.keys())).await?,
+            Some(_) => Checkpoint::load(store, &Checkpoint::key(REINDEX, kind.keys())).await?,
             None => None,
         };
         for index in kind.indexes.iter() {

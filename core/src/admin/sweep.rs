@@ -112,7 +112,7 @@ impl<'a> Sweep<'a> {
     }
 
     async fn range(&mut self, kind: &Kind, index: &Index, entries: Range<Vec<u8>>) -> Result<()> {
-        let scan = IndexScan::new(index.reference, Direction::Ascending, false);
+        let scan = IndexScan::of_entries(index.reference);
         let mut scan = scan.within(entries).in_batches_of(self.batch);
         while let Some(keys) = next_keys(self.db, &mut scan, index).await? {
             let expired = expired_among(self.db, kind, &keys, self.now).await?;
@@ -173,7 +173,7 @@ pub(super) async fn sweep_stopped(db: &Database, name: &str, kind: &Kind) -> Res
     let Some(now) = kind.expiry_stopped_at else { return Ok(()) };
     let mut scan = EntityScan::new(db.store.backend.view().await?, kind.keys());
     let mut done = 0;
-    while let Some(entities) = scan.many().await? {
+    while let Some(entities) = scan.next_for_commit().await? {
         done += entities.len() as u64;
         let expired =
             entities.into_iter().filter_map(|(key, stored)| to_delete(kind, key, &stored, now));

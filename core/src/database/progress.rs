@@ -3,7 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::scan::count;
 use super::store::Store;
+use crate::backend::View;
+use crate::catalogue::Kind;
+use crate::values::Result;
 
 /// How far one piece of work on one kind has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,8 +71,12 @@ impl fmt::Debug for Watcher {
 }
 
 impl Store {
-    pub(crate) fn is_watched(&self) -> bool {
-        self.settings.watcher.0.is_some()
+    /// How many entities a kind has, as the total to report. Without a watcher it is 0, and reads nothing.
+    pub(crate) async fn total_to_report(&self, view: &dyn View, kind: &Kind) -> Result<u64> {
+        if self.settings.watcher.0.is_none() {
+            return Ok(0);
+        }
+        count(view, kind.keys()).await
     }
 
     pub(crate) fn report(&self, work: Work, kind: &str, done: u64, total: u64) {

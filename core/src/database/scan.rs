@@ -20,7 +20,7 @@ pub(crate) struct IndexScan {
     direction: Direction,
     entities: bool,
     limit: usize,
-    /// The least entry that has not been read, until the end.
+    /// The least entry that has not been read. It is `None` once the scan has ended.
     pub(crate) from: Option<Vec<u8>>,
     end: Vec<u8>,
 }
@@ -29,6 +29,11 @@ impl IndexScan {
     pub(crate) fn new(index: IndexRef, direction: Direction, entities: bool) -> Self {
         let limit = if entities { ENTITY_BATCH } else { ENTRY_BATCH };
         Self { index, direction, entities, limit, from: Some(Vec::new()), end: vec![0xff] }
+    }
+
+    /// An ascending scan that reads no entities.
+    pub(crate) fn of_entries(index: IndexRef) -> Self {
+        Self::new(index, Direction::Ascending, false)
     }
 
     /// Asks for at most this many rows at a time.
@@ -50,11 +55,17 @@ impl IndexScan {
         self.from = found.last_before_more().map(|last| [last.entry, &[0]].concat());
         Ok(Some(found))
     }
+
+    /// The next batch of a kind's index of keys, whose entries are the keys themselves.
+    pub(crate) async fn next_keys(&mut self, view: &dyn View) -> Result<Option<Vec<AnyKey>>> {
+        let Some(rows) = self.next(view).await? else { return Ok(None) };
+        Ok(Some(rows.iter().map(|row| AnyKey::from_stored(row.entry)).collect()))
+    }
 }
 
 /// How many entities a kind has. Stray entries count too, if the backend has any.
 pub(crate) async fn count(view: &dyn View, keys: IndexRef) -> Result<u64> {
-    let mut scan = IndexScan::new(keys, Direction::Ascending, false);
+    let mut scan = IndexScan::of_entries(keys);
     let mut count = 0;
     while let Some(rows) = scan.next(view).await? {
         count += rows.len() as u64;
@@ -69,7 +80,7 @@ pub(super) async fn get_first(
     enough_bytes: usize,
 ) -> Result<Vec<Option<Stored>>> {
     let found = view.get_many(keys, enough_bytes).await?;
-    if found.len() > keys.len() || found.is_empty() && !keys.is_empty() {
+    if found.len() > keys.len() || (found.is_empty() && !keys.is_empty()) {
         return Err(Error::corrupt("the backend's answer to a batch of gets"));
     }
     Ok(found)
@@ -111,7 +122,7 @@ impl EntityScan {
     }
 
     /// Several batches, as many as are worth a commit.
-    pub(crate) async fn many(&mut self) -> Result<Option<Vec<(AnyKey, Stored)>>> {
+    pub(crate) async fn next_for_commit(&mut self) -> Result<Option<Vec<(AnyKey, Stored)>>> {
         let Some(mut all) = self.next().await? else { return Ok(None) };
         let is_small = |all: &[(_, Stored)]| {
             let bytes: usize = all.iter().map(|(_, stored)| stored.as_bytes().len()).sum();
