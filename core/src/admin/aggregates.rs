@@ -115,7 +115,7 @@ async fn count_first(
     Ok((taken, refusals.into_iter().next()))
 }
 
-/// Replaces an aggregate by a new one of the same definition. It serves until its twin does.
+/// Replaces an aggregate by a new one of the same definition. The old one serves until the new one does.
 pub(super) async fn rebuild_aggregate(db: &Database, name: &str, faulty: &Aggregate) -> Result<()> {
     let store = &*db.store;
     let _alone = store.building.lock().await;
@@ -135,7 +135,7 @@ pub(super) async fn rebuild_aggregate(db: &Database, name: &str, faulty: &Aggreg
     drop_aggregates(store, name, |aggregate| aggregate.id == faulty.id).await
 }
 
-/// Also finishes dropping the kind's aggregates that an earlier call was cut short at.
+/// Drops some of a kind's aggregates, and any that an earlier call left half dropped.
 pub(super) async fn drop_aggregates(
     store: &Store,
     name: &str,

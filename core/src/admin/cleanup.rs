@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::subscriptions::{SubscriptionStatus, list_subscriptions};
 use super::sweep::{NextExpiry, Sweep};
 use super::vacuum_schedule::vacuum_when_due;
-use crate::database::Database;
+use crate::database::{Database, Store};
 use crate::values::ErrorKind;
 
 /// How long after a write, or a failure, a sweep comes at the soonest. A query can call one sooner.
@@ -29,6 +29,8 @@ const VACUUM_DELAY: Duration = Duration::from_secs(10 * 60);
 
 /// The least time between two measurements of the backlogs.
 const BACKLOG_PERIOD: Duration = Duration::from_secs(15);
+/// A measurement is followed by a rest of at least this many times its length.
+const BACKLOG_REST: u32 = 20;
 
 /// Runs until the store is closed, or it is dropped.
 pub(super) async fn clean_up(db: Database) {
@@ -108,22 +110,30 @@ async fn keep_measuring_backlogs(db: &Database) {
         let started = Instant::now();
         let has_subscriptions = catalogue.kinds.values().any(|kind| !kind.subscriptions.is_empty());
         if has_subscriptions || !last.is_empty() {
+            // Listing the subscriptions sets their gauges.
             match list_subscriptions(db).await {
                 Ok(statuses) => {
-                    // One that has been dropped has no backlog.
-                    let is_listed = |old: &SubscriptionStatus| {
-                        statuses.iter().any(|it| it.kind == old.kind && it.name == old.name)
-                    };
-                    for dropped in last.into_iter().filter(|old| !is_listed(old)) {
-                        SubscriptionStatus { backlog: 0, oldest: None, set_aside: 0, ..dropped }
-                            .set_gauges(&db.store);
-                    }
+                    zero_gauges_of_dropped(&db.store, last, &statuses);
                     last = statuses;
                 }
                 Err(error) => tracing::debug!(%error, "the backlogs could not be measured"),
             }
         }
         // A large backlog takes long to count, which must not hold its consumers back.
-        sleep(BACKLOG_PERIOD.max(started.elapsed() * 20)).await;
+        sleep(BACKLOG_PERIOD.max(started.elapsed() * BACKLOG_REST)).await;
+    }
+}
+
+/// A subscription that has been dropped since the `last` measurement has no backlog.
+fn zero_gauges_of_dropped(
+    store: &Store,
+    last: Vec<SubscriptionStatus>,
+    current: &[SubscriptionStatus],
+) {
+    for old in last {
+        if !current.iter().any(|status| status.kind == old.kind && status.name == old.name) {
+            let emptied = SubscriptionStatus { backlog: 0, oldest: None, set_aside: 0, ..old };
+            emptied.set_gauges(store);
+        }
     }
 }

@@ -72,14 +72,15 @@ pub(super) fn names_of<'a>(kind: &str, migrations: &'a [Rewrite]) -> Vec<&'a str
 /// Migrations of one kind, which an entity goes through one after another.
 pub(super) struct Chain {
     steps: Vec<Rewrite>,
-    /// As it was before them.
+    /// The kind as it was before the migrations.
     kind: Kind,
 }
 
 impl Chain {
     pub(super) fn new(name: &str, kind: &Kind, names: &[&str], migrations: &[Rewrite]) -> Self {
-        let is_step = |it: &&Rewrite| {
-            it.new.kind == name && it.name.as_deref().is_some_and(|it| names.contains(&it))
+        let is_step = |migration: &&Rewrite| {
+            migration.new.kind == name
+                && migration.name.as_deref().is_some_and(|own| names.contains(&own))
         };
         Self { steps: migrations.iter().filter(is_step).cloned().collect(), kind: kind.clone() }
     }
@@ -146,16 +147,17 @@ pub(super) async fn finish_run(
     })?;
     let now = store.now();
     let model = store.schemas.get(name);
-    let has_left = |property: &str| model.is_some_and(|it| it.declaration(property).is_none());
+    let model_lacks =
+        |property: &str| model.is_some_and(|model| model.declaration(property).is_none());
     let finish = |catalogue: &mut Catalogue| {
         let is_running = |kind: &Kind| kind.running_migrations().any(|it| it.run.0 == id);
         if !catalogue.kinds.get(name).is_some_and(is_running) {
             return Ok(BTreeSet::new());
         }
         catalogue.finish_migrations(name, Generation(id), now);
-        // No program is left to keep such a property up to date, so no delete may go by it.
+        // No program is left to keep up a property that the model lacks, so no delete may go by it.
         Ok(catalogue.change_references(name, |references| {
-            references.retain(|reference| !reference.name().is_some_and(has_left));
+            references.retain(|reference| !reference.name().is_some_and(model_lacks));
         }))
     };
     let (_, targets) = store.change_catalogue(finish).await?;
@@ -178,9 +180,13 @@ impl Run<'_> {
             last = match db.retry(store.settings.deadline, step).await {
                 Ok(Some(bookmark)) => bookmark,
                 Ok(None) => return Ok(()),
-                // To keep losing to another process that gets on with it is no failure.
+                // A conflict is no failure while another process is moving the bookmark on.
                 Err(error) if error.kind() == ErrorKind::Conflict => {
-                    Some(self.bookmark(db).await?).filter(|now| *now != last).ok_or(error)?
+                    let latest = self.bookmark(db).await?;
+                    if latest == last {
+                        return Err(error);
+                    }
+                    latest
                 }
                 Err(error) => return Err(error),
             };
@@ -236,10 +242,8 @@ impl Run<'_> {
         let Some(stored) = db.get_one(&self.bookmark_key).await? else {
             return Ok(Bookmark::default());
         };
-        let done = stored
-            .record()
-            .find(b"done")?
-            .ok_or_else(|| Error::corrupt("a migration's bookmark"))?;
+        let done = stored.record().find(b"done")?;
+        let done = done.ok_or_else(|| Error::corrupt("a migration's bookmark"))?;
         let done = done.number(Type::Integer)?.cast_unsigned();
         Ok(Bookmark { from: stored.first_key_to_migrate()?.to_vec(), done })
     }

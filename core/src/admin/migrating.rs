@@ -18,7 +18,7 @@ impl Opening<'_> {
         let store = &*self.db.store;
         loop {
             let due = self.due(&catalogue)?;
-            if let Some(name) = self.migrating(&catalogue) {
+            if let Some(name) = self.migrating_kind(&catalogue) {
                 finish_run(self.db, name, catalogue.user_kind(name)?, self.migrations).await?;
             } else if due.is_empty() {
                 return Ok(catalogue);
@@ -35,7 +35,7 @@ impl Opening<'_> {
 
     /// Fails as stale if there is anything left for [`migrate`](Self::migrate) to do.
     pub(super) fn check_migrated(&self, catalogue: &Catalogue) -> Result<()> {
-        let is_done = self.due(catalogue)?.is_empty() && self.migrating(catalogue).is_none();
+        let is_done = self.due(catalogue)?.is_empty() && self.migrating_kind(catalogue).is_none();
         if is_done { Ok(()) } else { Err(Error::stale()) }
     }
 
@@ -53,12 +53,10 @@ impl Opening<'_> {
     }
 
     /// One of the program's kinds whose migrations have begun and not ended.
-    fn migrating(&self, catalogue: &Catalogue) -> Option<&'static str> {
+    fn migrating_kind(&self, catalogue: &Catalogue) -> Option<&'static str> {
         let is_running = |name: &&str| {
-            catalogue
-                .kinds
-                .get(*name)
-                .is_some_and(|kind| kind.running_migrations().next().is_some())
+            let kind = catalogue.kinds.get(*name);
+            kind.is_some_and(|kind| kind.running_migrations().next().is_some())
         };
         self.schemas().into_iter().map(|schema| schema.kind).find(is_running)
     }
@@ -86,7 +84,7 @@ impl Opening<'_> {
         let store = &*self.db.store;
         let mut adoptions = Vec::new();
         for schema in self.schemas() {
-            adoptions.push(match due.iter().find(|(name, _)| *name == schema.kind) {
+            let adoption = match due.iter().find(|(name, _)| *name == schema.kind) {
                 Some((name, names)) => {
                     let kind = before.user_kind(name)?;
                     self.check_past_is_known(name, kind).await?;
@@ -94,7 +92,8 @@ impl Opening<'_> {
                     after_migrations(store, self.rewrites, schema, kind, chain)
                 }
                 None => self.survey(schema, before).await?,
-            });
+            };
+            adoptions.push(adoption);
         }
         let mut preview = before.clone();
         self.propose(&mut preview, &adoptions, store.now())?;

@@ -5,7 +5,6 @@
 use super::migrate::Chain;
 use super::moves::move_with_descendants;
 use super::renames::Rename;
-
 use crate::backend::BATCH_BYTES;
 use crate::catalogue::{Generation, Kind, Schema, Unchecked};
 use crate::database::{Database, EntityScan, Rewrite, Store, Work};
@@ -21,7 +20,7 @@ const SHARED_SAMPLE: u64 = 250;
 /// How much of a kind has to be read to know that it has no misfits.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Extent {
-    /// The catalogue vouches for it.
+    /// The catalogue shows that every entity suits the model.
     Nothing,
     /// The catalogue shows no change, but the model runs code that may have changed.
     Sample,
@@ -43,10 +42,10 @@ pub(super) struct Fit {
 /// A rewrite to the model, and what it may rename.
 struct Candidate {
     rewrite: Rewrite,
-    /// From its old model.
+    /// The change of names from the rewrite's old model.
     rename: Option<Rename>,
-    /// From the store's model. There is one only while the rename is being deployed.
-    rename_now: Option<Rename>,
+    /// The change of names from the store's model, while the rename is being deployed.
+    rename_from_store: Option<Rename>,
 }
 
 /// What one entity is to become.
@@ -67,7 +66,7 @@ impl Fit {
         let candidate = |rewrite: &Rewrite| Candidate {
             rewrite: rewrite.clone(),
             rename: Rename::of(rewrite),
-            rename_now: Rename::from_store(kind, rewrite),
+            rename_from_store: Rename::from_store(kind, rewrite),
         };
         let mut fit = Self::for_restart(store, schema, kind);
         fit.is_restart = false;
@@ -97,21 +96,18 @@ impl Fit {
     }
 
     pub(super) fn extent(&self) -> Extent {
-        let mut properties = self.unchecked.schema.properties.iter();
-        if !self.unchecked.is_empty() || self.renames_now() {
-            Extent::All
-        } else if properties.any(|(_, own)| own.is_opaque())
-            || self.rewrites.iter().any(|candidate| candidate.rename.is_some())
-        {
-            Extent::Sample
-        } else {
-            Extent::Nothing
+        if !self.unchecked.is_empty() || self.renames_from_store() {
+            return Extent::All;
         }
+        let properties = &self.unchecked.schema.properties;
+        let has_opaque = properties.iter().any(|(_, declared)| declared.is_opaque());
+        let has_rename = self.rewrites.iter().any(|candidate| candidate.rename.is_some());
+        if has_opaque || has_rename { Extent::Sample } else { Extent::Nothing }
     }
 
     /// Whether a rewrite may move values from names that the store's model writes.
-    pub(super) fn renames_now(&self) -> bool {
-        self.rewrites.iter().any(|candidate| candidate.rename_now.is_some())
+    pub(super) fn renames_from_store(&self) -> bool {
+        self.rewrites.iter().any(|candidate| candidate.rename_from_store.is_some())
     }
 
     /// What an entity is to become, if it changes. It is an error if nothing makes it suit the model.
@@ -125,13 +121,11 @@ impl Fit {
             return self.replacement_of_misfit(store, key, old);
         };
         let Some(stored) = migrations.run(store, key, old)? else { return Ok(None) };
-        let rewritten = self.replacement_of_misfit(store, key, &stored)?;
-        Ok(rewritten.or(Some(Replacement {
-            key: key.clone(),
-            version: old.version(),
-            new_key: key.clone(),
-            stored,
-        })))
+        if let Some(rewritten) = self.replacement_of_misfit(store, key, &stored)? {
+            return Ok(Some(rewritten));
+        }
+        let version = old.version();
+        Ok(Some(Replacement { key: key.clone(), version, new_key: key.clone(), stored }))
     }
 
     /// Whether an entity that it has checked suits the model only in a form of NDB's.
@@ -160,11 +154,8 @@ impl Fit {
             return Ok(None);
         };
         if let Err(problem) = self.unchecked.check(&new_key, &stored) {
-            return Err(Error::new(
-                ErrorKind::Incompatible,
-                format!("after its rewrite, {problem}"),
-            )
-            .with_key(key));
+            let message = format!("after its rewrite, {problem}");
+            return Err(Error::new(ErrorKind::Incompatible, message).with_key(key));
         }
         Ok(Some(Replacement { key: key.clone(), version: old.version(), new_key, stored }))
     }
@@ -203,8 +194,8 @@ impl Fit {
         key: &AnyKey,
         old: &Stored,
     ) -> Result<Option<(AnyKey, Stored)>> {
-        for Candidate { rewrite, rename, rename_now } in &self.rewrites {
-            let rename = if rewrite.old.is_some() { rename } else { rename_now };
+        for Candidate { rewrite, rename, rename_from_store } in &self.rewrites {
+            let rename = if rewrite.old.is_some() { rename } else { rename_from_store };
             if let Some(rename) = rename
                 && rename.is_due(old)?
                 && let Some((new_key, stored)) = rewrite.run(store, key, old)?
@@ -224,7 +215,7 @@ impl Candidate {
     /// An entity that has some of the new names is not rewritten, since the function could overwrite
     /// later values with old ones. If it has values to move all the same, it is refused.
     fn check_nothing_to_move(&self, store: &Store, key: &AnyKey, old: &Stored) -> Result<()> {
-        let Some(rename) = &self.rename_now else { return Ok(()) };
+        let Some(rename) = &self.rename_from_store else { return Ok(()) };
         let Some(old_name) = rename.old_name_in(old)? else { return Ok(()) };
         let Some((_, rewritten)) = self.rewrite.run(store, key, old)? else { return Ok(()) };
         let Some(new_name) = rename.difference(old, &rewritten)? else { return Ok(()) };
@@ -292,7 +283,7 @@ pub(super) async fn rewrite_misfits(
     Err(Error::new(ErrorKind::Conflict, message))
 }
 
-/// Says whether that has left no misfit.
+/// Rewrites the misfits that one scan finds, and says whether none can be left.
 async fn rewrite_in_one_scan(
     db: &Database,
     fit: &Fit,

@@ -41,7 +41,7 @@ pub(super) async fn check_destinations(db: &Database, routes: &[Route]) -> Resul
     let mut entities = Gets::new(&*view, &keys);
     for route in routes {
         if entities.next().await?.is_some() {
-            return Err(taken(&route.from, &route.to));
+            return Err(destination_taken(&route.from, &route.to));
         }
     }
     Ok(())
@@ -97,11 +97,8 @@ async fn relocate(tx: &Database, moves: &[Replacement], arrivals: &[Mutation]) -
     let mut mutations = Vec::new();
     for ((replacement, arrival), current) in moves.iter().zip(arrivals).zip(current) {
         if current.as_ref().map(Stored::version) == Some(replacement.version) {
-            mutations.push(Mutation::new(
-                replacement.key.clone(),
-                Expect::Anything,
-                Action::Delete,
-            ));
+            let old_key = replacement.key.clone();
+            mutations.push(Mutation::new(old_key, Expect::Anything, Action::Delete));
             mutations.push(arrival.clone());
         }
     }
@@ -118,7 +115,7 @@ pub(super) fn check_movable(kind: Option<&Kind>, key: &AnyKey) -> Result<()> {
     Err(Error::new(ErrorKind::Incompatible, message).with_key(key))
 }
 
-pub(super) fn taken(from: &AnyKey, to: &AnyKey) -> Error {
+pub(super) fn destination_taken(from: &AnyKey, to: &AnyKey) -> Error {
     let message =
         format!("the rewrite would move this to {to:?}, which another entity has or moves to");
     Error::new(ErrorKind::AlreadyExists, message).with_key(from)

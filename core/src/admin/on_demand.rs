@@ -41,7 +41,6 @@ impl IndexProvider for OnDemand {
                 if !self.is_development {
                     return Ok(());
                 }
-
                 let _alone = store.building.lock().await;
                 self.record(missing)?;
                 added = vec![missing.clone()];
@@ -65,8 +64,8 @@ impl OnDemand {
         };
         let file = match std::fs::read_to_string(path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => IndexFile::fresh(),
-            text => IndexFile::parse(&text.map_err(unusable)?)
-                .map_err(|error| error.within(path.display()))?,
+            Err(error) => return Err(unusable(error)),
+            Ok(text) => IndexFile::parse(&text).map_err(|error| error.within(path.display()))?,
         };
         if file.indexes().contains(index) {
             return Ok(());

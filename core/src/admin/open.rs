@@ -9,7 +9,6 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::adopt::Opening;
 use super::cleanup::clean_up;
-
 use crate::backend::Backend;
 use crate::catalogue::Catalogue;
 use crate::database::{Database, Program, Settings, Store};
@@ -19,15 +18,16 @@ use crate::values::Result;
 pub(crate) async fn open(
     backend: Arc<dyn Backend>,
     program: Program,
-
     settings: Settings,
 ) -> Result<Database> {
     // Another holder of the backend may be another program's handle on it.
     let is_alone = !backend.capabilities().is_shared && Arc::strong_count(&backend) == 1;
-    let build = match settings.build_id {
-        _ if is_alone || program.schemas.is_empty() => None,
-        Some(given) => Some(given),
-        None => Some(own_build_id().await),
+    let build = if is_alone || program.schemas.is_empty() {
+        None
+    } else if settings.build_id.is_some() {
+        settings.build_id
+    } else {
+        Some(own_build_id().await)
     };
     let indexes = program.indexes.clone();
     let db = Database::new(Store::new(backend, program, settings)?);

@@ -22,12 +22,11 @@ pub(crate) async fn prune_kinds(db: &Database, retired: &[&str]) -> Result<u64> 
     let mut candidates = BTreeSet::new();
     for (name, kind) in catalogue.user_kinds() {
         let dynamic = kind.indexes.iter().filter(|index| index.dynamic_property().is_some());
-        if retired.contains(&name)
-            || kind.parent_rule.is_none()
-                && !kind.is_referenced()
-                && kind.subscriptions.is_empty()
-                && dynamic.clone().count() == kind.indexes.len()
-        {
+        let is_purely_dynamic = kind.parent_rule.is_none()
+            && !kind.is_referenced()
+            && kind.subscriptions.is_empty()
+            && dynamic.clone().count() == kind.indexes.len();
+        if is_purely_dynamic || retired.contains(&name) {
             candidates.insert(kind.keys());
         }
         candidates.extend(dynamic.map(|index| index.reference));

@@ -35,11 +35,9 @@ impl SetAside {
     /// Has it delivered again, with all its attempts.
     pub async fn retry(&self) -> Result<()> {
         self.db.check_writable()?;
-        self.db
-            .store
-            .take_step(&self.queue, QueueStep::Retry { change: self.change })
-            .await
-            .map(drop)
+        let step = QueueStep::Retry { change: self.change };
+        self.db.store.take_step(&self.queue, step).await?;
+        Ok(())
     }
 
     /// Acknowledges it unhandled, so that its entity's later changes are delivered.
@@ -69,7 +67,7 @@ pub(crate) fn list_set_aside(
     changes.boxed()
 }
 
-/// The first changes of those of these queues that are still set aside.
+/// The first change of each of these queues, if it is still set aside.
 async fn read(db: &Database, keys: Vec<AnyKey>) -> Result<Vec<SetAside>> {
     let view = db.store.backend.view().await?;
     let mut gets = Gets::new(&*view, &keys);

@@ -34,9 +34,10 @@ pub struct SubscriptionStatus {
 impl SubscriptionStatus {
     pub(super) fn set_gauges(&self, store: &Store) {
         let labels = [("kind", &*self.kind), ("subscription", &*self.name)];
-        let age = self
-            .oldest
-            .map_or(0, |oldest| store.now().saturating_sub(oldest.as_microsecond()).max(0));
+        let age = match self.oldest {
+            Some(oldest) => store.now().saturating_sub(oldest.as_microsecond()).max(0),
+            None => 0,
+        };
         set_gauge("kinstore_subscription_backlog", &labels, self.backlog as f64);
         set_gauge("kinstore_subscription_set_aside", &labels, self.set_aside as f64);
         set_gauge("kinstore_subscription_oldest_seconds", &labels, age as f64 / 1e6);
@@ -106,10 +107,8 @@ async fn end_orphaned_leases(store: &Store, catalogue: &Catalogue) -> Result<()>
     for subscription in catalogue.kinds.values().flat_map(|kind| &kind.subscriptions) {
         let mut scan = QueueScan::new(catalogue, subscription.id, Section::Delayed, usize::MAX)?;
         while let Some(page) = scan.next(store).await? {
-            for outcome in store
-                .take_steps(page.into_iter().map(|entry| (entry.key, QueueStep::EndLease)))
-                .await
-            {
+            let steps = page.into_iter().map(|entry| (entry.key, QueueStep::EndLease));
+            for outcome in store.take_steps(steps).await {
                 outcome?;
             }
         }
@@ -177,7 +176,10 @@ pub(super) async fn with_times(
         let time = match &queue.inline {
             Some(bytes) => RecordedChange::time_in(bytes)?,
             None => match parts.next().await? {
-                Some(part) => RecordedChange::time_in(part.as_part()?.0)?,
+                Some(part) => {
+                    let (bytes, _) = part.as_part()?;
+                    RecordedChange::time_in(bytes)?
+                }
                 // It is being acknowledged.
                 None => queue.since,
             },

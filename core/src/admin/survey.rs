@@ -1,8 +1,7 @@
-//! The first step of an open: what a model would change, and whether the stored entities suit it.
+//! What an open finds out before it proposes: what a model would change, and whether the stored entities suit it.
 
 use super::migrate::Chain;
 use super::misfits::{Extent, Fit, has_misfits};
-
 use super::sweep::sweep_kind;
 use crate::catalogue::{Catalogue, Kind, Proposal, Schema, Unchecked};
 use crate::database::{Database, Rewrite, Store};
@@ -37,7 +36,7 @@ pub(super) async fn survey(
     };
     proposal.surveyed = Some(kind.declared());
 
-    // A rewrite from the store's own model asks for that to be replaced, whatever the entities.
+    // A rewrite from the store's own model asks for that model to be replaced, whatever the entities.
     let mut to_model = rewrites.iter().filter(|rewrite| rewrite.new.kind == schema.kind);
     let rewrites_latest = to_model.any(|rewrite| rewrite.is_from_latest_model_of(kind));
     let is_earlier = kind.has_later_model_than(schema);
@@ -57,7 +56,8 @@ pub(super) async fn survey(
     }
     proposal.has_misfits = has_misfits(db, &fit, kind, extent).await?;
     let is_rewriting = proposal.has_misfits || rewrites_latest;
-    proposal.replaces_models = fit.renames_now() || is_rewriting && changes_a_shape(schema, kind);
+    proposal.replaces_models =
+        fit.renames_from_store() || (is_rewriting && changes_a_shape(schema, kind));
     Ok(Adoption { proposal, fit: Some(fit) })
 }
 

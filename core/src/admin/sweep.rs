@@ -50,7 +50,7 @@ pub(crate) async fn sweep(db: &Database) -> Result<u64> {
 
 /// Deletes the expired entities that the index of a kind's expiry lists.
 pub(super) async fn sweep_kind(db: &Database, kind: &Kind) -> Result<()> {
-    Sweep::new(db, BATCH).kind(kind).await
+    Sweep::new(db, BATCH).one_kind(kind).await
 }
 
 impl<'a> Sweep<'a> {
@@ -64,18 +64,18 @@ impl<'a> Sweep<'a> {
         // if only briefly.
         let catalogue = self.db.store.latest_catalogue().await?;
         for (name, kind) in &catalogue.kinds {
-            self.kind(kind).instrument(debug_span!("sweep", kind = name)).await?;
+            self.one_kind(kind).instrument(debug_span!("sweep", kind = name)).await?;
         }
         Ok(())
     }
 
-    async fn kind(&mut self, kind: &Kind) -> Result<()> {
+    async fn one_kind(&mut self, kind: &Kind) -> Result<()> {
         let declarations = Declarations { schema: None, kind: Some(kind) };
         let Some(index) = kind.expires.as_ref().and_then(|name| declarations.built_in(name)) else {
             return Ok(());
         };
         self.db.store.used_indexes.add(index.reference);
-        match self.index(kind, index).await {
+        match self.walk_index(kind, index).await {
             // Another program has ended the expiry and dropped its index, so there is nothing to sweep.
             Err(error)
                 if error.kind() == ErrorKind::Unavailable
@@ -88,7 +88,7 @@ impl<'a> Sweep<'a> {
     }
 
     /// In each namespace the index has nulls, then the times that have passed, and then the others.
-    async fn index(&mut self, kind: &Kind, index: &Index) -> Result<()> {
+    async fn walk_index(&mut self, kind: &Kind, index: &Index) -> Result<()> {
         let last = encode_time(kind.expiry_time(self.now))?;
         // A value's first byte is its type.
         let any_time = &last[..1];
@@ -99,11 +99,13 @@ impl<'a> Sweep<'a> {
                 from = [scope, any_time].concat();
             } else if *value <= *last {
                 from = after(&[scope, &last].concat());
-                self.range(kind, index, entry..from.clone()).await?;
+                self.delete_expired_in(kind, index, entry..from.clone()).await?;
             } else {
                 if value.starts_with(any_time) {
-                    let times = [self.next_expiry.take(), Some(NextExpiry(value.to_vec()))];
-                    self.next_expiry = times.into_iter().flatten().min();
+                    let time = NextExpiry(value.to_vec());
+                    if self.next_expiry.as_ref().is_none_or(|earliest| time < *earliest) {
+                        self.next_expiry = Some(time);
+                    }
                 }
                 from = after(scope);
             }
@@ -111,7 +113,12 @@ impl<'a> Sweep<'a> {
         Ok(())
     }
 
-    async fn range(&mut self, kind: &Kind, index: &Index, entries: Range<Vec<u8>>) -> Result<()> {
+    async fn delete_expired_in(
+        &mut self,
+        kind: &Kind,
+        index: &Index,
+        entries: Range<Vec<u8>>,
+    ) -> Result<()> {
         let scan = IndexScan::of_entries(index.reference);
         let mut scan = scan.within(entries).in_batches_of(self.batch);
         while let Some(keys) = next_keys(self.db, &mut scan, index).await? {

@@ -23,6 +23,14 @@ use crate::database::{Database, EntityScan, Gets, IndexScan, Work};
 use crate::index::{Entries, Entry, EntryParts};
 use crate::values::{AnyKey, Direction, Dynamic, Error, ErrorKind, Result, Stored};
 
+/// How many faults a report lists.
+const EXAMPLES: usize = 100;
+
+// What can be wrong with an entity's entry in an index.
+const STRAY: &str = "has an entry that the entity does not";
+const MISSING: &str = "lacks an entry of this entity";
+const OUTDATED: &str = "carries an outdated copy of the entity";
+
 /// What [`Datastore::verify`](crate::Datastore::verify) found.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -39,7 +47,7 @@ pub struct Verification {
     pub faults: u64,
     /// The first hundred faults, each naming its key.
     pub examples: Vec<Error>,
-    faulty: BTreeSet<IndexRef>,
+    faulty_indexes: BTreeSet<IndexRef>,
     /// By id, each with its kind.
     faulty_aggregates: BTreeMap<u32, (String, Aggregate)>,
     /// The kinds with entities in NDB's forms, which the catalogue does not say they have.
@@ -54,7 +62,7 @@ impl Verification {
 
     fn fault(&mut self, fault: Error) {
         self.faults += 1;
-        if self.examples.len() < 100 {
+        if self.examples.len() < EXAMPLES {
             self.examples.push(fault);
         }
     }
@@ -62,7 +70,7 @@ impl Verification {
     fn disagreement(&mut self, key: &AnyKey, index: &Index, problem: &str) {
         let message = format!("index {} {problem}", index.definition(&key.kind()).summary());
         self.fault(Error::new(ErrorKind::Corrupt, message).with_key(key));
-        self.faulty.insert(index.reference);
+        self.faulty_indexes.insert(index.reference);
     }
 
     /// Notes that an index cannot be read, or gives back an error that is not about damage. Every
@@ -72,7 +80,7 @@ impl Verification {
             return Err(error);
         }
         self.fault(error.within(format_args!("index {}", index.definition(kind).summary())));
-        self.faulty.insert(index.reference);
+        self.faulty_indexes.insert(index.reference);
         Ok(())
     }
 }
@@ -87,7 +95,7 @@ pub(crate) async fn repair(db: &Database) -> Result<Verification> {
     db.check_writes_whole_store()?;
     let repair = async {
         let report = examine(db, true).await?;
-        // Release 0.1 has declared a model over them. It must not write to the mended indexes.
+        // Release 0.1 has declared a model over entities in NDB's forms. It must not write to the mended indexes.
         for kind in &report.kinds_with_ndb_forms {
             let allow = |catalogue: &mut Catalogue| {
                 catalogue.allow_datastore_forms(kind);
@@ -95,7 +103,7 @@ pub(crate) async fn repair(db: &Database) -> Result<Verification> {
             };
             db.store.change_catalogue(allow).await?;
         }
-        rebuild(&db.store, &report.faulty).await?;
+        rebuild(&db.store, &report.faulty_indexes).await?;
         for (kind, aggregate) in report.faulty_aggregates.values() {
             rebuild_aggregate(db, kind, aggregate).await?;
         }
@@ -142,7 +150,7 @@ impl Verifier<'_> {
             self.report.entries += expected;
             match self.is_doubtful(index, expected, &mut long_lists).await {
                 Ok(true) if index.state == IndexState::Ready => {
-                    _ = doubtful.insert(index.reference)
+                    doubtful.insert(index.reference);
                 }
                 Ok(_) => {}
                 Err(error) => self.report.damage(name, index, error)?,
@@ -153,7 +161,17 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    /// Whether an index may lack entries. On the way it reports those that the index should not have.
+    /// Verifies one of the store's own kinds, whose entities and entries the report does not count.
+    async fn verify_own_kind(&mut self, name: &str, kind: &Kind) -> Result<()> {
+        let entities = self.report.entities;
+        let entries = self.report.entries;
+        self.verify_kind(name, kind).await?;
+        self.report.entities = entities;
+        self.report.entries = entries;
+        Ok(())
+    }
+
+    /// Whether an index may lack entries. On the way it reports the entries that the index should not have.
     async fn is_doubtful(
         &mut self,
         index: &Index,
@@ -172,7 +190,7 @@ impl Verifier<'_> {
         Ok(is_doubtful)
     }
 
-    /// Also checks each entity itself.
+    /// How many entries each index should have. It also checks each entity itself.
     async fn count_expected_entries(
         &mut self,
         name: &str,
@@ -308,12 +326,10 @@ fn check_suits(schema: Option<&Schema>, kind: &Kind, key: &AnyKey, stored: &Stor
     kind.check_only(stored, |name| !kind.unchecked.contains(name)).map(drop)
 }
 
-const STRAY: &str = "has an entry that the entity does not";
-const MISSING: &str = "lacks an entry of this entity";
-
+/// The problem with a row that carries a copy of its entity, if the copy differs from `stored`.
 fn outdated(row: Row<'_>, stored: Option<&Stored>) -> Option<&'static str> {
-    (row.stored.is_some() && row.stored != stored.map(Stored::borrowed))
-        .then_some("carries an outdated copy of the entity")
+    let is_outdated = row.stored.is_some() && row.stored != stored.map(Stored::borrowed);
+    is_outdated.then_some(OUTDATED)
 }
 
 /// What is wrong with one entity's entries in one index.
@@ -330,12 +346,13 @@ async fn look_up(
         let start = &oriented(entry.bytes, Direction::Ascending, direction);
         let end = &[start.as_slice(), &[0]].concat();
         let ancestor = Some(&root);
-
         let scan = Scan { direction, end, ancestor, entities: true, ..Scan::first(index, start) };
         let found = view.scan(scan).await?;
-        if let Some(problem) =
-            found.iter().next().map_or(Some(MISSING), |row| outdated(row, Some(stored)))
-        {
+        let problem = match found.iter().next() {
+            Some(row) => outdated(row, Some(stored)),
+            None => Some(MISSING),
+        };
+        if let Some(problem) = problem {
             // The entity may have been written since it was read.
             let now = view.get_many(std::slice::from_ref(key), usize::MAX).await?;
             return Ok((now == [Some(stored.clone())]).then_some(problem));

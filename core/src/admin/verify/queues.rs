@@ -1,4 +1,4 @@
-//! Checks the subscriptions' queues. One that its index lacked would never be delivered.
+//! Checks the subscriptions' queues. A queue that is missing from the index would never be delivered.
 
 use super::Verifier;
 use crate::catalogue::{Catalogue, QUEUES};
@@ -9,10 +9,7 @@ use crate::write::Queue;
 impl Verifier<'_> {
     pub(super) async fn verify_queues(&mut self, catalogue: &Catalogue) -> Result<()> {
         let Some(kind) = catalogue.kinds.get(QUEUES) else { return Ok(()) };
-        // The report counts only users' entities and entries.
-        let users = [self.report.entities, self.report.entries];
-        self.verify_kind(QUEUES, kind).await?;
-        [self.report.entities, self.report.entries] = users;
+        self.verify_own_kind(QUEUES, kind).await?;
         let mut scan = EntityScan::new(self.view.clone(), kind.keys());
         while let Some(entities) = scan.next().await? {
             for (key, stored) in entities {

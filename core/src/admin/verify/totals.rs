@@ -22,17 +22,13 @@ impl Verifier<'_> {
     /// It holds all of one aggregate's groups in memory.
     pub(super) async fn verify_totals(&mut self, catalogue: &Catalogue) -> Result<()> {
         let Some(totals) = catalogue.kinds.get(TOTALS) else { return Ok(()) };
-        // The totals have an index to check, but are not among the users' entities.
-        let entities = self.report.entities;
-        let entries = self.report.entries;
-        self.verify_kind(TOTALS, totals).await?;
-        self.report.entities = entities;
-        self.report.entries = entries;
+        self.verify_own_kind(TOTALS, totals).await?;
 
         for (name, kind) in catalogue.user_kinds() {
-            for aggregate in
-                kind.aggregates.iter().filter(|aggregate| aggregate.state == IndexState::Ready)
-            {
+            for aggregate in &kind.aggregates {
+                if aggregate.state != IndexState::Ready {
+                    continue;
+                }
                 let mut groups = self.read_totals(totals, aggregate).await?;
                 self.report.totals += groups.len() as u64;
                 self.count_again(kind, aggregate, &mut groups).await?;
