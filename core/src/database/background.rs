@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle};
 
-/// It costs nothing until it is started.
+/// One future that runs in the background. It costs nothing until it is started.
 #[derive(Default)]
 pub(super) struct Background {
     slot: Arc<Mutex<Slot>>,
@@ -43,7 +43,7 @@ impl Drop for Poller {
 }
 
 impl Background {
-    /// Gives it its work. Without a `runtime`, that will run on a thread with a runtime of its own.
+    /// Sets the work. Without a `runtime`, the work will run on a thread with a runtime of its own.
     pub(super) fn set(&self, work: BoxFuture<'static, ()>, runtime: Option<Handle>) {
         self.slot.lock().work = Some(work);
         if let Some(runtime) = runtime {

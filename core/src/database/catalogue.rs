@@ -52,12 +52,14 @@ impl Store {
 
 impl Database {
     /// The Cloud Datastore project that the store is served as. It becomes `name` if there is none yet, or if
-    /// that `replaces` any other. A read-only handle records nothing.
+    /// `replaces` is set. A read-only handle records nothing.
     #[doc(hidden)]
     pub async fn __claim_project(&self, name: &str, replaces: bool) -> Result<String> {
         self.check_reads_whole_store()?;
         let claim = |catalogue: &mut Catalogue| {
-            catalogue.project.take_if(|_| replaces);
+            if replaces {
+                catalogue.project = None;
+            }
             Ok(catalogue.project.get_or_insert_with(|| name.to_owned()).clone())
         };
         let latest = self.store.latest_catalogue().await?;

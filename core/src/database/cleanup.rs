@@ -84,6 +84,14 @@ impl Drop for CleanupGuard {
 }
 
 impl Store {
+    /// The runtime for background work, unless the work is to have a thread of its own.
+    ///
+    /// A shared store's connections belong to the runtime that opened it. A local one can be used
+    /// under any executor, or none, so its background work relies on none.
+    pub(super) fn background_runtime(&self) -> Option<Handle> {
+        if self.capabilities.is_shared { Handle::try_current().ok() } else { None }
+    }
+
     /// Called after each write.
     pub(super) fn note_write(&self) {
         let cleanup = &self.cleanup;
@@ -106,10 +114,7 @@ impl Database {
     /// The work must hold only handles from before this call.
     pub(crate) fn with_cleanup(self, work: BoxFuture<'static, ()>) -> Self {
         let cleanup = self.store.cleanup.clone();
-        // A shared store's connections belong to the runtime that opened it. A local one can be used
-        // under any executor, or none, so its clean-up relies on none.
-        let runtime = Handle::try_current().ok().filter(|_| self.store.capabilities.is_shared);
-        cleanup.background.set(work, runtime);
+        cleanup.background.set(work, self.store.background_runtime());
         self.store.note_expiring_kinds();
         // Opening the store may have raised a signal while there was nothing to start.
         let has_work = cleanup.may_expire.is_raised() || cleanup.may_have_strays.is_raised();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use futures_util::TryStreamExt;
+use futures_util::stream::{TryChunksError, TryStreamExt};
 use tracing::{Instrument, debug_span};
 
 use super::handle::Database;
@@ -49,13 +49,16 @@ impl Database {
             Ok((found.key(), Expect::Unchanged(found.stored()?.version())))
         });
         let mut batches = self.stream_as(query, targets).try_chunks(BATCH);
-        while let Some(batch) = batches.try_next().await.map_err(|failure| failure.1)? {
+        while let Some(batch) =
+            batches.try_next().await.map_err(|TryChunksError(_, error)| error)?
+        {
             self.delete_counting(batch, deleted).await?;
         }
         Ok(())
     }
 
-    /// The same, for a kind whose entities an earlier batch can change through `set_none`. That spares none.
+    /// [`delete_found`](Self::delete_found) for a kind with a `set_none` reference. An earlier batch may clear
+    /// a reference in a later result, and such a write does not spare the result.
     async fn delete_clearable(
         &self,
         query: AnyQuery,
@@ -65,18 +68,18 @@ impl Database {
         let entities = Output::of_entity(|_, found| Ok((found.key(), found.stored()?.to_shared())));
         // A batch is one transaction, so that it changes none of its own entities.
         let mut batches = self.stream_as(query, entities).try_chunks(TRANSACTION_CHUNK);
-        while let Some(batch) = batches.try_next().await.map_err(|failure| failure.1)? {
+        while let Some(batch) =
+            batches.try_next().await.map_err(|TryChunksError(_, error)| error)?
+        {
             let keys: Vec<_> = batch.iter().map(|(key, _)| key.clone()).collect();
             let mut targets = Vec::new();
             for ((key, found), current) in batch.into_iter().zip(self.get_stored(&keys).await?) {
-                let version = match current {
-                    Some(current)
-                        if self.was_only_cleared(kind, &key, &found, &current).await? =>
-                    {
-                        current.version()
-                    }
-                    _ => found.version(),
-                };
+                let mut version = found.version();
+                if let Some(current) = current
+                    && self.was_only_cleared(kind, &key, &found, &current).await?
+                {
+                    version = current.version();
+                }
                 targets.push((key, Expect::Unchanged(version)));
             }
             self.delete_counting(targets, deleted).await?;
@@ -92,9 +95,14 @@ impl Database {
         old: &Stored,
         new: &Stored,
     ) -> Result<bool> {
+        if old.version() == new.version() {
+            return Ok(false);
+        }
         let mut lost = BTreeSet::new();
-        for reference in kind.cleared_references().filter(|_| old.version() != new.version()) {
-            lost.extend(&reference.targets_of(key, old)? - &reference.targets_of(key, new)?);
+        for reference in kind.cleared_references() {
+            let before = reference.targets_of(key, old)?;
+            let after = reference.targets_of(key, new)?;
+            lost.extend(&before - &after);
         }
         if lost.is_empty() {
             return Ok(false);

@@ -39,7 +39,7 @@ enum Purpose {
 }
 
 impl Database {
-    /// It fails if any of the mutations is refused. One whose automatic id is taken gets another.
+    /// Works out a transaction's mutations, or fails if any is refused. One whose automatic id is taken gets another.
     pub(crate) async fn draft(
         &self,
         mutations: &mut [Mutation],
@@ -129,7 +129,7 @@ impl Database {
         Ok((Draft { written: Vec::new(), writes, added, recorded_bytes: 0 }, refusals))
     }
 
-    /// Reads the entities of the first mutations, and says of how many.
+    /// Reads the entities of the first mutations, and returns how many mutations it has covered.
     async fn read_first_entities(
         &self,
         mutations: &mut [Mutation],
@@ -153,7 +153,7 @@ impl Database {
         Ok(length)
     }
 
-    /// Reads what the steps' rules need. It returns false if it has stopped short of that.
+    /// Reads what the steps' rules need. It returns false if a batch filled up first.
     async fn read_for_rules(&self, steps: &[Step<'_>], overlay: &mut Overlay) -> Result<bool> {
         loop {
             let mut unread = BTreeSet::new();
@@ -181,9 +181,10 @@ impl Database {
 }
 
 fn recorded_bytes_of(edit: &Edit, catalogue: &Catalogue) -> usize {
-    let is_subscribed =
-        || catalogue.kind_of(&edit.key).is_some_and(|kind| kind.subscribers().next().is_some());
-    edit.old.as_ref().filter(|_| is_subscribed()).map_or(0, |old| old.as_bytes().len())
+    let Some(old) = &edit.old else { return 0 };
+    let kind = catalogue.kind_of(&edit.key);
+    let is_subscribed = kind.is_some_and(|kind| kind.subscribers().next().is_some());
+    if is_subscribed { old.as_bytes().len() } else { 0 }
 }
 
 pub(super) fn check_recorded_bytes(bytes: usize) -> Result<()> {

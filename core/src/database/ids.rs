@@ -36,12 +36,13 @@ impl Database {
         AnyKey::new(kind, 1).check()?;
         let ids = BTreeSet::from_iter(ids.iter().copied());
         let past_all = |mut next: i64| {
-            while let Some(id) =
-                ids.range(next..AUTOMATIC_IDS.start.min(next + WITHIN_REACH)).last()
-            {
-                next = id + 1;
+            loop {
+                let reach = AUTOMATIC_IDS.start.min(next + WITHIN_REACH);
+                match ids.range(next..reach).last() {
+                    Some(id) => next = id + 1,
+                    None => return next,
+                }
             }
-            next
         };
         self.move_counter(kind, past_all).await.map(drop)
     }
@@ -92,7 +93,8 @@ impl Store {
 
     /// The same key with a random id.
     pub(super) fn random_key_like(&self, key: &AnyKey) -> AnyKey {
-        self.random_key(key.ancestors().last().unwrap_or(key.namespace_prefix()), &key.kind())
+        let scope = key.ancestors().last().unwrap_or(key.namespace_prefix());
+        self.random_key(scope, &key.kind())
     }
 
     fn random_key(&self, scope: &[u8], kind: &str) -> AnyKey {
@@ -107,10 +109,9 @@ impl Store {
             Some(_) => random.i64(0..1 << 51),
             None => micros(Timestamp::now()),
         };
-        Version(
-            (time.wrapping_mul(Version::PER_MICROSECOND) | random.i64(1..Version::PER_MICROSECOND))
-                .cast_unsigned(),
-        )
+        let digits = random.i64(1..Version::PER_MICROSECOND);
+        let version = time.wrapping_mul(Version::PER_MICROSECOND) | digits;
+        Version(version.cast_unsigned())
     }
 }
 

@@ -31,9 +31,8 @@ impl Database {
                 let Ok(Some(marker)) = unique.marker(&scope, &values) else { return Ok(None) };
                 if let Some((owner, stored)) = self.owner_of(unique, &marker).await? {
                     let expiry = store.current_expiry(Some(schema.kind))?;
-                    return Ok(
-                        live(expiry.as_ref(), &owner, Some(stored)).map(|stored| (owner, stored))
-                    );
+                    let stored = live(expiry.as_ref(), &owner, Some(stored));
+                    return Ok(stored.map(|stored| (owner, stored)));
                 }
             }
             // A missing marker proves nothing if another process has removed the constraint.
@@ -58,9 +57,10 @@ impl Database {
                 return Ok(Some((owner, stored)));
             }
             // The value changed hands between the two reads, unless the marker stays as it is.
-            if last_version.replace(found.version()) == Some(found.version()) {
+            if last_version == Some(found.version()) {
                 break;
             }
+            last_version = Some(found.version());
         }
         Ok(None)
     }

@@ -59,7 +59,8 @@ impl Metrics {
 
     pub(super) fn note_operation(&self, operation: Operation, seconds: f64, has_succeeded: bool) {
         let metrics = &self.operations[operation as usize];
-        if has_succeeded { &metrics.succeeded } else { &metrics.failed }.add(1);
+        let counter = if has_succeeded { &metrics.succeeded } else { &metrics.failed };
+        counter.add(1);
         metrics.seconds.record(seconds);
     }
 }
@@ -101,9 +102,12 @@ impl Store {
 
     /// Notes the size of what is handed to the backend at once.
     pub(super) fn note_commit(&self, mutations: &[Mutation]) {
-        if let Some(metrics) = self.metrics.as_ref().filter(|_| !mutations.is_empty()) {
+        if let Some(metrics) = &self.metrics
+            && !mutations.is_empty()
+        {
+            let bytes: usize = mutations.iter().map(Mutation::size).sum();
             metrics.commit_entities.record(mutations.len() as f64);
-            metrics.commit_bytes.record(mutations.iter().map(Mutation::size).sum::<usize>() as f64);
+            metrics.commit_bytes.record(bytes as f64);
         }
     }
 

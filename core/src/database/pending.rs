@@ -74,7 +74,7 @@ impl Pending {
         self.state.lock().failure.get_or_insert(error).clone()
     }
 
-    /// Notes what has been read from the view, and puts its own writes in place of that.
+    /// Notes what has been read from the view, and replaces each entity that the attempt has written itself.
     pub(crate) fn note_reads(
         &self,
         keys: &[AnyKey],
@@ -141,7 +141,7 @@ impl Pending {
         Ok(written)
     }
 
-    /// The same, for mutations that include all that their deletes cascade to.
+    /// [`write`](Self::write) for mutations that include all that their deletes cascade to.
     pub(super) async fn write_as_given(
         &self,
         handle: &Database,
@@ -201,15 +201,16 @@ impl Pending {
 
     /// Stores the writes, and ends the attempt. A conflict means: run it again.
     pub(crate) async fn commit(&self, store: &Store, deadline: &Deadline) -> Result<()> {
-        let ending = self.take_attempt()?;
+        let guard = self.take_attempt()?;
         let additions = self.additions(&*store.backend.catalogue()?)?;
         deadline.read(std::pin::pin!(additions.register(store))).await?;
         let mutations = self.mutations(store)?;
         // The parts of a recorded change have keys that nothing has ever had, and are written unread.
-        let parts = mutations.iter().filter(|it| it.sent().is_some() && it.key.kind() == CHANGES);
-        let parts = Vec::from_iter(parts.map(|it| it.key.clone()));
+        let is_part =
+            |mutation: &&Mutation| mutation.sent().is_some() && mutation.key.kind() == CHANGES;
+        let parts: Vec<_> = mutations.iter().filter(is_part).map(|part| part.key.clone()).collect();
         if !parts.is_empty() {
-            ending.attempt.assume_absent(&parts);
+            guard.attempt.assume_absent(&parts);
         }
         let mut locks = Vec::new();
         let has_reservation = self.state.lock().has_reservation;
@@ -219,7 +220,7 @@ impl Pending {
         }
         store.note_commit(&mutations);
         let has_writes = !mutations.is_empty();
-        let outcome = ending.attempt.commit(mutations, deadline).await;
+        let outcome = guard.attempt.commit(mutations, deadline).await;
         drop(locks);
         if has_writes {
             store.note_write();
@@ -248,12 +249,13 @@ impl Pending {
         drop(held);
     }
 
-    fn take_attempt(&self) -> Result<Ending> {
+    fn take_attempt(&self) -> Result<ReleaseGuard> {
         let mut state = self.state.lock();
-        let ending = Ending { attempt: state.attempt.take().ok_or_else(|| state.ended())? };
+        let attempt = state.attempt.take().ok_or_else(|| state.ended())?;
+        let guard = ReleaseGuard { attempt };
         match state.failure.take() {
             Some(failure) => Err(failure),
-            None => Ok(ending),
+            None => Ok(guard),
         }
     }
 
@@ -293,11 +295,11 @@ impl Pending {
 }
 
 /// An attempt that is released however its commit goes.
-struct Ending {
+struct ReleaseGuard {
     attempt: Arc<dyn Attempt>,
 }
 
-impl Drop for Ending {
+impl Drop for ReleaseGuard {
     fn drop(&mut self) {
         self.attempt.release();
     }

@@ -68,7 +68,7 @@ impl Database {
         Ok(live(store.current_expiry(kind)?.as_ref(), key, stored))
     }
 
-    /// The same for many keys.
+    /// [`get_live`](Self::get_live) for many keys.
     pub(crate) async fn get_many_live(
         &self,
         keys: &[AnyKey],
@@ -94,7 +94,8 @@ impl Database {
         self.get_enough(keys, usize::MAX).await
     }
 
-    /// Each batch of the keys may stop at `enough_bytes`, so there must be only one unless that is unlimited.
+    /// Reads keys, and starts again if the view is lost. Each batch may stop at `enough_bytes`, so with a
+    /// limit the keys must fit one batch.
     async fn get_enough(
         &self,
         keys: &[AnyKey],
@@ -133,7 +134,7 @@ impl Database {
         Ok(stored)
     }
 
-    /// The same for the first keys: at least one, and as many as come to about `enough_bytes`.
+    /// What is stored at the first keys: at least one, and as many as come to about `enough_bytes`.
     pub(crate) async fn get_first_stored(
         &self,
         keys: &[AnyKey],

@@ -1,7 +1,6 @@
 //! Running a closure as a transaction: again after each conflict, until it commits or time runs out.
 
 use std::pin::pin;
-
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
@@ -36,7 +35,7 @@ impl Database {
         self.retry_as(allowed, std::convert::identity, body).await
     }
 
-    /// The same, for a body with its own type of error, which is given each attempt as `wrap` makes it.
+    /// [`retry`](Self::retry) for a body with its own type of error. `wrap` makes its handle for each attempt.
     pub(crate) async fn retry_as<H, T, E: From<Error>>(
         &self,
         allowed: Duration,
@@ -96,7 +95,7 @@ struct Retries<'a> {
     attempts: u32,
     losses: u32,
     turn: Option<Turn<'a>>,
-    /// How long the next attempt's body may keep that turn.
+    /// How long the next attempt's body may keep its turn.
     turn_length: Duration,
     /// What to ask the backend to reserve.
     contended: Vec<AnyKey>,
@@ -158,7 +157,7 @@ impl<'a> Retries<'a> {
     /// Waits until the transaction should run again, after an attempt whose body took `duration`.
     async fn wait_for_turn(&mut self, mut footprint: Footprint, duration: Duration) -> Result<()> {
         self.losses += 1;
-        // To hold up every writer of a kind is costly, so that waits for a second loss.
+        // To hold up every writer of a kind is costly, so it is done only from the second loss on.
         if self.losses == 1 {
             footprint.queries.retain(|reach| matches!(reach, Reach::Under(_)));
         }

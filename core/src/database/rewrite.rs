@@ -57,16 +57,18 @@ impl Rewrite {
 
     pub(crate) fn check(&self, schemas: &HashMap<&str, &Schema>) -> Result<()> {
         let Schema { kind, type_name, .. } = self.new;
-        let problem = match self.old {
-            Some(old) if old.kind != *kind => {
-                format!("reads `{}`, which is not the kind `{kind}`", old.type_name)
-            }
+        let problem = if let Some(old) = self.old
+            && old.kind != *kind
+        {
+            format!("reads `{}`, which is not the kind `{kind}`", old.type_name)
+        } else {
             // A later migration may lead on from this one's model.
-            _ if self.name.is_some() && schemas.contains_key(kind) => return Ok(()),
-            _ if schemas.get(kind).is_none_or(|known| known.properties != self.new.properties) => {
-                "gives a model that is not in the manifest".to_owned()
+            let is_migration = self.name.is_some();
+            let known = schemas.get(kind);
+            if known.is_some_and(|known| is_migration || known.properties == self.new.properties) {
+                return Ok(());
             }
-            _ => return Ok(()),
+            "gives a model that is not in the manifest".to_owned()
         };
         Err(Error::invalid(format!("the rewrite to `{type_name}` {problem}")))
     }

@@ -29,7 +29,7 @@ pub(crate) struct Program {
     pub(crate) indexes: Vec<IndexDefinition>,
     /// Its migrations and its other rewrites, in their order.
     pub(crate) rewrites: Vec<Rewrite>,
-    /// Whether they may use whatever indexes the store has instead, as a tool's do.
+    /// Whether its queries use whatever indexes the store has in place of `indexes`, as a tool's do.
     pub(crate) follows_store: bool,
     pub(crate) index_provider: Option<Box<dyn IndexProvider>>,
 }
@@ -178,7 +178,7 @@ impl Store {
         })
     }
 
-    /// The same, by the latest catalogue that the backend has seen.
+    /// [`expiry`](Self::expiry) by the latest catalogue that the backend has seen.
     #[inline]
     pub(crate) fn current_expiry(&self, kind: Option<&str>) -> Result<Option<Expiry>> {
         if self.backend.epoch() == self.epoch_without_expiry.load(Ordering::Relaxed) {
@@ -196,16 +196,14 @@ impl Store {
 
     /// Refuses a model that the store was not opened with: the catalogue would not declare it.
     pub(crate) fn check_model(&self, schema: &'static Schema) -> Result<()> {
-        match self.schemas.get(schema.kind) {
-            Some(known)
-                if std::ptr::eq(*known, schema) || known.properties == schema.properties =>
-            {
-                Ok(())
-            }
-            _ => Err(Error::invalid(format!(
-                "`{}` is not in the manifest that this store was opened with",
-                schema.type_name
-            ))),
+        if let Some(known) = self.schemas.get(schema.kind)
+            && (std::ptr::eq(*known, schema) || known.properties == schema.properties)
+        {
+            return Ok(());
         }
+        let name = schema.type_name;
+        Err(Error::invalid(format!(
+            "`{name}` is not in the manifest that this store was opened with"
+        )))
     }
 }

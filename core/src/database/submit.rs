@@ -34,12 +34,15 @@ pub(crate) type Outcomes = Vec<Result<Applied>>;
 /// How many of the first mutations make a chunk: at most `most`, and about [`CHUNK_BYTES`].
 pub(crate) fn chunk_length(mutations: &[Mutation], most: usize) -> usize {
     let mut bytes = 0;
-    let fitting = mutations.iter().take(most).take_while(|mutation| {
-        let fits = bytes < CHUNK_BYTES;
+    let mut length = 0;
+    for mutation in mutations.iter().take(most) {
+        if bytes >= CHUNK_BYTES {
+            break;
+        }
         bytes += mutation.size();
-        fits
-    });
-    fitting.count()
+        length += 1;
+    }
+    length
 }
 
 impl Database {
@@ -206,6 +209,8 @@ impl Store {
             mutation.now = now;
         }
     }
+
+    /// Hands a chunk to the backend, once the waiting transactions that have read its keys have run.
     pub(super) async fn write_plain(&self, chunk: &Arc<[Mutation]>) -> Outcomes {
         let deadline = self.deadline();
         if !self.turns.is_empty() {
@@ -217,7 +222,7 @@ impl Store {
         self.note_write();
         let outcome = |(mutation, result): (&Mutation, Result<_>)| match result {
             Ok(stored) => Ok(Applied { key: mutation.key.clone(), stored }),
-            Err(error) => Err(of_entity(error, &mutation.key)),
+            Err(error) => Err(name_if_in_doubt(error, &mutation.key)),
         };
         chunk.iter().zip(results).map(outcome).collect()
     }
@@ -250,16 +255,21 @@ impl Store {
     /// dropped the index, the constraint or the declaration that it came of.
     async fn is_outdated(&self, error: &Error, used: &Catalogue) -> bool {
         use ErrorKind::{BrokenReference, Duplicate, Incompatible, Invalid};
-        if !(error.is_stale()
-            || matches!(error.kind(), Invalid | Incompatible | Duplicate | BrokenReference))
-        {
+        let is_refusal =
+            matches!(error.kind(), Invalid | Incompatible | Duplicate | BrokenReference);
+        if !is_refusal && !error.is_stale() {
             return false;
         }
-        let differs = |later: Arc<Catalogue>| match error.key() {
-            _ if later.epoch == used.epoch => false,
-            _ if error.kind() == BrokenReference => true,
-            Some(key) if !error.is_stale() => later.kind_of(key) != used.kind_of(key),
-            _ => true,
+        let differs = |later: Arc<Catalogue>| {
+            if later.epoch == used.epoch {
+                return false;
+            }
+            // A broken reference may come of another kind's rule.
+            let is_of_one_kind = !error.is_stale() && error.kind() != BrokenReference;
+            match error.key() {
+                Some(key) if is_of_one_kind => later.kind_of(key) != used.kind_of(key),
+                _ => true,
+            }
         };
         self.backend.catalogue().is_ok_and(differs)
             || self.latest_catalogue().await.is_ok_and(differs)
@@ -281,7 +291,7 @@ impl Store {
     }
 }
 
-/// Adds to an error which mutation it is about. These start at `offset` in their call.
+/// Adds to an error which mutation it is about. `mutations` start at `offset` in the caller's batch.
 fn locate(error: Error, offset: usize, mutations: &[Mutation]) -> Error {
     error.among(offset, mutations.iter().map(|mutation| (&mutation.key, mutation.has_fresh_key())))
 }
@@ -302,11 +312,12 @@ pub(super) fn has_rules(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
 /// Whether any of these could be refused for what is stored now: by its precondition, or by
 /// declarations that are later than its program's.
 fn may_be_refused(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
-    let is_behind = |mutation: &Mutation| match (mutation.writer, catalogue.kind_of(&mutation.key))
-    {
-        (Some(writer), Some(kind)) => writer.is_behind(kind),
-        (Some(writer), None) => writer.schema.is_some(),
-        (None, _) => false,
+    let is_behind = |mutation: &Mutation| {
+        let Some(writer) = mutation.writer else { return false };
+        match catalogue.kind_of(&mutation.key) {
+            Some(kind) => writer.is_behind(kind),
+            None => writer.schema.is_some(),
+        }
     };
     // Consecutive mutations of one model give the same answer, so only the first is checked.
     let model = |mutation: &Mutation| mutation.writer?.schema.map(std::ptr::from_ref);
@@ -315,7 +326,7 @@ fn may_be_refused(mutations: &[Mutation], catalogue: &Catalogue) -> bool {
 }
 
 /// An outcome that is in doubt always names its own entity, which may have an automatic id.
-pub(super) fn of_entity(error: Error, key: &AnyKey) -> Error {
+pub(super) fn name_if_in_doubt(error: Error, key: &AnyKey) -> Error {
     if error.kind() == ErrorKind::OutcomeUnknown { error.for_key(key) } else { error }
 }
 

@@ -25,11 +25,8 @@ impl Database {
                 let left = &mutations[outcomes.len()..];
                 let results = self.submit_first(left).await;
                 let results = results.unwrap_or_else(|error| vec![Err(error); left.len()]);
-                let outage = results
-                    .iter()
-                    .filter_map(|result| result.as_ref().err())
-                    .find(|error| is_outage(error))
-                    .cloned();
+                let mut errors = results.iter().filter_map(|result| result.as_ref().err());
+                let outage = errors.find(|error| is_outage(error)).cloned();
                 outcomes.extend(results);
                 if let Some(outage) = outage {
                     outcomes.resize(total, Err(not_tried(outage)));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use super::handle::Database;
-use super::submit::{Outcomes, of_entity};
+use super::submit::{Outcomes, name_if_in_doubt};
 use crate::backend::BATCH_BYTES;
 use crate::catalogue::Catalogue;
 use crate::values::{Error, ErrorKind, Result};
@@ -14,7 +14,7 @@ use crate::write::Mutation;
 /// About how many bytes of stored entities one such transaction replaces.
 const REPLACED_BYTES: usize = 4 * BATCH_BYTES;
 
-/// The mutations that a transaction is offered. It takes only the first, if their entities are large.
+/// The mutations that a transaction is offered. It takes only the first few, if their entities are large.
 pub(super) struct Offer<'a> {
     mutations: &'a [Mutation],
     /// How many the last attempt took.
@@ -57,7 +57,7 @@ impl<'a> Offer<'a> {
     /// The outcomes of the mutations that were taken, when the transaction has failed.
     pub(super) fn failed(&self, error: &Error) -> Outcomes {
         let taken = &self.mutations[..self.taken.load(Ordering::Relaxed)];
-        taken.iter().map(|mutation| Err(of_entity(error.clone(), &mutation.key))).collect()
+        taken.iter().map(|mutation| Err(name_if_in_doubt(error.clone(), &mutation.key))).collect()
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::referrers::Referrers;
 use crate::backend::BATCH_BYTES;
-use crate::catalogue::{Catalogue, OnDelete};
+use crate::catalogue::{Catalogue, OnDelete, Schema};
 use crate::database::Database;
 use crate::values::{AnyKey, Error, Result, Stored, limits};
 use crate::write::{Action, Expect, Keep, Mutation};
@@ -91,7 +91,7 @@ impl<'a> Planner<'a> {
                         }
                         if on_delete == OnDelete::Restrict {
                             search
-                                .check_goes_too(self.tx, &key, &self.roots, self.catalogue)
+                                .check_is_deleted_too(self.tx, &key, &self.roots, self.catalogue)
                                 .await?;
                         }
                         found.push(key);
@@ -102,14 +102,14 @@ impl<'a> Planner<'a> {
                 }
             }
         }
-        let (clears, is_all) = self.clears(to_clear, &deleted, most).await?;
-        if !is_all || found.len() + clears.len() > most {
+        let (clears, is_complete) = self.clears(to_clear, &deleted, most).await?;
+        if !is_complete || found.len() + clears.len() > most {
             return Ok(Plan::TooManyClears(clears));
         }
         Ok(Plan::Fits { deletes: found.split_off(start.len()), clears })
     }
 
-    /// The puts that take deleted entities' keys out of those that stay, and whether they are all.
+    /// The puts that take deleted entities' keys out of the referrers that stay, and whether no more are needed.
     async fn clears(
         &self,
         searches: Vec<Referrers<'_>>,
@@ -117,13 +117,13 @@ impl<'a> Planner<'a> {
         most: usize,
     ) -> Result<(Vec<Mutation>, bool)> {
         let mut properties = BTreeMap::<_, BTreeSet<_>>::new();
-        let mut is_all = true;
+        let mut is_complete = true;
         for mut search in searches {
-            while is_all && let Some(keys) = search.next(self.tx).await? {
+            while is_complete && let Some(keys) = search.next(self.tx).await? {
                 for key in keys.into_iter().filter(|key| !deleted.contains(key)) {
                     properties.entry(key).or_default().extend(search.reference.name());
                 }
-                is_all = properties.len() <= most;
+                is_complete = properties.len() <= most;
             }
         }
         let keys: Vec<_> = properties.keys().take(most).cloned().collect();
@@ -144,14 +144,15 @@ impl<'a> Planner<'a> {
                 clears.push(self.put(key, cleared).map_err(|error| error.with_key(key))?);
             }
         }
-        Ok((clears, is_all))
+        Ok((clears, is_complete))
     }
 
     /// A put of a changed entity, with its computed properties worked out again.
     fn put(&self, key: &AnyKey, stored: Stored) -> Result<Mutation> {
         let model = self.tx.store.schemas.get(&*key.kind()).copied();
-        let computing = model.filter(|it| it.properties.iter().any(|(_, own)| own.computed));
-        let Some(schema) = computing else {
+        let has_computed =
+            |schema: &&Schema| schema.properties.iter().any(|(_, declared)| declared.computed);
+        let Some(schema) = model.filter(has_computed) else {
             return Ok(self.tx.put_mutation(key.clone(), Expect::Anything, stored, Keep::Nothing));
         };
         let recomputed =
@@ -162,15 +163,13 @@ impl<'a> Planner<'a> {
         Ok(self.tx.put_mutation(key.clone(), Expect::Anything, merged, Keep::Nothing))
     }
 
-    pub(super) fn mutations(
-        &self,
-        deletes: Vec<AnyKey>,
-        mut clears: Vec<Mutation>,
-    ) -> Vec<Mutation> {
-        clears.extend(
-            deletes.into_iter().map(|key| Mutation::new(key, Expect::Anything, Action::Delete)),
-        );
-        self.tx.store.set_time(&mut clears);
-        clears
+    /// The writes of a plan, with the clears first.
+    pub(super) fn mutations(&self, deletes: Vec<AnyKey>, clears: Vec<Mutation>) -> Vec<Mutation> {
+        let mut mutations = clears;
+        for key in deletes {
+            mutations.push(Mutation::new(key, Expect::Anything, Action::Delete));
+        }
+        self.tx.store.set_time(&mut mutations);
+        mutations
     }
 }

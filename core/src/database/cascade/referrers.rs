@@ -23,11 +23,10 @@ impl<'a> Referrers<'a> {
     /// The searches that together find all that refers to these keys. It reads nothing yet.
     pub(super) fn of(keys: &[AnyKey], catalogue: &'a Catalogue) -> Vec<Self> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for key in keys
-            .iter()
-            .filter(|key| catalogue.kind_of(key).is_some_and(|kind| kind.is_referenced()))
-        {
-            groups.entry((key.kind(), key.namespace_prefix())).or_default().push(key.clone());
+        for key in keys {
+            if catalogue.kind_of(key).is_some_and(|kind| kind.is_referenced()) {
+                groups.entry((key.kind(), key.namespace_prefix())).or_default().push(key.clone());
+            }
         }
         let mut searches = Vec::new();
         for ((target, _), keys) in groups {
@@ -42,7 +41,10 @@ impl<'a> Referrers<'a> {
     }
 
     pub(super) async fn next(&mut self, db: &Database) -> Result<Option<Vec<AnyKey>>> {
-        let Some(first) = self.targets.first().filter(|_| !self.is_done) else { return Ok(None) };
+        if self.is_done {
+            return Ok(None);
+        }
+        let Some(first) = self.targets.first() else { return Ok(None) };
         let all = AnyQuery::new(self.kind).keys_only().ignoring_model();
         let query = match self.reference.name() {
             Some(name) => {
@@ -61,8 +63,9 @@ impl<'a> Referrers<'a> {
         Ok(Some(page.items))
     }
 
-    /// Refuses the delete of `roots` for an entity that was found by `restrict`, unless that goes with them.
-    pub(super) async fn check_goes_too(
+    /// Refuses the delete of `roots` for a referrer whose reference has `restrict`, unless the delete
+    /// cascades to the referrer as well.
+    pub(super) async fn check_is_deleted_too(
         &self,
         db: &Database,
         found: &AnyKey,
@@ -101,8 +104,11 @@ async fn is_spared(
         let Some(stored) = db.get_one(&key).await? else { return Ok(false) };
         for reference in catalogue.kind_of(&key).into_iter().flat_map(|kind| &kind.references) {
             if reference.on_delete() == OnDelete::Cascade {
-                let targets = reference.targets_of(&key, &stored)?;
-                left.extend(targets.into_iter().filter(|target| seen.insert(target.clone())));
+                for target in reference.targets_of(&key, &stored)? {
+                    if seen.insert(target.clone()) {
+                        left.push(target);
+                    }
+                }
             }
         }
     }
@@ -121,8 +127,11 @@ pub(super) async fn with_all_above(
         let Some(stored) = db.get_one(&key).await? else { continue };
         for reference in catalogue.kind_of(&key).into_iter().flat_map(|kind| &kind.references) {
             if reference.on_delete() != OnDelete::SetNone {
-                let targets = reference.targets_of(&key, &stored)?;
-                left.extend(targets.into_iter().filter(|target| seen.insert(target.clone())));
+                for target in reference.targets_of(&key, &stored)? {
+                    if seen.insert(target.clone()) {
+                        left.push(target);
+                    }
+                }
             }
         }
     }

@@ -40,11 +40,11 @@ impl Database {
         if let Err(refusal) = self.check_restrictions(deletes).await {
             return vec![Err(refusal); deletes.len()];
         }
-        let roots = deletes.iter().filter(|it| it.expect == Expect::Anything);
-        let roots = roots.map(|it| it.key.clone()).collect();
+        let unconditional = deletes.iter().filter(|delete| delete.expect == Expect::Anything);
+        let roots = unconditional.map(|delete| delete.key.clone()).collect();
         let mut outcomes = Vec::new();
         for delete in deletes {
-            outcomes.push(self.take_steps(delete.clone(), &roots).await);
+            outcomes.push(self.delete_one_in_steps(delete.clone(), &roots).await);
             if outcomes.last().is_some_and(Result::is_err) {
                 break;
             }
@@ -52,12 +52,16 @@ impl Database {
         outcomes
     }
 
-    /// The caller deletes `others` too.
-    async fn take_steps(&self, mut delete: Mutation, others: &BTreeSet<AnyKey>) -> Result<Applied> {
+    /// Takes steps until one entity is deleted. `others` are the roots that the caller deletes too.
+    async fn delete_one_in_steps(
+        &self,
+        mut delete: Mutation,
+        others: &BTreeSet<AnyKey>,
+    ) -> Result<Applied> {
         let mut written = 0;
         let mut size = self.step_size();
         loop {
-            let step = async |tx: &Self| tx.step(&delete, others, size).await;
+            let step = async |tx: &Self| tx.delete_lowest(&delete, others, size).await;
             match self.retry(self.store.settings.deadline, step).await {
                 Ok(Step::Last(applied)) => return Ok(applied),
                 Ok(Step::Partial(count)) => written += count,
@@ -78,7 +82,8 @@ impl Database {
         }
     }
 
-    async fn step(
+    /// One step, in a transaction: deletes about `size` of the entities that are furthest below the root.
+    async fn delete_lowest(
         &self,
         delete: &Mutation,
         others: &BTreeSet<AnyKey>,
@@ -98,7 +103,10 @@ impl Database {
             writes.insert(0, delete.clone());
         }
         let written = pending.write_as_given(self, &mut writes).await?;
-        Ok(written.into_iter().next().filter(|_| is_last).map_or(Step::Partial(count), Step::Last))
+        match written.into_iter().next() {
+            Some(root) if is_last => Ok(Step::Last(root)),
+            _ => Ok(Step::Partial(count)),
+        }
     }
 
     /// Fails if `restrict` would refuse any of these deletes, at any depth. It holds a page of keys for
@@ -120,7 +128,7 @@ impl Database {
             };
             if search.reference.on_delete() == OnDelete::Restrict {
                 for key in &keys {
-                    search.check_goes_too(self, key, &roots, catalogue).await?;
+                    search.check_is_deleted_too(self, key, &roots, catalogue).await?;
                 }
                 continue;
             }

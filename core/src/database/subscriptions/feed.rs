@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 use super::Terms;
@@ -16,7 +15,7 @@ use crate::database::store::Store;
 use crate::values::{AnyKey, Error, ErrorKind, Result};
 use crate::write::{Queue, QueueStep};
 
-/// The feeds of one store, each with its worker. Those end once unused, or with the last handle that can write.
+/// The feeds of one store, each with its worker. A worker ends once it is unused, or with the last handle that can write.
 #[derive(Default)]
 pub(crate) struct Feeds(Mutex<HashMap<Terms, (Arc<Feed>, Background)>>);
 
@@ -100,7 +99,7 @@ impl Feed {
         self.has_work.notify_one();
     }
 
-    /// Returns the whole stock, and says how many that was.
+    /// Gives back every change in stock, and says how many there were.
     pub(super) fn return_stock(&self) -> usize {
         let state = &mut *self.state.lock();
         let count = state.stock.len();
@@ -142,7 +141,7 @@ impl Feed {
 }
 
 impl Database {
-    /// The feed with these terms. It starts one if there is none, or that has ended.
+    /// The feed with these terms. It starts one if there is none that is still running.
     pub(super) fn feed(&self, terms: &Terms) -> Arc<Feed> {
         let mut feeds = self.store.feeds.0.lock();
         feeds.retain(|_, (feed, _)| !feed.state.lock().has_ended);
@@ -158,10 +157,7 @@ impl Database {
         });
         let background = Background::default();
         let work = Worker::new(self.store.clone(), feed.clone()).run();
-        background.set(
-            Box::pin(work),
-            Handle::try_current().ok().filter(|_| self.store.capabilities.is_shared),
-        );
+        background.set(Box::pin(work), self.store.background_runtime());
         background.start();
         feeds.insert(terms.clone(), (feed.clone(), background));
         feed

@@ -41,7 +41,8 @@ impl Lease {
         self.claim.queue.attempts
     }
 
-    /// There is none if an acknowledgement of it was cut short. This then finishes that.
+    /// Reads the change. If an acknowledgement of it was cut short, this completes the
+    /// acknowledgement and returns `None`.
     pub(super) async fn read_change(&mut self) -> Result<Option<RecordedChange>> {
         let bytes = match self.claim.queue.inline.take() {
             Some(bytes) => Some(bytes),
@@ -108,9 +109,9 @@ impl Lease {
         let parts = Vec::from_iter((0..self.parts).map(|part| change.part(key, part)));
         let found = tx.get_stored(&[std::slice::from_ref(key), &parts].concat()).await?;
         let queue = found.first().and_then(Option::as_ref).map(Queue::decode).transpose()?;
-        if !queue.is_some_and(|queue| queue.can_acknowledge(change, Some(*lease)))
-            || found.contains(&None)
-        {
+        let is_still_leased =
+            queue.is_some_and(|queue| queue.can_acknowledge(change, Some(*lease)));
+        if !is_still_leased || found.contains(&None) {
             return Err(self.lost());
         }
         let step = QueueStep::Acknowledge { change, lease: Some(*lease), now: tx.store.now() };
@@ -142,10 +143,8 @@ impl Lease {
         if retry_at.is_none() {
             terms.warn_of_set_aside();
         }
-        self.feed.return_with(
-            self.claim.key.clone(),
-            QueueStep::Fail { lease: self.claim.lease, retry_at, reason },
-        );
+        let step = QueueStep::Fail { lease: self.claim.lease, retry_at, reason };
+        self.feed.return_with(self.claim.key.clone(), step);
     }
 
     fn lost(&self) -> Error {
@@ -162,10 +161,8 @@ impl Drop for Lease {
         if self.is_read {
             self.fail("it was dropped without an acknowledgement".to_owned());
         } else {
-            self.feed.return_with(
-                self.claim.key.clone(),
-                QueueStep::GiveBack { lease: self.claim.lease },
-            );
+            let step = QueueStep::GiveBack { lease: self.claim.lease };
+            self.feed.return_with(self.claim.key.clone(), step);
         }
     }
 }

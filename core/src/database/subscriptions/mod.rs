@@ -88,14 +88,17 @@ impl Consumer {
         let mut has_restarted = false;
         loop {
             let feed = self.feed.get_or_insert_with(|| self.db.feed(&self.terms)).clone();
-            let claim = match feed.take(&self.db.store).await.inspect_err(|_| self.feed = None) {
+            let claim = match feed.take(&self.db.store).await {
                 Ok(claim) => claim,
-                // The worker ran on another consumer's runtime, and has ended with that.
-                Err(error) if error.is_worth_retrying() && !has_restarted => {
+                Err(error) => {
+                    self.feed = None;
+                    if has_restarted || !error.is_worth_retrying() {
+                        return Err(error);
+                    }
+                    // The worker ran on another consumer's runtime, which has shut down.
                     has_restarted = true;
                     continue;
                 }
-                Err(error) => return Err(error),
             };
             let mut lease = Lease::new(self.db.clone(), feed, claim);
             match lease.read_change().await {
@@ -109,7 +112,7 @@ impl Consumer {
     }
 }
 
-/// A time in microseconds, some while on.
+/// The time that is `duration` after `time`, in microseconds.
 fn later(time: i64, duration: Duration) -> i64 {
     time.saturating_add(duration.as_micros().try_into().unwrap_or(i64::MAX))
 }

@@ -34,8 +34,9 @@ pub(super) struct Worker {
     store: Arc<Store>,
     feed: Arc<Feed>,
     listener: Option<Listener>,
-    /// How many changes the last claim got, and when.
-    last_claim: (usize, Instant),
+    /// How many changes the last claim got.
+    last_claimed: usize,
+    last_claimed_at: Instant,
     /// The index entry after the last ready queue that it has tried.
     ///
     /// The start of the index fills with dead rows until the backend reclaims them, so most scans go on from
@@ -53,7 +54,8 @@ impl Worker {
             store,
             feed,
             listener: None,
-            last_claim: (0, now),
+            last_claimed: 0,
+            last_claimed_at: now,
             cursor: Vec::new(),
             next_full_scan: now,
             next_due: None,
@@ -64,7 +66,7 @@ impl Worker {
     pub(super) async fn run(mut self) {
         let mut pauses = None;
         loop {
-            match self.step().await {
+            match self.work_once().await {
                 Ok(()) if self.is_idle() && self.store.feeds.end_if_unused(&self.feed) => return,
                 Ok(()) => pauses = None,
                 Err(error) if error.is_worth_retrying() => {
@@ -84,11 +86,10 @@ impl Worker {
         self.listener.is_none()
     }
 
-    async fn step(&mut self) -> Result<()> {
-        let (_, claimed_at) = self.last_claim;
-        let gives_back_at = claimed_at + SHELF_LIFE.min(self.feed.terms.lease / 4);
+    async fn work_once(&mut self) -> Result<()> {
+        let gives_back_at = self.last_claimed_at + SHELF_LIFE.min(self.feed.terms.lease / 4);
         if Instant::now() >= gives_back_at && self.feed.return_stock() > 0 {
-            self.last_claim = (0, Instant::now());
+            self.note_claim(0);
         }
         if self.feed.write_returns(&self.store).await? {
             self.next_full_scan = Instant::now();
@@ -115,11 +116,18 @@ impl Worker {
         let claiming = feed.claiming.lock().await;
         let claims = self.claim(waiting, is_full_scan).await?;
         if !claims.is_empty() {
-            self.last_claim = (claims.len(), Instant::now());
+            self.note_claim(claims.len());
             self.feed.add_to_stock(claims);
             return Ok(());
         }
         drop(claiming);
+        self.wait_for_changes(wakes, is_full_scan).await;
+        Ok(())
+    }
+
+    /// Waits, after a scan that found nothing, until another may find a change. The listener had been
+    /// woken `wakes` times before the scan.
+    async fn wait_for_changes(&self, wakes: u64, is_full_scan: bool) {
         let mut patience = self.store.settings.poll_interval;
         if !is_full_scan {
             patience = patience.min(self.next_full_scan - Instant::now());
@@ -131,14 +139,13 @@ impl Worker {
             }
         };
         let due = async {
-            match self.next_due.filter(|_| is_full_scan) {
-                Some(time) => self.store.settings.clock.sleep_until(time).await,
-                None => pending().await,
+            match self.next_due {
+                Some(time) if is_full_scan => self.store.settings.clock.sleep_until(time).await,
+                _ => pending().await,
             }
         };
         let asked = self.feed.has_work.notified();
         timeout(patience, select(pin!(asked), select(pin!(written), pin!(due)))).await.ok();
-        Ok(())
     }
 
     async fn claim(&mut self, waiting: usize, is_full_scan: bool) -> Result<Vec<Claim>> {
@@ -151,10 +158,8 @@ impl Worker {
         }
         // New changes get their turn between the batches of those that come again.
         let has_retries = !claims.is_empty();
-        match self
-            .claim_ready(if has_retries { 1 } else { wanted }, is_full_scan, &mut scanning)
-            .await
-        {
+        let wanted = if has_retries { 1 } else { wanted };
+        match self.claim_ready(wanted, is_full_scan, &mut scanning).await {
             Ok(ready) => claims.extend(ready),
             Err(error) if !has_retries => return Err(error),
             Err(_) => {}
@@ -168,9 +173,13 @@ impl Worker {
 
     /// How many changes the consumers take in [`STOCK_TIME`], going by the last claim. It at most doubles.
     fn batch_size(&self) -> usize {
-        let (count, claimed_at) = self.last_claim;
-        let speed = STOCK_TIME.div_duration_f64(claimed_at.elapsed()).min(2.0);
-        (count as f64 * speed) as usize
+        let speed = STOCK_TIME.div_duration_f64(self.last_claimed_at.elapsed()).min(2.0);
+        (self.last_claimed as f64 * speed) as usize
+    }
+
+    fn note_claim(&mut self, count: usize) {
+        self.last_claimed = count;
+        self.last_claimed_at = Instant::now();
     }
 
     fn check_subscribed(&self) -> Result<()> {
@@ -243,7 +252,7 @@ impl Worker {
         Ok(page)
     }
 
-    /// Gives those of the queues that no other process has claimed first.
+    /// Claims each of these queues, unless another process is first.
     async fn try_claims(&self, keys: Vec<AnyKey>) -> Result<Vec<Claim>> {
         if keys.is_empty() {
             return Ok(Vec::new());
@@ -273,7 +282,10 @@ impl Worker {
                 }
             }
         }
-        failure.filter(|_| claims.is_empty()).map_or(Ok(claims), Err)
+        match failure {
+            Some(error) if claims.is_empty() => Err(error),
+            _ => Ok(claims),
+        }
     }
 }
 
