@@ -29,18 +29,19 @@ impl Database {
         let declarations =
             declarations_of(&context.spec, context.schema, self.catalogue_of_rules(context));
         let is_plain = context.predicate.is_none() && !window.has_cursor();
-        if !(is_plain && (sums.is_empty() || window.is_whole())) {
+        // A limit or an offset can be applied to a count, but not to a sum.
+        let suits_window = sums.is_empty() || window.is_whole();
+        if !is_plain || !suits_window {
             return Ok(None);
         }
-        let fits =
-            |aggregate: &&Aggregate| aggregate.serves() && has_sums(aggregate, sums, declarations);
-        let with_keys = |aggregate| {
-            Some((aggregate, totals_for(aggregate, plan, &context.namespace, declarations)?))
-        };
-        let Some((aggregate, keys)) = aggregates_of(declarations).filter(fits).find_map(with_keys)
-        else {
-            return Ok(None);
-        };
+        let fitting = aggregates_of(declarations).find_map(|aggregate| {
+            if !aggregate.serves() || !has_sums(aggregate, sums, declarations) {
+                return None;
+            }
+            let keys = totals_for(aggregate, plan, &context.namespace, declarations)?;
+            Some((aggregate, keys))
+        });
+        let Some((aggregate, keys)) = fitting else { return Ok(None) };
 
         let mut total = Total::default();
         for stored in self.get_totals(context, &keys).await? {
@@ -92,8 +93,8 @@ impl Database {
     ) -> Result<Vec<Option<Stored>>> {
         let totals = self.get_through(&*context.view, keys, usize::MAX, &context.deadline).await?;
         context.tally.add_gets(keys.len());
-        // Such a transaction reads no snapshot. If another has since deleted an entity that it has deleted
-        // too, that is taken off twice.
+        // A transaction on a shared store reads no snapshot. If it and another have both deleted an
+        // entity, the entity is taken off twice.
         if self.is_in_transaction() && self.store.capabilities.is_shared {
             for stored in &totals {
                 if Total::decode(stored.as_ref().map(Stored::borrowed))?.count < 0 {
@@ -120,7 +121,7 @@ impl Database {
     }
 }
 
-/// The aggregate that serves a query that counts groups, and the values that all of those start with.
+/// The aggregate that serves a query that counts groups, and the values that all of the groups start with.
 pub(super) fn aggregate_for_groups<'a>(
     spec: &Spec,
     schema: Option<&'a Schema>,
@@ -144,9 +145,11 @@ pub(super) fn aggregate_for_groups<'a>(
     Err(error)
 }
 
-/// A result of such a query: the group's value, and how many entities it has.
+/// A result of a query that counts groups: the group's value, and how many entities it has.
 pub(crate) fn group_of(found: Found<'_>) -> Result<(Decoded, u64)> {
-    Ok((last_value_of(&found.key())?, count_of(Total::decode(Some(found.stored()?))?)?))
+    let value = last_value_of(&found.key())?;
+    let total = Total::decode(Some(found.stored()?))?;
+    Ok((value, count_of(total)?))
 }
 
 fn count_of(total: Total) -> Result<u64> {
@@ -194,15 +197,18 @@ fn totals_for(
     let mut first_values = None;
     let mut keys = BTreeSet::new();
     for branch in plan.branches.iter().filter(|branch| !branch.terms.impossible) {
-        let values =
-            values_of(&branch.terms.equal, &names).filter(|_| branch.terms.is_only_equalities())?;
+        if !branch.terms.is_only_equalities() {
+            return None;
+        }
+        let values = values_of(&branch.terms.equal, &names)?;
         let first_values = first_values.get_or_insert_with(|| values.clone());
         let may_overlap =
             (0..names.len()).any(|at| values[at] != first_values[at] && !is_single(names[at]));
         if may_overlap {
             return None;
         }
-        keys.insert(aggregate.key_of(namespace, &encode(values).ok()?).ok()?);
+        let encoded = encode(values).ok()?;
+        keys.insert(aggregate.key_of(namespace, &encoded).ok()?);
     }
     Some(Vec::from_iter(keys))
 }

@@ -17,11 +17,12 @@ impl Database {
     pub async fn explain(&self, query: &AnyQuery) -> Result<Explanation> {
         let tally = Tally::default();
         let context = self.prepare(query, Walk::Forward, None, &tally).await?;
-        Ok(context.plan(Walk::Forward)?.explain(&query.window, context.predicate.is_some(), None))
+        let plan = context.plan(Walk::Forward)?;
+        Ok(plan.explain(&query.window, context.predicate.is_some(), None))
     }
 
     /// Runs a query, keeps none of its results, and explains it with what it really read. For a statement with
-    /// `COUNT` or another aggregate, it runs that.
+    /// `COUNT` or another aggregate, it works out the aggregate.
     pub async fn analyze(&self, query: &AnyQuery) -> Result<Explanation> {
         self.analyze_as(query, query.output().needs_entity).await
     }
@@ -52,8 +53,8 @@ impl Database {
         let plan = context.plan(Walk::Forward)?;
         let has_predicate = context.predicate.is_some();
         if let Some(gql) = query.statement.as_ref().filter(|gql| gql.is_aggregate()) {
-            let (wanted, limited) =
-                wanted_by(gql.aggregates().iter().map(|(_, aggregation)| aggregation), query);
+            let aggregations = gql.aggregates().iter().map(|(_, aggregation)| aggregation);
+            let (wanted, limited) = wanted_by(aggregations, query);
             self.summarize_in(&context, &limited.window, &wanted).await?;
             let explain = |origin| match origin {
                 Origin::Results => Ok(plan.explain(&query.window, has_predicate, None)),

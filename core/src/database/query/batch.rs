@@ -15,13 +15,13 @@ use crate::values::{Cursor, Dynamic, Result, Window};
 pub struct Batch {
     /// How many results the query's offset has skipped.
     pub skipped: usize,
-    /// The cursor after those, if there were any.
+    /// The cursor after the skipped results, if there were any.
     pub skipped_cursor: Option<Cursor>,
     /// Each result, with the cursor after it.
     pub results: Vec<(QueryResult, Cursor)>,
     /// Whether a further result follows, though perhaps past the query's limit.
     pub has_more: bool,
-    /// What it has read.
+    /// How much the query has read.
     pub cost: Cost,
 }
 
@@ -91,10 +91,9 @@ async fn read_batch(
             has_more |= results.len() == most || bytes >= BATCH_BYTES;
             if !has_more {
                 bytes += found.stored().map_or(0, |stored| stored.as_bytes().len());
-                results.push((
-                    (output.decode)(&plan, found)?,
-                    cursors.at(&plan.cut(found, Side::After)?),
-                ));
+                let result = (output.decode)(&plan, found)?;
+                let cut = plan.cut(found, Side::After)?;
+                results.push((result, cursors.at(&cut)));
             }
             Ok(())
         };

@@ -9,7 +9,6 @@ use tracing::{Instrument, Span};
 use super::observe::Observation;
 use super::{AnyQuery, group_of};
 use crate::database::handle::Database;
-
 use crate::exec::{Context, Found, Run};
 use crate::planning::{CountBy, Plan, Walk};
 use crate::values::{AnyKey, Dynamic, Result, Value, Version, Window};

@@ -11,7 +11,7 @@ use crate::exec::{Context, Cost};
 use crate::planning::{Aggregation, Gql, Spec, Walk};
 use crate::values::{Direction, Dynamic, Error, Result, Value};
 
-/// Any `SELECT` as a query. For an aggregate, its results are those that it is over.
+/// Any `SELECT` as a query. For an aggregate, the query gives the results that it aggregates.
 impl From<&Gql> for AnyQuery {
     #[track_caller]
     fn from(gql: &Gql) -> Self {
@@ -58,7 +58,7 @@ impl Database {
         Ok(result)
     }
 
-    /// The value of each function over a query's results, and what that has read.
+    /// The value of each function over a query's results, and how much was read to work them out.
     pub async fn aggregate_over(
         &self,
         query: &AnyQuery,
@@ -93,7 +93,7 @@ impl Database {
     }
 }
 
-/// What some functions ask, and the query for only as many results as that needs.
+/// What some functions need to know, and the query limited to as many results as they need.
 pub(super) fn wanted_by<'a>(
     aggregations: impl IntoIterator<Item = &'a Aggregation>,
     query: &AnyQuery,

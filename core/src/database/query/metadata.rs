@@ -87,10 +87,8 @@ impl Database {
 
     async fn describe_kinds(&self) -> Result<Vec<Description>> {
         let names = self.kinds().await?;
-        Ok(names
-            .iter()
-            .map(|name| (AnyKey::new(Metadata::Kind.kind(), name.as_str()), None))
-            .collect())
+        let kind = Metadata::Kind.kind();
+        Ok(names.iter().map(|name| (AnyKey::new(kind, name.as_str()), None)).collect())
     }
 
     /// One for each property that some entity has an indexed value of.

@@ -31,7 +31,6 @@ pub use self::fetch::QueryResult;
 pub use self::filter::{AnyFilter, Operator};
 pub(super) use self::observe::Warnings;
 pub use self::page::Page;
-
 pub(crate) use self::summary::Sum;
 pub(super) use self::watch::Watches;
 
@@ -98,7 +97,8 @@ impl AnyQuery {
     /// Keeps the entities under this key, at any depth, and the entity of the key itself.
     #[inline]
     pub fn ancestor(mut self, key: &AnyKey) -> Self {
-        if self.spec_mut().ancestor.replace(key.clone()).is_some() {
+        let earlier = self.spec_mut().ancestor.replace(key.clone());
+        if earlier.is_some() {
             return self.refuse(Error::invalid("a query has only one ancestor"));
         }
         self

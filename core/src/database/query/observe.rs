@@ -1,4 +1,4 @@
-//! Telling of one run of a query: its span, its metrics, and a warning if it is slow or wasteful.
+//! Reporting one run of a query: its span, its metrics, and a warning if it is slow or wasteful.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -134,7 +134,7 @@ impl<'a> Observation<'a> {
         }
     }
 
-    /// They are worked out again, since only a span or a warning wants them.
+    /// The indexes that the query has read. It plans again, since only a span or a warning wants them.
     #[cold]
     fn index_names(&self) -> Option<String> {
         let spec = &self.query.spec;
@@ -163,11 +163,8 @@ impl<'a> Observation<'a> {
         }
         let shape = Shape(self.query).to_string();
         let call_site = self.query.call_site;
-        let Some(warnings_left_out) =
-            self.db.store.warnings.admit(format!("{call_site} {shape}"), Instant::now())
-        else {
-            return;
-        };
+        let admitted = self.db.store.warnings.admit(format!("{call_site} {shape}"), Instant::now());
+        let Some(warnings_left_out) = admitted else { return };
         tracing::warn!(
             operation = self.operation,
             shape,

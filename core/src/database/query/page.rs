@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 use super::fetch::PREALLOCATED;
 use super::{AnyQuery, Output, QueryResult};
 use crate::database::handle::Database;
-
 use crate::exec::{Context, Cursors, Cut, Found, Held, Run, Side};
 use crate::planning::{Plan, Walk};
 use crate::values::{Cursor, Error, Result, Window};
@@ -80,13 +79,15 @@ impl Database {
 }
 
 fn check_pageable(query: &AnyQuery, size: usize) -> Result<()> {
-    match query.window {
-        _ if size == 0 => Err(Error::bad_input("a page holds at least one result")),
-        Window { start: None, end: None, offset: 0, limit: None } => Ok(()),
-        _ => Err(Error::invalid(
-            "a page has its own size and cursor; remove the query's limit, offset and cursors",
-        )),
+    if size == 0 {
+        return Err(Error::bad_input("a page holds at least one result"));
     }
+    if !matches!(query.window, Window { start: None, end: None, offset: 0, limit: None }) {
+        return Err(Error::invalid(
+            "a page has its own size and cursor; remove the query's limit, offset and cursors",
+        ));
+    }
+    Ok(())
 }
 
 /// It reads one result more than the page holds, to tell whether any follows.

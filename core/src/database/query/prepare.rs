@@ -21,18 +21,18 @@ use crate::values::{
 
 /// How a catalogue serves a query.
 #[derive(PartialEq, Eq)]
-enum Service {
+enum Coverage {
     /// It lacks something that the query needs. A later one may not: another process can have added a
     /// kind or a property, or finished an index.
     Lacking,
     /// One read may be enough.
     OneRange,
     /// It takes several reads.
-    Several,
+    SeveralReads,
 }
 
 impl Database {
-    /// Prepares a query and has `read` run it, again if its view is lost, and tells of that.
+    /// Prepares a query and has `read` run it, again if its view is lost. It records the span and the metrics.
     #[inline]
     pub(super) async fn run_query<T>(
         &self,
@@ -76,7 +76,10 @@ impl Database {
         let kind = query.spec.kind.as_deref().unwrap_or_default();
         let metadata = metadata_of(&query.spec)?;
         let schema = match query.schema {
-            Some(schema) => store.check_model(schema).map(|()| Some(schema))?,
+            Some(schema) => {
+                store.check_model(schema)?;
+                Some(schema)
+            }
             None if query.ignores_model => None,
             None => store.schemas.get(kind).copied(),
         };
@@ -98,10 +101,12 @@ impl Database {
         }
 
         let may_be_quick = restarts.as_deref().is_some_and(Restarts::is_first_try);
-        let deadline =
-            restarts.map_or_else(|| store.deadline(), |restarts| restarts.take_deadline(store));
+        let deadline = match restarts {
+            Some(restarts) => restarts.take_deadline(store),
+            None => store.deadline(),
+        };
         let is_one_read = |view: &Arc<dyn View>| {
-            self.service_by(&view.catalogue(), query, schema, walk) == Service::OneRange
+            self.coverage_by(&view.catalogue(), query, schema, walk) == Coverage::OneRange
         };
         let view = match self.quick_view(may_be_quick).filter(is_one_read) {
             Some(view) => view,
@@ -112,7 +117,7 @@ impl Database {
         let is_snapshot = store.capabilities.has_exact_entries && self.pending.is_none();
         if store.capabilities.is_shared
             && !is_snapshot
-            && self.service_by(&catalogue, query, schema, walk) == Service::Lacking
+            && self.coverage_by(&catalogue, query, schema, walk) == Coverage::Lacking
         {
             catalogue = deadline.read(store.backend.latest_catalogue()).await?;
         }
@@ -196,34 +201,38 @@ impl Database {
         walk: Walk,
     ) -> Result<bool> {
         let is_served =
-            |catalogue| self.service_by(catalogue, query, schema, walk) != Service::Lacking;
+            |catalogue| self.coverage_by(catalogue, query, schema, walk) != Coverage::Lacking;
         let latest = self.store.backend.catalogue()?;
         Ok(!is_served(earlier) && is_served(&latest))
     }
 
-    fn service_by(
+    fn coverage_by(
         &self,
         catalogue: &Catalogue,
         query: &AnyQuery,
         schema: Option<&Schema>,
         walk: Walk,
-    ) -> Service {
-        let Some(name) = query.spec.kind.as_deref() else { return Service::Lacking };
+    ) -> Coverage {
+        let Some(name) = query.spec.kind.as_deref() else { return Coverage::Lacking };
         let Some(kind) = catalogue.kinds.get(name).filter(|kind| kind.pruning.is_none()) else {
-            return Service::Lacking;
+            return Coverage::Lacking;
         };
-        let Ok(spec) = self.spec_of(query, schema, catalogue) else { return Service::Lacking };
+        let Ok(spec) = self.spec_of(query, schema, catalogue) else { return Coverage::Lacking };
         if spec.count_by.is_some() {
             let is_served = aggregate_for_groups(&spec, schema, catalogue).is_ok();
-            return if is_served { Service::OneRange } else { Service::Lacking };
+            return if is_served { Coverage::OneRange } else { Coverage::Lacking };
         }
         let indexes = self.store.usable_indexes(name, catalogue, self.uses_any_index);
-        let Ok(plan) = Plan::new(&spec, &indexes, walk) else { return Service::Lacking };
+        let Ok(plan) = Plan::new(&spec, &indexes, walk) else { return Coverage::Lacking };
         if !plan.is_served_by(Declarations { schema, kind: Some(kind) }) {
-            return Service::Lacking;
+            return Coverage::Lacking;
         }
         let ranges: usize = plan.branches.iter().map(|branch| branch.reads.len()).sum();
-        if ranges <= 1 && query.window.offset == 0 { Service::OneRange } else { Service::Several }
+        if ranges <= 1 && query.window.offset == 0 {
+            Coverage::OneRange
+        } else {
+            Coverage::SeveralReads
+        }
     }
 
     /// A query runs in its ancestor's namespace, or else in the handle's.

@@ -34,13 +34,14 @@ impl Display for Shape<'_> {
             Direction::Descending => format!("{} DESC", sort.name),
         });
         write_list(f, " ORDER BY ", sorts, ", ")?;
-        let endings = [
-            (window.limit.is_some_and(|limit| limit < usize::MAX), " LIMIT ?"),
-            (window.offset > 0, " OFFSET ?"),
-            (spec.allows_filtering, " ALLOW FILTERING"),
-        ];
-        for (_, ending) in endings.into_iter().filter(|(is_given, _)| *is_given) {
-            f.write_str(ending)?;
+        if window.limit.is_some_and(|limit| limit < usize::MAX) {
+            f.write_str(" LIMIT ?")?;
+        }
+        if window.offset > 0 {
+            f.write_str(" OFFSET ?")?;
+        }
+        if spec.allows_filtering {
+            f.write_str(" ALLOW FILTERING")?;
         }
         Ok(())
     }

@@ -34,7 +34,7 @@ impl Wanted<'_> {
     }
 }
 
-/// The answers, in the same order.
+/// The answers to a [`Wanted`], in its order.
 #[derive(Default)]
 pub(super) struct Summary {
     pub(super) count: u64,
@@ -98,9 +98,8 @@ impl Database {
             };
         }
         for &(name, direction) in &wanted.extremes {
-            summary
-                .extremes
-                .push(Box::pin(extreme(context, &plan, window, name, direction)).await?);
+            let value = Box::pin(extreme(context, &plan, window, name, direction)).await?;
+            summary.extremes.push(value);
         }
         context.tally.add_results(summary.count.max(summary.extremes.len() as u64));
         Ok(summary)
@@ -140,22 +139,20 @@ async fn extreme(
         }
         Ok(())
     };
-    let sorted = sorted_by(context, name, direction).filter(|_| window.is_whole()).map(Arc::new);
-    let sorted_plan =
-        sorted.as_ref().and_then(|spec| Plan::new(spec, &context.indexes, Walk::Forward).ok());
-    match sorted.as_ref().zip(sorted_plan) {
-        Some((spec, sorted))
-            if sorted.is_served_by(context.declarations()) && !sorted.has_filters() =>
-        {
-            context.tally.add_origin(Origin::FirstOf(spec.clone()));
-            let one = Window { limit: Some(1), ..Window::default() };
-            visit_values(context, &sorted, &one, &[name], keep_first).await?
-        }
-        _ => {
-            context.tally.add_origin(Origin::Results);
-            visit_values(context, plan, window, &[name], keep_first).await?
-        }
-    };
+    let sorted_spec =
+        if window.is_whole() { sorted_by(context, name, direction).map(Arc::new) } else { None };
+    if let Some(spec) = &sorted_spec
+        && let Ok(sorted) = Plan::new(spec, &context.indexes, Walk::Forward)
+        && sorted.is_served_by(context.declarations())
+        && !sorted.has_filters()
+    {
+        context.tally.add_origin(Origin::FirstOf(spec.clone()));
+        let one = Window { limit: Some(1), ..Window::default() };
+        visit_values(context, &sorted, &one, &[name], keep_first).await?;
+    } else {
+        context.tally.add_origin(Origin::Results);
+        visit_values(context, plan, window, &[name], keep_first).await?;
+    }
     Ok(first.map(|(_, value)| value))
 }
 

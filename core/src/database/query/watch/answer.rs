@@ -8,7 +8,6 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::database::handle::Database;
 use crate::database::query::summary::Wanted;
 use crate::database::query::{AnyQuery, Output, group_of};
-
 use crate::exec::{Context, Found, Held, Run};
 use crate::planning::{Plan, Spec, Walk};
 use crate::values::{IndexDefinition, Result, Window};

@@ -1,7 +1,7 @@
 //! Watches: a query's results now, and again whenever they change.
 //!
 //! A watch has no task of its own, and nothing is queued. Whoever polls its stream runs the query, if a
-//! write, an expiry or the poll interval has outdated the last answer. [Equal watches](shared) share that.
+//! write, an expiry or the poll interval has outdated the last answer. [Equal watches](shared) share a run.
 
 mod answer;
 mod shared;
@@ -49,7 +49,8 @@ impl Database {
             let mut round = watch.current().await?;
             let mut shown = None;
             loop {
-                if shown.replace(round.answer.digest) != Some(round.answer.digest) {
+                if shown != Some(round.answer.digest) {
+                    shown = Some(round.answer.digest);
                     yield round.answer.clone();
                 }
                 round = watch.after(round).await?;
