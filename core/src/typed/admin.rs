@@ -2,10 +2,8 @@
 
 use std::path::Path;
 
-use crate::admin;
-
 use super::datastore::Datastore;
-use crate::admin::{IndexPlan, IndexStatus, KindStats, MigrationStatus, Verification};
+use crate::admin::{self, IndexPlan, IndexStatus, KindStats, MigrationStatus, Verification};
 use crate::backend::Backend;
 use crate::values::{IndexDefinition, Result};
 

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use futures_util::stream::{BoxStream, StreamExt};
 
-use crate::admin;
-
 use super::handle::Handle;
 use super::manifest::Manifest;
 use super::transaction::Transaction;
+use crate::admin;
 use crate::backend::Backend;
 use crate::database::Settings;
 use crate::typed::{Entity, Model};

@@ -32,8 +32,7 @@ pub struct Manifest {
 struct Generated {
     /// The file, in the build's folder, of the indexes that only tests need.
     test_file: &'static str,
-
-    /// Whether the models are only some of the program's, so that it has entries for others.
+    /// Whether the models are only some of the program's, so that `index.yaml` has entries for other models.
     is_partial: bool,
 }
 
@@ -120,7 +119,7 @@ impl Manifest {
         Self { generated, index_file: path.map(PathBuf::from), ..Self::from_yaml(yaml) }
     }
 
-    /// What it comes to, as data.
+    /// Checks the manifest, and turns it into the data that a store is opened with.
     pub(super) fn resolve(&self, is_development: bool) -> Result<Program> {
         let mut schemas = HashMap::<_, &Schema>::default();
         let mut indexes = Vec::new();
@@ -136,18 +135,7 @@ impl Manifest {
             }
             indexes.extend_from_slice(&schema.indexes);
         }
-        let mut names = BTreeSet::new();
-        for rewrite in &self.rewrites {
-            rewrite.check(&schemas)?;
-            if let Some(name) = &rewrite.name
-                && !names.insert((rewrite.new.kind, name))
-            {
-                return Err(Error::invalid(format!(
-                    "`{}` has two migrations named {name:?}",
-                    rewrite.new.kind
-                )));
-            }
-        }
+        self.check_rewrites(&schemas)?;
         indexes.extend(self.indexes_of(&self.yaml, &schemas)?);
         let test_indexes = self.indexes_of(&self.test_yaml(), &schemas)?;
         let mut index_provider: Option<Box<dyn IndexProvider>> = None;
@@ -163,6 +151,20 @@ impl Manifest {
             follows_store: self.follows_store,
             index_provider,
         })
+    }
+
+    fn check_rewrites(&self, schemas: &HashMap<&str, &Schema>) -> Result<()> {
+        let mut names = BTreeSet::new();
+        for rewrite in &self.rewrites {
+            rewrite.check(schemas)?;
+            let kind = rewrite.new.kind;
+            if let Some(name) = &rewrite.name
+                && !names.insert((kind, name))
+            {
+                return Err(Error::invalid(format!("`{kind}` has two migrations named {name:?}")));
+            }
+        }
+        Ok(())
     }
 
     /// Whether a model is in the program only to be rewritten from. A later migration can lead back to it.
@@ -200,7 +202,7 @@ impl Manifest {
             }
             return Ok(file.indexes());
         };
-        // The build has checked every entry. One that does not suit these models is another's.
+        // The build has checked every entry. One that does not suit these models is for other models.
         let suits = |index: &IndexDefinition| match schemas.get(index.kind.as_str()) {
             Some(schema) => {
                 let names = schema.names();

@@ -102,7 +102,7 @@ impl<M: Contents> Subscription<M> {
             let key = lease.key();
             let RecordedChange { time, before, after } = change;
             let read = |image: Option<Image>| {
-                image.map(|image| read(&self.consumer.db.store, &key, image)).transpose()
+                image.map(|image| read_image(&self.consumer.db.store, &key, image)).transpose()
             };
             match read(before).and_then(|before| Ok((before, read(after)?))) {
                 Ok((before, after)) => {
@@ -118,13 +118,16 @@ impl<M: Contents> Subscription<M> {
     }
 }
 
-fn read<M: Contents>(store: &Store, key: &AnyKey, image: Image) -> Result<M> {
+/// Reads an earlier state of an entity, through the migrations and rewrites that lead to the model.
+fn read_image<M: Contents>(store: &Store, key: &AnyKey, image: Image) -> Result<M> {
     if M::schema().is_none() {
         return M::read(image.stored.record());
     }
     let stored = store.migrated(key, image)?;
-    M::read(stored.record())
-        .or_else(|error| M::read(store.rewritten(key, &stored)?.ok_or(error)?.record()))
+    M::read(stored.record()).or_else(|error| match store.rewritten(key, &stored)? {
+        Some(rewritten) => M::read(rewritten.record()),
+        None => Err(error),
+    })
 }
 
 impl<M> Delivery<M> {

@@ -14,7 +14,7 @@ use crate::write::Expect;
 impl Handle {
     /// Stores a new root entity, with an automatic id.
     pub async fn insert<M: Model>(&self, model: M) -> Result<Entity<M>> {
-        self.write_one("insert", self.automatic(None, model)).await
+        self.write_one("insert", self.with_automatic_id(None, model)).await
     }
 
     /// Stores a new child of `parent`, with an automatic id. The parent need not exist.
@@ -23,21 +23,21 @@ impl Handle {
         parent: &Key<P>,
         model: M,
     ) -> Result<Entity<M>> {
-        self.write_one("insert", self.automatic(Some(parent.as_any()), model)).await
+        self.write_one("insert", self.with_automatic_id(Some(parent.as_any()), model)).await
     }
 
     /// Stores a new entity at this key, or fails with
     /// [`AlreadyExists`](crate::ErrorKind::AlreadyExists).
     pub async fn insert_at<M: Contents>(&self, key: &Key<M>, model: M) -> Result<Entity<M>> {
-        self.write_one("insert", Put { key: key.as_any().clone(), expect: Expect::Absent, model })
-            .await
+        let put = Put { key: key.as_any().clone(), expect: Expect::Absent, model };
+        self.write_one("insert", put).await
     }
 
     /// Stores an entity at this key, whether or not one is there. Stored properties that the model
     /// does not have are kept.
     pub async fn put<M: Contents>(&self, key: &Key<M>, model: M) -> Result<Entity<M>> {
-        self.write_one("put", Put { key: key.as_any().clone(), expect: Expect::Anything, model })
-            .await
+        let put = Put { key: key.as_any().clone(), expect: Expect::Anything, model };
+        self.write_one("put", put).await
     }
 
     /// Stores a changed entity, and returns it with its new version. It fails with
@@ -65,7 +65,7 @@ impl Handle {
         &self,
         models: I,
     ) -> impl Future<Output = Result<Vec<Entity<M>>>> + Send + use<'_, M, I> {
-        let puts = models.into_iter().map(|model| self.automatic(None, model));
+        let puts = models.into_iter().map(|model| self.with_automatic_id(None, model));
         self.write("insert", puts.collect())
     }
 
@@ -75,7 +75,8 @@ impl Handle {
         parent: &Key<P>,
         models: I,
     ) -> impl Future<Output = Result<Vec<Entity<M>>>> + Send + use<'a, P, M, I> {
-        let puts = models.into_iter().map(|model| self.automatic(Some(parent.as_any()), model));
+        let puts =
+            models.into_iter().map(|model| self.with_automatic_id(Some(parent.as_any()), model));
         self.write("insert", puts.collect())
     }
 
@@ -181,7 +182,7 @@ impl Handle {
         self.0.retry_as(self.0.store.settings.transaction_deadline, Self, modify).await
     }
 
-    fn automatic<M: Model>(&self, parent: Option<&AnyKey>, model: M) -> Put<M> {
+    fn with_automatic_id<M: Model>(&self, parent: Option<&AnyKey>, model: M) -> Put<M> {
         Put { key: self.0.automatic_key(parent, M::KIND), expect: Expect::Unused, model }
     }
 }

@@ -30,11 +30,8 @@ impl Schema {
             expires: None,
             parent_rule: ParentRule::default(),
             recompute: |record, out| {
-                Contents::write(
-                    &mut <M as Contents>::read(record)?,
-                    &mut WriteContext::recomputing(),
-                    out,
-                )
+                let mut model = <M as Contents>::read(record)?;
+                Contents::write(&mut model, &mut WriteContext::recomputing(), out)
             },
             fingerprint: OnceLock::new(),
         }
@@ -157,7 +154,7 @@ fn nesting_inside(name: &str, holder: &Declaration) -> Nesting {
 }
 
 /// The name of what a field holds, without paths and containers: `Key Book` for an
-/// `Option<Key<models::Book>>`. Nothing rests on it but when the entities are read to check them.
+/// `Option<Key<models::Book>>`. It only decides whether an open reads the entities to check them.
 fn element_name<T>() -> String {
     let paths = std::any::type_name::<T>().split(['<', '>', ',', ' ']);
     let names = paths

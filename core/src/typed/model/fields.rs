@@ -143,7 +143,7 @@ impl<'a> FieldReader<'a> {
         Self { whole: record.clone(), unread: record, is_converted: false }
     }
 
-    /// The same, for an entity whose dotted names are known to belong to no field that it lacks.
+    /// A reader of a record whose structs under dotted names have been made nested ones.
     pub(super) fn of_converted(record: Record<'a>) -> Self {
         Self { is_converted: true, ..Self::new(record) }
     }
@@ -155,11 +155,11 @@ impl<'a> FieldReader<'a> {
         name: &str,
         default: Option<fn() -> C::Field>,
     ) -> Result<C::Field> {
-        match self.unread.next_if_named(name) {
+        let field = match self.unread.next_if_named(name) {
             Some(value) => C::decode(value),
             None => self.field_elsewhere::<C>(name, default),
-        }
-        .map_err(|error| error.in_property(name))
+        };
+        field.map_err(|error| error.in_property(name))
     }
 
     #[cold]

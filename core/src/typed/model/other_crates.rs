@@ -1,13 +1,13 @@
 //! The times of chrono and time, and the decimals of rust_decimal, each behind the feature of that name.
 
 /// Stores a type as microseconds since 1970 in UTC, rounded down, as jiff's times are. The closures
-/// convert to those and back.
+/// convert to microseconds and back.
 #[cfg(any(feature = "chrono", feature = "time"))]
 macro_rules! times {
     ($($rust:ty: $to_micros:expr, $from_micros:expr;)*) => {$(
         const _: () = {
             use crate::catalogue::Declaration;
-            use crate::typed::model::property_type::misfit;
+            use crate::typed::model::property_type::out_of_range;
             use crate::typed::{Element, NotText, PropertyType, Single, WriteContext};
             use crate::values::{Encoded, Encoder, ErrorKind, Result, Type, Value};
 
@@ -29,11 +29,11 @@ macro_rules! times {
 
                 fn decode(value: Encoded<'_>) -> Result<Self> {
                     FROM_MICROS(value.number(Type::Timestamp)?)
-                        .ok_or_else(|| misfit::<Self>(ErrorKind::Incompatible))
+                        .ok_or_else(|| out_of_range::<Self>(ErrorKind::Incompatible))
                 }
 
                 fn normalize(&mut self, _: &mut WriteContext<'_>) -> Result<()> {
-                    *self = FROM_MICROS(TO_MICROS(*self)).ok_or_else(|| misfit::<Self>(ErrorKind::Invalid))?;
+                    *self = FROM_MICROS(TO_MICROS(*self)).ok_or_else(|| out_of_range::<Self>(ErrorKind::Invalid))?;
                     Ok(())
                 }
             }

@@ -109,7 +109,7 @@ single!(bool, Bool, |flag, out| out.bool(*flag), |value| value.bool());
 single!(f64, Float, |number, out| out.float(*number), |value| value.float());
 single!(f32, Float in Some(Domain::F32), |number, out| out.float((*number).into()), |value| {
     let wide = value.float()?;
-    if fits_f32(wide) { Ok(wide as f32) } else { Err(misfit::<f32>(ErrorKind::Incompatible)) }
+    if fits_f32(wide) { Ok(wide as f32) } else { Err(out_of_range::<f32>(ErrorKind::Incompatible)) }
 });
 single!(String, String, |text, out| out.raw(Type::String, text.as_bytes()), |value| {
     value.str().map(str::to_owned)
@@ -125,7 +125,7 @@ single!(
     Timestamp,
     |time, out| out.number(Type::Timestamp, micros(*time)),
     |value| {
-        Timestamp::from_microsecond(value.number(Type::Timestamp)?).map_err(|_| past_timestamps())
+        Timestamp::from_microsecond(value.number(Type::Timestamp)?).map_err(|_| beyond_timestamp())
     },
     fn normalize(&mut self, _: &mut WriteContext<'_>) -> Result<()> {
         *self = Timestamp::from_microsecond(micros(*self)).unwrap_or(*self);
@@ -143,7 +143,7 @@ macro_rules! civil_times {
             |time, out| out.number(Type::Timestamp, civil_micros($whole(*time))),
             |value| {
                 let time = civil(value.number(Type::Timestamp)?);
-                time.map(Self::from).ok_or_else(|| misfit::<$rust>(ErrorKind::Incompatible))
+                time.map(Self::from).ok_or_else(|| out_of_range::<$rust>(ErrorKind::Incompatible))
             },
             fn normalize(&mut self, _: &mut WriteContext<'_>) -> Result<()> {
                 *self = civil(civil_micros($whole(*self))).map_or(*self, Self::from);
@@ -173,12 +173,12 @@ fn range(min: i128, max: i128) -> Option<Domain> {
 
 #[inline]
 fn fit<A, B: TryFrom<A>>(number: A, kind: ErrorKind) -> Result<B> {
-    B::try_from(number).map_err(|_| misfit::<B>(kind))
+    B::try_from(number).map_err(|_| out_of_range::<B>(kind))
 }
 
 /// A `Timestamp` stops 26 hours short of the end of 9999, which programs store to mean "never".
 #[cold]
-fn past_timestamps() -> Error {
+fn beyond_timestamp() -> Error {
     Error::new(
         ErrorKind::Incompatible,
         "the time does not fit `Timestamp`, which ends on 9999-12-30; `jiff::civil::DateTime` can hold it",
@@ -195,7 +195,7 @@ pub(super) fn refuse_compressed(value: Encoded<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn misfit<T>(kind: ErrorKind) -> Error {
+pub(super) fn out_of_range<T>(kind: ErrorKind) -> Error {
     let message = format!("the value does not fit `{}`", std::any::type_name::<T>());
     Error::invalid(message).blaming([], "it is out of range").with_kind(kind)
 }
@@ -214,11 +214,10 @@ impl<M: Model> PropertyType for Key<M> {
     }
 
     fn decode(value: Encoded<'_>) -> Result<Self> {
-        let refused = format_args!("the stored key is not that of a `{}`", M::KIND);
-        value
-            .key()?
-            .try_into()
-            .map_err(|_| Error::new(ErrorKind::Incompatible, refused.to_string()))
+        value.key()?.try_into().map_err(|_| {
+            let message = format!("the stored key is not that of a `{}`", M::KIND);
+            Error::new(ErrorKind::Incompatible, message)
+        })
     }
 }
 

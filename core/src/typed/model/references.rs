@@ -12,11 +12,11 @@ use crate::typed::key::Key;
     note = "a reference is a `Key<Other>`, alone or in an `Option`, a `Vec` or a set"
 )]
 pub trait KeyField {
-    /// That model.
+    /// The model that it refers to.
     type Target: Model;
 }
 
-/// One of those that can do without a key.
+/// A [`KeyField`] that can do without a key.
 #[diagnostic::on_unimplemented(
     message = "`set_none` cannot take a key out of a `{Self}`",
     note = "make the field an `Option`, or use `cascade` or `restrict`"
@@ -54,7 +54,7 @@ impl Schema {
         self
     }
 
-    /// The same, for a property that may be cleared.
+    /// [`reference`](Self::reference) for a property that may be cleared.
     #[must_use]
     pub fn optional_reference<T: OptionalKeyField>(
         self,

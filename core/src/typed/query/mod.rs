@@ -3,7 +3,6 @@
 mod fetch;
 mod filter;
 mod gql;
-
 mod property;
 mod relations;
 mod select;
@@ -13,7 +12,6 @@ use std::fmt;
 use std::marker::PhantomData;
 
 pub use self::filter::{Filter, Operand, Order, PropertyOf};
-
 pub use self::property::{
     Indexed, IsFilterable, IsIndexed, Opaque, Property, Searchable, Unindexed, Variant,
 };
@@ -48,10 +46,8 @@ impl<M: Contents> Query<M> {
 
     fn of_entities(mut untyped: AnyQuery) -> Self {
         untyped.schema = M::schema();
-        Self::new(
-            untyped,
-            Output::of_entity(|_, found| Entity::decode(found.key(), &found.stored()?)),
-        )
+        let output = Output::of_entity(|_, found| Entity::decode(found.key(), &found.stored()?));
+        Self::new(untyped, output)
     }
 }
 
@@ -60,6 +56,7 @@ impl<M, T> Query<M, T> {
     fn new(untyped: AnyQuery, output: Output<T>) -> Self {
         Self { untyped, output, model: PhantomData }
     }
+
     /// Keeps the entities under this key, at any depth, and the entity of the key itself.
     pub fn ancestor<A>(self, key: &Key<A>) -> Self
     where
@@ -94,9 +91,10 @@ impl<M, T> Query<M, T> {
     where
         M: Contents,
     {
-        let untyped = self
-            .untyped
-            .retain(move |found| Ok(is_wanted(&Entity::decode(found.key(), &found.stored()?)?)));
+        let untyped = self.untyped.retain(move |found| {
+            let entity = Entity::decode(found.key(), &found.stored()?)?;
+            Ok(is_wanted(&entity))
+        });
         Self::new(untyped, self.output)
     }
 

@@ -206,11 +206,8 @@ impl<M, T: Ranged, I> Property<M, T, I> {
         I: IsFilterable,
         String: Operand<T::Item>,
     {
-        Filter::new(
-            self.name,
-            I::IS_INDEXED,
-            Ok(Test::StartsWith(Literal::raw(Type::String, prefix.as_bytes()))),
-        )
+        let prefix = Literal::raw(Type::String, prefix.as_bytes());
+        Filter::new(self.name, I::IS_INDEXED, Ok(Test::StartsWith(prefix)))
     }
 }
 

@@ -30,7 +30,9 @@ impl<M: Model> Query<M> {
             let Page { items, next, previous } =
                 db.database().page_as(&query, output, size, after.as_ref()).await?;
             let (items, stored): (Vec<_>, Vec<_>) = items.into_iter().unzip();
-            Ok((Page { items, next, previous }, relations.load(db, &stored).await?))
+            let page = Page { items, next, previous };
+            let loaded = relations.load(db, &stored).await?;
+            Ok((page, loaded))
         }
     }
 }
@@ -68,10 +70,10 @@ impl<M: Model, P: PropertyOf<M>, T: KeyField, I> Relations<M> for Property<P, T,
 fn keys_in<M: Model>(name: &str, page: &[Stored]) -> Result<BTreeSet<AnyKey>> {
     let mut keys = BTreeSet::new();
     let Some(declared) = M::__schema().declaration(name) else { return Ok(keys) };
+    let default = declared.default.as_ref().map(|default| default.get());
     for stored in page {
-        let values = declared.find(name, stored.record())?.into_iter();
-        let values =
-            values.filter_map(|value| value.or(declared.default.as_ref().map(|it| it.get())));
+        let found = declared.find(name, stored.record())?;
+        let values = found.into_iter().filter_map(|value| value.or(default));
         for element in values.flat_map(Encoded::elements) {
             let element = element?;
             if element.ty() == Type::Key {
