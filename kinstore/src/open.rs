@@ -123,7 +123,7 @@ impl Options {
         self
     }
 
-    /// Whether a query without its index has it built and recorded in `index.yaml`, and is not
+    /// Whether an index that a query lacks is built and recorded in `index.yaml`. If not, the query is
     /// refused. By default this is on only with `KINSTORE_DEV=1`.
     pub fn development(mut self, development: bool) -> Self {
         self.settings.development = development;
@@ -145,7 +145,7 @@ impl Options {
         self
     }
 
-    /// How long a transaction may take, retries included, if not as long as [any operation](Self::deadline).
+    /// How long a transaction may take, retries included. By default it is the [`deadline`](Self::deadline).
     pub fn transaction_deadline(mut self, deadline: Duration) -> Self {
         self.transaction_deadline = Some(deadline);
         self
@@ -185,7 +185,7 @@ impl Options {
         self
     }
 
-    /// As [`open`].
+    /// Opens the store at a URL, as [`open`] does, with these settings.
     pub async fn open(mut self, url: impl AsRef<str>, manifest: Manifest) -> Result<Datastore> {
         self.settings.transaction_deadline =
             self.transaction_deadline.unwrap_or(self.settings.deadline);

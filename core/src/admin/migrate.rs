@@ -25,11 +25,11 @@ const END: [u8; 1] = [0xff];
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct MigrationStatus {
-    /// The kind that it is of.
+    /// The kind that it migrates.
     pub kind: String,
     /// Its name.
     pub name: String,
-    /// When it ended. It has not if it is running or was cut short.
+    /// When it ended, or `None` if it is running or was cut short.
     pub finished_at: Option<Timestamp>,
 }
 

@@ -13,7 +13,7 @@ use crate::write::{ChangeId, MOST_PARTS, Queue, QueueState, QueueStep, Section};
 /// A change that has had all its attempts. Its entity's later changes wait until it is retried or discarded.
 #[derive(Clone, Debug, Serialize)]
 pub struct SetAside {
-    /// The entity that it is of.
+    /// The entity that has changed.
     pub key: AnyKey,
     /// When it was made.
     pub time: Timestamp,
@@ -32,7 +32,7 @@ pub struct SetAside {
 }
 
 impl SetAside {
-    /// Has it delivered again, with all its attempts.
+    /// Has the change delivered again, with a fresh count of attempts.
     pub async fn retry(&self) -> Result<()> {
         self.db.check_writable()?;
         let step = QueueStep::Retry { change: self.change };

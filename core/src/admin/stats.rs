@@ -20,7 +20,7 @@ use crate::values::{IndexDefinition, Result, is_reserved};
 pub struct KindStats {
     /// Its name. One of the form `__x__` is the store's own.
     pub kind: String,
-    /// How many entities it has, with those that have expired and are not swept yet.
+    /// How many entities it has, counting expired ones that are not swept yet.
     pub entities: u64,
     /// Their size, with their keys.
     pub bytes: u64,
@@ -32,11 +32,11 @@ pub struct KindStats {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct IndexStats {
-    /// What it is of.
+    /// Its kind and properties.
     pub definition: IndexDefinition,
-    /// Whether it is the one that each indexed property has.
+    /// Whether it is a built-in index, which each indexed property has.
     pub built_in: bool,
-    /// Whether it serves.
+    /// Whether it is being built, serves queries or is being dropped.
     pub state: IndexState,
     /// How many entries it has, once it is built.
     pub entries: u64,

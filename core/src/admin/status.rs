@@ -14,12 +14,12 @@ use crate::values::{IndexDefinition, Result};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct IndexStatus {
-    /// What it is of.
+    /// Its kind and properties.
     #[serde(flatten)]
     pub definition: IndexDefinition,
-    /// Whether it is the one that each indexed property has, which no `index.yaml` lists.
+    /// Whether it is a built-in index, which each indexed property has and no `index.yaml` lists.
     pub built_in: bool,
-    /// Whether it serves.
+    /// Whether it is being built, serves queries or is being dropped.
     pub state: IndexState,
     /// While it is being built: how many entities have been indexed, and of about how many.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,4 +1,4 @@
-//! Telling a program how long work is getting on.
+//! Reporting the progress of long work to a program.
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::values::Result;
 pub struct Progress<'a> {
     /// What is being done.
     pub work: Work,
-    /// To the entities of which kind.
+    /// The kind whose entities are being worked on.
     pub kind: &'a str,
     /// How much is done. Work that is resumed starts from where it had got.
     pub done: u64,

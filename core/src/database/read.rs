@@ -19,7 +19,7 @@ use crate::values::{AnyKey, Dynamic, Result, Stored, Version};
 pub struct AnyEntity {
     /// Where it is.
     pub key: AnyKey,
-    /// Which write this is.
+    /// Its version, which tells one write of the entity from another.
     pub version: Version,
     /// All of its properties.
     pub properties: Dynamic,

@@ -17,8 +17,7 @@ pub struct Settings {
     /// Tells a restart of this program from a new version that has the same models as an earlier one.
     /// By default it is a hash of the program's file.
     pub build_id: Option<u64>,
-
-    /// A query without its index has it built and recorded in `index.yaml`, and is not refused.
+    /// Whether an index that a query lacks is built and recorded in `index.yaml`. If not, the query is refused.
     /// By default this is on only with `KINSTORE_DEV=1`.
     pub development: bool,
     /// How long a read, a query or a write may wait, retries included: 30 seconds by default. One on
@@ -37,7 +36,7 @@ pub struct Settings {
     /// as they are by default. If not, call [`sweep`](crate::Datastore::sweep) and
     /// [`vacuum`](crate::Datastore::vacuum) now and then.
     pub background_cleanup: bool,
-    /// Is told how long work is getting on.
+    /// Is told the progress of long work, such as building an index.
     pub watcher: Watcher,
 }
 

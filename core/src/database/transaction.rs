@@ -45,8 +45,9 @@ impl AnyTransaction {
 
     /// Stores all of its writes, or none. It fails with [`Conflict`](ErrorKind::Conflict) if something
     /// that it read has been written since, if its kinds have gained a rule, or if it must give way to a
-    /// transaction that has waited longer. Then begin again. Only a commit proves that its reads were of one
-    /// instant, so commit one that has only read, too.
+    /// transaction that has waited longer. Then begin again.
+    ///
+    /// Only a commit proves that the reads were of one instant, so commit a transaction that has only read, too.
     pub async fn commit(self) -> Result<()> {
         let timer = self.store.timer(Operation::Transaction);
         let commit = async {

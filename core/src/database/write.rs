@@ -46,7 +46,7 @@ impl Write {
     }
 
     /// Replaces an entity that has this version. It fails with [`Conflict`](crate::ErrorKind::Conflict) if
-    /// that has another, and with [`NotFound`](crate::ErrorKind::NotFound) if it is gone.
+    /// the entity has another, and with [`NotFound`](crate::ErrorKind::NotFound) if it is gone.
     pub fn update(key: AnyKey, version: Version, properties: Dynamic) -> Self {
         Self { place: Place::Key(key, Expect::Version(version)), properties: Some(properties) }
     }

@@ -42,8 +42,8 @@ impl Datastore {
     }
 
     /// Finishes every index and aggregate that is being built, whoever began it. Reads and writes go on beside
-    /// it, and if it is cut short it resumes. An index that cannot hold some entity is dropped, and
-    /// once the others are built that is an [`Invalid`](crate::ErrorKind::Invalid) error with the entity's key.
+    /// it, and if it is cut short it resumes. An index that cannot hold some entity is dropped. Once the others
+    /// are built, the call then fails as [`Invalid`](crate::ErrorKind::Invalid), with the entity's key.
     pub async fn build_indexes(&self) -> Result<()> {
         admin::build_indexes(self.database()).await
     }
@@ -57,8 +57,8 @@ impl Datastore {
     }
 
     /// Removes a property, by its stored and perhaps dotted name, from every entity of a kind, with
-    /// its indexes, unique constraints and aggregates. This cannot be undone. A program that is open with a
-    /// model that has it can no longer write the kind. If this is cut short, call it again.
+    /// its indexes, unique constraints and aggregates. This cannot be undone. An open program whose model
+    /// has the property can no longer write the kind. If this is cut short, call it again.
     pub async fn remove_property(&self, kind: &str, property: &str) -> Result<()> {
         admin::remove_property(self.database(), kind, property).await
     }
@@ -111,8 +111,8 @@ impl Datastore {
     }
 
     /// Reads the whole store, and checks that each entity suits its model and has exactly the index
-    /// entries and unique values that it should, and that the aggregates' totals are right. An entity that fails its checksum ends it with an
-    /// error.
+    /// entries and unique values that it should, and that the aggregates' totals are right. An entity
+    /// that fails its checksum ends the check with an error.
     pub async fn verify(&self) -> Result<Verification> {
         admin::verify(self.database()).await
     }
@@ -132,9 +132,9 @@ impl Datastore {
     /// Copies the catalogue and every entity, with its version, to a backend whose store is new,
     /// and returns how many entities that is. `kinstore::Options::copy` takes a URL.
     ///
-    /// If it is cut short, call it again: what is there already is compared, and not written. Until
-    /// it has ended the new store cannot be opened. It has a local store as of one instant. If an
-    /// Azure store is written meanwhile, it fails with [`Conflict`](crate::ErrorKind::Conflict): stop the
+    /// If it is cut short, call it again: what is there already is compared, and not written. The new
+    /// store cannot be opened until the copy has ended. A local store is copied as of one instant. If an
+    /// Azure store is written meanwhile, the copy fails with [`Conflict`](crate::ErrorKind::Conflict): stop the
     /// writers, and call it again.
     pub async fn copy_to(&self, target: &dyn Backend) -> Result<u64> {
         admin::copy_to(self.database(), target).await

@@ -21,7 +21,7 @@ use crate::values::{AnyKey, Dynamic, Error, Result, Stored};
 pub struct Datastore(Handle);
 
 impl Datastore {
-    /// Opens a store on any backend. `kinstore::open` does so for those that have a URL.
+    /// Opens a store on any backend. `kinstore::open` opens one by its URL.
     ///
     /// It declares the manifest's models, adds its indexes, and returns once they are built. It
     /// removes nothing but expired entities. If a stored entity does not suit its model, and the
@@ -52,12 +52,13 @@ impl Datastore {
 
     /// Runs `body` as if nothing else used the store meanwhile, and stores all of its writes or none.
     ///
-    /// Its gets and queries see its own writes. If something that it
-    /// read changes before it commits, a fresh clone of `body` runs again, so it should have no
-    /// effect outside the transaction. When the [deadline](Settings::transaction_deadline)
-    /// passes first, `body` is dropped. The error is then a [`Conflict`](crate::ErrorKind::Conflict) if it
-    /// had lost to a rival, and otherwise [`Unavailable`](crate::ErrorKind::Unavailable). An error from `body`, a
-    /// panic, or dropping the future before the commit stores nothing.
+    /// Its gets and queries see its own writes. If something that it read changes before it commits, a
+    /// fresh clone of `body` runs again, so `body` should have no effect outside the transaction.
+    ///
+    /// If the [deadline](Settings::transaction_deadline) passes first, `body` is dropped. The error is then a
+    /// [`Conflict`](crate::ErrorKind::Conflict) if an attempt had lost to another writer, and otherwise
+    /// [`Unavailable`](crate::ErrorKind::Unavailable). An error from `body`, a panic, or dropping the future
+    /// before the commit stores nothing.
     pub async fn transaction<T, E: From<Error>>(
         &self,
         body: impl AsyncFnOnce(&Transaction) -> Result<T, E> + Clone,

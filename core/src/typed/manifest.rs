@@ -70,11 +70,13 @@ impl Manifest {
 
     /// Has `open` put each stored entity that does not suit its model through `function`.
     ///
-    /// `Old` is the model that they were written with, or [`Dynamic`](crate::Dynamic). The function
-    /// returns the new model, or a new key with it: the entity then moves there, with its descendants. It
-    /// is tried on all of them before any is changed, so it must give the same result each time.
-    /// An entity with a value under a name that `Old` has and the new model lacks does not suit it
-    /// either, while it has none of the new model's new names.
+    /// `Old` is the model that the entities were written with, or [`Dynamic`](crate::Dynamic). The function
+    /// returns the new model, or a new key with it: the entity then moves there, with its descendants. The
+    /// function is tried on every such entity before any is changed, so it must give the same result each time.
+    ///
+    /// A renamed field counts too. An entity does not suit the new model if it has a value under a name that
+    /// only `Old` has, and has none of the names that only the new model has.
+    ///
     /// Entities that suit the model are never changed, and so a rewrite that is cut short goes on at the next
     /// `open`. Of several rewrites of one kind, the first whose `Old` reads an entity is used.
     #[must_use]

@@ -86,16 +86,17 @@ impl<M: Contents> Subscription<M> {
     }
 
     /// After how many attempts a change is [set aside](Datastore::set_aside): 16 by default, and at least 1.
-    /// One whose first lease runs out always has a second, since it may never have been delivered.
+    /// A change whose first lease runs out always has a second attempt, since it may never have been delivered.
     #[must_use]
     pub fn attempts(mut self, most: u32) -> Self {
         self.consumer.terms_mut().most_attempts = most.max(1);
         self
     }
 
-    /// Waits for a change, and through any outage. Dropping the future loses none.
+    /// Waits for the next change, even through an outage. Dropping the future loses no change.
     ///
-    /// A change that the model cannot read fails with that reason, and this goes on to another.
+    /// A change that the model cannot read is [failed](Delivery::fail) with the error as its reason, and
+    /// the wait goes on.
     pub async fn next(&mut self) -> Result<Delivery<M>> {
         loop {
             let (lease, change) = self.consumer.next().await?;
@@ -136,12 +137,12 @@ impl<M> Delivery<M> {
         &self.key
     }
 
-    /// The entity before the change, unless that created it.
+    /// The entity before the change, unless the change created it.
     pub fn before(&self) -> Option<&M> {
         self.before.as_ref()
     }
 
-    /// The entity after the change, unless that deleted it.
+    /// The entity after the change, unless the change deleted it.
     pub fn after(&self) -> Option<&M> {
         self.after.as_ref()
     }
@@ -165,14 +166,15 @@ impl<M> Delivery<M> {
         format!("{queue:016x}-{number}")
     }
 
-    /// Says that the change has been handled. When this returns, that is durable, unless the lease has run out and
-    /// another consumer has the change. It is then that one's to acknowledge.
+    /// Says that the change has been handled. When this returns, the acknowledgement is durable.
+    ///
+    /// If the lease has run out and another consumer has the change, that consumer has to acknowledge it.
     pub fn ack(self) -> impl Future<Output = Result<()>> + Send + use<M> {
         let lease = self.lease;
         async move { lease.acknowledge().await }
     }
 
-    /// Acknowledges the change as part of a transaction, whose writes so happen exactly once for it.
+    /// Acknowledges the change as part of a transaction, so that the transaction's writes happen exactly once for it.
     ///
     /// If it has been acknowledged already, or has gone to another consumer, this fails with
     /// [`NotFound`](crate::ErrorKind::NotFound), and the transaction stores nothing.

@@ -9,8 +9,9 @@ use crate::values::{AnyKey, Error, ErrorKind, Result};
 use crate::write::Expect;
 
 /// Writes of many entities check them all before storing any, and then store each atomically.
-/// If the store fails part-way, or a rival takes a key at that moment, the error is
-/// [`Incomplete`](crate::ErrorKind::Incomplete) and says which are stored. A [transaction](super::Datastore::transaction) makes them all or nothing.
+/// If the store fails part-way, or another writer takes a key at that moment, the error is
+/// [`Incomplete`](crate::ErrorKind::Incomplete) and says which are stored. A
+/// [transaction](super::Datastore::transaction) makes them all or nothing.
 impl Handle {
     /// Stores a new root entity, with an automatic id.
     pub async fn insert<M: Model>(&self, model: M) -> Result<Entity<M>> {

@@ -28,7 +28,7 @@ impl<M> Entity<M> {
         &self.key
     }
 
-    /// Which write this is.
+    /// Its version, which tells one write of the entity from another.
     pub fn version(&self) -> Version {
         self.version
     }

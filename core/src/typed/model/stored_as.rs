@@ -8,7 +8,7 @@ use crate::values::{Encoded, Encoder, Error, ErrorKind, Result};
 pub type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// Makes a type of your own a [`PropertyType`], by converting it to and from one that is. It
-/// compares and sorts as that does.
+/// compares and sorts as the stored type does.
 ///
 /// ```
 /// struct Address(std::net::Ipv4Addr);

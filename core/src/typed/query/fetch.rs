@@ -39,8 +39,9 @@ impl<M, T: Send + 'static> Query<M, T> {
 
     /// The results now, and again whenever they change, through any process's write or by expiry.
     ///
-    /// It may skip states, but never rests on an old one and never repeats one. It waits out an outage, so an
-    /// error is one that waiting would not mend. It needs a Tokio runtime, and cannot be given a transaction.
+    /// It may skip states, but always catches up with the latest, and never gives the same results twice in a row.
+    /// It waits out an outage, so an error is one that waiting would not mend. It needs a Tokio runtime, and
+    /// cannot be given a transaction.
     #[track_caller]
     pub fn watch(&self, db: &Handle) -> BoxStream<'static, Result<Vec<T>>> {
         db.database().watch_as(self.untyped.called(), self.output)

@@ -25,7 +25,7 @@ impl Gql {
     }
 
     /// Any `SELECT` as a query for keys with the selected properties. For an aggregate, these are
-    /// the results that it is over.
+    /// the results that it aggregates.
     pub fn rows(&self) -> Query<Dynamic, (Key<Dynamic>, Dynamic)> {
         let query = AnyQuery::from(self);
         let output = if query.returns_entities() {

@@ -35,7 +35,7 @@ pub enum Unindexed {}
 #[derive(Debug)]
 pub enum Opaque {}
 
-/// Marks a [`Property`] with `search`, which is besides that [`Indexed`] or [`Unindexed`].
+/// Marks a [`Property`] with `search`. `I` says whether it is also [`Indexed`], or is [`Unindexed`].
 #[derive(Debug)]
 pub struct Searchable<I>(PhantomData<I>);
 

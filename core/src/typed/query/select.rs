@@ -31,8 +31,8 @@ impl<M> Query<M> {
     /// Returns each value of a property with how many entities have it, from the largest count down and
     /// then by value. It reads only what it returns.
     ///
-    /// The model needs `aggregate(by(..))` of the properties of the query's equalities, and last of this
-    /// one. The query can have no other filter, no ancestor and no sort.
+    /// The model needs an `aggregate(by(..))` that lists the properties of the query's equalities, and then
+    /// `property`. The query can have no other filter, no ancestor and no sort.
     pub fn count_by<P: PropertyOf<M>, T: Projectable, I: IsIndexed>(
         mut self,
         property: Property<P, T, I>,
