@@ -220,7 +220,7 @@ impl Run<'_> {
                 break;
             }
         }
-        bookmark.done += taken as u64;
+        bookmark.done = bookmark.done.saturating_add(taken as u64);
         bookmark.from = match keys.get(taken) {
             Some(next) => next.as_bytes().to_vec(),
             None => scan.from.unwrap_or_else(|| END.to_vec()),

@@ -144,7 +144,7 @@ pub(crate) async fn list_subscriptions(db: &Database) -> Result<Vec<Subscription
                 else {
                     continue;
                 };
-                status.backlog += queue.length.cast_unsigned();
+                status.backlog = status.backlog.saturating_add(queue.length.cast_unsigned());
                 status.set_aside += u64::from(queue.state == QueueState::SetAside);
                 status.oldest = Some(status.oldest.map_or(time, |oldest| oldest.min(time)));
             }
