@@ -308,6 +308,10 @@ pub async fn a_page_comes_with_what_it_refers_to(site: &dyn Site) -> Outcome {
     assert!(page.items.len() == 2 && page.has_more());
     assert_eq!(BTreeSet::from_iter(posts.into_keys()), [1, 2, 3].map(Post::key).into());
     assert_eq!(Vec::from_iter(owners.into_keys()), [user]);
+
+    let (shelves, posts) = Shelf::query().limit(2).fetch_with(&db, Shelf::POSTS).await?;
+    assert_eq!(shelves.len(), 2);
+    assert_eq!(BTreeSet::from_iter(posts.into_keys()), [1, 2, 3].map(Post::key).into());
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! Loading a page together with the entities that it refers to.
+//! Loading results together with the entities that they refer to.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -10,6 +10,21 @@ use crate::typed::{Entity, KeyField, Model};
 use crate::values::{AnyKey, Cursor, Encoded, Result, Stored, Type};
 
 impl<M: Model> Query<M> {
+    /// Every result, and the entities that they refer to, as [`page_with`](Self::page_with) gives those.
+    #[track_caller]
+    pub fn fetch_with<'a, R: Relations<M>>(
+        &self,
+        db: &'a Handle,
+        relations: R,
+    ) -> impl Future<Output = Result<(Vec<Entity<M>>, R::Loaded)>> + Send + use<'a, M, R> {
+        let results = db.database().fetch_as(self.untyped.called(), with_stored::<M>());
+        async move {
+            let (entities, stored): (Vec<_>, Vec<_>) = results.await?.into_iter().unzip();
+            let loaded = relations.load(db, &stored).await?;
+            Ok((entities, loaded))
+        }
+    }
+
     /// A [`page`](Self::page), and the entities that its results refer to by one property or by each of a
     /// tuple. Each relation is one batch of gets, and gives a map by key that lacks any absent entity.
     #[track_caller]
@@ -22,10 +37,7 @@ impl<M: Model> Query<M> {
     ) -> impl Future<Output = Result<(Page<Entity<M>>, R::Loaded)>> + Send + use<'a, M, R> {
         let query = self.untyped.called();
         let after = after.cloned();
-        let output = Output::of_entity(|_, found| {
-            let stored = found.stored()?;
-            Ok((Entity::<M>::decode(found.key(), &stored)?, stored.to_shared()))
-        });
+        let output = with_stored::<M>();
         async move {
             let Page { items, next, previous } =
                 db.database().page_as(&query, output, size, after.as_ref()).await?;
@@ -35,6 +47,14 @@ impl<M: Model> Query<M> {
             Ok((page, loaded))
         }
     }
+}
+
+/// Each entity with its stored bytes, from which a relation reads its keys.
+fn with_stored<M: Model>() -> Output<(Entity<M>, Stored)> {
+    Output::of_entity(|_, found| {
+        let stored = found.stored()?;
+        Ok((Entity::decode(found.key(), &stored)?, stored.to_shared()))
+    })
 }
 
 /// A property of `M` that holds keys of a model, or a tuple of up to six.

@@ -106,6 +106,7 @@ pub(crate) const METHODS: &[Method] = &[
     method("Query", "analyze", Effect::Run(Walk::Forward)),
     method("Query", "page", Effect::Run(Walk::Forward)),
     method("Query", "page_with", Effect::Run(Walk::Forward)),
+    method("Query", "fetch_with", Effect::Run(Walk::Forward)),
     method("Query", "delete", Effect::Run(Walk::Forward)),
     method("Query", "page_before", Effect::Run(Walk::Backward)),
     method("Gql", "bind", Effect::Same),
