@@ -95,8 +95,7 @@ pub(crate) async fn delete(
     Path(slug): Path<String>,
 ) -> Result<StatusCode> {
     let article = find_own(&app.db, &me, &slug).await?;
-    app.db.delete(article.key()).await?;
-    Ok(StatusCode::NO_CONTENT)
+    app.delete(article.key()).await
 }
 
 pub(crate) async fn favorite(
@@ -133,7 +132,8 @@ async fn find_own(db: &Handle, me: &Me, slug: &str) -> Result<Entity<Article>> {
 }
 
 fn slug_of(title: &str) -> String {
-    slug::slugify(String::from_iter(title.chars().take(SLUG_CHARACTERS)))
+    let start = String::from_iter(slug::slugify(title).chars().take(SLUG_CHARACTERS));
+    start.trim_end_matches('-').to_owned()
 }
 
 /// Titles may repeat, so a slug that is taken gets a random ending. `feed` is a route.

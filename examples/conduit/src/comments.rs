@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::auth::{Me, Viewer};
-use crate::models::{Article, Comment};
+use crate::models::{Article, Comment, NewComment};
 use crate::problem::{Problem, Result};
 use crate::{App, articles, views};
 
@@ -20,11 +20,11 @@ const LIVE_COMMENTS: usize = 50;
 
 #[derive(Deserialize)]
 pub(crate) struct Body {
-    comment: NewComment,
+    comment: Fields,
 }
 
 #[derive(Deserialize)]
-struct NewComment {
+struct Fields {
     #[serde(default)]
     body: String,
 }
@@ -39,7 +39,7 @@ pub(crate) async fn list(
     Ok(Json(json!({ "comments": views::comments(&app.db, &viewer, comments).await? })))
 }
 
-/// Sends the latest comments as a server-sent event: now, and whenever they change.
+/// Sends the latest comments as a server-sent event: now, and whenever they change, until the article is deleted.
 pub(crate) async fn live(
     State(App { db, .. }): State<App>,
     viewer: Viewer,
@@ -47,7 +47,11 @@ pub(crate) async fn live(
 ) -> Result<impl IntoResponse> {
     let article = articles::find(&db, &slug).await?;
     let states = newest_first(article.key()).limit(LIVE_COMMENTS).watch(&db);
-    let events = states.then(move |comments| event(db.clone(), viewer.clone(), comments));
+    let mut versions = db.watch(article.key());
+    let deleted = async move { while let Some(Ok(Some(_))) = versions.next().await {} };
+    let events = states
+        .take_until(deleted)
+        .then(move |comments| event(db.clone(), viewer.clone(), comments));
     Ok(Sse::new(events).keep_alive(KeepAlive::default()))
 }
 
@@ -58,9 +62,8 @@ pub(crate) async fn create(
     Json(body): Json<Body>,
 ) -> Result<(StatusCode, Json<Value>)> {
     let article = articles::find(&app.db, &slug).await?;
-    let comment =
-        Comment { body: body.comment.body, author: me.key().clone(), created_at: app.db.now() };
-    let comment = app.db.insert_under(article.key(), comment).await?;
+    let comment = NewComment { body: body.comment.body, author: me.key().clone() };
+    let comment = app.db.insert_under(article.key(), Comment::from(comment)).await?;
     let view = views::comments(&app.db, &me.viewer(), vec![comment]).await?.pop();
     let view = view.ok_or_else(|| Problem::not_found("comment"))?;
     Ok((StatusCode::CREATED, Json(json!({ "comment": view }))))
@@ -72,7 +75,9 @@ pub(crate) async fn delete(
     Path((slug, id)): Path<(String, i64)>,
 ) -> Result<StatusCode> {
     let article = articles::find(&app.db, &slug).await?;
-    let comment = app.db.get(&article.key().child::<Comment>(id)).await?;
+    // No key has the id 0.
+    let comment =
+        if id == 0 { None } else { app.db.get(&article.key().child::<Comment>(id)).await? };
     let comment = comment.ok_or_else(|| Problem::not_found("comment"))?;
     if comment.author != *me.key() {
         return Err(Problem::forbidden("comment"));

@@ -19,13 +19,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::http::StatusCode;
 use axum::middleware::map_response;
 use axum::routing::{delete, get, post};
-use kinstore::Datastore;
+use kinstore::{Datastore, Key, Model};
 use tower_http::cors::CorsLayer;
 
 use crate::auth::Tokens;
 pub use crate::notifications::notifier;
+use crate::problem::Problem;
 
 /// How long a client waits for a store that is down.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -70,4 +72,15 @@ pub async fn router(db: Datastore) -> Result<Router, Box<dyn std::error::Error>>
         .layer(map_response(problem::as_json))
         .layer(CorsLayer::very_permissive().allow_credentials(false));
     Ok(router.with_state(App { db, tokens }))
+}
+
+impl App {
+    /// A large cascade goes in steps, and axum drops a handler whose client hangs up. So this runs in a task.
+    async fn delete<M: Model>(&self, key: &Key<M>) -> Result<StatusCode, Problem> {
+        let db = self.db.clone();
+        let key = key.clone();
+        let task = tokio::spawn(async move { db.delete(key).await });
+        task.await.map_err(Problem::internal)??;
+        Ok(StatusCode::NO_CONTENT)
+    }
 }

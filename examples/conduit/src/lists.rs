@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::extract::{self, State};
-use futures_util::{TryStreamExt, future};
+use futures_util::future;
 use kinstore::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -11,14 +11,14 @@ use crate::App;
 use crate::auth::{Me, Viewer};
 use crate::input::Window;
 use crate::models::{Article, Favorite, Follow, User};
-use crate::problem::{Problem, Result};
+use crate::problem::Result;
 use crate::views::{self, ArticleView};
 
 const POPULAR_TAGS: usize = 100;
 /// No aggregate counts a search's results, so each one that is counted is read.
 const MOST_FOUND: usize = 1_000;
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct List {
     pub(crate) articles: Vec<ArticleView>,
@@ -44,11 +44,8 @@ pub(crate) async fn articles(
     extract::Query(window): extract::Query<Window>,
 ) -> Result<Json<List>> {
     let tag = filters.tag.filter(|tag| !tag.is_empty());
-    let (Named::User(author), Named::User(fan)) =
-        (named(&db, filters.author).await?, named(&db, filters.favorited).await?)
-    else {
-        return Ok(Json(List::default()));
-    };
+    let author = user_named(&db, filters.author).await?;
+    let fan = user_named(&db, filters.favorited).await?;
     let (articles, articles_count) = match fan {
         None => {
             let query = Article::query()
@@ -100,19 +97,11 @@ pub(crate) async fn tags(State(app): State<App>) -> Result<Json<Value>> {
     Ok(Json(json!({ "tags": tags })))
 }
 
-/// What a filter by username comes to.
-enum Named {
-    /// `None` if the filter is left out.
-    User(Option<Key<User>>),
-    Nobody,
-}
-
-async fn named(db: &Datastore, username: Option<String>) -> Result<Named> {
-    let Some(username) = username.filter(|name| !name.is_empty()) else {
-        return Ok(Named::User(None));
-    };
+/// The key to filter by, if a name is given. An unknown name gets one that no user has, since their ids are numbers.
+async fn user_named(db: &Datastore, username: Option<String>) -> Result<Option<Key<User>>> {
+    let Some(username) = username.filter(|name| !name.is_empty()) else { return Ok(None) };
     let user = User::get_by_username(db, username).await?;
-    Ok(user.map_or(Named::Nobody, |user| Named::User(Some(user.key().clone()))))
+    Ok(Some(user.map_or(User::key("nobody"), |user| user.key().clone())))
 }
 
 async fn newest(
@@ -134,10 +123,10 @@ async fn favorites(
     fan: &Key<User>,
     window: Window,
 ) -> Result<(Vec<Entity<Article>>, u64)> {
-    let page = favorites_of(fan).offset(window.offset).limit(window.limit()).fetch(db);
-    let (page, count) = future::try_join(page, favorites_of(fan).count(db)).await?;
-    let articles = db.get_many(page.iter().map(|favorite| &favorite.article)).await?;
-    Ok((articles.into_iter().flatten().collect(), count))
+    let page = favorites_of(fan).offset(window.offset).limit(window.limit());
+    let (page, mut articles) = page.fetch_with(db, Favorite::ARTICLE).await?;
+    let articles = page.iter().filter_map(|favorite| articles.remove(&favorite.article));
+    Ok((articles.collect(), favorites_of(fan).count(db).await?))
 }
 
 /// The same for those that pass a test. No index spans two kinds, so this reads them all.
@@ -147,17 +136,22 @@ async fn some_favorites(
     window: Window,
     is_wanted: impl Fn(&Article) -> bool,
 ) -> Result<(Vec<Entity<Article>>, u64)> {
-    let mut page = Vec::new();
+    let mut wanted = Vec::new();
     let mut count = 0;
-    let mut batches = favorites_of(fan).stream(db).try_chunks(100);
-    while let Some(batch) = batches.try_next().await.map_err(|failure| Problem::from(failure.1))? {
-        let articles = db.get_many(batch.iter().map(|favorite| &favorite.article)).await?;
-        for article in articles.into_iter().flatten().filter(|article| is_wanted(article)) {
-            if count >= window.offset && page.len() < window.limit() {
-                page.push(article);
+    let mut after = None;
+    loop {
+        let (page, mut articles) =
+            favorites_of(fan).page_with(db, 100, after.as_ref(), Favorite::ARTICLE).await?;
+        let articles = page.items.iter().filter_map(|favorite| articles.remove(&favorite.article));
+        for article in articles.filter(|article| is_wanted(article)) {
+            if count >= window.offset && wanted.len() < window.limit() {
+                wanted.push(article);
             }
             count += 1;
         }
+        after = page.next;
+        if after.is_none() {
+            return Ok((wanted, count as u64));
+        }
     }
-    Ok((page, count as u64))
 }

@@ -66,7 +66,7 @@ pub struct Favorite {
 }
 
 #[derive(Model)]
-#[model(parent = Article, on_delete = cascade)]
+#[model(parent = Article, on_delete = cascade, input = NewComment)]
 pub struct Comment {
     #[model(indexed = false, validate = text::<10_000>)]
     pub body: String,
@@ -139,7 +139,8 @@ fn username(name: &str) -> Result<(), String> {
 pub(crate) fn email(address: &str) -> Result<(), String> {
     text::<254>(address)?;
     let (mailbox, domain) = address.rsplit_once('@').unwrap_or_default();
-    if mailbox.is_empty() || domain.is_empty() || address.contains(char::is_whitespace) {
+    let is_special = |letter: char| letter.is_control() || letter.is_whitespace();
+    if mailbox.is_empty() || domain.is_empty() || address.contains(is_special) {
         return Err("is invalid".to_owned());
     }
     Ok(())

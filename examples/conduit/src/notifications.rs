@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{self, State};
-use futures_util::future;
 use kinstore::Delivery;
 use kinstore::prelude::*;
 
@@ -66,9 +65,9 @@ pub(crate) async fn list(
     extract::Query(window): extract::Query<Window>,
 ) -> Result<Json<List>> {
     let all = Notification::query().ancestor(me.key()).order(Notification::EXPIRES_AT.desc());
-    let page = all.clone().offset(window.offset).limit(window.limit()).fetch(&db);
-    let (page, articles_count) = future::try_join(page, all.count(&db)).await?;
-    let articles = db.get_many(page.iter().map(|notification| &notification.article)).await?;
-    let articles = articles.into_iter().flatten().collect();
+    let articles_count = all.count(&db).await?;
+    let page = all.offset(window.offset).limit(window.limit());
+    let (page, mut articles) = page.fetch_with(&db, Notification::ARTICLE).await?;
+    let articles = page.iter().filter_map(|it| articles.remove(&it.article)).collect();
     Ok(Json(List { articles: views::articles(&db, &me.viewer(), articles).await?, articles_count }))
 }

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use kinstore::ErrorKind;
+use kinstore::{ErrorKind, Model};
 use serde_json::json;
+
+use crate::models::User;
 
 pub(crate) type Result<T> = std::result::Result<T, Problem>;
 
@@ -52,6 +54,7 @@ impl Problem {
 
 fn name_in_api(field: &str) -> &str {
     match field {
+        "keywords" => "q",
         "lowercase_email" => "email",
         "tags" => "tagList",
         same => same,
@@ -60,10 +63,6 @@ fn name_in_api(field: &str) -> &str {
 
 impl From<kinstore::Error> for Problem {
     fn from(error: kinstore::Error) -> Self {
-        let unavailable = |message| {
-            tracing::warn!(%error, "the store did not answer");
-            Self::new(StatusCode::SERVICE_UNAVAILABLE, "server", message)
-        };
         match error.kind() {
             ErrorKind::Duplicate => {
                 let field = name_in_api(error.properties().next().unwrap_or_default());
@@ -71,15 +70,23 @@ impl From<kinstore::Error> for Problem {
             }
             // Something that the request had found was deleted before it wrote.
             ErrorKind::NotFound | ErrorKind::BrokenReference => {
-                let key = error.other_key().or(error.key());
-                Self::not_found(&key.map_or("request".into(), |key| key.kind().to_lowercase()))
+                let kind = error.other_key().or(error.key()).map(|key| key.kind());
+                Self::not_found(if kind.as_deref() == Some(User::KIND) {
+                    "profile"
+                } else {
+                    "article"
+                })
             }
             _ if error.is_bad_input() => Self::of_fields(&error),
-            ErrorKind::Unavailable | ErrorKind::Conflict => {
-                unavailable("is busy, and changed nothing")
+            // Even `Unavailable` may be of a read that came after the request's write.
+            ErrorKind::Unavailable
+            | ErrorKind::Conflict
+            | ErrorKind::OutcomeUnknown
+            | ErrorKind::Incomplete => {
+                tracing::warn!(%error, "the store did not answer");
+                let message = "is unavailable, and a change may or may not have been made";
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, "server", message)
             }
-            ErrorKind::OutcomeUnknown => unavailable("cannot tell whether this was done"),
-            ErrorKind::Incomplete => unavailable("did only part of this; send it again"),
             _ => Self::internal(error),
         }
     }

@@ -12,7 +12,7 @@ use crate::problem::{Problem, Result};
 use crate::views::Profile;
 
 /// A feed is one query, and `is_in` takes this many values.
-const MOST_FOLLOWED: u64 = 1_000;
+const MOST_FOLLOWED: u64 = kinstore::limits::ALTERNATIVES as u64;
 
 pub(crate) async fn show(
     State(app): State<App>,

@@ -19,13 +19,20 @@ pub(crate) struct Body<T> {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Credentials {
+pub(crate) struct NewUser {
     username: String,
     email: String,
     password: String,
 }
 
 #[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Credentials {
+    email: String,
+    password: String,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
 #[serde(default)]
 pub(crate) struct Changes {
     #[serde(deserialize_with = "given")]
@@ -42,9 +49,9 @@ pub(crate) struct Changes {
 
 pub(crate) async fn register(
     State(app): State<App>,
-    Json(body): Json<Body<Credentials>>,
+    Json(body): Json<Body<NewUser>>,
 ) -> Result<(StatusCode, Json<Value>)> {
-    let Credentials { username, email, password } = body.user;
+    let NewUser { username, email, password } = body.user;
     let password_hash = passwords::hash(password).await?;
     let user = app.db.insert(User { username, email, password_hash, ..User::default() }).await?;
     Ok((StatusCode::CREATED, reply(&user, &app.tokens.issue(user.key())?)))
@@ -54,7 +61,7 @@ pub(crate) async fn log_in(
     State(app): State<App>,
     Json(body): Json<Body<Credentials>>,
 ) -> Result<Json<Value>> {
-    let Credentials { email, password, .. } = body.user;
+    let Credentials { email, password } = body.user;
     models::email(&email).map_err(|message| Problem::invalid("email", message))?;
     passwords::check(&password)?;
     match User::get_by_lowercase_email(&app.db, email.to_lowercase()).await? {
@@ -74,6 +81,9 @@ pub(crate) async fn update(
     me: Me,
     Json(body): Json<Body<Changes>>,
 ) -> Result<Json<Value>> {
+    if body.user == Changes::default() {
+        return Err(Problem::invalid("user", "has nothing to change"));
+    }
     let Changes { username, email, password, bio, image } = body.user;
     let password_hash = match password {
         Some(password) => Some(passwords::hash(password).await?),
@@ -93,8 +103,7 @@ pub(crate) async fn update(
 
 /// The cascades take the user's articles, comments, favorites, follows and notifications too.
 pub(crate) async fn delete(State(app): State<App>, me: Me) -> Result<StatusCode> {
-    app.db.delete(me.key()).await?;
-    Ok(StatusCode::NO_CONTENT)
+    app.delete(me.key()).await
 }
 
 fn reply(user: &User, token: &str) -> Json<Value> {

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use futures_util::future::{try_join, try_join_all, try_join3};
+use kinstore::Result;
 use kinstore::prelude::*;
-use kinstore::{ChildOf, Result};
 use serde::Serialize;
 
 use crate::auth::Viewer;
@@ -63,10 +63,11 @@ pub(crate) async fn articles(
     let count = |key| Favorite::query().filter(Favorite::ARTICLE.eq(key)).count(db);
     let (profiles, favorites, counts) = try_join3(
         profiles(db, viewer, authors),
-        marked::<Favorite, _>(db, viewer, &keys),
+        db.get_map(viewer.keys_for(&keys, Favorite::key_of)),
         try_join_all(keys.iter().map(count)),
     )
     .await?;
+    let favorites: HashSet<_> = favorites.values().map(|favorite| &favorite.article).collect();
     let view = |(article, favorites_count): (Entity<Article>, u64)| {
         let (key, article) = article.into_parts();
         Some(ArticleView {
@@ -109,27 +110,29 @@ pub(crate) async fn comments(
 async fn profiles(
     db: &Datastore,
     viewer: &Viewer,
-    users: HashSet<Key<User>>,
+    users: Vec<Key<User>>,
 ) -> Result<HashMap<Key<User>, Profile>> {
-    let keys = Vec::from_iter(users);
-    let (users, followed) =
-        try_join(db.get_many(&keys), marked::<Follow, _>(db, viewer, &keys)).await?;
-    let profile = |user: Entity<User>| {
-        (user.key().clone(), Profile::new(&user, followed.contains(user.key())))
-    };
-    Ok(users.into_iter().flatten().map(profile).collect())
+    let follows = viewer.keys_for(&users, Follow::key_of);
+    let (users, follows) = try_join(db.get_map(users), db.get_map(follows)).await?;
+    let followed: HashSet<_> = follows.values().map(|follow| &follow.followed).collect();
+    let mut profiles = HashMap::new();
+    for (key, user) in users {
+        let profile = Profile::new(&user, followed.contains(&key));
+        profiles.insert(key, profile);
+    }
+    Ok(profiles)
 }
 
-/// Those of these keys for which the viewer has a `Mark`: a [`Follow`] or a [`Favorite`].
-async fn marked<Mark: ChildOf<User>, M: Model>(
-    db: &Datastore,
-    viewer: &Viewer,
-    keys: &[Key<M>],
-) -> Result<HashSet<Key<M>>> {
-    let Some(viewer) = &viewer.0 else { return Ok(HashSet::new()) };
-    let marks = db.get_many(keys.iter().map(|key| viewer.child::<Mark>(key.id()))).await?;
-    let found = keys.iter().zip(marks).filter(|(_, mark)| mark.is_some());
-    Ok(found.map(|(key, _)| key.clone()).collect())
+impl Viewer {
+    /// The key that the viewer's follow or favorite of each of these would have. A guest has none.
+    fn keys_for<M, T>(
+        &self,
+        keys: &[Key<M>],
+        key_of: fn(&Key<User>, &Key<M>) -> Key<T>,
+    ) -> Vec<Key<T>> {
+        let Some(viewer) = &self.0 else { return Vec::new() };
+        keys.iter().map(|key| key_of(viewer, key)).collect()
+    }
 }
 
 /// Always with a fraction, which some clients expect.

@@ -10,7 +10,9 @@ pub(crate) async fn an_account_is_made_and_changed(server: &Server) {
     assert_eq!(change(json!({ "bio": "Bakes" })).await, user("ann", "Bakes".into()));
     assert_eq!(change(json!({ "username": "anne" })).await, user("anne", "Bakes".into()));
     assert_eq!(change(json!({ "bio": "" })).await, user("anne", Value::Null));
-    assert_eq!(ann.attempt("PUT /user", json!({ "user": { "email": null } })).await.0, 422);
+    for fields in [json!({ "email": null }), json!({})] {
+        assert_eq!(ann.attempt("PUT /user", json!({ "user": fields })).await.0, 422);
+    }
     assert_eq!(server.log_in("ANN").await.ask("GET /user").await["user"]["username"], "anne");
     ann.assert_refused("GET /profiles/ann", Value::Null, 404, ["profile", "not found"]).await;
 

@@ -7,7 +7,7 @@ pub(crate) async fn only_its_author_changes_an_article(server: &Server) {
     let ann = server.register("ann").await;
     let bo = server.register("bo").await;
     assert_eq!(ann.publish("Crème brûlée!", &["sweet", "eggs", "sweet"]).await, "creme-brulee");
-    for title in ["Feed", "?"] {
+    for title in ["Feed", "?", &"😜".repeat(200)] {
         let slug = ann.publish(title, &[]).await;
         assert_eq!(bo.ask(&format!("GET /articles/{slug}")).await["article"]["title"], title);
     }
@@ -34,6 +34,8 @@ pub(crate) async fn only_its_author_changes_an_article(server: &Server) {
     ann.assert_refused(&delete_comment, Value::Null, 403, ["comment", "forbidden"]).await;
     bo.ask(&delete_comment).await;
     bo.assert_refused(&delete_comment, Value::Null, 404, ["comment", "not found"]).await;
+    let missing = ["comment", "not found"];
+    bo.assert_refused("DELETE /articles/flan/comments/0", Value::Null, 404, missing).await;
     ann.ask("DELETE /articles/flan").await;
     ann.assert_refused("GET /articles/flan", Value::Null, 404, ["article", "not found"]).await;
 }
@@ -55,6 +57,7 @@ pub(crate) async fn lists_are_filtered_and_newest_first(server: &Server) {
         ("/articles?tag=bread", "rolls buns rye", 3),
         ("/articles?tag=bread&author=ann", "rolls rye", 2),
         ("/articles?author=nobody", "", 0),
+        ("/articles?favorited=nobody", "", 0),
         ("/articles?favorited=bo", "flan rye", 2),
         ("/articles?favorited=bo&tag=bread", "rye", 1),
         ("/articles?favorited=bo&author=ann&offset=1", "rye", 2),

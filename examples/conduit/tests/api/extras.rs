@@ -54,7 +54,7 @@ pub(crate) async fn comments_are_live_and_followers_are_notified(one: &Server, o
     assert_eq!(next_event(&mut live).await, bo.ask("GET /articles/rye/comments").await);
 
     ann.ask("DELETE /articles/rye").await;
-    assert_eq!(next_event(&mut live).await, json!({ "comments": [] }));
+    timeout(PATIENCE, live.bytes()).await.expect("the stream ends").unwrap();
     bo.assert_lists("/notifications", "", 0).await;
 }
 
