@@ -112,7 +112,10 @@ impl Scanner<'_> {
         if !is_general || !call.arguments.is_empty() {
             return None;
         }
-        if value.known_type().is_some() && !self.own_methods(value, call).is_empty() {
+        // `impl Clone for Box<dyn Trait>` is common, and must not stand for every struct's `clone`.
+        let has_own =
+            || self.own_methods(value, call).iter().any(|body| !self.is_of_wrapper(*body));
+        if value.known_type().is_some() && has_own() {
             return None;
         }
         if matches!(call.name, "into" | "try_into") && self.may_become_own_type(value) {
@@ -137,9 +140,9 @@ impl Scanner<'_> {
                 && bodies[*body].parameters.len() == call.arguments.len()
         });
         // The value may be in a `Box`, whose method then comes first and usually passes the call on.
-        let is_of_wrapper = |body: &usize| is_wrapper(owner(body)) && !self.stack.contains(body);
-        let of_wrappers: Vec<_> = methods.iter().copied().filter(is_of_wrapper).collect();
-        methods.retain(|body| !is_wrapper(owner(body)));
+        let mut of_wrappers: Vec<_> =
+            methods.extract_if(.., |body| self.is_of_wrapper(*body)).collect();
+        of_wrappers.retain(|body| !self.stack.contains(body));
         if let Some(ty) = value.known_type() {
             // A type's own method hides a trait's default, unless the type has both.
             let has_own = methods.iter().any(|body| *owner(body) == ty.definition);
@@ -164,6 +167,10 @@ impl Scanner<'_> {
         }
         methods.extend(of_wrappers);
         methods
+    }
+
+    fn is_of_wrapper(&self, body: usize) -> bool {
+        self.program.bodies[body].owner_definition.as_ref().is_some_and(is_wrapper)
     }
 
     /// A method that is neither the builder's nor a list's.
@@ -193,9 +200,7 @@ impl Scanner<'_> {
     fn may_be_unknown_method(&self, value: &Value, own: &[usize], call: &MethodCall<'_>) -> bool {
         let bodies = &self.program.bodies;
         // The value may not be in a `Box` at all.
-        let is_of_wrapper =
-            |body: &usize| bodies[*body].owner_definition.as_ref().is_some_and(is_wrapper);
-        if own.iter().all(is_of_wrapper) {
+        if own.iter().all(|body| self.is_of_wrapper(*body)) {
             return true;
         }
         if *value == Value::Unknown {

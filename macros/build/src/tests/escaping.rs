@@ -290,3 +290,11 @@ fn generic_methods_of_one_name_are_not_entered_from_each_other() {
     let layers: String = (0..200).map(|n| layer.replace("Layer", &format!("Layer{n}"))).collect();
     assert_needs(&layers, &[]);
 }
+
+#[test]
+fn cloning_a_boxed_trait_does_not_hide_a_derived_clone() {
+    let source = "impl Clone for Box<dyn Job> { fn clone(&self) -> Self { self.boxed() } }
+        #[derive(Clone)] struct S { q: Query<Entry> }
+        fn f() { S { q: Entry::query().IF_A }.clone().q.BY_DATE.fetch(db) }";
+    assert_needs(&expand(source), &["a, when desc"]);
+}
