@@ -227,3 +227,8 @@ fn a_decimal_comma_does_not_split_a_point() {
     import(&shell, "at\n59,9; 10,7\n59,9\n", options).fails(2, &["row 3, column 1", "not a point"]);
     assert!(shell.run(&["export"]).ok().contains(r#"{"latitude":59.9,"longitude":10.7}"#));
 }
+
+#[test]
+fn text_that_starts_with_a_digit_does_not_suggest_a_title() {
+    import(&Shell::new(), "name,street\nann,Main St\nbo,3 High St\n", "--kind A").ok();
+}

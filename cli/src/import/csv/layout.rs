@@ -25,7 +25,7 @@ struct Shape {
     number: u64,
     cells: usize,
     filled: usize,
-    /// For each cell, whether it starts as a number or a date does.
+    /// For each cell, whether it is written as a number or a date is.
     is_numeric: Vec<bool>,
 }
 
@@ -85,7 +85,8 @@ fn terminator_of(head: &[u8], first_break: usize) -> u8 {
 impl Shape {
     fn of(row: &Row<'_>) -> Self {
         let is_number = |cell: &[u8]| {
-            matches!(cell.trim_ascii(), [b'0'..=b'9', ..] | [b'-' | b'+', b'0'..=b'9', ..])
+            let is_allowed = |byte: &u8| byte.is_ascii_digit() || b"+-.,/: TZ".contains(byte);
+            cell.iter().any(u8::is_ascii_digit) && cell.iter().all(is_allowed)
         };
         let is_numeric = row.cells().map(is_number).collect();
         Self { number: row.number, cells: row.len(), filled: row.filled(), is_numeric }
