@@ -17,7 +17,7 @@ pub(crate) async fn serve(
     write: bool,
     output: &mut Output,
 ) -> Result<()> {
-    let db = if write { store.open_with_cleanup().await? } else { store.open().await? };
+    let db = store.open_for_console(write).await?;
     let mut console = Console::new(db)?.writable(write);
     if store.account.is_given() {
         console = console.tables(store.account.client()?);

@@ -1,5 +1,7 @@
 //! Which store a command is for, and opening it.
 
+use std::time::Duration;
+
 use clap::Args;
 use kinstore::database::Database;
 use kinstore::{AnyKey, Datastore, Manifest, Options};
@@ -10,6 +12,7 @@ use crate::progress;
 
 /// A command reads most things once, so a larger cache would only be memory.
 const CACHE_BYTES: usize = 48 << 20;
+const CONSOLE_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub(crate) struct Store {
@@ -45,9 +48,12 @@ impl Store {
         self.open_with(|options| options.create(true)).await
     }
 
-    /// For a command that writes and runs for long, as a program would.
-    pub(crate) async fn open_with_cleanup(&self) -> Result<Datastore> {
-        self.open_with(|options| options.create(false).background_cleanup(true)).await
+    /// Someone waits for each page of a console. One that writes also cleans up, as a program would.
+    pub(crate) async fn open_for_console(&self, is_writable: bool) -> Result<Datastore> {
+        let adjust = |options: Options| {
+            options.create(false).background_cleanup(is_writable).deadline(CONSOLE_DEADLINE)
+        };
+        self.open_with(adjust).await
     }
 
     /// Refuses a key that is outside of `--namespace`.
@@ -87,7 +93,7 @@ impl Store {
         Ok(options.azure_client(self.account.client()?).azure_shards(self.shards))
     }
 
-    async fn open_with(&self, adjust: fn(Options) -> Options) -> Result<Datastore> {
+    async fn open_with(&self, adjust: impl FnOnce(Options) -> Options) -> Result<Datastore> {
         let url = self.url()?;
         let options = adjust(self.options(url)?);
         let db = progress::watch(options).open(url, Manifest::of_store()).await?;
