@@ -79,7 +79,7 @@ pub(crate) enum Command {
         /// The port to listen on; by default a free one
         #[arg(long, default_value_t = 0, hide_default_value = true)]
         port: u16,
-        /// Let it edit and delete entities
+        /// Let it edit and delete entities, build indexes, and retry or drop subscriptions
         #[arg(long)]
         write: bool,
     },
@@ -137,13 +137,13 @@ pub(crate) enum Command {
     },
     /// Let an earlier version of the program declare its models, once the later one has stopped
     AllowRollback,
-    /// Check that entities and index entries agree
+    /// Check entities against their declarations, indexes, unique values, references and totals
     Verify {
-        /// Build the faulty indexes again, and mend the records of unique values
+        /// Build the faulty indexes and aggregates again, and mend the records of unique values
         #[arg(long)]
         repair: bool,
     },
-    /// Remove the stray rows and old tombstones of an Azure store, or vacuum a PostgreSQL one
+    /// Give back unused space; on Azure, remove stray rows and old tombstones
     Vacuum,
     /// Work with plain Azure tables, in the account of AZURE_STORAGE_CONNECTION_STRING or --azure-account
     #[command(
