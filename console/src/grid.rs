@@ -13,12 +13,13 @@ const CELL_CHARS: usize = 120;
 /// Further columns are left to each row's own page.
 const COLUMNS: usize = 30;
 
-/// A value as it is shown. Its `sort` names its type, for the eye and for the stylesheet.
+/// A value as it is shown.
 #[derive(Clone, Default, Template)]
 #[template(path = "cell.html")]
 pub(crate) struct Cell {
     pub(crate) text: String,
-    pub(crate) sort: &'static str,
+    /// It is shown, and is also the cell's class in the stylesheet.
+    pub(crate) type_name: &'static str,
     pub(crate) link: Option<String>,
 }
 
@@ -47,22 +48,28 @@ impl Cell {
             Id::Number(number) => format!("{kind} {number}"),
             Id::Name(name) => format!("{kind} “{name}”"),
         };
-        let path = Vec::from_iter(key.path().skip(depth).map(element));
-        Self { sort: "key", ..Self::linked(path.join(" › "), link::entity(key)) }
+        let mut text = Vec::from_iter(key.path().skip(depth).map(element)).join(" › ");
+        // A property can hold a key of any namespace, so a whole path names all but the default one.
+        if depth == 0 && !key.namespace().is_empty() {
+            text += &format!(" (in {})", key.namespace());
+        }
+        Self { type_name: "key", ..Self::linked(text, link::entity(key)) }
     }
 
-    /// A property can hold a key of any namespace, so this names all but the default one.
-    fn key_value(key: &AnyKey) -> Self {
-        let mut cell = Self::key(key, 0);
-        if !key.namespace().is_empty() {
-            cell.text = format!("{} (in {})", cell.text, key.namespace());
+    /// A value where there is room for the lines of a text.
+    pub(crate) fn whole(value: &Value) -> Self {
+        let is_invisible = |letter: char| letter.is_control() && !letter.is_whitespace();
+        match value {
+            Value::String(text) if !text.is_empty() && !text.contains(is_invisible) => {
+                Self { text: text.clone(), ..Self::of(value) }
+            }
+            _ => Self::of(value),
         }
-        cell
     }
 
     pub(crate) fn of(value: &Value) -> Self {
-        let sort = match value {
-            Value::Key(key) => return Self::key_value(key),
+        let type_name = match value {
+            Value::Key(key) => return Self::key(key, 0),
             Value::Null => "null",
             Value::Bool(_) => "boolean",
             Value::Integer(_) => "integer",
@@ -75,13 +82,18 @@ impl Cell {
             Value::Entity(_) => "entity",
             _ => "value",
         };
+        // An element has no colour of its own, so only quotes tell "7" from 7.
+        let element = |item: &Value| match item {
+            Value::String(_) => item.to_string(),
+            _ => Self::of(item).text,
+        };
         let text = match value {
             Value::List(items) if !items.is_empty() => {
-                items.iter().map(|it| Self::of(it).text).collect::<Vec<_>>().join(", ")
+                items.iter().map(element).collect::<Vec<_>>().join(", ")
             }
             _ => format!("{value:#}"),
         };
-        Self { text, sort, link: None }
+        Self { text, type_name, link: None }
     }
 
     fn shortened(mut self) -> Self {
@@ -108,7 +120,9 @@ impl Grid {
             let known = self.headers.iter().skip(fixed).position(|header| header.text == name);
             let at = known.map_or(self.headers.len(), |at| fixed + at);
             if at < COLUMNS {
-                self.headers.extend(known.is_none().then(|| Cell::plain(name)));
+                if known.is_none() {
+                    self.headers.push(Cell::plain(name));
+                }
                 row.resize(row.len().max(at + 1), Cell::default());
                 row[at] = cell.shortened();
             } else {

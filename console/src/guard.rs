@@ -98,7 +98,10 @@ fn admit(token: &Token, request: &Request) -> Result<Option<Response>, &'static 
         headers.get_all(header::COOKIE).into_iter().filter_map(|value| value.to_str().ok());
     match token.is_among(cookies.flat_map(|line| line.split(';')), &cookie) {
         true => Ok(None),
-        false => Err("Open the address that the console gave when it started, with its token."),
+        false => Err(
+            "Open the address that the console gave when it started, with its token. If you were saving \
+             something, open that in another tab and then reload this page.",
+        ),
     }
 }
 

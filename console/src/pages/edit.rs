@@ -60,7 +60,6 @@ enum Notice {
 }
 
 impl App {
-    /// Whatever the store does, this gives the page, since that has the user's text.
     async fn editor(
         &self,
         change: &Change,
@@ -72,12 +71,7 @@ impl App {
         let title = Cell::key(&change.key, change.key.path().count() - 1).text;
         let place = Place { title: &title, namespace: &namespace, kind: &kind, ..Place::default() };
         let view = View { change, title: &title, notice };
-        if !status.is_server_error()
-            && let Ok(page) = self.render(place, &view).await
-        {
-            return Ok((status, page).into_response());
-        }
-        Ok((status, self.frame(place, view, Vec::new(), Vec::new())?).into_response())
+        self.render_form(status, place, view).await
     }
 }
 
@@ -114,12 +108,15 @@ pub(super) async fn save(
 ) -> Result<Response, Problem> {
     app.check_writable()?;
     let (status, notice) = match update(&app.db, &change).await {
-        Ok(None) => return Ok(Redirect::to(&link::entity(&change.key)).into_response()),
-        Ok(Some(newer)) => (
+        Ok(Outcome::Saved) => return Ok(Redirect::to(&link::entity(&change.key)).into_response()),
+        Ok(Outcome::Conflict(newer)) => (
             StatusCode::CONFLICT,
             Notice::Newer { version: newer.version(), json: text_of(&newer)? },
         ),
-        Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {
+        // Even if this attempt changed nothing, an earlier one with the same text may have.
+        Err(error)
+            if matches!(error.kind(), ErrorKind::OutcomeUnknown | ErrorKind::Unavailable) =>
+        {
             (StatusCode::SERVICE_UNAVAILABLE, Notice::InDoubt)
         }
         Err(error) => {
@@ -130,8 +127,13 @@ pub(super) async fn save(
     app.editor(&change, notice, status).await
 }
 
-/// Saves an edit, or gives the newer entity that is in its way.
-async fn update(db: &Datastore, change: &Change) -> kinstore::Result<Option<Entity<Dynamic>>> {
+enum Outcome {
+    Saved,
+    /// This newer entity is in the way.
+    Conflict(Entity<Dynamic>),
+}
+
+async fn update(db: &Datastore, change: &Change) -> kinstore::Result<Outcome> {
     let (key, properties) = json::from_str(&change.json)?;
     if key != change.key {
         return Err(Error::new(ErrorKind::Invalid, "an entity's key cannot be changed"));
@@ -140,12 +142,13 @@ async fn update(db: &Datastore, change: &Change) -> kinstore::Result<Option<Enti
     let version = change.over.unwrap_or(change.version);
     let conflict = match db.update(Entity::new(key.clone(), version, properties.clone())).await {
         Err(error) if error.kind() == ErrorKind::Conflict => error,
-        outcome => return outcome.map(|_| None),
+        outcome => return outcome.map(|_| Outcome::Saved),
     };
     let newer = db.get(&key).await?.ok_or(conflict)?;
     // After a double click or a lost reply, the newer one is this very edit.
     let as_json = |properties| serde_json::to_value(json::entity(&change.key, properties)).ok();
-    Ok((as_json(&newer) != as_json(&properties)).then_some(newer))
+    let is_same = as_json(&newer) == as_json(&properties);
+    Ok(if is_same { Outcome::Saved } else { Outcome::Conflict(newer) })
 }
 
 pub(super) async fn delete(
@@ -153,6 +156,10 @@ pub(super) async fn delete(
     Form(Change { key, version, .. }): Form<Change>,
 ) -> Result<Redirect, Problem> {
     app.check_writable()?;
-    app.db.delete((&Key::<Dynamic>::from(key.clone()), version)).await?;
+    match app.db.delete((&Key::<Dynamic>::from(key.clone()), version)).await {
+        // After a double click it is gone already.
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        outcome => outcome?,
+    }
     Ok(Redirect::to(&link::kind(&key.namespace(), &key.kind())))
 }

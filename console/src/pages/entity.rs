@@ -61,7 +61,9 @@ pub(super) async fn show(
     }
     descendants.links = paging.links("/entity", &[("key", &key.to_string())], page.next);
 
-    let (kind, namespace, title) = (key.kind(), key.namespace(), Cell::key(&key, depth - 1).text);
+    let kind = key.kind();
+    let namespace = key.namespace();
+    let title = Cell::key(&key, depth - 1).text;
     let mut ancestors = Vec::from_iter(std::iter::successors(key.parent(), AnyKey::parent));
     ancestors.reverse();
     let ancestors =
@@ -87,27 +89,15 @@ pub(super) async fn show(
 fn add_lines(name: String, value: &Value, is_indexed: bool, lines: &mut Vec<Line>) {
     match value {
         Value::List(items) if !items.is_empty() && lines.len() + items.len() < LINES => {
-            items
-                .iter()
-                .enumerate()
-                .for_each(|(at, item)| add_lines(format!("{name}[{at}]"), item, is_indexed, lines));
+            for (at, item) in items.iter().enumerate() {
+                add_lines(format!("{name}[{at}]"), item, is_indexed, lines);
+            }
         }
         Value::Entity(nested) if nested.iter().len() > 0 && lines.len() < LINES => {
-            nested.iter().for_each(|(inner, value, own)| {
-                add_lines(format!("{name}.{inner}"), value, is_indexed && own, lines)
-            });
+            for (inner, value, is_inner_indexed) in nested.iter() {
+                add_lines(format!("{name}.{inner}"), value, is_indexed && is_inner_indexed, lines);
+            }
         }
-        // Here there is room for its lines.
-        Value::String(text)
-            if !text.is_empty()
-                && !text.contains(|c: char| c.is_control() && !c.is_whitespace()) =>
-        {
-            lines.push(Line {
-                name,
-                cell: Cell { text: text.clone(), ..Cell::of(value) },
-                is_indexed,
-            });
-        }
-        _ => lines.push(Line { name, cell: Cell::of(value), is_indexed }),
+        _ => lines.push(Line { name, cell: Cell::whole(value), is_indexed }),
     }
 }

@@ -103,11 +103,11 @@ impl App {
     }
 
     fn check_writable(&self) -> Result<(), Problem> {
-        let refusal = || Problem {
-            status: StatusCode::FORBIDDEN,
-            message: "This console was started without write access.".into(),
-        };
-        self.is_writable.then_some(()).ok_or_else(refusal)
+        if self.is_writable {
+            return Ok(());
+        }
+        let message = "This console was started without write access.".into();
+        Err(Problem { status: StatusCode::FORBIDDEN, message })
     }
 
     async fn render(
@@ -118,6 +118,21 @@ impl App {
         let namespaces = self.db.namespaces(NAMESPACES).await?;
         let kinds = self.db.namespace(place.namespace)?.kinds().await?;
         self.frame(place, content, namespaces, kinds)
+    }
+
+    /// Draws a page that has the user's text, whatever the store does. The side bar is empty if the store has failed.
+    async fn render_form(
+        &self,
+        status: StatusCode,
+        place: Place<'_>,
+        content: impl Template,
+    ) -> Result<Response, Problem> {
+        if !status.is_server_error()
+            && let Ok(page) = self.render(place, &content).await
+        {
+            return Ok((status, page).into_response());
+        }
+        Ok((status, self.frame(place, content, Vec::new(), Vec::new())?).into_response())
     }
 
     /// Draws a page without reading the store.

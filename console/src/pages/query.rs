@@ -1,12 +1,15 @@
 //! The GQL box: a statement's plan and results, or the indexes that it lacks.
 
+use std::collections::BTreeSet;
+
 use askama::Template;
 use axum::extract::{Form, Query, State};
-use axum::response::{Html, Redirect};
+use axum::http::StatusCode;
+use axum::response::{Redirect, Response};
 use futures_util::{StreamExt, TryStreamExt};
-use kinstore::database::AnyQuery;
+use kinstore::database::{AnyQuery, Database, Direction};
 use kinstore::manifest::IndexDefinition;
-use kinstore::{Datastore, ErrorKind, Explanation, Gql, IndexState};
+use kinstore::{Datastore, ErrorKind, Gql, IndexState};
 use serde::Deserialize;
 
 use super::{App, PAGE, Place, Problem};
@@ -38,7 +41,7 @@ struct View<'a> {
     missing_indexes: Vec<IndexDefinition>,
     can_build: bool,
     /// Properties that the statement needs an index of, and that no entity has indexed.
-    unindexed: Vec<String>,
+    unindexed: BTreeSet<String>,
     problem: Option<String>,
 }
 
@@ -46,7 +49,7 @@ pub(super) async fn show(
     State(app): State<App>,
     Query(given): Query<Parameters>,
     Query(paging): Query<Paging>,
-) -> Result<Html<String>, Problem> {
+) -> Result<Response, Problem> {
     let Parameters { namespace, gql, analyze } = &given;
     let mut view = View {
         namespace,
@@ -55,12 +58,18 @@ pub(super) async fn show(
         can_build: app.is_writable,
         ..View::default()
     };
+    let mut status = StatusCode::OK;
     if !gql.trim().is_empty()
         && let Err(error) = view.fill(&app.db, &paging).await
     {
-        view.problem = Some(Problem::from(error).message);
+        let problem = Problem::from(error);
+        if problem.status.is_server_error() {
+            status = problem.status;
+        }
+        view.problem = Some(problem.message);
     }
-    app.render(Place { title: "GQL", namespace, path: "/query", ..Place::default() }, view).await
+    let place = Place { title: "GQL", namespace, path: "/query", ..Place::default() };
+    app.render_form(status, place, view).await
 }
 
 /// Builds the indexes that a statement lacks, and then runs it.
@@ -80,48 +89,48 @@ async fn missing_indexes(db: &Datastore, gql: &Gql) -> kinstore::Result<Vec<Inde
     gql.missing_indexes(&Vec::from_iter(indexes.into_iter().map(|index| index.definition)))
 }
 
-/// The properties of a plan that the store has no index of. The query can then find nothing, and is no error.
-async fn unindexed_properties(db: &Datastore, plan: &Explanation) -> kinstore::Result<Vec<String>> {
-    let indexes = db.indexes().await?;
-    let is_unindexed = |wanted: &IndexDefinition, name: &str| {
-        let of_kind =
-            indexes.iter().filter(|index| index.built_in && index.definition.kind == wanted.kind);
-        name != "__key__"
-            && of_kind
-                .flat_map(|index| &index.definition.properties)
-                .all(|column| column.name != name)
-    };
-    let mut names = Vec::new();
-    for wanted in plan.indexes() {
-        for column in &wanted.properties {
-            if is_unindexed(wanted, &column.name) && names.iter().all(|name| *name != column.name) {
-                names.push(column.name.to_string());
+/// The properties of these indexes that no entity has indexed. A query by one finds nothing, and is no error.
+async fn unindexed_properties(
+    db: &Database,
+    indexes: &[IndexDefinition],
+) -> kinstore::Result<BTreeSet<String>> {
+    let mut unindexed = BTreeSet::new();
+    for index in indexes {
+        let any = AnyQuery::new(&index.kind).limit(1);
+        if db.count(&any).await? == 0 {
+            continue;
+        }
+        // `__key__` and the words of a search are no properties.
+        for column in index.properties.iter().filter(|column| !column.name.ends_with("__")) {
+            if db.count(&any.clone().order(&*column.name, Direction::Ascending)).await? == 0 {
+                unindexed.insert(column.name.to_string());
             }
         }
     }
-    Ok(names)
+    Ok(unindexed)
 }
 
 impl View<'_> {
-    async fn fill(&mut self, db: &Datastore, paging: &Paging) -> kinstore::Result<()> {
+    async fn fill(&mut self, store: &Datastore, paging: &Paging) -> kinstore::Result<()> {
         let gql = Gql::parse(self.gql)?.dynamic();
-        let Err(error) = self.run(db, &gql, paging).await else { return Ok(()) };
+        let db = store.database().namespace(self.namespace)?.using_any_index();
+        let Err(error) = self.run(&db, &gql, paging).await else { return Ok(()) };
         if error.kind() == ErrorKind::MissingIndex {
-            self.missing_indexes = missing_indexes(db, &gql).await?;
+            self.missing_indexes = missing_indexes(store, &gql).await?;
+            self.unindexed = unindexed_properties(&db, &self.missing_indexes).await?;
         }
         if self.missing_indexes.is_empty() { Err(error) } else { Ok(()) }
     }
 
-    async fn run(&mut self, store: &Datastore, gql: &Gql, paging: &Paging) -> kinstore::Result<()> {
-        let db = store.database().namespace(self.namespace)?.using_any_index();
+    async fn run(&mut self, db: &Database, gql: &Gql, paging: &Paging) -> kinstore::Result<()> {
         let query = AnyQuery::from(gql);
+        let plan =
+            if self.is_analysis { db.analyze(&query).await? } else { db.explain(&query).await? };
+        self.plan = Some(plan.to_string());
+        self.unindexed = unindexed_properties(db, plan.indexes()).await?;
         if self.is_analysis {
-            self.plan = Some(db.analyze(&query).await?.to_string());
             return Ok(());
         }
-        let plan = db.explain(&query).await?;
-        self.plan = Some(plan.to_string());
-        self.unindexed = unindexed_properties(store, &plan).await?;
         if gql.is_aggregate() {
             let totals = db.aggregate(gql).await?;
             self.grid.insert(Grid::new(&[])).push_entity(Vec::new(), &totals);

@@ -5,7 +5,7 @@ use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::Html;
 use kinstore::azure_tables::{self, Client, Filter, Row};
-use kinstore::from_column;
+use kinstore::{Value, from_column};
 use serde::Deserialize;
 
 use super::{App, PAGE, Place, Problem};
@@ -79,12 +79,12 @@ pub(super) async fn show_row(
         ..Place::default()
     };
     let timestamp = row.timestamp().map(|time| ("Timestamp", Cell::of(&from_column(time.into()))));
-    let columns = timestamp.into_iter().chain(cells(&row)).collect();
+    let columns = timestamp.into_iter().chain(cells(&row, Cell::whole)).collect();
     app.render(place, RowView { given: &given, columns }).await
 }
 
-fn cells(row: &Row) -> impl Iterator<Item = (&str, Cell)> {
-    row.columns().map(|(name, value)| (name, Cell::of(&from_column(value.clone()))))
+fn cells(row: &Row, cell_of: fn(&Value) -> Cell) -> impl Iterator<Item = (&str, Cell)> {
+    row.columns().map(move |(name, value)| (name, cell_of(&from_column(value.clone()))))
 }
 
 async fn list(
@@ -113,14 +113,17 @@ async fn rows(client: &Client, given: &Parameters, paging: &Paging) -> azure_tab
     let page = query.page().await?;
     let mut grid = Grid::new(&["PartitionKey", "RowKey"]);
     for row in &page.rows {
-        let keys = [("partition", row.partition_key()), ("row", row.row_key())];
-        let link = link::to(
-            "/tables/row",
-            &[[("namespace", &**namespace), ("table", table)], keys].concat(),
-        );
-        let linked =
-            |(_, key): (_, &str)| Cell { link: Some(link.clone()), ..Cell::of(&key.into()) };
-        grid.push(keys.map(linked).into(), cells(row));
+        let partition_key = row.partition_key();
+        let row_key = row.row_key();
+        let address = [
+            ("namespace", &**namespace),
+            ("table", table),
+            ("partition", partition_key),
+            ("row", row_key),
+        ];
+        let link = link::to("/tables/row", &address);
+        let key_cell = |key: &str| Cell { link: Some(link.clone()), ..Cell::of(&key.into()) };
+        grid.push(vec![key_cell(partition_key), key_cell(row_key)], cells(row, Cell::of));
     }
     let parameters = [("namespace", &**namespace), ("table", table), ("filter", filter)];
     grid.links = paging.links("/tables", &parameters, page.next);

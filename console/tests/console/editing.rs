@@ -31,7 +31,9 @@ async fn an_edit_or_a_delete_needs_write_access_and_the_current_version() -> Res
     let saved = site.db.get(&key).await?.unwrap();
     assert_eq!(*saved, note("typed\r\n"));
     let version = saved.version().to_string();
-    site.post("/delete", &form(&version, "")).await.has(303, &[]);
+    for _ in 0..2 {
+        site.post("/delete", &form(&version, "")).await.has(303, &[]);
+    }
     assert_eq!(site.db.get(&key).await?, None);
     Ok(())
 }

@@ -173,6 +173,16 @@ async fn a_page_says_what_it_leaves_out() -> Result<()> {
     site.get("/query", &[("gql", gql)]).await.has(200, &["has an indexed <b><bdi>text"]);
     let page = site.get("/query", &[("gql", &format!("{gql} ALLOW FILTERING"))]).await;
     assert!(!page.has(200, &["B 1"]).body.contains("has an indexed"));
+
+    site.db.put(&Dynamic::key("C", 1), Dynamic::new().set("text", "a").clone()).await?;
+    site.db.put(&Dynamic::key("C", 1), Dynamic::new().set_unindexed("text", "a").clone()).await?;
+    for (rest, analyze) in [("", "false"), ("", "true"), ("ORDER BY other", "false")] {
+        let gql = format!("SELECT * FROM C WHERE text = 'a' {rest}");
+        let page = site.get("/query", &[("gql", &gql), ("analyze", analyze)]).await;
+        page.has(200, &["has an indexed <b><bdi>text"]);
+    }
+    let page = site.get("/query", &[("gql", "SELECT * FROM Absent WHERE text = 'a'")]).await;
+    assert!(!page.body.contains("has an indexed"));
     Ok(())
 }
 
@@ -183,5 +193,16 @@ async fn keys_that_differ_look_different() -> Result<()> {
     let entity = Dynamic::new().set("keys", Value::List(keys.map(Value::from).into())).clone();
     site.db.put(&Dynamic::key("A", 1), entity).await?;
     site.get("", &[]).await.has(200, &["B 7, B “7”, B 7 (in n)"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn values_that_differ_look_different() -> Result<()> {
+    let site = Site::new(false).await;
+    let mut entity = Dynamic::new();
+    entity.set("list", Value::List(vec![7.into(), "7".into()])).set("outside", AnyKey::new("A", 7));
+    site.db.put(&Dynamic::key("A", 7).in_namespace("other"), entity).await?;
+    let page = site.get("", &[("namespace", "other")]).await;
+    page.has(200, &[">A 7 (in other)<", ">A 7<", ">7, &#39;7&#39;<"]);
     Ok(())
 }
