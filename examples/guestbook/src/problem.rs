@@ -22,8 +22,8 @@ impl Problem {
         Self::of(error, Self::NotRead)
     }
 
-    pub(crate) fn of_writing(error: &Error) -> Self {
-        let is_in_doubt = error.kind() == ErrorKind::OutcomeUnknown;
+    pub(crate) fn of_writing(error: &Error, was_in_doubt: bool) -> Self {
+        let is_in_doubt = was_in_doubt || error.kind() == ErrorKind::OutcomeUnknown;
         Self::of(error, if is_in_doubt { Self::MaybeSaved } else { Self::NotSaved })
     }
 

@@ -43,6 +43,8 @@ struct Signature {
     content: String,
     /// Drawn when the form is shown, and so the same each time that it is sent.
     token: Uuid,
+    /// Whether an earlier sending of this form may have been saved.
+    is_in_doubt: bool,
 }
 
 #[derive(Template)]
@@ -61,17 +63,17 @@ async fn show(
         return show_problem(db, Signature::default(), Problem::BrokenLink).await;
     };
     let form = Signature { guestbook_name: place.guestbook_name.clone(), ..Signature::default() };
-    let is_first_page = place.older.is_none() && place.newer.is_none();
-    let problem = match greetings(&db, form.book(), &place).await {
-        Ok(page) if is_first_page || !page.items.is_empty() => {
-            return View { form, page: Some(page), problem: None }.into_response();
+    let has_cursor = place.older.is_some() || place.newer.is_some();
+    match greetings(&db, form.book(), &place).await {
+        Ok(page) if page.items.is_empty() && has_cursor => {
+            show_problem(db, form, Problem::BrokenLink).await
         }
-        Err(error) if is_first_page || error.kind() != ErrorKind::Invalid => {
-            Problem::of_reading(&error)
+        Ok(page) => View { form, page: Some(page), problem: None }.into_response(),
+        Err(error) if error.kind() == ErrorKind::Invalid && has_cursor => {
+            show_problem(db, form, Problem::BrokenLink).await
         }
-        _ => Problem::BrokenLink,
-    };
-    show_problem(db, form, problem).await
+        Err(error) => show_problem(db, form, Problem::of_reading(&error)).await,
+    }
 }
 
 async fn greetings(
@@ -91,12 +93,15 @@ async fn sign(
     State(db): State<Datastore>,
     form: Result<Form<Signature>, FormRejection>,
 ) -> Response {
-    let Ok(Form(form)) = form else {
+    let Ok(Form(mut form)) = form else {
         return show_problem(db, Signature::default(), Problem::UnreadableForm).await;
     };
     match save(&db, &form).await {
         Ok(()) => Redirect::to(&form.link()).into_response(),
-        Err(problem) => show_problem(db, form, problem).await,
+        Err(problem) => {
+            form.is_in_doubt |= matches!(problem, Problem::MaybeSaved);
+            show_problem(db, form, problem).await
+        }
     }
 }
 
@@ -110,8 +115,9 @@ async fn save(db: &Datastore, form: &Signature) -> Result<(), Problem> {
     let id = Uuid::new_v5(&form.token, format!("{}\0{content}", form.author).as_bytes());
     let key = Guestbook::key(form.book()).child(id.to_string());
     match db.insert_at(&key, Greeting { author, content, ..Greeting::default() }).await {
-        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(Problem::of_writing(&error)),
-        _ => Ok(()),
+        Ok(_) => Ok(()),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        Err(error) => Err(Problem::of_writing(&error, form.is_in_doubt)),
     }
 }
 
@@ -137,7 +143,8 @@ async fn show_problem(db: Datastore, form: Signature, problem: Problem) -> Respo
 
 impl Signature {
     fn book(&self) -> &str {
-        Some(self.guestbook_name.trim()).filter(|name| !name.is_empty()).unwrap_or("default")
+        let name = self.guestbook_name.trim();
+        if name.is_empty() { "default" } else { name }
     }
 
     fn link(&self) -> String {
@@ -153,6 +160,7 @@ impl Default for Signature {
             author: String::new(),
             content: String::new(),
             token: Uuid::new_v4(),
+            is_in_doubt: false,
         }
     }
 }

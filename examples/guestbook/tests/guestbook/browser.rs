@@ -50,6 +50,26 @@ pub(crate) async fn follow(browser: &Client, selector: &str) -> Result {
     Ok(())
 }
 
+/// Presses a button twice, such that the first request arrives and its reply is never shown.
+pub(crate) async fn double_click(browser: &Client, selector: &str) -> Result {
+    // The page's policy forbids `fetch`, so the first goes to a tab of its own.
+    let own_tab = browser.window().await?;
+    let set_target = "document.querySelector(arguments[0]).form.target = arguments[1]";
+    browser.execute(set_target, vec![selector.into(), "_blank".into()]).await?;
+    browser.find(Locator::Css(selector)).await?.click().await?;
+    let other_tab = loop {
+        if let Some(tab) = browser.windows().await?.into_iter().find(|tab| *tab != own_tab) {
+            break tab;
+        }
+    };
+    browser.switch_to_window(other_tab).await?;
+    browser.wait().for_element(Locator::Css("nav")).await?;
+    browser.close_window().await?;
+    browser.switch_to_window(own_tab).await?;
+    browser.execute(set_target, vec![selector.into(), "".into()]).await?;
+    follow(browser, selector).await
+}
+
 pub(crate) async fn texts(browser: &Client, selector: &str) -> Result<Vec<String>> {
     let mut texts = Vec::new();
     for element in browser.find_all(Locator::Css(selector)).await? {

@@ -7,7 +7,7 @@ use std::process::Command;
 use fantoccini::{Client, Locator};
 
 use crate::Running;
-use crate::browser::{Result, browse, fill, follow, texts};
+use crate::browser::{Result, browse, double_click, fill, follow, texts};
 use crate::signing::sign;
 
 /// A browser at the page of a greeting that says "first".
@@ -130,7 +130,7 @@ async fn a_reloaded_editor_does_not_overwrite_a_later_write() -> Result {
 
         // Reloading the refusal sends the form again.
         visit.browser.refresh().await?;
-        visit.save().await?.expect("the stale edit was saved after its refusal was reloaded");
+        assert!(texts(&visit.browser, ".problem").await?[0].starts_with("Not saved"));
         assert!(visit.editor_text().await?.contains("mine"));
         assert_eq!(visit.stored_text().await?, "theirs");
         Ok(())
@@ -170,6 +170,35 @@ async fn a_conflict_shows_both_versions_and_either_can_be_kept() -> Result {
 
         follow(&visit.browser, "[name=over]").await?;
         assert_eq!(visit.stored_text().await?, "mine");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_conflict_shows_both_versions_and_can_be_settled() -> Result {
+    with_a_greeting(|visit| async move {
+        follow(&visit.browser, "#edit").await?;
+        visit.retype("first", "mine").await?;
+        visit.someone_else_saves().await?;
+        visit.save().await?.expect("the stale edit was saved");
+        assert!(texts(&visit.browser, "#newer").await?[0].contains("theirs"));
+
+        visit.retype("mine", "ours").await?;
+        follow(&visit.browser, ".actions button").await?;
+        assert_eq!(visit.stored_text().await?, "ours");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_double_click_on_save_is_no_conflict() -> Result {
+    with_a_greeting(|visit| async move {
+        follow(&visit.browser, "#edit").await?;
+        visit.retype("first", "mine").await?;
+        double_click(&visit.browser, ".primary").await?;
+        assert_eq!(texts(&visit.browser, ".problem, td .string").await?, ["ann", "mine"]);
         Ok(())
     })
     .await

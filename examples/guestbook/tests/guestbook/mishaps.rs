@@ -2,7 +2,7 @@
 
 use fantoccini::{Client, Locator};
 
-use crate::browser::{HOSTILE, Result, browse, follow, texts};
+use crate::browser::{HOSTILE, Result, browse, double_click, fill, follow, texts};
 use crate::guestbook;
 use crate::signing::sign;
 
@@ -31,6 +31,23 @@ async fn a_long_greeting_is_kept_and_a_tall_one_scrolls() -> Result {
         paste_and_sign(&browser, &format!("a{}z", "\n".repeat(200))).await?;
         let (.., height) = browser.find(Locator::Css("article")).await?.rectangle().await?;
         assert!(height < 600.0, "{height}");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_blank_greeting_is_refused_and_a_double_click_signs_once() -> Result {
+    let (_server, address) = guestbook("memory:");
+    browse(async move |browser| {
+        browser.goto(&format!("http://{address}/")).await?;
+        assert_eq!(texts(&browser, "#limit").await?, ["Up to 2000 characters"]);
+        sign(&browser, "ann", "  ").await?;
+        assert_eq!(texts(&browser, ".problem").await?, ["Not saved: write a greeting first."]);
+
+        fill(&browser, "textarea", "Hello").await?;
+        double_click(&browser, "#sign button").await?;
+        assert_eq!(texts(&browser, ".problem, article p").await?, ["Hello"]);
         Ok(())
     })
     .await
@@ -76,6 +93,9 @@ async fn after_a_lost_reply_signing_again_gives_one_greeting() -> Result {
         sign(&browser, "", "Hello").await?;
         assert!(texts(&browser, ".problem").await?[0].contains("may not have been saved"));
         assert_eq!(typed(&browser).await?, "Hello");
+        proxy.script(|_| Fault::Silence);
+        follow(&browser, "#sign button").await?;
+        assert!(texts(&browser, ".problem").await?[0].contains("may not have been saved"));
         let page = crate::http::request(&address, "/", None);
         assert!(page.contains("cannot be read just now") && !page.contains("Nobody"), "{page}");
 
