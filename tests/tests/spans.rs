@@ -15,6 +15,12 @@ use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 use tracing::instrument::WithSubscriber;
 use tracing_subscriber::fmt::format::FmtSpan;
 
+#[derive(Model)]
+#[model(aggregate(by(number)))]
+struct Counted {
+    number: i64,
+}
+
 #[derive(Model, Clone)]
 struct Secret {
     word: String,
@@ -120,6 +126,8 @@ async fn a_wasteful_or_slow_query_is_warned_of_once() {
             Secret::query().fetch(&db).await?;
             Secret::query().count(&db).await?;
         }
+        let counted = kinstore::open("memory:", Manifest::from_yaml("").model::<Counted>()).await?;
+        Counted::query().filter(Counted::NUMBER.is_in(0..1_000)).count(&counted).await?;
         let impatient = open(Options::new().slow_query(Duration::ZERO)).await?;
         Secret::query().fetch(&impatient).await?;
         Ok::<_, Error>(())
@@ -147,6 +155,7 @@ async fn operations_conflicts_caches_commits_and_backlogs_have_metrics() {
         db.insert_at(&key, secret()).await.err().unwrap();
         db.get(&key).await?;
         Secret::query().fetch(&db).await?;
+        Secret::query().ancestor(&Secret::key(0)).stream(&db).try_next().await.err().unwrap();
         db.subscriptions().await.map(drop)
     })
     .await;
@@ -164,6 +173,7 @@ async fn operations_conflicts_caches_commits_and_backlogs_have_metrics() {
         ("operations_total get ok", 3),
         ("operation_seconds get", 3),
         ("operations_total query ok", 1),
+        ("operations_total query error", 1),
         ("operations_total write error", 1),
         ("query_results_total", 1),
         ("conflicts_total", 1),

@@ -133,6 +133,7 @@ impl Database {
                 };
                 let outcome = run.visit(output.needs_entity, add).instrument(span.clone()).await;
                 tally.add_results(batch.len() as u64);
+                observation.set_succeeded(outcome.is_ok());
                 // The results before an error are still given.
                 yield batch;
                 // The time that the caller takes over a batch is its own.

@@ -1,6 +1,7 @@
 //! Reporting one run of a query: its span, its metrics, and a warning if it is slow or wasteful.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -36,7 +37,7 @@ pub(super) struct Observation<'a> {
     started: Option<Instant>,
     /// A stream takes as long as its caller does, so it is never slow.
     is_stream: bool,
-    has_succeeded: bool,
+    has_succeeded: AtomicBool,
 }
 
 /// The warnings of the current period.
@@ -100,13 +101,13 @@ impl<'a> Observation<'a> {
             tally,
             started,
             is_stream,
-            has_succeeded: is_stream,
+            has_succeeded: false.into(),
         }
     }
 
     #[inline]
-    pub(super) fn set_succeeded(&mut self, has_succeeded: bool) {
-        self.has_succeeded = has_succeeded;
+    pub(super) fn set_succeeded(&self, has_succeeded: bool) {
+        self.has_succeeded.store(has_succeeded, Relaxed);
     }
 
     fn report(&self, time: Duration) {
@@ -122,12 +123,18 @@ impl<'a> Observation<'a> {
             );
         }
         if let Some(metrics) = &store.metrics {
-            metrics.note_operation(Operation::Query, time.as_secs_f64(), self.has_succeeded);
+            metrics.note_operation(
+                Operation::Query,
+                time.as_secs_f64(),
+                self.has_succeeded.load(Relaxed),
+            );
             metrics.entries_read.add(tally.entries());
             metrics.results.add(tally.results());
         }
         let reads = tally.entries().max(tally.gets());
-        if reads >= WASTEFUL_READS && reads / WASTEFUL_RATIO > tally.results() {
+        let is_wasteful = reads >= WASTEFUL_READS && reads / WASTEFUL_RATIO > tally.results();
+        // A total is read for each value that was asked for, even if its count is 0.
+        if is_wasteful && tally.origins() != [Origin::Totals] {
             self.warn("a query has read far more than it returned", time);
         } else if !self.is_stream && time >= store.settings.slow_query {
             self.warn("a query was slow", time);

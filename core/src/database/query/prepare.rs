@@ -41,7 +41,7 @@ impl Database {
         walk: Walk,
         read: impl AsyncFnOnce(&mut Context<'_>) -> Result<T> + Copy,
     ) -> Result<T> {
-        let mut observation = Observation::new(self, query, operation, walk);
+        let observation = Observation::new(self, query, operation, walk);
         let outcome = {
             // The future is large. Pinned here, it is not copied into its span's wrapper.
             let run = pin!(async {
