@@ -198,7 +198,10 @@ impl Options {
     pub async fn copy(self, from: &Datastore, url: impl AsRef<str>) -> Result<u64> {
         let target = self.backend(url.as_ref()).await?;
         let copied = from.copy_to(&*target).await;
-        target.close().await.and(copied)
+        let closed = target.close().await;
+        // The copy's failure says more than that of closing after it.
+        let count = copied?;
+        closed.map(|()| count)
     }
 
     async fn backend(&self, url: &str) -> Result<Arc<dyn Backend>> {
