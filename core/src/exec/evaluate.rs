@@ -10,7 +10,7 @@ use super::matcher::Matcher;
 use super::{Context, Found, Held};
 use crate::catalogue::{Declaration, Declarations, Reading};
 use crate::index::Leaves;
-use crate::planning::{Plan, Slot};
+use crate::planning::{Plan, Slot, Sort};
 use crate::values::{AnyKey, Buffer, Direction, Error, KEY, Result, Stored, limits, ordered};
 
 type Values = SmallVec<[Buffer; 1]>;
@@ -54,9 +54,9 @@ impl<'a, 'q> Candidate<'a, 'q> {
         let mut branches = SmallVec::from_slice(&self.matcher.without_equality);
         for name in &self.matcher.equality_names {
             for value in self.values(name)? {
-                branches.extend(
-                    self.matcher.by_equality.get(&(*name, value)).into_iter().flatten().copied(),
-                );
+                if let Some(numbers) = self.matcher.by_equality.get(&(*name, value)) {
+                    branches.extend_from_slice(numbers);
+                }
             }
         }
         Ok(branches)
@@ -134,23 +134,7 @@ impl<'a, 'q> Candidate<'a, 'q> {
         for slot in &plan.branches[branch].slots {
             let values = match slot {
                 Slot::Fixed(bytes) => smallvec![bytes.clone()],
-                Slot::Column(sort) => {
-                    let mut values = self.values(sort.name)?;
-                    values.retain(|value| self.matcher.branches[branch].allow(sort.name, value));
-                    let declared = self.declarations.get(sort.name);
-                    if declared.is_some_and(Declaration::reads_null_as_empty) {
-                        values.retain(|value| !ordered::is_null(value));
-                    }
-                    for value in &mut values {
-                        ordered::orient(value, sort.direction);
-                    }
-                    values.sort_unstable();
-                    values.dedup();
-                    if !plan.spec.projects(sort.name) {
-                        values.truncate(1);
-                    }
-                    values
-                }
+                Slot::Column(sort) => self.column_values(branch, *sort)?,
             };
             if values.is_empty() {
                 return Ok(None);
@@ -158,6 +142,25 @@ impl<'a, 'q> Candidate<'a, 'q> {
             slots.push(values);
         }
         Ok(Some(slots))
+    }
+
+    /// The values that the entity sorts by in one column of a branch, in the column's direction.
+    fn column_values(&self, branch: usize, sort: Sort<'_>) -> Result<Values> {
+        let mut values = self.values(sort.name)?;
+        values.retain(|value| self.matcher.branches[branch].allow(sort.name, value));
+        let declared = self.declarations.get(sort.name);
+        if declared.is_some_and(Declaration::reads_null_as_empty) {
+            values.retain(|value| !ordered::is_null(value));
+        }
+        for value in &mut values {
+            ordered::orient(value, sort.direction);
+        }
+        values.sort_unstable();
+        values.dedup();
+        if !self.plan.spec.projects(sort.name) {
+            values.truncate(1);
+        }
+        Ok(values)
     }
 
     fn matches(&self, branch: usize) -> Result<bool> {

@@ -68,7 +68,7 @@ impl Explanation {
         self.cost
     }
 
-    /// The indexes that it reads, each once. That of a kind's keys has no properties.
+    /// The indexes that it reads, each once. The index of a kind's keys has no properties.
     pub fn indexes(&self) -> &[IndexDefinition] {
         &self.indexes
     }
@@ -81,7 +81,7 @@ impl Explanation {
         Self::leaf("Totals", "of an aggregate".into())
     }
 
-    /// Of several passes, one after another.
+    /// Explains several runs, one after another.
     pub(crate) fn of_each(passes: Vec<Self>) -> Self {
         Self::combining("Each", "of:".into(), passes)
     }
@@ -125,7 +125,10 @@ impl Explanation {
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.draw(f, 0)?;
-        self.cost.map_or(Ok(()), |cost| writeln!(f, "{cost}"))
+        if let Some(cost) = self.cost {
+            writeln!(f, "{cost}")?;
+        }
+        Ok(())
     }
 }
 
@@ -137,11 +140,15 @@ impl Plan<'_> {
         has_predicate: bool,
         entries_read: Option<&BTreeMap<ReadNumber, u64>>,
     ) -> Explanation {
-        let explain_branch = |(number, branch)| {
-            let read_by = |read| Some(entries_read?.get(&(number, read)).copied().unwrap_or(0));
-            Self::filtered(branch, self.explain_branch(branch, read_by))
-        };
-        let branches = self.branches.iter().enumerate().map(explain_branch).collect();
+        let mut branches = Vec::with_capacity(self.branches.len());
+        for (number, branch) in self.branches.iter().enumerate() {
+            let count_of_read = |read| {
+                let counts = entries_read?;
+                Some(counts.get(&(number, read)).copied().unwrap_or(0))
+            };
+            let step = self.explain_branch(branch, count_of_read);
+            branches.push(Self::filtered(branch, step));
+        }
         let mut step = Explanation::combining("Union", "of, without duplicates:".into(), branches);
         if let Some(CountBy { property, .. }) = &self.spec.count_by {
             step = Explanation::leaf("Totals", format!("by {property}, from the largest down"));
@@ -191,7 +198,7 @@ impl Plan<'_> {
     fn explain_branch(
         &self,
         branch: &Branch<'_>,
-        read_by: impl Fn(usize) -> Option<u64>,
+        count_of_read: impl Fn(usize) -> Option<u64>,
     ) -> Explanation {
         if branch.terms.impossible {
             return Explanation::leaf("Nothing", "is in an empty list".into());
@@ -202,7 +209,7 @@ impl Plan<'_> {
         let order = branch.columns().filter(|column| column.name != KEY).map(|column| column.name);
         let order: Vec<_> = order.chain([KEY]).collect();
         let explain_read = |(number, read)| Explanation {
-            entries_read: read_by(number),
+            entries_read: count_of_read(number),
             ..self.explain_read(branch, read)
         };
         let reads = branch.reads.iter().enumerate().map(explain_read).collect();

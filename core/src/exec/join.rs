@@ -12,8 +12,9 @@ use super::intervals::{Intervals, Layout, SharedIntervals};
 use super::position::Cut;
 use super::scanner::{Head, Scanner};
 use super::{Context, Held};
+use crate::backend::Row;
 use crate::catalogue::{Declarations, IndexClass, IndexRef, IndexState};
-use crate::planning::{Branch, Plan, Read, Source};
+use crate::planning::{Branch, Plan, Read, Sort, Source};
 use crate::values::{
     Buffer, Direction, Error, ErrorKind, Result, Stored, ordered, searched_property,
 };
@@ -51,13 +52,8 @@ impl Join {
                 prefix.extend_from_slice(&ordered::encode(value.get(), column.direction)?);
             }
             context.used_indexes.add(index);
-            scanners.push(Scanner::new(
-                (number, scanners.len()),
-                index,
-                direction,
-                prefix,
-                intervals.clone(),
-            ));
+            let read_number = (number, scanners.len());
+            scanners.push(Scanner::new(read_number, index, direction, prefix, intervals.clone()));
         }
         Ok(Some(Self { branch: number, scanners }))
     }
@@ -115,9 +111,14 @@ impl Join {
 
     /// Takes the row that the scanners agree on from each of them, and makes one result of it.
     fn take(&mut self, plan: &Plan<'_>) -> Result<Option<Held>> {
-        let rows = self.scanners.iter_mut().filter_map(|scanner| scanner.take_if(|_| true));
-        // A row that came with its entity saves a fetch.
-        let best = rows.reduce(|best, row| if best.stored.is_some() { best } else { row });
+        let mut best: Option<Row<'_>> = None;
+        for scanner in &mut self.scanners {
+            let Some(row) = scanner.take_if(|_| true) else { continue };
+            // A row that came with its entity saves a fetch.
+            if best.is_none_or(|best| best.stored.is_none()) {
+                best = Some(row);
+            }
+        }
         let Some(row) = best else { return Ok(None) };
         let (position, key_at) = plan.position_of(self.branch, row.entry)?;
         let stored = row.stored.map(Stored::to_shared);
@@ -163,7 +164,7 @@ impl Plan<'_> {
     }
 }
 
-/// The catalogue's index for a read, and the direction to scan it in.
+/// The catalogue's index for a read, and the direction to scan it in. Returns `None` if no entity has the kind or the property.
 fn locate(
     declarations: Declarations<'_>,
     read: &Read<'_>,
@@ -171,22 +172,19 @@ fn locate(
     let Some(kind) = declarations.kind else { return Ok(None) };
     let (index, direction) = match read.source {
         Source::Keys => return Ok(Some((kind.keys(), Direction::Ascending))),
-        Source::BuiltIn(column) => match declarations.built_in(column.name) {
-            Some(index) => (index, column.direction),
-            None if declarations
-                .get(searched_property(column.name).unwrap_or(column.name))
-                .is_none() =>
-            {
-                return Ok(None);
-            }
-            None => {
-                let message = format!(
-                    "the index of `{}` has been dropped; open the store again",
-                    column.name
-                );
+        Source::BuiltIn(Sort { name, direction }) => {
+            let Some(index) = declarations.built_in(name) else {
+                let property = searched_property(name).unwrap_or(name);
+                // A dynamic property gets its index from the first entity that has it.
+                if declarations.get(property).is_none() {
+                    return Ok(None);
+                }
+                let message =
+                    format!("the index of `{name}` has been dropped; open the store again");
                 return Err(Error::new(ErrorKind::MissingIndex, message));
-            }
-        },
+            };
+            (index, direction)
+        }
         Source::Composite(definition) => {
             let Some(index) = declarations.composite(definition) else {
                 return Err(Error::needs_index(definition.clone()));

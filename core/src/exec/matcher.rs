@@ -10,19 +10,20 @@ use smallvec::SmallVec;
 
 use super::Context;
 use super::intervals::{Intervals, Layout, SharedIntervals};
-use crate::planning::{Plan, Test};
+use crate::planning::{Branch, Plan, Test};
 use crate::values::{Buffer, Direction, Result, ordered};
 
 /// A property, and one of its values as an ascending index has it.
 pub(super) type Equality<'q> = (&'q str, Buffer);
 
 pub(super) struct Matcher<'q> {
-    /// In the order of the plan's.
+    /// The tests of each branch of the plan, in order.
     pub(super) branches: Vec<Tests<'q>>,
-    /// Each branch that has equalities, under the one of them that the fewest branches have.
+    /// The numbers of the branches that have equalities, each under its rarest: the equality that the fewest branches have.
     pub(super) by_equality: HashMap<Equality<'q>, Vec<usize>>,
-    /// The properties of those equalities.
+    /// The properties in the keys of `by_equality`.
     pub(super) equality_names: Vec<&'q str>,
+    /// The numbers of the other branches.
     pub(super) without_equality: Vec<usize>,
 }
 
@@ -41,27 +42,7 @@ impl<'q> Matcher<'q> {
         let mut shared = SharedIntervals::default();
         let mut branches = Vec::with_capacity(plan.branches.len());
         for branch in &plan.branches {
-            let mut tests = Tests::default();
-            for &(name, value) in &branch.terms.equal {
-                tests.equal.push((name, ordered::encode(value.get(), Direction::Ascending)?));
-            }
-            let layout = |name| {
-                let declared = context.declarations().get(name).is_some();
-                Layout::Column { direction: Direction::Ascending, declared }
-            };
-            let others = || branch.terms.ranges.iter().chain(&branch.terms.filters);
-            for &(name, test) in others() {
-                if is_equality(test) {
-                    tests.among.push((name, shared.get(&[], std::iter::once(test), layout(name))?));
-                } else if tests.ranges.iter().all(|(ranged, _)| *ranged != name) {
-                    let of_property =
-                        others().filter(|(other, test)| *other == name && !is_equality(test));
-                    let intervals =
-                        shared.get(&[], of_property.map(|(_, test)| *test), layout(name))?;
-                    tests.ranges.push((name, intervals));
-                }
-            }
-            branches.push(tests);
+            branches.push(Tests::new(context, branch, &mut shared)?);
         }
 
         let mut uses = HashMap::<_, usize>::default();
@@ -83,7 +64,36 @@ impl<'q> Matcher<'q> {
     }
 }
 
-impl Tests<'_> {
+impl<'q> Tests<'q> {
+    fn new(
+        context: &Context<'_>,
+        branch: &Branch<'q>,
+        shared: &mut SharedIntervals<'q>,
+    ) -> Result<Self> {
+        let mut tests = Self::default();
+        for &(name, value) in &branch.terms.equal {
+            tests.equal.push((name, ordered::encode(value.get(), Direction::Ascending)?));
+        }
+        let layout = |name| {
+            let declared = context.declarations().get(name).is_some();
+            Layout::Column { direction: Direction::Ascending, declared }
+        };
+        let ranges_and_filters = || branch.terms.ranges.iter().chain(&branch.terms.filters);
+        for &(name, test) in ranges_and_filters() {
+            if is_equality(test) {
+                let intervals = shared.get(&[], std::iter::once(test), layout(name))?;
+                tests.among.push((name, intervals));
+            } else if tests.ranges.iter().all(|(ranged, _)| *ranged != name) {
+                let inequalities = ranges_and_filters()
+                    .filter(|(other, test)| *other == name && !is_equality(test))
+                    .map(|(_, test)| *test);
+                let intervals = shared.get(&[], inequalities, layout(name))?;
+                tests.ranges.push((name, intervals));
+            }
+        }
+        Ok(tests)
+    }
+
     /// Whether an ascending value passes the inequalities on its property.
     pub(super) fn allow(&self, name: &str, value: &[u8]) -> bool {
         self.ranges.iter().all(|(ranged, intervals)| *ranged != name || intervals.contains(value))

@@ -124,10 +124,13 @@ impl<'a, 'q> Merge<'a, 'q> {
         let would_waste = context.capabilities.is_shared && self.joins.iter().any(is_zigzag);
         let entities = entities && self.joins.len() <= FEW_JOINS && !would_waste;
         // With twice its share, a join seldom has to ask again.
-        let share = want.min(2 * want / (self.heads.len() + self.behind.len()) + 2);
+        let sources = self.heads.len() + self.behind.len();
+        let share = want.min(2 * want / sources + 2);
         let most = (MAX_BUFFERED / self.joins.len()).max(share);
 
-        let mut empty = SmallVec::<[(usize, &mut Scanner); 1]>::new();
+        // Each scanner that needs filling, with how many entries it is to read.
+        let mut waiting = SmallVec::<[(usize, &mut Scanner); 1]>::new();
+        // In ascending order, one iterator can lend out all the joins that are behind.
         self.behind.sort_unstable();
         let mut joins = self.joins.iter_mut();
         let mut passed = 0;
@@ -136,21 +139,22 @@ impl<'a, 'q> Merge<'a, 'q> {
             passed = number + 1;
             // A scanner that seeks between results would throw most of a full batch away.
             let seeks = is_distinct || is_zigzag(join);
-            for scanner in
-                join.scanners.iter_mut().filter(|scanner| scanner.head() == Head::NeedsFill)
-            {
+            for scanner in &mut join.scanners {
+                if scanner.head() != Head::NeedsFill {
+                    continue;
+                }
                 let size = if seeks {
                     scanner.seeking_batch_size(context.capabilities.read_ahead)
                 } else {
                     scanner.sequential_batch_size(share)
                 };
-                empty.push((size.min(most), scanner));
+                waiting.push((size.min(most), scanner));
             }
         }
-        if let [(size, scanner)] = &mut *empty {
+        if let [(size, scanner)] = &mut *waiting {
             return scanner.fill(context, *size, entities).await;
         }
-        for group in empty.chunks_mut(MAX_PARALLEL) {
+        for group in waiting.chunks_mut(MAX_PARALLEL) {
             let mut fills = Vec::with_capacity(group.len());
             for (size, scanner) in group {
                 fills.push(scanner.fill(context, *size, entities));

@@ -3,8 +3,7 @@
 //! A [`Scanner`](scanner::Scanner) reads ranges of one index. A [`Join`](join::Join) keeps what
 //! all the scanners of a branch share. A [`Merge`](merge::Merge) orders the joins' results, and the
 //! entities that are [`known`] without an index, by position. A [`Run`] fetches their entities and
-//! drops duplicates. Nothing remembers what was returned
-//! before: an entity belongs at its *first* position, which [`evaluate`] works out from the entity
+//! drops duplicates. Nothing remembers what was returned before: an entity belongs at its *first* position, which [`evaluate`] works out from the entity
 //! alone. So memory is constant, and a cursor is all that the next page needs.
 
 mod cursors;
@@ -94,12 +93,12 @@ impl Context<'_> {
 pub(crate) struct Predicate(Arc<dyn Fn(Found<'_>) -> Result<bool> + Send + Sync>);
 
 impl Predicate {
-    /// The same for its clones, and different for any other that exists.
+    /// Identifies it. Its clones have the same address, and no other live predicate does.
     pub(crate) fn address(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
 
-    /// One that runs `test` on the results that pass the `earlier` one.
+    /// A predicate that runs `test` on the results that pass `earlier`.
     pub(crate) fn new(
         earlier: Option<Self>,
         test: impl Fn(Found<'_>) -> Result<bool> + Send + Sync + 'static,

@@ -25,18 +25,19 @@ pub(crate) struct Run<'a, 'q> {
     context: &'a Context<'a>,
     plan: &'a Plan<'q>,
     merge: Merge<'a, 'q>,
-    /// There is one if entries may be duplicates or strays, or fail a filter, and so are checked against their entities.
+    /// Checks each entry against its entity, if entries may be duplicates or strays, or fail a filter.
     matcher: Option<Box<Matcher<'q>>>,
-    /// There is one in place of that, if only simple filters are left to check.
+    /// Takes the place of `matcher` if only simple filters are left to check.
     sieve: Option<Sieve<'q>>,
-    /// Candidates that the last batch had no room for. They come before all others.
+    /// Candidates that the last batch had no room for. They come before all that the merge has.
     postponed: Vec<Held>,
-    /// Results that were found beyond those that remained. They come before those too.
+    /// Results that were found beyond `remaining`. They come before the `postponed` candidates.
     surplus: Vec<Held>,
     /// The last position taken. A result that several branches find comes up several times in a
     /// row, so comparing with this is enough to drop the repeats.
     last: Option<Position>,
     end: Option<Cut>,
+    /// The most results that it may still give.
     remaining: usize,
     /// How many candidates have turned out to be results, and how many have not.
     kept: usize,
@@ -44,7 +45,6 @@ pub(crate) struct Run<'a, 'q> {
     /// How many candidates it has read since its deadline was last renewed.
     since_renewal: usize,
     batch_size: usize,
-
     /// Recent entities whose first position has been passed. This is only a cache: it saves
     /// verifying an entity again for each element of a long list.
     seen: HashSet<AnyKey>,
@@ -96,36 +96,7 @@ impl<'a, 'q> Run<'a, 'q> {
     /// It gives no results until it has been [given a window](Self::keep_to).
     pub(crate) async fn new(context: &'a Context<'a>, plan: &'a Plan<'q>) -> Result<Self> {
         let declarations = context.declarations();
-        let mut joins = SmallVec::new();
-        let mut lookups = Vec::new();
-        let mut shared = SharedIntervals::default();
-        for (number, branch) in plan.branches.iter().enumerate() {
-            if branch.terms.impossible {
-                continue;
-            }
-            if let Some(key) = branch.terms.key() {
-                lookups.push(Lookup { branch: number, key: key.get().key()? });
-            } else if let Some(kind) = &plan.spec.kind {
-                if let Some(join) = Join::new(context, declarations, plan, number, &mut shared)? {
-                    joins.push(join);
-                }
-                // An ancestor index does not list an entity under itself.
-                if let Some(ancestor) = &plan.spec.ancestor
-                    && branch.reads.iter().any(Read::has_ancestor)
-                    && ancestor.kind() == *kind
-                {
-                    lookups.push(Lookup { branch: number, key: ancestor.clone() });
-                }
-            } else {
-                for (_, kind) in context.catalogue.user_kinds() {
-                    let declarations = Declarations { schema: None, kind: Some(kind) };
-                    if let Some(join) = Join::new(context, declarations, plan, number, &mut shared)?
-                    {
-                        joins.push(join);
-                    }
-                }
-            }
-        }
+        let (joins, lookups) = open_branches(context, declarations, plan)?;
         let has_false_entries = !context.capabilities.has_exact_entries
             || may_repeat(plan, declarations)
             || may_meet_null_lists(plan, declarations);
@@ -134,11 +105,11 @@ impl<'a, 'q> Run<'a, 'q> {
         let mut merge = Merge::new(context, plan, joins);
         let mut matcher = None;
         if verifies_entries || has_known {
-            let matcher = matcher.insert(Box::new(Matcher::new(context, plan)?));
-            if has_known {
-                for result in Box::pin(known::results(context, plan, matcher, lookups)).await? {
-                    merge.add_known(result);
-                }
+            matcher = Some(Box::new(Matcher::new(context, plan)?));
+        }
+        if has_known && let Some(matcher) = &matcher {
+            for result in Box::pin(known::results(context, plan, matcher, lookups)).await? {
+                merge.add_known(result);
             }
         }
         let mut sieve = None;
@@ -180,10 +151,12 @@ impl<'a, 'q> Run<'a, 'q> {
     pub(crate) async fn skip_all(&mut self) -> Result<u64> {
         let mut count = 0;
         let context = self.context;
-        while let most @ 1.. = self.remaining
-            && let Some(scanner) = self.single_scanner()
-            && scanner.head() == Head::NeedsFill
-        {
+        while self.remaining > 0 {
+            let most = self.remaining;
+            let Some(scanner) = self.single_scanner() else { break };
+            if scanner.head() != Head::NeedsFill {
+                break;
+            }
             let skipped = scanner.skip(context, most).await?;
             count += skipped as u64;
             self.remaining -= skipped;
@@ -269,7 +242,7 @@ impl<'a, 'q> Run<'a, 'q> {
         self.merge.only_scanner()
     }
 
-    /// Whether it takes its entity to tell if a candidate is a result.
+    /// Whether a candidate's entity is needed to tell if the candidate is a result.
     fn tests_entities(&self) -> bool {
         self.matcher.is_some()
             || self.sieve.is_some()
@@ -347,14 +320,17 @@ impl<'a, 'q> Run<'a, 'q> {
     }
 
     fn is_wanted(&self, found: Found<'_>) -> Result<bool> {
-        if let Some(sieve) = &self.sieve
-            && !sieve
-                .passes(found.stored()?.into_record())
-                .map_err(|error| error.with_key(&found.key()))?
-        {
-            return Ok(false);
+        if let Some(sieve) = &self.sieve {
+            let record = found.stored()?.into_record();
+            let passes = sieve.passes(record).map_err(|error| error.with_key(&found.key()))?;
+            if !passes {
+                return Ok(false);
+            }
         }
-        self.context.predicate.as_ref().map_or(Ok(true), |Predicate(is_wanted)| is_wanted(found))
+        match &self.context.predicate {
+            Some(Predicate(test)) => test(found),
+            None => Ok(true),
+        }
     }
 
     /// Seeks past every result that has the same DISTINCT values as this one.
@@ -433,7 +409,7 @@ impl<'a, 'q> Run<'a, 'q> {
         Ok(())
     }
 
-    /// Keeps only the candidates that are at their entity's first position. One that fails its filters has none.
+    /// Keeps only the candidates that are at their entity's first position. An entity that fails a filter has no position.
     fn drop_duplicates_and_strays(&mut self, batch: Vec<Held>) -> Result<Vec<Held>> {
         let Some(matcher) = &self.matcher else { return Ok(batch) };
         let has_exact_entries = self.context.capabilities.has_exact_entries;
@@ -470,6 +446,44 @@ impl<'a, 'q> Run<'a, 'q> {
         }
         Ok(kept)
     }
+}
+
+/// The joins that read a plan's indexes, and the entities that it fetches by key instead.
+fn open_branches(
+    context: &Context<'_>,
+    declarations: Declarations<'_>,
+    plan: &Plan<'_>,
+) -> Result<(SmallVec<[Join; 1]>, Vec<Lookup>)> {
+    let mut joins = SmallVec::new();
+    let mut lookups = Vec::new();
+    let mut shared = SharedIntervals::default();
+    for (number, branch) in plan.branches.iter().enumerate() {
+        if branch.terms.impossible {
+            continue;
+        }
+        if let Some(key) = branch.terms.key() {
+            lookups.push(Lookup { branch: number, key: key.get().key()? });
+        } else if let Some(kind) = &plan.spec.kind {
+            if let Some(join) = Join::new(context, declarations, plan, number, &mut shared)? {
+                joins.push(join);
+            }
+            // An ancestor index does not list an entity under itself.
+            if let Some(ancestor) = &plan.spec.ancestor
+                && branch.reads.iter().any(Read::has_ancestor)
+                && ancestor.kind() == *kind
+            {
+                lookups.push(Lookup { branch: number, key: ancestor.clone() });
+            }
+        } else {
+            for (_, kind) in context.catalogue.user_kinds() {
+                let declarations = Declarations { schema: None, kind: Some(kind) };
+                if let Some(join) = Join::new(context, declarations, plan, number, &mut shared)? {
+                    joins.push(join);
+                }
+            }
+        }
+    }
+    Ok((joins, lookups))
 }
 
 /// Whether one result can be at several positions.

@@ -15,7 +15,7 @@ use crate::values::{Buffer, Direction, Result};
 
 /// The most entries that one scan asks for.
 pub(super) const MAX_BATCH: usize = 1_000;
-/// The same, when they are only counted.
+/// The most entries that one scan counts.
 const MAX_COUNTED: usize = 8_000;
 /// The most scans that are asked for at once.
 pub(super) const MAX_PARALLEL: usize = 100;
@@ -85,14 +85,9 @@ impl Scanner {
     }
 
     #[inline]
-    pub(super) fn row(&self) -> Option<Row<'_>> {
-        Some(self.buffer.at(self.at)?.0)
-    }
-
-    #[inline]
     pub(super) fn head(&self) -> Head<&[u8]> {
-        match self.row() {
-            Some(row) => Head::Ready(row.entry),
+        match self.buffer.at(self.at) {
+            Some((row, _)) => Head::Ready(row.entry),
             None => self.past_buffer(),
         }
     }

@@ -1,8 +1,8 @@
-//! The quick way to filter, for a plan whose entries are all that they seem.
+//! The quick way to filter, for a plan whose entries are never strays or duplicates.
 //!
 //! In general an entry is checked by [working out](super::evaluate) all of its entity's positions. If the
 //! backend has no strays, and the plan has one branch that lists no entity twice, only the filters are
-//! left to check. Where those are of a model's own fields, they can be run straight on the stored bytes.
+//! left to check. Filters on a model's own fields can be run straight on the stored bytes.
 
 use std::sync::Arc;
 
@@ -22,15 +22,14 @@ struct Check<'q> {
 }
 
 impl<'q> Sieve<'q> {
-    /// There is none if the plan has several branches, or filters by anything but such fields.
+    /// Returns `None` if the plan has several branches, or filters by anything but a model's own fields.
     pub(super) fn new(
         plan: &Plan<'q>,
         matcher: &Matcher<'q>,
         declarations: Declarations<'_>,
     ) -> Option<Self> {
-        let ([branch], [tests]) = (plan.branches.as_slice(), matcher.branches.as_slice()) else {
-            return None;
-        };
+        let [branch] = plan.branches.as_slice() else { return None };
+        let [tests] = matcher.branches.as_slice() else { return None };
         let mut checks = Vec::new();
         for (name, intervals) in tests.ranges.iter().chain(&tests.among) {
             if !branch.terms.filters.iter().any(|(filtered, _)| filtered == name) {
@@ -62,9 +61,14 @@ impl Check<'_> {
         let Some(value) = stored.or(self.default.as_ref().map(Literal::get)) else {
             return Ok(false);
         };
-        let contents =
-            value.holds_compressed().then(|| Decompressor::elements_of(&[value])).transpose()?;
-        for element in contents.as_ref().map_or(value, Literal::get).elements() {
+        let decompressed;
+        let value = if value.holds_compressed() {
+            decompressed = Decompressor::elements_of(&[value])?;
+            decompressed.get()
+        } else {
+            value
+        };
+        for element in value.elements() {
             let element = element?;
             if element.ty() != Type::Entity
                 && self.intervals.contains(&ordered::encode(element, Direction::Ascending)?)

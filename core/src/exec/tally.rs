@@ -20,7 +20,7 @@ pub(crate) enum Origin {
     Results,
     /// The totals of an aggregate.
     Totals,
-    /// The first result of this query, which is the same in another order.
+    /// The first result of this other query, which has the same filters and another order.
     FirstOf(Arc<Spec>),
 }
 
@@ -31,7 +31,7 @@ pub(crate) struct Tally {
     gets: AtomicU64,
     results: AtomicU64,
     origins: Mutex<SmallVec<[Origin; 1]>>,
-    /// It is kept only for a query that is being analyzed.
+    /// How many entries each read has found. It is kept only for a query that is being analyzed.
     pub(crate) entries_by_read: Option<Mutex<BTreeMap<ReadNumber, u64>>>,
 }
 
@@ -51,7 +51,7 @@ impl Tally {
         self.results.load(Relaxed)
     }
 
-    /// Each once. A query that sums nothing up has only its results.
+    /// Each origin that was added, once. If none was, the query has used its own plan.
     pub(crate) fn origins(&self) -> Vec<Origin> {
         let origins = self.origins.lock();
         if origins.is_empty() { vec![Origin::Results] } else { origins.to_vec() }
