@@ -75,7 +75,7 @@ impl Entries {
         Self::of_leaves(key, &leaves, leaves.among(indexes))
     }
 
-    /// The same, in any indexes that are in the order of their ids.
+    /// Like [`new`](Self::new), for any indexes, which must come in the order of their ids.
     pub(crate) fn of_leaves<'a>(
         key: &AnyKey,
         leaves: &Leaves<'_>,
@@ -203,21 +203,7 @@ impl Budget {
             columns.iter().fold(1, |count: usize, values| count.saturating_mul(values.len()));
         let count = combinations.saturating_mul(scopes.len());
         let entries = self.entries.saturating_add(count);
-        let refuse = |allowance: String| {
-            if let Some(property) = index.searched_property() {
-                return too_many_words(&allowance).in_property(property);
-            }
-            let sizes = index.columns.iter().zip(columns);
-            let sizes =
-                sizes.map(|((column, _), values)| format!("{} of `{}`", values.len(), column.name));
-            Error::bad_input(format!(
-                "index {} has an entry for each combination of values ({}), which takes the entity \
-                 past its {allowance}; store fewer values, leave the property unindexed, or split \
-                 the index so that each has one list",
-                index.definition(&key.kind()).summary(),
-                sizes.collect::<Vec<_>>().join(" times "),
-            ))
-        };
+        let refuse = |allowance: String| over_budget(key, index, columns, &allowance);
         if entries > limits::INDEX_ENTRIES {
             return Err(refuse(format!("{} index entries", limits::INDEX_ENTRIES)));
         }
@@ -241,6 +227,24 @@ impl Budget {
         self.entries = entries;
         Ok(combinations)
     }
+}
+
+/// The error of an index whose entries take an entity past its `allowance`.
+fn over_budget(key: &AnyKey, index: &Index, columns: &[Values], allowance: &str) -> Error {
+    if let Some(property) = index.searched_property() {
+        return too_many_words(allowance).in_property(property);
+    }
+    let mut sizes = Vec::new();
+    for ((column, _), values) in index.columns.iter().zip(columns) {
+        sizes.push(format!("{} of `{}`", values.len(), column.name));
+    }
+    Error::bad_input(format!(
+        "index {} has an entry for each combination of values ({}), which takes the entity \
+         past its {allowance}; store fewer values, leave the property unindexed, or split \
+         the index so that each has one list",
+        index.definition(&key.kind()).summary(),
+        sizes.join(" times "),
+    ))
 }
 
 fn too_many_words(allowance: &str) -> Error {

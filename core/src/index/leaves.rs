@@ -95,7 +95,7 @@ impl<'a> Leaves<'a> {
     /// The names of the properties that are marked as indexed and have a value to index.
     pub(crate) fn marked(&self) -> impl Iterator<Item = Cow<'_, str>> {
         let has_value = |leaf: &Leaf<'_>| {
-            leaf.value.elements().flatten().any(|it| is_scalar(it) && !is_excluded(it))
+            leaf.value.elements().flatten().any(|value| is_scalar(value) && !is_excluded(value))
         };
         let leaves = self.all.iter().filter(move |leaf| leaf.indexed && has_value(leaf));
         leaves.map(|leaf| String::from_utf8_lossy(&leaf.name))
@@ -182,10 +182,8 @@ impl<'a> Leaves<'a> {
             let value = value?;
             if value.ty() == Type::String {
                 each_stored_term(value.str()?, |term| {
-                    terms.push(ordered::encode(
-                        Encoded::new(Type::String, term.as_bytes()),
-                        direction,
-                    ))
+                    let term = Encoded::new(Type::String, term.as_bytes());
+                    terms.push(ordered::encode(term, direction));
                 });
             }
         }

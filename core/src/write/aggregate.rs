@@ -65,9 +65,9 @@ impl Aggregate {
             }
             let mut longer = Vec::with_capacity(combinations.len() * values.len());
             for start in &combinations {
-                longer.extend(
-                    values.iter().map(|value| start.iter().chain([value]).cloned().collect()),
-                );
+                for value in &values {
+                    longer.push(start.iter().chain([value]).cloned().collect());
+                }
             }
             combinations = longer;
         }
@@ -95,10 +95,18 @@ impl Rule for Aggregate {
             return Ok(None);
         }
         // An entity that breaks a limit was stored before the aggregate, and has not been counted.
-        let before = old.as_ref().and_then(|old| self.share_of(key, old).ok()).unwrap_or_default();
-        let after =
-            new.as_ref().map(|new| self.share_of(key, new)).transpose()?.unwrap_or_default();
-        Ok((before != after).then(|| self.recount(key, before, after)))
+        let before = match old {
+            Some(old) => self.share_of(key, old).unwrap_or_default(),
+            None => Share::default(),
+        };
+        let after = match new {
+            Some(new) => self.share_of(key, new)?,
+            None => Share::default(),
+        };
+        if before == after {
+            return Ok(None);
+        }
+        Ok(Some(self.recount(key, before, after)))
     }
 
     fn backfill(&self, edit: &Edit, _: Option<&Expiry>) -> Result<Option<Box<dyn Effect + '_>>> {
@@ -108,7 +116,7 @@ impl Rule for Aggregate {
     }
 }
 
-/// Replaces an entity's share, if that has been counted, by another.
+/// Adds an entity's new share to the totals, and takes off its old share if the entity was counted.
 struct Recount {
     before: Share,
     after: Share,
@@ -116,10 +124,16 @@ struct Recount {
     flags: Option<Flags>,
 }
 
-/// If either is stored, the entity has been counted.
+/// The keys of an entity's own flag, and of the last flag, which stands for all.
 struct Flags {
     own: AnyKey,
     last: AnyKey,
+}
+
+impl Flags {
+    fn is_counted(&self, overlay: &Overlay) -> bool {
+        overlay.get(&self.own).is_some() || overlay.get(&self.last).is_some()
+    }
 }
 
 impl Effect for Recount {
@@ -128,16 +142,13 @@ impl Effect for Recount {
     }
 
     fn apply(&self, overlay: &mut Overlay) -> Result<()> {
-        match &self.flags {
-            Some(Flags { own, last })
-                if overlay.get(own).is_none() && overlay.get(last).is_none() =>
-            {
-                overlay.set(own, Some(Stored::flag(own)?));
-            }
-            _ => {
-                for group in &self.before.groups {
-                    overlay.add(group, self.before.total.negated());
-                }
+        if let Some(flags) = &self.flags
+            && !flags.is_counted(overlay)
+        {
+            overlay.set(&flags.own, Some(Stored::flag(&flags.own)?));
+        } else {
+            for group in &self.before.groups {
+                overlay.add(group, self.before.total.negated());
             }
         }
         for group in &self.after.groups {

@@ -9,8 +9,8 @@ use foldhash::HashMap;
 
 use crate::catalogue::{CLASS, NdbReader, Schema, own_class};
 use crate::values::{
-    Annotation, AnyKey, Encoded, Encoder, Error, ErrorKind, Literal, Record, RecordWriter, Result,
-    Stored, Type,
+    Annotation, AnyKey, Encoded, Encoder, Error, ErrorKind, Field, Literal, Record, RecordWriter,
+    Result, Stored, Type,
 };
 
 /// A model's view of an entity, or of a struct that is nested in one.
@@ -52,17 +52,18 @@ impl<'a> Merge<'a> {
         if self.has_nothing_to_keep(new.record(), old.record()) {
             return Ok(new.clone());
         }
-        let classes = old.record().find(CLASS.as_bytes())?.filter(|it| self.is_class_list(*it));
-        // A rewrite may be mending an entity that cannot be converted. Its dotted names are then kept.
-        let has_dotted_names = old.record().has_dotted_names();
-        let converted =
-            has_dotted_names.then(|| NdbReader::of_schema(self.schema).convert(old.record()));
-        let converted = converted.and_then(Result::ok);
+        let class = old.record().find(CLASS.as_bytes())?;
+        let classes = class.filter(|class| self.is_class_list(*class));
+        let mut converted = None;
+        if old.record().has_dotted_names() {
+            // A rewrite may be mending an entity that cannot be converted. Its dotted names are then kept.
+            converted = NdbReader::of_schema(self.schema).convert(old.record()).ok();
+        }
         let old = converted.as_deref().map_or(old.record(), Record);
         Stored::encode(key, new.version(), |out| self.merge_record(new.record(), old, classes, out))
     }
 
-    /// Whether this value of the property `class` is a `PolyModel`'s, and the model is an enum.
+    /// Whether the value of the property `class` is a `PolyModel`'s list, and the model is an enum.
     fn is_class_list(&self, class: Encoded<'_>) -> bool {
         class.ty() == Type::List && self.schema.declaration(CLASS).is_some_and(|own| own.is_class())
     }
@@ -89,22 +90,21 @@ impl<'a> Merge<'a> {
         classes: Option<Encoded<'_>>,
         out: &mut RecordWriter<'_>,
     ) -> Result<()> {
-        let class = CLASS.as_bytes();
-        let changes_variant = self.prefix.is_empty() && {
-            let old_class = classes.and_then(own_class).or(old.clone().find(class)?);
-            new.clone().find(class)? != old_class
-        };
+        let changes_variant = self.changes_variant(new.clone(), old.clone(), classes)?;
         let mut old: Vec<_> = old.collect::<Result<_>>()?;
         for field in new {
             let field = field?;
             let name = field.name()?;
             let out = out.property(field.name, field.indexed);
-            let old_at = old.iter().position(|old| old.name == field.name);
-            let old_value = old_at.map(|at| old.remove(at).value);
+            let old_value = take_named(&mut old, field.name);
+            if name == CLASS
+                && !changes_variant
+                && let Some(classes) = classes
+            {
+                out.copy(classes);
+                continue;
+            }
             match old_value {
-                _ if let Some(classes) = classes.filter(|_| name == CLASS && !changes_variant) => {
-                    out.copy(classes)
-                }
                 Some(old) if self.kept.contains(&name) && old.ty() == Type::Timestamp => {
                     out.copy(old)
                 }
@@ -123,6 +123,22 @@ impl<'a> Merge<'a> {
             out.property(field.name, field.indexed).copy(field.value);
         }
         Ok(())
+    }
+
+    /// Whether `new` is an entity of another variant of an enum model than `old`.
+    fn changes_variant(
+        &self,
+        new: Record<'_>,
+        old: Record<'_>,
+        classes: Option<Encoded<'_>>,
+    ) -> Result<bool> {
+        if !self.prefix.is_empty() {
+            return Ok(false);
+        }
+        let stored_class = old.find(CLASS.as_bytes())?;
+        let old_class = classes.and_then(own_class).or(stored_class);
+        let new_class = new.find(CLASS.as_bytes())?;
+        Ok(new_class != old_class)
     }
 
     /// Writes a struct or a list of structs, each with what is kept of the one that it replaces.
@@ -268,15 +284,29 @@ impl<'a> Merge<'a> {
     }
 }
 
+/// Removes the field of this name, and returns its value.
+fn take_named<'e>(fields: &mut Vec<Field<'e>>, name: &[u8]) -> Option<Encoded<'e>> {
+    let at = fields.iter().position(|field| field.name == name)?;
+    Some(fields.remove(at).value)
+}
+
 /// Pairs each new entry of a map with the old one that has its key.
 fn pair_by_key<'e>(news: &[Encoded<'e>], olds: &[Encoded<'e>]) -> Result<Vec<Pair<'e>>> {
-    let key_of =
-        |entry: Encoded<'e>| Ok::<_, Error>(entry.entity()?.find(b"key")?.map(Encoded::payload));
-    let by_key =
-        olds.iter().map(|old| Ok((key_of(*old)?, *old))).collect::<Result<HashMap<_, _>>>()?;
-    news.iter()
-        .map(|new| Ok(Pair { new: *new, old: by_key.get(&key_of(*new)?).copied() }))
-        .collect()
+    fn key_of(entry: Encoded<'_>) -> Result<Option<&[u8]>> {
+        let key = entry.entity()?.find(b"key")?;
+        Ok(key.map(Encoded::payload))
+    }
+
+    let mut by_key = HashMap::default();
+    for &old in olds {
+        by_key.insert(key_of(old)?, old);
+    }
+    let mut pairs = Vec::with_capacity(news.len());
+    for &new in news {
+        let old = by_key.get(&key_of(new)?).copied();
+        pairs.push(Pair { new, old });
+    }
+    Ok(pairs)
 }
 
 /// Whether it is a nested entity, or a list of some.

@@ -38,7 +38,7 @@ pub struct Mutation {
 pub(crate) enum Expect {
     Anything,
     Absent,
-    /// Absent too, and nothing has ever had the key: its id was just drawn.
+    /// No entity, and none has ever had the key: its id was just drawn.
     Unused,
     Version(Version),
     /// With any other version the entity is left as it is, which is no error.
@@ -54,9 +54,9 @@ pub(crate) enum Action {
     /// Brings the entity up to the catalogue: adds its entries to the indexes being built, and takes
     /// out the properties being removed.
     Reindex,
-    /// Adds to the total of an aggregate, and gives that this version.
+    /// Adds to the total of an aggregate, and stores the total with this version.
     Add(Total, Version),
-    /// Takes a subscription's queue one step on and, if that changes it, gives it this version.
+    /// Takes a subscription's queue one step on. If the queue changes, it gets this version.
     Step(Box<QueueStep>, Version),
 }
 
@@ -87,7 +87,7 @@ impl Change<'_> {
         self.before.iter().filter(|entry| !self.after.contains(*entry))
     }
 
-    /// The entries to write, each with the entity if it is to *carry* a copy of that.
+    /// The entries to write, each with the entity if the entry is to *carry* a copy of the entity.
     ///
     /// The entries of a composite index carry one if their copies come to at most `carried_bytes`.
     /// So if the entity `is_rewritten`, those that it had already are written again.
@@ -104,11 +104,11 @@ impl Change<'_> {
                 return None;
             }
             let fits = |stored: &&Stored| {
-                can_carry
-                    && self.after.of_index(entry.index).len() * stored.as_bytes().len()
-                        <= carried_bytes
+                let copies = self.after.of_index(entry.index).len();
+                copies * stored.as_bytes().len() <= carried_bytes
             };
-            Some((entry, self.stored.as_ref().filter(fits)))
+            let carried = if can_carry { self.stored.as_ref().filter(fits) } else { None };
+            Some((entry, carried))
         })
     }
 }
@@ -185,12 +185,13 @@ impl Mutation {
     pub(crate) fn plan(&mut self, catalogue: &Catalogue) -> Result<()> {
         let Some(stored) = self.sent() else { return Ok(()) };
         let Some(kind) = catalogue.kind_of(&self.key) else { return Ok(()) };
-        let entries = Entries::new(&self.key, stored, &kind.indexes);
-        self.planned = Some((catalogue.epoch, entries.map_err(|error| error.with_key(&self.key))?));
+        let entries = Entries::new(&self.key, stored, &kind.indexes)
+            .map_err(|error| error.with_key(&self.key))?;
+        self.planned = Some((catalogue.epoch, entries));
         Ok(())
     }
 
-    /// The same, for a write whose batch will first add the indexes of `added` to the catalogue.
+    /// Like [`plan`](Self::plan), for a write whose batch will first add the indexes of `added` to the catalogue.
     pub(crate) fn plan_with(&mut self, catalogue: &Catalogue, added: &Catalogue) -> Result<()> {
         let Some(stored) = self.sent() else { return Ok(()) };
         let named = |error: Error| error.with_key(&self.key);
@@ -219,7 +220,7 @@ impl Mutation {
     }
 
     /// A kind that the store does not have has no entities. A put adds its kind first, so it comes
-    /// here only if that has been pruned since.
+    /// here only if the kind has been pruned since.
     fn apply_without_kind(&self, current: Option<&Stored>) -> Result<Change<'_>> {
         if current.is_some() {
             return Err(Error::corrupt("the catalogue, which lacks this kind,").with_key(&self.key));
@@ -285,7 +286,8 @@ impl Mutation {
             }
         }
         // Writes can land in another order than their versions were drawn in, and clocks differ.
-        if let (Action::Put(..), Some(_), Some(current)) = (&self.action, self.now, current) {
+        let is_programs_put = matches!(self.action, Action::Put(..)) && self.now.is_some();
+        if is_programs_put && let Some(current) = current {
             let version = new.version().above(current.version());
             if version != new.version() {
                 new = new.with_version(version);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::catalogue::{Kind, is_within};
+use crate::catalogue::{Kind, is_within, nearest_f32};
 use crate::values::{
     AnyKey, Encoded, Encoder, Record, RecordWriter, Result, Stored, Type, Version,
 };
@@ -37,6 +37,7 @@ impl Stored {
     }
 }
 
+/// Copies a record without the `removed` properties, and with the `rounded` ones as `f32`s.
 struct Copier<'a> {
     removed: &'a BTreeSet<String>,
     rounded: &'a [&'a str],
@@ -63,9 +64,7 @@ impl Copier<'_> {
             Type::Entity => {
                 out.entity(|out| self.record(value.entity()?, &format!("{name}."), out))?
             }
-            Type::Float if self.rounded.contains(&name) => {
-                out.float(crate::catalogue::nearest_f32(value.float()?))
-            }
+            Type::Float if self.rounded.contains(&name) => out.float(nearest_f32(value.float()?)),
             ty => out.raw(ty, value.payload()),
         }
         Ok(())

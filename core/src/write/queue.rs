@@ -15,11 +15,11 @@ pub(crate) struct Queue {
     pub(crate) first: ChangeId,
     /// How many changes it has. It is deleted with the last.
     pub(crate) length: i64,
-    /// The first change, if that is small and was the first when it was recorded. Any other is in [parts](ChangeId::part).
+    /// The first change, if it is small and started the queue. Any other is in [parts](ChangeId::part).
     pub(crate) inline: Option<Vec<u8>>,
-    /// When that became the first, in microseconds.
+    /// When the first change became the first, in microseconds.
     pub(crate) since: i64,
-    /// How many times it has been leased.
+    /// How many times the first change has been leased.
     pub(crate) attempts: u32,
     pub(crate) state: QueueState,
     /// Why the last attempt failed.
@@ -29,7 +29,7 @@ pub(crate) struct Queue {
 /// Names one change. No other ever has the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ChangeId {
-    /// It tells a queue from earlier ones of its entity.
+    /// Tells the change's queue from earlier queues of the same entity.
     pub(crate) queue: i64,
     pub(crate) number: i64,
 }
@@ -78,7 +78,7 @@ pub(crate) enum QueueStep {
         lease: Option<i64>,
         now: i64,
     },
-    /// Ends a lease whose change has failed. Without a time to try again, that is set aside.
+    /// Ends a lease whose change has failed. Without a time to try again, the change is set aside.
     Fail {
         lease: i64,
         retry_at: Option<i64>,
@@ -88,7 +88,7 @@ pub(crate) enum QueueStep {
     GiveBack {
         lease: i64,
     },
-    /// Has any lease run out now.
+    /// Makes the lease run out now, whoever holds it.
     EndLease,
     /// Makes a change that was set aside ready, as if it were new.
     Retry {
@@ -111,12 +111,16 @@ impl Section {
         [&subscription.to_be_bytes()[..], &[self as u8], &ordered_time].concat()
     }
 
-    /// The section and the time of such a value.
+    /// The section and the time in a value that [`due`](Self::due) gave.
     pub(crate) fn of(due: &[u8]) -> Result<(Self, i64)> {
         let [_, _, _, _, section, time @ ..] = <[u8; 13]>::try_from(due).map_err(|_| damaged())?;
-        let section =
-            [Self::Delayed, Self::Ready, Self::SetAside].get(usize::from(section)).copied();
-        Ok((section.ok_or_else(damaged)?, i64::from_be_bytes(time) ^ i64::MIN))
+        let section = match section {
+            0 => Self::Delayed,
+            1 => Self::Ready,
+            2 => Self::SetAside,
+            _ => return Err(damaged()),
+        };
+        Ok((section, i64::from_be_bytes(time) ^ i64::MIN))
     }
 }
 
@@ -135,7 +139,7 @@ impl Queue {
         key.id().name()?.split(':').next()?.parse().ok()
     }
 
-    /// One that is ready, with `length` changes.
+    /// A queue that is ready, with `length` changes.
     pub(crate) fn starting_at(first: ChangeId, length: i64, now: i64) -> Self {
         Self {
             first,
@@ -253,6 +257,7 @@ impl QueueStep {
         }
     }
 
+    /// The queue after this step, or `None` once its last change has been acknowledged.
     fn next(&self, mut queue: Queue) -> Option<Queue> {
         let held = queue.lease();
         match *self {
@@ -273,13 +278,17 @@ impl QueueStep {
                 queue.state = QueueState::Leased { lease, until }
             }
             Self::Acknowledge { change, lease, now } if queue.can_acknowledge(change, lease) => {
+                if queue.length <= 1 {
+                    return None;
+                }
                 let second = ChangeId { number: change.number + 1, ..change };
-                return (queue.length > 1)
-                    .then(|| Queue::starting_at(second, queue.length - 1, now));
+                return Some(Queue::starting_at(second, queue.length - 1, now));
             }
             Self::Fail { lease, retry_at, ref reason } if held == Some(lease) => {
-                queue.state =
-                    retry_at.map_or(QueueState::SetAside, |until| QueueState::BackingOff { until });
+                queue.state = match retry_at {
+                    Some(until) => QueueState::BackingOff { until },
+                    None => QueueState::SetAside,
+                };
                 queue.failure = Some(reason[..reason.floor_char_boundary(REASON_BYTES)].to_owned());
             }
             Self::GiveBack { lease } if held == Some(lease) => {

@@ -13,7 +13,7 @@ use crate::values::{AnyKey, Encoded, Error, ErrorKind, Result, Stored, Type, Ver
 impl Reference {
     /// The entities that this one refers to.
     pub(crate) fn targets_of(&self, key: &AnyKey, stored: &Stored) -> Result<BTreeSet<AnyKey>> {
-        let mut targets = BTreeSet::from_iter(key.parent().filter(|_| self.property.is_none()));
+        let mut targets = BTreeSet::new();
         if let Some((name, reading)) = &self.property {
             for value in Leaves::of(stored.record())?.values(name, reading) {
                 let value = value?;
@@ -21,12 +21,14 @@ impl Reference {
                     targets.insert(value.key()?);
                 }
             }
+        } else if let Some(parent) = key.parent() {
+            targets.insert(parent);
         }
         targets.retain(|target| target.kind() == *self.target);
         Ok(targets)
     }
 
-    /// The error of an entity that refers to one which is not there for it.
+    /// The error of an entity whose target does not exist, or is in another namespace.
     pub(crate) fn dangling(&self, key: &AnyKey, target: &AnyKey) -> Error {
         let is_foreign = target.namespace_prefix() != key.namespace_prefix();
         let problem = if is_foreign { "is in another namespace" } else { "does not exist" };
@@ -41,13 +43,12 @@ impl Rule for Reference {
         let Edit { key, old, new } = edit;
         let Some(new) = new else { return Ok(None) };
         let mut targets = self.targets_of(key, new)?;
-        // A delete of what it refers to already would find it, unless it has expired.
+        // The old targets need no check: a delete of one finds this entity, unless it has expired.
         if let Some(old) = live(expiry, key, old.as_ref()) {
             targets = &targets - &self.targets_of(key, old)?;
         }
-        if let Some(foreign) =
-            targets.iter().find(|it| it.namespace_prefix() != key.namespace_prefix())
-        {
+        let is_foreign = |target: &&AnyKey| target.namespace_prefix() != key.namespace_prefix();
+        if let Some(foreign) = targets.iter().find(is_foreign) {
             return Err(self.dangling(key, foreign));
         }
         if targets.is_empty() {
@@ -94,9 +95,14 @@ impl Stored {
                 let is_reference = properties.contains(field.name()?);
                 let out = out.property(field.name, field.indexed);
                 if is_reference && value.ty() == Type::List {
-                    let kept =
-                        value.elements().filter(|it| !it.as_ref().is_ok_and(|it| is_deleted(*it)));
-                    out.list(kept, |element, out| element.map(|element| out.copy(element)))?;
+                    let kept = value.elements().filter(|element| match element {
+                        Ok(element) => !is_deleted(*element),
+                        Err(_) => true,
+                    });
+                    out.list(kept, |element, out| {
+                        out.copy(element?);
+                        Ok(())
+                    })?;
                 } else if is_reference && is_deleted(value) {
                     out.null();
                 } else {

@@ -30,7 +30,7 @@ pub(crate) trait Rule: Sync {
     fn effect(&self, edit: &Edit, expiry: Option<&Expiry>) -> Result<Option<Box<dyn Effect + '_>>>;
 
     /// What this adds for an entity that may have been stored before the rule was, given as an edit
-    /// that creates it. Applying that again must change nothing.
+    /// that creates it. Applying the effect a second time must change nothing.
     fn backfill(
         &self,
         edit: &Edit,
@@ -39,7 +39,7 @@ pub(crate) trait Rule: Sync {
         self.effect(edit, expiry)
     }
 
-    /// A dry run leaves out the rules that cannot.
+    /// Whether it can refuse an edit. A dry run leaves out the rules that cannot.
     fn can_refuse(&self) -> bool {
         true
     }
@@ -56,12 +56,11 @@ pub(crate) trait Effect: Send + Sync {
 
 impl Kind {
     pub(crate) fn rules(&self) -> impl Iterator<Item = &dyn Rule> {
-        let uniques = self.uniques.iter().map(|unique| unique as &dyn Rule);
         let references = self.references.iter().map(|reference| reference as &dyn Rule);
-        references
-            .chain(uniques)
-            .chain(self.aggregates.iter().map(|aggregate| aggregate as &dyn Rule))
-            .chain(self.subscribers().map(|subscription| subscription as &dyn Rule))
+        let uniques = self.uniques.iter().map(|unique| unique as &dyn Rule);
+        let aggregates = self.aggregates.iter().map(|aggregate| aggregate as &dyn Rule);
+        let subscriptions = self.subscribers().map(|subscription| subscription as &dyn Rule);
+        references.chain(uniques).chain(aggregates).chain(subscriptions)
     }
 
     pub(crate) fn has_rules(&self) -> bool {

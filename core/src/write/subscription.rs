@@ -10,7 +10,7 @@ use super::rule::{Edit, Effect, Overlay, Rule};
 use crate::catalogue::{Expiry, Kind, Subscription, live};
 use crate::values::{AnyKey, Error, Record, RecordWriter, Result, Stored, Type, Version, limits};
 
-/// A change of up to this many bytes lies in its queue, if that is new.
+/// A change of up to this many bytes lies in the queue itself, if it starts the queue.
 const INLINE_BYTES: usize = 4 << 10;
 /// Each part of a change has this many bytes, but for the last, which has fewer.
 const PART_BYTES: usize = 900_000;
@@ -33,6 +33,17 @@ pub(crate) struct Image {
 }
 
 impl RecordedChange {
+    /// A hash of the entity's versions before and after. Versions do not recur, so no other change
+    /// of the entity has the same two.
+    fn version(&self) -> Version {
+        let version_bytes = |image: &Option<Image>| match image {
+            Some(image) => image.stored.version().0.to_le_bytes(),
+            None => [0; 8],
+        };
+        let both = [version_bytes(&self.before), version_bytes(&self.after)];
+        Version(xxh3_64(both.as_flattened()))
+    }
+
     fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         let mut out = RecordWriter::new(&mut bytes);
@@ -67,7 +78,7 @@ impl RecordedChange {
         })
     }
 
-    /// It needs only a change's first part.
+    /// The time of an encoded change, of which the first part is enough.
     pub(crate) fn time_in(bytes: &[u8]) -> Result<i64> {
         Record(bytes).find(b"time")?.ok_or_else(damaged)?.number(Type::Timestamp)
     }
@@ -116,7 +127,7 @@ impl Effect for Append {
     fn apply(&self, overlay: &mut Overlay) -> Result<()> {
         let Edit { key, old, new } = &self.edit;
         let Some(kind) = overlay.catalogue.kind_of(key) else { return Ok(()) };
-        // While migrations run, nothing else stores an entity.
+        // While migrations run only they store entities, so a new entity has been through them all.
         let after = new.clone().map(|stored| Image { stored, migrations: kind.migrations.len() });
         let migrations = migrations_of(key, kind, overlay)?;
         let before = old.clone().map(|stored| Image { stored, migrations });
@@ -132,28 +143,25 @@ impl Effect for Append {
 
 impl Append {
     fn append(&self, change: &RecordedChange, overlay: &mut Overlay) -> Result<()> {
-        // Versions do not recur, so no other change of this entity has the same two.
-        let versions = [&change.before, &change.after]
-            .map(|image| image.as_ref().map_or(0, |it| it.stored.version().0));
-        let version = Version(xxh3_64(versions.map(u64::to_le_bytes).as_flattened()));
+        let version = change.version();
         let mut queue = match overlay.get(&self.queue) {
             Some(stored) => Queue::decode(stored)?,
-            None => Queue::starting_at(
-                ChangeId { queue: version.0.cast_signed(), number: 0 },
-                0,
-                change.time,
-            ),
+            None => {
+                let first = ChangeId { queue: version.0.cast_signed(), number: 0 };
+                Queue::starting_at(first, 0, change.time)
+            }
         };
         let bytes = change.encode();
         if queue.length == 0 && bytes.len() <= INLINE_BYTES {
             queue.inline = Some(bytes);
         } else {
             let id = ChangeId { number: queue.first.number + queue.length, ..queue.first };
+            // The last part must be short to mark the end, so it may be empty.
             for (number, start) in (0..=bytes.len()).step_by(PART_BYTES).enumerate() {
+                let end = bytes.len().min(start + PART_BYTES);
                 let key = id.part(&self.queue, number);
                 let part = Stored::encode(&key, version, |out| {
-                    out.property(b"bytes", false)
-                        .raw(Type::Bytes, &bytes[start..bytes.len().min(start + PART_BYTES)]);
+                    out.property(b"bytes", false).raw(Type::Bytes, &bytes[start..end]);
                     Ok(())
                 })?;
                 overlay.set(&key, Some(part));

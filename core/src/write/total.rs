@@ -17,21 +17,23 @@ use crate::values::{
 const PARENTS: &str = "__aggregate__";
 const NUMBERS: &str = "numbers";
 const SUM: &str = "sum";
-/// Its alphabet is in order, so names sort as their values do.
+/// The name of the total of `by()`. No value has it.
+const WHOLE_KIND: &str = "*";
+/// Turns values into the names of keys. Its alphabet is in order, so names sort as their values do.
 const NAMES: GeneralPurpose = GeneralPurpose::new(&CRYPT, NO_PAD);
 
-/// What a group comes to, or a change to that. Changes commute.
+/// A group's count and sum, or an amount to add to them. Additions commute.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Total {
     /// How many entities the group has.
     pub(crate) count: i64,
-    /// How many numbers those have to add up, and their sum.
+    /// How many numbers have gone into `sum`.
     pub(crate) numbers: i64,
     pub(crate) sum: i128,
 }
 
 impl Total {
-    /// Only damage could make it overflow.
+    /// Wraps instead of panicking, though only a damaged total could overflow.
     pub(crate) fn add(&mut self, other: Self) {
         self.count = self.count.wrapping_add(other.count);
         self.numbers = self.numbers.wrapping_add(other.numbers);
@@ -84,9 +86,6 @@ impl Total {
         stored.map(Some)
     }
 }
-
-/// The name of the total of `by()`. No value has it.
-const WHOLE_KIND: &str = "*";
 
 impl Aggregate {
     /// The parent of the groups that start with these values, which are as an ascending index has them.

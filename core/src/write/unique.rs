@@ -22,11 +22,11 @@ impl Unique {
     /// The marker that an entity needs. It needs none if a value is null or missing.
     pub(crate) fn marker_of(&self, key: &AnyKey, stored: &Stored) -> Result<Option<AnyKey>> {
         let leaves = Leaves::of(stored.record())?;
-        let values =
-            self.properties.iter().map(|(name, reading)| leaves.values(name, reading).next());
-        let Some(values) = values.collect::<Option<Result<Vec<_>>>>().transpose()? else {
-            return Ok(None);
-        };
+        let mut values = Vec::with_capacity(self.properties.len());
+        for (name, reading) in &self.properties {
+            let Some(value) = leaves.values(name, reading).next() else { return Ok(None) };
+            values.push(value?);
+        }
         let parent = key.ancestors().last().filter(|_| self.within_parent);
         self.marker(parent.unwrap_or(key.namespace_prefix()), &values)
     }
@@ -67,7 +67,7 @@ impl Unique {
         format!("{}:", self.id)
     }
 
-    /// It names the properties, and neither the value nor who has it: the message may reach a user.
+    /// The error of a duplicate. It names the properties, and neither the value nor who has it: the message may reach a user.
     pub(crate) fn violation(&self, key: &AnyKey) -> Error {
         let scope = if self.within_parent { " under this parent" } else { "" };
         let message = format!("another `{}`{scope} has the same {self}", key.kind());
@@ -104,7 +104,7 @@ struct MarkerChange<'a> {
     unique: &'a Unique,
     owner: AnyKey,
     release: Option<AnyKey>,
-    /// With the version of the write that takes it.
+    /// The marker to take, and the version of the write that takes it.
     claim: Option<(AnyKey, Version)>,
 }
 
@@ -156,9 +156,7 @@ impl Stored {
 
     /// The owner of a marker.
     pub(crate) fn owner(&self) -> Result<AnyKey> {
-        self.record()
-            .find(OWNER.as_bytes())?
-            .ok_or_else(|| Error::corrupt("a unique value's marker"))?
-            .key()
+        let owner = self.record().find(OWNER.as_bytes())?;
+        owner.ok_or_else(|| Error::corrupt("a unique value's marker"))?.key()
     }
 }

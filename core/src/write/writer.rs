@@ -13,7 +13,7 @@ pub(crate) struct Writer {
     pub(crate) declared_at: Generation,
     /// It knows what the entities mean after the migrations up to this generation.
     pub(crate) opened_at: Generation,
-    /// Whether it is rewriting entities for an `open`, which any such narrowing interrupts.
+    /// Whether it is rewriting entities for an `open`, which a narrowing after `declared_at` interrupts.
     pub(crate) is_rewrite: bool,
 }
 
@@ -26,7 +26,7 @@ impl Writer {
     }
 
     /// Refuses to turn the entity `old` into `new`, if a model that was declared later could not
-    /// read that, or a computed property might be stale.
+    /// read `new`, or a computed property might be stale.
     pub(crate) fn check(
         self,
         kind: Option<&Kind>,
