@@ -52,7 +52,7 @@ impl Aggregate {
         self.sum.as_ref().map(|(name, _)| name.as_str())
     }
 
-    /// Whether it reads each of its properties as that is declared.
+    /// Whether it reads each of its properties as the property is declared.
     pub(crate) fn follows(&self, declarations: Declarations<'_>) -> bool {
         self.by
             .iter()

@@ -19,26 +19,25 @@ use crate::values::{AnyKey, Column, Error, ErrorKind, Result, did_you_mean, limi
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Catalogue {
     pub(crate) epoch: u64,
-    /// That of the last thing to be added.
+    /// The generation of the last thing to be added.
     #[serde(rename = "last_id")]
     pub(crate) generation: Generation,
     pub(crate) kinds: BTreeMap<String, Kind>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_unfinished_copy: bool,
-    /// When it was last pruned. A kind that is added may be one that this removed.
+    /// When it was last pruned. A new kind starts as narrowed then, since it may be one that the prune removed.
     #[serde(default, skip_serializing_if = "Generation::is_first")]
     pub(crate) pruned: Generation,
     /// The ids of the builds that have opened a shared store with models, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) builds: Vec<u64>,
-
     /// The Cloud Datastore project whose default database the store is, once it has been served as one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) project: Option<String>,
     /// The names of the features that a program must know to use the store.
     #[serde(skip)]
     pub(crate) requires: BTreeSet<String>,
-    /// Those of them that only opens which have not succeeded yet require.
+    /// The features in `requires` that are needed only by opens which have not succeeded yet.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) proposed_features: BTreeSet<String>,
     #[serde(flatten)]
@@ -118,7 +117,7 @@ impl Catalogue {
         kinds.filter(|(name, _)| !crate::values::is_reserved(name))
     }
 
-    /// One of those kinds, or else an error that suggests another.
+    /// The users' kind of this name, or else an error that suggests another name.
     pub(crate) fn user_kind(&self, name: &str) -> Result<&Kind> {
         if let Some((_, kind)) = self.user_kinds().find(|(known, _)| *known == name) {
             return Ok(kind);

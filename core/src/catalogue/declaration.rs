@@ -65,7 +65,7 @@ pub(crate) enum Form {
 /// Where a property of a nested struct is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Nesting {
-    /// The entity's own property that it is inside, and that one's default.
+    /// The top-level property that it is inside.
     pub(crate) top: String,
     pub(crate) top_default: Option<Literal>,
     pub(crate) is_in_list: bool,
@@ -126,7 +126,7 @@ impl Declaration {
         }
     }
 
-    /// That of a nested struct.
+    /// The declaration of a nested struct.
     pub fn nested_entity() -> Self {
         Self::required(Type::Entity)
     }
@@ -141,7 +141,7 @@ impl Declaration {
         Self { domain: Some(domain), ..self }
     }
 
-    /// Release 0.1 recorded only the type's name.
+    /// Whether it declares an `f32`. Release 0.1 recorded no domain, only the type's name.
     pub(crate) fn is_f32(&self) -> bool {
         self.domain == Some(Domain::F32) || self.read_as == "f32"
     }
@@ -151,12 +151,12 @@ impl Declaration {
         self.shape.is_some() || self.computed
     }
 
-    /// Whether it is that of a `serde` field. Other types that run code of their own have the shape 0.
+    /// Whether it declares a `serde` field. Other types that run code of their own have the shape 0.
     pub(crate) fn is_json(&self) -> bool {
         self.shape.is_some_and(|shape| shape != 0)
     }
 
-    /// Whether it is that of the property which names an enum model's variant. A field that holds one
+    /// Whether it declares the property that names an enum model's variant. A field that holds one
     /// of a few names is read as an enum of its own, and never as a `String`.
     pub(crate) fn is_class(&self) -> bool {
         matches!(self.domain, Some(Domain::OneOf(_))) && self.read_as == "String"
@@ -195,14 +195,19 @@ impl Declaration {
 
     /// Whether it allows the type of `other`, and as many or as few values.
     pub(crate) fn accepts_form_of(&self, other: &Self) -> bool {
-        let is_wherever_needed = other.variants.is_empty()
-            || !self.variants.is_empty()
-                && self.variants.iter().all(|name| other.variants.contains(name));
-        self.ty == other.ty
-            && (self.form == other.form || other.form == Form::Required)
-            && (self.is_nullable || !other.is_nullable)
-            && (!self.is_needed() || other.is_needed() && is_wherever_needed)
-            && (!self.computed || other.computed)
+        let accepts_count = self.form == other.form || other.form == Form::Required;
+        let accepts_null = self.is_nullable || !other.is_nullable;
+        let is_present = !self.is_needed() || (other.is_needed() && other.has_variants_of(self));
+        let is_computed_if_needed = !self.computed || other.computed;
+        self.ty == other.ty && accepts_count && accepts_null && is_present && is_computed_if_needed
+    }
+
+    /// Whether it applies to every variant that `other` does. An empty list stands for all variants.
+    fn has_variants_of(&self, other: &Self) -> bool {
+        if self.variants.is_empty() {
+            return true;
+        }
+        !other.variants.is_empty() && other.variants.iter().all(|name| self.variants.contains(name))
     }
 
     /// Whether the entity is of a variant that has it.

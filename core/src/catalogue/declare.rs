@@ -99,29 +99,35 @@ impl Catalogue {
         }
 
         for (class, columns) in indexes_for(proposal, kind) {
-            wanted.indexes.insert(self.add_index(
-                schema.kind,
-                Some(schema),
-                class,
-                &columns,
-                state,
-            ));
+            let index = self.add_index(schema.kind, Some(schema), class, &columns, state);
+            wanted.indexes.insert(index);
         }
+        self.propose_rules(proposal, state, wanted);
+        Ok(())
+    }
+
+    /// Adds a model's unique constraints, references and aggregates, and notes their ids in `wanted`.
+    fn propose_rules(&mut self, proposal: &Proposal, state: IndexState, wanted: &mut Wanted) {
+        let schema = proposal.schema;
         for (within_parent, names) in &schema.uniques {
-            wanted.uniques.insert(self.add_unique(schema, *within_parent, names, state));
+            let id = self.add_unique(schema, *within_parent, names, state);
+            wanted.uniques.insert(id);
         }
         // The latest model alone says what a delete does.
-        for declared in schema.references.iter().filter(|_| proposal.is_latest) {
-            wanted.references.insert(self.add_reference(schema, declared));
+        if proposal.is_latest {
+            for declared in &schema.references {
+                let id = self.add_reference(schema, declared);
+                wanted.references.insert(id);
+            }
         }
         let declarations = Declarations { schema: Some(schema), kind: None };
         let with_reading = |name: &&str| ((*name).to_owned(), declarations.reading(name));
         for (by, sum) in &schema.aggregates {
             let by = by.iter().map(with_reading).collect();
             let sum = sum.as_ref().map(with_reading);
-            wanted.aggregates.insert(self.add_aggregate(schema.kind, by, sum, state, None));
+            let id = self.add_aggregate(schema.kind, by, sum, state, None);
+            wanted.aggregates.insert(id);
         }
-        Ok(())
     }
 
     fn declare_latest(&mut self, proposal: &Proposal, state: IndexState, now: i64) {
@@ -132,8 +138,8 @@ impl Catalogue {
         // A kind that is new has no entities.
         let has_entities = state == IndexState::Building;
         let is_surveyed = proposal.surveyed == Some(kind.declared());
-        let needs_check =
-            has_entities && (unchecked.is_narrowing(kind) || !unchecked.is_empty() && !is_surveyed);
+        let needs_survey = !unchecked.is_empty() && !is_surveyed;
+        let needs_check = has_entities && (unchecked.is_narrowing(kind) || needs_survey);
         let narrows_a_domain = unchecked.narrows_a_domain(kind);
 
         kind.declare(schema);
@@ -152,9 +158,11 @@ impl Catalogue {
         let ends_expiry = kind.expires.is_some() && kind.expiry_with(schema) != kind.expires;
         kind.expiry_stopped_at = ends_expiry.then(|| before.expiry_stopped_at.unwrap_or(now));
 
-        // An open that was cut short has narrowed it already, and its progress still counts.
         let binds_writers = needs_check || proposal.has_misfits || proposal.replaces_models;
-        if binds_writers && *kind != before || kind.expiry_stopped_at != before.expiry_stopped_at {
+        let changes_expiry = kind.expiry_stopped_at != before.expiry_stopped_at;
+        // If the kind is unchanged, an open that was cut short has narrowed it already, and the
+        // progress of that open still counts.
+        if (binds_writers && *kind != before) || changes_expiry {
             self.narrow(schema.kind);
         }
         if ends_expiry {
@@ -175,14 +183,7 @@ impl Catalogue {
         let kind = self.kinds.get_mut(schema.kind).ok_or_else(Error::stale)?;
         proposal.check_role(kind)?;
         if !proposal.is_latest {
-            if schema.properties.iter().any(|(name, _)| !kind.properties.contains_key(name)) {
-                return Err(Error::stale());
-            }
-            if let Some(confirmed) = &mut kind.confirmed {
-                add_as_optional(&mut confirmed.properties, schema);
-            }
-            kind.forget_confirmed_if_current();
-            return Ok(());
+            return confirm_earlier(schema, kind);
         }
 
         // If it has been narrowed again, writers may not have been held to the model all along.
@@ -191,7 +192,7 @@ impl Catalogue {
             Unchecked::of(schema, proposed).mark_checked(kind);
         }
         let is_expiry_undone = kind.expiry_stopped_at != proposed.expiry_stopped_at
-            || proposed.expiry_stopped_at.is_some() && !has_held;
+            || (proposed.expiry_stopped_at.is_some() && !has_held);
         let has_other_expiry =
             kind.expires != proposed.expires && kind.expires != kind.expiry_with(schema);
         let is_replacement_undone =
@@ -229,8 +230,9 @@ impl Catalogue {
     /// indexes and aggregates unless they `may_be_building`.
     pub(crate) fn confirm_wanted(&mut self, wanted: &Wanted, may_be_building: bool) -> Result<()> {
         let mut missing = wanted.len();
-        let is_usable =
-            |state| state == IndexState::Ready || may_be_building && state == IndexState::Building;
+        let is_usable = |state| {
+            state == IndexState::Ready || (may_be_building && state == IndexState::Building)
+        };
         for kind in self.kinds.values_mut() {
             for index in kind.indexes.iter_mut() {
                 if is_usable(index.state) && wanted.indexes.contains(&index.reference) {
@@ -244,8 +246,11 @@ impl Catalogue {
                     missing -= 1;
                 }
             }
-            missing -=
-                kind.references.iter().filter(|it| wanted.references.contains(&it.id)).count();
+            for reference in &kind.references {
+                if wanted.references.contains(&reference.id) {
+                    missing -= 1;
+                }
+            }
             for unique in &mut kind.uniques {
                 if wanted.uniques.contains(&unique.id) {
                     unique.is_provisional = false;
@@ -289,8 +294,9 @@ impl Catalogue {
         }
         for name in Vec::from_iter(self.kinds.keys().cloned()) {
             self.change_references(&name, |references| {
-                references.retain(|it| {
-                    it.state == IndexState::Ready || !wanted.references.contains(&it.id)
+                references.retain(|reference| {
+                    reference.state == IndexState::Ready
+                        || !wanted.references.contains(&reference.id)
                 });
             });
         }
@@ -336,30 +342,39 @@ impl Proposal {
     }
 }
 
+/// Step 2 for an earlier model, which needs only that its properties are still declared.
+fn confirm_earlier(schema: &Schema, kind: &mut Kind) -> Result<()> {
+    if schema.properties.iter().any(|(name, _)| !kind.properties.contains_key(name)) {
+        return Err(Error::stale());
+    }
+    if let Some(confirmed) = &mut kind.confirmed {
+        add_as_optional(&mut confirmed.properties, schema);
+    }
+    kind.forget_confirmed_if_current();
+    Ok(())
+}
+
 /// A built-in index for each of a model's indexed properties and, where the latest model reads a
-/// property differently, each of that one's indexes anew.
+/// property differently, a new index in place of each that has the property.
 fn indexes_for(proposal: &Proposal, kind: &Kind) -> Vec<(IndexClass, Vec<Column>)> {
     let mut indexes = Vec::new();
     for (name, _) in proposal.schema.names() {
-        indexes
-            .push((IndexClass::BuiltIn, vec![Column::new(name.to_owned(), Direction::Ascending)]));
+        let column = Column::new(name.to_owned(), Direction::Ascending);
+        indexes.push((IndexClass::BuiltIn, vec![column]));
     }
     let declarations = Declarations { schema: Some(proposal.schema), kind: Some(kind) };
-    for index in kind
-        .indexes
-        .iter()
-        .filter(|index| proposal.is_latest && index.state != IndexState::Dropping)
-    {
+    for index in kind.indexes.iter() {
+        if !proposal.is_latest || index.state == IndexState::Dropping {
+            continue;
+        }
         let is_outdated = index.columns.iter().any(|(column, reading)| {
             let property = searched_property(&column.name).unwrap_or(&column.name);
             proposal.schema.declaration(property).is_some()
                 && *reading != declarations.reading(&column.name)
         });
         if is_outdated {
-            indexes.push((
-                index.reference.class,
-                index.columns.iter().map(|(column, _)| column.clone()).collect(),
-            ));
+            let columns = index.columns.iter().map(|(column, _)| column.clone()).collect();
+            indexes.push((index.reference.class, columns));
         }
     }
     indexes.retain(|(_, columns)| declarations.allow(columns));

@@ -60,13 +60,13 @@ pub enum IndexClass {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Reading {
-    /// Those that the entity marks as indexed, as Datastore does.
+    /// The values that the entity marks as indexed, as Datastore does.
     AsMarked,
-    /// Those that a model would read: marked or not, and the default in place of none.
+    /// The values that a model would read: marked or not, and the default in place of none.
     Declared(Option<Literal>),
-    /// The same, in each of the structs that are nested there.
+    /// As `Declared`, in each of the nested structs that should have the property.
     Nested(Option<Literal>, Nesting),
-    /// Those of another reading in these variants of an enum, and none in the others.
+    /// The values of another reading in these variants of an enum, and none in the others.
     InVariants(Vec<String>, Box<Reading>),
     /// The search terms of the texts that another reading gives, by this version of the tokenizer.
     Words(String, Box<Reading>),
@@ -86,7 +86,7 @@ pub enum IndexState {
 }
 
 impl Reading {
-    /// Whether a null that it gives is a `None`. A field that can be one has a default that is no list.
+    /// Whether a null that it gives stands for `None`, and not for NDB's empty list. An `Option` field has a default that is not a list.
     pub(crate) fn may_give_none(&self) -> bool {
         match self {
             Self::AsMarked => true,
@@ -114,7 +114,7 @@ impl Index {
         Generation(self.reference.id)
     }
 
-    /// The property that it is the built-in index of, if it reads that as each entity marks it.
+    /// The property that it is the built-in index of, if it reads the values that each entity marks as indexed.
     pub(crate) fn dynamic_property(&self) -> Option<&str> {
         match self.columns.as_slice() {
             [(column, Reading::AsMarked)] if self.reference.class == IndexClass::BuiltIn => {

@@ -16,7 +16,7 @@ use crate::planning::check_indexed;
 use crate::values::{IndexDefinition, Result};
 
 impl Catalogue {
-    /// Gives each faulty index a *twin*, which is a new index of the same definition, and returns those.
+    /// Gives each faulty index a *twin*, which is a new index of the same definition, and returns the twins.
     pub(crate) fn add_twins(&mut self, faulty: &BTreeSet<IndexRef>) -> BTreeSet<IndexRef> {
         let mut twins = BTreeSet::new();
         for (name, kind) in self.kinds.clone() {
@@ -42,6 +42,7 @@ impl Catalogue {
         }
         twins
     }
+
     /// The state in which a new index of each kind starts. A kind that the store does not know yet
     /// has no entities to index.
     pub(crate) fn state_of_new(&self) -> impl Fn(&str) -> IndexState + use<> {
@@ -84,12 +85,14 @@ impl Kind {
             }
         }
     }
+
     /// When the last change was made that may still need a pass.
     pub(crate) fn last_change(&self) -> Generation {
         let indexes = self.building().map(Index::added_at);
         let uniques = self.uniques.iter().filter(|unique| unique.state == IndexState::Building);
         let aggregates = self.building_aggregates().map(Aggregate::added_at);
-        let references = self.references.iter().filter(|it| it.state == IndexState::Building);
+        let references =
+            self.references.iter().filter(|reference| reference.state == IndexState::Building);
         indexes
             .chain(uniques.map(Unique::added_at))
             .chain(aggregates)
@@ -115,7 +118,8 @@ impl Kind {
         }
         self.properties.retain(|name, _| !is_within(name, property));
         self.unchecked.retain(|name| !is_within(name, property));
-        if self.expires.take_if(|name| name == property).is_some() {
+        if self.expires.as_deref() == Some(property) {
+            self.expires = None;
             self.expiry_stopped_at = None;
         }
         self.indexes

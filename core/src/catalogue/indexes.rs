@@ -12,16 +12,16 @@ use smallvec::SmallVec;
 use super::index::{Index, IndexClass, Reading};
 use crate::values::KEY;
 
-/// It derefs to all of them, in the order of their ids. Their states may be changed in place, but
+/// Derefs to all of a kind's indexes, in the order of their ids. Their states may be changed in place, but
 /// never their ids or their columns.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Indexes {
     all: Vec<Index>,
     /// Positions in `all`, by the name of the index's first column.
     by_first_column: HashMap<Box<[u8]>, SmallVec<[usize; 2]>>,
-    /// The positions of those that can list an entity which lacks their first column.
+    /// The positions of the indexes that can list an entity which lacks their first column.
     general: Vec<usize>,
-    /// The positions of those that are not built in.
+    /// The positions of the indexes that are not built in.
     composite: Vec<usize>,
 }
 
@@ -63,12 +63,12 @@ impl Indexes {
         Some(&mut self.all[position])
     }
 
-    /// Those whose first column is this property.
+    /// The indexes whose first column is this property.
     pub(crate) fn starting_with(&self, name: &str) -> impl Iterator<Item = &Index> + use<'_> {
         self.positions_of(name.as_bytes()).iter().map(|position| self.at(*position))
     }
 
-    /// Those that are not built in.
+    /// The indexes that are not built in.
     pub(crate) fn composite(&self) -> impl Iterator<Item = &Index> {
         self.composite.iter().map(|position| self.at(*position))
     }

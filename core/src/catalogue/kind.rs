@@ -24,7 +24,7 @@ pub(crate) struct Kind {
     /// When it last gained an index or a rule, or was narrowed.
     pub(crate) generation: Generation,
     pub(crate) properties: BTreeMap<String, Declaration>,
-    /// It has none until a model declares it.
+    /// Which kind its entities are under. There is no rule until a model declares the kind.
     #[serde(rename = "family", default, skip_serializing_if = "Option::is_none")]
     pub(crate) parent_rule: Option<ParentRule>,
     pub(crate) indexes: Indexes,
@@ -32,7 +32,7 @@ pub(crate) struct Kind {
     pub(crate) uniques: Vec<Unique>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) aggregates: Vec<Aggregate>,
-    /// Those that its entities hold.
+    /// The references that its entities hold.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) references: Vec<Reference>,
     /// The kinds that hold references to it.
@@ -68,13 +68,13 @@ pub(crate) struct Kind {
     /// Properties that every write takes out of its entity.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) removing: BTreeSet<String>,
-    /// The fingerprints of the models that have been its own, oldest first. The last is now.
+    /// The fingerprints of the models that have been its own, oldest first. The last is the current one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) models: Vec<u64>,
-    /// Those of them that may not write, since a rewrite has moved or reshaped what they would.
+    /// The models that may no longer write, since a rewrite has moved or reshaped their properties.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) replaced_models: BTreeSet<u64>,
-    /// While it has changes of an `open` that has not succeeded yet: what it declares without those.
+    /// While it has changes of an `open` that has not succeeded yet: what it declares without the changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) confirmed: Option<Declared>,
     /// The mark of a prune that will remove it, unless something uses it first.

@@ -49,14 +49,15 @@ impl Kind {
         let Some(last) = self.migrations.last() else { return Ok(0) };
         let refuse = |message| Err(Error::new(ErrorKind::Incompatible, message));
         let mut needed = self.running_migrations().chain([last]);
-        if let Some(Migration { name, .. }) = needed.find(|it| !listed.contains(&&*it.name)) {
+        let unlisted = needed.find(|migration| !listed.contains(&migration.name.as_str()));
+        if let Some(Migration { name, .. }) = unlisted {
             return refuse(format!(
                 "`{kind}` has had the migration {name:?}, which this program lacks, so it would misread the \
                  entities; deploy a version that lists it, and undo it with a further one if need be"
             ));
         }
         let begun = 1 + listed.iter().take_while(|name| **name != last.name).count();
-        let has_begun = |name: &str| self.migrations.iter().any(|it| it.name == name);
+        let has_begun = |name: &str| self.migrations.iter().any(|migration| migration.name == name);
         if let Some(skipped) = listed[..begun].iter().find(|name| !has_begun(name)) {
             return refuse(format!(
                 "the migration {skipped:?} of `{kind}` is listed before {:?}, which has run without it; list it after that",

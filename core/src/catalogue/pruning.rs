@@ -18,11 +18,11 @@ impl Catalogue {
             if is_marked {
                 kind.pruning = Some(mark);
             }
-            for index in
-                kind.indexes.iter_mut().filter(|index| candidates.contains(&index.reference))
-            {
-                index.pruning = Some(mark);
-                is_marked = true;
+            for index in kind.indexes.iter_mut() {
+                if candidates.contains(&index.reference) {
+                    index.pruning = Some(mark);
+                    is_marked = true;
+                }
             }
             is_marked
         });
@@ -32,17 +32,22 @@ impl Catalogue {
     /// Removes what still has the mark and is empty, takes the mark off the rest, and counts what it removed.
     pub(crate) fn remove_marked(&mut self, mark: Generation, empty: &BTreeSet<IndexRef>) -> u64 {
         let before = self.size();
-        let goes = |pruning: &mut Option<Generation>, index: IndexRef| {
-            let was_marked = pruning.take_if(|own| *own == mark).is_some();
-            was_marked && empty.contains(&index)
-        };
         self.kinds.retain(|_, kind| {
-            let keys = kind.keys();
-            !goes(&mut kind.pruning, keys) || !kind.subscriptions.is_empty()
+            if kind.pruning != Some(mark) {
+                return true;
+            }
+            kind.pruning = None;
+            !empty.contains(&kind.keys()) || !kind.subscriptions.is_empty()
         });
         self.narrow_where(|kind| {
             let count = kind.indexes.len();
-            kind.indexes.retain(|index| !goes(&mut index.pruning, index.reference));
+            kind.indexes.retain(|index| {
+                if index.pruning != Some(mark) {
+                    return true;
+                }
+                index.pruning = None;
+                !empty.contains(&index.reference)
+            });
             kind.indexes.len() < count
         });
         let names: BTreeSet<_> = self.kinds.keys().cloned().collect();
@@ -53,11 +58,15 @@ impl Catalogue {
         (before - self.size()) as u64
     }
 
-    /// Changes each kind, and narrows those for which that returns true.
+    /// Changes each kind, and narrows the kinds for which `change` returns true.
     fn narrow_where(&mut self, change: impl Fn(&mut Kind) -> bool) {
-        let changed =
-            self.kinds.iter_mut().filter_map(|(name, kind)| change(kind).then(|| name.clone()));
-        for name in Vec::from_iter(changed) {
+        let mut changed = Vec::new();
+        for (name, kind) in &mut self.kinds {
+            if change(kind) {
+                changed.push(name.clone());
+            }
+        }
+        for name in changed {
             self.narrow(&name);
         }
     }

@@ -40,7 +40,7 @@ pub(crate) struct DeclaredReference {
     pub(crate) on_delete: OnDelete,
 }
 
-/// While it is building, writes obey it, but stored entities are not known to.
+/// A reference as the catalogue lists it. While it is building, writes obey it, but stored entities may still break it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Reference {
     pub(crate) id: u32,
@@ -56,7 +56,7 @@ pub(crate) struct Reference {
 }
 
 impl Reference {
-    /// Nothing is deleted or changed on the word of a program that may yet fail to open.
+    /// What a delete of its target does. Until it is ready it only restricts, so that nothing is deleted or changed for a program that may yet fail to open.
     pub(crate) fn on_delete(&self) -> OnDelete {
         if self.state == IndexState::Ready { self.on_delete } else { OnDelete::Restrict }
     }
@@ -107,7 +107,9 @@ impl Catalogue {
         let mut found = Vec::new();
         for name in self.kinds.get(target).into_iter().flat_map(|kind| &kind.referrers) {
             let held = self.kinds.get(name).into_iter().flat_map(|kind| &kind.references);
-            found.extend(held.filter(|it| it.target == target).map(|it| (name.as_str(), it)));
+            for reference in held.filter(|reference| reference.target == target) {
+                found.push((name.as_str(), reference));
+            }
         }
         found
     }
@@ -135,7 +137,7 @@ impl Catalogue {
     pub(super) fn add_reference(&mut self, schema: &Schema, declared: &DeclaredReference) -> u32 {
         self.add_kind(declared.target).pruning = None;
         let kind = self.add_kind(schema.kind);
-        if let Some(known) = kind.references.iter().find(|it| it.is(declared, schema)) {
+        if let Some(known) = kind.references.iter().find(|known| known.is(declared, schema)) {
             return known.id;
         }
         let id = self.advance(schema.kind).generation.0;
@@ -152,17 +154,19 @@ impl Catalogue {
     }
 
     /// Makes a kind's references those of its latest model. One whose property the model lacks stays, as long
-    /// as an earlier model may write that. It returns the kinds whose deletes now do something else.
+    /// as an earlier model may write the property. It returns the kinds whose deletes now do something else.
     pub(crate) fn confirm_references(&mut self, proposal: &Proposal) -> BTreeSet<String> {
         let schema = proposal.schema;
-        let is_anothers =
+        let is_of_earlier_model =
             |name: &str| !proposal.replaces_models && schema.declaration(name).is_none();
         let changed = self.change_references(schema.kind, |references| {
             references.retain_mut(|reference| {
-                match schema.references.iter().find(|declared| reference.is(declared, schema)) {
-                    Some(declared) => reference.on_delete = declared.on_delete,
-                    None => return reference.name().is_some_and(is_anothers),
-                }
+                let declared =
+                    schema.references.iter().find(|declared| reference.is(declared, schema));
+                let Some(declared) = declared else {
+                    return reference.name().is_some_and(is_of_earlier_model);
+                };
+                reference.on_delete = declared.on_delete;
                 true
             });
         });
@@ -174,7 +178,7 @@ impl Catalogue {
         changed
     }
 
-    /// Changes a kind's references, and advances each kind that they then concern differently. It returns those.
+    /// Changes a kind's references, and advances the target of each that came, changed or went. It returns the names of those targets.
     pub(crate) fn change_references(
         &mut self,
         name: &str,
@@ -185,14 +189,15 @@ impl Catalogue {
         change(&mut kind.references);
         let after = kind.references.clone();
 
-        let is_changed = |it: &&Reference| !(before.contains(it) && after.contains(it));
+        let is_changed =
+            |reference: &&Reference| !before.contains(reference) || !after.contains(reference);
         let changed = before.iter().chain(&after).filter(is_changed);
-        let targets: BTreeSet<_> = changed.map(|it| it.target.clone()).collect();
+        let targets: BTreeSet<_> = changed.map(|reference| reference.target.clone()).collect();
         for target in &targets {
             let kind = self.advance(target);
             kind.referenced_at = kind.generation;
             kind.referrers.remove(name);
-            if after.iter().any(|it| it.target == *target) {
+            if after.iter().any(|reference| reference.target == *target) {
                 kind.referrers.insert(name.to_owned());
             }
         }
@@ -203,11 +208,11 @@ impl Catalogue {
     pub(crate) fn check_targets_stay(&self, schemas: &[&Schema]) -> Result<()> {
         let model = |name: &str| schemas.iter().find(|schema| schema.kind == name);
         for (name, kind) in self.kinds.iter().filter(|(_, kind)| kind.is_referenced()) {
-            let expires =
-                model(name).map_or_else(|| kind.expires.clone(), |it| kind.expiry_with(it));
-            if expires.is_some()
-                && let Some((holder, reference)) = self.references_to(name).first()
-            {
+            let expires = match model(name) {
+                Some(schema) => kind.expiry_with(schema).is_some(),
+                None => kind.expires.is_some(),
+            };
+            if expires && let Some((holder, reference)) = self.references_to(name).first() {
                 let message = format!(
                     "`{name}` expires, which would leave `{holder}` referring to nothing by {reference}; \
                      take `on_delete` or `expires` off, in a deploy of its own"

@@ -70,16 +70,20 @@ impl Catalogue {
         }
     }
 
-    /// Stops a subscription recording. It gives its id, and those of any of that name that are being dropped already.
+    /// Stops a subscription recording. It returns the id of each subscription of this name, including any that is being dropped already.
     pub(crate) fn begin_unsubscribing(&mut self, kind_name: &str, name: &str) -> Result<Vec<u32>> {
-        let named = self.user_kind(kind_name)?.subscriptions.iter().filter(|it| it.name == name);
-        let ids = Vec::from_iter(named.map(|subscription| subscription.id));
+        let is_named = |subscription: &Subscription| subscription.name == name;
+        let subscriptions = &self.user_kind(kind_name)?.subscriptions;
+        let named = subscriptions.iter().filter(|subscription| is_named(subscription));
+        let ids: Vec<_> = named.map(|subscription| subscription.id).collect();
         if ids.is_empty() {
             return Err(self.no_subscription(kind_name, name));
         }
         let kind = self.advance(kind_name);
         kind.subscribed_at = kind.generation;
-        for subscription in kind.subscriptions.iter_mut().filter(|it| it.name == name) {
+        for subscription in
+            kind.subscriptions.iter_mut().filter(|subscription| is_named(subscription))
+        {
             subscription.state = IndexState::Dropping;
         }
         Ok(ids)
@@ -87,13 +91,15 @@ impl Catalogue {
 
     /// The id of a subscription that records changes.
     pub(crate) fn subscription_id(&self, kind_name: &str, name: &str) -> Result<u32> {
-        let found = self.user_kind(kind_name)?.subscribers().find(|it| it.name == name);
-        found.map(|it| it.id).ok_or_else(|| self.no_subscription(kind_name, name))
+        match self.user_kind(kind_name)?.subscribers().find(|known| known.name == name) {
+            Some(subscription) => Ok(subscription.id),
+            None => Err(self.no_subscription(kind_name, name)),
+        }
     }
 
     fn no_subscription(&self, kind_name: &str, name: &str) -> Error {
         let known = self.kinds.get(kind_name).into_iter().flat_map(Kind::subscribers);
-        let hint = did_you_mean(name, known.map(|it| it.name.as_str()));
+        let hint = did_you_mean(name, known.map(|subscription| subscription.name.as_str()));
         Error::new(ErrorKind::NotFound, format!("`{kind_name}` has no subscription {name:?}{hint}"))
     }
 

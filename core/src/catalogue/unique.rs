@@ -6,7 +6,7 @@ use super::format::Unknown;
 use super::generation::Generation;
 use super::index::{IndexState, Reading};
 
-/// Like an index it never changes, and while it is building it is kept up but proves nothing.
+/// Like an index, it never changes. While it is building, writes keep its markers up, but stored entities may still have duplicates.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Unique {
     pub(crate) id: u32,
@@ -24,6 +24,7 @@ impl Unique {
     pub(crate) fn added_at(&self) -> Generation {
         Generation(self.id)
     }
+
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.properties.iter().map(|(name, _)| name.as_str())
     }
