@@ -25,7 +25,7 @@ fn the_build_generates_the_index() {
     assert!(include_str!(concat!(env!("KINSTORE_OUT_DIR"), "/index.yaml")).contains(entry));
     assert!(
         include_str!("../../index.yaml")
-            .contains(&format!("# Needed by guestbook::routes::show\n{entry}"))
+            .contains(&format!("# Needed by guestbook::routes::greetings\n{entry}"))
     );
 }
 
