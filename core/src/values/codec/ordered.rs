@@ -33,7 +33,7 @@ const POINT: u8 = 0x60;
 const KEY: u8 = 0x70;
 const SIGN: u64 = 1 << 63;
 
-/// Datastore's name for the values whose first byte, in an ascending column, is this.
+/// Datastore's name for the representation of a value, given its first byte in an ascending column.
 #[cfg(feature = "store")]
 pub(crate) fn representation(first_byte: u8) -> Option<&'static str> {
     match first_byte {
@@ -102,6 +102,7 @@ pub(crate) fn encode_key(key: &[u8], direction: Direction) -> Buffer {
 pub(crate) fn encode_prefix(text: &[u8], direction: Direction) -> Buffer {
     let mut out = Buffer::from_slice(&[TEXT]);
     push_text(text, &mut out);
+    // Without the terminator, longer strings match too.
     out.pop();
     orient(&mut out, direction);
     out
@@ -120,6 +121,7 @@ pub(crate) fn orient(bytes: &mut [u8], direction: Direction) {
 #[inline]
 pub(crate) fn split(bytes: &[u8], direction: Direction) -> Result<(&[u8], &[u8])> {
     let mask = if direction == Direction::Descending { 0xff } else { 0 };
+    // Each length counts the tag. That of text also counts the terminator and the last byte.
     let length = bytes.split_first().and_then(|(tag, rest)| match tag ^ mask {
         NULL => Some(1),
         BOOL => Some(2),
@@ -152,7 +154,8 @@ pub(crate) fn decode(bytes: &[u8], direction: Direction) -> Result<Decoded> {
     let mask = if direction == Direction::Descending { u64::MAX } else { 0 };
     match bytes {
         [tag, number @ .., flag] if tag ^ mask as u8 == NUMBER => {
-            let (payload, length) = zigzag((word(number)? ^ mask ^ SIGN).cast_signed());
+            let number = (read_u64(number)? ^ mask ^ SIGN).cast_signed();
+            let (payload, length) = zigzag(number);
             let mut bytes = [0; 48];
             bytes[..8].copy_from_slice(&payload);
             let ty = if *flag == mask as u8 { Type::Integer } else { Type::Timestamp };
@@ -166,6 +169,7 @@ pub(crate) fn decode(bytes: &[u8], direction: Direction) -> Result<Decoded> {
     }
 }
 
+/// Decodes an ascending value that is not an integer or a timestamp.
 fn decode_other(bytes: &[u8]) -> Result<Decoded> {
     let decoded = |ty, payload: &[u8]| Ok(Decoded { ty, payload: Buffer::from_slice(payload) });
     match bytes {
@@ -208,7 +212,7 @@ pub(crate) fn push_text(mut text: &[u8], out: &mut Buffer) {
     out.push(0);
 }
 
-/// Undoes the escaping of text that has lost its terminator.
+/// Undoes the escaping of text, which is given without its terminator.
 pub(crate) fn unescape(text: &[u8]) -> std::borrow::Cow<'_, [u8]> {
     if !text.contains(&1) {
         return text.into();
@@ -233,7 +237,7 @@ fn push_float(value: f64, out: &mut Buffer) {
 }
 
 fn read_float(bytes: &[u8]) -> Result<f64> {
-    Ok(match word(bytes)? {
+    Ok(match read_u64(bytes)? {
         0 => f64::NAN,
         bits if bits & SIGN == 0 => f64::from_bits(!bits),
         bits => f64::from_bits(bits ^ SIGN),
@@ -241,7 +245,7 @@ fn read_float(bytes: &[u8]) -> Result<f64> {
 }
 
 #[inline]
-fn word(bytes: &[u8]) -> Result<u64> {
+fn read_u64(bytes: &[u8]) -> Result<u64> {
     bytes.try_into().map(u64::from_be_bytes).map_err(|_| damaged())
 }
 

@@ -107,6 +107,7 @@ impl<'a> RecordWriter<'a> {
 #[derive(Debug)]
 pub struct Encoder<'a> {
     out: &'a mut Vec<u8>,
+    /// [`UNINDEXED`] or 0, to be set in the type byte.
     flag: u8,
     depth: usize,
 }
@@ -204,7 +205,7 @@ impl Encoder<'_> {
     }
 }
 
-/// A number's payload, and how much of that is stored.
+/// A number's zigzag bytes, and how many of them are stored: trailing zero bytes are left off.
 #[inline]
 pub(super) fn zigzag(value: i64) -> ([u8; 8], usize) {
     let zigzag = ((value << 1) ^ (value >> 63)).cast_unsigned();
@@ -241,14 +242,14 @@ impl<'a> Encoded<'a> {
         Self { ty, payload, meaning: 0, is_excluded: false }
     }
 
-    /// Its meaning and, for an element of a list, whether it is excluded. A whole property's mark
-    /// is in its [`Field`].
+    /// The value's meaning and, for an element of a list, whether it is excluded from indexes.
+    /// Whether a whole property is indexed is in its [`Field`].
     #[inline]
     pub(crate) fn annotation(self) -> Annotation {
         Annotation { meaning: self.meaning, exclude_from_indexes: self.is_excluded }
     }
 
-    /// Whether it is compressed bytes, or a list that says this of all its elements.
+    /// Whether the value is compressed bytes, or a list whose meaning marks all its elements as compressed.
     #[inline]
     pub(crate) fn is_compressed(self) -> bool {
         self.meaning == COMPRESSED && matches!(self.ty, Type::Bytes | Type::List)
@@ -267,11 +268,11 @@ impl<'a> Encoded<'a> {
     /// The payload, if the value has the type.
     #[inline]
     pub(crate) fn expect(self, ty: Type) -> Result<&'a [u8]> {
-        if self.ty == ty { Ok(self.payload) } else { Err(self.is_not(ty)) }
+        if self.ty == ty { Ok(self.payload) } else { Err(self.type_mismatch(ty)) }
     }
 
     #[cold]
-    fn is_not(self, ty: Type) -> Error {
+    fn type_mismatch(self, ty: Type) -> Error {
         Error::new(ErrorKind::Incompatible, format!("{} is stored, not {ty}", self.ty))
     }
 
@@ -286,7 +287,7 @@ impl<'a> Encoded<'a> {
         if payload.len() > 8 {
             return Err(damaged());
         }
-        let zigzag = payload.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte));
+        let zigzag = payload.iter().rfold(0, |word, byte| (word << 8) | u64::from(*byte));
         Ok((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed())
     }
 
@@ -307,8 +308,10 @@ impl<'a> Encoded<'a> {
         let ([latitude, longitude], []) = self.expect(Type::GeoPoint)?.as_chunks() else {
             return Err(damaged());
         };
-        let [latitude, longitude] = [*latitude, *longitude].map(f64::from_le_bytes);
-        Ok(GeoPoint { latitude, longitude })
+        Ok(GeoPoint {
+            latitude: f64::from_le_bytes(*latitude),
+            longitude: f64::from_le_bytes(*longitude),
+        })
     }
 
     /// The elements of a list, or else the value itself.
@@ -394,6 +397,7 @@ impl<'a> Iterator for Record<'a> {
             take_value(&mut self.0).map(|(value, indexed)| Field { name, value, indexed })
         });
         if field.is_none() {
+            // Nothing after the damage can be read, so the iteration ends with this error.
             self.0 = &[];
         }
         Some(field.ok_or_else(damaged))
@@ -446,6 +450,7 @@ fn push_length(mut length: usize, out: &mut Vec<u8>) {
     out.push(length as u8);
 }
 
+/// Takes a LEB128 length, and then that many bytes.
 #[inline]
 fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let mut length = 0;
@@ -471,17 +476,18 @@ fn take_value<'a>(bytes: &mut &'a [u8]) -> Option<(Encoded<'a>, bool)> {
     Some((Encoded::new(*ty, take_bytes(bytes)?), tag & UNINDEXED == 0))
 }
 
-/// The same for a value whose first byte, `tag`, is no type. It also gives the bytes that follow.
+/// Like [`take_value`], for a value whose first byte, `tag`, is not a type and so must be [`MEANING`]. Also returns the bytes after the value.
 #[cold]
 fn split_value_with_meaning(tag: u8, bytes: &[u8]) -> Option<(Encoded<'_>, bool, &[u8])> {
-    let (meaning, mut rest) = bytes.split_first_chunk().filter(|_| tag == MEANING)?;
-    // Calling `take_value` here would make that recursive, and keep it from being inlined.
+    if tag != MEANING {
+        return None;
+    }
+    let (meaning, mut rest) = bytes.split_first_chunk()?;
+    // Calling `take_value` here would make it recursive, and keep it from being inlined.
     let tag = *rest.split_off_first()?;
     let ty = Type::ALL.get(usize::from(tag & !UNINDEXED))?;
-    let value = Encoded {
-        meaning: i32::from_le_bytes(*meaning),
-        ..Encoded::new(*ty, take_bytes(&mut rest)?)
-    };
+    let payload = take_bytes(&mut rest)?;
+    let value = Encoded { meaning: i32::from_le_bytes(*meaning), ..Encoded::new(*ty, payload) };
     Some((value, tag & UNINDEXED == 0, rest))
 }
 
