@@ -47,11 +47,12 @@ impl<'a> Id<'a> {
         Self::Name(format!("{ESCAPE}#{digest}").into())
     }
 
-    /// The text that [`of_text`](Self::of_text) was given, unless that was too long to keep.
+    /// The text that [`of_text`](Self::of_text) was given, unless it was too long to keep.
     pub fn text(&self) -> Option<&str> {
         let name = self.name()?;
         match name.strip_prefix(ESCAPE) {
-            Some(escaped) => Some(escaped).filter(|text| !text.starts_with('#')),
+            Some(digest) if digest.starts_with('#') => None,
+            Some(text) => Some(text),
             None => Some(name),
         }
     }

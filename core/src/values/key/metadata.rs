@@ -11,7 +11,9 @@ pub(crate) enum Metadata {
 
 impl Metadata {
     pub(crate) fn of_kind(kind: &str) -> Option<Self> {
-        [Self::Namespace, Self::Kind, Self::Property].into_iter().find(|one| one.kind() == kind)
+        [Self::Namespace, Self::Kind, Self::Property]
+            .into_iter()
+            .find(|metadata| metadata.kind() == kind)
     }
 
     pub(crate) fn kind(self) -> &'static str {

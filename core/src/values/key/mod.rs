@@ -1,9 +1,16 @@
 //! Keys: a namespace and a path of (kind, id or name), held as the bytes that sort them.
 //!
-//! The bytes are the namespace and then each element's kind, as [escaped text](crate::values::ordered),
-//! each kind followed by its id or name. An id is `01` plus its length, then its significant bytes,
-//! big-endian; a negative one is `00`, then all 8; a name is `10`, then escaped text. So ids sort
-//! before names, a parent sorts just before its descendants, and its bytes are a prefix of theirs alone.
+//! The bytes are the namespace, and then each element's kind and its id or name. The namespace and
+//! the kinds are [escaped text](crate::values::ordered).
+//!
+//! | Id or name | Bytes |
+//! |---|---|
+//! | negative id | `00`, then all 8 bytes, big-endian |
+//! | other id | one byte that is `01` plus the length, then the significant bytes, big-endian |
+//! | name | `10`, then escaped text |
+//!
+//! So ids sort before names, a parent sorts just before its descendants, and only their bytes start
+//! with the parent's.
 //!
 //! ```text
 //! KEY('Book', 'a', 'Page', 258)  =  00  "Book" 00  10 "a" 00  "Page" 00  03 01 02
@@ -98,11 +105,11 @@ impl AnyKey {
         let key = Self(Buffer::from_slice(bytes));
         // Equal keys must have equal bytes, so only the canonical encoding is accepted.
         let mut rebuilt = namespace_prefix(&key.namespace());
-        let namespace = rebuilt.len();
+        let prefix_length = rebuilt.len();
         for (kind, id) in key.path() {
             push_element(&kind, &id, &mut rebuilt);
         }
-        if rebuilt.len() > namespace && *rebuilt == *bytes {
+        if rebuilt.len() > prefix_length && *rebuilt == *bytes {
             Ok(key)
         } else {
             Err(Error::corrupt("a stored key"))
@@ -122,11 +129,11 @@ impl AnyKey {
         path: impl IntoIterator<Item = (&'a str, Id<'a>)>,
     ) -> Option<Self> {
         let mut bytes = namespace_prefix(namespace);
-        let empty = bytes.len();
+        let prefix_length = bytes.len();
         for (kind, id) in path {
             push_element(kind, &id, &mut bytes);
         }
-        (bytes.len() > empty).then_some(Self(bytes))
+        (bytes.len() > prefix_length).then_some(Self(bytes))
     }
 
     /// The key of a child of `parent`, which is a key's bytes or a namespace's prefix.
@@ -143,8 +150,8 @@ impl AnyKey {
 
     /// The bytes of each ancestor, from the root down, without the key itself.
     pub(crate) fn ancestors(&self) -> impl Iterator<Item = &[u8]> {
-        let inner = self.elements().filter(|element| element.left > 0);
-        inner.map(|element| &self.0[..self.0.len() - element.left])
+        let inner = self.elements().filter(|element| element.bytes_after > 0);
+        inner.map(|element| &self.0[..self.0.len() - element.bytes_after])
     }
 
     /// Whether it is of one of the store's own kinds, whose names are reserved.
@@ -157,12 +164,12 @@ impl AnyKey {
         self.check_with(Purpose::Entity)
     }
 
-    /// The same for a key that is a value, which may be of a [metadata kind](Metadata).
+    /// Like [`check`](Self::check), for a key that is a value, which may be of a [metadata kind](Metadata).
     pub(crate) fn check_as_value(&self) -> Result<()> {
         self.check_with(Purpose::Value)
     }
 
-    /// The same for the key of a nested entity, whose last id may be 0 to say that it has none.
+    /// Like [`check`](Self::check), for the key of a nested entity, whose last id may be 0 to say that it has none.
     pub(crate) fn check_nested(&self) -> Result<()> {
         self.check_with(Purpose::Nested)
     }
@@ -196,9 +203,10 @@ impl AnyKey {
             if purpose != Purpose::Value || !is_metadata() {
                 check_name("a kind", &kind)?;
             }
+            let may_be_incomplete = purpose == Purpose::Nested && element.bytes_after == 0;
             match element.id {
                 RawId::Name(name) => check_name("a key's name", &unescape(name))?,
-                RawId::Number(0) if purpose != Purpose::Nested || element.left > 0 => {
+                RawId::Number(0) if !may_be_incomplete => {
                     return Err(Error::bad_input("an id must be 1 or more, or negative"));
                 }
                 RawId::Number(_) => {}
@@ -217,7 +225,7 @@ impl AnyKey {
 
     #[inline]
     fn last_element(&self) -> Option<Element<'_>> {
-        self.elements().find(|element| element.left == 0)
+        self.elements().find(|element| element.bytes_after == 0)
     }
 
     #[inline]
@@ -229,10 +237,10 @@ impl AnyKey {
                 NAME => RawId::Name(take_text(&mut rest)?),
                 tag => {
                     let digits = rest.split_off(..id_length(tag))?;
-                    RawId::Number(digits.iter().fold(0, |id, byte| id << 8 | i64::from(*byte)))
+                    RawId::Number(digits.iter().fold(0, |id, byte| (id << 8) | i64::from(*byte)))
                 }
             };
-            Some(Element { kind, id, left: rest.len() })
+            Some(Element { kind, id, bytes_after: rest.len() })
         })
     }
 }
@@ -263,7 +271,7 @@ struct Element<'a> {
     kind: &'a [u8],
     id: RawId<'a>,
     /// How many bytes of the key follow this element.
-    left: usize,
+    bytes_after: usize,
 }
 
 enum RawId<'a> {
@@ -284,7 +292,8 @@ fn push_element(kind: &str, id: &Id<'_>, out: &mut Buffer) {
     push_text(kind.as_bytes(), out);
     match id {
         Id::Number(number) => {
-            let digits = &number.to_be_bytes()[number.leading_zeros() as usize / 8..];
+            let leading_zero_bytes = number.leading_zeros() as usize / 8;
+            let digits = &number.to_be_bytes()[leading_zero_bytes..];
             out.push(if *number < 0 { NEGATIVE_ID } else { ID + digits.len() as u8 });
             out.extend_from_slice(digits);
         }
@@ -301,9 +310,11 @@ fn id_length(tag: u8) -> usize {
     if tag == NEGATIVE_ID { size_of::<i64>() } else { usize::from(tag - ID) }
 }
 
+/// Takes escaped text and its terminator, and returns the text.
 #[inline]
 fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let text = bytes.split_off(..bytes.iter().position(|byte| *byte == 0)?);
+    let end = bytes.iter().position(|byte| *byte == 0)?;
+    let text = bytes.split_off(..end);
     bytes.split_off_first();
     text
 }
@@ -341,6 +352,7 @@ pub(crate) fn root_length(bytes: &[u8]) -> Option<usize> {
     past_element(bytes, past_text(bytes, 0, 0)?, 0)
 }
 
+/// The offset just after the path element that starts at `at`.
 fn past_element(bytes: &[u8], at: usize, mask: u8) -> Option<usize> {
     let at = past_text(bytes, at, mask)?;
     match bytes.get(at)? ^ mask {
@@ -349,6 +361,7 @@ fn past_element(bytes: &[u8], at: usize, mask: u8) -> Option<usize> {
     }
 }
 
+/// The offset just after the terminator of the text that starts at `at`.
 fn past_text(bytes: &[u8], at: usize, mask: u8) -> Option<usize> {
     Some(at + memchr::memchr(mask, bytes.get(at..)?)? + 1)
 }

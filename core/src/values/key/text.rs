@@ -62,9 +62,12 @@ impl FromStr for AnyKey {
         // Some of Google's clients pad their keys.
         let unpadded = text.trim_end_matches('=');
         let bytes = BASE64_URL_SAFE_NO_PAD.decode(unpadded).map_err(|_| not_a_key())?;
-        let own = Self::from_bytes(&bytes).ok().filter(|_| unpadded == text);
+        // `Display` never pads, so padded text can only be App Engine's.
+        let is_padded = unpadded != text;
+        let own = if is_padded { None } else { Self::from_bytes(&bytes).ok() };
         let key = match own {
             Some(key) if key.check().is_ok() => return Ok(key),
+            // A key in our own form that breaks a rule is kept, so that the error names the rule.
             _ => app_engine::decode(&bytes).or(own).ok_or_else(not_a_key)?,
         };
         key.check()?;
