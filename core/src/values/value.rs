@@ -230,7 +230,7 @@ pub(crate) fn civil_micros(time: DateTime) -> i64 {
     time.duration_since(EPOCH).as_nanos().div_euclid(1_000) as i64
 }
 
-/// Reads a date with an optional time and offset, and says whether it had the offset.
+/// Reads a date with an optional time and offset. Returns its microseconds, and whether the text had an offset. Without one it is read as UTC.
 pub(crate) fn parse_time(text: &str) -> Result<(i64, bool), jiff::Error> {
     let pieces = jiff::fmt::temporal::Pieces::parse(text)?;
     let local = civil_micros(pieces.date().to_datetime(pieces.time().unwrap_or_default()));

@@ -1,4 +1,4 @@
-//! Reads the JSON. Unknown and repeated members are refused, since skipping one would lose data.
+//! Reads the JSON. Unknown members, and repeated properties and values, are refused, since skipping one would lose data.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -26,7 +26,7 @@ pub fn value_from_str(json: &str) -> Result<Value> {
 
 pub(super) const NO_KEY: &str = "the entity has no `key`";
 
-/// The parser's error, with its place first.
+/// The parser's error, with its line and column first. Line 1 is named only if `names_first_line`.
 pub(super) fn located(error: &serde_json::Error, names_first_line: bool) -> Error {
     let line = error.line();
     let column = error.column();
@@ -93,17 +93,22 @@ struct PathElement {
 impl KeyFields {
     /// The key, unless its path is empty. If it `may_be_incomplete`, a missing id becomes 0.
     fn key(&self, may_be_incomplete: bool) -> Result<Option<AnyKey>> {
-        let path = self.path.iter().map(|element| match (&element.id, &element.name) {
-            (Some(Integer(id)), None) => Ok((element.kind.as_str(), Id::Number(*id))),
-            (None, Some(name)) => Ok((element.kind.as_str(), Id::Name(name.into()))),
-            (None, None) if may_be_incomplete => Ok((element.kind.as_str(), Id::Number(0))),
-            _ => {
-                Err(Error::bad_input("each element of a key's path has either an `id` or a `name`"))
-            }
-        });
+        let mut path = Vec::with_capacity(self.path.len());
+        for element in &self.path {
+            let id = match (&element.id, &element.name) {
+                (Some(Integer(id)), None) => Id::Number(*id),
+                (None, Some(name)) => Id::Name(name.into()),
+                (None, None) if may_be_incomplete => Id::Number(0),
+                _ => {
+                    let message = "each element of a key's path has either an `id` or a `name`";
+                    return Err(Error::bad_input(message));
+                }
+            };
+            path.push((element.kind.as_str(), id));
+        }
         let namespace =
             self.partition_id.as_ref().and_then(|partition| partition.namespace.as_deref());
-        Ok(AnyKey::from_path(namespace.unwrap_or(""), path.collect::<Result<Vec<_>>>()?))
+        Ok(AnyKey::from_path(namespace.unwrap_or(""), path))
     }
 }
 
@@ -196,7 +201,7 @@ enum Member {
     Meaning,
 }
 
-/// Google's JSON writes null as itself, or by the name or the number of its enum's one value.
+/// Google's JSON writes a null as `null`, `"NULL_VALUE"` or `0`. This reads the last two.
 #[derive(Deserialize)]
 #[serde(try_from = "serde_json::Value")]
 struct Null;
@@ -206,7 +211,7 @@ impl TryFrom<serde_json::Value> for Null {
 
     fn try_from(value: serde_json::Value) -> Result<Self, Self::Error> {
         let is_null = value == "NULL_VALUE" || value == 0;
-        is_null.then_some(Self).ok_or("a `nullValue` must be null")
+        if is_null { Ok(Self) } else { Err("a `nullValue` must be null") }
     }
 }
 
@@ -256,17 +261,22 @@ impl<'de> Visitor<'de> for ValueVisitor {
                     let PointJson { latitude, longitude } = map.next_value()?;
                     Value::GeoPoint(GeoPoint { latitude: latitude.0, longitude: longitude.0 })
                 }
-                Member::TimestampValue => match parse_time(&map.next_value::<Cow<'_, str>>()?) {
-                    Ok((micros, true)) => Value::Timestamp(micros),
-                    _ => {
+                Member::TimestampValue => {
+                    let text: Cow<'_, str> = map.next_value()?;
+                    // `true` means that the text has an offset.
+                    let Ok((micros, true)) = parse_time(&text) else {
                         return Err(refuse(
                             "a timestamp has a date, a time and an offset: 2010-07-17T04:40:04Z",
                         ));
-                    }
-                },
-                Member::BlobValue => decode_base64(&map.next_value::<Cow<'_, str>>()?)
-                    .map(Value::Bytes)
-                    .ok_or_else(|| refuse("a blob must be base64"))?,
+                    };
+                    Value::Timestamp(micros)
+                }
+                Member::BlobValue => {
+                    let text: Cow<'_, str> = map.next_value()?;
+                    let bytes =
+                        decode_base64(&text).ok_or_else(|| refuse("a blob must be base64"))?;
+                    Value::Bytes(bytes)
+                }
                 Member::EntityValue => {
                     let NestedJson { key, properties: PropertiesJson(mut nested) } =
                         map.next_value()?;
@@ -320,23 +330,31 @@ macro_rules! number {
 
             $(fn $visit<E: de::Error>(self, value: $from) -> Result<Self, E> {
                 let number: Option<$rust> = $convert(value);
-                number.map(Self).ok_or_else(|| E::invalid_value(Unexpected::Other(&value.to_string()), &self))
+                let invalid = || E::invalid_value(Unexpected::Other(&value.to_string()), &self);
+                number.map(Self).ok_or_else(invalid)
             })*
         }
     };
 }
 
-number!(Integer(i64), "an integer of at most 64 bits",
+number! {
+    Integer(i64), "an integer of at most 64 bits",
     visit_i64(i64) => Some,
     visit_u64(u64) => |number: u64| number.try_into().ok(),
-    visit_str(&str) => |text: &str| text.parse().ok());
-number!(Double(f64), r#"a number, "NaN", "Infinity" or "-Infinity""#,
-visit_f64(f64) => Some,
-visit_i64(i64) => |number: i64| Some(number as f64),
-visit_u64(u64) => |number: u64| Some(number as f64),
-// Digits that overflow would be read as infinity.
-visit_str(&str) => |text: &str| {
+    visit_str(&str) => |text: &str| text.parse().ok()
+}
+
+number! {
+    Double(f64), r#"a number, "NaN", "Infinity" or "-Infinity""#,
+    visit_f64(f64) => Some,
+    visit_i64(i64) => |number: i64| Some(number as f64),
+    visit_u64(u64) => |number: u64| Some(number as f64),
+    visit_str(&str) => parse_double
+}
+
+/// Refuses digits that overflow, which `parse` would read as infinity.
+fn parse_double(text: &str) -> Option<f64> {
     let number: f64 = text.parse().ok()?;
     let has_overflowed = !number.is_finite() && text.contains(char::is_numeric);
     if has_overflowed { None } else { Some(number) }
-});
+}

@@ -35,7 +35,7 @@ pub fn read_each(
 ) -> Result<Ending> {
     let mut parser = serde_json::Deserializer::from_reader(input);
     let mut state = State { each: &mut each, ending: Ending::Complete };
-    // `end` fails if more follows, and takes nothing but white space.
+    // `end` skips white space, and fails if anything else follows: here, the next document.
     while let Err(more) = parser.end() {
         let outcome =
             if more.is_io() { Err(more) } else { Document(&mut state).deserialize(&mut parser) };
@@ -143,10 +143,12 @@ impl<'de> Visitor<'de> for Document<'_, '_> {
                 Member::ResultType => check_result_type(&map.next_value()?)?,
                 Member::MoreResults => {
                     let more: serde_json::Value = map.next_value()?;
+                    // An enum comes as its name or as its number.
                     self.0.note_more(more == "NOT_FINISHED" || more == 1);
                 }
                 Member::Deferred => {
-                    self.0.note_more(!map.next_value::<Vec<IgnoredAny>>()?.is_empty())
+                    let deferred: Vec<IgnoredAny> = map.next_value()?;
+                    self.0.note_more(!deferred.is_empty());
                 }
                 Member::Other => {
                     map.next_value::<IgnoredAny>()?;
@@ -160,7 +162,9 @@ impl<'de> Visitor<'de> for Document<'_, '_> {
             return Err(de::Error::custom("an entity has no members but `key` and `properties`"));
         }
         let KeyJson(key) = key.ok_or_else(|| de::Error::custom(NO_KEY))?;
-        if (self.0.each)(key, properties.unwrap_or_default().0).is_break() {
+        let PropertiesJson(properties) = properties.unwrap_or_default();
+        if (self.0.each)(key, properties).is_break() {
+            // Only an error stops the parser. `read_each` drops this one.
             self.0.ending = Ending::Stopped;
             return Err(de::Error::custom("stopped"));
         }
@@ -168,7 +172,7 @@ impl<'de> Visitor<'de> for Document<'_, '_> {
     }
 }
 
-/// Parts of entities must not be taken for whole ones, which they would replace.
+/// Refuses a reply of projections or keys: importing those would overwrite whole entities.
 fn check_result_type<E: de::Error>(result_type: &serde_json::Value) -> Result<(), E> {
     if result_type == "FULL" || result_type == 1 {
         return Ok(());

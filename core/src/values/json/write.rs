@@ -24,7 +24,8 @@ pub fn entity<'a>(key: &'a AnyKey, properties: &'a Dynamic) -> Json<'a> {
     Json { key: Some(KeyJson(key)), properties: PropertiesJson(properties) }
 }
 
-/// An entity without a key, such as the result of an aggregate, or a nested one with any key that it has.
+/// An entity without a key, such as the result of an aggregate. A nested entity is written with its
+/// [nested key](Dynamic::nested_key), if it has one.
 pub fn properties(properties: &Dynamic) -> Json<'_> {
     Json { key: properties.nested_key().map(KeyJson), properties: PropertiesJson(properties) }
 }
@@ -83,14 +84,8 @@ struct PropertiesJson<'a>(&'a Dynamic);
 impl Serialize for PropertiesJson<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let members = self.0.properties().map(|(name, property)| {
-            (
-                name,
-                ValueJson {
-                    value: &property.value,
-                    annotation: property.annotation(),
-                    property: Some(property),
-                },
-            )
+            let annotation = property.annotation();
+            (name, ValueJson { value: &property.value, annotation, property: Some(property) })
         });
         serializer.collect_map(members)
     }
@@ -99,7 +94,7 @@ impl Serialize for PropertiesJson<'_> {
 struct ValueJson<'a> {
     value: &'a Value,
     annotation: Annotation,
-    /// The property that it is, which has the annotations of a list's elements.
+    /// The property that holds the value, and so the annotations of a list's elements. An element has none.
     property: Option<&'a Property>,
 }
 
