@@ -32,17 +32,20 @@ impl Clock {
         }
     }
 
-    /// Returns once it shows this time, in microseconds, or a later one.
+    /// Returns once the clock shows this time, in microseconds, or a later one.
     pub(crate) async fn sleep_until(&self, time: i64) {
-        // The system's time may jump, which Tokio's does not.
+        // The system's time may jump and Tokio's does not, so a long sleep is taken in parts.
         const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
         loop {
-            let is_set = self.stopped.as_deref().map(Notify::notified);
+            // Listen before reading the time, so that a `set` in between is not missed.
+            let next_set = self.stopped.as_deref().map(Notify::notified);
             let left = time.saturating_sub(micros(self.now()));
-            match is_set {
-                _ if left <= 0 => return,
-                Some(is_set) => is_set.await,
+            if left <= 0 {
+                return;
+            }
+            match next_set {
+                Some(next_set) => next_set.await,
                 None => sleep(Duration::from_micros(left.cast_unsigned()).min(LONGEST_SLEEP)).await,
             }
         }

@@ -39,7 +39,7 @@ impl Decompressor {
         Ok(contents)
     }
 
-    /// The elements of these values as one list, in which each compressed one is its contents.
+    /// The elements of these values as one list, with each compressed one decompressed.
     pub(crate) fn elements_of(values: &[Encoded<'_>]) -> Result<Literal> {
         let mut decompressor = Self::new();
         let elements = values
@@ -52,8 +52,8 @@ impl Decompressor {
         })
     }
 
-    /// Copies a value, with its contents for whatever is compressed: as text if they are UTF-8, and
-    /// otherwise as bytes.
+    /// Copies a value, decompressing whatever is compressed. The contents are written as text if
+    /// they are UTF-8, and otherwise as bytes.
     fn write(
         &mut self,
         value: Encoded<'_>,
@@ -98,13 +98,13 @@ impl Encoded<'_> {
     #[inline]
     pub(crate) fn holds_compressed(self) -> bool {
         self.is_compressed()
-            || self.ty() == Type::List && self.elements().flatten().any(Encoded::is_compressed)
+            || (self.ty() == Type::List && self.elements().flatten().any(Encoded::is_compressed))
     }
 }
 
 impl Dynamic {
-    /// The same properties, with its contents in place of each value that NDB has compressed: text if
-    /// they are UTF-8, and otherwise bytes. It fails if they are larger than an entity may be.
+    /// The same properties, with each value that NDB has compressed replaced by its contents: text
+    /// if they are UTF-8, and otherwise bytes. It fails if they are larger than an entity may be.
     pub fn decompressed(self) -> Result<Self> {
         if !self.has_meanings() {
             return Ok(self);
@@ -121,13 +121,13 @@ impl Dynamic {
 
     /// Whether any value at any depth has a meaning.
     fn has_meanings(&self) -> bool {
-        let has_inner =
+        let nests_meanings =
             |value: &Value| matches!(value, Value::Entity(inner) if inner.has_meanings());
         self.properties().any(|(_, property)| {
             let items = if let Value::List(items) = &property.value { &items[..] } else { &[] };
             property.annotation().meaning != 0
-                || has_inner(&property.value)
-                || items.iter().any(has_inner)
+                || nests_meanings(&property.value)
+                || items.iter().any(nests_meanings)
                 || (0..items.len()).any(|at| property.element_annotation(at).meaning != 0)
         })
     }

@@ -1,14 +1,15 @@
 //! Decimal numbers as text that sorts by value.
 //!
-//! The text starts with how many digits come before the point: 19.9 is `02:19.9`. A negative number
-//! has each digit `d` of that as `9 - d`, between `-` and `~`: -19.9 is `-97:80.0~`. Equal numbers have one text.
+//! The text starts with how many digits come before the point: 19.9 is `02:19.9`. For a negative
+//! number, each digit `d` of that text becomes `9 - d`, and the whole stands between `-` and `~`:
+//! -19.9 is `-97:80.0~`. Equal numbers have the same text.
 
-/// The stored text of a plain number such as `-019.90`, unless it is not one.
+/// The stored text of a plain number such as `-019.90`. `None` if `plain` is not such a number, or has more than 99 digits before the point.
 pub fn to_sortable(plain: &str) -> Option<String> {
     let magnitude = plain.strip_prefix('-').unwrap_or(plain);
     let (whole, fraction) = magnitude.split_once('.').unwrap_or((magnitude, ""));
-    if whole.is_empty() || !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit())
-    {
+    let is_all_digits = whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
+    if whole.is_empty() || !is_all_digits {
         return None;
     }
     let whole = whole.trim_start_matches('0');
@@ -18,11 +19,12 @@ pub fn to_sortable(plain: &str) -> Option<String> {
     }
     let point = if fraction.is_empty() { "" } else { "." };
     let text = format!("{:02}:{whole}{point}{fraction}", whole.len());
-    let is_negative = plain.starts_with('-') && !(whole.is_empty() && fraction.is_empty());
+    let is_zero = whole.is_empty() && fraction.is_empty();
+    let is_negative = plain.starts_with('-') && !is_zero;
     Some(if is_negative { format!("-{}~", complement(&text)) } else { text })
 }
 
-/// The plain number of a stored text, unless it is not one.
+/// The plain number of a stored text. `None` if [`to_sortable`] would not write this text.
 pub(crate) fn from_sortable(stored: &str) -> Option<String> {
     let (sign, text) = match stored.strip_prefix('-') {
         Some(negative) => ("-", complement(negative.strip_suffix('~')?)),
@@ -52,10 +54,10 @@ mod tests {
         numbers.sort_by(f64::total_cmp);
         numbers.dedup();
         let texts: Vec<_> =
-            numbers.iter().map(|it| to_sortable(&it.to_string()).unwrap()).collect();
+            numbers.iter().map(|number| to_sortable(&number.to_string()).unwrap()).collect();
         assert!(texts.is_sorted_by(|a, b| a < b));
         let read: Vec<f64> =
-            texts.iter().map(|it| from_sortable(it).unwrap().parse().unwrap()).collect();
+            texts.iter().map(|text| from_sortable(text).unwrap().parse().unwrap()).collect();
         assert_eq!(read, numbers);
     }
 

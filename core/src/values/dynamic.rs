@@ -84,12 +84,12 @@ impl Dynamic {
         property.map(|property| property.element_annotation(position)).unwrap_or_default()
     }
 
-    /// The key that it has as a nested entity. The last id is 0 if the key is incomplete.
+    /// The key that this entity has when it is nested in another. The last id is 0 if the key is incomplete.
     pub fn nested_key(&self) -> Option<&AnyKey> {
         self.nested_key.as_deref()
     }
 
-    /// Sets that key. It is stored only where this is nested in another entity, and is not indexed.
+    /// Sets the [nested key](Self::nested_key). It is stored only where this entity is nested in another, and is not indexed.
     pub fn set_nested_key(&mut self, key: Option<AnyKey>) -> &mut Self {
         self.nested_key = key.map(Box::new);
         self
@@ -109,13 +109,16 @@ impl Dynamic {
         self.properties.iter().map(|(name, property)| (name.as_str(), property))
     }
 
+    /// Sets a property, and says whether its name is new.
     pub(crate) fn insert(&mut self, name: String, value: Value, indexed: bool) -> bool {
         let property = Property { value, indexed, meaning: 0, elements: Box::default() };
         self.properties.insert(name, property).is_none()
     }
 
     pub(crate) fn encode(&self, out: &mut RecordWriter<'_>) -> Result<()> {
-        if let Some(key) = self.nested_key().filter(|_| out.is_nested()) {
+        if let Some(key) = self.nested_key()
+            && out.is_nested()
+        {
             key.check_nested()?;
             out.property(KEY.as_bytes(), false).raw(Type::Key, key.as_bytes());
         }
@@ -161,8 +164,11 @@ impl Property {
         if !elements.is_empty() && elements.iter().all(|element| element.exclude_from_indexes) {
             indexed = false;
         }
-        for element in &mut elements {
-            element.exclude_from_indexes &= indexed;
+        // An unindexed list excludes all its elements, so they need no marks of their own.
+        if !indexed {
+            for element in &mut elements {
+                element.exclude_from_indexes = false;
+            }
         }
         if elements.iter().all(|element| *element == Annotation::default()) {
             elements.clear();
@@ -184,10 +190,12 @@ impl Property {
     fn encode(&self, out: Encoder<'_>) -> Result<()> {
         let out = out.annotated(self.annotation());
         match &self.value {
-            Value::List(items) if !self.elements.is_empty() => out
-                .list(items.iter().zip(&self.elements), |(item, annotation), out| {
+            Value::List(items) if !self.elements.is_empty() => {
+                let annotated = items.iter().zip(&self.elements);
+                out.list(annotated, |(item, annotation), out| {
                     item.encode_element(out.annotated(*annotation))
-                }),
+                })
+            }
             value => value.encode(out),
         }
     }
@@ -196,7 +204,8 @@ impl Property {
         let annotation = Annotation { exclude_from_indexes: !indexed, ..value.annotation() };
         let annotations = || value.elements().flatten().map(Encoded::annotation);
         let mut elements = Vec::new();
-        if value.ty() == Type::List && annotations().any(|it| it != Annotation::default()) {
+        if value.ty() == Type::List && annotations().any(|element| element != Annotation::default())
+        {
             elements.extend(annotations());
         }
         Ok(Self::new(Value::decode_nested(value, depth)?, annotation, &elements))

@@ -1,15 +1,15 @@
-//! Finding the forms that entities from Datastore have, and that no model writes.
+//! Tests of a record for what only entities from Datastore have, and no model writes: meanings, compressed values, dotted names and the like.
 
 use crate::values::{Annotation, AnyKey, Encoded, Field, KEY, Record, Type, limits};
 
 impl Record<'_> {
-    /// Whether it has something that format 1 has no bytes for: a meaning, an element that is excluded
+    /// Whether the record has something that format 1 has no bytes for: a meaning, an element that is excluded
     /// from an indexed list, a nested entity's key, or a negative id.
     pub(crate) fn exceeds_format_1(self) -> bool {
         self.has_any(0, &|name, value| {
             name == KEY.as_bytes()
                 || value.annotation() != Annotation::default()
-                || value.ty() == Type::Key && has_negative_id(value)
+                || (value.ty() == Type::Key && has_negative_id(value))
         })
     }
 
@@ -33,11 +33,12 @@ impl Record<'_> {
     fn has_any(self, depth: usize, test: &impl Fn(&[u8], Encoded<'_>) -> bool) -> bool {
         let passes = |name: &[u8], value: Encoded<'_>| {
             let is_nested = value.ty() == Type::Entity && depth < limits::NESTING;
-            test(name, value) || is_nested && Record(value.payload()).has_any(depth + 1, test)
+            test(name, value) || (is_nested && Record(value.payload()).has_any(depth + 1, test))
         };
         self.flatten().any(|Field { name, value, .. }| {
             let is_list = value.ty() == Type::List;
-            passes(name, value) || is_list && value.elements().flatten().any(|it| passes(name, it))
+            passes(name, value)
+                || (is_list && value.elements().flatten().any(|element| passes(name, element)))
         })
     }
 }

@@ -113,12 +113,12 @@ struct Scalar<'a>(&'a str);
 
 impl fmt::Display for Scalar<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const WORDS: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
+        const KEYWORDS: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
         let name = self.0;
-        if name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
-            && !WORDS.iter().any(|word| name.eq_ignore_ascii_case(word))
-        {
+        let is_identifier = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+        let is_keyword = KEYWORDS.iter().any(|word| name.eq_ignore_ascii_case(word));
+        if is_identifier && !is_keyword {
             return f.write_str(name);
         }
         f.write_char('"')?;

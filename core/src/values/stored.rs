@@ -21,6 +21,7 @@ impl<'a> Stored<&'a [u8]> {
         Self::nonempty(bytes).ok_or_else(|| Error::corrupt("the stored entity"))
     }
 
+    /// `None` if the bytes are too few to hold a version, as when they are empty.
     #[inline]
     pub(crate) fn nonempty(bytes: &'a [u8]) -> Option<Self> {
         (bytes.len() >= VERSION_BYTES).then_some(Self(bytes))

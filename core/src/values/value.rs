@@ -182,12 +182,12 @@ impl fmt::Display for Value {
     }
 }
 
-/// Whether it is a control character, or reorders the text around it.
+/// Whether `c` is a control character, or reorders the text around it.
 pub fn is_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Whether all of it can be seen without quotes.
+/// Whether all of the text can be seen without quotes.
 fn is_plain(text: &str) -> bool {
     !text.is_empty() && text.trim() == text && !text.contains(is_control)
 }
@@ -222,6 +222,7 @@ pub(crate) fn micros(time: Timestamp) -> i64 {
     time.as_second() * 1_000_000 + i64::from(time.subsec_nanosecond().div_euclid(1_000))
 }
 
+/// The date and time in UTC, unless the year is outside -9999 to 9999.
 pub(crate) fn civil(micros: i64) -> Option<DateTime> {
     EPOCH.checked_add(SignedDuration::from_micros(micros)).ok()
 }
