@@ -65,7 +65,7 @@ struct Details {
     kind: ErrorKind,
     message: String,
     key: Option<AnyKey>,
-    /// Whether that key has an automatic id which the refused write never took.
+    /// Whether `key` has an automatic id which the refused write never took.
     is_key_unused: bool,
     other_key: Option<AnyKey>,
     position: Option<usize>,
@@ -147,9 +147,11 @@ impl Error {
         self.0.key.as_ref().filter(|_| !self.0.is_key_unused)
     }
 
-    /// The owner of a [duplicate](ErrorKind::Duplicate) value, unless that is an insert of the same call.
-    /// With a [broken reference](ErrorKind::BrokenReference), the entity that is missing or that still refers.
-    /// No message names it, since a message may reach another user.
+    /// With a [duplicate](ErrorKind::Duplicate), the entity that owns the value, unless the same
+    /// call inserts that entity. With a [broken reference](ErrorKind::BrokenReference), the entity
+    /// that is missing, or the one that still refers to the entity being deleted.
+    ///
+    /// No message names this key, since a message may reach another user.
     pub fn other_key(&self) -> Option<&AnyKey> {
         self.0.other_key.as_ref()
     }
@@ -159,8 +161,11 @@ impl Error {
         self.0.position
     }
 
-    /// Whether the call's data is at fault, and not the program or the store: a validator refused it, it
-    /// is over a limit, is a duplicate or refers to nothing, or it is text that is no key, cursor or version. A web app answers 422.
+    /// Whether the call's data is at fault, and not the program or the store. A web app answers
+    /// 422.
+    ///
+    /// Data is at fault if a validator refused it, if it is over a limit, is a duplicate or refers
+    /// to nothing, or if it is text that cannot be read as a key, a cursor or a version.
     pub fn is_bad_input(&self) -> bool {
         !self.0.field_errors.is_empty()
     }
@@ -188,7 +193,7 @@ impl Error {
         &self.0.written
     }
 
-    /// The entities that such a call may or may not have written. Read them before writing them again.
+    /// The entities that a call such as `put_many` may or may not have written. Read them before writing them again.
     pub fn in_doubt(&self) -> &[(usize, AnyKey)] {
         &self.0.in_doubt
     }
@@ -240,7 +245,7 @@ impl Error {
         matches!(self.kind(), Conflict | Unavailable | Closed | OutcomeUnknown | Incomplete)
     }
 
-    /// Whether work that never ends should just try again after this.
+    /// Whether a long-running task, such as a watcher, should just try again after this error.
     pub(crate) fn is_worth_retrying(&self) -> bool {
         self.is_passing() && self.kind() != ErrorKind::Closed
     }
@@ -276,15 +281,18 @@ impl Error {
         self
     }
 
-    /// Finds the refused write among these, which start at `offset` in their call. Each has its
-    /// key, and says whether its id is automatic.
+    /// Records the position of the refused write, if it is one of `writes`, which start at `offset`
+    /// in their call. Each is a key, and whether its id is automatic.
     pub(crate) fn among<'a>(
         mut self,
         offset: usize,
         writes: impl Iterator<Item = (&'a AnyKey, bool)>,
     ) -> Self {
         for (position, (key, is_automatic)) in (offset..).zip(writes) {
-            self.0.other_key.take_if(|other| is_automatic && other == key);
+            // An automatic id of a refused call is never used, so the caller is not given it.
+            if is_automatic && self.other_key() == Some(key) {
+                self.0.other_key = None;
+            }
             if self.0.key.as_ref() == Some(key) {
                 self = self.at(position, is_automatic);
             }
@@ -292,7 +300,7 @@ impl Error {
         self
     }
 
-    /// Lays the fault on the call's data: on these properties or, with none, on all of it.
+    /// Marks the error as bad input, with a [`FieldError`] for each of these properties. With no names, there is one for the data as a whole.
     pub(crate) fn blaming<'a>(
         mut self,
         names: impl IntoIterator<Item = &'a str>,
@@ -316,7 +324,7 @@ impl Error {
         Self::invalid(&message).blaming([], problem)
     }
 
-    /// One error that says all that these refusals of bad input say.
+    /// Joins refusals of bad input into one error, with all their messages and field errors.
     pub(crate) fn all(refusals: impl IntoIterator<Item = Self>) -> Option<Self> {
         refusals.into_iter().reduce(|mut all, next| {
             all.0.message = format!("{}; {}", all.0.message, next.0.message);

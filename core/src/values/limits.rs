@@ -38,7 +38,7 @@ pub const MANIFEST_BYTES: usize = 1 << 20;
 pub const TRANSACTION_ENTITIES: usize = 10_000;
 /// Bytes that one transaction writes.
 pub const TRANSACTION_BYTES: usize = 10 << 20;
-/// Bytes that one transaction replaces or deletes of kinds that have a subscription.
+/// Bytes that one transaction replaces or deletes, in kinds that have a subscription.
 pub const RECORDED_BYTES: usize = 32 << 20;
 /// Kinds and indexes in one store. Each indexed property name of a kind is one index.
 pub const CATALOGUE_ENTRIES: usize = 5_000;

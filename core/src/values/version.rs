@@ -13,23 +13,25 @@ use crate::values::serde_as_text;
 pub struct Version(pub(crate) u64);
 
 impl Version {
-    /// A version's [number](Self::number) is about the time of its write, in microseconds, times this. No version
-    /// of this release is a multiple of it.
+    /// A version's [number](Self::number) is about the time of its write, in microseconds, times
+    /// this factor. The number of a version that this release makes is never a multiple of it.
     pub const PER_MICROSECOND: i64 = 1 << 11;
 
-    /// A number that is not negative, and that rises with each write of one entity, unless release 0.1 makes that.
+    /// The version as a number, which is never negative. It rises with each write of one entity,
+    /// except a write by a program that uses release 0.1.
     pub fn number(self) -> i64 {
         self.0.cast_signed() & i64::MAX
     }
 
-    /// One that is above `earlier`, by at least a microsecond. It is this one if that will do.
+    /// This version, if its microsecond is after that of `earlier`. Otherwise, this version moved to the microsecond after `earlier`, with its random low bits kept.
     pub(crate) fn above(self, earlier: Self) -> Self {
         let micros = |version: Self| version.number() / Self::PER_MICROSECOND;
         if micros(self) > micros(earlier) {
             return self;
         }
         let next = (micros(earlier) + 1).wrapping_mul(Self::PER_MICROSECOND);
-        Self((next | (self.number() % Self::PER_MICROSECOND)).cast_unsigned())
+        let random_bits = self.number() % Self::PER_MICROSECOND;
+        Self((next | random_bits).cast_unsigned())
     }
 
     /// The value of an HTTP `ETag` header, quotes included.

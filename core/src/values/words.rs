@@ -16,7 +16,7 @@ use super::error::{Error, Result};
 use super::limits::{SEARCH_WORDS, WORD_CHARACTERS};
 
 const SUFFIX: &str = ".__words__";
-/// Raise this with any change to the terms that this file makes. Every such index is then built anew.
+/// Raise this with any change to the terms that this file makes. Every index of terms is then built anew.
 const RULES: u32 = 1;
 /// Stretches an Arabic word, and is no letter of it.
 const TATWEEL: char = '\u{640}';
@@ -26,12 +26,12 @@ pub fn words_of(property: &str) -> String {
     format!("{property}{SUFFIX}")
 }
 
-/// The property whose terms a name refers to, if it does.
+/// The searched property, if `name` refers to its terms: `title`, of `title.__words__`.
 pub fn searched_property(name: &str) -> Option<&str> {
     name.strip_suffix(SUFFIX)
 }
 
-/// Names these rules, and the version of Unicode that each of their tables is of.
+/// The version of these rules, and the Unicode version of each table that they use.
 pub(crate) fn tokenizer_version() -> String {
     let (segmentation, ..) = unicode_segmentation::UNICODE_VERSION;
     let (normalization, ..) = unicode_normalization::UNICODE_VERSION;
