@@ -53,6 +53,7 @@ impl Token<'_> {
         let mut text = String::with_capacity(rest.len());
         while let Some(c) = chars.next() {
             if quote.starts_with(c) {
+                // Skip the second of a doubled quote.
                 chars.next();
             }
             if c == '\\' && self.kind == Kind::Double {
@@ -65,6 +66,7 @@ impl Token<'_> {
     }
 }
 
+/// Takes what follows a backslash, and returns the character that it stands for.
 fn escape(chars: &mut std::str::Chars<'_>) -> Option<char> {
     Some(match chars.next()? {
         '0' => '\0',
@@ -125,13 +127,17 @@ fn measure(text: &str, first: char) -> Result<(Kind, usize), &'static str> {
     })
 }
 
+/// The length of the quoted token that starts `text`, with both its quotes.
 fn quoted_length(text: &str, quote: char) -> Result<usize, &'static str> {
     let mut chars = text.char_indices().skip(1).peekable();
     while let Some((at, c)) = chars.next() {
         if c == '\\' && quote == '"' {
             chars.next();
-        } else if c == quote && chars.next_if(|(_, next)| *next == quote).is_none() {
-            return Ok(at + 1);
+        } else if c == quote {
+            let is_doubled = chars.next_if(|(_, next)| *next == quote).is_some();
+            if !is_doubled {
+                return Ok(at + 1);
+            }
         }
     }
     Err("this quote is never closed; to put a quote inside, write it twice")

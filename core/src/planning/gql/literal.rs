@@ -46,7 +46,6 @@ impl Parser<'_> {
             Kind::Single | Kind::Double => Value::String(self.string()?),
             Kind::Number if token.text.contains(['.', 'e', 'E']) => Value::Float(self.float()?),
             Kind::Number => Value::Integer(self.number("an integer of at most 64 bits")?),
-
             _ if self.eat("TRUE") => Value::Bool(true),
             _ if self.eat("FALSE") => Value::Bool(false),
             _ if self.eat("NULL") => Value::Null,
@@ -73,6 +72,7 @@ impl Parser<'_> {
                 return Err(self.error(function, known));
             }
         };
+        // Encoding refuses a time or a point that is out of range.
         value.to_literal().map_err(|error| self.error(first, &error.to_string()))?;
         Ok(Term::Value(value))
     }

@@ -80,7 +80,7 @@ impl Gql {
         !self.statement.aggregates.is_empty()
     }
 
-    /// Whether it has a `GROUP BY`. Each result is then a group, whose key is the store's own and of no entity.
+    /// Whether it has a `GROUP BY`. Each result is then a group, whose key is internal to the store and names no entity.
     pub fn is_grouped(&self) -> bool {
         self.statement.count_by.is_some()
     }
@@ -96,12 +96,14 @@ impl Gql {
         self.outline()?.check(indexes, Walk::Forward)
     }
 
-    /// The indexes that it needs besides these. Each side of an `OR` may lack one of its own.
+    /// The indexes that the statement needs besides `indexes`. Each side of an `OR` may lack one of its own.
     pub fn missing_indexes(&self, indexes: &[IndexDefinition]) -> Result<Vec<IndexDefinition>> {
         let mut all = indexes.to_vec();
         while let Err(error) = self.check(&all) {
-            let missing = error.missing_index().filter(|index| !all.contains(index));
-            all.push(missing.cloned().ok_or(error)?);
+            match error.missing_index() {
+                Some(missing) if !all.contains(missing) => all.push(missing.clone()),
+                _ => return Err(error),
+            }
         }
         Ok(all.split_off(indexes.len()))
     }
@@ -170,8 +172,8 @@ impl Resolver<'_> {
         Ok((spec, window))
     }
 
-    /// An ancestor filter is not a condition: it is written to `ancestor`. That is `None` inside an
-    /// `OR`, where such a filter is refused.
+    /// An ancestor filter is not a condition: its key is written to `ancestor`. Inside an `OR`,
+    /// `ancestor` is `None`, and an ancestor filter is refused.
     fn condition(
         &self,
         expression: &Expression,
@@ -208,7 +210,7 @@ impl Resolver<'_> {
     fn search(&self, name: &str, operand: &Operand) -> Result<Condition> {
         let text = match self.value(operand)? {
             Value::String(text) => text,
-            // Any word needs the same index.
+            // The binding has no value yet. Every word needs the same index, so any will do.
             Value::Key(_) if self.placeholders && matches!(operand.term, Term::Binding(_)) => {
                 "word".to_owned()
             }
@@ -228,6 +230,7 @@ impl Resolver<'_> {
         let literals = || match (&value, &operand.term) {
             (Value::List(values), _) => values.iter().map(literal).collect(),
             (_, Term::Binding(name)) if !self.gql.bindings.contains_key(name) => {
+                // The binding has no value yet, so plan for a list with several values.
                 Ok(vec![Literal::placeholder(1), Literal::placeholder(2)])
             }
             _ => Err(self.error(operand, "expected a list of values, such as (1, 2)")),
@@ -254,6 +257,7 @@ impl Resolver<'_> {
                     Err(self.error(operand, "a cursor belongs in LIMIT or OFFSET"))
                 }
                 None if self.placeholders => {
+                    // Numbered by its place in the text, so that no two placeholders are equal.
                     Ok(Value::Key(AnyKey::placeholder(operand.span.end as i64)))
                 }
                 None => Err(self.error(operand, "this binding has no value")),

@@ -86,12 +86,20 @@ impl<'a> Parser<'a> {
             statement.sorts = self.separated(",", Self::sort)?;
         }
         self.window(&mut statement)?;
-        let hints = ["ORDER_FIRST", "FILTER_FIRST", "ANCESTOR_FIRST"];
-        if self.eat("HINT") && !hints.iter().any(|hint| self.eat(hint)) {
-            return Err(self.expected("ORDER_FIRST, FILTER_FIRST or ANCESTOR_FIRST"));
-        }
+        self.hint()?;
         statement.allows_filtering = self.allow_filtering()?;
         Ok(statement)
+    }
+
+    /// Takes classic GQL's `HINT` clause, which has no effect.
+    fn hint(&mut self) -> Result<()> {
+        if !self.eat("HINT") {
+            return Ok(());
+        }
+        if self.eat("ORDER_FIRST") || self.eat("FILTER_FIRST") || self.eat("ANCESTOR_FIRST") {
+            return Ok(());
+        }
+        Err(self.expected("ORDER_FIRST, FILTER_FIRST or ANCESTOR_FIRST"))
     }
 
     fn allow_filtering(&mut self) -> Result<bool> {
@@ -105,10 +113,12 @@ impl<'a> Parser<'a> {
     fn selection(&mut self, statement: &mut Statement) -> Result<()> {
         let start = self.peek();
         let property = |parser: &mut Self| parser.name("a property");
+        // `SELECT COUNT(..`
         if !start.is("DISTINCT") && self.ahead(1).is("(") {
             statement.aggregates = self.aggregates()?;
             return Ok(());
         }
+        // `SELECT tags, COUNT(..`
         if self.ahead(1).is(",") && self.ahead(3).is("(") {
             statement.count_by = Some(self.count_by()?);
             return Ok(());
@@ -143,13 +153,13 @@ impl<'a> Parser<'a> {
                 Ok(CountBy { property: property.into(), alias: alias.clone().into() })
             }
             _ => {
-                Err(self
-                    .error(start, "expected just COUNT(*), under another name than the property's"))
+                let message = "expected just COUNT(*), under another name than the property's";
+                Err(self.error(start, message))
             }
         }
     }
 
-    /// The clause only repeats what the selection has said.
+    /// Takes `GROUP BY`, which must name the property that the selection counts by.
     fn group_by(&mut self, statement: &Statement) -> Result<()> {
         let start = self.peek();
         let mut grouped = None;
@@ -157,9 +167,10 @@ impl<'a> Parser<'a> {
             self.expect("BY")?;
             grouped = Some(self.name("a property to group by")?);
         }
-        if grouped.as_deref() != statement.count_by.as_ref().map(|count_by| &*count_by.property) {
-            return Err(self
-                .error(start, "groups are counted as `SELECT a, COUNT(*) FROM Kind GROUP BY a`"));
+        let selected = statement.count_by.as_ref().map(|count_by| &*count_by.property);
+        if grouped.as_deref() != selected {
+            let message = "groups are counted as `SELECT a, COUNT(*) FROM Kind GROUP BY a`";
+            return Err(self.error(start, message));
         }
         Ok(())
     }
@@ -266,6 +277,7 @@ impl<'a> Parser<'a> {
             matches!(self.ahead(at).kind, Kind::Word | Kind::Backquoted) && !self.is_value(at)
         };
         match self.peek().kind {
+            // Double quotes hold a name here, except in `"a" IN tags`.
             Kind::Double => self.ahead(1).is("IN") && is_name(2),
             _ => self.is_value(0),
         }
@@ -306,8 +318,11 @@ impl<'a> Parser<'a> {
 
     fn sort(&mut self) -> Result<Column> {
         let name = self.name("a property to sort by")?;
-        let descending = !self.eat("ASC") && self.eat("DESC");
-        Ok(Column::new(name, if descending { Direction::Descending } else { Direction::Ascending }))
+        if self.eat("DESC") {
+            return Ok(Column::new(name, Direction::Descending));
+        }
+        self.eat("ASC");
+        Ok(Column::new(name, Direction::Ascending))
     }
 
     fn window(&mut self, statement: &mut Statement) -> Result<()> {

@@ -21,7 +21,7 @@ pub struct Resolved {
 }
 
 impl Gql {
-    /// Its bare keys are in `namespace`.
+    /// Fills in the bindings. A key that names no namespace is put in `namespace`.
     #[doc(hidden)]
     pub fn __resolve(&self, namespace: &str) -> Result<Resolved> {
         let (spec, Window { start, end, offset, limit }) = self.resolve(namespace)?;
@@ -38,14 +38,13 @@ impl Gql {
         })
     }
 
-    /// Refuses a statement with any value but null that is not a binding.
+    /// Refuses a statement that has a literal other than null: its values must be bindings.
     #[doc(hidden)]
     pub fn __refuse_literals(&self) -> Result<()> {
         let statement = &*self.statement;
         let in_filter = statement.filter.as_ref().and_then(first_literal_in);
-        match in_filter
-            .or_else(|| statement.limit.iter().chain(&statement.offset).find_map(first_literal))
-        {
+        let in_window = || statement.limit.iter().chain(&statement.offset).find_map(first_literal);
+        match in_filter.or_else(in_window) {
             Some(literal) => {
                 let message = "this request allows no literals; bind the value";
                 Err(super::lexer::error_at(&self.source, literal.span.clone(), message))

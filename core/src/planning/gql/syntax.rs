@@ -27,18 +27,18 @@ pub(super) struct Statement {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Aggregation {
-    /// How many they are.
+    /// The number of results.
     Count {
-        /// It stops counting here.
+        /// Counting stops at this number.
         up_to: Option<u64>,
     },
     /// The sum of a property's numbers: an integer if they all are and it fits.
     Sum(String),
-    /// Their mean, or null if there are none.
+    /// The mean of a property's numbers, or null if there are none.
     Average(String),
     /// A property's least value other than null.
     Min(String),
-    /// Its greatest.
+    /// A property's greatest value other than null.
     Max(String),
 }
 

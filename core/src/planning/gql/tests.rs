@@ -23,7 +23,7 @@ proptest! {
         between in " ?",
         noise in "\\PC{0,3}",
     ) {
-        if let Err(error) = Gql::parse(&format!("{start}{}{noise}", words.join(&between))).and_then(|it| it.check(&[])) {
+        if let Err(error) = Gql::parse(&format!("{start}{}{noise}", words.join(&between))).and_then(|gql| gql.check(&[])) {
             prop_assert!(matches!(error.kind(), ErrorKind::Invalid | ErrorKind::MissingIndex));
         }
     }
