@@ -1,7 +1,7 @@
 //! How the fields of nested structs become a model's properties.
 //!
-//! The derive's code follows types, and the build follows source text. Both go through this, so they
-//! agree on each property's name and on whether it is indexed.
+//! The derived code walks a model's types, and the build script walks its source text. Both use
+//! [`Flattener`], so they agree on each property's name and on whether it is indexed.
 
 /// The nested structs that a walk over a model's fields is inside. `T` tells their types apart.
 #[derive(Debug)]
@@ -15,7 +15,7 @@ pub struct Flattener<T> {
 pub struct FlatProperty {
     /// The names of the fields that lead to it, joined by dots.
     pub name: String,
-    /// Whether it and all of those are indexed.
+    /// Whether the field, and every field that leads to it, is indexed.
     pub indexed: bool,
 }
 

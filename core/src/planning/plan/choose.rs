@@ -37,7 +37,7 @@ impl<'q> Read<'q> {
         Self { source: Source::BuiltIn(column), prefix: smallvec![(column, value)] }
     }
 
-    /// Whether every entry that it reads meets this equality.
+    /// Whether every entry of this read meets the equality.
     fn covers(&self, (name, value): (&str, &Literal)) -> bool {
         self.prefix.iter().any(|(column, used)| column.name == name && *used == value)
     }
@@ -72,12 +72,13 @@ pub(super) struct Shape<'q> {
 impl<'q> Shape<'q> {
     pub(super) fn new(spec: &'q Spec, terms: &Conjunction<'q>, order: &[Sort<'q>]) -> Self {
         let mut shape = Self::exact(spec, terms, terms.sorts(order));
-        let ranged = terms.ranged();
+        let ranged = terms.range_property();
         // Every index ends in the key, so a range of keys needs no column of its own, unless
         // projected values would come between.
         shape.add_group(ranged.filter(|name| *name != KEY || !spec.projection.is_empty()));
         shape.add_group(spec.distinct.iter().map(|name| &**name));
         shape.add_group(spec.projection.iter().map(|name| &**name));
+        // With no suffix, entries are in key order, so an equality on the key needs no column.
         if shape.suffix.is_empty() {
             shape.equal.retain(|(name, _)| *name != KEY);
         }
@@ -90,6 +91,7 @@ impl<'q> Shape<'q> {
         Self { spec, equal, exact_columns: suffix.len(), suffix, group_ends: SmallVec::new() }
     }
 
+    /// Adds those of `names` that the suffix lacks, as one group.
     fn add_group(&mut self, names: impl IntoIterator<Item = &'q str>) {
         let start = self.suffix.len();
         for name in names {
@@ -205,6 +207,7 @@ impl<'q> Shape<'q> {
             };
             let useful =
                 composite.chain(built_in).filter(|read| reads.is_empty() || gain(read) > 0);
+            // Of reads that are equally good this takes the first, and `max_by_key` would not.
             let best = useful.min_by_key(|read| Reverse((gain(read), read.has_ancestor())))?;
             uncovered.retain(|equality| !best.covers(*equality));
             if best.has_ancestor() {
@@ -235,7 +238,8 @@ impl<'q> Shape<'q> {
         for (name, _) in &self.equal {
             let mut part = self.clone();
             part.equal.retain(|(other, _)| searched_property(other) == searched_property(name));
-            if part.cover(indexes.clone().filter(|index| part.fit(index).is_some())).is_none() {
+            let fitting = indexes.clone().filter(|index| part.fit(index).is_some());
+            if part.cover(fitting).is_none() {
                 return part.recommend();
             }
         }

@@ -1,10 +1,10 @@
-//! Queries that count groups. No index serves one: an aggregate of the model's does.
+//! Queries that count groups. They are served by an aggregate that the model declares, not by an index.
 
 use super::normalize::normalize;
 use super::{CountBy, Spec};
 use crate::values::{Error, ErrorKind, KEY, Literal, Result, searched_property};
 
-/// What such a query asks of an aggregate.
+/// What a query that counts groups asks of an aggregate.
 #[derive(Debug)]
 pub struct Grouping<'q> {
     kind: &'q str,
@@ -14,7 +14,7 @@ pub struct Grouping<'q> {
 }
 
 impl Spec {
-    /// If it counts groups, what it asks of an aggregate. It refuses what none could answer.
+    /// What the query asks of an aggregate, or `None` if it does not count groups. A query that no aggregate could answer is an error.
     pub fn grouping(&self) -> Result<Option<Grouping<'_>>> {
         let Some(CountBy { property, .. }) = &self.count_by else { return Ok(None) };
         if !self.sorts.is_empty() {
@@ -37,24 +37,24 @@ impl Spec {
 }
 
 impl<'q> Grouping<'q> {
-    /// An aggregate fits if it is by the properties of the equalities, and last by the one that is
-    /// counted. If so, this gives the equalities' values in its order.
+    /// The equalities' values in the order of `by`, if an aggregate that groups by `by` fits. It fits
+    /// if `by` is the properties of the equalities, and then the property that the query groups by.
     pub fn values_for(&self, by: &[&str]) -> Option<Vec<&'q Literal>> {
-        let (last, first) = by.split_last()?;
-        if *last == self.property { values_of(&self.equal, first) } else { None }
+        let (last, leading) = by.split_last()?;
+        if *last == self.property { values_of(&self.equal, leading) } else { None }
     }
 
-    /// What an aggregate that fits is by.
+    /// The properties that a fitting aggregate groups by.
     fn names(&self) -> Vec<&'q str> {
         self.equal.iter().map(|(name, _)| *name).chain([self.property]).collect()
     }
 
-    /// Refuses what no model could declare an aggregate by.
+    /// Refuses names that no model's aggregate could group by.
     fn check_names(&self) -> Result<()> {
         let names = self.names();
         for (position, name) in names.iter().enumerate() {
-            if *name == KEY || searched_property(name).is_some() || names[..position].contains(name)
-            {
+            let is_repeated = names[..position].contains(name);
+            if *name == KEY || searched_property(name).is_some() || is_repeated {
                 return Err(Error::invalid(
                     "groups are counted ahead of time by different properties, so they cannot go by a search, by the key, or twice by one property",
                 ));
@@ -63,7 +63,7 @@ impl<'q> Grouping<'q> {
         Ok(())
     }
 
-    /// The error if none fits.
+    /// The error for when no aggregate of the model fits.
     pub fn missing_aggregate(&self) -> Error {
         let message = format!(
             "counting these groups needs `#[model(aggregate(by({})))]` on the model of `{}`",

@@ -110,14 +110,14 @@ impl<'q> Plan<'q> {
         Ok(Self { spec, walk, branches })
     }
 
-    /// The sorts that its positions hold before the key, unless those hold more than the query's own.
+    /// The sorts whose values a position holds before the key. `None` if the positions of some branch hold more than the query's own sorts.
     pub(crate) fn sorts_of_positions(&self) -> Result<Option<Sorts<'q>>> {
         let (_, order) = normalize::normalize(self.spec)?;
         let holds_no_more = self.branches.iter().all(|branch| branch.slots.len() == order.len());
         Ok(holds_no_more.then_some(order))
     }
 
-    /// Whether some entries that it reads may fail a test of their entities.
+    /// Whether any branch has a test that no index serves, which is run on each entity.
     pub(crate) fn has_filters(&self) -> bool {
         self.spec.allows_filtering
             && self.branches.iter().any(|branch| !branch.terms.filters.is_empty())
@@ -189,12 +189,12 @@ const KEY_ASCENDING: Sort<'static> = Sort { name: KEY, direction: Direction::Asc
 /// After the query's own sorts, branches may be in different orders, as in `a > 1 OR b > 2`. Such
 /// branches cannot be interleaved. So each order gets a number, and a fixed slot with that number
 /// puts all the results in one order before those in the next.
-fn separate_layouts(branches: &mut [Branch<'_>], sorts: usize) {
+fn separate_layouts(branches: &mut [Branch<'_>], sort_count: usize) {
     if branches.len() < 2 {
         return;
     }
     let tail = |slots: &[Slot<'_>]| -> Vec<_> {
-        let columns = slots[sorts..].iter().filter_map(|slot| match slot {
+        let columns = slots[sort_count..].iter().filter_map(|slot| match slot {
             Slot::Column(sort) => Some((sort.name.to_owned(), sort.direction)),
             Slot::Fixed(_) => None,
         });
@@ -207,12 +207,19 @@ fn separate_layouts(branches: &mut [Branch<'_>], sorts: usize) {
     for (branch, tail) in branches.iter_mut().zip(&tails) {
         // The number of the first branch that has this order.
         let layout = tails.iter().take_while(|other| *other != tail).count();
-        // A number that fits one byte takes one. No number's bytes are the start of another's.
-        let bytes = match u8::try_from(layout) {
-            Ok(short) if short < u8::MAX => Buffer::from_slice(&[short]),
-            _ => [u8::MAX].into_iter().chain((layout as u16).to_be_bytes()).collect(),
-        };
-        branch.slots.insert(sorts, Slot::Fixed(bytes));
+        branch.slots.insert(sort_count, Slot::Fixed(encode_layout(layout)));
+    }
+}
+
+/// A number below 255 is one byte, and any other is `ff` and two bytes. So no number's bytes are
+/// the start of another's.
+fn encode_layout(layout: usize) -> Buffer {
+    match u8::try_from(layout) {
+        Ok(short) if short < u8::MAX => Buffer::from_slice(&[short]),
+        _ => {
+            let [high, low] = (layout as u16).to_be_bytes();
+            Buffer::from_slice(&[u8::MAX, high, low])
+        }
     }
 }
 

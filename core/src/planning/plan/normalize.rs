@@ -9,19 +9,20 @@ use crate::values::{ALTERNATIVES, Direction, Error, KEY, Literal, QUERY_TERMS, R
 /// Tests that must all hold.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Conjunction<'q> {
-    /// Each may be met by a different element of a list.
+    /// The equalities. Each may be met by a different element of a list.
     pub(crate) equal: SmallVec<[(&'q str, &'q Literal); 2]>,
-    /// One element must meet them all. `check_branch` makes sure that all test one property.
+    /// The inequalities that an index serves. One element of a list must meet them all.
+    /// `check_branch` makes sure that all test one property.
     pub(crate) ranges: SmallVec<[(&'q str, &'q Test); 2]>,
-    /// Those that no index serves, which are run on each entity. As above, one element must meet all
-    /// the inequalities on a property.
+    /// The tests that no index serves, which are run on each entity. Here too, one element must
+    /// meet all the inequalities on a property.
     pub(crate) filters: Vec<(&'q str, &'q Test)>,
     /// An `IN` had no values. The branch is still planned, so that an empty list of values does
     /// not hide a missing index.
     pub(crate) impossible: bool,
 }
 
-/// The way out that a refusal names.
+/// How an error message names the option that lets a refused query run.
 pub(crate) const ALLOW_FILTERING: &str = "`allow_filtering` (in GQL, `ALLOW FILTERING`)";
 
 /// Stands in for the value of an empty `IN`, so that it is planned like any other equality.
@@ -30,7 +31,7 @@ static NO_VALUE: std::sync::LazyLock<Literal> =
 
 impl<'q> Conjunction<'q> {
     /// The property that has the inequalities.
-    pub(crate) fn ranged(&self) -> Option<&'q str> {
+    pub(crate) fn range_property(&self) -> Option<&'q str> {
         self.ranges.first().map(|(name, _)| *name)
     }
 
@@ -74,23 +75,26 @@ impl<'q> Conjunction<'q> {
     fn move_ranges_to_filters(&mut self, spec: &Spec, order: &[Sort<'q>]) {
         let first_sort = order.iter().find(|sort| !self.fixes(sort.name));
         let is_servable = |name: &&str| {
-            first_sort.is_none_or(|sort| sort.name == *name)
-                && (spec.distinct.is_empty()
-                    || spec.distinct.iter().any(|distinct| distinct == name))
+            let suits_order = first_sort.is_none_or(|sort| sort.name == *name);
+            let suits_distinct =
+                spec.distinct.is_empty() || spec.distinct.iter().any(|distinct| distinct == name);
+            suits_order && suits_distinct
         };
         let served = self.ranges.iter().map(|(name, _)| *name).filter(is_servable).min();
         self.filters.extend(self.ranges.iter().filter(|(name, _)| Some(*name) != served));
         self.ranges.retain(|(name, _)| Some(*name) == served);
     }
 
-    /// Whether the same indexes serve both.
+    /// Whether the same indexes serve both conjunctions.
     pub(super) fn has_shape_of(&self, other: &Self) -> bool {
-        let within = |a: &Self, b: &Self| {
+        let equalities_within = |a: &Self, b: &Self| {
             a.equal
                 .iter()
                 .all(|(name, _)| b.has_equality(name) && a.has_range(name) == b.has_range(name))
         };
-        self.ranged() == other.ranged() && within(self, other) && within(other, self)
+        self.range_property() == other.range_property()
+            && equalities_within(self, other)
+            && equalities_within(other, self)
     }
 }
 
@@ -101,7 +105,7 @@ pub(super) fn normalize(spec: &Spec) -> Result<(Branches<'_>, Sorts<'_>)> {
     check_terms(spec)?;
     let mut branches = Branches::from_buf([Conjunction::default()]);
     for condition in &spec.conditions {
-        apply(spec, condition, &mut branches)?;
+        add_condition(spec, condition, &mut branches)?;
     }
 
     let mut order = Sorts::new();
@@ -126,7 +130,11 @@ pub(super) fn normalize(spec: &Spec) -> Result<(Branches<'_>, Sorts<'_>)> {
 }
 
 /// Adds a condition to every branch. An `OR`, or an `IN` of several values, multiplies them.
-fn apply<'q>(spec: &Spec, condition: &'q Condition, branches: &mut Branches<'q>) -> Result<()> {
+fn add_condition<'q>(
+    spec: &Spec,
+    condition: &'q Condition,
+    branches: &mut Branches<'q>,
+) -> Result<()> {
     match condition {
         Condition::Test(name, test) if spec.is_unindexed(name) => {
             for branch in branches {
@@ -159,10 +167,12 @@ fn apply<'q>(spec: &Spec, condition: &'q Condition, branches: &mut Branches<'q>)
         }
         Condition::All(parts) => {
             for part in parts {
-                apply(spec, part, branches)?;
+                add_condition(spec, part, branches)?;
             }
         }
-        Condition::Any(parts) => fork(branches, parts, |part, copies| apply(spec, part, copies))?,
+        Condition::Any(parts) => {
+            fork(branches, parts, |part, copies| add_condition(spec, part, copies))?
+        }
     }
     Ok(())
 }
@@ -171,12 +181,12 @@ fn apply<'q>(spec: &Spec, condition: &'q Condition, branches: &mut Branches<'q>)
 fn fork<'q, T>(
     branches: &mut Branches<'q>,
     alternatives: &'q [T],
-    apply: impl Fn(&'q T, &mut Branches<'q>) -> Result<()>,
+    add_alternative: impl Fn(&'q T, &mut Branches<'q>) -> Result<()>,
 ) -> Result<()> {
     let before = std::mem::take(branches);
     for alternative in alternatives {
         let mut copies = before.clone();
-        apply(alternative, &mut copies)?;
+        add_alternative(alternative, &mut copies)?;
         branches.extend(copies);
         if branches.len() > ALTERNATIVES {
             return Err(Error::bad_input(format!(
@@ -263,7 +273,7 @@ fn check_branch<'q>(spec: &Spec, terms: &Conjunction<'q>, order: &[Sort<'q>]) ->
     if spec.kind.is_none() && sorts.iter().any(|sort| *sort != KEY_ASCENDING) {
         return Err(Error::invalid("a query without a kind can be sorted only by ascending key"));
     }
-    let Some(ranged) = terms.ranged() else { return Ok(()) };
+    let Some(ranged) = terms.range_property() else { return Ok(()) };
     let problem = if let Some((other, _)) = terms.ranges.iter().find(|(name, _)| *name != ranged) {
         format!("only one property can have inequalities, but `{ranged}` and `{other}` both do")
     } else if let Some(first) = sorts.first().filter(|first| first.name != ranged) {
@@ -290,7 +300,7 @@ fn is_constant(spec: &Spec, branches: &[Conjunction<'_>], sort: Sort<'_>) -> boo
     branches.iter().all(|terms| value(terms).as_ref() == Some(&first_value))
 }
 
-/// DISTINCT skips from one combination to the next, so equal ones must lie together.
+/// DISTINCT skips from one combination of values to the next, so results with the same values must be adjacent. This checks that the order keeps them so, and adds sorts if it has to.
 fn order_for_distinct<'q>(
     spec: &'q Spec,
     branches: &mut [Conjunction<'q>],
@@ -310,7 +320,7 @@ fn order_for_distinct<'q>(
         return Ok(());
     }
     // Branches of different shapes might each choose an index in another order.
-    for name in branches.iter().filter_map(Conjunction::ranged).chain(distinct) {
+    for name in branches.iter().filter_map(Conjunction::range_property).chain(distinct) {
         if order.iter().all(|sort| sort.name != name) {
             order.push(Sort { name, direction: Direction::Ascending });
         }

@@ -23,16 +23,16 @@ pub struct Spec {
     pub distinct: Vec<Cow<'static, str>>,
     /// Whether the tests that no index can serve are run on each entity, instead of being refused.
     pub allows_filtering: bool,
-    /// If so, the properties of its tests that have no index.
+    /// With `allows_filtering`, the tested properties that have no index.
     pub unindexed: Vec<Cow<'static, str>>,
     /// If it is set, the results are not entities but their groups, from the largest down.
     pub count_by: Option<CountBy>,
 }
 
-/// What a query that counts groups gives for each.
+/// What a query that counts groups returns for each group: a property's value, and a count.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CountBy {
-    /// The property whose values the groups are of.
+    /// The property to group by.
     pub property: Cow<'static, str>,
     /// What an untyped result calls the count.
     pub alias: Cow<'static, str>,
@@ -47,7 +47,7 @@ impl Spec {
         self.unindexed.iter().any(|unindexed| unindexed == name)
     }
 
-    /// If it allows filtering, notes which properties of its tests have no index.
+    /// If the query allows filtering, notes which of the tested properties have no index.
     pub fn note_unindexed(&mut self, is_unindexed: impl Fn(&str) -> bool) {
         if !self.allows_filtering {
             return;
