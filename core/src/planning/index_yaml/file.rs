@@ -77,9 +77,7 @@ impl IndexFile {
         let marker = lines.iter().position(|line| line.trim() == MARKER).map(|at| at + 1);
         let entries = document.unwrap_or_default().indexes.unwrap_or_default();
         let entries = entries.into_iter().map(|entry| {
-            let first = &lines[..lines.len().min(entry.referenced.line() as usize)];
-            let dash = first.iter().rposition(|line| line.trim_start().starts_with('-'));
-            let line = dash.map_or(first.len(), |at| at + 1);
+            let line = line_of_dash(&lines, entry.referenced.line() as usize);
             let origin = match marker {
                 Some(marker) if marker < line => Origin::of(&lines[marker..line - 1]),
                 _ => Origin::Hand,
@@ -177,6 +175,14 @@ pub fn check_indexed(kind: &str, name: &str, properties: &[(&str, bool)]) -> Res
         None => format!("`{kind}` has no property `{name}`"),
     };
     Err(Error::invalid(message + &did_you_mean(name, indexed)))
+}
+
+/// The line of the dash that opens the entry whose contents start on line `start`, or else `start`
+/// itself. Lines are counted from 1.
+fn line_of_dash(lines: &[&str], start: usize) -> usize {
+    let up_to_start = &lines[..lines.len().min(start)];
+    let dash = up_to_start.iter().rposition(|line| line.trim_start().starts_with('-'));
+    dash.map_or(up_to_start.len(), |at| at + 1)
 }
 
 fn line_of(text: &Spanned<String>) -> usize {

@@ -42,7 +42,7 @@ fn a_mistake_is_named_with_its_line() {
 fn awkward_names_are_written_so_that_they_read_back() {
     let names = ["no", "null", "1e3", "a: b", "#", "'\"\\", "\n\0\u{2028}", "žluť", " ", "~"];
     let generated: BTreeMap<_, _> =
-        names.iter().map(|it| (index(it, it), Origin::Development)).collect();
+        names.iter().map(|name| (index(name, name), Origin::Development)).collect();
     let text = IndexFile::fresh().with_generated(&generated).unwrap();
     assert_eq!(IndexFile::parse(&text).unwrap().generated(), generated);
 }
