@@ -4,8 +4,8 @@
 //! write a [`backend`].
 //!
 //! Its modules are layers, and each imports only from those listed before it. `docs/design.md` says
-//! what each holds. The first two build without a runtime, for the build script. The feature `store`
-//! adds the rest.
+//! what each holds. The first two build without a runtime, for the build script. The feature
+//! `store` adds the rest.
 
 #![cfg_attr(
     not(feature = "store"),

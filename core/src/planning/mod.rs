@@ -1,5 +1,5 @@
-//! `index.yaml`, the planner and GQL. With the values, this is all that the build script needs, so it
-//! uses no runtime.
+//! `index.yaml`, the planner and GQL. With the values, this is all that the build script needs, so
+//! it uses no runtime.
 
 mod flatten;
 mod gql;

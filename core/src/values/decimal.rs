@@ -4,7 +4,8 @@
 //! number, each digit `d` of that text becomes `9 - d`, and the whole stands between `-` and `~`:
 //! -19.9 is `-97:80.0~`. Equal numbers have the same text.
 
-/// The stored text of a plain number such as `-019.90`. `None` if `plain` is not such a number, or has more than 99 digits before the point.
+/// The stored text of a plain number such as `-019.90`. `None` if `plain` is not such a number, or
+/// has more than 99 digits before the point.
 pub fn to_sortable(plain: &str) -> Option<String> {
     let magnitude = plain.strip_prefix('-').unwrap_or(plain);
     let (whole, fraction) = magnitude.split_once('.').unwrap_or((magnitude, ""));

@@ -20,8 +20,8 @@ pub struct Dynamic {
 /// What Datastore keeps beside a value, or beside one element of a list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Annotation {
-    /// A number by which Google's clients tell a special type, such as 22 for compressed bytes. It is
-    /// 0 for none.
+    /// A number by which Google's clients tell a special type, such as 22 for compressed bytes. It
+    /// is 0 for none.
     pub meaning: i32,
     /// Whether the value is left out of indexes.
     pub exclude_from_indexes: bool,
@@ -61,7 +61,8 @@ impl Dynamic {
     }
 
     /// Sets a property with its annotation and, if it is a list, those of its elements in order.
-    /// An element past the end of `elements` has the default one. Excluding a list excludes all of it.
+    /// An element past the end of `elements` has the default one. Excluding a list excludes all of
+    /// it.
     pub fn set_annotated(
         &mut self,
         name: impl Into<String>,
@@ -84,12 +85,14 @@ impl Dynamic {
         property.map(|property| property.element_annotation(position)).unwrap_or_default()
     }
 
-    /// The key that this entity has when it is nested in another. The last id is 0 if the key is incomplete.
+    /// The key that this entity has when it is nested in another. The last id is 0 if the key is
+    /// incomplete.
     pub fn nested_key(&self) -> Option<&AnyKey> {
         self.nested_key.as_deref()
     }
 
-    /// Sets the [nested key](Self::nested_key). It is stored only where this entity is nested in another, and is not indexed.
+    /// Sets the [nested key](Self::nested_key). It is stored only where this entity is nested in
+    /// another, and is not indexed.
     pub fn set_nested_key(&mut self, key: Option<AnyKey>) -> &mut Self {
         self.nested_key = key.map(Box::new);
         self

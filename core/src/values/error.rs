@@ -26,8 +26,8 @@ pub enum ErrorKind {
     AlreadyExists,
     /// Another entity has the same unique value. [`Error::properties`] says which to change.
     Duplicate,
-    /// The write refers to an entity that does not exist, or the delete is of one that another still
-    /// refers to. [`Error::other_key`] says which.
+    /// The write refers to an entity that does not exist, or the delete is of one that another
+    /// still refers to. [`Error::other_key`] says which.
     BrokenReference,
     /// Something else wrote first, and this changed nothing. Read again and decide anew.
     Conflict,
@@ -50,7 +50,8 @@ pub enum ErrorKind {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct FieldError {
-    /// The stored name of the property, dotted if it is nested. There is none if the fault is not in one property.
+    /// The stored name of the property, dotted if it is nested. There is none if the fault is not
+    /// in one property.
     pub field: Option<String>,
     /// The message alone, as a validator gave it.
     pub message: String,
@@ -75,7 +76,8 @@ struct Details {
     /// Positions in a batch, with their keys.
     written: Vec<(usize, AnyKey)>,
     in_doubt: Vec<(usize, AnyKey)>,
-    /// Whether the work was prepared under a catalogue that has changed since, and should be done anew.
+    /// Whether the work was prepared under a catalogue that has changed since, and should be done
+    /// anew.
     is_stale: bool,
     /// Whether a read may succeed if it starts again with a new view.
     is_view_lost: bool,
@@ -108,8 +110,8 @@ impl Error {
         }))
     }
 
-    /// For a backend: the [`Unavailable`](ErrorKind::Unavailable) error of a view that cannot go on,
-    /// although a new one could. A read that has returned nothing yet then starts again.
+    /// For a backend: the [`Unavailable`](ErrorKind::Unavailable) error of a view that cannot go
+    /// on, although a new one could. A read that has returned nothing yet then starts again.
     pub fn view_lost(message: impl Into<String>) -> Self {
         let mut error = Self::new(ErrorKind::Unavailable, message);
         error.0.is_view_lost = true;
@@ -170,7 +172,8 @@ impl Error {
         !self.0.field_errors.is_empty()
     }
 
-    /// What is wrong with [bad input](Self::is_bad_input), field by field. It is empty for any other error.
+    /// What is wrong with [bad input](Self::is_bad_input), field by field. It is empty for any
+    /// other error.
     pub fn field_errors(&self) -> &[FieldError] {
         &self.0.field_errors
     }
@@ -193,7 +196,8 @@ impl Error {
         &self.0.written
     }
 
-    /// The entities that a call such as `put_many` may or may not have written. Read them before writing them again.
+    /// The entities that a call such as `put_many` may or may not have written. Read them before
+    /// writing them again.
     pub fn in_doubt(&self) -> &[(usize, AnyKey)] {
         &self.0.in_doubt
     }
@@ -300,7 +304,8 @@ impl Error {
         self
     }
 
-    /// Marks the error as bad input, with a [`FieldError`] for each of these properties. With no names, there is one for the data as a whole.
+    /// Marks the error as bad input, with a [`FieldError`] for each of these properties. With no
+    /// names, there is one for the data as a whole.
     pub(crate) fn blaming<'a>(
         mut self,
         names: impl IntoIterator<Item = &'a str>,

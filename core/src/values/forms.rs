@@ -1,10 +1,11 @@
-//! Tests of a record for what only entities from Datastore have, and no model writes: meanings, compressed values, dotted names and the like.
+//! Tests of a record for what only entities from Datastore have, and no model writes: meanings,
+//! compressed values, dotted names and the like.
 
 use crate::values::{Annotation, AnyKey, Encoded, Field, KEY, Record, Type, limits};
 
 impl Record<'_> {
-    /// Whether the record has something that format 1 has no bytes for: a meaning, an element that is excluded
-    /// from an indexed list, a nested entity's key, or a negative id.
+    /// Whether the record has something that format 1 has no bytes for: a meaning, an element that
+    /// is excluded from an indexed list, a nested entity's key, or a negative id.
     pub(crate) fn exceeds_format_1(self) -> bool {
         self.has_any(0, &|name, value| {
             name == KEY.as_bytes()

@@ -10,7 +10,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::error::{Error, Result};
 use crate::values::{AnyKey, Dynamic, Encoded, Encoder, Literal, Type};
 
-/// The value of a property. `Display` writes it as GQL, and with `{:#}` leaves a time or plain text bare.
+/// The value of a property. `Display` writes it as GQL, and with `{:#}` leaves a time or plain text
+/// bare.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Value {
@@ -231,7 +232,8 @@ pub(crate) fn civil_micros(time: DateTime) -> i64 {
     time.duration_since(EPOCH).as_nanos().div_euclid(1_000) as i64
 }
 
-/// Reads a date with an optional time and offset. Returns its microseconds, and whether the text had an offset. Without one it is read as UTC.
+/// Reads a date with an optional time and offset. Returns its microseconds, and whether the text
+/// had an offset. Without one it is read as UTC.
 pub(crate) fn parse_time(text: &str) -> Result<(i64, bool), jiff::Error> {
     let pieces = jiff::fmt::temporal::Pieces::parse(text)?;
     let local = civil_micros(pieces.date().to_datetime(pieces.time().unwrap_or_default()));

@@ -23,7 +23,8 @@ impl Version {
         self.0.cast_signed() & i64::MAX
     }
 
-    /// This version, if its microsecond is after that of `earlier`. Otherwise, this version moved to the microsecond after `earlier`, with its random low bits kept.
+    /// This version, if its microsecond is after that of `earlier`. Otherwise, this version moved
+    /// to the microsecond after `earlier`, with its random low bits kept.
     pub(crate) fn above(self, earlier: Self) -> Self {
         let micros = |version: Self| version.number() / Self::PER_MICROSECOND;
         if micros(self) > micros(earlier) {

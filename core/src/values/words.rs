@@ -1,9 +1,9 @@
 //! How text becomes the *terms* that a search looks for.
 //!
-//! Text is split into words by Unicode's rules (UAX #29), and each word loses its case and diacritics.
-//! A stored word has a term for each of its prefixes, and one for the whole word, which ends in a space:
-//! `Über` has `u`, `ub`, `ube`, `uber` and `uber `. So a search is a set of equalities, on a list that
-//! queries and indexes name like a property: `title.__words__`.
+//! Text is split into words by Unicode's rules (UAX #29), and each word loses its case and
+//! diacritics. A stored word has a term for each of its prefixes, and one for the whole word, which
+//! ends in a space: `Über` has `u`, `ub`, `ube`, `uber` and `uber `. So a search is a set of
+//! equalities, on a list that queries and indexes name like a property: `title.__words__`.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,8 @@ use super::error::{Error, Result};
 use super::limits::{SEARCH_WORDS, WORD_CHARACTERS};
 
 const SUFFIX: &str = ".__words__";
-/// Raise this with any change to the terms that this file makes. Every index of terms is then built anew.
+/// Raise this with any change to the terms that this file makes. Every index of terms is then built
+/// anew.
 const RULES: u32 = 1;
 /// Stretches an Arabic word, and is no letter of it.
 const TATWEEL: char = '\u{640}';

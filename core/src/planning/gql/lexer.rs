@@ -13,7 +13,8 @@ pub(super) enum Kind {
     Number,
     /// In single quotes: a string.
     Single,
-    /// In double quotes: a name in classic GQL, and a string in Cloud Datastore's. Its place decides.
+    /// In double quotes: a name in classic GQL, and a string in Cloud Datastore's. Its place
+    /// decides.
     Double,
     /// In backquotes: a name.
     Backquoted,

@@ -75,12 +75,14 @@ impl Gql {
         self
     }
 
-    /// Whether the statement gives one row of `COUNT`, `SUM`, `AVG`, `MIN` or `MAX`, instead of results.
+    /// Whether the statement gives one row of `COUNT`, `SUM`, `AVG`, `MIN` or `MAX`, instead of
+    /// results.
     pub fn is_aggregate(&self) -> bool {
         !self.statement.aggregates.is_empty()
     }
 
-    /// Whether it has a `GROUP BY`. Each result is then a group, whose key is internal to the store and names no entity.
+    /// Whether it has a `GROUP BY`. Each result is then a group, whose key is internal to the store
+    /// and names no entity.
     pub fn is_grouped(&self) -> bool {
         self.statement.count_by.is_some()
     }
@@ -96,7 +98,8 @@ impl Gql {
         self.outline()?.check(indexes, Walk::Forward)
     }
 
-    /// The indexes that the statement needs besides `indexes`. Each side of an `OR` may lack one of its own.
+    /// The indexes that the statement needs besides `indexes`. Each side of an `OR` may lack one of
+    /// its own.
     pub fn missing_indexes(&self, indexes: &[IndexDefinition]) -> Result<Vec<IndexDefinition>> {
         let mut all = indexes.to_vec();
         while let Err(error) = self.check(&all) {

@@ -1,4 +1,5 @@
-//! A statement with its bindings' values, as plain data, for the server to put in its protocol's form.
+//! A statement with its bindings' values, as plain data, for the server to put in its protocol's
+//! form.
 
 use super::syntax::{Expression, Operand, Term};
 use super::{Aggregation, Gql};

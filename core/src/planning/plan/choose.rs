@@ -231,8 +231,9 @@ impl<'q> Shape<'q> {
 
     /// The next index to add to those that fit.
     ///
-    /// A text has thousands of terms, and an index has an entry for each combination of its columns' values.
-    /// So each searched property gets an index of its own, and the other equalities share one.
+    /// A text has thousands of terms, and an index has an entry for each combination of its
+    /// columns' values. So each searched property gets an index of its own, and the other
+    /// equalities share one.
     fn recommend_among(&self, fits: &[Fit<'q>]) -> IndexDefinition {
         let indexes = fits.iter().filter(|fit| fit.suffix == self.suffix).map(|fit| fit.index);
         for (name, _) in &self.equal {

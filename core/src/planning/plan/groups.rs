@@ -1,4 +1,5 @@
-//! Queries that count groups. They are served by an aggregate that the model declares, not by an index.
+//! Queries that count groups. They are served by an aggregate that the model declares, not by an
+//! index.
 
 use super::normalize::normalize;
 use super::{CountBy, Spec};
@@ -14,7 +15,8 @@ pub struct Grouping<'q> {
 }
 
 impl Spec {
-    /// What the query asks of an aggregate, or `None` if it does not count groups. A query that no aggregate could answer is an error.
+    /// What the query asks of an aggregate, or `None` if it does not count groups. A query that no
+    /// aggregate could answer is an error.
     pub fn grouping(&self) -> Result<Option<Grouping<'_>>> {
         let Some(CountBy { property, .. }) = &self.count_by else { return Ok(None) };
         if !self.sorts.is_empty() {
@@ -37,8 +39,9 @@ impl Spec {
 }
 
 impl<'q> Grouping<'q> {
-    /// The equalities' values in the order of `by`, if an aggregate that groups by `by` fits. It fits
-    /// if `by` is the properties of the equalities, and then the property that the query groups by.
+    /// The equalities' values in the order of `by`, if an aggregate that groups by `by` fits. It
+    /// fits if `by` is the properties of the equalities, and then the property that the query
+    /// groups by.
     pub fn values_for(&self, by: &[&str]) -> Option<Vec<&'q Literal>> {
         let (last, leading) = by.split_last()?;
         if *last == self.property { values_of(&self.equal, leading) } else { None }
@@ -74,7 +77,8 @@ impl<'q> Grouping<'q> {
     }
 }
 
-/// The value of each of these properties, if there is just one equality on each and none on any other.
+/// The value of each of these properties, if there is just one equality on each and none on any
+/// other.
 pub(crate) fn values_of<'q>(
     equal: &[(&str, &'q Literal)],
     names: &[&str],

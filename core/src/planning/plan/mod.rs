@@ -110,7 +110,8 @@ impl<'q> Plan<'q> {
         Ok(Self { spec, walk, branches })
     }
 
-    /// The sorts whose values a position holds before the key. `None` if the positions of some branch hold more than the query's own sorts.
+    /// The sorts whose values a position holds before the key. `None` if the positions of some
+    /// branch hold more than the query's own sorts.
     pub(crate) fn sorts_of_positions(&self) -> Result<Option<Sorts<'q>>> {
         let (_, order) = normalize::normalize(self.spec)?;
         let holds_no_more = self.branches.iter().all(|branch| branch.slots.len() == order.len());

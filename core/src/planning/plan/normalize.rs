@@ -70,8 +70,8 @@ impl<'q> Conjunction<'q> {
         order.iter().filter(|sort| !self.fixes(sort.name)).copied().collect()
     }
 
-    /// Moves the inequalities that no index can serve to the filters. An index serves those on the first
-    /// sort or, if there is no sort, on the property whose name is first.
+    /// Moves the inequalities that no index can serve to the filters. An index serves those on the
+    /// first sort or, if there is no sort, on the property whose name is first.
     fn move_ranges_to_filters(&mut self, spec: &Spec, order: &[Sort<'q>]) {
         let first_sort = order.iter().find(|sort| !self.fixes(sort.name));
         let is_servable = |name: &&str| {
@@ -300,7 +300,8 @@ fn is_constant(spec: &Spec, branches: &[Conjunction<'_>], sort: Sort<'_>) -> boo
     branches.iter().all(|terms| value(terms).as_ref() == Some(&first_value))
 }
 
-/// DISTINCT skips from one combination of values to the next, so results with the same values must be adjacent. This checks that the order keeps them so, and adds sorts if it has to.
+/// DISTINCT skips from one combination of values to the next, so results with the same values must
+/// be adjacent. This checks that the order keeps them so, and adds sorts if it has to.
 fn order_for_distinct<'q>(
     spec: &'q Spec,
     branches: &mut [Conjunction<'q>],

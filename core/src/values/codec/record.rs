@@ -15,9 +15,9 @@
 //! | list | values, end to end |
 //! | nested entity | a record |
 //!
-//! Three things are there only because Datastore can hold them. A value's *meaning* comes before its
-//! type, as `0b` and 4 bytes little-endian. An element of an indexed list may have the high bit too.
-//! And a nested entity's key is its unindexed property `__key__`.
+//! Three things are there only because Datastore can hold them. A value's *meaning* comes before
+//! its type, as `0b` and 4 bytes little-endian. An element of an indexed list may have the high bit
+//! too. And a nested entity's key is its unindexed property `__key__`.
 //!
 //! Nothing here panics on damaged input.
 
@@ -249,7 +249,8 @@ impl<'a> Encoded<'a> {
         Annotation { meaning: self.meaning, exclude_from_indexes: self.is_excluded }
     }
 
-    /// Whether the value is compressed bytes, or a list whose meaning marks all its elements as compressed.
+    /// Whether the value is compressed bytes, or a list whose meaning marks all its elements as
+    /// compressed.
     #[inline]
     pub(crate) fn is_compressed(self) -> bool {
         self.meaning == COMPRESSED && matches!(self.ty, Type::Bytes | Type::List)
@@ -476,7 +477,8 @@ fn take_value<'a>(bytes: &mut &'a [u8]) -> Option<(Encoded<'a>, bool)> {
     Some((Encoded::new(*ty, take_bytes(bytes)?), tag & UNINDEXED == 0))
 }
 
-/// Like [`take_value`], for a value whose first byte, `tag`, is not a type and so must be [`MEANING`]. Also returns the bytes after the value.
+/// Like [`take_value`], for a value whose first byte, `tag`, is not a type and so must be
+/// [`MEANING`]. Also returns the bytes after the value.
 #[cold]
 fn split_value_with_meaning(tag: u8, bytes: &[u8]) -> Option<(Encoded<'_>, bool, &[u8])> {
     if tag != MEANING {

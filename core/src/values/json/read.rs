@@ -1,4 +1,5 @@
-//! Reads the JSON. Unknown members, and repeated properties and values, are refused, since skipping one would lose data.
+//! Reads the JSON. Unknown members, and repeated properties and values, are refused, since skipping
+//! one would lose data.
 
 use std::borrow::Cow;
 use std::fmt;

@@ -1,7 +1,8 @@
 //! Reads the entities out of JSON of any layout, one at a time.
 //!
-//! The input is any number of *documents*. A document is an entity, a result that holds one, a reply
-//! to `runQuery` or `lookup`, or an array of documents. One visitor reads them all, by their members.
+//! The input is any number of *documents*. A document is an entity, a result that holds one, a
+//! reply to `runQuery` or `lookup`, or an array of documents. One visitor reads them all, by their
+//! members.
 
 use std::fmt;
 use std::io::Read;

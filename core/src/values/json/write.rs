@@ -94,7 +94,8 @@ impl Serialize for PropertiesJson<'_> {
 struct ValueJson<'a> {
     value: &'a Value,
     annotation: Annotation,
-    /// The property that holds the value, and so the annotations of a list's elements. An element has none.
+    /// The property that holds the value, and so the annotations of a list's elements. An element
+    /// has none.
     property: Option<&'a Property>,
 }
 

@@ -31,8 +31,8 @@ const ESCAPE: char = '~';
 impl<'a> Id<'a> {
     /// A valid name for any text, such as a user's. Different texts get different names.
     ///
-    /// Most texts are their own name. One that is empty, is of the form `__x__` or starts with `~` gets a
-    /// `~` in front. One that is too long becomes `~#` and its SHA-256.
+    /// Most texts are their own name. One that is empty, is of the form `__x__` or starts with `~`
+    /// gets a `~` in front. One that is too long becomes `~#` and its SHA-256.
     pub fn of_text(text: &'a str) -> Self {
         use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
         use sha2::{Digest, Sha256};

@@ -164,12 +164,14 @@ impl AnyKey {
         self.check_with(Purpose::Entity)
     }
 
-    /// Like [`check`](Self::check), for a key that is a value, which may be of a [metadata kind](Metadata).
+    /// Like [`check`](Self::check), for a key that is a value, which may be of a
+    /// [metadata kind](Metadata).
     pub(crate) fn check_as_value(&self) -> Result<()> {
         self.check_with(Purpose::Value)
     }
 
-    /// Like [`check`](Self::check), for the key of a nested entity, whose last id may be 0 to say that it has none.
+    /// Like [`check`](Self::check), for the key of a nested entity, whose last id may be 0 to say
+    /// that it has none.
     pub(crate) fn check_nested(&self) -> Result<()> {
         self.check_with(Purpose::Nested)
     }
