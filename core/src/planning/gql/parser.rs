@@ -8,6 +8,11 @@ use crate::values::{AnyKey, Column, Direction, Error, KEY, Result, Value, limits
 
 /// Words that start a clause, and so are not taken for a missing name.
 const CLAUSES: [&str; 6] = ["SELECT", "FROM", "WHERE", "ORDER", "LIMIT", "OFFSET"];
+/// The other words that can follow a name.
+const AFTER_NAME: [&str; 13] = [
+    "ASC", "DESC", "IN", "NOT", "IS", "CONTAINS", "MATCHES", "AND", "OR", "GROUP", "OVER", "ALLOW",
+    "HINT",
+];
 
 pub(super) struct Parser<'a> {
     source: &'a str,
@@ -382,13 +387,11 @@ impl<'a> Parser<'a> {
     /// what follows could not follow the keyword.
     fn is_used_as_name(&self) -> bool {
         let next = self.ahead(1);
-        let after_name =
-            ["ASC", "DESC", "IN", "NOT", "IS", "CONTAINS", "MATCHES", "GROUP", "ALLOW"];
         let is_punctuation = matches!(next.kind, Kind::End | Kind::Symbol);
         if is_punctuation {
             return !next.is("(") && !next.is("*");
         }
-        after_name.iter().chain(&CLAUSES).any(|word| next.is(word))
+        AFTER_NAME.iter().chain(&CLAUSES).any(|word| next.is(word))
     }
 
     pub(super) fn parenthesized<T>(

@@ -78,6 +78,14 @@ fn keywords_can_be_names() {
         (spec.kind.unwrap(), &*spec.projection[0], &*spec.sorts[0].name),
         ("Order".into(), "limit", "order")
     );
+    for statement in [
+        "SELECT * FROM Order HINT ORDER_FIRST",
+        "SELECT * FROM A WHERE 5 < limit AND b = 1",
+        "SELECT * FROM A WHERE 5 < limit OR b = 1",
+        "AGGREGATE COUNT(*) AS limit OVER (SELECT * FROM A)",
+    ] {
+        assert!(Gql::parse(statement).is_ok(), "{statement}");
+    }
 }
 
 #[test]
