@@ -198,6 +198,7 @@ pub async fn a_stale_version_conflicts(site: &dyn Site) -> Outcome {
     assert_fails(db.delete(&first).await, Conflict, &[]);
 
     let version: Version = second.version().etag().parse()?;
+    assert!("+000000000000001".parse::<Version>().is_err());
     let third = db.update(Entity::new(key.clone(), version, priced(3))).await?;
     db.delete((&key, third.version())).await?;
     assert_fails(db.update(third.clone()).await, NotFound, &[]);

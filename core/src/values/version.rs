@@ -60,7 +60,7 @@ impl FromStr for Version {
         // A proxy that compresses a response marks its ETag as weak; the version is the same.
         let digits = text.trim().trim_start_matches("W/").trim_matches('"');
         match u64::from_str_radix(digits, 16) {
-            Ok(version) if digits.len() == 16 => Ok(Self(version)),
+            Ok(version) if digits.len() == 16 && !digits.starts_with('+') => Ok(Self(version)),
             _ => Err(Error::bad_input("a version is 16 hexadecimal digits, quoted or not")),
         }
     }

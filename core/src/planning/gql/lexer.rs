@@ -78,6 +78,10 @@ fn escape(chars: &mut std::str::Chars<'_>) -> Option<char> {
         'Z' => '\u{1a}',
         'u' => {
             let digits = chars.as_str().get(..4)?;
+            // `from_str_radix` would take a sign.
+            if digits.starts_with('+') {
+                return None;
+            }
             chars.nth(3);
             char::from_u32(u32::from_str_radix(digits, 16).ok()?)?
         }

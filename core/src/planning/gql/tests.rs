@@ -89,6 +89,12 @@ fn keywords_can_be_names() {
 }
 
 #[test]
+fn a_unicode_escape_is_four_hexadecimal_digits() {
+    assert!(Gql::parse(r"SELECT * FROM A WHERE a = '\u0041'").is_ok());
+    assert!(Gql::parse(r"SELECT * FROM A WHERE a = '\u+041'").is_err());
+}
+
+#[test]
 fn borrowed_and_narrow_values_can_be_bound() {
     let bound = Gql::parse("SELECT * FROM A WHERE a IN (:1, :2, :3)").unwrap();
     let text: &String = &"x".into();
