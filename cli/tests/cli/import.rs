@@ -122,6 +122,10 @@ fn a_bad_line_is_named_and_only_those_before_it_are_stored() {
         (line(3, r#""x":{"integerValue":"1.5"}"#), "an integer"),
         (line(3, r#""x":{"stringVal":"a"}"#), "stringVal"),
         (line(3, r#""x":{"nullValue":null},"x":{"nullValue":null}"#), "twice"),
+        (
+            line(3, r#""x":{"stringValue":"a","meaning":1,"meaning":2}"#),
+            "duplicate field `meaning`",
+        ),
         (line(3, r#""x":{"timestampValue":"2020-01-01 10:00"}"#), "offset"),
         (line(3, r#""x":{"doubleValue":"1e999"}"#), "1e999"),
         (line(3, r#""x":{"nullValue":"text"}"#), "must be null"),

@@ -1,5 +1,4 @@
-//! Reads the JSON. Unknown members, and repeated properties and values, are refused, since skipping
-//! one would lose data.
+//! Reads the JSON. Unknown and repeated members are refused, since skipping one would lose data.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -248,7 +247,8 @@ impl<'de> Visitor<'de> for ValueVisitor {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<ValueJson, A::Error> {
         let refuse = |message: &str| de::Error::custom(message);
         let mut found = None;
-        let mut annotation = Annotation::default();
+        let mut is_excluded = None;
+        let mut meaning = None;
         let mut elements = Vec::new();
         while let Some(member) = map.next_key()? {
             let value = match member {
@@ -290,14 +290,18 @@ impl<'de> Visitor<'de> for ValueVisitor {
                     Value::List(values.into_iter().map(|element| element.value).collect())
                 }
                 Member::ExcludeFromIndexes => {
-                    annotation.exclude_from_indexes |= map.next_value::<bool>()?;
+                    if is_excluded.replace(map.next_value()?).is_some() {
+                        return Err(de::Error::duplicate_field("excludeFromIndexes"));
+                    }
                     continue;
                 }
                 Member::Meaning => {
-                    let Integer(meaning) = map.next_value()?;
-                    annotation.meaning = meaning
-                        .try_into()
-                        .map_err(|_| refuse("a `meaning` has at most 32 bits"))?;
+                    let Integer(given) = map.next_value()?;
+                    let given =
+                        given.try_into().map_err(|_| refuse("a `meaning` has at most 32 bits"))?;
+                    if meaning.replace(given).is_some() {
+                        return Err(de::Error::duplicate_field("meaning"));
+                    }
                     continue;
                 }
             };
@@ -306,6 +310,10 @@ impl<'de> Visitor<'de> for ValueVisitor {
             }
         }
         let value = found.ok_or_else(|| refuse("a value needs a type, such as `stringValue`"))?;
+        let annotation = Annotation {
+            exclude_from_indexes: is_excluded.unwrap_or_default(),
+            meaning: meaning.unwrap_or_default(),
+        };
         Ok(ValueJson { value, annotation, elements })
     }
 }
