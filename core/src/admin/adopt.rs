@@ -56,7 +56,7 @@ impl Opening<'_> {
             return Ok(());
         };
         // After a transient error, the next open goes on from here.
-        if !error.is_passing() {
+        if !error.is_transient() {
             self.withdraw(&done).await?;
         }
         if done.may_have_rewritten {
@@ -73,7 +73,7 @@ impl Opening<'_> {
             let Err(error) = self.try_to_adopt(&catalogue, done).await else {
                 return Ok(());
             };
-            if error.is_passing() && !error.is_stale() {
+            if error.is_transient() && !error.is_stale() {
                 return Err(error);
             }
             let latest = store.latest_catalogue().await?;

@@ -251,7 +251,7 @@ impl Run<'_> {
     fn put_bookmark(&self, store: &Store, Bookmark { from, done }: &Bookmark) -> Result<Mutation> {
         let properties =
             [("from", Value::Bytes(from.clone())), ("done", Value::Integer(done.cast_signed()))];
-        let stored = Stored::of_own(&self.bookmark_key, store.new_version(), &properties)?;
+        let stored = Stored::internal(&self.bookmark_key, store.new_version(), &properties)?;
         let put = Action::Put(stored, Keep::Nothing);
         Ok(Mutation::new(self.bookmark_key.clone(), Expect::Anything, put))
     }

@@ -64,7 +64,7 @@ impl Checkpoint {
             ("done", Value::Integer(self.done.cast_signed())),
             ("total", Value::Integer(self.total.cast_signed())),
         ];
-        Stored::of_own(key, version, &properties)
+        Stored::internal(key, version, &properties)
     }
 }
 

@@ -79,7 +79,7 @@ impl Schedule {
 /// Makes the next vacuum due this long from now.
 async fn put_off(store: &Store, wait: Duration, expect: Expect) -> Result<()> {
     let due = store.now().saturating_add(wait.as_micros().try_into().unwrap_or(i64::MAX));
-    let stored = Stored::of_own(&key(), store.new_version(), &[(DUE, Value::Timestamp(due))])?;
+    let stored = Stored::internal(&key(), store.new_version(), &[(DUE, Value::Timestamp(due))])?;
     let put = Mutation::new(key(), expect, Action::Put(stored, Keep::Nothing));
     for outcome in store.backend.write([put].into(), &store.deadline()).await {
         outcome?;

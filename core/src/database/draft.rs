@@ -191,7 +191,7 @@ pub(super) fn check_recorded_bytes(bytes: usize) -> Result<()> {
     if bytes <= limits::RECORDED_BYTES {
         return Ok(());
     }
-    Err(Error::needs_steps(format!(
+    Err(Error::large_cascade(format!(
         "a transaction replaces or deletes at most {} bytes of kinds that have a subscription; split it",
         limits::RECORDED_BYTES
     )))

@@ -60,7 +60,7 @@ impl Database {
             if end > AUTOMATIC_IDS.start {
                 return Err(Error::invalid(format!("`{kind}` has no ids left to allocate")));
             }
-            let counter = Stored::of_own(key, tx.store.new_version(), &[(NEXT, end.into())])?;
+            let counter = Stored::internal(key, tx.store.new_version(), &[(NEXT, end.into())])?;
             let put = Action::Put(counter, Keep::Nothing);
             tx.submit_all(vec![Mutation::new(key.clone(), Expect::Anything, put)]).await?;
             Ok(start..end)

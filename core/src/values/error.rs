@@ -229,7 +229,7 @@ impl Error {
     }
 
     /// The refusal of deletes that would fit in several transactions.
-    pub(crate) fn needs_steps(message: impl Into<String>) -> Self {
+    pub(crate) fn large_cascade(message: impl Into<String>) -> Self {
         let mut error = Self::invalid(message);
         error.0.is_large_cascade = true;
         error
@@ -244,14 +244,14 @@ impl Error {
     }
 
     /// Whether the same call may succeed later, with nothing changed in the program or the data.
-    pub(crate) fn is_passing(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         use ErrorKind::*;
         matches!(self.kind(), Conflict | Unavailable | Closed | OutcomeUnknown | Incomplete)
     }
 
     /// Whether a long-running task, such as a watcher, should just try again after this error.
     pub(crate) fn is_worth_retrying(&self) -> bool {
-        self.is_passing() && self.kind() != ErrorKind::Closed
+        self.is_transient() && self.kind() != ErrorKind::Closed
     }
 
     /// Names the entity concerned, in place of any other.

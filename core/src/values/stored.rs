@@ -65,7 +65,7 @@ impl<B: AsRef<[u8]>> Stored<B> {
 
 impl Stored {
     /// One of the store's own entities, with these properties, none of them indexed.
-    pub(crate) fn of_own(
+    pub(crate) fn internal(
         key: &AnyKey,
         version: Version,
         properties: &[(&str, Value)],

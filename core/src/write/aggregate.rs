@@ -161,6 +161,6 @@ impl Effect for Recount {
 impl Stored {
     /// A flag has nothing in it.
     pub(crate) fn flag(key: &AnyKey) -> Result<Self> {
-        Self::of_own(key, Version(1), &[])
+        Self::internal(key, Version(1), &[])
     }
 }

@@ -151,7 +151,7 @@ fn has_expired(key: &AnyKey, overlay: &Overlay) -> bool {
 
 impl Stored {
     pub(crate) fn marker(marker: &AnyKey, version: Version, owner: &AnyKey) -> Result<Self> {
-        Self::of_own(marker, version, &[(OWNER, Value::Key(owner.clone()))])
+        Self::internal(marker, version, &[(OWNER, Value::Key(owner.clone()))])
     }
 
     /// The owner of a marker.

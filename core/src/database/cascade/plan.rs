@@ -37,7 +37,7 @@ impl Database {
         let roots = Vec::from_iter(planner.roots.clone());
         match planner.plan(&roots, limits::TRANSACTION_ENTITIES).await? {
             Plan::Fits { deletes, clears } => Ok(planner.mutations(deletes, clears)),
-            Plan::TooManyDeletes(_) | Plan::TooManyClears(_) => Err(Error::needs_steps(
+            Plan::TooManyDeletes(_) | Plan::TooManyClears(_) => Err(Error::large_cascade(
                 "this delete cascades to more than a transaction can write; delete outside one",
             )),
         }

@@ -66,7 +66,7 @@ impl Database {
             let mut described = Vec::with_capacity(entities.len());
             for (key, properties) in entities {
                 let key = key.in_namespace(&namespace);
-                let stored = Stored::of_own(&key, Version(1), properties.as_slice())?;
+                let stored = Stored::internal(&key, Version(1), properties.as_slice())?;
                 described.push((key, Some(stored)));
             }
             described.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
