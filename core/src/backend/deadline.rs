@@ -9,14 +9,15 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::values::{Error, ErrorKind, Result};
 
-/// An operation on more entities than this has its time again for each so many.
+/// A large operation gets a new deadline each time it has handled this many entities.
 pub(crate) const ENTITIES_PER_DEADLINE: usize = 1_000;
 /// Far beyond any real wait, and small enough to add to an instant.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 
 /// The time that one operation has, over all its waits.
 ///
-/// It starts to run at the first wait, so a read that is served from memory never looks at the clock.
+/// It starts to run at the first wait, so a read that is served from memory never looks at the
+/// clock.
 #[derive(Debug)]
 pub struct Deadline {
     allowed: Duration,
@@ -24,18 +25,18 @@ pub struct Deadline {
 }
 
 impl Deadline {
-    /// One that passes this long after the first wait.
+    /// A deadline that passes `allowed` after the first wait.
     #[inline]
     pub fn after(allowed: Duration) -> Self {
         Self { allowed: allowed.min(LONGEST), end: Mutex::new(None) }
     }
 
-    /// When it passes.
+    /// When the deadline passes. This starts the clock, if no wait has yet.
     pub fn end(&self) -> Instant {
         *self.end.lock().get_or_insert_with(|| Instant::now() + self.allowed)
     }
 
-    /// Starts it without a wait.
+    /// Starts the clock without a wait.
     pub(crate) fn start(&self) {
         self.end();
     }

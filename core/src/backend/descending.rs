@@ -1,9 +1,9 @@
 //! Descending scans of a built-in index, from rows that are stored only ascending.
 //!
-//! That halves what a property costs to write. Reading backwards gives the values in the right
-//! order, but equal values with their keys reversed. So each *run* of equal values is turned around,
-//! and a run that is cut off at either end is read forwards instead. However long the runs, this
-//! reads at most twice the rows that it returns, and one more.
+//! Storing one direction halves what a property costs to write. Reading backwards gives the values
+//! in the right order, but equal values with their keys reversed. So each *run* of equal values is
+//! turned around, and a run that is cut off at either end is read forwards instead. However long
+//! the runs, this reads at most twice the rows that it returns, and one more.
 
 use super::{Row, Rows, Scan, after};
 use crate::index::EntryParts;
@@ -12,7 +12,8 @@ use crate::values::{Direction, Result};
 
 /// What [`scan_descending`] reads through.
 pub trait ReadStored {
-    /// Reads a range of the entries as they are stored, from its start (`Ascending`) or from its end.
+    /// Reads a range of the entries as they are stored, from its start (`Ascending`) or from its
+    /// end.
     fn read(&self, range: &Scan<'_>, from: Direction) -> impl Future<Output = Result<Rows>> + Send;
 }
 

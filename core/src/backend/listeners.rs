@@ -1,8 +1,9 @@
-//! Waking those who wait for a write.
+//! Waking the tasks that wait for a write.
 //!
-//! A [`Listener`] waits for the writes to one [`Topic`]. A backend keeps its listeners in [`Listeners`], and
-//! wakes them once a commit is visible. Kinds and keys are compared by their hashes, so a listener may be
-//! woken in vain. It is never told what was written: it reads the store again.
+//! A [`Listener`] waits for the writes to one [`Topic`]. A backend keeps its listeners in
+//! [`Listeners`], and wakes them once a commit is visible. Kinds and keys are compared by their
+//! hashes, so a listener may be woken in vain. It is never told what was written: it reads the
+//! store again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -19,8 +20,8 @@ use crate::values::AnyKey;
 /// The most hashes of scopes in one notice.
 const NOTICE_SCOPES: usize = 300;
 
-/// The entities of one kind or of all, within one *scope* or in the whole store. A scope is a namespace,
-/// or a key with its descendants.
+/// The entities of one kind or of all, within one *scope* or in the whole store. A scope is a
+/// namespace, or a key with its descendants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Topic {
     kind: Option<u32>,
@@ -54,7 +55,7 @@ pub struct Listener {
 /// What a commit has written, in a few kilobytes, for the listeners of another process.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notice {
-    /// For each kind, its scopes. There are none if they were too many to list.
+    /// For each kind, its scopes. `None` means that they were too many to list.
     kinds: BTreeMap<u32, Option<BTreeSet<u32>>>,
     #[serde(skip)]
     scopes_listed: usize,
@@ -81,7 +82,8 @@ impl Listeners {
         self.hears_every_write.load(Ordering::SeqCst)
     }
 
-    /// The hashes of the kinds that have listeners, as [`Notice::kinds`] gives them. `None` is every kind.
+    /// The hashes of the kinds that have listeners, as [`Notice::kinds`] gives them. `None` is
+    /// every kind.
     pub fn kinds(&self) -> Vec<Option<u32>> {
         self.by_kind.lock().keys().copied().collect()
     }
@@ -120,12 +122,12 @@ impl Listeners {
 }
 
 impl Listener {
-    /// How many times it has been woken. Note this before reading the store.
+    /// How many times the listener has been woken. Take this count before reading the store.
     pub(crate) fn wakes(&self) -> u64 {
         *self.wakes.borrow()
     }
 
-    /// Returns once it has been woken more often than that.
+    /// Returns once the listener has been woken more than `wakes` times.
     pub(crate) async fn woken_after(&self, wakes: u64) {
         // The sender lasts as long as any of its listeners.
         self.wakes.clone().wait_for(|now| *now != wakes).await.ok();
@@ -139,7 +141,8 @@ impl Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         let mut by_kind = self.listeners.by_kind.lock();
-        // The receiver must go under the lock, or two listeners could each leave the channel to the other.
+        // Drop the receiver under the lock. Otherwise two listeners that end together could each
+        // see the other's receiver, and neither would remove the channel.
         self.wakes = watch::channel(0).1;
         let Some(by_scope) = by_kind.get_mut(&self.topic.kind) else { return };
         if by_scope.get(&self.topic.scope).is_some_and(watch::Sender::is_closed) {
@@ -171,12 +174,13 @@ impl Notice {
     }
 }
 
-/// Nobody listens for the store's own entities.
+/// The hash of the key's kind, or `None` for the store's own entities, which nobody listens for.
 fn kind_of(key: &AnyKey) -> Option<u32> {
     let kind = key.kind();
     (!crate::values::is_reserved(&kind)).then(|| hash(kind.as_bytes()))
 }
 
+/// The hashes of the scopes that a key is in: its namespace, itself and each of its ancestors.
 fn scopes_of(key: &AnyKey) -> impl Iterator<Item = u32> {
     [key.namespace_prefix(), key.as_bytes()].into_iter().chain(key.ancestors()).map(hash)
 }
@@ -189,6 +193,7 @@ fn listeners_of(
     [Some(kind), None].into_iter().filter_map(|kind| by_kind.get(&kind))
 }
 
+/// Wakes the listeners of each of these scopes, and those of the whole store.
 fn wake_scopes(by_scope: &ByScope, scopes: impl Iterator<Item = u32>) {
     for scope in scopes.map(Some).chain([None]) {
         if let Some(sender) = by_scope.get(&scope) {

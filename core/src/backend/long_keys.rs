@@ -1,7 +1,8 @@
 //! Scans for a backend whose own keys are shorter than an entry can be.
 //!
-//! Such a backend keys each row by the first bytes of its entry, the *prefix*, and a hash of the whole.
-//! It keeps the whole entry beside that. Rows that share a prefix then lie together, but in no order.
+//! Such a backend keys each row by the first bytes of its entry, the *prefix*, and a hash of the
+//! whole. It keeps the whole entry in the row. Rows that share a prefix then lie together, but in
+//! no order.
 
 use super::Scan;
 
@@ -52,8 +53,9 @@ impl<'a, E: AsRef<[u8]>, R> LongKeyScan<'a, E, R> {
         (rows, self.has_more)
     }
 
-    /// How many of the rows no unread one can sort before. Those that share the last one's prefix are
-    /// still open, since the next page may have more of them.
+    /// How many of the rows are *closed*, meaning that no unread row can sort before them. The rows
+    /// that share the last row's prefix are still open, since the next page may have more with that
+    /// prefix.
     fn closed_rows(&self) -> usize {
         let last_prefix =
             self.rows.last().and_then(|(entry, _)| entry.as_ref().get(..self.prefix_length));

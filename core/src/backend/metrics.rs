@@ -1,5 +1,5 @@
-//! Handles on the `metrics` crate's recorder. They do nothing without the feature `metrics`, or without a
-//! recorder when they are made.
+//! Handles on the `metrics` crate's recorder. They do nothing without the feature `metrics`, or
+//! without a recorder when they are made.
 
 #![cfg_attr(not(feature = "metrics"), allow(unused_variables, reason = "nothing is recorded"))]
 
@@ -13,7 +13,7 @@ pub struct Counter(#[cfg(feature = "metrics")] metrics::Counter);
 pub(crate) struct Histogram(#[cfg(feature = "metrics")] metrics::Histogram);
 
 impl Counter {
-    /// Registers it.
+    /// Registers a counter with the recorder.
     pub fn new(name: &'static str, labels: Labels<'_>) -> Self {
         Self(
             #[cfg(feature = "metrics")]
@@ -21,7 +21,7 @@ impl Counter {
         )
     }
 
-    /// Raises it.
+    /// Raises the counter by `count`.
     #[inline]
     pub fn add(&self, count: u64) {
         #[cfg(feature = "metrics")]

@@ -11,24 +11,27 @@ pub struct Scan<'a> {
     /// The index. Each entry of a kind's [key index](super::IndexClass::Keys) is just a key.
     pub index: IndexRef,
     /// Descending only for a [built-in index](super::IndexClass::BuiltIn). The bounds and the rows
-    /// are then [mirrored](super::EntryParts::mirrored) entries, and the range is within one namespace unless the
-    /// backend [stores both directions](super::Capabilities::stores_both_directions).
+    /// are then [mirrored](super::EntryParts::mirrored) entries, and the range is within one
+    /// namespace unless the backend [stores both
+    /// directions](super::Capabilities::stores_both_directions).
     pub direction: Direction,
     /// The least entry wanted.
     pub start: &'a [u8],
     /// The least entry past the range.
     pub end: &'a [u8],
-    /// How many bytes both bounds start with that the rows are to leave out.
+    /// The length of a prefix that both bounds have. The rows leave it out of their entries.
     pub shared: usize,
     /// The most rows to return; at least 1.
     pub limit: usize,
     /// A key that every entity of the range is under, if there is one. A backend that
-    /// [partitions by group](super::Capabilities::partitions_by_group) always gets one for an ancestor index.
+    /// [partitions by group](super::Capabilities::partitions_by_group) always gets one for an
+    /// ancestor index.
     pub ancestor: Option<&'a AnyKey>,
     /// Whether the entities are wanted, where they come at little extra cost.
     pub entities: bool,
     /// Whether the entries are only to be counted. The backend may then [skip](Rows::set_skipped)
-    /// them, but for a last one to go on from if there are more.
+    /// them. If the range has more, it must still return the last one, for the next scan to go on
+    /// from.
     pub is_count: bool,
 }
 
@@ -48,7 +51,7 @@ impl<'a> Scan<'a> {
         }
     }
 
-    /// The part of the range that these rows are all the entries of.
+    /// The part of the range that the scan has read completely, given the rows that it returned.
     pub fn covered(&self, rows: &Rows) -> Range<Vec<u8>> {
         let end = match rows.last_before_more() {
             Some(last) => [&self.start[..self.shared], last.entry, &[0]].concat(),
@@ -60,11 +63,13 @@ impl<'a> Scan<'a> {
 
 /// What a [`Scan`] found, in order, packed so that a row costs no allocation.
 ///
-/// The bytes are four numbers: how many rows there are, where the last starts, whether there may be
-/// more, and how many were skipped. Each row is then the lengths of its entry and its entity, and those.
+/// The bytes start with four numbers: how many rows there are, where the last starts, whether there
+/// may be more, and how many were skipped. Each row is then the length of its entry, the length of
+/// its entity, the entry and the entity.
 #[derive(Clone, Debug, Default)]
 pub struct Rows(Vec<u8>);
 
+// Where each of the four numbers starts. Each is a little-endian `u32`.
 const COUNT: usize = 0;
 const LAST: usize = 4;
 const MORE: usize = 8;
@@ -88,7 +93,7 @@ impl Rows {
         self.0.reserve(Self::FIRST + rows * (8 + size));
     }
 
-    /// Adds a row. They hold less than 4 GiB together.
+    /// Adds a row. All the rows together must take less than 4 GiB.
     #[inline]
     pub fn push(&mut self, Row { entry, stored }: Row<'_>) {
         let entity = stored.as_ref().map_or(&[][..], Stored::as_bytes);
@@ -106,7 +111,8 @@ impl Rows {
         self.set(MORE, more.into());
     }
 
-    /// Says that this many entries of a [count](Scan::is_count) come before the rows, and are left out.
+    /// Says that this many entries of a [count](Scan::is_count) come before the rows, and are left
+    /// out.
     pub fn set_skipped(&mut self, skipped: usize) {
         self.set(SKIPPED, skipped);
     }
@@ -140,7 +146,7 @@ impl Rows {
         std::iter::successors(self.at(Self::FIRST), |(_, next)| self.at(*next)).map(|(row, _)| row)
     }
 
-    /// Their packed form, for a cache in memory.
+    /// The packed form of the rows, for a cache in memory.
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
