@@ -27,30 +27,31 @@ pub async fn scan_descending(scan: &Scan<'_>, reader: &impl ReadStored) -> Resul
     let last_run = run_prefix(EntryParts::new(scan.end, Descending));
 
     // A scan that starts inside a run takes the rest of that run first.
-    let mut below = after(&first_run);
+    let mut end = after(&first_run);
     if let Some(key) = first.key {
         let start = [&first_run, key].concat();
-        let rows = reader.read(&Scan { start: &start, end: &below, ..stored }, Ascending).await?;
+        let rows = reader.read(&Scan { start: &start, end: &end, ..stored }, Ascending).await?;
         output.extend(rows.iter());
         if rows.has_more() {
             return Ok(output.finish(true));
         }
-        below = first_run;
+        end = first_run;
     }
 
     // One row more than is wanted tells whether the last run is whole.
     let limit = output.room() + 1;
     let rows =
-        reader.read(&Scan { start: &last_run, end: &below, limit, ..stored }, Descending).await?;
+        reader.read(&Scan { start: &last_run, end: &end, limit, ..stored }, Descending).await?;
     let has_more = rows.has_more();
     let rows = Vec::from_iter(rows.iter());
-    let value = |entry| EntryParts::new(entry, Ascending).value;
-    let mut runs = rows.chunk_by(|a, b| value(a.entry) == value(b.entry));
+    let value_of = |entry| EntryParts::new(entry, Ascending).value;
+    let mut runs = rows.chunk_by(|a, b| value_of(a.entry) == value_of(b.entry));
     let cut_off = if has_more { runs.next_back() } else { None };
     for run in runs {
         output.extend(run.iter().rev().copied());
     }
 
+    // Reading backwards gave only the last keys of a run that was cut off, so read it forwards.
     if let Some([row, ..]) = cut_off
         && output.room() > 0
         && !output.has_ended

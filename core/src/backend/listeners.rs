@@ -65,14 +65,16 @@ impl Listeners {
     /// Adds a listener.
     pub fn add(self: &Arc<Self>, topic: Topic) -> Listener {
         let mut by_kind = self.by_kind.lock();
-        let sender = by_kind.entry(topic.kind).or_default().entry(topic.scope).or_default();
+        let by_scope = by_kind.entry(topic.kind).or_default();
+        let sender = by_scope.entry(topic.scope).or_default();
         Listener { listeners: self.clone(), topic, wakes: sender.subscribe() }
     }
 
     /// Says whether the backend hears of every write to the store. While it does not, as at first,
     /// listeners poll.
     pub fn set_hears_every_write(&self, hears: bool) {
-        if self.hears_every_write.swap(hears, Ordering::SeqCst) != hears {
+        let heard = self.hears_every_write.swap(hears, Ordering::SeqCst);
+        if heard != hears {
             self.wake_all();
         }
     }
@@ -161,7 +163,9 @@ impl Notice {
         let listed = self.kinds.entry(kind).or_insert_with(|| Some(BTreeSet::new()));
         let Some(scopes) = listed else { return };
         for scope in scopes_of(key) {
-            self.scopes_listed += usize::from(scopes.insert(scope));
+            if scopes.insert(scope) {
+                self.scopes_listed += 1;
+            }
         }
         if self.scopes_listed > NOTICE_SCOPES {
             *listed = None;

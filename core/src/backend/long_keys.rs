@@ -34,7 +34,9 @@ impl<'a, E: AsRef<[u8]>, R> LongKeyScan<'a, E, R> {
             return None;
         }
         // Pages double while they bring nothing usable.
-        Some((self.scan.limit - usable).max(self.rows.len() - usable))
+        let missing = self.scan.limit - usable;
+        let unusable = self.rows.len() - usable;
+        Some(missing.max(unusable))
     }
 
     /// Adds the next rows, in the backend's order, and says whether the range goes on after them.
@@ -57,9 +59,12 @@ impl<'a, E: AsRef<[u8]>, R> LongKeyScan<'a, E, R> {
     /// that share the last row's prefix are still open, since the next page may have more with that
     /// prefix.
     fn closed_rows(&self) -> usize {
+        if !self.has_more {
+            return self.rows.len();
+        }
         let last_prefix =
             self.rows.last().and_then(|(entry, _)| entry.as_ref().get(..self.prefix_length));
-        let Some(prefix) = last_prefix.filter(|_| self.has_more) else { return self.rows.len() };
+        let Some(prefix) = last_prefix else { return self.rows.len() };
         let open =
             self.rows.iter().rev().take_while(|(entry, _)| entry.as_ref().starts_with(prefix));
         self.rows.len() - open.count()

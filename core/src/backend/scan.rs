@@ -54,6 +54,7 @@ impl<'a> Scan<'a> {
     /// The part of the range that the scan has read completely, given the rows that it returned.
     pub fn covered(&self, rows: &Rows) -> Range<Vec<u8>> {
         let end = match rows.last_before_more() {
+            // A zero byte makes the first byte string after the last entry.
             Some(last) => [&self.start[..self.shared], last.entry, &[0]].concat(),
             None => self.end.to_vec(),
         };
@@ -99,9 +100,8 @@ impl Rows {
         let entity = stored.as_ref().map_or(&[][..], Stored::as_bytes);
         self.set(COUNT, self.len() + 1);
         self.set(LAST, self.0.len());
-        self.0.extend_from_slice(
-            [entry.len() as u32, entity.len() as u32].map(u32::to_le_bytes).as_flattened(),
-        );
+        let lengths = [entry.len() as u32, entity.len() as u32].map(u32::to_le_bytes);
+        self.0.extend_from_slice(lengths.as_flattened());
         self.0.extend_from_slice(entry);
         self.0.extend_from_slice(entity);
     }
@@ -179,7 +179,8 @@ impl Rows {
 
     #[inline]
     fn number(&self, at: usize) -> Option<usize> {
-        Some(u32::from_le_bytes(*self.0.get(at..)?.first_chunk()?) as usize)
+        let bytes = self.0.get(at..)?.first_chunk()?;
+        Some(u32::from_le_bytes(*bytes) as usize)
     }
 
     #[inline]
