@@ -1,4 +1,5 @@
-//! Which of a stored type's values a model can read, where that is not all of them.
+//! The values that a model can read, where they are only some of the stored type's: 0 to 255 for a
+//! `u8`, which is stored as an integer.
 
 use std::fmt;
 
@@ -22,7 +23,7 @@ pub(crate) enum Domain {
 }
 
 impl Domain {
-    /// Whether it has every value that `other` has.
+    /// Whether this domain has every value that `other` has.
     pub(crate) fn includes(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Range(min, max), Self::Range(low, high)) => min <= low && high <= max,
@@ -58,7 +59,7 @@ impl fmt::Display for Domain {
     }
 }
 
-/// Whether it can be read as an `f32` without becoming infinite.
+/// Whether the number can be read as an `f32` without becoming infinite.
 pub(crate) fn fits_f32(number: f64) -> bool {
     (number as f32).is_finite() == number.is_finite()
 }

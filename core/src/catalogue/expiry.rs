@@ -1,4 +1,4 @@
-//! Whether an entity has expired. Its rows stay until a sweep, and every reader looks past them.
+//! Whether an entity has expired. Its rows stay until a sweep, and every reader skips them.
 //!
 //! The catalogue says which kinds expire, so every version of a program goes by the same rule.
 
@@ -17,7 +17,7 @@ pub(crate) struct Expiry {
     /// In microseconds, as times are stored.
     pub(crate) now: i64,
     pub(crate) listener: Option<Arc<dyn ExpiryListener>>,
-    /// If given, it is lowered to the time of each entity that is found not to have expired yet.
+    /// If given, this keeps the earliest expiry time still to come among the entities checked.
     pub(crate) soonest: Option<Arc<AtomicI64>>,
 }
 
@@ -29,9 +29,8 @@ pub(crate) trait ExpiryListener: Send + Sync {
 impl Expiry {
     pub(crate) fn has_passed(&self, key: &AnyKey, stored: &Stored) -> bool {
         let Some(kind) = self.catalogue.kind_of(key) else { return false };
-        let Some(time) = kind.expires.as_ref().and_then(|name| stored.time_of(name)) else {
-            return false;
-        };
+        let Some(property) = &kind.expires else { return false };
+        let Some(time) = stored.time_of(property) else { return false };
         let has_passed = time <= kind.expiry_time(self.now);
         if has_passed && let Some(listener) = &self.listener {
             listener.met_expired();
@@ -74,7 +73,8 @@ impl Stored {
     }
 
     fn time_of(&self, property: &str) -> Option<i64> {
-        self.record().find(property.as_bytes()).ok()??.number(Type::Timestamp).ok()
+        let Ok(Some(value)) = self.record().find(property.as_bytes()) else { return None };
+        value.number(Type::Timestamp).ok()
     }
 }
 

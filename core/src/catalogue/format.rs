@@ -1,8 +1,9 @@
-//! The catalogue as bytes, and how releases of kinstore that share a store keep out of each other's way.
+//! The catalogue as bytes, and how releases of kinstore that share a store keep out of each other's
+//! way.
 //!
 //! A release may add two sorts of thing to the catalogue:
 //!
-//! - A *member* that an older release need not understand. That one keeps it as [`Unknown`].
+//! - A *member* that an older release need not understand. The older release keeps it as [`Unknown`].
 //! - A rule that every writer must obey. The catalogue then *requires* a [`Feature`], and a release
 //!   that does not know the feature refuses the catalogue whenever it reads it.
 //!
@@ -21,10 +22,12 @@ use super::contents::Catalogue;
 use super::kind::Kind;
 use crate::values::{Error, ErrorKind, Result};
 
-/// The members of a JSON object that this release does not know. They are written back as they were.
+/// The members of a JSON object that this release does not know. They are written back as they
+/// were.
 pub(crate) type Unknown = serde_json::Map<String, serde_json::Value>;
 
-/// A rule that release 0.1 would not obey.
+/// A rule that release 0.1 would not obey. A catalogue lists these in `requires`, unlike a
+/// [`UsedFeature`], which follows from its kinds.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Feature {
     /// A property has been narrowed to fewer of its type's values.
@@ -85,7 +88,7 @@ impl Catalogue {
     /// The latest format that this release reads.
     pub const LATEST_FORMAT: u32 = 2;
 
-    /// The error for a store whose format is past that one.
+    /// The error for a store whose format is later than [`LATEST_FORMAT`](Self::LATEST_FORMAT).
     pub fn later_format(format: u32) -> Error {
         let latest = Self::LATEST_FORMAT;
         let message = format!(
@@ -99,11 +102,12 @@ impl Catalogue {
         if self.features().is_empty() { 1 } else { 2 }
     }
 
-    /// The names of all the features that it requires.
+    /// The names of all the features that the catalogue requires.
     fn features(&self) -> BTreeSet<&str> {
         let used =
             USED_FEATURES.iter().filter(|feature| self.kinds.values().any(feature.is_used_by));
-        self.requires.iter().map(String::as_str).chain(used.map(|feature| feature.name)).collect()
+        let listed = self.requires.iter().map(String::as_str);
+        listed.chain(used.map(|feature| feature.name)).collect()
     }
 
     /// The stored form, which is JSON.
@@ -118,12 +122,14 @@ impl Catalogue {
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) gave. It fails with
-    /// [`Incompatible`](ErrorKind::Incompatible) if the store has a rule that this release does not know.
+    /// [`Incompatible`](ErrorKind::Incompatible) if the store has a rule that this release does not
+    /// know.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let Header { mut requires } = serde_json::from_slice(bytes).map_err(damaged)?;
         if requires.is_empty() {
             return serde_json::from_slice(bytes).map_err(damaged);
         }
+        // The used features are worked out from the kinds again whenever the catalogue is stored.
         requires.retain(|name| USED_FEATURES.iter().all(|feature| feature.name != name));
         let is_known = |name: &str| Feature::ALL.iter().any(|feature| feature.name() == name);
         if let Some(name) = requires.iter().find(|name| !is_known(name)) {
@@ -148,14 +154,16 @@ impl Catalogue {
         }
     }
 
-    /// Requires a feature for an open, which takes it back if it fails.
+    /// Requires a feature on behalf of a program that is opening the store. If the open fails,
+    /// [`withdraw_features`](Self::withdraw_features) takes the requirement back.
     pub(crate) fn propose_feature(&mut self, feature: Feature) {
         if self.requires.insert(feature.name().to_owned()) {
             self.proposed_features.insert(feature.name().to_owned());
         }
     }
 
-    /// Lets earlier releases in again, unless some open may yet succeed.
+    /// Drops the proposed features, which lets earlier releases in again. It does nothing while an
+    /// open that needs them may yet succeed.
     pub(crate) fn withdraw_features(&mut self) {
         if !self.kinds.values().any(Kind::may_need_proposed_features) {
             for name in std::mem::take(&mut self.proposed_features) {

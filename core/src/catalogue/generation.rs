@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 
 /// A point in a catalogue's history.
 ///
-/// Each kind, index, rule and narrowing takes the next generation when it is added, and
-/// the first three keep its number as their id. So comparing two generations says which came first,
-/// and whether a write that was checked at one has seen what was added at the other.
+/// Each kind, index, rule and narrowing takes the next generation when it is added. Kinds, indexes
+/// and rules keep that number as their id. So comparing two generations says which came first, and
+/// whether a write that was checked at one has seen what was added at the other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Generation(pub(crate) u32);

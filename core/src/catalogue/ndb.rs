@@ -22,9 +22,9 @@ use crate::values::{
 /// How zlib's output starts at the level that NDB uses. No UTF-8 text starts like this.
 const ZLIB_HEADER: &[u8] = b"\x78\x9c";
 
-/// Converts one entity.
+/// Converts one entity from NDB's forms to the declared ones.
 pub(crate) struct NdbReader<'d> {
-    /// By their dotted names.
+    /// The declared properties, by their dotted names.
     declarations: Vec<(&'d str, &'d Declaration)>,
     /// As [`Schema::recursions`].
     recursions: &'d [(String, String)],
@@ -33,7 +33,8 @@ pub(crate) struct NdbReader<'d> {
 
 impl<'d> NdbReader<'d> {
     pub(crate) fn of_schema(schema: &'d Schema) -> Self {
-        let declarations = schema.properties.iter().map(|(name, own)| (name.as_str(), own));
+        let declarations =
+            schema.properties.iter().map(|(name, declared)| (name.as_str(), declared));
         Self {
             declarations: declarations.collect(),
             recursions: &schema.recursions,
@@ -42,7 +43,7 @@ impl<'d> NdbReader<'d> {
     }
 
     pub(crate) fn of_kind(kind: &'d Kind) -> Self {
-        let declarations = kind.properties.iter().map(|(name, own)| (name.as_str(), own));
+        let declarations = kind.properties.iter().map(|(name, declared)| (name.as_str(), declared));
         Self {
             declarations: declarations.collect(),
             recursions: &[],
@@ -58,18 +59,19 @@ impl<'d> NdbReader<'d> {
         Ok(bytes)
     }
 
+    /// The declaration of the field `name`, in the struct whose declared names start with `prefix`.
     fn declaration(&self, prefix: &str, name: &str) -> Option<&'d Declaration> {
         let mut declarations = self.declarations.iter();
-        let found = declarations.find(|(dotted, _)| dotted.strip_prefix(prefix) == Some(name));
-        // A field is declared for this struct, and not for one inside it.
-        let is_own = |own: &&Declaration| {
-            if prefix.is_empty() { own.nesting.is_none() } else { !name.contains('.') }
-        };
-        found.map(|(_, own)| *own).filter(is_own)
+        let &(_, declared) =
+            declarations.find(|(dotted, _)| dotted.strip_prefix(prefix) == Some(name))?;
+        // The field must be this struct's own, and not that of a struct inside it.
+        let is_own =
+            if prefix.is_empty() { declared.nesting.is_none() } else { !name.contains('.') };
+        is_own.then_some(declared)
     }
 
-    /// What the declared names start with inside a field. A struct that is inside itself has its
-    /// fields declared only under the outer one.
+    /// What the declared names start with inside a field. A recursive struct has its fields
+    /// declared only where it first occurs, so an inner occurrence takes that prefix.
     fn prefix_inside(&self, prefix: &str, name: &str) -> String {
         let dotted = format!("{prefix}{name}");
         let outer = self.recursions.iter().find(|(inner, _)| *inner == dotted);
@@ -112,7 +114,8 @@ impl<'d> NdbReader<'d> {
         Ok(())
     }
 
-    /// The declared field that a dotted name is part of, unless that is stored under its own name.
+    /// The declared field that a dotted name is part of, such as `home` for `home.city`. There is
+    /// none if `home` is also stored under its own name.
     fn holder_of<'n>(
         &self,
         prefix: &str,
@@ -174,8 +177,8 @@ impl<'d> NdbReader<'d> {
         is_compressed: bool,
         out: Encoder<'_>,
     ) -> Result<()> {
-        // In a list of structs NDB does not mark what it compresses. No index could tell, so this
-        // is only for text that none holds.
+        // In a list of structs, NDB does not mark what it compresses, so the header has to tell.
+        // Indexes do not look for the header, so this is only for text that is in no index.
         let is_unmarked_text = declared.ty == Type::String
             && !declared.indexed
             && declared.search.is_none()
@@ -238,8 +241,8 @@ struct FlatStruct<'e, 'd> {
 impl<'e> FlatStruct<'e, '_> {
     /// The fields of each struct of a list: the first elements of all the stored lists, and so on.
     ///
-    /// Where an inner struct is `None` in only some elements, NDB stores shorter lists. Nothing then
-    /// says which value belongs to which element, so that is an error.
+    /// Where an inner struct is `None` in only some elements, NDB stores shorter lists. Nothing
+    /// then says which value belongs to which element, so splitting such lists is an error.
     fn split(&self) -> Result<Vec<Vec<Field<'e>>>> {
         let mut structs: Vec<Vec<Field<'e>>> = Vec::new();
         for (position, field) in self.fields.iter().enumerate() {
@@ -249,10 +252,12 @@ impl<'e> FlatStruct<'e, '_> {
             } else if elements.len() != structs.len() {
                 return Err(self.misaligned(&self.fields[0], field));
             }
-            let is_null = elements.iter().any(|element| element.ty() == Type::Null);
+            // A null beside dotted names under it is an inner struct that only some elements have.
+            let has_null = elements.iter().any(|element| element.ty() == Type::Null);
             let name = field.name()?;
-            if is_null
-                && let Some(inner) = self.fields.iter().find(|it| it.name_under(name).is_some())
+            if has_null
+                && let Some(inner) =
+                    self.fields.iter().find(|other| other.name_under(name).is_some())
             {
                 return Err(self.misaligned(field, inner));
             }

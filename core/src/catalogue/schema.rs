@@ -15,9 +15,10 @@ pub struct Schema {
     pub(crate) kind: &'static str,
     /// The path of the Rust type, for messages.
     pub(crate) type_name: &'static str,
-    /// Those of nested structs too, under their dotted names.
+    /// The declared properties. The fields of nested structs are among them, under dotted names.
     pub(crate) properties: Vec<(String, Declaration)>,
-    /// Each property whose struct is inside itself, with the outer one that declares its fields.
+    /// Each property where a struct recurs inside itself, with the outer property under which the
+    /// struct's fields are declared.
     pub(crate) recursions: Vec<(String, String)>,
     /// For each property that is searched, the name of its words.
     pub(crate) words: Vec<String>,
@@ -37,11 +38,11 @@ pub struct Schema {
     pub(crate) fingerprint: OnceLock<u64>,
 }
 
-/// What the entities of a kind are under.
+/// Which kind the parent of a kind's entities has.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ParentRule {
     pub(crate) parent: Option<String>,
-    /// Whether they can be under one another too.
+    /// Whether an entity's parent can also be of its own kind.
     pub(crate) is_tree: bool,
 }
 
@@ -51,8 +52,10 @@ impl ParentRule {
         self.parent == other.parent && (self.is_tree || !other.is_tree)
     }
 
-    /// Whether an entity that was stored in the `former` parent rule is in its place in this one. Any
-    /// model may have root entities, but those from before it had its parent are not meant to be.
+    /// Whether this rule accepts the key of an entity that was stored under the `former` rule.
+    ///
+    /// Any model may have root entities. But if the model has gained or changed its parent since,
+    /// its earlier root entities are taken to be misplaced.
     pub(crate) fn keeps(&self, former: &Self, key: &AnyKey) -> bool {
         match key.parent() {
             Some(parent) if parent.kind() == key.kind() => self.is_tree,
@@ -63,7 +66,7 @@ impl ParentRule {
 }
 
 impl Schema {
-    /// Says what its entities can be under.
+    /// Sets the kind of the entities' parents, and whether a parent can also be of their own kind.
     #[must_use]
     pub fn under(self, parent: Option<&str>, is_tree: bool) -> Self {
         Self { parent_rule: ParentRule { parent: parent.map(str::to_owned), is_tree }, ..self }
@@ -97,7 +100,7 @@ impl Schema {
             let parts = (properties, &self.parent_rule, self.expires);
             let mut json = serde_json::to_vec(&parts).unwrap_or_default();
             let mut references = self.references.clone();
-            references.sort_unstable_by_key(|it| (it.property, it.target));
+            references.sort_unstable_by_key(|reference| (reference.property, reference.target));
             for reference in references {
                 json.extend(serde_json::to_vec(&reference).unwrap_or_default());
             }
@@ -113,6 +116,7 @@ impl Schema {
     pub(crate) fn names(&self) -> Vec<(&str, bool)> {
         let properties =
             self.properties.iter().map(|(name, declared)| (name.as_str(), declared.indexed));
-        properties.chain(self.words.iter().map(|name| (name.as_str(), true))).collect()
+        let words = self.words.iter().map(|name| (name.as_str(), true));
+        properties.chain(words).collect()
     }
 }

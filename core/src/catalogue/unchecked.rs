@@ -1,6 +1,7 @@
 //! What a model needs of its kind's stored entities, beyond what the catalogue vouches for.
 //!
-//! A kind's declarations hold of every stored entity, bar those that it lists as unchecked.
+//! A kind's declarations hold of every stored entity, except for the properties that the kind lists
+//! as unchecked.
 
 use std::sync::atomic::AtomicBool;
 
@@ -12,9 +13,10 @@ use super::schema::{ParentRule, Schema};
 pub(crate) struct Unchecked {
     pub(crate) schema: &'static Schema,
     pub(crate) properties: Vec<&'static (String, Declaration)>,
-    /// The parents that entities were stored under, unless the model's are sure to allow those.
+    /// The parent rule that entities were stored under, unless the model's rule is sure to accept
+    /// their keys.
     pub(crate) former_parent_rule: Option<ParentRule>,
-    /// Set once an entity has been checked that is in a form of NDB's.
+    /// Set once the check has met an entity that is stored in one of NDB's forms.
     pub(crate) has_met_ndb_forms: AtomicBool,
 }
 
@@ -42,8 +44,9 @@ impl Unchecked {
         self.properties.is_empty() && self.former_parent_rule.is_none()
     }
 
-    /// Whether a program that is open could be writing what the model refuses. None writes a
-    /// property that it has never heard of.
+    /// Whether a program that is open could be writing what the model refuses. No program writes a
+    /// property that the kind does not declare, so a new property counts only if it is needed or
+    /// computed.
     pub(crate) fn is_narrowing(&self, kind: &Kind) -> bool {
         let refuses_more = |(name, own): &&(String, Declaration)| match kind.properties.get(name) {
             Some(_) if kind.unchecked.contains(name) => true,
@@ -55,11 +58,13 @@ impl Unchecked {
             || self.properties.iter().any(refuses_more)
     }
 
-    /// Whether the model takes fewer of some property's values than the store does, as `u8` does of `i64`.
+    /// Whether the model takes fewer of some property's values than the store does, as `u8` does of
+    /// `i64`.
     pub(crate) fn narrows_a_domain(&self, kind: &Kind) -> bool {
         self.properties.iter().any(|(name, own)| {
             let Some(declared) = kind.properties.get(name) else { return false };
-            // Release 0.1 records neither models nor domains, but the same type has the same domain.
+            // Release 0.1 records neither models nor domains, but the same type has the same
+            // domain.
             let is_unrecorded = kind.models.is_empty()
                 && declared.domain.is_none()
                 && declared.read_as == own.read_as;
