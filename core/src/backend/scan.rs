@@ -11,9 +11,9 @@ pub struct Scan<'a> {
     /// The index. Each entry of a kind's [key index](super::IndexClass::Keys) is just a key.
     pub index: IndexRef,
     /// Descending only for a [built-in index](super::IndexClass::BuiltIn). The bounds and the rows
-    /// are then [mirrored](super::EntryParts::mirrored) entries, and the range is within one
-    /// namespace unless the backend [stores both
-    /// directions](super::Capabilities::stores_both_directions).
+    /// are then [mirrored](super::EntryParts::mirrored) entries. The range is then within one
+    /// namespace, unless the backend
+    /// [stores both directions](super::Capabilities::stores_both_directions).
     pub direction: Direction,
     /// The least entry wanted.
     pub start: &'a [u8],

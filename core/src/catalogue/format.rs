@@ -3,7 +3,8 @@
 //!
 //! A release may add two sorts of thing to the catalogue:
 //!
-//! - A *member* that an older release need not understand. The older release keeps it as [`Unknown`].
+//! - A *member* that an older release need not understand. The older release keeps it as
+//!   [`Unknown`].
 //! - A rule that every writer must obey. The catalogue then *requires* a [`Feature`], and a release
 //!   that does not know the feature refuses the catalogue whenever it reads it.
 //!

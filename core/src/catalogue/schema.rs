@@ -38,7 +38,7 @@ pub struct Schema {
     pub(crate) fingerprint: OnceLock<u64>,
 }
 
-/// Which kind the parent of a kind's entities has.
+/// Which kind a model's entities are under.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ParentRule {
     pub(crate) parent: Option<String>,
