@@ -42,10 +42,11 @@ impl Data {
 
     /// A greeting, as it is after `revision` edits. An edit changes its author and its text.
     pub fn row(self, id: i64, revision: u64) -> Row {
-        let mut random = fastrand::Rng::with_seed((id as u64) << 20 ^ revision ^ 1 << 60);
+        let mut random = fastrand::Rng::with_seed(((id as u64) << 20) ^ revision ^ (1 << 60));
         let author = (random.u8(..10) > 0).then(|| author(random.i64(1..=self.books())));
         let length = random.usize(40..160);
-        let (content, date) = (text(&mut random, length), 1_700_000_000_000_000 + id * 1_000_000);
+        let content = text(&mut random, length);
+        let date = 1_700_000_000_000_000 + id * 1_000_000;
         Row { id, book: self.book_of(id), author, content, date }
     }
 
@@ -56,6 +57,7 @@ impl Data {
             colour: random.i64(1..=COLOURS),
             size: random.i64(1..=SIZES),
             name: text(&mut random, 30),
+            // Each tag has its own remainder modulo 3, so the three differ.
             tags: (0..3).map(|part| tag(1 + part + 3 * random.i64(0..TAGS / 3))).collect(),
         };
         (1..=self.entities / 10).map(product).collect()
@@ -84,8 +86,16 @@ pub fn uniform(most: i64, seed: u64) -> impl Iterator<Item = i64> {
     std::iter::repeat_with(move || random.i64(1..=most))
 }
 
+/// Maps consecutive numbers to distant ones from 1 to `most`, by multiplying with a prime.
+pub fn scattered(number: i64, most: i64) -> i64 {
+    number * 7_919 % most + 1
+}
+
 /// Numbers from 1 to `most` with Zipf's skew (exponent 1), the popular ones scattered among them.
 pub fn skewed(most: i64, seed: u64) -> impl Iterator<Item = i64> {
     let mut random = fastrand::Rng::with_seed(seed);
-    std::iter::repeat_with(move || (most as f64).powf(random.f64()) as i64 * 7_919 % most + 1)
+    std::iter::repeat_with(move || {
+        let rank = (most as f64).powf(random.f64()) as i64;
+        scattered(rank, most)
+    })
 }

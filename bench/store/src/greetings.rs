@@ -1,14 +1,15 @@
-//! A guestbook on kinstore and its peers. The sides take turns in each round, and their results are compared.
+//! A guestbook on kinstore and its peers. The sides take turns in each round, and their results are
+//! compared.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::data::Data;
+use crate::data::{Data, Product, scattered};
 use crate::options::{CACHE_BYTES, Options};
 use crate::report::Times;
 use crate::side::{Op, Result, Sink, Store};
 use crate::sides::{ALL, Role, Side};
-use crate::work::{BATCH, READS, WRITES};
+use crate::work::{BATCH, READS, WRITES, Writes};
 
 /// How many of a round's reads have their results compared.
 const COMPARED: usize = 200;
@@ -21,6 +22,7 @@ const CHURNED: &str = "churned";
 const CRAMPED: &str = "cramped";
 const STATES: [&str; 3] = [LOADED, CHURNED, CRAMPED];
 
+/// A side with its store.
 struct Open {
     side: Side,
     path: PathBuf,
@@ -33,8 +35,14 @@ struct Bench<'a> {
     data: Data,
     sides: Vec<Open>,
     times: Times,
-    /// The last id that has been inserted, and how many stored greetings have been picked to write.
+    ids: WriteIds,
+}
+
+/// Chooses the greetings that the timed writes go to.
+struct WriteIds {
+    /// The last id that has been inserted.
     inserted: i64,
+    /// How many stored greetings have been picked to update or delete.
     picked: i64,
 }
 
@@ -47,7 +55,8 @@ pub fn compare(options: &Options, entities: i64, folder: &Path) -> Result<()> {
     }
     let data = Data { entities };
     let times = Times::default();
-    let mut bench = Bench { options, data, sides, times, inserted: entities, picked: 0 };
+    let ids = WriteIds { inserted: entities, picked: 0 };
+    let mut bench = Bench { options, data, sides, times, ids };
     bench.run()?;
     bench.print()
 }
@@ -64,29 +73,59 @@ impl Open {
     }
 }
 
+impl WriteIds {
+    fn next(&mut self, row: &Writes, data: Data) -> i64 {
+        if row.inserts {
+            self.inserted += 1;
+            return self.inserted;
+        }
+        // Of each five ids, two are for deletes and two for updates. The fifth is deleted in bulk.
+        self.picked += 1;
+        let groups = data.entities / 5;
+        let group = scattered(self.picked, groups) - 1;
+        let first_of_two = if row.name == "delete" { 1 } else { 3 };
+        let passes = self.picked / groups;
+        5 * group + first_of_two + passes % 2
+    }
+}
+
 impl Bench<'_> {
     fn run(&mut self) -> Result<()> {
-        let (data, products) = (self.data, self.data.products());
-        self.sides.iter_mut().try_for_each(|it| it.store()?.stock(&products))?;
-        self.in_bulk("bulk load", 1..=data.entities, |ids| {
-            Op::PutMany(ids.iter().map(|id| data.row(*id, 0)).collect())
-        })?;
+        let products = self.data.products();
+        self.load(&products)?;
         self.all_rows(LOADED)?;
-        let scattered = |every| {
-            (1..=data.entities).map(move |it| it * 7_919 % data.entities + 1).step_by(every)
-        };
-        self.in_bulk("bulk update", scattered(3), |ids| {
-            Op::PutMany(ids.iter().map(|id| data.row(*id, 1)).collect())
-        })?;
-        let doomed = scattered(1).filter(|id| id % 5 == 0);
-        self.in_bulk("bulk delete", doomed, |ids| {
-            Op::DeleteMany(ids.iter().map(|id| (data.book_of(*id), *id)).collect())
-        })?;
-        self.sides.iter_mut().try_for_each(|it| it.reopen(CACHE_BYTES))?;
+        self.churn()?;
+        self.reopen(CACHE_BYTES)?;
         self.all_rows(CHURNED)?;
         // A greeting takes about 250 bytes of SQLite's file.
-        self.sides.iter_mut().try_for_each(|it| it.reopen(data.entities as usize * 25))?;
+        self.reopen(self.data.entities as usize * 25)?;
         self.all_rows(CRAMPED)
+    }
+
+    fn load(&mut self, products: &[Product]) -> Result<()> {
+        let data = self.data;
+        for open in &mut self.sides {
+            open.store()?.stock(products)?;
+        }
+        self.in_bulk("bulk load", 1..=data.entities, |ids| {
+            Op::PutMany(ids.iter().map(|id| data.row(*id, 0)).collect())
+        })
+    }
+
+    /// Updates a third of the greetings and deletes a fifth, in a scattered order.
+    fn churn(&mut self) -> Result<()> {
+        let data = self.data;
+        let all_ids = || (1..=data.entities).map(move |number| scattered(number, data.entities));
+        self.in_bulk("bulk update", all_ids().step_by(3), |ids| {
+            Op::PutMany(ids.iter().map(|id| data.row(*id, 1)).collect())
+        })?;
+        self.in_bulk("bulk delete", all_ids().filter(|id| id % 5 == 0), |ids| {
+            Op::DeleteMany(ids.iter().map(|id| (data.book_of(*id), *id)).collect())
+        })
+    }
+
+    fn reopen(&mut self, cache_bytes: usize) -> Result<()> {
+        self.sides.iter_mut().try_for_each(|open| open.reopen(cache_bytes))
     }
 
     fn print(mut self) -> Result<()> {
@@ -95,11 +134,10 @@ impl Bench<'_> {
         let peers =
             Vec::from_iter(ALL.iter().filter(|side| side.role == Role::Peer).map(|side| side.name));
         times.print(&format!("{entities} greetings: lead"), &STATES, |row| {
-            let leads = |state| match ["RocksDB", "redb"]
-                .map(|side| times.lead(row, state, side, &peers))
-            {
-                [rocksdb, redb] if redb.is_empty() => rocksdb,
-                [rocksdb, redb] => format!("{rocksdb} ({redb})"),
+            let leads = |state| {
+                let [rocksdb, redb] =
+                    ["RocksDB", "redb"].map(|side| times.lead(row, state, side, &peers));
+                if redb.is_empty() { rocksdb } else { format!("{rocksdb} ({redb})") }
             };
             STATES.map(leads).to_vec()
         });
@@ -122,11 +160,13 @@ impl Bench<'_> {
         ids: impl Iterator<Item = i64>,
         op: impl Fn(&[i64]) -> Op,
     ) -> Result<()> {
-        let (ids, mut totals) = (Vec::from_iter(ids), vec![Duration::ZERO; self.sides.len()]);
+        let ids = Vec::from_iter(ids);
+        let mut totals = vec![Duration::ZERO; self.sides.len()];
         for part in ids.chunks(250 * BATCH) {
             let ops: Vec<_> = part.chunks(BATCH).map(&op).collect();
             for (open, total) in self.sides.iter_mut().zip(&mut totals) {
-                *total += open.store()?.run(vec![ops.clone()], Sink::default)?.0;
+                let (time, _) = open.store()?.run(vec![ops.clone()], Sink::default)?;
+                *total += time;
             }
         }
         for (open, total) in self.sides.iter().zip(totals) {
@@ -148,6 +188,7 @@ impl Bench<'_> {
             }
             for round in 0..WARM_ROUNDS + self.options.rounds {
                 let mut ops = self.with_dates(reads(self.data, round))?;
+                // One full stream is enough to warm the caches.
                 if (1..WARM_ROUNDS).contains(&round) && matches!(ops[0], Op::Stream) {
                     continue;
                 }
@@ -156,7 +197,7 @@ impl Bench<'_> {
                 if round == 0 {
                     self.check(row, &ops[..ops.len().min(COMPARED)])?;
                 }
-                for open in self.sides.iter_mut().filter(|it| (it.side.can)(&ops[0])) {
+                for open in self.sides.iter_mut().filter(|open| (open.side.can)(&ops[0])) {
                     let own = ops[..ops.len().div_ceil(open.side.slowness)].to_vec();
 
                     open.store()?.prepare(&own)?;
@@ -179,10 +220,9 @@ impl Bench<'_> {
         for op in &mut ops {
             let Op::NextPage(book, date) = op else { continue };
             if !dates.contains_key(book) {
-                let first = self.sides[0]
-                    .store()?
-                    .run(vec![vec![Op::Latest(book.clone())]], Sink::default)?;
-                dates.insert(book.clone(), first.1.last_date);
+                let first_page = vec![Op::Latest(book.clone())];
+                let (_, sink) = self.sides[0].store()?.run(vec![first_page], Sink::default)?;
+                dates.insert(book.clone(), sink.last_date);
             }
             *date = dates[book];
         }
@@ -190,11 +230,11 @@ impl Bench<'_> {
     }
 
     fn check(&mut self, row: &str, ops: &[Op]) -> Result<()> {
-        let mut first = None;
-        for open in self.sides.iter_mut().filter(|it| (it.side.can)(&ops[0])) {
+        let mut expected = None;
+        for open in self.sides.iter_mut().filter(|open| (open.side.can)(&ops[0])) {
             open.store()?.prepare(ops)?;
             let (_, sink) = open.store()?.run(vec![ops.to_vec()], Sink::checking)?;
-            sink.check(&mut first, row, open.side.name)?;
+            sink.check(&mut expected, row, open.side.name)?;
         }
         Ok(())
     }
@@ -205,28 +245,10 @@ impl Bench<'_> {
         for row in WRITES.iter().filter(|row| self.options.has_row(row.name)) {
             for round in 0..self.options.rounds {
                 let data = self.data;
-                let mut next_id = || match row.inserts {
-                    true => {
-                        self.inserted += 1;
-                        self.inserted
-                    }
-                    // Skips the ids that are deleted in bulk, and gives deletes and updates
-                    // different ids.
-                    false => {
-                        self.picked += 1;
-                        let fifths = data.entities / 5;
-                        let (is_delete, fifth) =
-                            (row.name == "delete", self.picked * 7_919 % fifths);
-                        5 * fifth
-                            + if is_delete {
-                                1 + self.picked / fifths % 2
-                            } else {
-                                3 + self.picked / fifths % 2
-                            }
-                    }
-                };
-                let task =
-                    |_| (0..row.calls).map(|_| (row.op)(data, next_id(), round + 2)).collect();
+                // The load wrote revision 0, and the bulk update writes revision 1.
+                let revision = round + 2;
+                let mut next_op = || (row.op)(data, self.ids.next(row, data), revision);
+                let task = |_| (0..row.calls).map(|_| next_op()).collect();
                 let tasks: Vec<Vec<_>> = (0..row.tasks).map(task).collect();
                 for open in &mut self.sides {
                     let (time, _) = open.store()?.run(tasks.clone(), Sink::default)?;
@@ -238,6 +260,7 @@ impl Bench<'_> {
     }
 }
 
+/// The bytes of a file, or of all the files in a folder.
 fn size(path: &Path) -> Result<u64> {
     match path.read_dir() {
         Ok(files) => files.map(|file| size(&file?.path())).sum(),

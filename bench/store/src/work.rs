@@ -10,6 +10,7 @@ pub const BATCH: usize = 1_000;
 /// Gives the calls of one round, whose number is the seed.
 type Reads = fn(Data, u64) -> Vec<Op>;
 
+/// Makes a call for each of the first `count` numbers.
 fn each(count: usize, numbers: impl Iterator<Item = i64>, op: impl Fn(i64) -> Op) -> Vec<Op> {
     numbers.take(count).map(op).collect()
 }
@@ -22,43 +23,51 @@ pub const READS: [(&str, Reads); 12] = [
         each(100_000, uniform(data.entities, seed), |id| Op::Get(data.book_of(id), id))
     }),
     ("latest ten", |data, seed| {
-        each(20_000, uniform(data.books(), seed), |it| Op::Latest(book(it)))
+        each(20_000, uniform(data.books(), seed), |number| Op::Latest(book(number)))
     }),
     ("next page", |data, seed| {
-        each(20_000, uniform(data.books(), seed), |it| Op::NextPage(book(it), 0))
+        each(20_000, uniform(data.books(), seed), |number| Op::NextPage(book(number), 0))
     }),
     ("equality and sort", |data, seed| {
-        each(20_000, uniform(data.books(), seed), |it| Op::ByAuthor(author(it)))
+        each(20_000, uniform(data.books(), seed), |number| Op::ByAuthor(author(number)))
     }),
     ("`IN`", |data, seed| {
-        each(5_000, uniform(data.books(), seed), |it| {
-            Op::ByAuthors([0, 3, 7].map(|step| author(1 + (it + step) % data.books())))
+        each(5_000, uniform(data.books(), seed), |number| {
+            Op::ByAuthors([0, 3, 7].map(|step| author(1 + (number + step) % data.books())))
         })
     }),
     ("zigzag", |_, seed| {
-        each(2_000, uniform(COLOURS * SIZES, seed), |it| {
-            Op::Both(1 + it % COLOURS, 1 + (it - 1) / COLOURS)
+        each(2_000, uniform(COLOURS * SIZES, seed), |number| {
+            Op::Both(1 + number % COLOURS, 1 + (number - 1) / COLOURS)
         })
     }),
-    ("list filter", |_, seed| each(10_000, uniform(TAGS, seed), |it| Op::Tagged(tag(it)))),
-    ("count", |data, seed| each(10_000, uniform(data.books(), seed), |it| Op::Count(author(it)))),
-    ("projection", |data, seed| each(5_000, uniform(data.books(), seed), |it| Op::Dates(book(it)))),
-    ("GQL", |data, seed| each(20_000, uniform(data.books(), seed), |it| Op::Parsed(book(it)))),
+    ("list filter", |_, seed| each(10_000, uniform(TAGS, seed), |number| Op::Tagged(tag(number)))),
+    ("count", |data, seed| {
+        each(10_000, uniform(data.books(), seed), |number| Op::Count(author(number)))
+    }),
+    ("projection", |data, seed| {
+        each(5_000, uniform(data.books(), seed), |number| Op::Dates(book(number)))
+    }),
+    ("GQL", |data, seed| {
+        each(20_000, uniform(data.books(), seed), |number| Op::Parsed(book(number)))
+    }),
     ("full stream, each", |_, _| vec![Op::Stream]),
 ];
 
-/// How many tasks there are, how many calls each makes, and the call for a greeting of its own.
+/// A row of the table that writes. Its tasks run at once, and each call has its own greeting.
 pub struct Writes {
     pub name: &'static str,
     pub tasks: usize,
+    /// How many calls each task makes.
     pub calls: usize,
     /// Whether its greetings are new ones.
     pub inserts: bool,
+    /// Makes a call, given a greeting's id and the revision to write.
     pub op: fn(Data, i64, u64) -> Op,
 }
 
-const PUT: fn(Data, i64, u64) -> Op = |data, id, round| Op::Put(data.row(id, round));
-const UPDATE: fn(Data, i64, u64) -> Op = |data, id, round| Op::Update(data.row(id, round));
+const PUT: fn(Data, i64, u64) -> Op = |data, id, revision| Op::Put(data.row(id, revision));
+const UPDATE: fn(Data, i64, u64) -> Op = |data, id, revision| Op::Update(data.row(id, revision));
 
 pub const WRITES: [Writes; 6] = [
     Writes { name: "put, one writer", tasks: 1, calls: 200, inserts: true, op: PUT },
@@ -77,8 +86,8 @@ pub const WRITES: [Writes; 6] = [
         tasks: TASKS,
         calls: 100,
         inserts: true,
-        op: |data, id, round| {
-            if id % 10 == 0 { PUT(data, id, round) } else { Op::Latest(data.book_of(id)) }
+        op: |data, id, revision| {
+            if id % 10 == 0 { PUT(data, id, revision) } else { Op::Latest(data.book_of(id)) }
         },
     },
 ];
