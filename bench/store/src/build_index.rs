@@ -21,25 +21,34 @@ const INDEX: &str =
 const WRITERS: u64 = 4;
 
 async fn open(path: &Path, yaml: &'static str, options: Options) -> Result<Datastore> {
-    Ok(options
-        .open(format!("rocksdb:{}", path.display()), Manifest::from_yaml(yaml).model::<Greeting>())
-        .await?)
+    let manifest = Manifest::from_yaml(yaml).model::<Greeting>();
+    Ok(options.open(format!("rocksdb:{}", path.display()), manifest).await?)
 }
 
 pub async fn measure(data: Data, folder: &Path) -> Result<()> {
-    let (path, started) = (folder.join("store"), Instant::now);
-    let db = open(&path, "", Options::new()).await?;
+    let path = folder.join("store");
+    load(data, &path).await?;
+    build_in_two_processes(data, &path)?;
+    check_index(&path).await
+}
+
+/// Stores the greetings without the index, and times the writers while nothing is being built.
+async fn load(data: Data, path: &Path) -> Result<()> {
+    let db = open(path, "", Options::new()).await?;
     for ids in Vec::from_iter(1..=data.entities).chunks(BATCH) {
         db.put_many(ids.iter().map(|id| pair(data.row(*id, 0)))).await?;
     }
     let (_, latencies) =
         beside_writers(&db, data, tokio::time::sleep(Duration::from_secs(2))).await?;
     println!("with no build: {latencies}");
-    db.close().await?;
+    Ok(db.close().await?)
+}
 
+/// Kills one builder half-way, and lets a second finish.
+fn build_in_two_processes(data: Data, path: &Path) -> Result<()> {
     let mut builder = Command::new(std::env::current_exe()?);
-    builder.args(["builder", &data.entities.to_string()]).arg(&path).stdout(Stdio::piped());
-    let start = started();
+    builder.args(["builder", &data.entities.to_string()]).arg(path).stdout(Stdio::piped());
+    let start = Instant::now();
     for is_killed in [true, false] {
         let mut child = builder.spawn()?;
         for line in BufReader::new(child.stdout.take().ok_or("no output")?).lines() {
@@ -58,11 +67,16 @@ pub async fn measure(data: Data, folder: &Path) -> Result<()> {
             return Err("the builder did not end as it should".into());
         }
     }
+    Ok(())
+}
 
-    let db = open(&path, INDEX, Options::new().defer_builds(true)).await?;
+/// Fails unless the index lists every entity.
+async fn check_index(path: &Path) -> Result<()> {
+    let db = open(path, INDEX, Options::new().defer_builds(true)).await?;
     let query =
         Greeting::query().order(Greeting::AUTHOR.asc()).order(Greeting::DATE.desc()).dynamic();
-    let (count, report) = (query.count(&db).await?, db.verify().await?);
+    let count = query.count(&db).await?;
+    let report = db.verify().await?;
     println!(
         "the index lists {count} of {} entities, with {} faults",
         report.entities, report.faults
@@ -76,12 +90,9 @@ pub async fn measure(data: Data, folder: &Path) -> Result<()> {
 
 /// The child process. It prints how many entities it has done, and at last its figures.
 pub async fn builder(data: Data, path: &Path) -> Result<()> {
-    let db = open(
-        path,
-        INDEX,
-        Options::new().defer_builds(true).on_progress(|it| println!("{}", it.done)),
-    )
-    .await?;
+    let options =
+        Options::new().defer_builds(true).on_progress(|progress| println!("{}", progress.done));
+    let db = open(path, INDEX, options).await?;
     let (built, latencies) = beside_writers(&db, data, db.build_indexes()).await?;
     built?;
     println!(
@@ -91,21 +102,24 @@ pub async fn builder(data: Data, path: &Path) -> Result<()> {
     Ok(db.close().await?)
 }
 
-/// Runs some work while tasks edit greetings as fast as they can, and says how long their puts took.
+/// Runs some work while tasks edit greetings as fast as they can, and says how long their puts
+/// took.
 async fn beside_writers<T>(
     db: &Datastore,
     data: Data,
     work: impl Future<Output = T>,
 ) -> Result<(T, String)> {
-    let (is_done, mut writers) = (Arc::new(AtomicBool::new(false)), tokio::task::JoinSet::new());
+    let is_done = Arc::new(AtomicBool::new(false));
+    let mut writers = tokio::task::JoinSet::new();
     for seed in 0..WRITERS {
-        let (db, is_done) = (db.clone(), is_done.clone());
+        let db = db.clone();
+        let is_done = is_done.clone();
         writers.spawn(async move {
             let mut times = Vec::new();
-            for id in uniform(data.entities, seed ^ u64::from(std::process::id()))
-                .take_while(|_| !is_done.load(Relaxed))
-            {
-                let ((key, greeting), started) = (pair(data.row(id, 1 + seed)), Instant::now());
+            let ids = uniform(data.entities, seed ^ u64::from(std::process::id()));
+            for id in ids.take_while(|_| !is_done.load(Relaxed)) {
+                let (key, greeting) = pair(data.row(id, 1 + seed));
+                let started = Instant::now();
                 db.put(&key, greeting).await?;
                 times.push(started.elapsed());
             }
@@ -114,15 +128,16 @@ async fn beside_writers<T>(
     }
     let outcome = work.await;
     is_done.store(true, Relaxed);
-    let mut times =
-        writers.join_all().await.into_iter().collect::<kinstore::Result<Vec<_>>>()?.concat();
+    let times: Vec<Vec<Duration>> =
+        writers.join_all().await.into_iter().collect::<kinstore::Result<_>>()?;
+    Ok((outcome, describe_latencies(times.concat())))
+}
+
+fn describe_latencies(mut times: Vec<Duration>) -> String {
     times.sort_unstable();
     let [median, high, most] = [50, 99, 100].map(|rank| times[(times.len() - 1) * rank / 100]);
-    Ok((
-        outcome,
-        format!(
-            "{} puts from {WRITERS} tasks, median {median:.2?}, 99th percentile {high:.2?}, most {most:.2?}",
-            times.len()
-        ),
-    ))
+    format!(
+        "{} puts from {WRITERS} tasks, median {median:.2?}, 99th percentile {high:.2?}, most {most:.2?}",
+        times.len()
+    )
 }

@@ -8,7 +8,7 @@ use crate::side::{Op, Result, Sink};
 use crate::sides::ALL;
 use crate::work::{BATCH, READS};
 
-/// The most that this process has had resident. Only Linux says.
+/// The peak resident memory of this process. It works only on Linux.
 pub fn peak_megabytes() -> Result<u64> {
     let status = std::fs::read_to_string("/proc/self/status")?;
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).ok_or("no VmHWM")?;
@@ -16,7 +16,12 @@ pub fn peak_megabytes() -> Result<u64> {
 }
 
 pub fn measure(data: Data, folder: &Path) -> Result<()> {
-    drop((data.products(), READS.map(|(_, reads)| reads(data, 0).len())));
+    // Generate the data once, so that the first figure includes the memory that it takes.
+    let products = data.products();
+    for (_, reads) in READS {
+        drop(reads(data, 0));
+    }
+    drop(products);
     println!("this program, with its data and no store: {} MB", peak_megabytes()?);
     let [rocksdb, ..] = ALL;
     let store = (rocksdb.open)(&folder.join(rocksdb.name), CACHE_BYTES)?;
@@ -27,10 +32,13 @@ pub fn measure(data: Data, folder: &Path) -> Result<()> {
             store.run(vec![vec![Op::PutMany(rows.collect())]], Sink::default)?;
         }
         println!("after writing every greeting: {} MB", peak_megabytes()?);
-        for (round, (_, reads)) in (0..10).flat_map(|round| READS.map(|row| (round, row))) {
-            let ops = reads(data, round);
-            if !matches!(ops[0], Op::NextPage(..)) {
-                store.run(vec![ops], Sink::default)?;
+        for round in 0..10 {
+            for (_, reads) in READS {
+                let ops = reads(data, round);
+                // A next page needs a cursor, which this run does not prepare.
+                if !matches!(ops[0], Op::NextPage(..)) {
+                    store.run(vec![ops], Sink::default)?;
+                }
             }
         }
         println!("after ten rounds of every read: {} MB", peak_megabytes()?);

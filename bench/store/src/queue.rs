@@ -1,7 +1,8 @@
-//! The head of an index that is churned: a queue of constant length, and a top ten with one busy entry.
+//! The head of an index that is churned: a queue of constant length, and a top ten with one busy
+//! entry.
 
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kinstore::prelude::*;
 use rusqlite::Connection;
@@ -24,7 +25,7 @@ struct Job {
 
 /// A store of jobs, each with an id and a time when it is due.
 trait Jobs {
-    /// In one commit.
+    /// Stores jobs, each given as its id and its due time, in one commit.
     fn put(&mut self, jobs: &[(i64, i64)]) -> Result<()>;
     fn delete(&mut self, ids: &[i64]) -> Result<()>;
     fn earliest(&self) -> Result<Option<i64>>;
@@ -78,6 +79,7 @@ pub fn compare(options: &Options, jobs: i64, folder: &Path) -> Result<()> {
     Ok(())
 }
 
+/// The ids of the jobs that are in the queue after a step.
 fn ids(step: i64) -> impl Iterator<Item = i64> {
     step * LENGTH + 1..=(step + 1) * LENGTH
 }
@@ -100,8 +102,7 @@ impl Churn {
         }
         for (row, mut steps) in [(self.reads, reads), (self.writes, writes)] {
             let parts = steps.chunks_mut((self.steps / PARTS).max(1) as usize);
-            let medians =
-                Vec::from_iter(parts.map(|part| *part.select_nth_unstable(part.len() / 2).1));
+            let medians = Vec::from_iter(parts.map(median));
             let shown = [medians.first(), medians.iter().max(), medians.last()];
             for (column, time) in COLUMNS.into_iter().zip(shown.into_iter().flatten()) {
                 times.add(row, column, side, *time, 1);
@@ -109,6 +110,11 @@ impl Churn {
         }
         Ok(())
     }
+}
+
+fn median(times: &mut [Duration]) -> Duration {
+    times.sort_unstable();
+    times[times.len() / 2]
 }
 
 fn open(side: &str, path: &Path) -> Result<Box<dyn Jobs>> {

@@ -1,5 +1,5 @@
-//! Watches and subscriptions: how soon an update comes, what idle watches cost a writer, and how fast
-//! changes are consumed, at first and after many.
+//! Watches and subscriptions: how soon an update comes, what idle watches cost a writer, and how
+//! fast changes are consumed, at first and after many.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -96,7 +96,7 @@ async fn time_idle_watches(db: &Datastore) -> Result<()> {
     Ok(())
 }
 
-/// The times of some lone inserts, and of some batches.
+/// The time of some single inserts, and that of some batches.
 async fn time_writes(db: &Datastore) -> Result<[Duration; 2]> {
     let started = Instant::now();
     for number in 0..300 {
@@ -113,11 +113,13 @@ async fn time_consumers(db: &Datastore, changes: i64) -> Result<()> {
     let lines = db.subscribe::<Line>("bench").await?;
     db.insert_many_under(&Room::key(3), (0..3_000).map(line)).await?;
     println!("| Changes a second, one consumer | {:.0} |", consume(&lines, 1, 3_000).await?);
+    // One more round than the changes need, to show the rate after all of them.
     let rounds = (changes + ROUND - 1) / ROUND + 1;
     for round in 0..rounds {
         let started = Instant::now();
         let entities = (0..ROUND).map(|number| {
-            (Room::key(number % 1_000 + 1).child(round * ROUND + number + 1), line(number))
+            let room = Room::key(number % 1_000 + 1);
+            (room.child(round * ROUND + number + 1), line(number))
         });
         db.put_many(entities).await?;
         let written = ROUND as f64 / started.elapsed().as_secs_f64();

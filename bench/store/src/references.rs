@@ -20,11 +20,13 @@ const SINGLES: i64 = 200;
 #[derive(Model)]
 struct Owner;
 
+/// Holds its owner's key as a plain value.
 #[derive(Model)]
 struct Loose {
     owner: Key<Owner>,
 }
 
+/// Holds its owner's key as a reference, which the store enforces.
 #[derive(Model)]
 struct Bound {
     #[model(on_delete = cascade)]
@@ -42,7 +44,7 @@ const SCHEMA: &str = "
 
 /// A store with one owner.
 trait Store {
-    /// Stores entities of the owner's in one durable call.
+    /// Stores entities that belong to the owner, in one durable call.
     fn add(&mut self, ids: Range<i64>, is_bound: bool) -> Result<()>;
     /// Deletes the owner, and says how many bound entities are left.
     fn delete_owner(&mut self) -> Result<u64>;

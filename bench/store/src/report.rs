@@ -42,7 +42,7 @@ impl Times {
         rounds.get(rounds.len() / 2).copied()
     }
 
-    /// The median, and half of the range as a share of that.
+    /// The median, and half of the range as a percentage of the median: `4.30 ±12%`.
     pub fn cell(&self, row: &str, column: &str, side: &str) -> String {
         let Some(median) = self.median(row, column, side) else { return String::new() };
         match self.rounds(row, column, side)[..] {
@@ -86,6 +86,12 @@ impl Times {
 
 /// With about three significant digits.
 fn rounded(number: f64) -> String {
-    let decimals = [100.0, 10.0].iter().filter(|limit| number < **limit).count();
+    let decimals: usize = if number < 10.0 {
+        2
+    } else if number < 100.0 {
+        1
+    } else {
+        0
+    };
     format!("{number:.decimals$}")
 }

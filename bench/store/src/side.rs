@@ -61,7 +61,7 @@ impl Op {
     }
 }
 
-/// Where results go. They are summed up, to compare the sides, only in runs that are not timed.
+/// Where results go. In runs that are not timed they are hashed, to compare the sides.
 #[derive(Default)]
 pub struct Sink {
     is_checking: bool,
@@ -95,9 +95,11 @@ impl Sink {
         }
     }
 
-    /// Fails unless it has results, and the same ones as the first side that was checked.
+    /// Fails unless there are results, and the same ones as on the first side that was checked.
+    /// That side sets `expected`.
     pub fn check(&self, expected: &mut Option<u64>, row: &str, side: &str) -> Result<()> {
-        if self.results == 0 || *expected.get_or_insert(self.digest) != self.digest {
+        let expected = *expected.get_or_insert(self.digest);
+        if self.results == 0 || self.digest != expected {
             return Err(format!(
                 "{row}: {side} returned other results than the first side, or none"
             )
@@ -106,6 +108,7 @@ impl Sink {
         Ok(())
     }
 
+    /// A result that may come in any place among the others.
     pub fn unordered(&mut self, value: impl Hash) {
         self.results += 1;
         if self.is_checking {
@@ -125,7 +128,7 @@ pub trait Blocking: Sized + Sync + 'static {
 
     fn open(path: &Path, cache_bytes: usize) -> Result<Self>;
     fn stock(&self, products: &[Product]) -> Result<()>;
-    /// A task that `is_alone` may use the whole cache.
+    /// Starts a session for one task. A task that `is_alone` may use the whole cache.
     fn session(&self, is_alone: bool) -> Result<Self::Session>;
     fn run(&self, session: &mut Self::Session, op: Op, sink: &mut Sink) -> Result<()>;
 }
@@ -175,7 +178,8 @@ impl<T: Blocking> Store for Threads<T> {
         let sessions: Vec<_> =
             tasks.iter().map(|_| self.0.session(tasks.len() == 1)).collect::<Result<_>>()?;
         let task = |ops: Vec<Op>, mut session| {
-            let (started, mut sink) = (Instant::now(), sink());
+            let started = Instant::now();
+            let mut sink = sink();
             ops.into_iter().try_for_each(|op| self.0.run(&mut session, op, &mut sink))?;
             Ok((started..Instant::now(), sink))
         };
@@ -183,7 +187,7 @@ impl<T: Blocking> Store for Threads<T> {
             let threads: Vec<_> = tasks
                 .into_iter()
                 .zip(sessions)
-                .map(|(ops, it)| scope.spawn(move || task(ops, it)))
+                .map(|(ops, session)| scope.spawn(move || task(ops, session)))
                 .collect();
             overall(
                 threads.into_iter().map(|thread| thread.join().map_err(|_| "a thread panicked")?),
@@ -198,14 +202,16 @@ impl<T: Async> Store for Tasks<T> {
     }
 
     fn prepare(&mut self, ops: &[Op]) -> Result<()> {
-        RUNTIME.block_on(Arc::get_mut(&mut self.0).ok_or("a task is still running")?.prepare(ops))
+        let store = Arc::get_mut(&mut self.0).ok_or("a task is still running")?;
+        RUNTIME.block_on(store.prepare(ops))
     }
 
     fn run(&self, tasks: Vec<Vec<Op>>, sink: fn() -> Sink) -> Result<(Duration, Sink)> {
         let spawn = |ops: Vec<Op>| {
             let store = self.0.clone();
             RUNTIME.spawn(async move {
-                let (started, mut sink) = (Instant::now(), sink());
+                let started = Instant::now();
+                let mut sink = sink();
                 for op in ops {
                     store.run(op, &mut sink).await?;
                 }
@@ -217,13 +223,13 @@ impl<T: Async> Store for Tasks<T> {
     }
 }
 
+/// The time from the first task's start to the last one's end, and the first task's results.
 fn overall(
     tasks: impl Iterator<Item = Result<(std::ops::Range<Instant>, Sink)>>,
 ) -> Result<(Duration, Sink)> {
     let (spans, sinks): (Vec<_>, Vec<_>) = tasks.collect::<Result<_>>()?;
-    let (start, end) = (spans.iter().map(|it| it.start).min(), spans.iter().map(|it| it.end).max());
-    Ok((
-        end.zip(start).map(|(end, start)| end - start).unwrap_or_default(),
-        sinks.into_iter().next().unwrap_or_default(),
-    ))
+    let start = spans.iter().map(|span| span.start).min();
+    let end = spans.iter().map(|span| span.end).max();
+    let elapsed = end.zip(start).map(|(end, start)| end - start).unwrap_or_default();
+    Ok((elapsed, sinks.into_iter().next().unwrap_or_default()))
 }
