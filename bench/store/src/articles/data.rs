@@ -1,4 +1,4 @@
-//! A blog's articles, and the questions that its pages ask. Both follow from their numbers alone.
+//! A blog's articles, and the questions that its pages ask. Both are generated from seeds.
 
 use fastrand::Rng;
 
@@ -20,7 +20,7 @@ pub struct Article {
 pub enum Read {
     /// The latest page by any of these authors.
     Feed(Vec<i64>),
-    /// The latest page before a date, of those that at least 80 people like.
+    /// The latest page before a date, of the articles that have at least [`LIKED`] likes.
     Liked {
         before: i64,
     },
@@ -32,7 +32,8 @@ pub enum Read {
         author: i64,
     },
     PopularTags,
-    /// The first page by id of those with this word, and another that starts with this prefix.
+    /// The first page by id of the articles whose titles have this word, and a word with this
+    /// prefix.
     Search(String, String),
     /// The same search, for the latest page.
     SearchLatest(String, String),

@@ -40,9 +40,8 @@ struct CountedVote {
 
 pub fn open(scheme: &str, path: &Path) -> Result<Box<dyn Store>> {
     let manifest = kinstore::manifest!(Article, Booking, Vote, CountedVote);
-    Ok(Box::new(
-        RUNTIME.block_on(kinstore::open(format!("{scheme}:{}", path.display()), manifest))?,
-    ))
+    let url = format!("{scheme}:{}", path.display());
+    Ok(Box::new(RUNTIME.block_on(kinstore::open(url, manifest))?))
 }
 
 impl Store for Datastore {
@@ -104,9 +103,8 @@ async fn run(db: &Datastore, read: &Read, sink: &mut Sink) -> Result<()> {
         }
         Read::MostLikes { author } => sink.value(by(author).max(db, Article::LIKES).await?),
         Read::CountTagged(tag) => {
-            sink.value(
-                Article::query().filter(Article::TAGS.contains(tag)).count(db).await? as i64,
-            );
+            let count = Article::query().filter(Article::TAGS.contains(tag)).count(db).await?;
+            sink.value(count as i64);
         }
         Read::SumOfLikes { author } => sink.value(by(author).sum(db, Article::LIKES).await?),
         Read::PopularTags => {

@@ -1,4 +1,7 @@
-//! A blog's feeds, filters, totals and searches, beside SQLite with FTS5. No question is asked twice on purpose.
+//! A blog's feeds, filters, totals and searches, beside SQLite with FTS5.
+//!
+//! Each round draws its questions anew, but nothing stops one from recurring. Common tags and words
+//! often do, and the popular tags are the same question every time.
 
 mod data;
 mod kin;
@@ -15,6 +18,7 @@ use crate::report::Times;
 use crate::side::{Result, Sink};
 use crate::work::TASKS;
 
+/// How many articles a commit of the load has.
 const COMMIT: i64 = 500;
 const COLUMN: &str = "fresh";
 /// How many writes each task makes in a round.
@@ -30,7 +34,8 @@ trait Store {
 
 #[derive(Clone, Copy)]
 enum Write {
-    /// In a transaction, count the bookings of the room with this number, and add one if there is none.
+    /// In a transaction, count the bookings of the room with this number, and add one if there is
+    /// none.
     Book,
     /// Insert a vote. All are for one choice.
     Vote,
@@ -51,13 +56,21 @@ pub fn compare(options: &Options, articles: i64, folder: &Path) -> Result<()> {
         _ => kin::open(&side.to_lowercase(), &folder.join(side)),
     };
     let mut times = Times::default();
-    for side in sides.iter().filter(|_| !is_loaded) {
-        let mut store = open(side)?;
-        let started = Instant::now();
-        for first in (1..=articles).step_by(COMMIT as usize) {
-            store.put((first..first + COMMIT).map(Article::numbered).collect())?;
+    if !is_loaded {
+        for side in &sides {
+            let mut store = open(side)?;
+            let started = Instant::now();
+            for first in (1..=articles).step_by(COMMIT as usize) {
+                store.put((first..first + COMMIT).map(Article::numbered).collect())?;
+            }
+            times.add(
+                "load, in commits of 500",
+                COLUMN,
+                side,
+                started.elapsed(),
+                articles as usize,
+            );
         }
-        times.add("load, in commits of 500", COLUMN, side, started.elapsed(), articles as usize);
     }
 
     let mut stores = Vec::new();
@@ -106,7 +119,10 @@ fn time_writes(options: &Options, stores: &mut Stores, times: &mut Times) -> Res
         ("insert, 32 tasks", Write::Vote, TASKS),
         ("insert into one group, 32 tasks", Write::CountedVote, TASKS),
     ] {
-        for _ in (0..options.rounds).filter(|_| options.has_row(name)) {
+        if !options.has_row(name) {
+            continue;
+        }
+        for _ in 0..options.rounds {
             let draw = |_| Vec::from_iter((0..WRITES).map(|_| fastrand::i64(..)));
             let numbers = Vec::from_iter((0..tasks).map(draw));
             for (side, store) in stores.iter_mut() {

@@ -58,8 +58,9 @@ impl Store for Connection {
         for number in numbers.into_iter().flatten() {
             if let Write::Book = write {
                 let tx = self.transaction()?;
-                if scalar(&tx, "SELECT count(*) FROM bookings WHERE room = ?", [number])? == Some(0)
-                {
+                let bookings =
+                    scalar(&tx, "SELECT count(*) FROM bookings WHERE room = ?", [number])?;
+                if bookings == Some(0) {
                     tx.prepare_cached("INSERT INTO bookings (room) VALUES (?)")?
                         .execute([number])?;
                 }
@@ -100,10 +101,8 @@ fn run(db: &Connection, read: &Read, sink: &mut Sink) -> Result<()> {
             sink.value(scalar(db, "SELECT count(*) FROM tags WHERE tag = ?", [tag])?.unwrap_or(0));
         }
         Read::SumOfLikes { author } => {
-            sink.value(
-                scalar(db, "SELECT sum(likes) FROM articles WHERE author = ?", [author])?
-                    .unwrap_or(0),
-            );
+            let sum = scalar(db, "SELECT sum(likes) FROM articles WHERE author = ?", [author])?;
+            sink.value(sum.unwrap_or(0));
         }
         Read::PopularTags => {
             let sql =

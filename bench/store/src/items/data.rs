@@ -37,7 +37,7 @@ pub enum Read {
         shelf: i64,
         from: i64,
     },
-    /// The dearest page of all, from below a price down.
+    /// The most expensive page of all the items below a price.
     Cheaper {
         below: i64,
     },
@@ -53,7 +53,7 @@ pub struct Stock {
     pub items: i64,
 }
 
-/// A line of the table.
+/// A row of the table.
 pub struct Work {
     pub name: &'static str,
     /// How many reads a round has for each million items.
@@ -104,7 +104,7 @@ impl Stock {
 
     /// An item, as it is after `revision` overwrites. Each changes all of it.
     pub fn item(self, id: i64, revision: u64) -> Item {
-        let mut random = Rng::with_seed((id as u64) << 8 | revision);
+        let mut random = Rng::with_seed(((id as u64) << 8) | revision);
         Item {
             id,
             shelf: random.i64(0..self.shelves()),
@@ -120,14 +120,15 @@ impl Work {
         (self.calls * stock.items / 1_000_000).max(1)
     }
 
-    /// Reads that no other round has.
+    /// The reads of a round. No other round has them, except for the stream.
     pub fn fresh(&self, stock: Stock, round: i64) -> Vec<Read> {
         let calls = self.calls(stock);
         let numbers = round * calls..(round + 1) * calls;
         numbers.map(|number| (self.read)(stock, number)).collect()
     }
 
-    /// As many reads, of which each comes twenty times. Every round has the same ones.
+    /// As many reads as a fresh round has, but each comes up to twenty times. Every round has the
+    /// same ones.
     pub fn recurring(&self, stock: Stock) -> Vec<Read> {
         let calls = self.calls(stock);
         let distinct = (calls / 20).max(1);
@@ -136,7 +137,7 @@ impl Work {
 }
 
 fn price(number: i64) -> i64 {
-    Rng::with_seed(number as u64 | 1 << 62).i64(0..PRICES)
+    Rng::with_seed(number as u64 | (1 << 62)).i64(0..PRICES)
 }
 
 fn words(random: &mut Rng, count: usize) -> String {

@@ -13,6 +13,7 @@ use crate::options::{CACHE_BYTES, Options};
 use crate::report::Times;
 use crate::side::{Result, Sink};
 
+/// How many items a commit has.
 const COMMIT: usize = 500;
 /// The sides take turns to write this many items.
 const TURN: usize = 50_000;
@@ -21,7 +22,7 @@ const RECURRING: &str = "recurring";
 
 /// An open store of items.
 trait Store {
-    /// In one durable commit.
+    /// Stores the items in one durable commit.
     fn put(&mut self, items: Vec<Item>) -> Result<()>;
     fn read(&self, reads: &[Read], sink: &mut Sink) -> Result<()>;
 }
@@ -61,7 +62,7 @@ pub fn compare(options: &Options, items: i64, folder: &Path) -> Result<()> {
 
     let works = Vec::from_iter(READS.iter().filter(|work| options.has_row(work.name)));
     for work in &works {
-        // No line finds the caches warmed by another.
+        // No row of the table finds the caches warmed by another.
         bench.stores.clear();
         bench.stores = open_all()?;
         for round in 0..options.rounds {

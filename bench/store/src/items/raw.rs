@@ -22,7 +22,7 @@ type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<bool> + 'a;
 
 pub trait Engine: Sized + 'static {
     /// Whether an item is copied into its row of the composite index.
-    const CARRIES: bool;
+    const COPIES_ITEM: bool;
 
     fn open(path: &Path, cache_bytes: usize) -> Result<Self>;
     fn commit(&self, writes: BTreeMap<Vec<u8>, Option<Vec<u8>>>) -> Result<()>;
@@ -50,7 +50,7 @@ impl<E: Engine> Store for Raw<E> {
                 writes.insert(key, None);
             }
             for key in keys_of(&item) {
-                let has_item = key[0] == ITEMS || (key[0] == BY_BOTH && E::CARRIES);
+                let has_item = key[0] == ITEMS || (key[0] == BY_BOTH && E::COPIES_ITEM);
                 writes.insert(key, Some(if has_item { encode(&item) } else { Vec::new() }));
             }
         }
@@ -70,7 +70,7 @@ fn run(snapshot: &impl Snapshot, read: Read, sink: &mut Sink) -> Result<()> {
         snapshot.scan(range, is_reversed, &mut |key, value| {
             match value {
                 [] => items.extend(snapshot.get(id_of(key)?)?),
-                carried => items.push(decode(id_of(key)?, carried)?),
+                copy => items.push(decode(id_of(key)?, copy)?),
             }
             Ok(items.len() < PAGE)
         })?;
@@ -133,7 +133,7 @@ fn decode(id: i64, bytes: &[u8]) -> Result<Item> {
 }
 
 impl Engine for DB {
-    const CARRIES: bool = true;
+    const COPIES_ITEM: bool = true;
 
     fn open(path: &Path, cache_bytes: usize) -> Result<Self> {
         crate::sides::open_rocksdb(path, cache_bytes)
@@ -188,7 +188,7 @@ impl Snapshot for &DB {
 const ROWS: TableDefinition<'_, &[u8], &[u8]> = TableDefinition::new("rows");
 
 impl Engine for redb::Database {
-    const CARRIES: bool = false;
+    const COPIES_ITEM: bool = false;
 
     fn open(path: &Path, cache_bytes: usize) -> Result<Self> {
         let database = Self::builder().set_cache_size(cache_bytes).create(path)?;
