@@ -36,14 +36,17 @@ fn delete(db: &mut SqliteConnection, key: i64) -> QueryResult<()> {
 impl Driver for SqliteConnection {
     fn connect(path: &Path, setup: &str) -> Result<Self> {
         let mut connection = Self::establish(&path.to_string_lossy())?;
-        Ok(connection.batch_execute(setup).map(|()| connection)?)
+        connection.batch_execute(setup)?;
+        Ok(connection)
     }
 
     fn run(&mut self, op: Op, sink: &mut Sink) -> Result<()> {
         let all = greetings::table.select((id, author, content, date));
         let latest = all.order(date.desc()).limit(10);
         let mut greetings = |found: Vec<Greeting>| {
-            found.iter().for_each(|it| sink.greeting(it.0, it.1.as_deref(), &it.2, it.3))
+            for (key, name, text, time) in &found {
+                sink.greeting(*key, name.as_deref(), text, *time);
+            }
         };
         match op {
             Op::Get(_, key) => greetings(all.filter(id.eq(key)).load(self)?),
@@ -58,11 +61,13 @@ impl Driver for SqliteConnection {
             Op::ByAuthors([a, b, c]) => {
                 greetings(latest.filter(author.eq(a).or(author.eq(b)).or(author.eq(c))).load(self)?)
             }
-            Op::Count(name) => sink
-                .value(greetings::table.filter(author.eq(name)).count().get_result::<i64>(self)?),
+            Op::Count(name) => {
+                let count = greetings::table.filter(author.eq(name)).count();
+                sink.value(count.get_result::<i64>(self)?);
+            }
             Op::Dates(name) => {
                 let dates = latest.filter(book.eq(name)).limit(100).select((id, date));
-                dates.load::<(i64, i64)>(self)?.iter().for_each(|it| sink.value(it));
+                dates.load::<(i64, i64)>(self)?.iter().for_each(|pair| sink.value(pair));
             }
             Op::Stream => {
                 for greeting in all.load_iter::<Greeting, DefaultLoadingMode>(self)? {

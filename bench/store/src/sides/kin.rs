@@ -42,10 +42,8 @@ fn key(book: &str, id: i64) -> Key<Greeting> {
 }
 
 pub fn pair(Row { id, book, author, content, date }: Row) -> (Key<Greeting>, Greeting) {
-    (
-        key(&book, id),
-        Greeting { author, content, date: Timestamp::from_microsecond(date).unwrap_or_default() },
-    )
+    let date = Timestamp::from_microsecond(date).unwrap_or_default();
+    (key(&book, id), Greeting { author, content, date })
 }
 
 fn id<M>(key: &Key<M>) -> i64 {
@@ -58,20 +56,26 @@ fn latest(book: &str) -> Query<Greeting> {
 
 impl Sink {
     fn entities(&mut self, greetings: impl IntoIterator<Item = Entity<Greeting>>) {
-        for it in greetings {
+        for greeting in greetings {
             self.greeting(
-                id(it.key()),
-                it.author.as_deref(),
-                &it.content,
-                it.date.as_microsecond(),
+                id(greeting.key()),
+                greeting.author.as_deref(),
+                &greeting.content,
+                greeting.date.as_microsecond(),
             );
         }
     }
 
     fn products(&mut self, products: Vec<Entity<Product>>) {
-        products
-            .iter()
-            .for_each(|it| self.product(id(it.key()), it.colour, it.size, &it.name, &it.tags));
+        for product in &products {
+            self.product(
+                id(product.key()),
+                product.colour,
+                product.size,
+                &product.name,
+                &product.tags,
+            );
+        }
     }
 }
 
@@ -101,8 +105,8 @@ impl<const IS_ROCKSDB: bool> Async for Kinstore<IS_ROCKSDB> {
             if let Op::NextPage(book, _) = op
                 && !self.cursors.contains_key(book)
             {
-                self.cursors
-                    .insert(book.clone(), latest(book).page(&self.db, 10, None).await?.next);
+                let first_page = latest(book).page(&self.db, 10, None).await?;
+                self.cursors.insert(book.clone(), first_page.next);
             }
         }
         Ok(())
@@ -132,21 +136,22 @@ impl<const IS_ROCKSDB: bool> Async for Kinstore<IS_ROCKSDB> {
                 let theirs = Greeting::query().filter(Greeting::AUTHOR.is_in(authors));
                 sink.entities(theirs.order(Greeting::DATE.desc()).limit(10).fetch(db).await?);
             }
-            Op::Count(author) => sink.value(
-                Greeting::query().filter(Greeting::AUTHOR.eq(author)).count(db).await? as i64,
-            ),
+            Op::Count(author) => {
+                let count = Greeting::query().filter(Greeting::AUTHOR.eq(author)).count(db).await?;
+                sink.value(count as i64);
+            }
             Op::Dates(book) => {
                 let dates = latest(&book).project(Greeting::DATE).limit(100).fetch(db).await?;
                 dates.iter().for_each(|(key, date)| sink.value((id(key), date.as_microsecond())));
             }
             Op::Stream => {
                 let mut all = Greeting::query().stream(db);
-                while let Some(it) = all.try_next().await? {
+                while let Some(greeting) = all.try_next().await? {
                     sink.unordered((
-                        id(it.key()),
-                        it.author.as_deref(),
-                        &it.content,
-                        it.date.as_microsecond(),
+                        id(greeting.key()),
+                        greeting.author.as_deref(),
+                        &greeting.content,
+                        greeting.date.as_microsecond(),
                     ));
                 }
             }
@@ -167,8 +172,8 @@ impl<const IS_ROCKSDB: bool> Async for Kinstore<IS_ROCKSDB> {
                 let (key, edit) = &pair(row);
                 let update = async |tx: &Transaction| {
                     let Some(mut greeting) = tx.get(key).await? else { return Ok(()) };
-                    (greeting.author, greeting.content) =
-                        (edit.author.clone(), edit.content.clone());
+                    greeting.author = edit.author.clone();
+                    greeting.content = edit.content.clone();
                     tx.update(greeting).await.map(drop)
                 };
                 db.transaction(update).await?;

@@ -18,7 +18,7 @@ use crate::side::{Op, Opener, asynchronous, blocking};
 pub enum Role {
     Ours,
     Peer,
-    /// No rival, but what the engine alone costs.
+    /// Not a peer to beat: it shows what the engine alone costs.
     Floor,
 }
 
@@ -29,6 +29,7 @@ pub struct Side {
     pub open: Opener,
     /// The side's number of reads is divided by this, so that a run ends in minutes.
     pub slowness: usize,
+    /// Whether the side has a way to make this call.
     pub can: fn(&Op) -> bool,
 }
 

@@ -1,4 +1,5 @@
-//! native_db. It has no composite or list keys, so those are keys made by methods and a model of tags.
+//! native_db. It has no composite keys, so methods make them. Nor can it index a list, so tags have
+//! a model of their own.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -67,6 +68,7 @@ struct Tag {
 
 impl Tag {
     fn key(&self) -> Latest {
+        // `latest` inverts the number again, so a tag's products sort by id.
         latest(&self.tag, !self.product)
     }
 }
@@ -74,13 +76,13 @@ impl Tag {
 static MODELS: LazyLock<Models> = LazyLock::new(|| {
     let mut models = Models::new();
     let defined = [models.define::<Greeting>(), models.define::<Product>(), models.define::<Tag>()];
-    assert!(defined.iter().all(|it| it.is_ok()));
+    assert!(defined.iter().all(|outcome| outcome.is_ok()));
     models
 });
 
 pub struct Native(Database<'static>);
 
-/// Up to `limit` greetings of a name in one of the two sorted keys, from before a date.
+/// The newest greetings of a guestbook or an author from before a date, up to `limit` of them.
 fn newest(
     read: &RTransaction<'_>,
     key: GreetingKey,
@@ -132,16 +134,16 @@ impl Blocking for Native {
 
     fn stock(&self, products: &[data::Product]) -> Result<()> {
         let write = self.0.rw_transaction()?;
-        for it in products {
+        for product in products {
             write.insert(Product {
-                id: it.id,
-                colour: it.colour,
-                size: it.size,
-                name: it.name.clone(),
-                tags: it.tags.clone(),
+                id: product.id,
+                colour: product.colour,
+                size: product.size,
+                name: product.name.clone(),
+                tags: product.tags.clone(),
             })?;
-            for tag in &it.tags {
-                write.insert(Tag { tag: tag.clone(), product: it.id })?;
+            for tag in &product.tags {
+                write.insert(Tag { tag: tag.clone(), product: product.id })?;
             }
         }
         Ok(write.commit()?)
@@ -155,8 +157,9 @@ impl Blocking for Native {
         if op.is_write() {
             return self.write(op);
         }
-        let (read, mut greetings, mut products) =
-            (self.0.r_transaction()?, Vec::new(), Vec::<Product>::new());
+        let read = self.0.r_transaction()?;
+        let mut greetings = Vec::new();
+        let mut products = Vec::<Product>::new();
         let by_author =
             |name: &str, limit| newest(&read, GreetingKey::by_author, name, i64::MAX, limit);
         let in_book =
@@ -167,28 +170,32 @@ impl Blocking for Native {
             Op::NextPage(book, date) => greetings = in_book(&book, date, 10)?,
             Op::ByAuthor(author) => greetings = by_author(&author, 10)?,
             Op::ByAuthors(authors) => {
-                authors.iter().try_for_each(|author| {
-                    by_author(author, 10).map(|found| greetings.extend(found))
-                })?;
-                greetings.sort_by_key(|it| -it.date);
+                for author in &authors {
+                    greetings.extend(by_author(author, 10)?);
+                }
+                greetings.sort_by_key(|greeting| -greeting.date);
                 greetings.truncate(10);
             }
             Op::Count(author) => sink.value(by_author(&author, usize::MAX)?.len() as i64),
             Op::Dates(book) => {
-                in_book(&book, i64::MAX, 100)?.iter().for_each(|it| sink.value((it.id, it.date)))
+                for greeting in &in_book(&book, i64::MAX, 100)? {
+                    sink.value((greeting.id, greeting.date));
+                }
             }
             Op::Stream => {
                 for greeting in read.scan().primary::<Greeting>()?.all()? {
-                    sink.unordered(greeting.map(|it| (it.id, it.author, it.content, it.date))?);
+                    let Greeting { id, author, content, date, .. } = greeting?;
+                    sink.unordered((id, author, content, date));
                 }
             }
-            // A secondary range is read whole before its first result, so the primary key is quicker.
+            // A secondary range is read whole before its first result, so the primary key is
+            // quicker.
             Op::Both(colour, size) => {
                 let all = read.scan().primary::<Product>()?;
                 products.extend(
                     all.all()?
                         .flatten()
-                        .filter(|it| (it.colour, it.size) == (colour, size))
+                        .filter(|product| product.colour == colour && product.size == size)
                         .take(10),
                 );
             }
@@ -201,10 +208,12 @@ impl Blocking for Native {
             }
             _ => {}
         }
-        greetings
-            .iter()
-            .for_each(|it| sink.greeting(it.id, it.author.as_deref(), &it.content, it.date));
-        products.iter().for_each(|it| sink.product(it.id, it.colour, it.size, &it.name, &it.tags));
+        for Greeting { id, author, content, date, .. } in &greetings {
+            sink.greeting(*id, author.as_deref(), content, *date);
+        }
+        for Product { id, colour, size, name, tags } in &products {
+            sink.product(*id, *colour, *size, name, tags);
+        }
         Ok(())
     }
 }

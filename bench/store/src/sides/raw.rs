@@ -10,6 +10,13 @@ use rocksdb::{
 use crate::data::{Product, Row};
 use crate::side::{Blocking, Op, Result, Sink};
 
+// The first byte of each table's keys.
+const GREETINGS: u8 = 0;
+const LATEST_IN_BOOK: u8 = 1;
+const LATEST_BY_AUTHOR: u8 = 2;
+const BY_AUTHOR: u8 = 3;
+const BY_DATE: u8 = 4;
+
 pub struct Raw(DB);
 
 pub fn open_rocksdb(path: &Path, cache_bytes: usize) -> Result<DB> {
@@ -39,11 +46,11 @@ fn key(table: u8, name: &str, number: i64) -> Vec<u8> {
 fn keys(book: &str, (id, author, _, date): &Greeting) -> [(Vec<u8>, bool); 5] {
     let author = author.as_deref().unwrap_or_default();
     [
-        (key(0, book, *id), true),
-        (key(1, book, !date), true),
-        (key(2, author, !date), true),
-        (key(3, author, *id), false),
-        (key(4, "", *date), false),
+        (key(GREETINGS, book, *id), true),
+        (key(LATEST_IN_BOOK, book, !date), true),
+        (key(LATEST_BY_AUTHOR, author, !date), true),
+        (key(BY_AUTHOR, author, *id), false),
+        (key(BY_DATE, "", *date), false),
     ]
 }
 
@@ -56,15 +63,15 @@ fn encode((id, author, content, date): &Greeting) -> Vec<u8> {
 }
 
 fn decode(bytes: &[u8]) -> Result<Greeting> {
-    let (id, date) =
-        (i64::from_le_bytes(bytes[..8].try_into()?), i64::from_le_bytes(bytes[8..16].try_into()?));
+    let id = i64::from_le_bytes(bytes[..8].try_into()?);
+    let date = i64::from_le_bytes(bytes[8..16].try_into()?);
     let (author, content) = str::from_utf8(&bytes[17..])?.split_at(bytes[16].into());
     Ok((id, (!author.is_empty()).then(|| author.to_owned()), content.to_owned(), date))
 }
 
 impl Raw {
     fn get(&self, book: &str, id: i64) -> Result<Option<Greeting>> {
-        self.0.get_pinned(key(0, book, id))?.map(|bytes| decode(&bytes)).transpose()
+        self.0.get_pinned(key(GREETINGS, book, id))?.map(|bytes| decode(&bytes)).transpose()
     }
 
     fn scan(
@@ -87,20 +94,24 @@ impl Raw {
         Ok(rows.status()?)
     }
 
-    /// Each edit is a key, and the greeting to put there if any.
+    /// Each edit is a guestbook, an id, and the greeting to put there, or `None` to delete it.
     fn write(
         &self,
         edits: impl IntoIterator<Item = (String, i64, Option<Greeting>)>,
     ) -> Result<()> {
-        let (mut batch, mut options) = (WriteBatch::default(), WriteOptions::default());
+        let mut batch = WriteBatch::default();
         for (book, id, new) in edits {
             let kept = Vec::from_iter(new.iter().flat_map(|new| keys(&book, new)));
             let old = self.get(&book, id)?.into_iter().flat_map(|old| keys(&book, &old));
-            old.filter(|it| !kept.contains(it)).for_each(|(key, _)| batch.delete(key));
+            for (key, _) in old.filter(|row| !kept.contains(row)) {
+                batch.delete(key);
+            }
             let value = new.as_ref().map(encode).unwrap_or_default();
-            kept.into_iter()
-                .for_each(|(key, holds)| batch.put(key, if holds { &*value } else { &[] }));
+            for (key, has_copy) in kept {
+                batch.put(key, if has_copy { &*value } else { &[] });
+            }
         }
+        let mut options = WriteOptions::default();
         options.set_sync(true);
         Ok(self.0.write_opt(batch, &options)?)
     }
@@ -122,17 +133,25 @@ impl Blocking for Raw {
     }
 
     fn run(&self, (): &mut (), op: Op, sink: &mut Sink) -> Result<()> {
-        let mut note = |it: Greeting| sink.greeting(it.0, it.1.as_deref(), &it.2, it.3);
+        let mut note = |(id, author, content, date): Greeting| {
+            sink.greeting(id, author.as_deref(), &content, date)
+        };
         let before =
             |table, name: &str, date: i64| key(table, name, !(date - 1))..key(table, name, -1);
         let edit =
             |Row { id, book, author, content, date }| (book, id, Some((id, author, content, date)));
         match op {
             Op::Get(book, id) => self.get(&book, id).map(|found| found.into_iter().for_each(note)),
-            Op::Latest(book) => self.scan(before(1, &book, i64::MAX), 10, &mut note),
-            Op::NextPage(book, date) => self.scan(before(1, &book, date), 10, &mut note),
-            Op::ByAuthor(author) => self.scan(before(2, &author, i64::MAX), 10, &mut note),
-            Op::Stream => self.scan(vec![0]..vec![1], usize::MAX, |it| sink.unordered(it)),
+            Op::Latest(book) => self.scan(before(LATEST_IN_BOOK, &book, i64::MAX), 10, &mut note),
+            Op::NextPage(book, date) => {
+                self.scan(before(LATEST_IN_BOOK, &book, date), 10, &mut note)
+            }
+            Op::ByAuthor(author) => {
+                self.scan(before(LATEST_BY_AUTHOR, &author, i64::MAX), 10, &mut note)
+            }
+            Op::Stream => self.scan(vec![GREETINGS]..vec![GREETINGS + 1], usize::MAX, |greeting| {
+                sink.unordered(greeting)
+            }),
             Op::Update(row) if self.get(&row.book, row.id)?.is_none() => Ok(()),
             Op::Put(row) | Op::Update(row) => self.write([edit(row)]),
             Op::PutMany(rows) => self.write(rows.into_iter().map(edit)),

@@ -49,13 +49,16 @@ impl Driver for Connection {
     fn connect(path: &Path, setup: &str) -> Result<Self> {
         let connection = Self::open(path)?;
         connection.set_prepared_statement_cache_capacity(32);
-        Ok(connection.execute_batch(setup).map(|()| connection)?)
+        connection.execute_batch(setup)?;
+        Ok(connection)
     }
 
     fn run(&mut self, op: Op, sink: &mut Sink) -> Result<()> {
         let db = &*self;
         let mut greetings = |found: Vec<Greeting>| {
-            found.iter().for_each(|it| sink.greeting(it.0, it.1.as_deref(), &it.2, it.3))
+            for (id, author, content, date) in &found {
+                sink.greeting(*id, author.as_deref(), content, *date);
+            }
         };
         match op {
             Op::Get(_, id) => greetings(all(db, select!("WHERE id = ?"), [id])?),
@@ -96,7 +99,7 @@ impl Driver for Connection {
             Op::Dates(book) => {
                 let sql =
                     "SELECT id, date FROM greetings WHERE book = ? ORDER BY date DESC LIMIT 100";
-                all::<(i64, i64)>(db, sql, [book])?.iter().for_each(|it| sink.value(it));
+                all::<(i64, i64)>(db, sql, [book])?.iter().for_each(|pair| sink.value(pair));
             }
             Op::Stream => {
                 for greeting in
@@ -119,9 +122,10 @@ impl Driver for Connection {
                 let mut update =
                     db.prepare_cached("UPDATE greetings SET author = ?, content = ? WHERE id = ?")?;
                 let found = all::<Greeting>(db, select!("WHERE id = ?"), [row.id])?;
-                found
-                    .iter()
-                    .try_for_each(|it| update.execute((&row.author, &row.content, it.0)).map(drop))
+                for (id, ..) in &found {
+                    update.execute((&row.author, &row.content, *id))?;
+                }
+                Ok(())
             })?,
             Op::Delete(_, id) => delete(db, id)?,
             Op::PutMany(rows) => atomically(db, || rows.iter().try_for_each(|row| put(db, row)))?,

@@ -58,10 +58,10 @@ async fn put(db: &impl ConnectionTrait, rows: Vec<Row>) -> Result<()> {
         content: Set(content),
         date: Set(date),
     };
-    let mut again = OnConflict::column(Column::Id);
-    again.update_columns([Column::Book, Column::Author, Column::Content, Column::Date]);
+    let mut upsert = OnConflict::column(Column::Id);
+    upsert.update_columns([Column::Book, Column::Author, Column::Content, Column::Date]);
     Greetings::insert_many(rows.into_iter().map(active))
-        .on_conflict(again)
+        .on_conflict(upsert)
         .exec_without_returning(db)
         .await?;
     Ok(())
@@ -87,7 +87,8 @@ impl Async for Sea {
     }
 
     async fn run(&self, op: Op, sink: &mut Sink) -> Result<()> {
-        let (db, latest) = (&self.0, || Greetings::find().order_by_desc(Column::Date).limit(10));
+        let db = &self.0;
+        let latest = || Greetings::find().order_by_desc(Column::Date).limit(10);
         let products = || product::Entity::find().limit(10);
         let greetings = match op {
             Op::Get(_, id) => Vec::from_iter(Greetings::find_by_id(id).one(db).await?),
@@ -113,18 +114,15 @@ impl Async for Sea {
                     .limit(100)
                     .select_only()
                     .columns([Column::Id, Column::Date]);
-                dates
-                    .into_tuple::<(i64, i64)>()
-                    .all(db)
-                    .await?
-                    .iter()
-                    .for_each(|it| sink.value(it));
+                for pair in &dates.into_tuple::<(i64, i64)>().all(db).await? {
+                    sink.value(pair);
+                }
                 return Ok(());
             }
             Op::Stream => {
                 let mut all = Greetings::find().stream(db).await?;
-                while let Some(it) = all.try_next().await? {
-                    sink.unordered((it.id, it.author, it.content, it.date));
+                while let Some(row) = all.try_next().await? {
+                    sink.unordered((row.id, row.author, row.content, row.date));
                 }
                 return Ok(());
             }
@@ -162,9 +160,9 @@ impl Async for Sea {
                 return Ok(Greetings::delete_many().filter(listed).exec(db).await.map(drop)?);
             }
         };
-        greetings
-            .iter()
-            .for_each(|it| sink.greeting(it.id, it.author.as_deref(), &it.content, it.date));
+        for row in &greetings {
+            sink.greeting(row.id, row.author.as_deref(), &row.content, row.date);
+        }
         Ok(())
     }
 }
@@ -174,7 +172,9 @@ impl Sink {
         &mut self,
         products: std::result::Result<Vec<product::Model>, DbErr>,
     ) -> Result<()> {
-        self.rows(products?.into_iter().map(|it| (it.id, it.colour, it.size, it.name, it.tags)));
+        self.rows(
+            products?.into_iter().map(|row| (row.id, row.colour, row.size, row.name, row.tags)),
+        );
         Ok(())
     }
 }

@@ -20,7 +20,8 @@ const SCHEMA: &str = "
     CREATE INDEX IF NOT EXISTS by_size ON products (size);
     CREATE TABLE IF NOT EXISTS tags (tag TEXT, product INTEGER, PRIMARY KEY (tag, product)) WITHOUT ROWID;";
 
-/// What each connection runs first. A file that is mapped is read with no system call and no copy.
+/// What each connection runs first. The file is memory-mapped, so that it is read with no system
+/// call and no copy.
 pub fn pragmas(cache_bytes: usize) -> [String; 3] {
     [
         "PRAGMA synchronous = FULL".to_owned(),
@@ -43,16 +44,11 @@ pub fn create(path: &Path) -> Result<()> {
 pub fn stock(path: &Path, products: &[Product]) -> Result<()> {
     let mut connection = rusqlite::Connection::open(path)?;
     let transaction = connection.transaction()?;
-    for it in products {
-        transaction.prepare_cached("INSERT INTO products VALUES (?, ?, ?, ?, ?)")?.execute((
-            it.id,
-            it.colour,
-            it.size,
-            &it.name,
-            it.tags.join(" "),
-        ))?;
-        for tag in &it.tags {
-            transaction.prepare_cached("INSERT INTO tags VALUES (?, ?)")?.execute((tag, it.id))?;
+    for Product { id, colour, size, name, tags } in products {
+        let row = (id, colour, size, name, tags.join(" "));
+        transaction.prepare_cached("INSERT INTO products VALUES (?, ?, ?, ?, ?)")?.execute(row)?;
+        for tag in tags {
+            transaction.prepare_cached("INSERT INTO tags VALUES (?, ?)")?.execute((tag, id))?;
         }
     }
     Ok(transaction.commit()?)
@@ -64,13 +60,8 @@ pub type ProductRow = (i64, i64, i64, String, String);
 impl Sink {
     pub fn rows(&mut self, products: impl IntoIterator<Item = ProductRow>) {
         for (id, colour, size, name, tags) in products {
-            self.product(
-                id,
-                colour,
-                size,
-                &name,
-                &Vec::from_iter(tags.split(' ').map(str::to_owned)),
-            );
+            let tags = Vec::from_iter(tags.split(' ').map(str::to_owned));
+            self.product(id, colour, size, &name, &tags);
         }
     }
 }
@@ -103,9 +94,11 @@ impl<D: Driver> Blocking for Sqlite<D> {
     }
 
     fn session(&self, is_alone: bool) -> Result<Option<D>> {
-        (!is_alone)
-            .then(|| D::connect(&self.path, &pragmas(self.cache_bytes / TASKS).join(";")))
-            .transpose()
+        if is_alone {
+            return Ok(None);
+        }
+        let setup = pragmas(self.cache_bytes / TASKS).join(";");
+        Ok(Some(D::connect(&self.path, &setup)?))
     }
 
     fn run(&self, own: &mut Option<D>, op: Op, sink: &mut Sink) -> Result<()> {

@@ -54,7 +54,8 @@ async fn put(db: &mut dyn Executor, Row { id, book, author, content, date }: Row
 impl Async for Toasty {
     async fn open(path: &Path, cache_bytes: usize) -> Result<Self> {
         sqlite::create(path)?;
-        let (mut builder, url) = (Db::builder(), format!("sqlite:{}", path.display()));
+        let url = format!("sqlite:{}", path.display());
+        let mut builder = Db::builder();
         let mut db = builder
             .models(toasty::models!(Greeting, Product, Tag))
             .max_pool_size(1)
@@ -71,48 +72,61 @@ impl Async for Toasty {
     }
 
     async fn run(&self, op: Op, sink: &mut Sink) -> Result<()> {
-        let (db, of) = (&mut self.0.clone(), Greeting::fields);
-        let latest = |filter| Greeting::filter(filter).order_by(of().date().desc()).limit(10);
+        let db = &mut self.0.clone();
+        let fields = Greeting::fields;
+        let latest = |filter| Greeting::filter(filter).order_by(fields().date().desc()).limit(10);
         let mut products = |found: Vec<Product>| {
-            sink.rows(found.into_iter().map(|it| (it.id, it.colour, it.size, it.name, it.tags)))
+            sink.rows(
+                found.into_iter().map(|row| (row.id, row.colour, row.size, row.name, row.tags)),
+            )
         };
         let first =
             |filter| Product::filter(filter).order_by(Product::fields().id().asc()).limit(10);
         let query = match op {
             Op::Get(_, id) => Greeting::filter_by_id(id),
-            Op::Latest(book) | Op::Parsed(book) => latest(of().book().eq(book)),
-            Op::NextPage(book, date) => latest(of().book().eq(book).and(of().date().lt(date))),
-            Op::ByAuthor(author) => latest(of().author().eq(author)),
-            Op::ByAuthors(authors) => latest(of().author().in_list(Vec::from(authors.map(Some)))),
+            Op::Latest(book) | Op::Parsed(book) => latest(fields().book().eq(book)),
+            Op::NextPage(book, date) => {
+                latest(fields().book().eq(book).and(fields().date().lt(date)))
+            }
+            Op::ByAuthor(author) => latest(fields().author().eq(author)),
+            Op::ByAuthors(authors) => {
+                latest(fields().author().in_list(Vec::from(authors.map(Some))))
+            }
             Op::Count(author) => {
                 sink.value(
-                    Greeting::filter(of().author().eq(author)).count().exec(db).await? as i64,
+                    Greeting::filter(fields().author().eq(author)).count().exec(db).await? as i64,
                 );
                 return Ok(());
             }
             Op::Dates(book) => {
-                let dates =
-                    latest(of().book().eq(book)).limit(100).select((of().id(), of().date()));
-                dates.exec(db).await?.iter().for_each(|it| sink.value(it));
+                let dates = latest(fields().book().eq(book))
+                    .limit(100)
+                    .select((fields().id(), fields().date()));
+                dates.exec(db).await?.iter().for_each(|pair| sink.value(pair));
                 return Ok(());
             }
-            // It has no streams.
+            // toasty has no streams, so this fetches everything at once.
             Op::Stream => {
                 let all = Greeting::all().exec(db).await?;
-                all.into_iter()
-                    .for_each(|it| sink.unordered((it.id, it.author, it.content, it.date)));
+                for row in all {
+                    sink.unordered((row.id, row.author, row.content, row.date));
+                }
                 return Ok(());
             }
             Op::Both(colour, size) => {
-                let of = Product::fields;
-                products(first(of().colour().eq(colour).and(of().size().eq(size))).exec(db).await?);
+                let fields = Product::fields;
+                products(
+                    first(fields().colour().eq(colour).and(fields().size().eq(size)))
+                        .exec(db)
+                        .await?,
+                );
                 return Ok(());
             }
             Op::Tagged(tag) => {
                 let tagged = Tag::filter(Tag::fields().tag().eq(tag))
                     .order_by(Tag::fields().product().asc())
                     .limit(10);
-                let ids: Vec<_> = tagged.exec(db).await?.iter().map(|it| it.product).collect();
+                let ids: Vec<_> = tagged.exec(db).await?.iter().map(|row| row.product).collect();
                 products(first(Product::fields().id().in_list(ids)).exec(db).await?);
                 return Ok(());
             }
@@ -141,14 +155,12 @@ impl Async for Toasty {
             Op::Delete(_, id) => return Ok(Greeting::delete_by_id(db, id).await?),
             Op::DeleteMany(keys) => {
                 let ids: Vec<_> = keys.into_iter().map(|(_, id)| id).collect();
-                return Ok(Greeting::filter(of().id().in_list(ids)).delete().exec(db).await?);
+                return Ok(Greeting::filter(fields().id().in_list(ids)).delete().exec(db).await?);
             }
         };
-        query
-            .exec(db)
-            .await?
-            .iter()
-            .for_each(|it| sink.greeting(it.id, it.author.as_deref(), &it.content, it.date));
+        for row in query.exec(db).await?.iter() {
+            sink.greeting(row.id, row.author.as_deref(), &row.content, row.date);
+        }
         Ok(())
     }
 }
