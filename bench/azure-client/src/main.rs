@@ -33,7 +33,8 @@ enum Work {
 async fn main() -> Result<()> {
     let endpoint = server::start()?;
     let ours = ours::connect(&endpoint)?;
-    let (peer, pooled) = (peer::connect(&endpoint), peer::connect_pooled(&endpoint));
+    let peer = peer::connect(&endpoint);
+    let pooled = peer::connect_pooled(&endpoint);
 
     println!("| CPU in µs | This client | Peer | Ratio | Peer, pooled | Ratio |");
     println!("|---|---|---|---|---|---|");
@@ -63,6 +64,7 @@ async fn run(client: &impl Contender, work: Work) -> Result<i64> {
     }
 }
 
+/// The mean CPU time of one call.
 async fn microseconds(client: &impl Contender, work: Work, repeats: u32) -> Result<f64> {
     let start = ThreadTime::try_now()?;
     for _ in 0..repeats {

@@ -1,6 +1,7 @@
 //! The same work, with azure_data_tables and serde.
 //!
-//! That client leaves Edm types to its user, so the struct spells out what gets the same values.
+//! azure_data_tables leaves Edm types to its user, so the struct has the annotations and
+//! conversions that it needs to store the same values.
 
 use std::sync::Arc;
 
@@ -47,7 +48,7 @@ struct Customer {
 
 struct Peer(TableClient);
 
-/// As it comes, this client opens a connection for each request.
+/// By default, this client opens a connection for each request.
 pub(crate) fn connect(endpoint: &str) -> impl Contender + use<> {
     Peer(builder(endpoint).build().table_client(TABLE))
 }

@@ -20,7 +20,7 @@ struct Replies {
 static MINIMAL: LazyLock<Replies> = LazyLock::new(|| Replies::new(false));
 static FULL: LazyLock<Replies> = LazyLock::new(|| Replies::new(true));
 
-/// Returns the account's endpoint.
+/// Starts the server on a thread of its own, and returns the account's endpoint.
 pub(crate) fn start() -> io::Result<String> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let endpoint = format!("http://{}/{ACCOUNT}", listener.local_addr()?);
@@ -47,10 +47,12 @@ fn serve(mut stream: &TcpStream) -> io::Result<()> {
         io::copy(&mut reader.by_ref().take(length), &mut io::sink())?;
 
         let replies = if head.contains("odata=fullmetadata") { &*FULL } else { &*MINIMAL };
-        let reply = match (head.starts_with("POST"), head.contains("RowKey=")) {
-            (true, _) => &replies.inserted,
-            (false, true) => &replies.row,
-            (false, false) => &replies.page,
+        let reply = if head.starts_with("POST") {
+            &replies.inserted
+        } else if head.contains("RowKey=") {
+            &replies.row
+        } else {
+            &replies.page
         };
         stream.write_all(reply.as_bytes())?;
     }
@@ -84,6 +86,7 @@ fn reply(status: &str, body: &str) -> String {
     )
 }
 
+/// The JSON members of row `n`, with full or minimal metadata.
 fn members(n: u32, full: bool) -> String {
     let link = format!("{TABLE}(PartitionKey='europe',RowKey='{n:08}')");
     let mut members = Vec::new();

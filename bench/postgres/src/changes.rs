@@ -1,5 +1,5 @@
-//! A subscription beside an outbox table that is read with `SKIP LOCKED`, and how soon a watch hears of
-//! another connection's write.
+//! A subscription beside an outbox table that is read with `SKIP LOCKED`, and how soon a watch
+//! hears of another connection's write.
 
 use std::time::{Duration, Instant};
 
@@ -43,7 +43,8 @@ pub async fn run(url: &str) -> Result<()> {
         db.insert_many(lines(count)).await?;
         fill_outbox(&outbox, count).await?;
         let ours = consume(&subscription, consumers, count).await?;
-        println!("| {name} | {ours:.0} | {:.0} |", consume_outbox(url, consumers, count).await?);
+        let theirs = consume_outbox(url, consumers, count).await?;
+        println!("| {name} | {ours:.0} | {theirs:.0} |");
         Ok(())
     };
     compare("One consumer", 1, 3_000).await?;
@@ -58,6 +59,7 @@ pub async fn run(url: &str) -> Result<()> {
     compare("32 consumers, after a million", CONSUMERS, ROUND).await
 }
 
+/// Times each write through `other` until a watch on `db` has its update.
 async fn time_updates(db: &Datastore, other: &Datastore) -> Result<()> {
     let key = Line::key(1);
     let mut live = db.watch(&key);
@@ -123,6 +125,7 @@ async fn consume_outbox(url: &str, consumers: i64, count: i64) -> Result<f64> {
     rate(tasks, count).await
 }
 
+/// Waits for the consumers, and gives the changes a second.
 async fn rate(tasks: JoinSet<Result<()>>, count: i64) -> Result<f64> {
     let started = Instant::now();
     for outcome in tasks.join_all().await {

@@ -75,5 +75,6 @@ fn report(name: &str, rounds: &[[f64; 4]]) {
 
 /// The size of a table with its indexes.
 pub fn megabytes(server: &Server, table: &str) -> Result<f64> {
-    Ok(server.sql(&format!("SELECT pg_total_relation_size('{table}')"))?.parse::<f64>()? / 1e6)
+    let bytes: f64 = server.sql(&format!("SELECT pg_total_relation_size('{table}')"))?.parse()?;
+    Ok(bytes / 1e6)
 }

@@ -1,8 +1,10 @@
-//! kinstore on PostgreSQL beside its peers. It starts a server of its own, which syncs every commit.
+//! kinstore on PostgreSQL beside its peers. It starts a server of its own, which syncs every
+//! commit.
 //!
 //! ```sh
 //! . scripts/setup-postgres
-//! cargo run --release --manifest-path bench/postgres/Cargo.toml -- compare  # or processes, queue or changes
+//! # The benchmarks are compare, processes, queue and changes.
+//! cargo run --release --manifest-path bench/postgres/Cargo.toml -- compare
 //! ```
 
 mod changes;

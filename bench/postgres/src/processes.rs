@@ -36,13 +36,15 @@ pub async fn run(server: &Server, url: &str) -> Result<()> {
         pipes.push((input, BufReader::new(output).lines()));
         children.push(child);
     }
-    let mut total = |side: &str, work: &str| -> Result<f64> {
+    // Has every worker take one turn at once, and adds up their rates.
+    let mut total_rate = |side: &str, work: &str| -> Result<f64> {
         for (input, _) in &mut pipes {
             writeln!(input, "{side} {work}")?;
         }
         let mut total = 0.0;
         for (_, output) in &mut pipes {
-            total += output.next().ok_or("a worker has ended")??.parse::<f64>()?;
+            let line = output.next().ok_or("a worker has ended")??;
+            total += line.parse::<f64>()?;
         }
         Ok(total)
     };
@@ -52,8 +54,8 @@ pub async fn run(server: &Server, url: &str) -> Result<()> {
         let mut ours = Vec::new();
         let mut theirs = Vec::new();
         for _ in 0..ROUNDS {
-            ours.push(total("kinstore", name)?);
-            theirs.push(total("raw", name)?);
+            ours.push(total_rate("kinstore", name)?);
+            theirs.push(total_rate("raw", name)?);
         }
         println!("| {name} | {:.0} | {:.0} |", median(ours), median(theirs));
     }

@@ -1,6 +1,7 @@
 //! What it costs to read the head of a queue, as a million jobs pass through it.
 //!
-//! A deleted row stays in the index until the server vacuums, and the head's scan has to step over it.
+//! A deleted row stays in the index until the server vacuums, and the head's scan has to step over
+//! it.
 
 use std::time::Instant;
 
@@ -13,7 +14,7 @@ use crate::data::Result;
 use crate::work::median;
 
 const JOBS: i64 = 1_000_000;
-/// How many are waiting at any time, and how many are added and taken at once.
+/// How many jobs are waiting at any time, and how many are added and taken at once.
 const BATCH: i64 = 1_000;
 
 #[derive(Model)]

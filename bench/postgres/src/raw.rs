@@ -19,27 +19,26 @@ impl Raw {
         let (client, connection) = tokio_postgres::connect(url, NoTls).await?;
         tokio::spawn(connection);
         let select = "SELECT id, book, author, content, date FROM raw.greetings";
-        let insert = |rows: usize| {
-            let tuple = |row: usize| {
-                let parameters =
-                    Vec::from_iter((1..=5).map(|column| format!("${}", row * 5 + column)));
-                format!("({})", parameters.join(", "))
-            };
-            format!(
-                "INSERT INTO raw.greetings VALUES {}",
-                Vec::from_iter((0..rows).map(tuple)).join(", ")
-            )
-        };
         Ok(Self {
             get: client.prepare(&format!("{select} WHERE id = $1")).await?,
             latest_ten: client
                 .prepare(&format!("{select} WHERE book = $1 ORDER BY date DESC LIMIT 10"))
                 .await?,
-            insert: client.prepare(&insert(1)).await?,
-            insert_many: client.prepare(&insert(BATCH)).await?,
+            insert: client.prepare(&insert_sql(1)).await?,
+            insert_many: client.prepare(&insert_sql(BATCH)).await?,
             client,
         })
     }
+}
+
+/// An `INSERT` with five parameters for each of this many rows.
+fn insert_sql(rows: usize) -> String {
+    let tuple = |row: usize| {
+        let parameters = Vec::from_iter((1..=5).map(|column| format!("${}", row * 5 + column)));
+        format!("({})", parameters.join(", "))
+    };
+    let tuples = Vec::from_iter((0..rows).map(tuple));
+    format!("INSERT INTO raw.greetings VALUES {}", tuples.join(", "))
 }
 
 fn decode(row: &tokio_postgres::Row) -> Row {

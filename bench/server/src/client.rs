@@ -53,8 +53,8 @@ impl Client {
             self.address
         ));
         let head = head.header("content-type", "application/grpc").header("te", "trailers");
-        let (response, mut stream) =
-            self.connection.clone().ready().await?.send_request(head.body(())?, false)?;
+        let mut connection = self.connection.clone().ready().await?;
+        let (response, mut stream) = connection.send_request(head.body(())?, false)?;
         stream.send_data(frame.into(), true)?;
 
         let (head, mut body) = response.await?.into_parts();
@@ -63,6 +63,7 @@ impl Client {
             body.flow_control().release_capacity(chunk.len())?;
             reply.extend_from_slice(&chunk);
         }
+        // A reply without a body has its status in the headers.
         let trailers = body.trailers().await?.unwrap_or(head.headers);
         ensure!(trailers.get("grpc-status").is_some_and(|status| status == "0"), "{trailers:?}");
         Ok(R::decode(&reply[HEADER_BYTES..])?)

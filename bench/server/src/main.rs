@@ -76,6 +76,7 @@ async fn measure(name: &str, command: Command, arguments: &Arguments) -> Result<
     workloads::load(&client, arguments.entities).await?;
     let mut rates = String::new();
     for workload in [Workload::Lookup, Workload::Commit, Workload::SortedQuery] {
+        // The first run warms the server up.
         rate(&client, workload, arguments).await?;
         rates += &format!(" {:.0} |", rate(&client, workload, arguments).await?);
     }
