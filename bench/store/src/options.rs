@@ -72,6 +72,12 @@ impl Options {
         }
     }
 
+    /// Where `--keep` has the stores of a table. Other sizes and sides have folders of their own.
+    pub fn kept_folder(&self, table: &str, size: i64) -> Option<PathBuf> {
+        let sides = if self.sides.is_empty() { "all".to_owned() } else { self.sides.join("+") };
+        Some(self.keep.as_ref()?.join(format!("{table}-{size}-{sides}")))
+    }
+
     pub fn has_side(&self, name: &str) -> bool {
         self.sides.is_empty() || self.sides.iter().any(|side| side == name)
     }

@@ -45,8 +45,9 @@ enum Write {
 
 pub fn compare(options: &Options, articles: i64, folder: &Path) -> Result<()> {
     let temporary = tempfile::tempdir_in(folder)?;
-    let folder = options.keep.as_deref().unwrap_or(temporary.path());
-    std::fs::create_dir_all(folder)?;
+    let folder =
+        options.kept_folder("articles", articles).unwrap_or_else(|| temporary.path().into());
+    std::fs::create_dir_all(&folder)?;
     let is_loaded = folder.read_dir()?.next().is_some();
     let sides = Vec::from_iter(
         ["RocksDB", "redb", "rusqlite"].into_iter().filter(|side| options.has_side(side)),

@@ -45,8 +45,8 @@ struct Bench {
 
 pub fn compare(options: &Options, items: i64, folder: &Path) -> Result<()> {
     let temporary = tempfile::tempdir_in(folder)?;
-    let folder = options.keep.as_deref().unwrap_or(temporary.path());
-    std::fs::create_dir_all(folder)?;
+    let folder = options.kept_folder("items", items).unwrap_or_else(|| temporary.path().into());
+    std::fs::create_dir_all(&folder)?;
     let is_loaded = folder.read_dir()?.next().is_some();
     let open_all = || -> Result<Vec<_>> {
         let chosen = SIDES.into_iter().filter(|(name, _)| options.has_side(name));
