@@ -1,4 +1,5 @@
-//! Compiles the protocol's messages to Rust, and to the descriptors by which they are read and written as JSON.
+//! Compiles the protocol's messages to Rust, and to the descriptors by which they are read and
+//! written as JSON.
 
 use std::path::Path;
 

@@ -145,7 +145,8 @@ pub(crate) enum Command {
     },
     /// Give back unused space; on Azure, remove stray rows and old tombstones
     Vacuum,
-    /// Work with plain Azure tables, in the account of AZURE_STORAGE_CONNECTION_STRING or --azure-account
+    /// Work with plain Azure tables, in the account of AZURE_STORAGE_CONNECTION_STRING or
+    /// --azure-account
     #[command(
         subcommand,
         after_help = "Example:\n  kinstore tables query Customers --filter \"PartitionKey eq 'eu'\""

@@ -60,7 +60,8 @@ fn describe(key: &AnyKey, properties: &Dynamic) -> String {
     text
 }
 
-/// Properties as people are shown them: with the contents of compressed values, where those can be had.
+/// Properties as people are shown them: with the contents of compressed values, where those can be
+/// had.
 pub(crate) fn readable(properties: &Dynamic) -> Dynamic {
     properties.clone().decompressed().unwrap_or_else(|_| properties.clone())
 }

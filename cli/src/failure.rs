@@ -69,7 +69,8 @@ pub(crate) fn report_usage(error: &clap::Error) -> ExitCode {
     ExitCode::from(Status::Usage as u8)
 }
 
-/// Hides each PostgreSQL URL among the arguments, since an error would quote a misplaced one with its password.
+/// Hides each PostgreSQL URL among the arguments, since an error would quote a misplaced one with
+/// its password.
 fn without_urls(message: &str) -> String {
     let mut message = message.to_owned();
     for argument in std::env::args_os() {

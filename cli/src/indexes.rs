@@ -58,7 +58,8 @@ async fn status(db: &Datastore, output: &mut Output) -> Result<()> {
 
 async fn apply(db: &Datastore, wanted: &[IndexDefinition]) -> Result<()> {
     let plan = db.plan_indexes(wanted).await?;
-    // Indexes that the store has already are added too: a program that is still opening may yet remove them.
+    // Indexes that the store has already are added too: a program that is still opening may yet
+    // remove them.
     let buildable = wanted.iter().filter(|index| !plan.blocked.contains(index));
     db.add_indexes(&Vec::from_iter(buildable.cloned())).await?;
     db.build_indexes().await?;

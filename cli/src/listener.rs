@@ -1,7 +1,8 @@
 //! The connections of `serve`.
 //!
-//! HTTP/2 flushes after each reply of over 256 bytes, and those system calls are most of what a lookup costs.
-//! So a connection writes to a pipe in memory, from which another task sends all that has gathered.
+//! HTTP/2 flushes after each reply of over 256 bytes, and those system calls are most of what a
+//! lookup costs. So a connection writes to a pipe in memory, from which another task sends all that
+//! has gathered.
 
 use std::future::pending;
 use std::io;
@@ -35,10 +36,11 @@ impl Listener for Buffered {
     }
 }
 
-/// Copies both ways until the server has closed the pipe and all its replies are sent, or sending fails.
+/// Copies both ways until the server has closed the pipe and all its replies are sent, or sending
+/// fails.
 ///
-/// `copy_bidirectional` would lose the reply to a request that the server refuses before reading it all,
-/// and would keep the socket open until the client closed it too.
+/// `copy_bidirectional` would lose the reply to a request that the server refuses before reading it
+/// all, and would keep the socket open until the client closed it too.
 async fn relay(mut socket: TcpStream, pipe: DuplexStream) {
     let (from_client, mut to_client) = socket.split();
     let (from_server, mut to_server) = split(pipe);
@@ -64,7 +66,8 @@ mod tests {
 
     use super::*;
 
-    /// What a client receives that stays connected, from a server that replies and closes without reading.
+    /// What a client receives that stays connected, from a server that replies and closes without
+    /// reading.
     async fn reply_to(request: &[u8]) -> [u8; 2] {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();

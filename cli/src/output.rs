@@ -105,7 +105,8 @@ impl Formatter for EscapeControls {
     }
 }
 
-/// The text with its control characters escaped, except line feeds, so that data cannot drive a terminal.
+/// The text with its control characters escaped, except line feeds, so that data cannot drive a
+/// terminal.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| is_control(c) && c != '\n';
     if !text.contains(is_unsafe) {

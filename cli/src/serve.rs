@@ -38,7 +38,8 @@ pub(crate) struct Serve {
     /// The address to listen on; any but loopback needs a token in KINSTORE_TOKEN
     #[arg(long, default_value_t = Ipv4Addr::LOCALHOST.into())]
     host: IpAddr,
-    /// The project whose default database Rust and the other commands see; by default the first that is asked for
+    /// The project whose default database Rust and the other commands see; by default the first
+    /// that is asked for
     #[arg(long)]
     project: Option<String>,
     /// An index.yaml whose indexes are built, and to which those that queries need are added

@@ -1,7 +1,7 @@
 //! Entities as CSV, in which no text can be taken for a formula.
 //!
-//! The header must name every property of every entity, so the rows wait in a temporary file until the
-//! last is known. Memory grows only with the number of columns.
+//! The header must name every property of every entity, so the rows wait in a temporary file until
+//! the last is known. Memory grows only with the number of columns.
 
 use std::borrow::Cow;
 use std::collections::HashMap;

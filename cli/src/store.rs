@@ -48,7 +48,8 @@ impl Store {
         self.open_with(|options| options.create(true)).await
     }
 
-    /// Someone waits for each page of a console. One that writes also cleans up, as a program would.
+    /// Someone waits for each page of a console. One that writes also cleans up, as a program
+    /// would.
     pub(crate) async fn open_for_console(&self, is_writable: bool) -> Result<Datastore> {
         let adjust = |options: Options| {
             options.create(false).background_cleanup(is_writable).deadline(CONSOLE_DEADLINE)
@@ -81,7 +82,8 @@ impl Store {
         self.with_account(options, url)
     }
 
-    /// The same with the library's defaults, for a command that serves the store as a program would.
+    /// The same with the library's defaults, for a command that serves the store as a program
+    /// would.
     pub(crate) fn options_of_a_program(&self, url: &str) -> Result<Options> {
         self.with_account(progress::watch(Options::new()), url)
     }

@@ -22,7 +22,8 @@ const MOST_UNFINISHED: usize = 256;
 pub(crate) enum Subscriptions {
     /// List the subscriptions, each with its backlog and the time of its oldest change
     List,
-    /// Take a subscription's changes, as any consumer does, and write them as JSON lines until Ctrl-C
+    /// Take a subscription's changes, as any consumer does, and write them as JSON lines until
+    /// Ctrl-C
     Follow {
         #[command(flatten)]
         named: Named,

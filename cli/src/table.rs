@@ -55,7 +55,8 @@ impl<'a> Table<'a> {
         if self.rows.len() == PAGE_ROWS { self.flush() } else { Ok(()) }
     }
 
-    /// The position of a column of this name that is still empty in `row`. One is added if there is none.
+    /// The position of a column of this name that is still empty in `row`. One is added if there is
+    /// none.
     ///
     /// Two names may be the same once they are cut short.
     fn column_for(&mut self, name: String, row: &[String]) -> usize {

@@ -49,7 +49,8 @@ impl Cell {
             Id::Name(name) => format!("{kind} “{name}”"),
         };
         let mut text = Vec::from_iter(key.path().skip(depth).map(element)).join(" › ");
-        // A property can hold a key of any namespace, so a whole path names all but the default one.
+        // A property can hold a key of any namespace, so a whole path names all but the default
+        // one.
         if depth == 0 && !key.namespace().is_empty() {
             text += &format!(" (in {})", key.namespace());
         }

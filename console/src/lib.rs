@@ -42,7 +42,8 @@ impl Console {
     /// Where its pages are. Merge the router at a program's root, and do not nest it.
     pub const PATH: &str = link::ROOT;
 
-    /// One that only reads, with a new random token. It fails if the system gives no random numbers.
+    /// One that only reads, with a new random token. It fails if the system gives no random
+    /// numbers.
     pub fn new(db: Datastore) -> std::io::Result<Self> {
         Ok(Self { app: pages::App::new(db), token: Token::new()? })
     }

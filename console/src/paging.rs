@@ -1,7 +1,7 @@
 //! Moving between pages.
 //!
-//! Reading backwards can need an index of its own, and a plain table cannot be read so at all. So an address
-//! carries a *trail*: where each earlier page began, from the latest back.
+//! Reading backwards can need an index of its own, and a plain table cannot be read so at all. So
+//! an address carries a *trail*: where each earlier page began, from the latest back.
 
 use std::fmt::Display;
 use std::str::FromStr;

@@ -19,8 +19,8 @@ use kinstore_local::{LocalBackend, LocalOptions};
 /// | `postgres://USER@HOST/DATABASE` | a schema of a PostgreSQL database, with libpq's parameters | `postgres` |
 /// | `azure:TABLE` | a table in the account of `AZURE_STORAGE_CONNECTION_STRING` | `azure` |
 ///
-/// For a local store, what follows the colon is a path as it stands: nothing in it is decoded. [`Options`] opens a
-/// store with other settings than the defaults.
+/// For a local store, what follows the colon is a path as it stands: nothing in it is decoded.
+/// [`Options`] opens a store with other settings than the defaults.
 pub async fn open(url: impl AsRef<str>, manifest: Manifest) -> Result<Datastore> {
     Options::new().open(url, manifest).await
 }
@@ -110,7 +110,8 @@ impl Options {
         self
     }
 
-    /// Requires TLS of a PostgreSQL server, with this configuration in place of the URL's `ssl` parameters.
+    /// Requires TLS of a PostgreSQL server, with this configuration in place of the URL's `ssl`
+    /// parameters.
     #[cfg(feature = "postgres")]
     pub fn postgres_tls(mut self, tls: crate::postgres::rustls::ClientConfig) -> Self {
         self.postgres.tls = Some(tls);
@@ -123,8 +124,8 @@ impl Options {
         self
     }
 
-    /// Whether an index that a query lacks is built and recorded in `index.yaml`. If not, the query is
-    /// refused. By default this is on only with `KINSTORE_DEV=1`.
+    /// Whether an index that a query lacks is built and recorded in `index.yaml`. If not, the query
+    /// is refused. By default this is on only with `KINSTORE_DEV=1`.
     pub fn development(mut self, development: bool) -> Self {
         self.settings.development = development;
         self
@@ -145,7 +146,8 @@ impl Options {
         self
     }
 
-    /// How long a transaction may take, retries included. By default it is the [`deadline`](Self::deadline).
+    /// How long a transaction may take, retries included. By default it is the
+    /// [`deadline`](Self::deadline).
     pub fn transaction_deadline(mut self, deadline: Duration) -> Self {
         self.transaction_deadline = Some(deadline);
         self
@@ -157,8 +159,8 @@ impl Options {
         self
     }
 
-    /// How often a watch or a subscription looks for writes that it may not have heard of, as on Azure or
-    /// behind PgBouncer: every second by default.
+    /// How often a watch or a subscription looks for writes that it may not have heard of, as on
+    /// Azure or behind PgBouncer: every second by default.
     pub fn poll_interval(mut self, interval: Duration) -> Self {
         self.settings.poll_interval = interval;
         self
@@ -172,14 +174,16 @@ impl Options {
         self
     }
 
-    /// Whether expired entities, and the stray rows of an Azure store, are removed in the background,
-    /// as they are by default. If not, call [`Datastore::sweep`] and [`Datastore::vacuum`] now and then.
+    /// Whether expired entities, and the stray rows of an Azure store, are removed in the
+    /// background, as they are by default. If not, call [`Datastore::sweep`] and
+    /// [`Datastore::vacuum`] now and then.
     pub fn background_cleanup(mut self, cleanup: bool) -> Self {
         self.settings.background_cleanup = cleanup;
         self
     }
 
-    /// Calls a function after each batch of long work, such as building an index, in `open` or later.
+    /// Calls a function after each batch of long work, such as building an index, in `open` or
+    /// later.
     pub fn on_progress(mut self, callback: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
         self.settings.watcher = Watcher::new(callback);
         self

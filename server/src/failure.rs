@@ -6,7 +6,8 @@ use axum::http::StatusCode;
 use kinstore::ErrorKind;
 use tonic::Code;
 
-/// A gRPC client refuses headers of over 8 KiB, and a message may take three bytes there for each of its own.
+/// A gRPC client refuses headers of over 8 KiB, and a message may take three bytes there for each
+/// of its own.
 const MESSAGE_BYTES: usize = 2_000;
 
 pub(crate) type Result<T> = std::result::Result<T, Failure>;
@@ -65,7 +66,8 @@ impl From<kinstore::Error> for Failure {
             ErrorKind::AlreadyExists | ErrorKind::Duplicate => Code::AlreadyExists,
             ErrorKind::Conflict => Code::Aborted,
             ErrorKind::Unavailable | ErrorKind::Closed => Code::Unavailable,
-            // Clients repeat a commit after UNAVAILABLE, INTERNAL, ABORTED and UNKNOWN, which could write it twice.
+            // Clients repeat a commit after UNAVAILABLE, INTERNAL, ABORTED and UNKNOWN, which could
+            // write it twice.
             ErrorKind::OutcomeUnknown | ErrorKind::Incomplete => Code::DeadlineExceeded,
             ErrorKind::Corrupt => Code::DataLoss,
             _ => Code::FailedPrecondition,

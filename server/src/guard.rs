@@ -1,8 +1,8 @@
 //! Who may use the server.
 //!
-//! No web page may: a browser says where its requests come from, and no client of Datastore does. Without a token, a
-//! request must also come straight from this machine, and name a loopback host, so that no site's name can be
-//! pointed here.
+//! No web page may: a browser says where its requests come from, and no client of Datastore does.
+//! Without a token, a request must also come straight from this machine, and name a loopback host,
+//! so that no site's name can be pointed here.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;

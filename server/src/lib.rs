@@ -12,8 +12,8 @@
 //! # }
 //! ```
 //!
-//! Clients reach it with `DATASTORE_EMULATOR_HOST`, over gRPC or HTTP. It only translates: queries, indexes and
-//! transactions are the store's.
+//! Clients reach it with `DATASTORE_EMULATOR_HOST`, over gRPC or HTTP. It only translates: queries,
+//! indexes and transactions are the store's.
 
 mod failure;
 mod guard;
@@ -51,20 +51,22 @@ pub struct Server {
 impl Server {
     /// One that answers only programs on this machine.
     ///
-    /// A query may use the indexes of the store's manifest. In development mode, it builds any other.
+    /// A query may use the indexes of the store's manifest. In development mode, it builds any
+    /// other.
     pub fn new(db: Datastore) -> Self {
         Self { db, project: None, guard: Guard::Loopback, can_reset: false }
     }
 
-    /// The project whose default database is the store's own data, which Rust sees. The store remembers it.
-    /// Until one is named, it is the project of the first request. An empty id names none.
+    /// The project whose default database is the store's own data, which Rust sees. The store
+    /// remembers it. Until one is named, it is the project of the first request. An empty id names
+    /// none.
     pub fn project(mut self, project: impl Into<String>) -> Self {
         self.project = Some(project.into()).filter(|project| !project.is_empty());
         self
     }
 
-    /// Has it answer any machine, and only requests with the header `Authorization: Bearer TOKEN`. An empty
-    /// token lets nobody in.
+    /// Has it answer any machine, and only requests with the header `Authorization: Bearer TOKEN`.
+    /// An empty token lets nobody in.
     pub fn token(mut self, token: &str) -> Self {
         self.guard = Guard::Token(token.into());
         self
@@ -76,8 +78,9 @@ impl Server {
         self
     }
 
-    /// Its routes, which are under `/google.datastore.v1.Datastore/` and `/v1/projects/`. Serve them
-    /// `into_make_service_with_connect_info::<SocketAddr>()`: without a token, it needs the caller's address.
+    /// Its routes, which are under `/google.datastore.v1.Datastore/` and `/v1/projects/`. Serve
+    /// them `into_make_service_with_connect_info::<SocketAddr>()`: without a token, it needs the
+    /// caller's address.
     pub fn router<S: Clone + Send + Sync + 'static>(self) -> Router<S> {
         let mut router = transport::router();
         if self.can_reset {

@@ -1,7 +1,7 @@
 //! Projects, databases and keys.
 //!
-//! A store has only namespaces. Those of one project's default database are the store's own. Any other
-//! database's have its name in front, as in `_.shop.orders.tenant`, and so are kept apart.
+//! A store has only namespaces. Those of one project's default database are the store's own. Any
+//! other database's have its name in front, as in `_.shop.orders.tenant`, and so are kept apart.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -35,7 +35,8 @@ impl Partition {
         Self { own_project, own_database: String::new(), project, database }
     }
 
-    /// This partition as if it were the store's own, so that its namespaces get no prefix, as in GQL's keys.
+    /// This partition as if it were the store's own, so that its namespaces get no prefix, as in
+    /// GQL's keys.
     pub(crate) fn as_own(&self) -> Self {
         Self {
             own_project: self.project.as_str().into(),
@@ -91,7 +92,8 @@ impl Partition {
         self.key_in(key, &self.namespace(key.partition_id.as_ref())?)
     }
 
-    /// The same for a key that is a value, and may be of any database. Without a project it is of the request's.
+    /// The same for a key that is a value, and may be of any database. Without a project it is of
+    /// the request's.
     pub(crate) fn key_value(&self, key: &proto::Key) -> Result<AnyKey> {
         let Some(id) = &key.partition_id else { return self.key(key) };
         let prefix = match (id.project_id.as_str(), id.database_id.as_str()) {

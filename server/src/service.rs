@@ -49,14 +49,15 @@ impl Service {
         Ok(Partition::new(own_project, project, database))
     }
 
-    /// The store's own project: the one that is named, or else the one that it remembers, or else `requested`.
+    /// The store's own project: the one that is named, or else the one that it remembers, or else
+    /// `requested`.
     async fn claim(&self, requested: &str) -> Result<Arc<str>> {
         let db = self.db.database();
         let Some(named) = &self.named_project else {
             return Ok(db.__claim_project(requested, false).await?.into());
         };
-        // Entities that the named project wrote while another was the store's own have a prefix on their
-        // namespaces, and would become unreachable.
+        // Entities that the named project wrote while another was the store's own have a prefix on
+        // their namespaces, and would become unreachable.
         let as_foreign = Partition::new("".into(), named.clone(), String::new());
         let namespaces = AnyQuery::new(NAMESPACES).filter(as_foreign.namespaces());
         if !db.batch(&namespaces, 1).await?.results.is_empty() {

@@ -42,8 +42,8 @@ struct Open {
     is_read_only: bool,
     /// Each read holds the read lock. It is `None` once the transaction has ended.
     transaction: Arc<RwLock<Option<AnyTransaction>>>,
-    /// The keys and versions that it has read, which [`Reader::query`] checks if it has to begin again.
-    /// It is `None` after a query, or after too many lookups.
+    /// The keys and versions that it has read, which [`Reader::query`] checks if it has to begin
+    /// again. It is `None` after a query, or after too many lookups.
     lookups: Mutex<Option<Lookups>>,
 }
 
@@ -198,9 +198,9 @@ impl<'a> Reader<'a> {
 
     /// Runs a query.
     ///
-    /// If the query builds its own index, a transaction that began earlier cannot read that index, and is
-    /// aborted. Few clients would retry, so the transaction is begun again here, provided that it has made
-    /// only lookups and their results have not changed.
+    /// If the query builds its own index, a transaction that began earlier cannot read that index,
+    /// and is aborted. Few clients would retry, so the transaction is begun again here, provided
+    /// that it has made only lookups and their results have not changed.
     pub(crate) async fn query<T>(
         &self,
         run: impl AsyncFnOnce(&Database) -> Result<T> + Copy,

@@ -176,7 +176,8 @@ pub(crate) fn now() -> i64 {
     Timestamp::now().as_microsecond()
 }
 
-/// When an entity was written. There is none if its version is plainly one of the random ones of release 0.1.
+/// When an entity was written. There is none if its version is plainly one of the random ones of
+/// release 0.1.
 pub(crate) fn update_time(version: Version) -> Option<i64> {
     const CLOCK_SKEW: i64 = 60 * 60 * MICROS_PER_SECOND;
 

@@ -13,7 +13,8 @@ pub struct Tally {
     pub last: i64,
 }
 
-/// One commit. It is in another entity group than its tally, and has entries in every class of index.
+/// One commit. It is in another entity group than its tally, and has entries in every class of
+/// index.
 #[derive(Model, Debug, PartialEq)]
 #[model(parent = Writer, index(tags, desc(number)), index(ancestor, desc(number)))]
 pub struct Entry {

@@ -34,8 +34,8 @@ impl From<&ETag> for IfMatch {
 }
 
 impl IfMatch {
-    /// The value of `If-Match`. An ETag may come from a user's input, so this refuses one that would
-    /// act as the wildcard, as no condition, or as a further header in a batch.
+    /// The value of `If-Match`. An ETag may come from a user's input, so this refuses one that
+    /// would act as the wildcard, as no condition, or as a further header in a batch.
     fn header(&self) -> Result<&str> {
         let Self::ETag(etag) = self else { return Ok("*") };
         let text = etag.as_str();

@@ -103,8 +103,8 @@ impl AzureAttempt {
         Ok(self.reads()?.add_row(row, is_after_head))
     }
 
-    /// The row as the transaction read it. If it has not, as for a mutation that commutes, the latest row,
-    /// which then guards nothing.
+    /// The row as the transaction read it. If it has not, as for a mutation that commutes, the
+    /// latest row, which then guards nothing.
     async fn row_to_write(&self, store: &Store, mutation: &Mutation) -> Result<EntityRow> {
         if let Some(row) = self.reads()?.row(mutation.key()) {
             return Ok(row.clone());

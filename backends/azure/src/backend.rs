@@ -33,7 +33,8 @@ pub struct AzureOptions {
     /// For a new store: how long a process answers queries by the catalogue that it has, before it
     /// reads that again. Dropping an index waits this out. It is 15 seconds by default.
     pub lease: Duration,
-    /// How long opening may take, and each request of long work such as a vacuum: 30 seconds by default.
+    /// How long opening may take, and each request of long work such as a vacuum: 30 seconds by
+    /// default.
     pub deadline: Duration,
 }
 

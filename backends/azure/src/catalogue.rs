@@ -146,8 +146,8 @@ impl Store {
     }
 
     /// Replaces the row named after the shard's generation with one named after `generation`. The
-    /// same batch raises the number in the [`FENCE`] row, conditional on its ETag, so no late request
-    /// can bring an old fence back.
+    /// same batch raises the number in the [`FENCE`] row, conditional on its ETag, so no late
+    /// request can bring an old fence back.
     pub(crate) async fn raise_fence(&self, partition: String, generation: u32) -> Result<()> {
         loop {
             let row = self.get(&partition, FENCE).await?;

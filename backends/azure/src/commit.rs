@@ -159,7 +159,8 @@ impl Store {
     }
 
     /// Sends a batch that inserts a record, and returns the commit's id. Each try has a new id,
-    /// since a late copy of one that was sent twice could bring back a record that has been aborted.
+    /// since a late copy of one that was sent twice could bring back a record that has been
+    /// aborted.
     pub(crate) async fn create_record(&self, batch: &[Write]) -> Result<u64> {
         let store = self.until(self.deadline());
         let mut backoff = self.backoff(Duration::from_secs(3));

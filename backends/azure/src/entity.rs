@@ -143,8 +143,8 @@ impl EntityRow {
         Ok(write)
     }
 
-    /// A write that keeps the entity, removes any mark, and raises the sequence number by one, or to
-    /// `at_least` if that is higher. No mutation prepared on the old row can commit after it.
+    /// A write that keeps the entity, removes any mark, and raises the sequence number by one, or
+    /// to `at_least` if that is higher. No mutation prepared on the old row can commit after it.
     pub(crate) fn raise_sequence(&self, at_least: u64) -> Result<Write> {
         let sequence = at_least.max(self.meta.next_sequence()?);
         let meta = Meta { sequence, ..self.meta.clone() };
@@ -338,8 +338,8 @@ impl Store {
     }
 
     /// Whether the write that would have given the row `meta` was applied, judging by its write id.
-    /// This is asked when a reply was lost and the retry was refused. If the row no longer remembers
-    /// that far back, the outcome is unknown and the write must not be made again.
+    /// This is asked when a reply was lost and the retry was refused. If the row no longer
+    /// remembers that far back, the outcome is unknown and the write must not be made again.
     pub(crate) async fn was_applied(&self, key: &AnyKey, meta: &Meta) -> Result<bool> {
         let Some(&(sequence, id)) = meta.writes.last() else { return Ok(false) };
         // A reindex has no write id, and is safe to make again.

@@ -1,9 +1,9 @@
 //! Turning a mutation into row writes, and writing its index rows ahead of the entity.
 //!
 //! Ancestor rows are written in one batch with their entity. Every other index row lies in another
-//! partition, so it is written first. Its key ends in a *stamp*: the sequence number that the entity
-//! will have if its write commits. A crash therefore leaves a stray row, which readers skip, and
-//! never an entity that an index lacks.
+//! partition, so it is written first. Its key ends in a *stamp*: the sequence number that the
+//! entity will have if its write commits. A crash therefore leaves a stray row, which readers skip,
+//! and never an entity that an index lacks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -1,13 +1,14 @@
 //! Checking, at a commit, the ranges that queries without an ancestor have scanned.
 //!
-//! The entities that such a query read are [guarded](crate::reads) like any others. What is left is a
-//! *phantom*: an entity that has come into a range since. Its index row is written before it commits, so
-//! scanning the range again finds that row.
+//! The entities that such a query read are [guarded](crate::reads) like any others. What is left is
+//! a *phantom*: an entity that has come into a range since. Its index row is written before it
+//! commits, so scanning the range again finds that row.
 //!
-//! The scans take several requests, and must all hold at one instant. Every batch of index rows writes its
-//! shard's [fence](crate::catalogue). So if the fences are the same after the scans as before, no row was
-//! added meanwhile, and at the end the ranges had no row that the scans did not see. The commit takes its
-//! place in the serial order at that instant: its marks are in place, and it checks its guards afterwards.
+//! The scans take several requests, and must all hold at one instant. Every batch of index rows
+//! writes its shard's [fence](crate::catalogue). So if the fences are the same after the scans as
+//! before, no row was added meanwhile, and at the end the ranges had no row that the scans did not
+//! see. The commit takes its place in the serial order at that instant: its marks are in place, and
+//! it checks its guards afterwards.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -79,7 +80,8 @@ impl Ranges {
 }
 
 impl Store {
-    /// Whether, at some instant during this call, the ranges had no new rows but those of `prepared`.
+    /// Whether, at some instant during this call, the ranges had no new rows but those of
+    /// `prepared`.
     pub(crate) async fn have_no_phantoms(
         &self,
         ranges: &Ranges,

@@ -1,7 +1,7 @@
 //! The store's *root* row, which has its format, its layout and its catalogue.
 //!
-//! A catalogue that is too large for the row is written first as *parts*, under a new random id, and
-//! the root then names those. So replacing the root is still the one step that changes it.
+//! A catalogue that is too large for the row is written first as *parts*, under a new random id,
+//! and the root then names those. So replacing the root is still the one step that changes it.
 
 use std::sync::Arc;
 use std::time::Duration;

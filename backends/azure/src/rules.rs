@@ -5,7 +5,8 @@
 pub(crate) enum Rule {
     /// Index rows are written before their entity.
     WriteAhead,
-    /// An index row's key ends in a stamp, so a late delete cannot hit a newer row of the same entry.
+    /// An index row's key ends in a stamp, so a late delete cannot hit a newer row of the same
+    /// entry.
     Stamps,
     /// A deleted entity leaves a row, since an absent row cannot refuse a late insert.
     Tombstones,
@@ -17,7 +18,8 @@ pub(crate) enum Rule {
     Generation,
     /// An index build rewrites absent entities too.
     RewriteAbsent,
-    /// After a lost reply, a refused writer looks for its write id, in case it conflicted with itself.
+    /// After a lost reply, a refused writer looks for its write id, in case it conflicted with
+    /// itself.
     WriteIds,
     /// Readers check each index row against its entity.
     CheckRows,
@@ -33,7 +35,8 @@ pub(crate) enum Rule {
     Lease,
     /// An ancestor row that is to be deleted with its entity may be gone already.
     MissingRows,
-    /// Vacuum deletes an index row only by its ETag, since an entity created anew repeats its stamps.
+    /// Vacuum deletes an index row only by its ETag, since an entity created anew repeats its
+    /// stamps.
     StraysByEtag,
 }
 

@@ -68,8 +68,8 @@ pub(crate) struct Write {
     pub(crate) cells: Cells,
 }
 
-/// An operation and its precondition. Given an ETag, the row must still have it. A merge or a delete
-/// without one requires only that the row exists.
+/// An operation and its precondition. Given an ETag, the row must still have it. A merge or a
+/// delete without one requires only that the row exists.
 #[derive(Clone, Debug)]
 pub(crate) enum Verb {
     /// The row must not exist.

@@ -55,8 +55,8 @@ impl EntityRow {
 }
 
 impl Store {
-    /// Runs the loads of these keys, several at a time, and gives their rows in order. It stops once
-    /// those come to `enough_bytes`.
+    /// Runs the loads of these keys, several at a time, and gives their rows in order. It stops
+    /// once those come to `enough_bytes`.
     pub(crate) async fn load_until<F: Future<Output = Result<EntityRow>>>(
         &self,
         loads: Vec<(&AnyKey, F)>,

@@ -50,7 +50,8 @@ pub(crate) struct Store {
 /// The service's last reply to a batch.
 pub(crate) struct Sent {
     pub(crate) reply: Reply,
-    /// Whether an earlier reply was lost. If so, a refusal may mean that the batch was applied then.
+    /// Whether an earlier reply was lost. If so, a refusal may mean that the batch was applied
+    /// then.
     pub(crate) had_lost_reply: bool,
 }
 
@@ -181,7 +182,8 @@ impl Store {
         self.send_without_permit(partition, writes).await
     }
 
-    /// Sleeps for the next pause. Returns false at once if a retry would not help or would be too late.
+    /// Sleeps for the next pause. Returns false at once if a retry would not help or would be too
+    /// late.
     pub(crate) async fn pause_before_retry(
         &self,
         error: &Error,
@@ -273,7 +275,8 @@ impl Store {
         }
     }
 
-    /// Starts a cleanup in the background, with its own deadline, or gives it back if there is no room.
+    /// Starts a cleanup in the background, with its own deadline, or gives it back if there is no
+    /// room.
     pub(crate) fn spawn_cleanup<C, F>(&self, cleanup: C) -> Result<(), C>
     where
         C: FnOnce(Self) -> F,

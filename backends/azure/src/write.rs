@@ -238,7 +238,8 @@ impl Store {
     }
 }
 
-/// The position of the first unfinished mutation of each key, so that a key's mutations apply in order.
+/// The position of the first unfinished mutation of each key, so that a key's mutations apply in
+/// order.
 fn next_round(mutations: &[Mutation], outcomes: &[Option<Outcome>]) -> Vec<usize> {
     let mut keys = BTreeSet::new();
     let mut round = Vec::new();

@@ -115,8 +115,8 @@ impl History {
         }
     }
 
-    /// Fails if a commit since the transaction began, or else one of the `uncommitted` writes, is of an entity
-    /// that it has read by key or under an ancestor.
+    /// Fails if a commit since the transaction began, or else one of the `uncommitted` writes, is
+    /// of an entity that it has read by key or under an ancestor.
     pub(crate) fn check_keys<'a>(
         &'a self,
         reads: &Reads,
@@ -159,7 +159,8 @@ impl History {
         Ok(())
     }
 
-    /// Whether a commit since the transaction began may have written in its ranges or the `new_indexes`.
+    /// Whether a commit since the transaction began may have written in its ranges or the
+    /// `new_indexes`.
     fn has_written_in(&self, ranges: &Ranges, new_indexes: &HashSet<u32>, reads: &Reads) -> bool {
         let mut batches = self.batches.iter().rev();
         for commit in self.since(reads) {

@@ -1,7 +1,7 @@
 //! One attempt at a transaction. It holds no connection and no lock while its body runs.
 //!
-//! Each read is a statement of its own, and is noted: an entity by its stamp, and a scan by the range
-//! that it covered. The commit checks them all and writes, in one statement.
+//! Each read is a statement of its own, and is noted: an entity by its stamp, and a scan by the
+//! range that it covered. The commit checks them all and writes, in one statement.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -188,7 +188,8 @@ impl Optimistic {
         Ok(unread)
     }
 
-    /// Says whether it has committed. If not, the catalogue or an unread entity had changed, which is no conflict.
+    /// Says whether it has committed. If not, the catalogue or an unread entity had changed, which
+    /// is no conflict.
     async fn try_commit(
         &self,
         reads: &Reads,

@@ -39,13 +39,15 @@ pub struct PostgresOptions {
     /// Whether a store that does not exist is created, as it is by default.
     pub create: bool,
     /// The most connections for gets, writes and transactions: 8 by default. Queries that read a
-    /// snapshot several times, and streams, have as many again, and more while some of them are idle.
+    /// snapshot several times, and streams, have as many again, and more while some of them are
+    /// idle.
     pub connections: usize,
     /// How long opening may take, and each statement of long work: 30 seconds by default.
     pub deadline: Duration,
     /// The server and the account, in place of the URL's and the environment's.
     pub config: Option<tokio_postgres::Config>,
-    /// Which certificates to trust and to present, in place of the URL's. With this, TLS is required.
+    /// Which certificates to trust and to present, in place of the URL's. With this, TLS is
+    /// required.
     pub tls: Option<rustls::ClientConfig>,
 }
 
@@ -81,7 +83,8 @@ pub struct PostgresBackend {
 }
 
 impl PostgresBackend {
-    /// Opens the store at a `postgres://` URL. A schema that holds anything else is refused and left untouched.
+    /// Opens the store at a `postgres://` URL. A schema that holds anything else is refused and
+    /// left untouched.
     pub async fn open(url: &str, options: &PostgresOptions) -> Result<Self> {
         // No error quotes the URL, since a mistake in it can put a password in any of its parts.
         let store = Box::pin(open_store(url, options)).await;

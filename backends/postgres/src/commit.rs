@@ -1,7 +1,7 @@
 //! What one call of the commit function in `schema.sql` is given.
 //!
-//! A row lock protects an entity that is written. What is only read may be absent, and so has no row
-//! to lock. Advisory locks stand in for those, and last only as long as the call:
+//! A row lock protects an entity that is written. What is only read may be absent, and so has no
+//! row to lock. Advisory locks stand in for those, and last only as long as the call:
 //!
 //! | Lock | Shared by | Exclusive for |
 //! |---|---|---|
@@ -99,7 +99,8 @@ impl Commit {
         }
     }
 
-    /// A commit that waits for the writes under way, and makes every later write use this catalogue.
+    /// A commit that waits for the writes under way, and makes every later write use this
+    /// catalogue.
     pub(crate) fn of_catalogue(replaced_stamp: i64, next: &Catalogue) -> Result<Self> {
         let mut commit = Self::new(replaced_stamp, true);
         commit.locks.insert(STORE_LOCK, true);

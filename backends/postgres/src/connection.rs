@@ -196,7 +196,8 @@ impl Connection {
         Ok(prepared)
     }
 
-    /// Runs statements that have no parameters in one round trip, and gives the first value they return.
+    /// Runs statements that have no parameters in one round trip, and gives the first value they
+    /// return.
     pub(crate) async fn script(
         &mut self,
         sql: &str,

@@ -1,9 +1,9 @@
 //! Gathers calls that are made at the same time into batches, each of which is one statement.
 //!
-//! A call that is alone runs on its caller's task. Any other needs a *lane*, and starts a free one at
-//! once, so nothing waits for company. Calls that come while the lanes are busy queue up, and the next
-//! lane to finish takes them together. A lane is a task of its own, so a caller that goes away does not
-//! disturb the others of its batch.
+//! A call that is alone runs on its caller's task. Any other needs a *lane*, and starts a free one
+//! at once, so nothing waits for company. Calls that come while the lanes are busy queue up, and
+//! the next lane to finish takes them together. A lane is a task of its own, so a caller that goes
+//! away does not disturb the others of its batch.
 
 use std::collections::VecDeque;
 use std::pin::pin;
@@ -16,9 +16,11 @@ use tokio::time::timeout;
 
 use crate::store::Store;
 
-/// How many batches are under way at once. The server works on one while the client prepares another.
+/// How many batches are under way at once. The server works on one while the client prepares
+/// another.
 const LANES: usize = 2;
-/// A batch that takes longer gives up its lane, so that a lock or a dead connection holds up no other.
+/// A batch that takes longer gives up its lane, so that a lock or a dead connection holds up no
+/// other.
 const SLOW_BATCH: Duration = Duration::from_millis(100);
 
 pub(crate) trait Job: Sized + Send + 'static {
@@ -48,7 +50,8 @@ impl<J> Default for Queue<J> {
 }
 
 impl<J> Queue<J> {
-    /// Lets a call do its own work, if nothing else is under way. That spares it a change of thread.
+    /// Lets a call do its own work, if nothing else is under way. That spares it a change of
+    /// thread.
     pub(crate) fn try_alone(&self) -> Option<Alone<'_, J>> {
         let mut waiting = self.0.lock();
         if waiting.has_lone_call || waiting.busy_lanes > 0 {
@@ -101,14 +104,16 @@ impl<J: Job> Lane<J> {
                 start_lane::<J>(&store);
                 return work.await;
             }
-            // The callers that were just answered may have more, which can then join the next batch.
+            // The callers that were just answered may have more, which can then join the next
+            // batch.
             if is_shared {
                 yield_now().await;
             }
         }
     }
 
-    /// If no job is waiting, the lane is freed under the same lock, so no job is left without a lane.
+    /// If no job is waiting, the lane is freed under the same lock, so no job is left without a
+    /// lane.
     fn next_batch(&mut self) -> Option<Vec<J>> {
         let mut waiting = J::queue(&self.store).0.lock();
         let Some(first) = waiting.jobs.pop_front() else {

@@ -31,7 +31,8 @@ pub(crate) struct Stamped {
     pub(crate) stored: Stored,
 }
 
-/// One statement that reads the first of some keys: at least one, and no more once they come to enough bytes.
+/// One statement that reads the first of some keys: at least one, and no more once they come to
+/// enough bytes.
 pub(crate) struct EntitiesRequest {
     row_keys: Vec<Vec<u8>>,
     enough_bytes: usize,
@@ -107,7 +108,8 @@ fn entity_of(row: &Row) -> Result<Option<Stamped>> {
 }
 
 impl Store {
-    /// The entities of an [`EntitiesRequest`], as they are now. It also brings the catalogue up to date.
+    /// The entities of an [`EntitiesRequest`], as they are now. It also brings the catalogue up to
+    /// date.
     pub(crate) async fn read_latest(
         self: &Arc<Self>,
         keys: &[AnyKey],
@@ -130,7 +132,8 @@ impl Store {
         Ok(())
     }
 
-    /// Reads an entity, or without a key only checks the catalogue, in a statement that other calls may share.
+    /// Reads an entity, or without a key only checks the catalogue, in a statement that other calls
+    /// may share.
     pub(crate) async fn get(self: &Arc<Self>, key: Option<&AnyKey>) -> Result<Option<Stamped>> {
         self.check_open()?;
         if let Some(_alone) = self.gets.try_alone() {

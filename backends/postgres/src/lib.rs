@@ -1,9 +1,10 @@
-//! kinstore on PostgreSQL, shared by any number of processes. Programs reach it through `kinstore::open`.
+//! kinstore on PostgreSQL, shared by any number of processes. Programs reach it through
+//! `kinstore::open`.
 //!
-//! Entities and index entries are rows of one table, keyed by bytes. Each row has the *stamp* of the
-//! commit that wrote it. A process reads without locks, works out what to write, and sends that in
-//! one statement, which applies it only if the stamps are as they were read. So no lock is ever held
-//! while the server waits for a client. `docs/postgres.md` describes the protocol.
+//! Entities and index entries are rows of one table, keyed by bytes. Each row has the *stamp* of
+//! the commit that wrote it. A process reads without locks, works out what to write, and sends that
+//! in one statement, which applies it only if the stamps are as they were read. So no lock is ever
+//! held while the server waits for a client. `docs/postgres.md` describes the protocol.
 
 mod attempt;
 mod backend;

@@ -1,8 +1,9 @@
 //! Hearing of other processes' commits, with `LISTEN` and `NOTIFY`.
 //!
-//! The server commits notifying transactions one at a time, so a commit notifies only if somebody listens
-//! for one of its kinds. A process says that it does by holding the kind's *listening lock*, shared, on a
-//! connection of its own. The lock goes with the connection, however the process ends.
+//! The server commits notifying transactions one at a time, so a commit notifies only if somebody
+//! listens for one of its kinds. A process says that it does by holding the kind's *listening
+//! lock*, shared, on a connection of its own. The lock goes with the connection, however the
+//! process ends.
 //!
 //! Whenever it has no such connection, as behind a pooler, its listeners poll.
 
@@ -117,7 +118,8 @@ impl Shared {
         }
     }
 
-    /// Returns once there are no listeners. Behind a pooler it closes the connection and waits for ever.
+    /// Returns once there are no listeners. Behind a pooler it closes the connection and waits for
+    /// ever.
     async fn connect_and_listen(&self) -> Result<()> {
         let _hearing = Hearing(&self.listeners);
         let Connector { config, tls, .. } = &self.connector;
@@ -160,8 +162,8 @@ impl Shared {
                 return Ok(Ending::NoListeners);
             }
             if !wanted.is_subset(&held) {
-                // A commit that looked for the locks just before they were taken holds the store's lock. So this
-                // waits for that, and then has every listener read again.
+                // A commit that looked for the locks just before they were taken holds the store's
+                // lock. So this waits for that, and then has every listener read again.
                 let take = call_each("pg_advisory_lock_shared", table, &(&wanted - &held));
                 let script = format!("{take}; SELECT pg_advisory_xact_lock({table}, {STORE_LOCK})");
                 in_time(client.batch_execute(&script)).await?;

@@ -1,8 +1,8 @@
 //! Tells whether a connection goes to a pooler, such as PgBouncer, and not to the server itself.
 //!
 //! Behind one, each transaction may run in another session, so neither settings nor prepared
-//! statements last. A server greets a client with the id of the process that serves it. A pooler has
-//! to make one up, so it is not what `pg_backend_pid()` gives.
+//! statements last. A server greets a client with the id of the process that serves it. A pooler
+//! has to make one up, so it is not what `pg_backend_pid()` gives.
 
 use std::convert::Infallible;
 use std::future::{Ready, ready};

@@ -1,8 +1,9 @@
 //! Keeps a slow transaction from losing for ever to another process's quick writes.
 //!
-//! After several conflicts an attempt *reserves* the entities that the last one read, and the server
-//! refuses other writes to them. A reservation is data in their rows and no lock. It runs out by the
-//! server's clock, so a client that hangs holds nobody up for longer. Safety does not depend on it.
+//! After several conflicts an attempt *reserves* the entities that the last one read, and the
+//! server refuses other writes to them. A reservation is data in their rows and no lock. It runs
+//! out by the server's clock, so a client that hangs holds nobody up for longer. Safety does not
+//! depend on it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,8 +33,8 @@ pub(crate) struct Reservation {
 }
 
 impl Reservation {
-    /// Reserves all of those entities that exist, or none. If others have reserved any, it waits for
-    /// as long as one reservation lasts, and then does without.
+    /// Reserves all of those entities that exist, or none. If others have reserved any, it waits
+    /// for as long as one reservation lasts, and then does without.
     pub(crate) async fn make(store: &Arc<Store>, keys: &[AnyKey]) -> Result<Self> {
         let edition = store.edition();
         let row_keys =

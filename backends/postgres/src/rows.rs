@@ -1,8 +1,8 @@
 //! The keys of the store's rows, whose bytes `docs/format.md` gives.
 //!
-//! A row's *whole key* is the id of an index and an entry. A B-tree cannot hold the longest of those,
-//! so a long one is stored as its first bytes and a hash, with the whole in a column of its own.
-//! Long rows that start alike lie together, but in no order.
+//! A row's *whole key* is the id of an index and an entry. A B-tree cannot hold the longest of
+//! those, so a long one is stored as its first bytes and a hash, with the whole in a column of its
+//! own. Long rows that start alike lie together, but in no order.
 
 use sha2::{Digest, Sha256};
 
@@ -10,7 +10,8 @@ use sha2::{Digest, Sha256};
 pub(crate) const SHORT_BYTES: usize = 2048;
 /// The bytes of an index's id.
 pub(crate) const ID_BYTES: usize = 4;
-/// An entity is copied into its entries in a composite index if those copies come to no more than this.
+/// An entity is copied into its entries in a composite index if those copies come to no more than
+/// this.
 pub(crate) const CARRIED_BYTES: usize = 512;
 
 /// The store's own rows have the index id 0.
@@ -86,7 +87,8 @@ impl Range {
 pub(crate) struct RangeRead {
     pub(crate) range: Range,
     pub(crate) count: i64,
-    /// The sum of the rows' stamps, modulo 2 to the 63. Any write to the range changes this or the count.
+    /// The sum of the rows' stamps, modulo 2 to the 63. Any write to the range changes this or the
+    /// count.
     pub(crate) sum: i64,
 }
 

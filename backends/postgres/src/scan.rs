@@ -1,7 +1,7 @@
 //! Reading the first rows of a range of an index, in one statement.
 //!
-//! Most ranges can be read by a cheap [form](ScanForm) of statement. If its rows show that they need
-//! another, the range is read again, and the process remembers that form for the index.
+//! Most ranges can be read by a cheap [form](ScanForm) of statement. If its rows show that they
+//! need another, the range is read again, and the process remembers that form for the index.
 
 use std::sync::Arc;
 

@@ -30,7 +30,8 @@ pub(crate) fn quote(name: &str) -> Result<String> {
     Err(Error::new(ErrorKind::Invalid, problem))
 }
 
-/// Returns once the schema holds a store that this release can use. It changes only an empty schema.
+/// Returns once the schema holds a store that this release can use. It changes only an empty
+/// schema.
 pub(crate) async fn find_or_create(
     connection: &mut Connection,
     name: &str,

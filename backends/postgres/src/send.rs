@@ -1,8 +1,8 @@
 //! Sending a commit, and learning what came of it even if the connection is lost.
 //!
-//! A commit's last step inserts a *receipt* under its stamp. A client that gets no reply inserts one
-//! too. If the commit's is there, that tells the outcome. If not, the client's own stays, and the
-//! commit fails on it should it arrive later. So nothing is written twice.
+//! A commit's last step inserts a *receipt* under its stamp. A client that gets no reply inserts
+//! one too. If the commit's is there, that tells the outcome. If not, the client's own stays, and
+//! the commit fails on it should it arrive later. So nothing is written twice.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -23,7 +23,8 @@ use crate::store::Store;
 
 /// Spent receipts are deleted once there are this many.
 const RECEIPTS_PER_DELETE: usize = 128;
-/// A receipt is kept for a day, so one that is missing this soon after its commit was never written.
+/// A receipt is kept for a day, so one that is missing this soon after its commit was never
+/// written.
 const RECEIPT_TRUSTED_FOR: Duration = Duration::from_secs(60 * 60);
 
 pub(crate) enum Outcome {
@@ -31,8 +32,8 @@ pub(crate) enum Outcome {
     CatalogueChanged,
     /// The read with this number has changed. Nothing was written.
     ReadChanged(usize),
-    /// These writes were refused, since their entities have changed. The others were made, unless the
-    /// commit is atomic and any was refused.
+    /// These writes were refused, since their entities have changed. The others were made, unless
+    /// the commit is atomic and any was refused.
     Done(Vec<Refusal>),
 }
 
@@ -107,7 +108,8 @@ impl Store {
         if spent.len() < RECEIPTS_PER_DELETE { Vec::new() } else { std::mem::take(&mut spent) }
     }
 
-    /// Reads the commit's receipt or, if there is none, writes one that keeps the commit from landing later.
+    /// Reads the commit's receipt or, if there is none, writes one that keeps the commit from
+    /// landing later.
     async fn resolve(
         &self,
         stamp: i64,

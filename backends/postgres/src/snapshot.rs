@@ -1,10 +1,10 @@
 //! Views that make several reads of one snapshot, in a read-only transaction.
 //!
-//! A caller decides how long it keeps such a view. So they have a pool of their own, and cannot starve
-//! gets, writes or transactions. Nor can idle ones starve other snapshots. A call that is waiting for
-//! a connection *detaches* that of an idle snapshot from the pool, which makes another. A long snapshot
-//! that is never idle detaches its own. Only once too many are detached does a call end the snapshot
-//! that has been idle longest. A snapshot locks no row.
+//! A caller decides how long it keeps such a view. So they have a pool of their own, and cannot
+//! starve gets, writes or transactions. Nor can idle ones starve other snapshots. A call that is
+//! waiting for a connection *detaches* that of an idle snapshot from the pool, which makes another.
+//! A long snapshot that is never idle detaches its own. Only once too many are detached does a call
+//! end the snapshot that has been idle longest. A snapshot locks no row.
 
 use std::pin::pin;
 use std::sync::{Arc, Weak};
@@ -28,7 +28,8 @@ use crate::statements::literal;
 use crate::store::{Edition, Store};
 use crate::view::Reader;
 
-/// How long a call waits for a connection before it detaches a snapshot, which must have been idle as long.
+/// How long a call waits for a connection before it detaches a snapshot, which must have been idle
+/// as long.
 const DETACH_AFTER: Duration = Duration::from_millis(50);
 /// A snapshot that has lasted this long is detached at its next read, if a call is waiting.
 const LONG_SNAPSHOT: Duration = Duration::from_millis(500);
@@ -38,7 +39,8 @@ const END_AFTER: Duration = Duration::from_secs(2);
 const DETACHED_PER_CONNECTION: usize = 2;
 /// A connection whose rollback takes longer is closed.
 const ROLLBACK_TIME: Duration = Duration::from_secs(1);
-/// The server ends a snapshot that is idle for this long, since it keeps dead rows from being vacuumed.
+/// The server ends a snapshot that is idle for this long, since it keeps dead rows from being
+/// vacuumed.
 const IDLE_LIMIT: &str = "10min";
 
 pub(crate) struct Snapshots {
@@ -53,7 +55,8 @@ type Slot = tokio::sync::Mutex<Option<Transaction>>;
 /// A connection that is in a transaction.
 struct Transaction {
     pooled: Option<Pooled>,
-    /// In place of `pooled`, a connection that has left the pool. It is closed when this is dropped.
+    /// In place of `pooled`, a connection that has left the pool. It is closed when this is
+    /// dropped.
     detached: Option<(Connection, OwnedSemaphorePermit)>,
     began: Instant,
     last_used: Instant,
@@ -247,7 +250,8 @@ impl Transaction {
         self.pooled.as_deref_mut().or(detached).ok_or_else(ended)
     }
 
-    /// Notes the end of a read. No other connection has this snapshot, so a failure cannot be retried.
+    /// Notes the end of a read. No other connection has this snapshot, so a failure cannot be
+    /// retried.
     fn finish_read<T>(&mut self, outcome: Result<T>) -> Result<T> {
         self.last_used = Instant::now();
         outcome.map_err(|error| {

@@ -1,7 +1,7 @@
 //! The SQL that the backend sends. Only the schema's quoted name is ever put into its text.
 //!
-//! Each read also returns the stamp of the [`EPOCH`] row, so a process learns of a changed catalogue
-//! from the very snapshot that it reads.
+//! Each read also returns the stamp of the [`EPOCH`] row, so a process learns of a changed
+//! catalogue from the very snapshot that it reads.
 
 use kinstore_core::backend::BATCH_BYTES;
 
@@ -19,15 +19,17 @@ pub(crate) enum Statement {
     GetMany,
     /// See [`scan`].
     Scan { form: ScanForm, is_backwards: bool },
-    /// Given a range's bounds and a limit: the last key of the first rows, how many they are, the sum
-    /// of their stamps, the length of their longest key, and the catalogue's stamp. Without
+    /// Given a range's bounds and a limit: the last key of the first rows, how many they are, the
+    /// sum of their stamps, the length of their longest key, and the catalogue's stamp. Without
     /// stamps, whose sum is then 0, the server may need only its index.
     Count { has_stamps: bool },
     /// Calls the function in `schema.sql`.
     Commit,
-    /// Given a commit's stamp: the writes that it refused, or null if it has not landed and now never will.
+    /// Given a commit's stamp: the writes that it refused, or null if it has not landed and now
+    /// never will.
     Resolve,
-    /// Given keys, an id and seconds: reserves those rows unless another has any, and says whether it did.
+    /// Given keys, an id and seconds: reserves those rows unless another has any, and says whether
+    /// it did.
     Reserve,
     /// Given keys and an id: gives up that reservation.
     Unreserve,
@@ -37,7 +39,8 @@ pub(crate) enum Statement {
     DeleteOldReceipts,
     /// Given a key: the first four bytes of the first key from there on.
     NextIndex,
-    /// Given two keys: deletes some of the first rows between them, and gives their count and the last key.
+    /// Given two keys: deletes some of the first rows between them, and gives their count and the
+    /// last key.
     DeleteRange,
 }
 
@@ -182,8 +185,8 @@ struct RangeSql<'a> {
 }
 
 impl RangeSql<'_> {
-    /// A `SELECT` that walks the index for the first `limit` rows, which are never more than `most`.
-    /// The `condition` is empty, or starts with `AND`.
+    /// A `SELECT` that walks the index for the first `limit` rows, which are never more than
+    /// `most`. The `condition` is empty, or starts with `AND`.
     fn first_rows(
         self,
         columns: &str,
@@ -199,9 +202,10 @@ impl RangeSql<'_> {
                 ORDER BY key {order} LIMIT {limit}"
             );
         }
-        // No setting of ours steers the planner here. If it saw that the range is wide, it would expect a
-        // tenth of that to be read, and might scan the whole table. The outer limit keeps its estimate
-        // below that at which the server compiles a statement, which takes far longer than running it.
+        // No setting of ours steers the planner here. If it saw that the range is wide, it would
+        // expect a tenth of that to be read, and might scan the whole table. The outer limit keeps
+        // its estimate below that at which the server compiles a statement, which takes far longer
+        // than running it.
         format!(
             "SELECT {columns} FROM (
                 SELECT * FROM {table} WHERE key >= (SELECT $1) AND key < (SELECT $2) {condition}
@@ -217,9 +221,9 @@ impl RangeSql<'_> {
 /// are wanted. A form that joins is also given the id of the kind, and the long form then the
 /// range's whole bounds.
 ///
-/// Each row is a whole key, a stamp and an entity. A form that joins adds the length of the entity's
-/// key and the stamp of its row, and stops at [`BATCH_BYTES`]. A short form gives a long row's stored
-/// key. The epoch's row has no key.
+/// Each row is a whole key, a stamp and an entity. A form that joins adds the length of the
+/// entity's key and the stamp of its row, and stops at [`BATCH_BYTES`]. A short form gives a long
+/// row's stored key. The epoch's row has no key.
 fn scan(range: RangeSql<'_>, form: ScanForm, is_backwards: bool) -> String {
     let table = range.table;
     let order = if is_backwards { "DESC" } else { "ASC" };

@@ -1,4 +1,5 @@
-//! What the parts of an open store share: its connections, and the latest catalogue that it has seen.
+//! What the parts of an open store share: its connections, and the latest catalogue that it has
+//! seen.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

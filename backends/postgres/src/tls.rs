@@ -1,4 +1,5 @@
-//! What `sslmode` and its files mean, as "SSL Support" in libpq's manual has it, in terms of rustls.
+//! What `sslmode` and its files mean, as "SSL Support" in libpq's manual has it, in terms of
+//! rustls.
 
 use std::sync::Arc;
 
@@ -126,7 +127,8 @@ fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Invalid, message)
 }
 
-/// Accepts a certificate for any name: one that these roots have signed or, without them, any at all.
+/// Accepts a certificate for any name: one that these roots have signed or, without them, any at
+/// all.
 #[derive(Debug)]
 struct AnyName {
     roots: Option<RootCertStore>,

@@ -1,7 +1,7 @@
 //! A store's URL, in the form that "Connection URIs" in libpq's manual gives.
 //!
-//! The driver's own parser lacks the environment's defaults and the parameters for certificates, and
-//! its errors quote what they refuse. No error here quotes any part of the URL.
+//! The driver's own parser lacks the environment's defaults and the parameters for certificates,
+//! and its errors quote what they refuse. No error here quotes any part of the URL.
 
 use std::collections::BTreeMap;
 
@@ -70,7 +70,8 @@ impl Parameters {
             rest = after;
         }
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-        // Otherwise part of a password would be taken for a host or a database, and be sent or shown.
+        // Otherwise part of a password would be taken for a host or a database, and be sent or
+        // shown.
         if place.contains('@') {
             return Err(invalid(
                 "in a URL's user, password or database, write `@` as %40 and `/` as %2F",

@@ -15,7 +15,8 @@ impl Store {
     /// Deletes what a process that died has left, and has the server reuse the space of dead rows.
     /// It returns how many rows it deleted.
     pub(crate) async fn vacuum(self: &Arc<Self>) -> Result<u64> {
-        // The ids are listed first. So an id that the catalogue then lacks is of a dropped index, not a new one.
+        // The ids are listed first. So an id that the catalogue then lacks is of a dropped index,
+        // not a new one.
         let ids = self.stored_index_ids().await?;
         self.refresh_catalogue().await?;
         let edition = self.edition();

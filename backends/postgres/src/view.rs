@@ -66,12 +66,13 @@ impl<R: Reader> ReadStored for ReaderView<R> {
     }
 }
 
-/// Reads with no transaction, since one statement is a snapshot by itself. It refuses a second read,
-/// and a first that finds the catalogue changed. Core then starts again with a snapshot.
+/// Reads with no transaction, since one statement is a snapshot by itself. It refuses a second
+/// read, and a first that finds the catalogue changed. Core then starts again with a snapshot.
 pub(crate) struct SingleRead {
     store: Arc<Store>,
     edition: Arc<Edition>,
-    /// Locked during the read. Refusing another at once would cancel it, and so cost its connection.
+    /// Locked during the read. Refusing another at once would cancel it, and so cost its
+    /// connection.
     has_read: Mutex<bool>,
 }
 

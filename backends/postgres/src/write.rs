@@ -1,8 +1,8 @@
 //! Writes outside a transaction, gathered from concurrent calls into shared commits.
 //!
-//! A put is first sent as if its entity were absent, so an insert takes one round trip. If the server
-//! finds an entity there, or another than was read, it refuses only that write. The mutations are then
-//! applied again to what it found.
+//! A put is first sent as if its entity were absent, so an insert takes one round trip. If the
+//! server finds an entity there, or another than was read, it refuses only that write. The
+//! mutations are then applied again to what it found.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -312,7 +312,8 @@ async fn commit_some(store: &Arc<Store>, writes: &mut [Write<'_>]) -> Result<()>
         Vec::from_iter(prepared.iter().flat_map(|prepared| &writes[prepared.write].steps).copied());
     for step in &steps {
         if !step.mark_sent() {
-            // Its caller has given up since the commit was prepared, and was told that nothing was written.
+            // Its caller has given up since the commit was prepared, and was told that nothing was
+            // written.
             mark_unsent(&steps);
             return Ok(());
         }
@@ -337,7 +338,8 @@ async fn commit_some(store: &Arc<Store>, writes: &mut [Write<'_>]) -> Result<()>
     Ok(())
 }
 
-/// Finishes the writes that a commit has made, and readies those that it refused for the next round.
+/// Finishes the writes that a commit has made, and readies those that it refused for the next
+/// round.
 fn finish_unless_refused(
     writes: &mut [Write<'_>],
     prepared: Vec<Prepared>,
@@ -380,7 +382,8 @@ async fn read_unknown(store: &Arc<Store>, writes: &mut [Write<'_>]) -> Result<()
     Ok(())
 }
 
-/// Adds writes to the commit until it is full. One that changes nothing in what was read is finished.
+/// Adds writes to the commit until it is full. One that changes nothing in what was read is
+/// finished.
 fn prepare(writes: &mut [Write<'_>], catalogue: &Catalogue, commit: &mut Commit) -> Vec<Prepared> {
     let mut prepared = Vec::with_capacity(writes.len());
     for (number, write) in writes.iter_mut().enumerate() {

@@ -37,7 +37,8 @@ pub(super) async fn store_all(
     (stored, outcome)
 }
 
-/// Drops the items from the first that is outside `--namespace`, and gives the failure for that item.
+/// Drops the items from the first that is outside `--namespace`, and gives the failure for that
+/// item.
 fn truncate_to_namespace(store: &Store, items: &mut Vec<Item>, unit: &str) -> Result<()> {
     for (position, item) in items.iter().enumerate() {
         if let Err(refusal) = store.admit(item.key.as_any()) {

@@ -67,7 +67,8 @@ pub(super) fn key_of(kind: &str, partition_key: &str, row_key: &str) -> AnyKey {
     AnyKey::new("Partition", name(partition_key)).child(kind, name(row_key))
 }
 
-/// A key's name may be neither empty nor like `__x__`. Those get a backslash, which no table's key has.
+/// A key's name may be neither empty nor like `__x__`. Those get a backslash, which no table's key
+/// has.
 fn name(key: &str) -> String {
     let is_reserved = key.is_empty() || (key.starts_with("__") && key.ends_with("__"));
     if is_reserved { format!("\\{key}") } else { key.to_owned() }

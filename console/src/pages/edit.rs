@@ -30,8 +30,8 @@ pub(super) struct Change {
     version: Version,
     #[serde(default)]
     json: String,
-    /// A newer version that the user has seen, and chosen to replace. It is a button's value, which a
-    /// browser never puts back.
+    /// A newer version that the user has seen, and chosen to replace. It is a button's value, which
+    /// a browser never puts back.
     over: Option<Version>,
 }
 

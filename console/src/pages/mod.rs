@@ -120,7 +120,8 @@ impl App {
         self.frame(place, content, namespaces, kinds)
     }
 
-    /// Draws a page that has the user's text, whatever the store does. The side bar is empty if the store has failed.
+    /// Draws a page that has the user's text, whatever the store does. The side bar is empty if the
+    /// store has failed.
     async fn render_form(
         &self,
         status: StatusCode,

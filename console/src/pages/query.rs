@@ -89,7 +89,8 @@ async fn missing_indexes(db: &Datastore, gql: &Gql) -> kinstore::Result<Vec<Inde
     gql.missing_indexes(&Vec::from_iter(indexes.into_iter().map(|index| index.definition)))
 }
 
-/// The properties of these indexes that no entity has indexed. A query by one finds nothing, and is no error.
+/// The properties of these indexes that no entity has indexed. A query by one finds nothing, and is
+/// no error.
 async fn unindexed_properties(
     db: &Database,
     indexes: &[IndexDefinition],

@@ -1,8 +1,8 @@
 //! What `open` does: making the store suit a program's models and indexes.
 //!
 //! It surveys the entities, proposes the models, does the passes that follow from them, and then
-//! confirms. [The catalogue's side](crate::catalogue::Proposal) says why other processes can be doing
-//! the same meanwhile. If one of them undoes something that this one needs, it starts again.
+//! confirms. [The catalogue's side](crate::catalogue::Proposal) says why other processes can be
+//! doing the same meanwhile. If one of them undoes something that this one needs, it starts again.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -300,8 +300,8 @@ impl Opening<'_> {
             aggregates.extend(kind.building_aggregates());
             aggregates.retain(|aggregate| wanted.aggregates.contains(&aggregate.id));
         }
-        // An unfinished index of what the model leaves unindexed could refuse this program's writes.
-        // Building it finds out whether it can hold the entities, and drops it if not.
+        // An unfinished index of what the model leaves unindexed could refuse this program's
+        // writes. Building it finds out whether it can hold the entities, and drops it if not.
         let schema = adoption.map(|adoption| adoption.proposal.schema);
         let own = Declarations { schema, kind: None };
         let concerns_program = |index: &Index| {
@@ -327,7 +327,8 @@ impl Opening<'_> {
                 }
             }
         }
-        // Until `build_kind` returned, a program with an earlier model could still write as it liked.
+        // Until `build_kind` returned, a program with an earlier model could still write as it
+        // liked.
         if ends_expiry {
             sweep_stopped(self.db, name, kind).await?;
         }

@@ -31,8 +31,8 @@ pub(crate) async fn remove_aggregate(
     drop_aggregates(&db.store, kind, is_meant).await
 }
 
-/// Counts a kind's entities into a new aggregate, which every writer keeps by now, and lets it serve.
-/// One that cannot hold some entity is dropped, so that it refuses no write to that one.
+/// Counts a kind's entities into a new aggregate, which every writer keeps by now, and lets it
+/// serve. One that cannot hold some entity is dropped, so that it refuses no write to that one.
 pub(super) async fn build_aggregate(
     db: &Database,
     name: &str,
@@ -96,7 +96,8 @@ async fn count_all(
     Ok(None)
 }
 
-/// Counts the first entities, as many as make a batch. It returns how many keys that was, and any refusal.
+/// Counts the first entities, as many as make a batch. It returns how many keys that was, and any
+/// refusal.
 async fn count_first(
     tx: &Database,
     aggregate: &Aggregate,
@@ -115,7 +116,8 @@ async fn count_first(
     Ok((taken, refusals.into_iter().next()))
 }
 
-/// Replaces an aggregate by a new one of the same definition. The old one serves until the new one does.
+/// Replaces an aggregate by a new one of the same definition. The old one serves until the new one
+/// does.
 pub(super) async fn rebuild_aggregate(db: &Database, name: &str, faulty: &Aggregate) -> Result<()> {
     let store = &*db.store;
     let _alone = store.building.lock().await;
@@ -162,8 +164,9 @@ pub(super) async fn drop_aggregates(
     remove_leftovers(store).await
 }
 
-/// Deletes the totals and flags of the aggregates that have been removed. One that a late writer adds
-/// afterwards is never read, since an aggregate's id is not reused, and it goes with the next call.
+/// Deletes the totals and flags of the aggregates that have been removed. One that a late writer
+/// adds afterwards is never read, since an aggregate's id is not reused, and it goes with the next
+/// call.
 pub(super) async fn remove_leftovers(store: &Store) -> Result<()> {
     let catalogue = store.backend.catalogue()?;
     let is_removed = |id| id <= catalogue.generation.0 && catalogue.aggregate(id).is_none();

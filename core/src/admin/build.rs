@@ -59,7 +59,8 @@ pub(super) async fn add_and_build(store: &Store, indexes: &[IndexDefinition]) ->
     build_wanted(store, &catalogue, &wanted).await
 }
 
-/// Replaces indexes by new ones of the same definitions. Each old one serves until its new twin does.
+/// Replaces indexes by new ones of the same definitions. Each old one serves until its new twin
+/// does.
 pub(super) async fn rebuild(store: &Store, faulty: &BTreeSet<IndexRef>) -> Result<()> {
     let _alone = store.building.lock().await;
     let add_twins = |catalogue: &mut Catalogue| Ok(catalogue.add_twins(faulty));
@@ -109,7 +110,8 @@ pub(super) async fn build_kind(store: &Store, name: &str, work: Work) -> Result<
     Ok(failures)
 }
 
-/// Returns once every delete of these kinds that can still land obeys the current references to them.
+/// Returns once every delete of these kinds that can still land obeys the current references to
+/// them.
 pub(super) async fn shut_out_earlier_deletes(
     store: &Store,
     targets: BTreeSet<String>,

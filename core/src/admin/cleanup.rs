@@ -1,4 +1,5 @@
-//! The background clean-up: when to sweep, when to vacuum, and when to measure backlogs for the metrics.
+//! The background clean-up: when to sweep, when to vacuum, and when to measure backlogs for the
+//! metrics.
 //!
 //! Each waits for a signal that there may be work, so a store that is left alone soon makes no
 //! request at all. A failure is logged, and the work is tried again later.

@@ -1,4 +1,5 @@
-//! Holding stored entities to a new unique constraint or reference, which every writer keeps by now.
+//! Holding stored entities to a new unique constraint or reference, which every writer keeps by
+//! now.
 
 use xxhash_rust::xxh3::xxh3_64;
 

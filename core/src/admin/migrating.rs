@@ -1,4 +1,5 @@
-//! The step of an open that comes before all others: running the migrations that the store has not had.
+//! The step of an open that comes before all others: running the migrations that the store has not
+//! had.
 
 use std::sync::Arc;
 
@@ -23,7 +24,8 @@ impl Opening<'_> {
             } else if due.is_empty() {
                 return Ok(catalogue);
             } else if let Err(error) = self.begin(&catalogue, &due).await {
-                // Another process may have begun them, and changed the entities under the rehearsal.
+                // Another process may have begun them, and changed the entities under the
+                // rehearsal.
                 let latest = store.latest_catalogue().await?;
                 if self.due(&latest)? == due {
                     return Err(error);
@@ -61,7 +63,8 @@ impl Opening<'_> {
         self.schemas().into_iter().map(|schema| schema.kind).find(is_running)
     }
 
-    /// Refuses to migrate entities from a model if they came without one, and may have been migrated already.
+    /// Refuses to migrate entities from a model if they came without one, and may have been
+    /// migrated already.
     async fn check_past_is_known(&self, name: &str, kind: &Kind) -> Result<()> {
         let first = self.migrations.iter().find(|migration| migration.new.kind == name);
         if !kind.has_unknown_past() || first.is_some_and(|migration| migration.old.is_none()) {
@@ -79,7 +82,8 @@ impl Opening<'_> {
         Err(Error::new(ErrorKind::Incompatible, message))
     }
 
-    /// Tries out the whole open as it would go after the migrations, and then records that they have begun.
+    /// Tries out the whole open as it would go after the migrations, and then records that they
+    /// have begun.
     async fn begin(&self, before: &Catalogue, due: &[Due<'_>]) -> Result<()> {
         let store = &*self.db.store;
         let mut adoptions = Vec::new();

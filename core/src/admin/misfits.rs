@@ -110,7 +110,8 @@ impl Fit {
         self.rewrites.iter().any(|candidate| candidate.rename_from_store.is_some())
     }
 
-    /// What an entity is to become, if it changes. It is an error if nothing makes it suit the model.
+    /// What an entity is to become, if it changes. It is an error if nothing makes it suit the
+    /// model.
     pub(super) fn replacement(
         &self,
         store: &Store,
@@ -212,8 +213,8 @@ impl Fit {
 }
 
 impl Candidate {
-    /// An entity that has some of the new names is not rewritten, since the function could overwrite
-    /// later values with old ones. If it has values to move all the same, it is refused.
+    /// An entity that has some of the new names is not rewritten, since the function could
+    /// overwrite later values with old ones. If it has values to move all the same, it is refused.
     fn check_nothing_to_move(&self, store: &Store, key: &AnyKey, old: &Stored) -> Result<()> {
         let Some(rename) = &self.rename_from_store else { return Ok(()) };
         let Some(old_name) = rename.old_name_in(old)? else { return Ok(()) };

@@ -16,7 +16,8 @@ pub(super) async fn move_with_descendants(
 ) -> Result<()> {
     let routes: Vec<_> = moves.iter().map(Replacement::route).collect();
     check_destinations(db, &routes).await?;
-    // Descendants go first: while the entity itself has not moved, it is a misfit that leads to them.
+    // Descendants go first: while the entity itself has not moved, it is a misfit that leads to
+    // them.
     for Replacement { key, new_key, .. } in &moves {
         move_descendants(db, key, new_key, writer).await?;
     }

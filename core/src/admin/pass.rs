@@ -1,8 +1,8 @@
 //! A walk over a kind's keys that can be taken up where it stopped.
 //!
 //! Its checkpoint is an entity of the store's own, so other processes can see it. It says that
-//! every key before some key has been dealt with, for all changes up to some generation. That stays true
-//! whatever happens next, so any number of processes may be on one pass.
+//! every key before some key has been dealt with, for all changes up to some generation. That stays
+//! true whatever happens next, so any number of processes may be on one pass.
 
 use crate::catalogue::{Catalogue, Generation, IndexRef};
 use crate::database::{IndexScan, Store, Work, count};
@@ -69,7 +69,8 @@ impl Checkpoint {
 }
 
 impl<'a> Pass<'a> {
-    /// Starts a pass for the changes up to the generation `needs`, or goes on with one that covers them.
+    /// Starts a pass for the changes up to the generation `needs`, or goes on with one that covers
+    /// them.
     pub(super) async fn resume(
         store: &'a Store,
         work: Work,

@@ -1,7 +1,7 @@
 //! Taking kinds without entities, and dynamic properties without values, out of the catalogue.
 //!
-//! Each is first marked. A put that needs something marked takes the mark off before it writes. What
-//! is still marked, and is seen to be empty once no earlier write can land, is then removed.
+//! Each is first marked. A put that needs something marked takes the mark off before it writes.
+//! What is still marked, and is seen to be empty once no earlier write can land, is then removed.
 
 use std::collections::BTreeSet;
 

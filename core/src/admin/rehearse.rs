@@ -1,5 +1,5 @@
-//! Trying out an open that has entities to rewrite. Once it has rewritten one, failing would leave a
-//! store that neither version suits, so whatever could make it fail is looked for first.
+//! Trying out an open that has entities to rewrite. Once it has rewritten one, failing would leave
+//! a store that neither version suits, so whatever could make it fail is looked for first.
 
 use foldhash::HashSet;
 use xxhash_rust::xxh3::xxh3_128;
@@ -37,7 +37,8 @@ struct NeededMarker<'a> {
     marker: AnyKey,
 }
 
-/// Sees that each entity of a kind, as `fit` would rewrite it, has a place in the kind as it is to be.
+/// Sees that each entity of a kind, as `fit` would rewrite it, has a place in the kind as it is to
+/// be.
 pub(super) async fn rehearse_kind(
     db: &Database,
     kind: &Kind,

@@ -1,8 +1,8 @@
 //! Entities that a model can read, but whose values a rewrite has yet to move to new names.
 //!
-//! A missing `Option` or `Vec` reads as empty, so no declaration shows these. And a rewrite keeps the
-//! old properties, so having those does not show them either. What does is having a value under an
-//! old name and none of the new names at all: a model stores every field, even an empty one.
+//! A missing `Option` or `Vec` reads as empty, so no declaration shows these. And a rewrite keeps
+//! the old properties, so having those does not show them either. What does is having a value under
+//! an old name and none of the new names at all: a model stores every field, even an empty one.
 
 use crate::catalogue::{Declaration, Kind, Schema};
 use crate::database::Rewrite;

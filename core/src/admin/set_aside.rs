@@ -10,7 +10,8 @@ use crate::database::{Database, Gets, QueueScan};
 use crate::values::{AnyKey, Result};
 use crate::write::{ChangeId, MOST_PARTS, Queue, QueueState, QueueStep, Section};
 
-/// A change that has had all its attempts. Its entity's later changes wait until it is retried or discarded.
+/// A change that has had all its attempts. Its entity's later changes wait until it is retried or
+/// discarded.
 #[derive(Clone, Debug, Serialize)]
 pub struct SetAside {
     /// The entity that has changed.

@@ -1,7 +1,7 @@
 //! How large each kind and each index is.
 //!
-//! It reads the entities, and works out their entries. So the figures are the same on every backend, and
-//! leave out what a backend adds or compresses.
+//! It reads the entities, and works out their entries. So the figures are the same on every
+//! backend, and leave out what a backend adds or compresses.
 
 use std::sync::Arc;
 

@@ -21,7 +21,8 @@ pub struct SubscriptionStatus {
     pub kind: String,
     /// Its name.
     pub name: String,
-    /// Whether it records every change. If it is not ready, a call that adds or drops it is running or was cut short.
+    /// Whether it records every change. If it is not ready, a call that adds or drops it is running
+    /// or was cut short.
     pub state: IndexState,
     /// How many changes have not been acknowledged.
     pub backlog: u64,
@@ -98,7 +99,8 @@ async fn shut_out_earlier_writes(store: &Store, kind: &str) -> Result<()> {
     Ok(())
 }
 
-/// Spares the consumers of a local store waiting for the leases of the program that had it open last.
+/// Spares the consumers of a local store waiting for the leases of the program that had it open
+/// last.
 async fn end_orphaned_leases(store: &Store, catalogue: &Catalogue) -> Result<()> {
     let mut has_orphans = store.has_orphaned_leases.lock().await;
     if !*has_orphans {

@@ -1,4 +1,5 @@
-//! What an open finds out before it proposes: what a model would change, and whether the stored entities suit it.
+//! What an open finds out before it proposes: what a model would change, and whether the stored
+//! entities suit it.
 
 use super::migrate::Chain;
 use super::misfits::{Extent, Fit, has_misfits};
@@ -36,7 +37,8 @@ pub(super) async fn survey(
     };
     proposal.surveyed = Some(kind.declared());
 
-    // A rewrite from the store's own model asks for that model to be replaced, whatever the entities.
+    // A rewrite from the store's own model asks for that model to be replaced, whatever the
+    // entities.
     let mut to_model = rewrites.iter().filter(|rewrite| rewrite.new.kind == schema.kind);
     let rewrites_latest = to_model.any(|rewrite| rewrite.is_from_latest_model_of(kind));
     let is_earlier = kind.has_later_model_than(schema);
@@ -61,7 +63,8 @@ pub(super) async fn survey(
     Ok(Adoption { proposal, fit: Some(fit) })
 }
 
-/// Where a model will stand once its kind's entities have been through these migrations. It reads none of them.
+/// Where a model will stand once its kind's entities have been through these migrations. It reads
+/// none of them.
 pub(super) fn after_migrations(
     store: &Store,
     rewrites: &[Rewrite],
@@ -81,7 +84,8 @@ pub(super) fn after_migrations(
 }
 
 impl Adoption {
-    /// How to tell the misfits, if the entities have to be read again once writers are held to the model.
+    /// How to tell the misfits, if the entities have to be read again once writers are held to the
+    /// model.
     pub(super) fn recheck(
         &self,
         store: &Store,

@@ -76,7 +76,8 @@ impl<'a> Sweep<'a> {
         };
         self.db.store.used_indexes.add(index.reference);
         match self.walk_index(kind, index).await {
-            // Another program has ended the expiry and dropped its index, so there is nothing to sweep.
+            // Another program has ended the expiry and dropped its index, so there is nothing to
+            // sweep.
             Err(error)
                 if error.kind() == ErrorKind::Unavailable
                     && self.db.store.backend.catalogue()?.state(index.reference).is_none() =>

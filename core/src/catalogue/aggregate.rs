@@ -79,8 +79,8 @@ pub(crate) fn index_of_totals() -> IndexDefinition {
 }
 
 impl Catalogue {
-    /// Adds a provisional aggregate in `state`, unless the kind has one like it that is not `excluded`.
-    /// It returns the id.
+    /// Adds a provisional aggregate in `state`, unless the kind has one like it that is not
+    /// `excluded`. It returns the id.
     pub(crate) fn add_aggregate(
         &mut self,
         name: &str,

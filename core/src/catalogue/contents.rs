@@ -25,13 +25,15 @@ pub struct Catalogue {
     pub(crate) kinds: BTreeMap<String, Kind>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_unfinished_copy: bool,
-    /// When it was last pruned. A new kind starts as narrowed then, since it may be one that the prune removed.
+    /// When it was last pruned. A new kind starts as narrowed then, since it may be one that the
+    /// prune removed.
     #[serde(default, skip_serializing_if = "Generation::is_first")]
     pub(crate) pruned: Generation,
     /// The ids of the builds that have opened a shared store with models, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) builds: Vec<u64>,
-    /// The Cloud Datastore project whose default database the store is, once it has been served as one.
+    /// The Cloud Datastore project whose default database the store is, once it has been served as
+    /// one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) project: Option<String>,
     /// The names of the features that a program must know to use the store.
@@ -76,7 +78,8 @@ impl Catalogue {
         indexes.filter(|index| Generation(index.id) > earlier.generation)
     }
 
-    /// Whether writes have stopped keeping up something that a query could read at an earlier epoch.
+    /// Whether writes have stopped keeping up something that a query could read at an earlier
+    /// epoch.
     pub fn has_dropped_since(&self, earlier: &Self) -> bool {
         let is_kept = |(name, before): (&String, &Kind)| {
             self.kinds.get(name).is_some_and(|now| now.has_all_of(before))

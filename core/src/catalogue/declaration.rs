@@ -151,7 +151,8 @@ impl Declaration {
         self.shape.is_some() || self.computed
     }
 
-    /// Whether it declares a `serde` field. Other types that run code of their own have the shape 0.
+    /// Whether it declares a `serde` field. Other types that run code of their own have the shape
+    /// 0.
     pub(crate) fn is_json(&self) -> bool {
         self.shape.is_some_and(|shape| shape != 0)
     }
@@ -202,7 +203,8 @@ impl Declaration {
         self.ty == other.ty && accepts_count && accepts_null && is_present && is_computed_if_needed
     }
 
-    /// Whether it applies to every variant that `other` does. An empty list stands for all variants.
+    /// Whether it applies to every variant that `other` does. An empty list stands for all
+    /// variants.
     fn has_variants_of(&self, other: &Self) -> bool {
         if self.variants.is_empty() {
             return true;

@@ -41,7 +41,8 @@ impl<'a> Declarations<'a> {
         }
     }
 
-    /// Like [`reading`](Self::reading), except that a value which its entity marks as unindexed counts too.
+    /// Like [`reading`](Self::reading), except that a value which its entity marks as unindexed
+    /// counts too.
     pub(crate) fn reading_of_all(self, name: &str) -> Reading {
         match self.reading(name) {
             Reading::AsMarked if !name.contains('.') => Reading::Declared(None),

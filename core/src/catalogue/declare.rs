@@ -67,7 +67,8 @@ impl Wanted {
 }
 
 impl Catalogue {
-    /// Step 1. What it adds starts in `state`. If the model ends the kind's expiry, that stops at `now`.
+    /// Step 1. What it adds starts in `state`. If the model ends the kind's expiry, that stops at
+    /// `now`.
     pub(crate) fn propose(
         &mut self,
         proposal: &Proposal,
@@ -106,7 +107,8 @@ impl Catalogue {
         Ok(())
     }
 
-    /// Adds a model's unique constraints, references and aggregates, and notes their ids in `wanted`.
+    /// Adds a model's unique constraints, references and aggregates, and notes their ids in
+    /// `wanted`.
     fn propose_rules(&mut self, proposal: &Proposal, state: IndexState, wanted: &mut Wanted) {
         let schema = proposal.schema;
         for (within_parent, names) in &schema.uniques {
@@ -148,7 +150,8 @@ impl Catalogue {
             kind.former_parent_rule = unchecked.former_parent_rule;
         }
         if proposal.has_misfits {
-            // Whatever is wrong with them, the next open must read them all if this one is cut short.
+            // Whatever is wrong with them, the next open must read them all if this one is cut
+            // short.
             kind.unchecked.extend(schema.properties.iter().map(|(name, _)| name.clone()));
         }
         if proposal.replaces_models {
@@ -272,8 +275,8 @@ impl Catalogue {
         }
     }
 
-    /// Step 3: takes back what a failed open added to these kinds, unless another has confirmed it. It
-    /// returns the unique constraints that it has removed.
+    /// Step 3: takes back what a failed open added to these kinds, unless another has confirmed it.
+    /// It returns the unique constraints that it has removed.
     pub(crate) fn withdraw(&mut self, kinds: &BTreeSet<&str>, wanted: &Wanted) -> Vec<Unique> {
         for name in kinds {
             self.revert(name);
@@ -335,7 +338,8 @@ impl Proposal {
         needs.into_iter().filter_map(|(is_needed, feature)| is_needed.then_some(feature))
     }
 
-    /// Fails as stale if other programs have made the model an earlier one since the survey, or the latest.
+    /// Fails as stale if other programs have made the model an earlier one since the survey, or the
+    /// latest.
     fn check_role(&self, kind: &Kind) -> Result<()> {
         let is_earlier = kind.has_later_model_than(self.schema);
         if self.is_rollback || is_earlier != self.is_latest { Ok(()) } else { Err(Error::stale()) }

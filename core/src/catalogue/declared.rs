@@ -35,7 +35,8 @@ impl Kind {
         self.confirmed.is_some() || self.expiry_stopped_at.is_some()
     }
 
-    /// Whether an open that has not succeeded yet asks for something that release 0.1 would not obey.
+    /// Whether an open that has not succeeded yet asks for something that release 0.1 would not
+    /// obey.
     pub(crate) fn may_need_proposed_features(&self) -> bool {
         let Some(confirmed) = &self.confirmed else { return self.expiry_stopped_at.is_some() };
         let is_narrowed = |(name, earlier): (&String, &Declaration)| {

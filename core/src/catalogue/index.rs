@@ -1,7 +1,7 @@
 //! An index, as the catalogue lists it.
 //!
-//! An index never changes: a different definition, or a different way of reading a property, is a new
-//! index with a new id.
+//! An index never changes: a different definition, or a different way of reading a property, is a
+//! new index with a new id.
 
 use serde::{Deserialize, Serialize};
 
@@ -44,8 +44,8 @@ pub struct IndexRef {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum IndexClass {
-    /// Nothing but the key. These are the entities of a kind, so no [`Change`](crate::backend::Change)
-    /// lists them.
+    /// Nothing but the key. These are the entities of a kind, so no
+    /// [`Change`](crate::backend::Change) lists them.
     Keys,
     /// The namespace and one value. It is read in both directions.
     BuiltIn,
@@ -86,7 +86,8 @@ pub enum IndexState {
 }
 
 impl Reading {
-    /// Whether a null that it gives stands for `None`, and not for NDB's empty list. An `Option` field has a default that is not a list.
+    /// Whether a null that it gives stands for `None`, and not for NDB's empty list. An `Option`
+    /// field has a default that is not a list.
     pub(crate) fn may_give_none(&self) -> bool {
         match self {
             Self::AsMarked => true,
@@ -114,7 +115,8 @@ impl Index {
         Generation(self.reference.id)
     }
 
-    /// The property that it is the built-in index of, if it reads the values that each entity marks as indexed.
+    /// The property that it is the built-in index of, if it reads the values that each entity marks
+    /// as indexed.
     pub(crate) fn dynamic_property(&self) -> Option<&str> {
         match self.columns.as_slice() {
             [(column, Reading::AsMarked)] if self.reference.class == IndexClass::BuiltIn => {

@@ -16,7 +16,8 @@ use crate::planning::check_indexed;
 use crate::values::{IndexDefinition, Result};
 
 impl Catalogue {
-    /// Gives each faulty index a *twin*, which is a new index of the same definition, and returns the twins.
+    /// Gives each faulty index a *twin*, which is a new index of the same definition, and returns
+    /// the twins.
     pub(crate) fn add_twins(&mut self, faulty: &BTreeSet<IndexRef>) -> BTreeSet<IndexRef> {
         let mut twins = BTreeSet::new();
         for (name, kind) in self.kinds.clone() {

@@ -1,4 +1,5 @@
-//! A kind's indexes, arranged so that one entity or one query finds its own without a walk over all.
+//! A kind's indexes, arranged so that one entity or one query finds its own without a walk over
+//! all.
 //!
 //! Each dynamic property name has an index, so a kind can have thousands that most of its entities
 //! are not in.
@@ -12,8 +13,8 @@ use smallvec::SmallVec;
 use super::index::{Index, IndexClass, Reading};
 use crate::values::KEY;
 
-/// Derefs to all of a kind's indexes, in the order of their ids. Their states may be changed in place, but
-/// never their ids or their columns.
+/// Derefs to all of a kind's indexes, in the order of their ids. Their states may be changed in
+/// place, but never their ids or their columns.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Indexes {
     all: Vec<Index>,

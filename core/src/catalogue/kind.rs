@@ -68,13 +68,15 @@ pub(crate) struct Kind {
     /// Properties that every write takes out of its entity.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) removing: BTreeSet<String>,
-    /// The fingerprints of the models that have been its own, oldest first. The last is the current one.
+    /// The fingerprints of the models that have been its own, oldest first. The last is the current
+    /// one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) models: Vec<u64>,
     /// The models that may no longer write, since a rewrite has moved or reshaped their properties.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) replaced_models: BTreeSet<u64>,
-    /// While it has changes of an `open` that has not succeeded yet: what it declares without the changes.
+    /// While it has changes of an `open` that has not succeeded yet: what it declares without the
+    /// changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) confirmed: Option<Declared>,
     /// The mark of a prune that will remove it, unless something uses it first.

@@ -23,7 +23,8 @@ pub(crate) struct Migration {
 }
 
 impl Kind {
-    /// Whether no model has had it, as after an import. Its entities may then have been migrated elsewhere.
+    /// Whether no model has had it, as after an import. Its entities may then have been migrated
+    /// elsewhere.
     pub(crate) fn has_unknown_past(&self) -> bool {
         self.parent_rule.is_none() && self.migrations.is_empty()
     }
@@ -39,12 +40,14 @@ impl Kind {
         Some(AnyKey::new(MIGRATIONS, i64::from(run)))
     }
 
-    /// The migration that keeps a program which opened at this generation from storing its entities, if any.
+    /// The migration that keeps a program which opened at this generation from storing its
+    /// entities, if any.
     pub(crate) fn migration_against(&self, opened_at: Generation) -> Option<&Migration> {
         self.migrations.last().filter(|last| last.finished_at.is_none() || last.run > opened_at)
     }
 
-    /// How many of a program's migrations of this kind have begun. It refuses a list that disagrees with the store's.
+    /// How many of a program's migrations of this kind have begun. It refuses a list that disagrees
+    /// with the store's.
     pub(crate) fn count_begun(&self, kind: &str, listed: &[&str]) -> Result<usize> {
         let Some(last) = self.migrations.last() else { return Ok(0) };
         let refuse = |message| Err(Error::new(ErrorKind::Incompatible, message));
@@ -94,7 +97,8 @@ impl Catalogue {
         }
     }
 
-    /// Ends a run. Its entities may no longer suit what the kind declares, and no earlier model can come back.
+    /// Ends a run. Its entities may no longer suit what the kind declares, and no earlier model can
+    /// come back.
     pub(crate) fn finish_migrations(&mut self, name: &str, run: Generation, now: i64) {
         let kind = self.add_kind(name);
         for migration in &mut kind.migrations {

@@ -29,7 +29,8 @@ impl Catalogue {
         mark
     }
 
-    /// Removes what still has the mark and is empty, takes the mark off the rest, and counts what it removed.
+    /// Removes what still has the mark and is empty, takes the mark off the rest, and counts what
+    /// it removed.
     pub(crate) fn remove_marked(&mut self, mark: Generation, empty: &BTreeSet<IndexRef>) -> u64 {
         let before = self.size();
         self.kinds.retain(|_, kind| {

@@ -40,7 +40,8 @@ pub(crate) struct DeclaredReference {
     pub(crate) on_delete: OnDelete,
 }
 
-/// A reference as the catalogue lists it. While it is building, writes obey it, but stored entities may still break it.
+/// A reference as the catalogue lists it. While it is building, writes obey it, but stored entities
+/// may still break it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Reference {
     pub(crate) id: u32,
@@ -56,7 +57,8 @@ pub(crate) struct Reference {
 }
 
 impl Reference {
-    /// What a delete of its target does. Until it is ready it only restricts, so that nothing is deleted or changed for a program that may yet fail to open.
+    /// What a delete of its target does. Until it is ready it only restricts, so that nothing is
+    /// deleted or changed for a program that may yet fail to open.
     pub(crate) fn on_delete(&self) -> OnDelete {
         if self.state == IndexState::Ready { self.on_delete } else { OnDelete::Restrict }
     }
@@ -153,8 +155,9 @@ impl Catalogue {
         id
     }
 
-    /// Makes a kind's references those of its latest model. One whose property the model lacks stays, as long
-    /// as an earlier model may write the property. It returns the kinds whose deletes now do something else.
+    /// Makes a kind's references those of its latest model. One whose property the model lacks
+    /// stays, as long as an earlier model may write the property. It returns the kinds whose
+    /// deletes now do something else.
     pub(crate) fn confirm_references(&mut self, proposal: &Proposal) -> BTreeSet<String> {
         let schema = proposal.schema;
         let is_of_earlier_model =
@@ -178,7 +181,8 @@ impl Catalogue {
         changed
     }
 
-    /// Changes a kind's references, and advances the target of each that came, changed or went. It returns the names of those targets.
+    /// Changes a kind's references, and advances the target of each that came, changed or went. It
+    /// returns the names of those targets.
     pub(crate) fn change_references(
         &mut self,
         name: &str,
@@ -204,7 +208,8 @@ impl Catalogue {
         targets
     }
 
-    /// Refuses a reference to a kind that expires, as the store will have both once these models are its own.
+    /// Refuses a reference to a kind that expires, as the store will have both once these models
+    /// are its own.
     pub(crate) fn check_targets_stay(&self, schemas: &[&Schema]) -> Result<()> {
         let model = |name: &str| schemas.iter().find(|schema| schema.kind == name);
         for (name, kind) in self.kinds.iter().filter(|(_, kind)| kind.is_referenced()) {

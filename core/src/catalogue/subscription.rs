@@ -15,7 +15,8 @@ pub(crate) const CHANGES: &str = "__change__";
 /// The one indexed property of a queue, which says when it is to be delivered.
 pub(crate) const DUE: &str = "__due__";
 
-/// Writes record their changes while it is building or ready. It is ready once no writer can be unaware of it.
+/// Writes record their changes while it is building or ready. It is ready once no writer can be
+/// unaware of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Subscription {
     pub(crate) id: u32,
@@ -70,7 +71,8 @@ impl Catalogue {
         }
     }
 
-    /// Stops a subscription recording. It returns the id of each subscription of this name, including any that is being dropped already.
+    /// Stops a subscription recording. It returns the id of each subscription of this name,
+    /// including any that is being dropped already.
     pub(crate) fn begin_unsubscribing(&mut self, kind_name: &str, name: &str) -> Result<Vec<u32>> {
         let is_named = |subscription: &Subscription| subscription.name == name;
         let subscriptions = &self.user_kind(kind_name)?.subscriptions;

@@ -6,7 +6,8 @@ use super::format::Unknown;
 use super::generation::Generation;
 use super::index::{IndexState, Reading};
 
-/// Like an index, it never changes. While it is building, writes keep its markers up, but stored entities may still have duplicates.
+/// Like an index, it never changes. While it is building, writes keep its markers up, but stored
+/// entities may still have duplicates.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Unique {
     pub(crate) id: u32,

@@ -7,7 +7,8 @@ use crate::catalogue::{Catalogue, IndexClass, IndexState, Kind, Reading};
 use crate::index::Leaves;
 use crate::values::{AnyKey, CATALOGUE_ENTRIES, Column, Direction, Result, Stored};
 
-/// The kinds and the indexed properties that a write is the first to use, or must save from a prune.
+/// The kinds and the indexed properties that a write is the first to use, or must save from a
+/// prune.
 #[derive(Default)]
 pub(crate) struct Additions {
     kinds: BTreeSet<String>,

@@ -1,7 +1,8 @@
 //! Running one future in the background, in a way that lets its owner drop it at once.
 //!
 //! Aborting a Tokio task drops its future at some later time. Until then the future would keep the
-//! store open, and its files locked. So the future stays in a slot here, and the task only polls it.
+//! store open, and its files locked. So the future stays in a slot here, and the task only polls
+//! it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};

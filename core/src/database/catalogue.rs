@@ -10,8 +10,9 @@ use crate::values::{AnyKey, ErrorKind, Result};
 use crate::write::{Action, Expect, Mutation};
 
 impl Store {
-    /// Applies `change` to the latest catalogue seen, and stores the outcome if it differs. If another
-    /// process is first, it starts again. It returns the catalogue afterwards, and what `change` gave.
+    /// Applies `change` to the latest catalogue seen, and stores the outcome if it differs. If
+    /// another process is first, it starts again. It returns the catalogue afterwards, and what
+    /// `change` gave.
     pub(crate) async fn change_catalogue<T>(
         &self,
         change: impl Fn(&mut Catalogue) -> Result<T>,
@@ -51,8 +52,8 @@ impl Store {
 }
 
 impl Database {
-    /// The Cloud Datastore project that the store is served as. It becomes `name` if there is none yet, or if
-    /// `replaces` is set. A read-only handle records nothing.
+    /// The Cloud Datastore project that the store is served as. It becomes `name` if there is none
+    /// yet, or if `replaces` is set. A read-only handle records nothing.
     #[doc(hidden)]
     pub async fn __claim_project(&self, name: &str, replaces: bool) -> Result<String> {
         self.check_reads_whole_store()?;

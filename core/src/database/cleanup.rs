@@ -1,4 +1,5 @@
-//! What wakes the background clean-up, and how long that lives. The admin layer has the work itself.
+//! What wakes the background clean-up, and how long that lives. The admin layer has the work
+//! itself.
 //!
 //! It starts at the first sign of something to do, and ends with the last handle that can write.
 
@@ -33,7 +34,8 @@ pub(crate) struct Signal {
     notify: Notify,
 }
 
-/// Stops the clean-up, and the subscriptions' workers, when it is dropped. The handles that can write share one.
+/// Stops the clean-up, and the subscriptions' workers, when it is dropped. The handles that can
+/// write share one.
 pub(super) struct CleanupGuard {
     cleanup: Arc<Cleanup>,
     feeds: Arc<Feeds>,
@@ -110,8 +112,8 @@ impl Store {
 }
 
 impl Database {
-    /// This handle, with `work` in the background for as long as it or a writable clone of it lives.
-    /// The work must hold only handles from before this call.
+    /// This handle, with `work` in the background for as long as it or a writable clone of it
+    /// lives. The work must hold only handles from before this call.
     pub(crate) fn with_cleanup(self, work: BoxFuture<'static, ()>) -> Self {
         let cleanup = self.store.cleanup.clone();
         cleanup.background.set(work, self.store.background_runtime());

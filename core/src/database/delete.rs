@@ -15,8 +15,8 @@ use crate::write::{Action, Expect, Mutation};
 const BATCH: usize = 500;
 
 impl Database {
-    /// Deletes a query's results, a batch at a time, and returns how many. An entity that is written
-    /// after the query has found it is spared.
+    /// Deletes a query's results, a batch at a time, and returns how many. An entity that is
+    /// written after the query has found it is spared.
     pub(crate) async fn delete_results(&self, query: AnyQuery) -> Result<u64> {
         let mut deleted = 0;
         let span = debug_span!("delete", kind = query.spec.kind.as_deref());
@@ -57,8 +57,8 @@ impl Database {
         Ok(())
     }
 
-    /// [`delete_found`](Self::delete_found) for a kind with a `set_none` reference. An earlier batch may clear
-    /// a reference in a later result, and such a write does not spare the result.
+    /// [`delete_found`](Self::delete_found) for a kind with a `set_none` reference. An earlier
+    /// batch may clear a reference in a later result, and such a write does not spare the result.
     async fn delete_clearable(
         &self,
         query: AnyQuery,

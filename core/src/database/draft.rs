@@ -39,7 +39,8 @@ enum Purpose {
 }
 
 impl Database {
-    /// Works out a transaction's mutations, or fails if any is refused. One whose automatic id is taken gets another.
+    /// Works out a transaction's mutations, or fails if any is refused. One whose automatic id is
+    /// taken gets another.
     pub(crate) async fn draft(
         &self,
         mutations: &mut [Mutation],

@@ -56,7 +56,8 @@ impl Database {
         Self { is_read_only: true, cleanup_guard: None, ..self.clone() }
     }
 
-    /// The same store, whose queries may use any index that is ready, even one that the manifest lacks.
+    /// The same store, whose queries may use any index that is ready, even one that the manifest
+    /// lacks.
     #[must_use]
     pub fn using_any_index(&self) -> Self {
         Self { uses_any_index: true, ..self.clone() }

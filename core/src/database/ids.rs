@@ -16,7 +16,8 @@ use crate::write::{Action, Expect, Keep, Mutation};
 const AUTOMATIC_IDS: Range<i64> = 1 << 52..1 << 53;
 /// A kind's allocated ids start at random in here, clear of those of entities from another store.
 const FIRST_ALLOCATED_ID: Range<i64> = 1 << 50..1 << 51;
-/// An id that is this far ahead of the counter will never be reached, so reserving it moves nothing.
+/// An id that is this far ahead of the counter will never be reached, so reserving it moves
+/// nothing.
 const WITHIN_REACH: i64 = 1 << 40;
 /// The kind of the counters of allocated ids, and their one property.
 const COUNTERS: &str = "__ids__";
@@ -30,8 +31,8 @@ impl Database {
         self.move_counter(kind, |next| next.saturating_add(count.into())).await
     }
 
-    /// Keeps these ids of a kind, which were chosen elsewhere, from being allocated. An automatic id is drawn from
-    /// so many that it needs no such care.
+    /// Keeps these ids of a kind, which were chosen elsewhere, from being allocated. An automatic
+    /// id is drawn from so many that it needs no such care.
     pub async fn reserve_ids(&self, kind: &str, ids: &[i64]) -> Result<()> {
         AnyKey::new(kind, 1).check()?;
         let ids = BTreeSet::from_iter(ids.iter().copied());
@@ -65,7 +66,8 @@ impl Database {
             tx.submit_all(vec![Mutation::new(key.clone(), Expect::Anything, put)]).await?;
             Ok(start..end)
         };
-        // In a transaction of its own, so that a caller's which rolls back cannot give the ids back.
+        // In a transaction of its own, so that a caller's which rolls back cannot give the ids
+        // back.
         let outside = Self { pending: None, ..self.clone() };
         outside.retry(self.store.settings.transaction_deadline, allocate).await
     }

@@ -5,7 +5,8 @@ use crate::catalogue::{Catalogue, IndexState, Schema, Unique, live};
 use crate::values::{AnyKey, Error, ErrorKind, Literal, Result, Stored};
 
 impl Database {
-    /// The entity that has these values of a unique constraint, under `parent` or else in the namespace.
+    /// The entity that has these values of a unique constraint, under `parent` or else in the
+    /// namespace.
     pub(crate) async fn get_unique(
         &self,
         schema: &'static Schema,

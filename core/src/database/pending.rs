@@ -19,7 +19,8 @@ use crate::write::{Action, Expect, Keep, Mutation, Total};
 
 /// What one attempt has read and written so far.
 pub(crate) struct Pending {
-    /// The catalogue whose rules it obeys. If a rule is added after this, the commit fails as stale.
+    /// The catalogue whose rules it obeys. If a rule is added after this, the commit fails as
+    /// stale.
     pub(crate) catalogue: Arc<Catalogue>,
     state: Mutex<State>,
     /// Held while a batch is drafted, so that each sees the one before it.
@@ -59,7 +60,8 @@ impl Pending {
         state.attempt.clone().ok_or_else(|| state.ended())
     }
 
-    /// Says that other writers wait for this attempt, so it must not [wait for them](super::total_locks).
+    /// Says that other writers wait for this attempt, so it must not [wait for
+    /// them](super::total_locks).
     pub(super) fn note_reservation(&self) {
         self.state.lock().has_reservation = true;
     }
@@ -74,7 +76,8 @@ impl Pending {
         self.state.lock().failure.get_or_insert(error).clone()
     }
 
-    /// Notes what has been read from the view, and replaces each entity that the attempt has written itself.
+    /// Notes what has been read from the view, and replaces each entity that the attempt has
+    /// written itself.
     pub(crate) fn note_reads(
         &self,
         keys: &[AnyKey],
@@ -205,7 +208,8 @@ impl Pending {
         let additions = self.additions(&*store.backend.catalogue()?)?;
         deadline.read(std::pin::pin!(additions.register(store))).await?;
         let mutations = self.mutations(store)?;
-        // The parts of a recorded change have keys that nothing has ever had, and are written unread.
+        // The parts of a recorded change have keys that nothing has ever had, and are written
+        // unread.
         let is_part =
             |mutation: &&Mutation| mutation.sent().is_some() && mutation.key.kind() == CHANGES;
         let parts: Vec<_> = mutations.iter().filter(is_part).map(|part| part.key.clone()).collect();
@@ -233,13 +237,14 @@ impl Pending {
         Ok(())
     }
 
-    /// Ends the attempt without storing anything. It fails with a conflict unless its reads were consistent.
+    /// Ends the attempt without storing anything. It fails with a conflict unless its reads were
+    /// consistent.
     pub(crate) async fn check_reads(&self, deadline: &Deadline) -> Result<()> {
         self.take_attempt()?.attempt.commit(Vec::new(), deadline).await
     }
 
-    /// Ends the attempt, and lets go of all that it holds. Later calls fail with `reason`, if one is given.
-    /// A commit that is under way is left to finish.
+    /// Ends the attempt, and lets go of all that it holds. Later calls fail with `reason`, if one
+    /// is given. A commit that is under way is left to finish.
     pub(super) fn abort(&self, reason: Option<Error>) {
         let mut state = self.state.lock();
         let Some(attempt) = state.attempt.take() else { return };
@@ -270,8 +275,8 @@ impl Pending {
         Ok(additions)
     }
 
-    /// Plain puts and deletes: the merging has been done, against entities that the commit proves unchanged.
-    /// Then what it adds to totals.
+    /// Plain puts and deletes: the merging has been done, against entities that the commit proves
+    /// unchanged. Then what it adds to totals.
     fn mutations(&self, store: &Store) -> Result<Vec<Mutation>> {
         let catalogue = &*store.backend.catalogue()?;
         let state = self.state.lock();

@@ -71,7 +71,8 @@ impl fmt::Debug for Watcher {
 }
 
 impl Store {
-    /// How many entities a kind has, as the total to report. Without a watcher it is 0, and reads nothing.
+    /// How many entities a kind has, as the total to report. Without a watcher it is 0, and reads
+    /// nothing.
     pub(crate) async fn total_to_report(&self, view: &dyn View, kind: &Kind) -> Result<u64> {
         if self.settings.watcher.0.is_none() {
             return Ok(0);

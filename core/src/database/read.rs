@@ -94,8 +94,8 @@ impl Database {
         self.get_enough(keys, usize::MAX).await
     }
 
-    /// Reads keys, and starts again if the view is lost. Each batch may stop at `enough_bytes`, so with a
-    /// limit the keys must fit one batch.
+    /// Reads keys, and starts again if the view is lost. Each batch may stop at `enough_bytes`, so
+    /// with a limit the keys must fit one batch.
     async fn get_enough(
         &self,
         keys: &[AnyKey],
@@ -150,7 +150,8 @@ impl Database {
         Ok(self.get_stored(std::slice::from_ref(key)).await?.pop().flatten())
     }
 
-    /// The backend's quick view, if it has one and the read is outside a transaction and may use it.
+    /// The backend's quick view, if it has one and the read is outside a transaction and may use
+    /// it.
     #[inline]
     pub(crate) fn quick_view(&self, is_allowed: bool) -> Option<Arc<dyn View>> {
         if is_allowed && self.store.capabilities.is_shared && self.pending.is_none() {

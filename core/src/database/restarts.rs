@@ -1,8 +1,8 @@
 //! Starting a read again when its view is lost.
 //!
 //! A read that has given its caller nothing yet first tries the backend's
-//! [quick view](crate::backend::Backend::quick_view), and after that a snapshot. A stream cannot start
-//! again, so it takes a snapshot at once.
+//! [quick view](crate::backend::Backend::quick_view), and after that a snapshot. A stream cannot
+//! start again, so it takes a snapshot at once.
 
 use super::store::Store;
 use crate::backend::Deadline;

@@ -1,4 +1,5 @@
-//! Running a closure as a transaction: again after each conflict, until it commits or time runs out.
+//! Running a closure as a transaction: again after each conflict, until it commits or time runs
+//! out.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -18,7 +19,8 @@ use crate::values::{AnyKey, Error, ErrorKind, Result};
 
 /// The least time that a commit has, so that one begun at the deadline is not left in doubt.
 const COMMIT_TIME: Duration = Duration::from_secs(2);
-/// After this many conflicts another process is likely the cause, so the backend is asked to reserve the keys.
+/// After this many conflicts another process is likely the cause, so the backend is asked to
+/// reserve the keys.
 const LOCAL_LOSSES: u32 = 3;
 /// The longest pause before another attempt.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -35,7 +37,8 @@ impl Database {
         self.retry_as(allowed, std::convert::identity, body).await
     }
 
-    /// [`retry`](Self::retry) for a body with its own type of error. `wrap` makes its handle for each attempt.
+    /// [`retry`](Self::retry) for a body with its own type of error. `wrap` makes its handle for
+    /// each attempt.
     pub(crate) async fn retry_as<H, T, E: From<Error>>(
         &self,
         allowed: Duration,

@@ -14,26 +14,27 @@ pub struct Settings {
     /// Makes automatic ids and versions repeat from run to run, for tests. Two programs on one
     /// store must never share a seed.
     pub seed: Option<u64>,
-    /// Tells a restart of this program from a new version that has the same models as an earlier one.
-    /// By default it is a hash of the program's file.
+    /// Tells a restart of this program from a new version that has the same models as an earlier
+    /// one. By default it is a hash of the program's file.
     pub build_id: Option<u64>,
-    /// Whether an index that a query lacks is built and recorded in `index.yaml`. If not, the query is refused.
-    /// By default this is on only with `KINSTORE_DEV=1`.
+    /// Whether an index that a query lacks is built and recorded in `index.yaml`. If not, the query
+    /// is refused. By default this is on only with `KINSTORE_DEV=1`.
     pub development: bool,
-    /// How long a read, a query or a write may wait, retries included: 30 seconds by default. One on
-    /// over a thousand entities has that long for each batch of them.
+    /// How long a read, a query or a write may wait, retries included: 30 seconds by default. One
+    /// on over a thousand entities has that long for each batch of them.
     pub deadline: Duration,
     /// How long a transaction may take, retries included: 30 seconds by default.
     pub transaction_deadline: Duration,
     /// A query that takes this long logs a warning: half a second by default.
     pub slow_query: Duration,
-    /// How often a watch or a subscription looks for writes that it may not have heard of: every second by default.
+    /// How often a watch or a subscription looks for writes that it may not have heard of: every
+    /// second by default.
     pub poll_interval: Duration,
     /// Whether `open` returns without building new indexes, and leaves that to
     /// [`Datastore::build_indexes`](crate::Datastore::build_indexes).
     pub defer_builds: bool,
-    /// Whether expired entities, and the stray rows of an Azure store, are removed in the background,
-    /// as they are by default. If not, call [`sweep`](crate::Datastore::sweep) and
+    /// Whether expired entities, and the stray rows of an Azure store, are removed in the
+    /// background, as they are by default. If not, call [`sweep`](crate::Datastore::sweep) and
     /// [`vacuum`](crate::Datastore::vacuum) now and then.
     pub background_cleanup: bool,
     /// Is told the progress of long work, such as building an index.

@@ -29,7 +29,8 @@ pub(crate) struct Program {
     pub(crate) indexes: Vec<IndexDefinition>,
     /// Its migrations and its other rewrites, in their order.
     pub(crate) rewrites: Vec<Rewrite>,
-    /// Whether its queries use whatever indexes the store has in place of `indexes`, as a tool's do.
+    /// Whether its queries use whatever indexes the store has in place of `indexes`, as a tool's
+    /// do.
     pub(crate) follows_store: bool,
     pub(crate) index_provider: Option<Box<dyn IndexProvider>>,
 }
@@ -55,7 +56,8 @@ pub(crate) struct Store {
     pub(crate) rewrites: Vec<Rewrite>,
     follows_store: bool,
     pub(super) index_provider: Option<Box<dyn IndexProvider>>,
-    /// An epoch of the catalogue at which no kind expires. It spares most gets a look at the catalogue.
+    /// An epoch of the catalogue at which no kind expires. It spares most gets a look at the
+    /// catalogue.
     epoch_without_expiry: AtomicU64,
     /// When the program's models became the store's. There is none if the store has later ones.
     pub(crate) declared_at: OnceLock<Generation>,
@@ -70,7 +72,8 @@ pub(crate) struct Store {
     pub(crate) used_indexes: Box<UsedIndexes>,
     pub(crate) cleanup: Arc<Cleanup>,
     pub(crate) feeds: Arc<Feeds>,
-    /// Whether the leases in the store may be those of a program that has ended, and no other has it open.
+    /// Whether the leases in the store may be those of a program that has ended, and no other has
+    /// it open.
     pub(crate) has_orphaned_leases: tokio::sync::Mutex<bool>,
     /// Held while indexes are added and built, so that racing queries build each once.
     pub(crate) building: tokio::sync::Mutex<()>,

@@ -103,7 +103,8 @@ impl Database {
     ) -> Result<()> {
         let additions = self.store.check_mutations(mutations, catalogue)?;
         if has_rules(mutations, catalogue) {
-            // A batch that fits one transaction needs no dry run. Each commit adds its new kinds and properties.
+            // A batch that fits one transaction needs no dry run. Each commit adds its new kinds
+            // and properties.
             let is_split = chunk_length(mutations, TRANSACTION_CHUNK) < mutations.len();
             if is_split && needs_dry_run(mutations) {
                 Box::pin(self.dry_run(mutations, catalogue)).await?;
@@ -177,7 +178,8 @@ impl Database {
         })
     }
 
-    /// Takes the next chunk off what is left of `total` mutations, and returns it with each one's outcome.
+    /// Takes the next chunk off what is left of `total` mutations, and returns it with each one's
+    /// outcome.
     async fn write_chunk(
         &self,
         mutations: &mut std::vec::IntoIter<Mutation>,
@@ -210,7 +212,8 @@ impl Store {
         }
     }
 
-    /// Hands a chunk to the backend, once the waiting transactions that have read its keys have run.
+    /// Hands a chunk to the backend, once the waiting transactions that have read its keys have
+    /// run.
     pub(super) async fn write_plain(&self, chunk: &Arc<[Mutation]>) -> Outcomes {
         let deadline = self.deadline();
         if !self.turns.is_empty() {
@@ -291,7 +294,8 @@ impl Store {
     }
 }
 
-/// Adds to an error which mutation it is about. `mutations` start at `offset` in the caller's batch.
+/// Adds to an error which mutation it is about. `mutations` start at `offset` in the caller's
+/// batch.
 fn locate(error: Error, offset: usize, mutations: &[Mutation]) -> Error {
     error.among(offset, mutations.iter().map(|mutation| (&mutation.key, mutation.has_fresh_key())))
 }

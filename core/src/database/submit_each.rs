@@ -1,8 +1,8 @@
 //! Submitting mutations that succeed or fail one by one, in their order.
 //!
-//! [`submit`](super::submit) refuses a whole batch for one mutation's fault. Here a chunk that has no
-//! such fault and no rules goes to the backend in the same way. Any other goes through a transaction,
-//! in which a mutation that is refused leaves no trace.
+//! [`submit`](super::submit) refuses a whole batch for one mutation's fault. Here a chunk that has
+//! no such fault and no rules goes to the backend in the same way. Any other goes through a
+//! transaction, in which a mutation that is refused leaves no trace.
 
 use std::sync::Arc;
 
@@ -39,7 +39,8 @@ impl Database {
     /// Submits a chunk from the start of the mutations, and gives the outcomes of that chunk.
     async fn submit_first(&self, mutations: &[Mutation]) -> Result<Outcomes> {
         self.check_writable()?;
-        // A delete that may cascade goes alone, since it decides by what the earlier writes have left.
+        // A delete that may cascade goes alone, since it decides by what the earlier writes have
+        // left.
         let catalogue = match &self.pending {
             Some(pending) => pending.catalogue.clone(),
             None => self.store.backend.catalogue()?,
@@ -117,7 +118,8 @@ impl Database {
         Ok(Some(outcomes))
     }
 
-    /// Tries the whole chunk, which reads its entities together, and failing that each mutation alone.
+    /// Tries the whole chunk, which reads its entities together, and failing that each mutation
+    /// alone.
     async fn write_each_in_transaction(&self, chunk: &[Mutation]) -> Result<Outcomes> {
         let catalogue = &self.pending()?.catalogue;
         if !chunk.iter().any(|mutation| mutation.may_cascade(catalogue)) {

@@ -1,10 +1,11 @@
 //! Lets one of this process's commits at a time add to a total.
 //!
-//! A shared backend adds to a total by reading it and then writing it if it is unchanged. Left to race, all
-//! but one commit would do that in vain. Nothing rests on these locks but speed.
+//! A shared backend adds to a total by reading it and then writing it if it is unchanged. Left to
+//! race, all but one commit would do that in vain. Nothing rests on these locks but speed.
 //!
-//! A commit may hold a lock while it waits for another process's reservation. So an attempt that has reserved
-//! entities takes none: otherwise two processes could each wait for the other until a reservation ran out.
+//! A commit may hold a lock while it waits for another process's reservation. So an attempt that
+//! has reserved entities takes none: otherwise two processes could each wait for the other until a
+//! reservation ran out.
 
 use std::collections::BTreeSet;
 

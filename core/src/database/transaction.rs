@@ -24,8 +24,9 @@ pub struct AnyTransaction {
 }
 
 impl Database {
-    /// Begins a transaction. If it has not ended by the [deadline](super::Settings::transaction_deadline), it
-    /// is rolled back, and its calls fail with [`Unavailable`](ErrorKind::Unavailable).
+    /// Begins a transaction. If it has not ended by the
+    /// [deadline](super::Settings::transaction_deadline), it is rolled back, and its calls fail
+    /// with [`Unavailable`](ErrorKind::Unavailable).
     pub async fn begin(&self) -> Result<AnyTransaction> {
         if self.is_in_transaction() {
             return Err(Error::invalid("a transaction cannot begin inside another"));
@@ -43,11 +44,12 @@ impl AnyTransaction {
         Self { db: Database { pending, ..db.clone() }, timer: None }
     }
 
-    /// Stores all of its writes, or none. It fails with [`Conflict`](ErrorKind::Conflict) if something
-    /// that it read has been written since, if its kinds have gained a rule, or if it must give way to a
-    /// transaction that has waited longer. Then begin again.
+    /// Stores all of its writes, or none. It fails with [`Conflict`](ErrorKind::Conflict) if
+    /// something that it read has been written since, if its kinds have gained a rule, or if it
+    /// must give way to a transaction that has waited longer. Then begin again.
     ///
-    /// Only a commit proves that the reads were of one instant, so commit a transaction that has only read, too.
+    /// Only a commit proves that the reads were of one instant, so commit a transaction that has
+    /// only read, too.
     pub async fn commit(self) -> Result<()> {
         let timer = self.store.timer(Operation::Transaction);
         let commit = async {
@@ -66,7 +68,8 @@ impl AnyTransaction {
     /// Ends it, and stores nothing.
     pub fn rollback(self) {}
 
-    /// Fails with a conflict if a transaction that is waiting to retry has read a key that this one writes.
+    /// Fails with a conflict if a transaction that is waiting to retry has read a key that this one
+    /// writes.
     pub(super) fn give_way(&self) -> Result<()> {
         let turns = &self.store.turns;
         if !turns.is_empty() && turns.has_reader_of(&self.db.pending()?.footprint().writes) {

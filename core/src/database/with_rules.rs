@@ -14,7 +14,8 @@ use crate::write::Mutation;
 /// About how many bytes of stored entities one such transaction replaces.
 const REPLACED_BYTES: usize = 4 * BATCH_BYTES;
 
-/// The mutations that a transaction is offered. It takes only the first few, if their entities are large.
+/// The mutations that a transaction is offered. It takes only the first few, if their entities are
+/// large.
 pub(super) struct Offer<'a> {
     mutations: &'a [Mutation],
     /// How many the last attempt took.
@@ -80,7 +81,8 @@ impl Database {
         };
         let deadline = self.store.deadline();
         deadline.start();
-        // A cascade that takes longer than a transaction may is as large as one that writes too much.
+        // A cascade that takes longer than a transaction may is as large as one that writes too
+        // much.
         let is_slow_cascade = |error: &Error| {
             let may_cascade =
                 |catalogue: Arc<Catalogue>| chunk.iter().any(|it| it.may_cascade(&catalogue));

@@ -1,4 +1,5 @@
-//! Writes as a caller gives them, and how they become mutations. [`submit_each`](super::submit_each) does the rest.
+//! Writes as a caller gives them, and how they become mutations.
+//! [`submit_each`](super::submit_each) does the rest.
 
 use tracing::{Instrument, debug_span};
 
@@ -30,7 +31,8 @@ impl Write {
         Self { place: Place::Automatic { parent, kind: kind.into() }, properties: Some(properties) }
     }
 
-    /// Stores a new entity with an automatic id, and with the namespace, the parent and the kind of `key`.
+    /// Stores a new entity with an automatic id, and with the namespace, the parent and the kind of
+    /// `key`.
     pub fn insert_like(key: &AnyKey, properties: Dynamic) -> Self {
         Self { place: Place::Key(key.clone(), Expect::Unused), properties: Some(properties) }
     }
@@ -45,8 +47,9 @@ impl Write {
         Self { place: Place::Key(key, Expect::Anything), properties: Some(properties) }
     }
 
-    /// Replaces an entity that has this version. It fails with [`Conflict`](crate::ErrorKind::Conflict) if
-    /// the entity has another, and with [`NotFound`](crate::ErrorKind::NotFound) if it is gone.
+    /// Replaces an entity that has this version. It fails with
+    /// [`Conflict`](crate::ErrorKind::Conflict) if the entity has another, and with
+    /// [`NotFound`](crate::ErrorKind::NotFound) if it is gone.
     pub fn update(key: AnyKey, version: Version, properties: Dynamic) -> Self {
         Self { place: Place::Key(key, Expect::Version(version)), properties: Some(properties) }
     }
@@ -73,8 +76,9 @@ pub struct Written {
 }
 
 impl Database {
-    /// Applies the writes in order, and gives the outcome of each. One that is refused does not stop
-    /// the others. For all or nothing, write in a [transaction](Self::begin), and commit only if all succeed.
+    /// Applies the writes in order, and gives the outcome of each. One that is refused does not
+    /// stop the others. For all or nothing, write in a [transaction](Self::begin), and commit only
+    /// if all succeed.
     pub async fn write(&self, writes: Vec<Write>) -> Vec<Result<Written>> {
         let span = debug_span!("write", operation = "write", entities = writes.len());
         let is_automatic = |write: &Write| {
@@ -130,7 +134,8 @@ impl Database {
         Stored::encode(key, self.store.new_version(), write).map_err(|error| error.with_key(key))
     }
 
-    /// A put by this program. It is checked against any declarations added since the program opened the store.
+    /// A put by this program. It is checked against any declarations added since the program opened
+    /// the store.
     pub(crate) fn put_mutation(
         &self,
         key: AnyKey,

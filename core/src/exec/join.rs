@@ -164,7 +164,8 @@ impl Plan<'_> {
     }
 }
 
-/// The catalogue's index for a read, and the direction to scan it in. Returns `None` if no entity has the kind or the property.
+/// The catalogue's index for a read, and the direction to scan it in. Returns `None` if no entity
+/// has the kind or the property.
 fn locate(
     declarations: Declarations<'_>,
     read: &Read<'_>,

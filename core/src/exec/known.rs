@@ -1,4 +1,5 @@
-//! The results that need no index: entities that a branch names by key, and a transaction's own writes.
+//! The results that need no index: entities that a branch names by key, and a transaction's own
+//! writes.
 
 use super::evaluate::Candidate;
 use super::matcher::Matcher;

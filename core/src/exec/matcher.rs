@@ -1,7 +1,7 @@
 //! A plan's tests, made ready to be run on entities.
 //!
-//! It is built once for a run, so that testing an entity does not cost in proportion to the values of
-//! an `IN` or a `NOT IN`.
+//! It is built once for a run, so that testing an entity does not cost in proportion to the values
+//! of an `IN` or a `NOT IN`.
 
 use std::sync::Arc;
 
@@ -19,7 +19,8 @@ pub(super) type Equality<'q> = (&'q str, Buffer);
 pub(super) struct Matcher<'q> {
     /// The tests of each branch of the plan, in order.
     pub(super) branches: Vec<Tests<'q>>,
-    /// The numbers of the branches that have equalities, each under its rarest: the equality that the fewest branches have.
+    /// The numbers of the branches that have equalities, each under its rarest: the equality that
+    /// the fewest branches have.
     pub(super) by_equality: HashMap<Equality<'q>, Vec<usize>>,
     /// The properties in the keys of `by_equality`.
     pub(super) equality_names: Vec<&'q str>,

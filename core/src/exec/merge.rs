@@ -17,7 +17,8 @@ use super::{Context, Held};
 use crate::planning::{Plan, Walk};
 use crate::values::Result;
 
-/// With more joins than this, most rows that are read are not returned, so scans leave out the entities.
+/// With more joins than this, most rows that are read are not returned, so scans leave out the
+/// entities.
 const FEW_JOINS: usize = 4;
 /// About the most entries that all the joins buffer together.
 const MAX_BUFFERED: usize = 32 * MAX_BATCH;

@@ -3,8 +3,9 @@
 //! A [`Scanner`](scanner::Scanner) reads ranges of one index. A [`Join`](join::Join) keeps what
 //! all the scanners of a branch share. A [`Merge`](merge::Merge) orders the joins' results, and the
 //! entities that are [`known`] without an index, by position. A [`Run`] fetches their entities and
-//! drops duplicates. Nothing remembers what was returned before: an entity belongs at its *first* position, which [`evaluate`] works out from the entity
-//! alone. So memory is constant, and a cursor is all that the next page needs.
+//! drops duplicates. Nothing remembers what was returned before: an entity belongs at its *first*
+//! position, which [`evaluate`] works out from the entity alone. So memory is constant, and a
+//! cursor is all that the next page needs.
 
 mod cursors;
 mod evaluate;
@@ -44,8 +45,8 @@ pub(crate) struct Context<'s> {
     pub(crate) indexes: Arc<[IndexDefinition]>,
     pub(crate) view: Arc<dyn View>,
     pub(crate) capabilities: Capabilities,
-    /// Whether an entity can go between a scan and its get, although the backend has exact entries. That
-    /// is so in a transaction on a shared store, whose commit would then conflict.
+    /// Whether an entity can go between a scan and its get, although the backend has exact entries.
+    /// That is so in a transaction on a shared store, whose commit would then conflict.
     pub(crate) may_race: bool,
     pub(crate) catalogue: Arc<Catalogue>,
     pub(crate) schema: Option<&'static Schema>,

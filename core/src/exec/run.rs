@@ -25,7 +25,8 @@ pub(crate) struct Run<'a, 'q> {
     context: &'a Context<'a>,
     plan: &'a Plan<'q>,
     merge: Merge<'a, 'q>,
-    /// Checks each entry against its entity, if entries may be duplicates or strays, or fail a filter.
+    /// Checks each entry against its entity, if entries may be duplicates or strays, or fail a
+    /// filter.
     matcher: Option<Box<Matcher<'q>>>,
     /// Takes the place of `matcher` if only simple filters are left to check.
     sieve: Option<Sieve<'q>>,
@@ -293,8 +294,9 @@ impl<'a, 'q> Run<'a, 'q> {
         }
     }
 
-    /// How many more candidates should give the results that remain, going by those so far. It is at most
-    /// twice as many as have been dropped, so a rare match takes few round trips and wastes little.
+    /// How many more candidates should give the results that remain, going by those so far. It is
+    /// at most twice as many as have been dropped, so a rare match takes few round trips and wastes
+    /// little.
     fn candidates_needed(&self) -> usize {
         let likely_drops = self.remaining.saturating_mul(self.dropped) / self.kept.max(1);
         self.remaining.saturating_add(likely_drops.min(2 * self.dropped))
@@ -409,7 +411,8 @@ impl<'a, 'q> Run<'a, 'q> {
         Ok(())
     }
 
-    /// Keeps only the candidates that are at their entity's first position. An entity that fails a filter has no position.
+    /// Keeps only the candidates that are at their entity's first position. An entity that fails a
+    /// filter has no position.
     fn drop_duplicates_and_strays(&mut self, batch: Vec<Held>) -> Result<Vec<Held>> {
         let Some(matcher) = &self.matcher else { return Ok(batch) };
         let has_exact_entries = self.context.capabilities.has_exact_entries;

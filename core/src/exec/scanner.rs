@@ -56,8 +56,8 @@ pub(super) struct Scanner {
     buffer_hits: usize,
     /// How many times the buffer has been filled.
     fills: u32,
-    /// How many intervals in a row have ended within one fill. The next fill reads that many at once,
-    /// so the many short intervals of a `NOT IN` take few round trips.
+    /// How many intervals in a row have ended within one fill. The next fill reads that many at
+    /// once, so the many short intervals of a `NOT IN` take few round trips.
     short_intervals: usize,
 }
 
@@ -157,7 +157,8 @@ impl Scanner {
     /// Moves past some entries, up to `most`, and says how many. The buffer must be used up.
     pub(super) async fn skip(&mut self, context: &Context<'_>, most: usize) -> Result<usize> {
         self.read(context, most.min(MAX_COUNTED), Wanted::Count).await?;
-        // A read of several intervals may bring more than was asked for. Those rows stay in the buffer.
+        // A read of several intervals may bring more than was asked for. Those rows stay in the
+        // buffer.
         if self.buffer.found() > most {
             return Ok(0);
         }

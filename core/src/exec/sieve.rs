@@ -1,8 +1,9 @@
 //! The quick way to filter, for a plan whose entries are never strays or duplicates.
 //!
-//! In general an entry is checked by [working out](super::evaluate) all of its entity's positions. If the
-//! backend has no strays, and the plan has one branch that lists no entity twice, only the filters are
-//! left to check. Filters on a model's own fields can be run straight on the stored bytes.
+//! In general an entry is checked by [working out](super::evaluate) all of its entity's positions.
+//! If the backend has no strays, and the plan has one branch that lists no entity twice, only the
+//! filters are left to check. Filters on a model's own fields can be run straight on the stored
+//! bytes.
 
 use std::sync::Arc;
 
@@ -22,7 +23,8 @@ struct Check<'q> {
 }
 
 impl<'q> Sieve<'q> {
-    /// Returns `None` if the plan has several branches, or filters by anything but a model's own fields.
+    /// Returns `None` if the plan has several branches, or filters by anything but a model's own
+    /// fields.
     pub(super) fn new(
         plan: &Plan<'q>,
         matcher: &Matcher<'q>,

@@ -17,7 +17,8 @@ pub(crate) struct Leaves<'a> {
     decompressed: Decompressed,
 }
 
-/// Holds each list that has been decompressed, so that its values can be borrowed as stored ones are.
+/// Holds each list that has been decompressed, so that its values can be borrowed as stored ones
+/// are.
 #[derive(Default)]
 struct Decompressed(OnceLock<Box<(Literal, Decompressed)>>);
 

@@ -13,19 +13,20 @@ impl Datastore {
         admin::list_indexes(self.database()).await
     }
 
-    /// How many entities and bytes each kind and each index has, and which indexes this program's queries have
-    /// read. It reads every entity, beside other work.
+    /// How many entities and bytes each kind and each index has, and which indexes this program's
+    /// queries have read. It reads every entity, beside other work.
     pub async fn stats(&self) -> Result<Vec<KindStats>> {
         admin::stats(self.database()).await
     }
 
-    /// The [migrations](crate::Manifest::migrate) that the store has had, by kind and then oldest first.
+    /// The [migrations](crate::Manifest::migrate) that the store has had, by kind and then oldest
+    /// first.
     pub async fn migrations(&self) -> Result<Vec<MigrationStatus>> {
         admin::list_migrations(self.database()).await
     }
 
-    /// Records that a kind's imported entities have had these migrations, in this order, and runs none. It is
-    /// refused once a model has had the kind.
+    /// Records that a kind's imported entities have had these migrations, in this order, and runs
+    /// none. It is refused once a model has had the kind.
     pub async fn record_migrations(&self, kind: &str, names: &[&str]) -> Result<()> {
         admin::record_migrations(self.database(), kind, names).await
     }
@@ -41,9 +42,10 @@ impl Datastore {
         admin::add_indexes(self.database(), indexes).await
     }
 
-    /// Finishes every index and aggregate that is being built, whoever began it. Reads and writes go on beside
-    /// it, and if it is cut short it resumes. An index that cannot hold some entity is dropped. Once the others
-    /// are built, the call then fails as [`Invalid`](crate::ErrorKind::Invalid), with the entity's key.
+    /// Finishes every index and aggregate that is being built, whoever began it. Reads and writes
+    /// go on beside it, and if it is cut short it resumes. An index that cannot hold some entity is
+    /// dropped. Once the others are built, the call then fails as
+    /// [`Invalid`](crate::ErrorKind::Invalid), with the entity's key.
     pub async fn build_indexes(&self) -> Result<()> {
         admin::build_indexes(self.database()).await
     }
@@ -57,8 +59,8 @@ impl Datastore {
     }
 
     /// Removes a property, by its stored and perhaps dotted name, from every entity of a kind, with
-    /// its indexes, unique constraints and aggregates. This cannot be undone. An open program whose model
-    /// has the property can no longer write the kind. If this is cut short, call it again.
+    /// its indexes, unique constraints and aggregates. This cannot be undone. An open program whose
+    /// model has the property can no longer write the kind. If this is cut short, call it again.
     pub async fn remove_property(&self, kind: &str, property: &str) -> Result<()> {
         admin::remove_property(self.database(), kind, property).await
     }
@@ -69,8 +71,8 @@ impl Datastore {
         admin::remove_unique(self.database(), kind, properties).await
     }
 
-    /// Removes a kind's aggregate by exactly these stored properties, in this order, and of this sum. Taking
-    /// `aggregate` off a model does not, since another program may rely on it.
+    /// Removes a kind's aggregate by exactly these stored properties, in this order, and of this
+    /// sum. Taking `aggregate` off a model does not, since another program may rely on it.
     pub async fn remove_aggregate(&self, kind: &str, by: &[&str], sum: Option<&str>) -> Result<()> {
         admin::remove_aggregate(self.database(), kind, by, sum).await
     }
@@ -85,11 +87,12 @@ impl Datastore {
         admin::prune_kinds(self.database(), retired).await
     }
 
-    /// Lets the next program that opens the store declare its models, even if they are earlier ones.
+    /// Lets the next program that opens the store declare its models, even if they are earlier
+    /// ones.
     ///
-    /// Where several programs can share a store, an earlier version that starts again is held to the
-    /// later one's declarations, as if it had kept running. Call this once the later one has stopped
-    /// for good.
+    /// Where several programs can share a store, an earlier version that starts again is held to
+    /// the later one's declarations, as if it had kept running. Call this once the later one has
+    /// stopped for good.
     pub async fn allow_rollback(&self) -> Result<()> {
         admin::allow_rollback(self.database()).await
     }
@@ -103,22 +106,23 @@ impl Datastore {
     }
 
     /// Removes the rows that crashes, conflicts and deletes leave in an Azure store, and returns
-    /// how many. It reads the whole table beside other work, or the rest of it after a vacuum that was
-    /// cut short. A local store has no such rows, and gives its free space back to the file system.
-    /// A PostgreSQL store removes what a process that died has left, and runs `VACUUM`.
+    /// how many. It reads the whole table beside other work, or the rest of it after a vacuum that
+    /// was cut short. A local store has no such rows, and gives its free space back to the file
+    /// system. A PostgreSQL store removes what a process that died has left, and runs `VACUUM`.
     pub async fn vacuum(&self) -> Result<u64> {
         admin::vacuum(self.database()).await
     }
 
     /// Reads the whole store, and checks that each entity suits its model and has exactly the index
-    /// entries and unique values that it should, and that the aggregates' totals are right. An entity
-    /// that fails its checksum ends the check with an error.
+    /// entries and unique values that it should, and that the aggregates' totals are right. An
+    /// entity that fails its checksum ends the check with an error.
     pub async fn verify(&self) -> Result<Verification> {
         admin::verify(self.database()).await
     }
 
-    /// Does what [`verify`](Self::verify) does, builds each faulty index and aggregate again from the entities,
-    /// and mends the records of unique values. It changes no entity, and returns what it found.
+    /// Does what [`verify`](Self::verify) does, builds each faulty index and aggregate again from
+    /// the entities, and mends the records of unique values. It changes no entity, and returns what
+    /// it found.
     pub async fn repair(&self) -> Result<Verification> {
         admin::repair(self.database()).await
     }
@@ -132,10 +136,10 @@ impl Datastore {
     /// Copies the catalogue and every entity, with its version, to a backend whose store is new,
     /// and returns how many entities that is. `kinstore::Options::copy` takes a URL.
     ///
-    /// If it is cut short, call it again: what is there already is compared, and not written. The new
-    /// store cannot be opened until the copy has ended. A local store is copied as of one instant. If an
-    /// Azure store is written meanwhile, the copy fails with [`Conflict`](crate::ErrorKind::Conflict): stop the
-    /// writers, and call it again.
+    /// If it is cut short, call it again: what is there already is compared, and not written. The
+    /// new store cannot be opened until the copy has ended. A local store is copied as of one
+    /// instant. If an Azure store is written meanwhile, the copy fails with
+    /// [`Conflict`](crate::ErrorKind::Conflict): stop the writers, and call it again.
     pub async fn copy_to(&self, target: &dyn Backend) -> Result<u64> {
         admin::copy_to(self.database(), target).await
     }

@@ -1,4 +1,5 @@
-//! An open store, as a program with models uses it. Its work on the whole store is in [`admin`](super::admin).
+//! An open store, as a program with models uses it. Its work on the whole store is in
+//! [`admin`](super::admin).
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
@@ -50,15 +51,17 @@ impl Datastore {
         Self(Handle(self.database().read_only()))
     }
 
-    /// Runs `body` as if nothing else used the store meanwhile, and stores all of its writes or none.
+    /// Runs `body` as if nothing else used the store meanwhile, and stores all of its writes or
+    /// none.
     ///
-    /// Its gets and queries see its own writes. If something that it read changes before it commits, a
-    /// fresh clone of `body` runs again, so `body` should have no effect outside the transaction.
+    /// Its gets and queries see its own writes. If something that it read changes before it
+    /// commits, a fresh clone of `body` runs again, so `body` should have no effect outside the
+    /// transaction.
     ///
-    /// If the [deadline](Settings::transaction_deadline) passes first, `body` is dropped. The error is then a
-    /// [`Conflict`](crate::ErrorKind::Conflict) if an attempt had lost to another writer, and otherwise
-    /// [`Unavailable`](crate::ErrorKind::Unavailable). An error from `body`, a panic, or dropping the future
-    /// before the commit stores nothing.
+    /// If the [deadline](Settings::transaction_deadline) passes first, `body` is dropped. The error
+    /// is then a [`Conflict`](crate::ErrorKind::Conflict) if an attempt had lost to another writer,
+    /// and otherwise [`Unavailable`](crate::ErrorKind::Unavailable). An error from `body`, a panic,
+    /// or dropping the future before the commit stores nothing.
     pub async fn transaction<T, E: From<Error>>(
         &self,
         body: impl AsyncFnOnce(&Transaction) -> Result<T, E> + Clone,

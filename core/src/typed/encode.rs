@@ -51,8 +51,8 @@ impl Handle {
         write.instrument(span).await
     }
 
-    /// The model's bytes, and what to keep of the entity that they replace. It runs the model's hooks,
-    /// and leaves it as a read would give it.
+    /// The model's bytes, and what to keep of the entity that they replace. It runs the model's
+    /// hooks, and leaves it as a read would give it.
     fn encode<M: Contents>(&self, key: &AnyKey, model: &mut M) -> Result<(Stored, Keep)> {
         let mut context = WriteContext::new(&self.0.store.settings.clock);
         let stored = self.0.encode(key, |out| model.write(&mut context, out))?;

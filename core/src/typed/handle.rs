@@ -11,8 +11,8 @@ use crate::database::Database;
 use crate::typed::{Contents, Entity, Model, Query};
 use crate::values::{AnyKey, Literal, Result, ToId};
 
-/// What a [`Datastore`](super::Datastore) and a [`Transaction`](super::Transaction) can both do. Both deref
-/// to it, so a function that takes `&Handle` serves either.
+/// What a [`Datastore`](super::Datastore) and a [`Transaction`](super::Transaction) can both do.
+/// Both deref to it, so a function that takes `&Handle` serves either.
 #[derive(Debug)]
 pub struct Handle(pub(super) Database);
 
@@ -79,7 +79,8 @@ impl Handle {
         Query::of_key(key).watch(self).map_ok(|mut found| found.pop()).boxed()
     }
 
-    /// The entity that has these values of a unique constraint. The derive's `get_by_` functions call it.
+    /// The entity that has these values of a unique constraint. The derive's `get_by_` functions
+    /// call it.
     #[doc(hidden)]
     pub async fn __get_unique<M: Model>(
         &self,

@@ -32,7 +32,8 @@ pub struct Manifest {
 struct Generated {
     /// The file, in the build's folder, of the indexes that only tests need.
     test_file: &'static str,
-    /// Whether the models are only some of the program's, so that `index.yaml` has entries for other models.
+    /// Whether the models are only some of the program's, so that `index.yaml` has entries for
+    /// other models.
     is_partial: bool,
 }
 
@@ -47,7 +48,8 @@ impl Manifest {
         Self { follows_store: true, ..Self::default() }
     }
 
-    /// Has development mode add the indexes that it builds to this `index.yaml`, which need not exist yet.
+    /// Has development mode add the indexes that it builds to this `index.yaml`, which need not
+    /// exist yet.
     #[must_use]
     pub fn record_indexes_in(mut self, file: impl Into<PathBuf>) -> Self {
         self.index_file = Some(file.into());
@@ -70,15 +72,17 @@ impl Manifest {
 
     /// Has `open` put each stored entity that does not suit its model through `function`.
     ///
-    /// `Old` is the model that the entities were written with, or [`Dynamic`](crate::Dynamic). The function
-    /// returns the new model, or a new key with it: the entity then moves there, with its descendants. The
-    /// function is tried on every such entity before any is changed, so it must give the same result each time.
+    /// `Old` is the model that the entities were written with, or [`Dynamic`](crate::Dynamic). The
+    /// function returns the new model, or a new key with it: the entity then moves there, with its
+    /// descendants. The function is tried on every such entity before any is changed, so it must
+    /// give the same result each time.
     ///
-    /// A renamed field counts too. An entity does not suit the new model if it has a value under a name that
-    /// only `Old` has, and has none of the names that only the new model has.
+    /// A renamed field counts too. An entity does not suit the new model if it has a value under a
+    /// name that only `Old` has, and has none of the names that only the new model has.
     ///
-    /// Entities that suit the model are never changed, and so a rewrite that is cut short goes on at the next
-    /// `open`. Of several rewrites of one kind, the first whose `Old` reads an entity is used.
+    /// Entities that suit the model are never changed, and so a rewrite that is cut short goes on
+    /// at the next `open`. Of several rewrites of one kind, the first whose `Old` reads an entity
+    /// is used.
     #[must_use]
     pub fn rewrite<Old: Contents, New: Rewritten>(
         mut self,
@@ -91,12 +95,13 @@ impl Manifest {
         self
     }
 
-    /// Has `open` put every stored entity of a kind through `function`, exactly once, unless the store has had
-    /// a migration of this name. A new store only records it.
+    /// Has `open` put every stored entity of a kind through `function`, exactly once, unless the
+    /// store has had a migration of this name. A new store only records it.
     ///
-    /// A kind's migrations run in the order given, and before any [`rewrite`](Self::rewrite). They are
-    /// tried on all entities before any is changed, so each must give the same result each time. From
-    /// their start on, a program that lacks them can neither write the kind nor open the store with a model of it.
+    /// A kind's migrations run in the order given, and before any [`rewrite`](Self::rewrite). They
+    /// are tried on all entities before any is changed, so each must give the same result each
+    /// time. From their start on, a program that lacks them can neither write the kind nor open the
+    /// store with a model of it.
     #[must_use]
     pub fn migrate<Old: Contents, New: Model>(
         mut self,
@@ -169,7 +174,8 @@ impl Manifest {
         Ok(())
     }
 
-    /// Whether a model is in the program only to be rewritten from. A later migration can lead back to it.
+    /// Whether a model is in the program only to be rewritten from. A later migration can lead back
+    /// to it.
     fn is_retired(&self, schema: &Schema) -> bool {
         let leads_back =
             |rewrite: &Rewrite| rewrite.name.is_some() && std::ptr::eq(rewrite.new, schema);
@@ -204,7 +210,8 @@ impl Manifest {
             }
             return Ok(file.indexes());
         };
-        // The build has checked every entry. One that does not suit these models is for other models.
+        // The build has checked every entry. One that does not suit these models is for other
+        // models.
         let suits = |index: &IndexDefinition| match schemas.get(index.kind.as_str()) {
             Some(schema) => {
                 let names = schema.names();

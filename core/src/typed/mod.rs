@@ -1,5 +1,5 @@
-//! The typed API. It turns models into mutations and queries for the [database](crate::database), and
-//! what that returns into models.
+//! The typed API. It turns models into mutations and queries for the [database](crate::database),
+//! and what that returns into models.
 
 mod admin;
 mod datastore;

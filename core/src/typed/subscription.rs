@@ -17,15 +17,15 @@ use crate::typed::{Contents, Model};
 use crate::values::{AnyKey, Dynamic, Result};
 use crate::write::{ChangeId, Image, RecordedChange};
 
-/// A consumer of the changes of one kind. Its clones, and the consumers of the same name in any process,
-/// share them.
+/// A consumer of the changes of one kind. Its clones, and the consumers of the same name in any
+/// process, share them.
 pub struct Subscription<M> {
     consumer: Consumer,
     model: PhantomData<fn() -> M>,
 }
 
-/// One delivery of a change. Unless it is acknowledged, the change comes again, and its entity's later
-/// changes wait.
+/// One delivery of a change. Unless it is acknowledged, the change comes again, and its entity's
+/// later changes wait.
 #[must_use = "acknowledge it, or it comes again"]
 pub struct Delivery<M> {
     key: Key<M>,
@@ -36,8 +36,9 @@ pub struct Delivery<M> {
 }
 
 impl Datastore {
-    /// A consumer of the subscription to `M` that has this name. If the store has none, this adds it: from then
-    /// on every writer records each change of the kind for it, until [`unsubscribe`](Self::unsubscribe).
+    /// A consumer of the subscription to `M` that has this name. If the store has none, this adds
+    /// it: from then on every writer records each change of the kind for it, until
+    /// [`unsubscribe`](Self::unsubscribe).
     pub async fn subscribe<M: Model>(&self, name: &str) -> Result<Subscription<M>> {
         self.database().store.check_model(M::__schema())?;
         admin::subscribe(self.database(), M::KIND, name).await.map(Subscription::new)
@@ -54,7 +55,8 @@ impl Datastore {
         admin::unsubscribe(self.database(), kind, name).await
     }
 
-    /// Every subscription, by kind and name. It reads a row for each entity that has changes waiting.
+    /// Every subscription, by kind and name. It reads a row for each entity that has changes
+    /// waiting.
     pub async fn subscriptions(&self) -> Result<Vec<SubscriptionStatus>> {
         admin::list_subscriptions(self.database()).await
     }
@@ -70,23 +72,25 @@ impl<M: Contents> Subscription<M> {
         Self { consumer, model: PhantomData }
     }
 
-    /// How long after it is claimed a change may go to another consumer: 30 seconds by default, and at least 10 ms.
+    /// How long after it is claimed a change may go to another consumer: 30 seconds by default, and
+    /// at least 10 ms.
     #[must_use]
     pub fn lease(mut self, lease: Duration) -> Self {
         self.consumer.terms_mut().lease = lease.max(Duration::from_millis(10));
         self
     }
 
-    /// How long after its first failure a change comes again: a second by default. That doubles with each
-    /// further failure, up to an hour.
+    /// How long after its first failure a change comes again: a second by default. That doubles
+    /// with each further failure, up to an hour.
     #[must_use]
     pub fn backoff(mut self, first: Duration) -> Self {
         self.consumer.terms_mut().first_backoff = first;
         self
     }
 
-    /// After how many attempts a change is [set aside](Datastore::set_aside): 16 by default, and at least 1.
-    /// A change whose first lease runs out always has a second attempt, since it may never have been delivered.
+    /// After how many attempts a change is [set aside](Datastore::set_aside): 16 by default, and at
+    /// least 1. A change whose first lease runs out always has a second attempt, since it may never
+    /// have been delivered.
     #[must_use]
     pub fn attempts(mut self, most: u32) -> Self {
         self.consumer.terms_mut().most_attempts = most.max(1);
@@ -95,8 +99,8 @@ impl<M: Contents> Subscription<M> {
 
     /// Waits for the next change, even through an outage. Dropping the future loses no change.
     ///
-    /// A change that the model cannot read is [failed](Delivery::fail) with the error as its reason, and
-    /// the wait goes on.
+    /// A change that the model cannot read is [failed](Delivery::fail) with the error as its
+    /// reason, and the wait goes on.
     pub async fn next(&mut self) -> Result<Delivery<M>> {
         loop {
             let (lease, change) = self.consumer.next().await?;
@@ -152,29 +156,33 @@ impl<M> Delivery<M> {
         self.time
     }
 
-    /// Which attempt this is, from 1. It may count one that was claimed for a process that then died.
+    /// Which attempt this is, from 1. It may count one that was claimed for a process that then
+    /// died.
     pub fn attempts(&self) -> u32 {
         self.lease.attempts()
     }
 
-    /// The same for each delivery of this change, and different for any other change: an idempotency key for
-    /// another service.
+    /// The same for each delivery of this change, and different for any other change: an
+    /// idempotency key for another service.
     pub fn id(&self) -> String {
         let ChangeId { queue, number } = self.lease.change_id();
-        // A queue's id comes of its entity's version, which an entity keeps when it moves to another key.
+        // A queue's id comes of its entity's version, which an entity keeps when it moves to
+        // another key.
         let queue = xxh3_64_with_seed(self.key.as_any().as_bytes(), queue.cast_unsigned());
         format!("{queue:016x}-{number}")
     }
 
     /// Says that the change has been handled. When this returns, the acknowledgement is durable.
     ///
-    /// If the lease has run out and another consumer has the change, that consumer has to acknowledge it.
+    /// If the lease has run out and another consumer has the change, that consumer has to
+    /// acknowledge it.
     pub fn ack(self) -> impl Future<Output = Result<()>> + Send + use<M> {
         let lease = self.lease;
         async move { lease.acknowledge().await }
     }
 
-    /// Acknowledges the change as part of a transaction, so that the transaction's writes happen exactly once for it.
+    /// Acknowledges the change as part of a transaction, so that the transaction's writes happen
+    /// exactly once for it.
     ///
     /// If it has been acknowledged already, or has gone to another consumer, this fails with
     /// [`NotFound`](crate::ErrorKind::NotFound), and the transaction stores nothing.
@@ -185,12 +193,14 @@ impl<M> Delivery<M> {
         self.lease.acknowledge_in(tx.database())
     }
 
-    /// Starts the lease again, for work that takes longer. It fails as [`ack_in`](Self::ack_in) does.
+    /// Starts the lease again, for work that takes longer. It fails as [`ack_in`](Self::ack_in)
+    /// does.
     pub fn renew(&self) -> impl Future<Output = Result<()>> + Send + use<'_, M> {
         self.lease.renew()
     }
 
-    /// Has the change come again after its back-off, as dropping this does, and keeps the reason with it.
+    /// Has the change come again after its back-off, as dropping this does, and keeps the reason
+    /// with it.
     pub fn fail(self, reason: impl fmt::Display) {
         self.lease.fail(reason.to_string());
     }

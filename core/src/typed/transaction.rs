@@ -14,8 +14,8 @@ impl Transaction {
         Self(Handle(db))
     }
 
-    /// Runs `callback` once, after this attempt has committed, and never if it does not. Nor does it
-    /// run if the outcome is unknown, or if the transaction's future is dropped first.
+    /// Runs `callback` once, after this attempt has committed, and never if it does not. Nor does
+    /// it run if the outcome is unknown, or if the transaction's future is dropped first.
     pub fn after_commit(&self, callback: impl FnOnce() + Send + 'static) {
         if let Ok(pending) = self.database().pending() {
             pending.after_commit(Box::new(callback));

@@ -1,4 +1,5 @@
-//! The writes that users call. Each only says where its entities go; [`encode`](super::encode) does the rest.
+//! The writes that users call. Each only says where its entities go; [`encode`](super::encode) does
+//! the rest.
 
 use super::encode::Put;
 use super::handle::Handle;
@@ -50,10 +51,11 @@ impl Handle {
         self.write_one("update", Put { key: key.into(), expect, model }).await
     }
 
-    /// Deletes an entity. Given a key it succeeds whether or not the entity exists. Given an entity, or a
-    /// key and a version, it fails as [`update`](Self::update) does.
+    /// Deletes an entity. Given a key it succeeds whether or not the entity exists. Given an
+    /// entity, or a key and a version, it fails as [`update`](Self::update) does.
     ///
-    /// Its descendants, and the entities that hold its key, stay unless their models have `on_delete`.
+    /// Its descendants, and the entities that hold its key, stay unless their models have
+    /// `on_delete`.
     pub fn delete<T: Target>(
         &self,
         target: T,
@@ -149,7 +151,8 @@ impl Handle {
     /// Reads an entity, changes it and stores it, with no write in between. It fails with
     /// [`NotFound`](ErrorKind::NotFound) if there is no such entity.
     ///
-    /// Each attempt runs a clone of `change`, so a `move` closure can give away what it has captured.
+    /// Each attempt runs a clone of `change`, so a `move` closure can give away what it has
+    /// captured.
     pub async fn modify<M: Contents>(
         &self,
         key: &Key<M>,
@@ -162,7 +165,8 @@ impl Handle {
         self.try_modify(key, never_failing).await
     }
 
-    /// [`modify`](Self::modify) with a change that can fail. Then nothing is stored, and its error is returned.
+    /// [`modify`](Self::modify) with a change that can fail. Then nothing is stored, and its error
+    /// is returned.
     pub async fn try_modify<M: Contents, E: From<Error>>(
         &self,
         key: &Key<M>,

@@ -1,9 +1,11 @@
-//! Aggregates, as a rule: each write adds to the totals of the groups that its entity joins, and takes from
-//! those that it leaves. It never reads them, so the writers of one group do not conflict.
+//! Aggregates, as a rule: each write adds to the totals of the groups that its entity joins, and
+//! takes from those that it leaves. It never reads them, so the writers of one group do not
+//! conflict.
 //!
-//! While an aggregate is being built, only some entities are in its totals. Each of those has a *flag*,
-//! a child that is written in the commit that first counts it, by the build or by any writer. So no entity is
-//! counted twice, however often a build is repeated. One last flag then stands for all, and the others go.
+//! While an aggregate is being built, only some entities are in its totals. Each of those has a
+//! *flag*, a child that is written in the commit that first counts it, by the build or by any
+//! writer. So no entity is counted twice, however often a build is repeated. One last flag then
+//! stands for all, and the others go.
 
 use smallvec::SmallVec;
 
@@ -25,7 +27,8 @@ pub(crate) struct Share {
 }
 
 impl Aggregate {
-    /// An entity is in a group for each combination of its distinct values, as it has an entry in an index.
+    /// An entity is in a group for each combination of its distinct values, as it has an entry in
+    /// an index.
     pub(crate) fn share_of(&self, key: &AnyKey, stored: &Stored) -> Result<Share> {
         let leaves = Leaves::of(stored.record())?;
         let mut share = Share { total: Total { count: 1, ..Total::default() }, ..Share::default() };

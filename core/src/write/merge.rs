@@ -56,7 +56,8 @@ impl<'a> Merge<'a> {
         let classes = class.filter(|class| self.is_class_list(*class));
         let mut converted = None;
         if old.record().has_dotted_names() {
-            // A rewrite may be mending an entity that cannot be converted. Its dotted names are then kept.
+            // A rewrite may be mending an entity that cannot be converted. Its dotted names are
+            // then kept.
             converted = NdbReader::of_schema(self.schema).convert(old.record()).ok();
         }
         let old = converted.as_deref().map_or(old.record(), Record);

@@ -1,7 +1,7 @@
 //! What a write does to one entity, and what the catalogue adds to that.
 //!
-//! A [`Mutation`] is a function of the stored entity. A [`Rule`] turns its outcome into reads and writes
-//! of other entities. Nothing here reads or writes a store.
+//! A [`Mutation`] is a function of the stored entity. A [`Rule`] turns its outcome into reads and
+//! writes of other entities. Nothing here reads or writes a store.
 
 mod aggregate;
 mod merge;

@@ -23,7 +23,8 @@ pub struct Mutation {
     pub(crate) key: AnyKey,
     pub(crate) expect: Expect,
     pub(crate) action: Action,
-    /// The program that sent it. There is none for the store's own writes, and for those that have been checked already.
+    /// The program that sent it. There is none for the store's own writes, and for those that have
+    /// been checked already.
     pub(crate) writer: Option<Writer>,
     /// Rules added after this generation have not been checked against this write.
     pub(crate) as_of: Generation,
@@ -51,8 +52,8 @@ pub(crate) enum Expect {
 pub(crate) enum Action {
     Put(Stored, Keep),
     Delete,
-    /// Brings the entity up to the catalogue: adds its entries to the indexes being built, and takes
-    /// out the properties being removed.
+    /// Brings the entity up to the catalogue: adds its entries to the indexes being built, and
+    /// takes out the properties being removed.
     Reindex,
     /// Adds to the total of an aggregate, and stores the total with this version.
     Add(Total, Version),
@@ -137,14 +138,15 @@ impl Mutation {
         self.expect == Expect::Unused
     }
 
-    /// Whether it is part of an index build. Even if it changes nothing, or the entity is absent, it
-    /// must keep any write that was prepared before the build from landing afterwards.
+    /// Whether it is part of an index build. Even if it changes nothing, or the entity is absent,
+    /// it must keep any write that was prepared before the build from landing afterwards.
     pub fn is_reindex(&self) -> bool {
         matches!(self.action, Action::Reindex)
     }
 
-    /// Whether it adds to whatever is stored. A transaction need not have read the key of such a mutation.
-    /// If it has not, the commit applies it to the latest entity, and another's write there is no conflict.
+    /// Whether it adds to whatever is stored. A transaction need not have read the key of such a
+    /// mutation. If it has not, the commit applies it to the latest entity, and another's write
+    /// there is no conflict.
     pub fn commutes(&self) -> bool {
         matches!(self.action, Action::Add(..))
     }
@@ -180,8 +182,9 @@ impl Mutation {
         }
     }
 
-    /// Works out the entries ahead of time: a write over a limit is then refused before any is sent, and
-    /// the work is done by the caller's thread and not by the one that commits for everybody.
+    /// Works out the entries ahead of time: a write over a limit is then refused before any is
+    /// sent, and the work is done by the caller's thread and not by the one that commits for
+    /// everybody.
     pub(crate) fn plan(&mut self, catalogue: &Catalogue) -> Result<()> {
         let Some(stored) = self.sent() else { return Ok(()) };
         let Some(kind) = catalogue.kind_of(&self.key) else { return Ok(()) };
@@ -191,7 +194,8 @@ impl Mutation {
         Ok(())
     }
 
-    /// Like [`plan`](Self::plan), for a write whose batch will first add the indexes of `added` to the catalogue.
+    /// Like [`plan`](Self::plan), for a write whose batch will first add the indexes of `added` to
+    /// the catalogue.
     pub(crate) fn plan_with(&mut self, catalogue: &Catalogue, added: &Catalogue) -> Result<()> {
         let Some(stored) = self.sent() else { return Ok(()) };
         let named = |error: Error| error.with_key(&self.key);

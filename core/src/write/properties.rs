@@ -1,4 +1,5 @@
-//! Changing some properties of a stored entity, by their dotted names, and keeping the rest as it is.
+//! Changing some properties of a stored entity, by their dotted names, and keeping the rest as it
+//! is.
 
 use std::collections::BTreeSet;
 

@@ -1,8 +1,9 @@
 //! The changes of one entity that wait for one subscription, as an entity of the store's own.
 //!
 //! Only a queue's first change can be delivered, which keeps an entity's changes in order. A writer
-//! appends to the queue in its transaction. All that a consumer does is a [`QueueStep`]: a function of the stored
-//! queue, which needs no transaction, and does nothing if another consumer has been first.
+//! appends to the queue in its transaction. All that a consumer does is a [`QueueStep`]: a function
+//! of the stored queue, which needs no transaction, and does nothing if another consumer has been
+//! first.
 
 use crate::catalogue::{CHANGES, DUE, QUEUES};
 use crate::values::{AnyKey, Error, Result, Stored, Type, Version};
@@ -15,7 +16,8 @@ pub(crate) struct Queue {
     pub(crate) first: ChangeId,
     /// How many changes it has. It is deleted with the last.
     pub(crate) length: i64,
-    /// The first change, if it is small and started the queue. Any other is in [parts](ChangeId::part).
+    /// The first change, if it is small and started the queue. Any other is in
+    /// [parts](ChangeId::part).
     pub(crate) inline: Option<Vec<u8>>,
     /// When the first change became the first, in microseconds.
     pub(crate) since: i64,
@@ -265,7 +267,8 @@ impl QueueStep {
                 if held.is_some() {
                     queue.failure = Some("its lease ran out".to_owned());
                 }
-                // A first claim is made ahead of need, so its process may have ended without handing it out.
+                // A first claim is made ahead of need, so its process may have ended without
+                // handing it out.
                 let may_be_undelivered = held.is_some() && queue.attempts == 1;
                 if queue.attempts < most_attempts || may_be_undelivered {
                     queue.attempts += 1;

@@ -79,7 +79,8 @@ impl Effect for NewTargets<'_> {
 }
 
 impl Stored {
-    /// The entity with null in place of a deleted entity's key in these properties, or without it in a list.
+    /// The entity with null in place of a deleted entity's key in these properties, or without it
+    /// in a list.
     pub(crate) fn without_references(
         &self,
         key: &AnyKey,

@@ -47,7 +47,8 @@ pub(crate) trait Rule: Sync {
 
 /// What one rule adds to one edit.
 pub(crate) trait Effect: Send + Sync {
-    /// The keys that it needs, given what has been read. It is asked until all that it names are read.
+    /// The keys that it needs, given what has been read. It is asked until all that it names are
+    /// read.
     fn keys_to_read(&self, overlay: &Overlay) -> Vec<AnyKey>;
 
     /// Adds its writes. An error refuses the edit.

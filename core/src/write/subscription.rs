@@ -1,7 +1,8 @@
 //! Subscriptions, as a rule: each write appends its change to its entity's [queue](super::queue).
 //!
-//! The queue and the change are children of the entity, and so in its entity group. A change has the entity
-//! before and after, which may be more than one entity can hold. So it is stored in parts.
+//! The queue and the change are children of the entity, and so in its entity group. A change has
+//! the entity before and after, which may be more than one entity can hold. So it is stored in
+//! parts.
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -173,7 +174,8 @@ impl Append {
     }
 }
 
-/// How many migrations a stored entity has been through. Running ones have had the keys before their bookmark.
+/// How many migrations a stored entity has been through. Running ones have had the keys before
+/// their bookmark.
 fn migrations_of(key: &AnyKey, kind: &Kind, overlay: &Overlay) -> Result<usize> {
     let bookmark = kind.running_bookmark().and_then(|place| overlay.get(&place));
     let is_migrated = match bookmark {

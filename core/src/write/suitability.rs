@@ -40,7 +40,8 @@ fn check_in_either_form<'d>(
     reader: impl FnOnce() -> NdbReader<'d>,
     check: impl Fn(Record<'_>) -> Result<()>,
 ) -> Result<bool> {
-    // Dotted names and compressed values can pass a check, although no model reads them as they are.
+    // Dotted names and compressed values can pass a check, although no model reads them as they
+    // are.
     let needs_conversion =
         stored.record().has_dotted_names() || stored.record().has_compressed_values();
     if !needs_conversion && check(stored.record()).is_ok() {

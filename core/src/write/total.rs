@@ -1,7 +1,8 @@
 //! The total of one group of an aggregate, as an entity of the store's own.
 //!
-//! Its parent's key names the aggregate and all but the last of the group's values, and its own name is
-//! the last value. So the groups that one `count_by` compares are one entity group, with an ancestor index.
+//! Its parent's key names the aggregate and all but the last of the group's values, and its own
+//! name is the last value. So the groups that one `count_by` compares are one entity group, with an
+//! ancestor index.
 
 use base64::Engine;
 use base64::alphabet::CRYPT;
@@ -88,7 +89,8 @@ impl Total {
 }
 
 impl Aggregate {
-    /// The parent of the groups that start with these values, which are as an ascending index has them.
+    /// The parent of the groups that start with these values, which are as an ascending index has
+    /// them.
     pub(crate) fn parent_of(&self, namespace: &[u8], values: &[Buffer]) -> AnyKey {
         let name = format!("{}:{}", self.id, NAMES.encode(values.concat()));
         AnyKey::under(namespace, PARENTS, &Id::Name(name.into()))

@@ -67,7 +67,8 @@ impl Unique {
         format!("{}:", self.id)
     }
 
-    /// The error of a duplicate. It names the properties, and neither the value nor who has it: the message may reach a user.
+    /// The error of a duplicate. It names the properties, and neither the value nor who has it: the
+    /// message may reach a user.
     pub(crate) fn violation(&self, key: &AnyKey) -> Error {
         let scope = if self.within_parent { " under this parent" } else { "" };
         let message = format!("another `{}`{scope} has the same {self}", key.kind());

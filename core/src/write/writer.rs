@@ -13,7 +13,8 @@ pub(crate) struct Writer {
     pub(crate) declared_at: Generation,
     /// It knows what the entities mean after the migrations up to this generation.
     pub(crate) opened_at: Generation,
-    /// Whether it is rewriting entities for an `open`, which a narrowing after `declared_at` interrupts.
+    /// Whether it is rewriting entities for an `open`, which a narrowing after `declared_at`
+    /// interrupts.
     pub(crate) is_rewrite: bool,
 }
 
@@ -135,7 +136,8 @@ fn declared_anew(key: &AnyKey, problem: Error) -> Error {
 }
 
 impl Mutation {
-    /// Holds a program's dynamic put to what models have declared of its kind, computed values and all.
+    /// Holds a program's dynamic put to what models have declared of its kind, computed values and
+    /// all.
     pub(crate) fn check_dynamic(&mut self, catalogue: &Catalogue) -> Result<()> {
         let Action::Put(stored, Keep::Nothing) = &mut self.action else { return Ok(()) };
         let Some(writer) = self.writer.filter(|writer| !writer.is_rewrite) else { return Ok(()) };

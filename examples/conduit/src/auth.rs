@@ -30,7 +30,8 @@ struct Claims {
 }
 
 impl Tokens {
-    /// Unless the environment has a secret, the first process stores a random one, which all then use.
+    /// Unless the environment has a secret, the first process stores a random one, which all then
+    /// use.
     pub(crate) async fn load(db: &Datastore) -> std::result::Result<Self, Box<dyn Error>> {
         let secret = match std::env::var_os(SECRET) {
             Some(secret) => secret.into_encoded_bytes(),

@@ -39,7 +39,8 @@ pub(crate) async fn list(
     Ok(Json(json!({ "comments": views::comments(&app.db, &viewer, comments).await? })))
 }
 
-/// Sends the latest comments as a server-sent event: now, and whenever they change, until the article is deleted.
+/// Sends the latest comments as a server-sent event: now, and whenever they change, until the
+/// article is deleted.
 pub(crate) async fn live(
     State(App { db, .. }): State<App>,
     viewer: Viewer,

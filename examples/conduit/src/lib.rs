@@ -1,6 +1,8 @@
-//! Conduit, the blogging site of the [RealWorld](https://github.com/realworld-apps/realworld) project.
+//! Conduit, the blogging site of the [RealWorld](https://github.com/realworld-apps/realworld)
+//! project.
 //!
-//! Start with [`models`]. Each other module has the handlers of a few routes, or is plumbing for them.
+//! Start with [`models`]. Each other module has the handlers of a few routes, or is plumbing for
+//! them.
 
 mod articles;
 mod auth;
@@ -75,7 +77,8 @@ pub async fn router(db: Datastore) -> Result<Router, Box<dyn std::error::Error>>
 }
 
 impl App {
-    /// A large cascade goes in steps, and axum drops a handler whose client hangs up. So this runs in a task.
+    /// A large cascade goes in steps, and axum drops a handler whose client hangs up. So this runs
+    /// in a task.
     async fn delete<M: Model>(&self, key: &Key<M>) -> Result<StatusCode, Problem> {
         let db = self.db.clone();
         let key = key.clone();

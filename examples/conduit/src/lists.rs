@@ -97,7 +97,8 @@ pub(crate) async fn tags(State(app): State<App>) -> Result<Json<Value>> {
     Ok(Json(json!({ "tags": tags })))
 }
 
-/// The key to filter by, if a name is given. An unknown name gets one that no user has, since their ids are numbers.
+/// The key to filter by, if a name is given. An unknown name gets one that no user has, since their
+/// ids are numbers.
 async fn user_named(db: &Datastore, username: Option<String>) -> Result<Option<Key<User>>> {
     let Some(username) = username.filter(|name| !name.is_empty()) else { return Ok(None) };
     let user = User::get_by_username(db, username).await?;

@@ -8,7 +8,8 @@ use tokio::net::TcpListener;
 /// The RealWorld API on kinstore
 #[derive(Parser)]
 struct Arguments {
-    /// Where the data is kept: memory:, redb:FILE, rocksdb:DIR, postgres://USER@HOST/DATABASE or azure:TABLE
+    /// Where the data is kept: memory:, redb:FILE, rocksdb:DIR, postgres://USER@HOST/DATABASE or
+    /// azure:TABLE
     #[arg(
         long,
         env = "KINSTORE_URL",

@@ -17,7 +17,8 @@ use crate::{App, views};
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 const FOLLOWERS_PER_STEP: usize = 500;
 
-/// Subscribes to articles, and gives the job, which runs until the store closes. Any number of processes may run it.
+/// Subscribes to articles, and gives the job, which runs until the store closes. Any number of
+/// processes may run it.
 pub async fn notifier(
     db: Datastore,
 ) -> kinstore::Result<impl Future<Output = kinstore::Result<()>>> {
@@ -34,7 +35,8 @@ pub async fn notifier(
     })
 }
 
-/// A notification's key comes from its follower and its article, so doing this twice stores it once.
+/// A notification's key comes from its follower and its article, so doing this twice stores it
+/// once.
 async fn notify(db: &Datastore, change: &Delivery<Article>) -> kinstore::Result<()> {
     let (None, Some(article)) = (change.before(), change.after()) else { return Ok(()) };
     if db.get(change.key()).await?.is_none() {

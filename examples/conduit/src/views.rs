@@ -1,4 +1,5 @@
-//! Articles and comments as a viewer sees them. What a page refers to is read in a few batches, side by side.
+//! Articles and comments as a viewer sees them. What a page refers to is read in a few batches,
+//! side by side.
 
 use std::collections::{HashMap, HashSet};
 

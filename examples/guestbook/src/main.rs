@@ -17,7 +17,8 @@ const DEADLINE: Duration = Duration::from_secs(4);
 /// A guestbook on kinstore
 #[derive(Parser)]
 struct Arguments {
-    /// Where greetings are kept: memory:, redb:FILE, rocksdb:DIR, postgres://USER@HOST/DATABASE or azure:TABLE
+    /// Where greetings are kept: memory:, redb:FILE, rocksdb:DIR, postgres://USER@HOST/DATABASE or
+    /// azure:TABLE
     #[arg(
         long,
         env = "KINSTORE_URL",

@@ -99,7 +99,8 @@ impl NeededIndexes {
     }
 
     /// The valid forms of one query, those with the fewest equalities first. If only some are
-    /// invalid that fails only a locked build, since the branches that would make them may exclude each other.
+    /// invalid that fails only a locked build, since the branches that would make them may exclude
+    /// each other.
     fn valid_forms<'a>(&mut self, program: &Program, runs: Vec<&'a QueryRun>) -> Vec<Form<'a>> {
         let mut valid = Vec::new();
         let mut invalid = Vec::new();

@@ -167,8 +167,8 @@ pub(crate) fn is_copy(package: &Path) -> bool {
     is_packaged || is_vendored || is_git_checkout
 }
 
-/// Reads the index file and the source. Cargo does not optimize a build script, so a long index file
-/// takes as long to parse as the source.
+/// Reads the index file and the source. Cargo does not optimize a build script, so a long index
+/// file takes as long to parse as the source.
 fn read_in_parallel(path: &Path, packages: &Packages) -> (Result<IndexFile, String>, Program) {
     std::thread::scope(|threads| {
         let reader = threads.spawn(|| read(path));

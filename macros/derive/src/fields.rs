@@ -1,6 +1,6 @@
 //! What models and nested structs share: constants, and declaring, preparing, writing and reading
-//! their fields. A struct is treated as an enum with one variant. Each use of a field's type carries
-//! that type's span, so that a type error points at the field.
+//! their fields. A struct is treated as an enum with one variant. Each use of a field's type
+//! carries that type's span, so that a type error points at the field.
 
 use kinstore_syntax::{AutoNow, CLASS, Field, Model, Variant, VariantNames};
 use proc_macro2::{Ident, TokenStream};

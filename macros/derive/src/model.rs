@@ -177,8 +177,8 @@ fn parent_rule(Model { ident, parent, is_tree, .. }: &Model) -> TokenStream {
             #[diagnostic::do_not_recommend]
             impl<__A> __kinstore::Under<__A> for #ident where #parent: __kinstore::Under<__A> {}
         },
-        // A second impl that nothing can use. With only one, the compiler would infer the ancestor's
-        // type and report mismatched types instead of the message on `Under`.
+        // A second impl that nothing can use. With only one, the compiler would infer the
+        // ancestor's type and report mismatched types instead of the message on `Under`.
         None => quote! {
             #[diagnostic::do_not_recommend]
             impl __kinstore::Under<::core::convert::Infallible> for #ident {}

@@ -96,7 +96,8 @@ fn translate_nested(
     Translated::new(partition, id, &projected, &summed)
 }
 
-/// The name of each aggregation's result. Those without an alias are `property_1`, `property_2` and so on.
+/// The name of each aggregation's result. Those without an alias are `property_1`, `property_2` and
+/// so on.
 fn aliases_of(query: &proto::AggregationQuery) -> Result<Vec<String>> {
     if !(1..=MOST_AGGREGATIONS).contains(&query.aggregations.len()) {
         return Err(Failure::invalid(format_args!(

@@ -130,7 +130,8 @@ impl Commit<'_> {
     }
 }
 
-/// The first mutations, up to one that needs what an earlier one writes. Few enough are read to fit in memory.
+/// The first mutations, up to one that needs what an earlier one writes. Few enough are read to fit
+/// in memory.
 fn independent(mutations: &[Mutation]) -> &[Mutation] {
     const MOST_READ: usize = 100;
 

@@ -1,7 +1,7 @@
 //! From a GQL statement to the protocol's query.
 //!
-//! A client is given that query with the first results, and sends it back to get the next. So a statement is
-//! run in that form from the start, and its cursors are the same.
+//! A client is given that query with the first results, and sends it back to get the next. So a
+//! statement is run in that form from the start, and its cursors are the same.
 
 use kinstore::__private::{Comparison, Condition, Resolved, Test};
 use kinstore::database::{Aggregation, Direction};

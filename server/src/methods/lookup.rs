@@ -14,7 +14,8 @@ use crate::transactions::Reader;
 use crate::values::{Properties, complete, version_of_absence};
 
 const MOST_KEYS: usize = 1_000;
-/// How many keys the first read takes. While the entities are small, later reads grow to four times as many.
+/// How many keys the first read takes. While the entities are small, later reads grow to four times
+/// as many.
 const FIRST_READ: usize = 32;
 
 /// The keys that do not fit the reply are deferred, and the client asks for them again.

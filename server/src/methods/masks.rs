@@ -55,7 +55,8 @@ impl Path {
         set(properties, &self.outer, &self.name, value);
     }
 
-    /// Sets the value, and leaves each nested entity on the way unindexed if it is unindexed in `source`.
+    /// Sets the value, and leaves each nested entity on the way unindexed if it is unindexed in
+    /// `source`.
     fn set_like(&self, properties: &mut Properties, value: proto::Value, source: &Properties) {
         self.set(properties, value);
         copy_exclusions(&self.outer, source, properties);
@@ -112,7 +113,8 @@ impl Mask {
         }
     }
 
-    /// What a write leaves: `old`, with each of the mask's properties as it is in `new`, or absent if that lacks it.
+    /// What a write leaves: `old`, with each of the mask's properties as it is in `new`, or absent
+    /// if that lacks it.
     pub(super) fn merge(&self, mut old: Properties, mut new: Properties) -> Properties {
         for path in &self.0 {
             match path.take(&mut new) {

@@ -22,7 +22,8 @@ pub(super) struct Mutation {
     mask: Option<Mask>,
     transforms: Vec<proto::PropertyTransform>,
     precondition: Option<ConflictDetectionStrategy>,
-    /// Whether a failed precondition fails the whole commit. Otherwise only this mutation is skipped.
+    /// Whether a failed precondition fails the whole commit. Otherwise only this mutation is
+    /// skipped.
     must_hold: bool,
 }
 

@@ -22,7 +22,8 @@ pub(super) struct Translated {
 }
 
 impl Translated {
-    /// `summed` has the properties that an aggregation adds up. As in Datastore, the query is sorted by those too.
+    /// `summed` has the properties that an aggregation adds up. As in Datastore, the query is
+    /// sorted by those too.
     pub(super) fn new(
         partition: &Partition,
         id: Option<&proto::PartitionId>,
@@ -77,7 +78,8 @@ impl Translated {
     }
 }
 
-/// Datastore sorts by each property with an inequality, in the order of their names, after the sorts that are given.
+/// Datastore sorts by each property with an inequality, in the order of their names, after the
+/// sorts that are given.
 fn sorted(
     mut query: AnyQuery,
     given: &proto::Query,

@@ -14,7 +14,8 @@ use tokio::runtime::Runtime;
 use crate::open;
 
 const PROJECT: &str = "app";
-/// The system tests that need neither old versions, nor one transaction to wait for another's locks.
+/// The system tests that need neither old versions, nor one transaction to wait for another's
+/// locks.
 const SUPPORTED: &str = "not read_time and not test_failure_with_contention";
 
 struct Running {
@@ -61,7 +62,8 @@ impl Running {
             let mut populate = self.client(installed("PYTHON"));
             populate.arg(tests.join("utils/populate_datastore.py"));
             succeeds(populate.args(["--uuid", "--timestamps"]));
-            // Run from there, so that the package is the installed one and not the source beside it.
+            // Run from there, so that the package is the installed one and not the source beside
+            // it.
             let mut pytest = self.pytest(&tests);
             pytest.current_dir(&tests).envs(variables.iter().copied());
             let report = succeeds(pytest.args(["-k", &format!("{half} and {SUPPORTED}")]));

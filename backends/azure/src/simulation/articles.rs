@@ -1,8 +1,9 @@
-//! Processes write articles, while a later version adds aggregates and search to them, and any may crash.
+//! Processes write articles, while a later version adds aggregates and search to them, and any may
+//! crash.
 //!
-//! Each shelf holds at most two articles, which transactions check by counting: the first version by a scan,
-//! and the second by a total. Queries never give a wrong result. Once the faults stop, totals, searches,
-//! long lists of values and filters all agree with a plain scan.
+//! Each shelf holds at most two articles, which transactions check by counting: the first version
+//! by a scan, and the second by a total. Queries never give a wrong result. Once the faults stop,
+//! totals, searches, long lists of values and filters all agree with a plain scan.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -291,7 +291,8 @@ impl Run {
         self.last_id.get()
     }
 
-    /// A program that has opened has its index and its constraint, unless a prune has taken the index.
+    /// A program that has opened has its index and its constraint, unless a prune has taken the
+    /// index.
     async fn check_declared(&self, version: Version, db: &Datastore) -> Result<()> {
         if version == Version::Named {
             Named::get_by_name(db, "nobody").await?;

@@ -274,7 +274,8 @@ impl Run {
         Ok(())
     }
 
-    /// Once all is quiet, every question has the exact answer, and vacuum leaves only what is needed.
+    /// Once all is quiet, every question has the exact answer, and vacuum leaves only what is
+    /// needed.
     async fn last_look(&self) -> Result<Verdict> {
         sleep(Duration::from_secs(30)).await;
         self.world.lock().is_reliable = true;

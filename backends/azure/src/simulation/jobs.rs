@@ -1,7 +1,9 @@
-//! A subscription that is added beside writers, and consumers that share it, while any process may crash.
+//! A subscription that is added beside writers, and consumers that share it, while any process may
+//! crash.
 //!
-//! Each write adds one to a counter. A consumer copies each change to a receipt, in the transaction that
-//! acknowledges it. So a change that is missed, repeated or overtaken shows as a gap in the numbers.
+//! Each write adds one to a counter. A consumer copies each change to a receipt, in the transaction
+//! that acknowledges it. So a change that is missed, repeated or overtaken shows as a gap in the
+//! numbers.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

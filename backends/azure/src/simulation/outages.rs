@@ -177,8 +177,8 @@ fn a_slow_transaction_commits_beside_another_process_that_never_rests() {
     }
 }
 
-/// One vacuum is held up just before it deletes a stray row. Another deletes that and the tombstone,
-/// and the entity is created again with the very same row.
+/// One vacuum is held up just before it deletes a stray row. Another deletes that and the
+/// tombstone, and the entity is created again with the very same row.
 pub(super) async fn overlapping_vacuums(world: World) -> Verdict {
     let scenario = async {
         world.lock().is_reliable = true;

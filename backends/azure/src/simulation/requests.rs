@@ -1,4 +1,5 @@
-//! How many requests each sort of query takes, on a service that does not fail. `docs/azure.md` has the same figures.
+//! How many requests each sort of query takes, on a service that does not fail. `docs/azure.md` has
+//! the same figures.
 
 use std::time::Duration;
 

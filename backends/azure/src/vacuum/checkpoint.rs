@@ -1,7 +1,8 @@
 //! How far a vacuum has got, kept in the table so that any process can go on from there.
 //!
 //! Nothing is removed on a checkpoint's word: it only says what can be passed over. So vacuums that
-//! overlap may overwrite or delete each other's, and at worst repeat some work or leave it to the next.
+//! overlap may overwrite or delete each other's, and at worst repeat some work or leave it to the
+//! next.
 
 use bytes::Bytes;
 use kinstore_core::Result;

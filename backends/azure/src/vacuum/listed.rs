@@ -1,8 +1,9 @@
 //! The index rows that a vacuum has seen their entities list.
 //!
-//! Every entity comes before its index rows in the table. So a vacuum notes each entity's rows as it
-//! passes, and need not get the entity again when it reaches them. These notes only ever spare a row:
-//! one that is out of date leaves a stray to the next vacuum, and one that is missing costs a get.
+//! Every entity comes before its index rows in the table. So a vacuum notes each entity's rows as
+//! it passes, and need not get the entity again when it reaches them. These notes only ever spare a
+//! row: one that is out of date leaves a stray to the next vacuum, and one that is missing costs a
+//! get.
 
 use std::collections::HashSet;
 

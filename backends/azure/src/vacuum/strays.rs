@@ -70,8 +70,8 @@ impl IndexRow {
 }
 
 impl Store {
-    /// Removes those of the index rows that are strays, and counts them. It reads an entity only for
-    /// a row that is not known to be `listed`.
+    /// Removes those of the index rows that are strays, and counts them. It reads an entity only
+    /// for a row that is not known to be `listed`.
     pub(super) async fn vacuum_index_rows(
         &self,
         rows: Vec<Row>,

@@ -1,9 +1,9 @@
 //! How many entries some ranges of the indexes have. A long count adds up those that lie within its
 //! own range, and reads only the rest.
 //!
-//! A count notes each *segment* of about [`SEGMENT_ROWS`] entries that it reads. Before the committer
-//! publishes a state, it removes the segments that it has written in. So a segment is right for the
-//! state that it was read from, and for every later state as long as it is here.
+//! A count notes each *segment* of about [`SEGMENT_ROWS`] entries that it reads. Before the
+//! committer publishes a state, it removes the segments that it has written in. So a segment is
+//! right for the state that it was read from, and for every later state as long as it is here.
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Included, Unbounded};

@@ -73,7 +73,8 @@ pub(crate) struct ScanKey {
     bytes: SmallVec<[u8; 192]>,
     /// The [hash](hash_of) of the partition that every write to its range marks.
     partition: u64,
-    /// Whether it runs to the end of the index, across namespaces. No query does, so it is not cached.
+    /// Whether it runs to the end of the index, across namespaces. No query does, so it is not
+    /// cached.
     is_walk: bool,
 }
 

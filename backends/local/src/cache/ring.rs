@@ -33,7 +33,8 @@ pub(crate) struct Ring {
 #[derive(Default)]
 #[repr(align(128))]
 struct Shard {
-    /// Where each item is, by the hash of its key. If two keys collide, the later replaces the earlier.
+    /// Where each item is, by the hash of its key. If two keys collide, the later replaces the
+    /// earlier.
     locations: HashMap<u32, Location>,
     segments: Vec<Vec<u8>>,
     /// The most that a segment may hold, counting [`LOCATION_BYTES`] for each item.
@@ -121,7 +122,8 @@ impl Ring {
         shard.write().locations.remove(&hash).is_some()
     }
 
-    /// Replaces any value that the key has. If the new value is too large, the old one is only removed.
+    /// Replaces any value that the key has. If the new value is too large, the old one is only
+    /// removed.
     pub(crate) fn insert(&self, key: &[u8], value: &[u8], tag: u64) {
         let (shard, hash) = self.shard(key);
         self.add(&mut shard.write(), hash, Item { key, value, tag });
@@ -185,7 +187,8 @@ impl Shard {
             let hash = hash(item.key);
             let size = item.size();
             let cost = item.cost();
-            // An item that was removed or replaced is still in the segment, but nothing points to it.
+            // An item that was removed or replaced is still in the segment, but nothing points to
+            // it.
             if let Some(location) = self.locations.get_mut(&hash)
                 && usize::from(location.segment) == segment
                 && location.offset as usize == offset

@@ -95,8 +95,8 @@ impl State {
         *self.snapshot.write() = None;
     }
 
-    /// Compacts an engine that allows no snapshot meanwhile. Reads of this state wait, and then go on.
-    /// Nothing may have been committed since it.
+    /// Compacts an engine that allows no snapshot meanwhile. Reads of this state wait, and then go
+    /// on. Nothing may have been committed since it.
     pub(crate) fn compact(&self, engine: &dyn Engine) -> Result<()> {
         let mut snapshot = self.snapshot.write();
         *snapshot = None;

@@ -1,6 +1,6 @@
-//! Real processes make transfers and sign-ups, while they and the server are killed and a proxy cuts
-//! their connections. Meanwhile an index is built and dropped, and they share a subscription to the accounts.
-//! The server syncs its commits.
+//! Real processes make transfers and sign-ups, while they and the server are killed and a proxy
+//! cuts their connections. Meanwhile an index is built and dropped, and they share a subscription
+//! to the accounts. The server syncs its commits.
 //!
 //! A worker is this test program run again. It prints what it was told of each write.
 

@@ -1,4 +1,5 @@
-//! Stores that a released version wrote, as `pg_dump` gives them. Every later version must open them.
+//! Stores that a released version wrote, as `pg_dump` gives them. Every later version must open
+//! them.
 
 use std::path::Path;
 

@@ -34,7 +34,8 @@ async fn a_stream_reads_one_snapshot_and_blocks_no_writer() {
     assert_eq!(ranks(&rest), Vec::from_iter((1..NOTES).rev()));
 }
 
-/// Before each of the query's requests, another process moves a note from one end of it to the other.
+/// Before each of the query's requests, another process moves a note from one end of it to the
+/// other.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_fetch_of_several_reads_sees_one_instant() {
     let site = Site::new();

@@ -112,8 +112,8 @@ async fn histories_of_several_processes_are_serializable() {
     }
 }
 
-/// Each takes a seat only if the other's is empty. A trigger keeps each commit open after its checks,
-/// so only their locks stop both from passing.
+/// Each takes a seat only if the other's is empty. A trigger keeps each commit open after its
+/// checks, so only their locks stop both from passing.
 #[tokio::test(flavor = "multi_thread")]
 async fn commits_that_overlap_on_the_server_do_not_skew() {
     let site = Site::new();

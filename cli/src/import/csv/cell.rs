@@ -1,7 +1,7 @@
 //! From the text of a cell to a value of a given type.
 //!
-//! Each spelling that can mean only one value is read. One that can mean two, such as `01/02/2024` or
-//! `1,234`, is refused unless an option says which.
+//! Each spelling that can mean only one value is read. One that can mean two, such as `01/02/2024`
+//! or `1,234`, is refused unless an option says which.
 
 use std::fmt;
 
@@ -43,7 +43,8 @@ pub(super) enum CellType {
 }
 
 impl CellType {
-    /// The type that a cell of a `Name@type` column names: one of Azure's, or one that `export` adds.
+    /// The type that a cell of a `Name@type` column names: one of Azure's, or one that `export`
+    /// adds.
     pub(super) fn named(name: &str) -> Parsed<Self> {
         Ok(match name.strip_prefix("Edm.").unwrap_or(name) {
             "String" | "Guid" => Self::String,

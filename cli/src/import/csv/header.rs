@@ -20,7 +20,8 @@ pub(super) struct Header {
     positions: HashMap<String, usize>,
     /// Whether a space follows each delimiter, which is then no part of any cell.
     is_spaced: bool,
-    /// Whether `query` or `export` wrote the file, and so has guarded its cells against being formulas.
+    /// Whether `query` or `export` wrote the file, and so has guarded its cells against being
+    /// formulas.
     is_guarded: bool,
 }
 

@@ -1,5 +1,5 @@
-//! Finding a CSV file's header and its delimiter, from its first rows. Where those leave a doubt, the
-//! user is asked.
+//! Finding a CSV file's header and its delimiter, from its first rows. Where those leave a doubt,
+//! the user is asked.
 
 use super::CsvOptions;
 use super::records::{Dialect, Records, Row};
@@ -73,7 +73,8 @@ impl Layout {
     }
 }
 
-/// What ends a row: a carriage return if the first line ends in one alone, and otherwise a line feed.
+/// What ends a row: a carriage return if the first line ends in one alone, and otherwise a line
+/// feed.
 fn terminator_of(head: &[u8], first_break: usize) -> u8 {
     let has_bare_returns = match head[first_break..] {
         [b'\r', next, ..] if next != b'\r' => next != b'\n',
@@ -116,8 +117,8 @@ impl Sample {
         self.rows.iter().all(|row| row.cells == self.rows[0].cells)
     }
 
-    /// Refuses a first row that may be a title of several cells. The sign is a second row that looks like a
-    /// header: it has only words, and one of them is above a column of numbers.
+    /// Refuses a first row that may be a title of several cells. The sign is a second row that
+    /// looks like a header: it has only words, and one of them is above a column of numbers.
     fn check_no_wide_title(&self) -> Result<()> {
         let [first, second, rest @ ..] = &self.rows[..] else { return Ok(()) };
         let is_all_words = second.filled >= first.filled && !second.is_numeric.contains(&true);

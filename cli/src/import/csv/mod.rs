@@ -1,7 +1,8 @@
 //! Reading entities from CSV with a header.
 //!
-//! [`layout`] finds the header and the delimiter, [`records`] gives the rows, [`columns`] makes an entity of
-//! each, and [`cell`] a value of each cell. No type is ever guessed from what a cell looks like.
+//! [`layout`] finds the header and the delimiter, [`records`] gives the rows, [`columns`] makes an
+//! entity of each, and [`cell`] a value of each cell. No type is ever guessed from what a cell
+//! looks like.
 
 mod cell;
 mod columns;
@@ -33,7 +34,8 @@ pub(super) struct CsvOptions {
     /// The column that has each key's name or, with --type COLUMN=integer, its id
     #[arg(long, value_name = "COLUMN")]
     key: Option<String>,
-    /// A column's type: string, integer, float, decimal, boolean, timestamp, bytes, key, point or json
+    /// A column's type: string, integer, float, decimal, boolean, timestamp, bytes, key, point or
+    /// json
     #[arg(long = "type", value_name = "COLUMN=TYPE", value_parser = typed_column)]
     types: Vec<(String, CellType)>,
     /// A column to leave out of indexes

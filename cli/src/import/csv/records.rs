@@ -7,8 +7,8 @@ use csv::{ByteRecord, Reader, ReaderBuilder, Terminator};
 use super::quotes::QuoteChecker;
 use crate::failure::{Failure, Result};
 
-/// The only cell of a row that is added after the file. The csv crate lets a quote stay open to the end
-/// of its input, which then shows in this row being swallowed.
+/// The only cell of a row that is added after the file. The csv crate lets a quote stay open to the
+/// end of its input, which then shows in this row being swallowed.
 const END: &[u8] = b"\0end of file\0";
 
 /// How a file separates its cells and its rows.
@@ -37,7 +37,8 @@ impl<R: Read> Records<R> {
     pub(super) fn new(file: R, dialect: Dialect) -> Self {
         let terminator = [dialect.terminator];
         let end = [&terminator, END, &terminator].concat();
-        // With one byte as the terminator, the reader has counted a row's line once it gives the row.
+        // With one byte as the terminator, the reader has counted a row's line once it gives the
+        // row.
         let reader = ReaderBuilder::new()
             .has_headers(false)
             .flexible(true)

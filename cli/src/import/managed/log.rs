@@ -83,7 +83,8 @@ impl<R: Read> LogReader<R> {
         self.position = 0;
         let mut block = self.file.by_ref().take(BLOCK_BYTES as u64);
         block.read_to_end(&mut self.block).map_err(Failure::usage)?;
-        // Padding follows a fragment. A download that was never finished can leave a whole block of zeros.
+        // Padding follows a fragment. A download that was never finished can leave a whole block of
+        // zeros.
         if !self.block.is_empty() && self.block.iter().all(|byte| *byte == 0) {
             return Err(self.damaged("a whole block is zeros"));
         }

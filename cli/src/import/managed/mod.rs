@@ -1,7 +1,7 @@
 //! Reading a managed export, as `gcloud datastore export` writes it.
 //!
-//! Google does not document the format. A file `*.overall_export_metadata` lists the parts. Each part
-//! is a folder, whose `*.export_metadata` lists its files `output-N`. Those are [logs](log) of
+//! Google does not document the format. A file `*.overall_export_metadata` lists the parts. Each
+//! part is a folder, whose `*.export_metadata` lists its files `output-N`. Those are [logs](log) of
 //! App Engine's [`EntityProto`](proto::Entity).
 
 mod entity;

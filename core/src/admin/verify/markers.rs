@@ -81,8 +81,8 @@ fn has_value(unique: &Unique, marker: &AnyKey, key: &AnyKey, stored: Option<&Sto
     matches!(unique.marker_of(key, stored), Ok(Some(own)) if own == *marker)
 }
 
-/// What is wrong with a pair, which a repair also mends. It reads the marker and the entity again in a
-/// transaction, since they may have been read on either side of a write.
+/// What is wrong with a pair, which a repair also mends. It reads the marker and the entity again
+/// in a transaction, since they may have been read on either side of a write.
 async fn confirm(tx: &Database, pair: &Pair<'_>, is_repair: bool) -> Result<Option<&'static str>> {
     let Pair { unique, marker, key } = pair;
     let expiry = tx.store.current_expiry(None)?;

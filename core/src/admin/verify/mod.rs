@@ -95,7 +95,8 @@ pub(crate) async fn repair(db: &Database) -> Result<Verification> {
     db.check_writes_whole_store()?;
     let repair = async {
         let report = examine(db, true).await?;
-        // Release 0.1 has declared a model over entities in NDB's forms. It must not write to the mended indexes.
+        // Release 0.1 has declared a model over entities in NDB's forms. It must not write to the
+        // mended indexes.
         for kind in &report.kinds_with_ndb_forms {
             let allow = |catalogue: &mut Catalogue| {
                 catalogue.allow_datastore_forms(kind);
@@ -171,7 +172,8 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    /// Whether an index may lack entries. On the way it reports the entries that the index should not have.
+    /// Whether an index may lack entries. On the way it reports the entries that the index should
+    /// not have.
     async fn is_doubtful(
         &mut self,
         index: &Index,
@@ -318,7 +320,8 @@ fn directions(index: IndexRef, capabilities: Capabilities) -> &'static [Directio
     }
 }
 
-/// Reads an entity through the program's model or, without one, holds it to the store's declarations.
+/// Reads an entity through the program's model or, without one, holds it to the store's
+/// declarations.
 fn check_suits(schema: Option<&Schema>, kind: &Kind, key: &AnyKey, stored: &Stored) -> Result<()> {
     if let Some(schema) = schema {
         return schema.check_whole(key, stored);

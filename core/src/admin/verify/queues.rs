@@ -1,4 +1,5 @@
-//! Checks the subscriptions' queues. A queue that is missing from the index would never be delivered.
+//! Checks the subscriptions' queues. A queue that is missing from the index would never be
+//! delivered.
 
 use super::Verifier;
 use crate::catalogue::{Catalogue, QUEUES};

@@ -76,7 +76,8 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    /// Where a view is no snapshot, a group that was written meanwhile may differ, and is passed over.
+    /// Where a view is no snapshot, a group that was written meanwhile may differ, and is passed
+    /// over.
     async fn compare_totals(
         &mut self,
         name: &str,

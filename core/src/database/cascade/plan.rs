@@ -68,7 +68,8 @@ impl<'a> Planner<'a> {
         Ok(Self { tx, catalogue, roots })
     }
 
-    /// The plan for deleting `start`, which are the roots or go with them, in at most `most` writes.
+    /// The plan for deleting `start`, which are the roots or go with them, in at most `most`
+    /// writes.
     pub(super) async fn plan(&self, start: &[AnyKey], most: usize) -> Result<Plan> {
         let mut found = start.to_vec();
         let mut deleted = BTreeSet::from_iter(start.iter().cloned());
@@ -109,7 +110,8 @@ impl<'a> Planner<'a> {
         Ok(Plan::Fits { deletes: found.split_off(start.len()), clears })
     }
 
-    /// The puts that take deleted entities' keys out of the referrers that stay, and whether no more are needed.
+    /// The puts that take deleted entities' keys out of the referrers that stay, and whether no
+    /// more are needed.
     async fn clears(
         &self,
         searches: Vec<Referrers<'_>>,

@@ -1,4 +1,5 @@
-//! Following references: down to the entities that refer to some, and up to those that one refers to.
+//! Following references: down to the entities that refer to some, and up to those that one refers
+//! to.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -63,8 +64,8 @@ impl<'a> Referrers<'a> {
         Ok(Some(page.items))
     }
 
-    /// Refuses the delete of `roots` for a referrer whose reference has `restrict`, unless the delete
-    /// cascades to the referrer as well.
+    /// Refuses the delete of `roots` for a referrer whose reference has `restrict`, unless the
+    /// delete cascades to the referrer as well.
     pub(super) async fn check_is_deleted_too(
         &self,
         db: &Database,
@@ -115,7 +116,8 @@ async fn is_spared(
     Ok(true)
 }
 
-/// An entity, and each that it refers to through any chain of references that a delete does not just clear.
+/// An entity, and each that it refers to through any chain of references that a delete does not
+/// just clear.
 pub(super) async fn with_all_above(
     db: &Database,
     key: &AnyKey,

@@ -1,7 +1,8 @@
 //! A delete whose cascade is too large for one transaction.
 //!
 //! Each step starts from the root, goes down until what is left below fits, and deletes that. So no
-//! step leaves a reference dangling, the root goes last, and a second call needs nothing from the first.
+//! step leaves a reference dangling, the root goes last, and a second call needs nothing from the
+//! first.
 
 use std::collections::BTreeSet;
 use std::slice;
@@ -77,12 +78,14 @@ impl Database {
                     return Err(error.after(progress).with_key(&delete.key));
                 }
             }
-            // Its precondition has held, and a step may have cleared a reference in the root itself.
+            // Its precondition has held, and a step may have cleared a reference in the root
+            // itself.
             delete.expect = Expect::Anything;
         }
     }
 
-    /// One step, in a transaction: deletes about `size` of the entities that are furthest below the root.
+    /// One step, in a transaction: deletes about `size` of the entities that are furthest below the
+    /// root.
     async fn delete_lowest(
         &self,
         delete: &Mutation,
@@ -109,8 +112,8 @@ impl Database {
         }
     }
 
-    /// Fails if `restrict` would refuse any of these deletes, at any depth. It holds a page of keys for
-    /// each level and, in a kind that cascades to itself, a hash of each key.
+    /// Fails if `restrict` would refuse any of these deletes, at any depth. It holds a page of keys
+    /// for each level and, in a kind that cascades to itself, a hash of each key.
     pub(crate) async fn check_restrictions(&self, deletes: &[Mutation]) -> Result<()> {
         let catalogue = &*self.store.backend.catalogue()?;
         let kinds: BTreeSet<_> = deletes.iter().map(|delete| delete.key.kind()).collect();

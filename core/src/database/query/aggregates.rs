@@ -55,7 +55,8 @@ impl Database {
         Ok(Some(Summary { count, sums: vec![Sum::from(total); sums.len()], extremes: Vec::new() }))
     }
 
-    /// Turns a query that counts groups into one for their totals, which are entities with an index.
+    /// Turns a query that counts groups into one for their totals, which are entities with an
+    /// index.
     pub(super) async fn turn_to_totals(&self, context: &mut Context<'_>, walk: Walk) -> Result<()> {
         context.spec.check(&[], walk)?;
         if context.predicate.is_some() {
@@ -111,7 +112,8 @@ impl Database {
         self.pending.as_ref().map_or(&context.catalogue, |pending| &pending.catalogue)
     }
 
-    /// Whether writers may have stopped keeping an aggregate up, during a read that outlasted the catalogue's lease.
+    /// Whether writers may have stopped keeping an aggregate up, during a read that outlasted the
+    /// catalogue's lease.
     async fn may_have_dropped(&self, aggregate: &Aggregate, context: &Context<'_>) -> Result<bool> {
         if self.store.capabilities.lease.is_zero() {
             return Ok(false);
@@ -121,7 +123,8 @@ impl Database {
     }
 }
 
-/// The aggregate that serves a query that counts groups, and the values that all of the groups start with.
+/// The aggregate that serves a query that counts groups, and the values that all of the groups
+/// start with.
 pub(super) fn aggregate_for_groups<'a>(
     spec: &Spec,
     schema: Option<&'a Schema>,
@@ -166,8 +169,8 @@ fn declarations_of<'a>(
     Declarations { schema, kind: spec.kind.as_deref().and_then(|kind| catalogue.kinds.get(kind)) }
 }
 
-/// A kind's aggregates that read it as it is declared, newest first. They count what has expired until
-/// it is swept, so a kind that expires has none to read.
+/// A kind's aggregates that read it as it is declared, newest first. They count what has expired
+/// until it is swept, so a kind that expires has none to read.
 fn aggregates_of(declarations: Declarations<'_>) -> impl Iterator<Item = &Aggregate> {
     let kind = declarations.kind.filter(|kind| kind.expires.is_none());
     let all = kind.into_iter().flat_map(|kind| kind.aggregates.iter().rev());
@@ -180,7 +183,8 @@ fn has_sums(aggregate: &Aggregate, names: &[&str], declarations: Declarations<'_
     names.iter().all(|name| aggregate.sum_name() == Some(name) && is_integer(name))
 }
 
-/// The keys of the totals, if a query's results are exactly some of an aggregate's groups, and none is in two.
+/// The keys of the totals, if a query's results are exactly some of an aggregate's groups, and none
+/// is in two.
 fn totals_for(
     aggregate: &Aggregate,
     plan: &Plan<'_>,

@@ -21,8 +21,8 @@ impl Database {
         Ok(plan.explain(&query.window, context.predicate.is_some(), None))
     }
 
-    /// Runs a query, keeps none of its results, and explains it with what it really read. For a statement with
-    /// `COUNT` or another aggregate, it works out the aggregate.
+    /// Runs a query, keeps none of its results, and explains it with what it really read. For a
+    /// statement with `COUNT` or another aggregate, it works out the aggregate.
     pub async fn analyze(&self, query: &AnyQuery) -> Result<Explanation> {
         self.analyze_as(query, query.output().needs_entity).await
     }

@@ -1,4 +1,5 @@
-//! The first results of a query, each with a cursor, as a server gives them to a client that goes on by itself.
+//! The first results of a query, each with a cursor, as a server gives them to a client that goes
+//! on by itself.
 
 use std::time::Instant;
 

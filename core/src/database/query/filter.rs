@@ -3,7 +3,8 @@
 use crate::planning::{Comparison, Condition, Test, too_many_terms};
 use crate::values::{Error, Literal, Result, Value, limits};
 
-/// How a filter compares a property with its value. On a list property it holds if any element passes.
+/// How a filter compares a property with its value. On a list property it holds if any element
+/// passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Operator {
@@ -25,8 +26,8 @@ pub enum Operator {
     NotIn,
     /// Is text that starts with this text.
     StartsWith,
-    /// Is text that has all the words of this text, and the last as a prefix. The store's model must
-    /// give the property `#[model(search)]`.
+    /// Is text that has all the words of this text, and the last as a prefix. The store's model
+    /// must give the property `#[model(search)]`.
     Matches,
 }
 
@@ -82,7 +83,8 @@ impl AnyFilter {
         joined.unwrap_or_else(|| Self::constant(Condition::Any(Vec::new())))
     }
 
-    /// A condition that tests no property. It still counts as a test, which bounds how deep filters nest.
+    /// A condition that tests no property. It still counts as a test, which bounds how deep filters
+    /// nest.
     fn constant(condition: Condition) -> Self {
         Self { condition: Ok(condition), tests: 1, is_unindexed: false }
     }

@@ -34,7 +34,8 @@ pub use self::page::Page;
 pub(crate) use self::summary::Sum;
 pub(super) use self::watch::Watches;
 
-/// A query whose kind and properties are named at run time. A [`Database`](super::Database) runs it.
+/// A query whose kind and properties are named at run time. A [`Database`](super::Database) runs
+/// it.
 ///
 /// The build cannot see which index it needs, so list that in `index.yaml` by hand. Building one
 /// never fails: running it reports the first mistake. Cloning it is cheap.
@@ -115,7 +116,8 @@ impl AnyQuery {
         self
     }
 
-    /// Lets the query read more than it returns: the filters that no index can serve are run on each entity.
+    /// Lets the query read more than it returns: the filters that no index can serve are run on
+    /// each entity.
     pub fn allow_filtering(mut self) -> Self {
         self.spec_mut().allows_filtering = true;
         self
@@ -151,8 +153,8 @@ impl AnyQuery {
         self
     }
 
-    /// Returns each key with these properties, read from the index. A list gives a result for each of
-    /// its distinct elements.
+    /// Returns each key with these properties, read from the index. A list gives a result for each
+    /// of its distinct elements.
     pub fn project(mut self, properties: impl IntoIterator<Item: Into<String>>) -> Self {
         self.spec_mut().projection =
             properties.into_iter().map(|name| name.into().into()).collect();

@@ -15,7 +15,8 @@ use crate::database::metrics::Operation;
 use crate::exec::{Origin, Tally};
 use crate::planning::{Plan, Walk};
 
-/// A query is wasteful if it reads at least so many entries or entities, and so many for each result.
+/// A query is wasteful if it reads at least so many entries or entities, and so many for each
+/// result.
 const WASTEFUL_READS: u64 = 1_000;
 const WASTEFUL_RATIO: u64 = 20;
 /// In each period a store warns of at most so many queries, and of each only once.
@@ -141,7 +142,8 @@ impl<'a> Observation<'a> {
         }
     }
 
-    /// The indexes that the query has read. It plans again, since only a span or a warning wants them.
+    /// The indexes that the query has read. It plans again, since only a span or a warning wants
+    /// them.
     #[cold]
     fn index_names(&self) -> Option<String> {
         let spec = &self.query.spec;

@@ -64,7 +64,8 @@ fn match_text(test: &mut Test) {
             let texts: Vec<_> = operands.iter().filter_map(as_text).collect();
             operands.extend(texts);
         }
-        // Text sorts just before the same bytes, so the other two comparisons are right as they are.
+        // Text sorts just before the same bytes, so the other two comparisons are right as they
+        // are.
         Test::Compare(Comparison::Less | Comparison::AtLeast, operand) => {
             if let Some(text) = as_text(operand) {
                 *operand = text;

@@ -22,8 +22,8 @@ use crate::values::{
 /// How a catalogue serves a query.
 #[derive(PartialEq, Eq)]
 enum Coverage {
-    /// It lacks something that the query needs. A later one may not: another process can have added a
-    /// kind or a property, or finished an index.
+    /// It lacks something that the query needs. A later one may not: another process can have added
+    /// a kind or a property, or finished an index.
     Lacking,
     /// One read may be enough.
     OneRange,
@@ -32,7 +32,8 @@ enum Coverage {
 }
 
 impl Database {
-    /// Prepares a query and has `read` run it, again if its view is lost. It records the span and the metrics.
+    /// Prepares a query and has `read` run it, again if its view is lost. It records the span and
+    /// the metrics.
     #[inline]
     pub(super) async fn run_query<T>(
         &self,

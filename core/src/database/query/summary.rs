@@ -43,8 +43,8 @@ pub(super) struct Summary {
 }
 
 impl Database {
-    /// How many results a query has. If an aggregate fits the query, this reads its total. Otherwise it
-    /// reads an index entry for each result, and a limit bounds that.
+    /// How many results a query has. If an aggregate fits the query, this reads its total.
+    /// Otherwise it reads an index entry for each result, and a limit bounds that.
     pub async fn count(&self, query: &AnyQuery) -> Result<u64> {
         let wanted = Wanted { count: true, ..Wanted::default() };
         Ok(self.summarize(query, &wanted).await?.count)
@@ -156,7 +156,8 @@ async fn extreme(
     Ok(first.map(|(_, value)| value))
 }
 
-/// The query in the order of a property and without its nulls, if its first result then has the extreme.
+/// The query in the order of a property and without its nulls, if its first result then has the
+/// extreme.
 fn sorted_by(context: &Context<'_>, name: &str, direction: Direction) -> Option<Spec> {
     let declared = context.declarations().get(name)?;
     let spec = &*context.spec;

@@ -1,4 +1,5 @@
-//! Where a process's consumers of one subscription meet the [worker](super::worker) that claims for them.
+//! Where a process's consumers of one subscription meet the [worker](super::worker) that claims for
+//! them.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,7 +16,8 @@ use crate::database::store::Store;
 use crate::values::{AnyKey, Error, ErrorKind, Result};
 use crate::write::{Queue, QueueStep};
 
-/// The feeds of one store, each with its worker. A worker ends once it is unused, or with the last handle that can write.
+/// The feeds of one store, each with its worker. A worker ends once it is unused, or with the last
+/// handle that can write.
 #[derive(Default)]
 pub(crate) struct Feeds(Mutex<HashMap<Terms, (Arc<Feed>, Background)>>);
 
@@ -108,8 +110,8 @@ impl Feed {
         count
     }
 
-    /// Takes the steps of what has been returned, and says whether there were any. Each is safe to repeat, so
-    /// they stay listed until they have succeeded.
+    /// Takes the steps of what has been returned, and says whether there were any. Each is safe to
+    /// repeat, so they stay listed until they have succeeded.
     pub(super) async fn write_returns(&self, store: &Store) -> Result<bool> {
         let returns = self.state.lock().returns.clone();
         let count = returns.len();
@@ -128,7 +130,8 @@ impl Feed {
         self.has_news.notify_waiters();
     }
 
-    /// Notes that the worker has ended, which it does without a failure when its runtime shuts down.
+    /// Notes that the worker has ended, which it does without a failure when its runtime shuts
+    /// down.
     pub(super) fn end(&self) {
         let mut state = self.state.lock();
         state.has_ended = true;
@@ -173,9 +176,11 @@ impl Feeds {
         }
     }
 
-    /// Ends a feed that has no consumer, no lease and nothing to give back, and says whether it did.
+    /// Ends a feed that has no consumer, no lease and nothing to give back, and says whether it
+    /// did.
     pub(super) fn end_if_unused(&self, feed: &Arc<Feed>) -> bool {
-        // No consumer can find the feed meanwhile. Only this table and the worker hold one that is unused.
+        // No consumer can find the feed meanwhile. Only this table and the worker hold one that is
+        // unused.
         let _feeds = self.0.lock();
         if Arc::strong_count(feed) > 2 {
             return false;

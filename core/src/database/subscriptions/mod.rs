@@ -1,7 +1,8 @@
 //! Taking a subscription's changes.
 //!
-//! All of a process's [`Consumer`]s of one subscription take from one [feed], whose [worker] claims changes
-//! for them in batches. Each change is then a [`Lease`], until it is acknowledged or has failed.
+//! All of a process's [`Consumer`]s of one subscription take from one [feed], whose [worker] claims
+//! changes for them in batches. Each change is then a [`Lease`], until it is acknowledged or has
+//! failed.
 
 mod feed;
 mod lease;

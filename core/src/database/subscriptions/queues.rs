@@ -13,7 +13,8 @@ const DEFAULT_NAMESPACE: &[u8] = &[0];
 /// The most queues that a page has.
 const LONGEST_PAGE: usize = 256;
 
-/// The queues in one section of a subscription, in order. Some may have left it by the time they are read.
+/// The queues in one section of a subscription, in order. Some may have left it by the time they
+/// are read.
 pub(crate) struct QueueScan {
     index: IndexRef,
     /// The least entry that has not been read.
@@ -122,7 +123,8 @@ impl Store {
 
     /// Deletes a change that has so many parts, and gives what is left of its queue.
     ///
-    /// The parts go first. If this stops there, whoever claims the change finds a part missing, and finishes.
+    /// The parts go first. If this stops there, whoever claims the change finds a part missing, and
+    /// finishes.
     pub(crate) async fn acknowledge(
         &self,
         key: &AnyKey,

@@ -1,8 +1,8 @@
 //! The task that claims changes for a [feed](super::feed), while a consumer is waiting.
 //!
-//! It claims about as many as its consumers get through in [`STOCK_TIME`], and gives back what they leave.
-//! A change that has failed before is claimed only for a consumer that waits. So one that crashes its
-//! process costs the others at most one attempt.
+//! It claims about as many as its consumers get through in [`STOCK_TIME`], and gives back what they
+//! leave. A change that has failed before is claimed only for a consumer that waits. So one that
+//! crashes its process costs the others at most one attempt.
 
 use std::future::pending;
 use std::pin::pin;
@@ -39,8 +39,9 @@ pub(super) struct Worker {
     last_claimed_at: Instant,
     /// The index entry after the last ready queue that it has tried.
     ///
-    /// The start of the index fills with dead rows until the backend reclaims them, so most scans go on from
-    /// here. Only a *full scan* finds the delayed queues, and those whose writers were slow to commit.
+    /// The start of the index fills with dead rows until the backend reclaims them, so most scans
+    /// go on from here. Only a *full scan* finds the delayed queues, and those whose writers were
+    /// slow to commit.
     cursor: Vec<u8>,
     next_full_scan: Instant,
     /// The first time, by the store's clock, at which a delayed queue is known to be due.
@@ -125,8 +126,8 @@ impl Worker {
         Ok(())
     }
 
-    /// Waits, after a scan that found nothing, until another may find a change. The listener had been
-    /// woken `wakes` times before the scan.
+    /// Waits, after a scan that found nothing, until another may find a change. The listener had
+    /// been woken `wakes` times before the scan.
     async fn wait_for_changes(&self, wakes: u64, is_full_scan: bool) {
         let mut patience = self.store.settings.poll_interval;
         if !is_full_scan {
@@ -171,7 +172,8 @@ impl Worker {
         Ok(claims)
     }
 
-    /// How many changes the consumers take in [`STOCK_TIME`], going by the last claim. It at most doubles.
+    /// How many changes the consumers take in [`STOCK_TIME`], going by the last claim. It at most
+    /// doubles.
     fn batch_size(&self) -> usize {
         let speed = STOCK_TIME.div_duration_f64(self.last_claimed_at.elapsed()).min(2.0);
         (self.last_claimed as f64 * speed) as usize
@@ -193,7 +195,8 @@ impl Worker {
         Err(Error::new(ErrorKind::NotFound, message))
     }
 
-    /// Claims changes whose leases or back-offs have ended. If there are none, it notes when the next one does.
+    /// Claims changes whose leases or back-offs have ended. If there are none, it notes when the
+    /// next one does.
     async fn claim_delayed(
         &mut self,
         wanted: usize,

@@ -7,8 +7,8 @@ use super::{Cause, Codec, Declarer, Element, PropertyType, Single, WriteContext}
 use crate::catalogue::Declaration;
 use crate::values::{Encoded, Encoder, ErrorKind, Result};
 
-/// Says how to store a `T`, for `#[model(with = ..)]`. It also serves an `Option` or a `Vec` of `T`.
-/// Queries compare the stored value.
+/// Says how to store a `T`, for `#[model(with = ..)]`. It also serves an `Option` or a `Vec` of
+/// `T`. Queries compare the stored value.
 ///
 /// ```
 /// use std::net::IpAddr;

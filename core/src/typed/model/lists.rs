@@ -25,7 +25,8 @@ pub trait List: PropertyType {}
     note = "store it as one value, a `Vec` or a `BTreeSet`, and not as an `Option`"
 )]
 pub trait Storable: PropertyType {
-    /// One value of a `T` that is stored as this: an element of a list, and otherwise the `T` itself.
+    /// One value of a `T` that is stored as this: an element of a list, and otherwise the `T`
+    /// itself.
     type ItemOf<T: PropertyType>: PropertyType;
 }
 

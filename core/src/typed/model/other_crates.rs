@@ -1,4 +1,5 @@
-//! The times of chrono and time, and the decimals of rust_decimal, each behind the feature of that name.
+//! The times of chrono and time, and the decimals of rust_decimal, each behind the feature of that
+//! name.
 
 /// Stores a type as microseconds since 1970 in UTC, rounded down, as jiff's times are. The closures
 /// convert to microseconds and back.
@@ -120,7 +121,8 @@ mod of_rust_decimal {
     use crate::typed::{Cause, StoredAs};
     use crate::values::decimal;
 
-    /// As text that sorts by value. Trailing zeros are dropped, so that equal numbers are stored alike.
+    /// As text that sorts by value. Trailing zeros are dropped, so that equal numbers are stored
+    /// alike.
     impl StoredAs for Decimal {
         type Stored = String;
 

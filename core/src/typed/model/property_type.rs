@@ -185,8 +185,8 @@ fn beyond_timestamp() -> Error {
     )
 }
 
-/// Keeps compressed bytes from being taken for their contents. The model then reads the entity again,
-/// decompressed.
+/// Keeps compressed bytes from being taken for their contents. The model then reads the entity
+/// again, decompressed.
 #[inline]
 pub(super) fn refuse_compressed(value: Encoded<'_>) -> Result<()> {
     if value.is_compressed() {

@@ -43,7 +43,8 @@ macro_rules! containers {
 containers!(Option<Key<M>>, Vec<Key<M>>, Option<Vec<Key<M>>>, BTreeSet<Key<M>>, HashSet<Key<M>>);
 
 impl Schema {
-    /// Makes a property of type `T` a reference or, without a name, the parent whose key has that type.
+    /// Makes a property of type `T` a reference or, without a name, the parent whose key has that
+    /// type.
     #[must_use]
     pub fn reference<T: KeyField>(
         mut self,

@@ -45,7 +45,8 @@ struct Part {
     children: usize,
 }
 
-/// Input that leads a type along a path. Each step is the number of a field, a variant or an element.
+/// Input that leads a type along a path. Each step is the number of a field, a variant or an
+/// element.
 struct Probe<'a> {
     path: &'a [usize],
     part: &'a mut Part,
@@ -157,7 +158,8 @@ impl<'de> Deserializer<'de> for Probe<'_> {
     }
 }
 
-/// A sequence with the probe at one place. Only numbers and strings can be stepped over to reach it.
+/// A sequence with the probe at one place. Only numbers and strings can be stepped over to reach
+/// it.
 struct Elements<'a> {
     skipped: usize,
     probe: Option<Probe<'a>>,

@@ -1,4 +1,5 @@
-//! The ways to run a query. Each takes the store or a transaction, and its future borrows only that.
+//! The ways to run a query. Each takes the store or a transaction, and its future borrows only
+//! that.
 
 use futures_util::stream::BoxStream;
 
@@ -39,15 +40,16 @@ impl<M, T: Send + 'static> Query<M, T> {
 
     /// The results now, and again whenever they change, through any process's write or by expiry.
     ///
-    /// It may skip states, but always catches up with the latest, and never gives the same results twice in a row.
-    /// It waits out an outage, so an error is one that waiting would not mend. It needs a Tokio runtime, and
-    /// cannot be given a transaction.
+    /// It may skip states, but always catches up with the latest, and never gives the same results
+    /// twice in a row. It waits out an outage, so an error is one that waiting would not mend. It
+    /// needs a Tokio runtime, and cannot be given a transaction.
     #[track_caller]
     pub fn watch(&self, db: &Handle) -> BoxStream<'static, Result<Vec<T>>> {
         db.database().watch_as(self.untyped.called(), self.output)
     }
 
-    /// The [count](Self::count) now, and again whenever it changes, as [`watch`](Self::watch) gives results.
+    /// The [count](Self::count) now, and again whenever it changes, as [`watch`](Self::watch) gives
+    /// results.
     #[track_caller]
     pub fn watch_count(&self, db: &Handle) -> BoxStream<'static, Result<u64>> {
         db.database().watch_count(&self.untyped.called())
@@ -83,8 +85,8 @@ impl<M, T: Send + 'static> Query<M, T> {
         async move { db.database().page_before_as(&untyped, output, size, &before).await }
     }
 
-    /// How many results there are. If an aggregate fits the query, this reads its total. Otherwise it
-    /// reads an index entry for each result, and a limit bounds that.
+    /// How many results there are. If an aggregate fits the query, this reads its total. Otherwise
+    /// it reads an index entry for each result, and a limit bounds that.
     #[track_caller]
     pub fn count<'a>(
         &self,
@@ -94,8 +96,9 @@ impl<M, T: Send + 'static> Query<M, T> {
         async move { db.database().count(&query).await }
     }
 
-    /// The sum of a property over the results. Unless an aggregate has it, this reads them, so it needs no
-    /// index of its own, and the property need not be indexed. `None` adds nothing, and a list adds every element.
+    /// The sum of a property over the results. Unless an aggregate has it, this reads them, so it
+    /// needs no index of its own, and the property need not be indexed. `None` adds nothing, and a
+    /// list adds every element.
     #[track_caller]
     pub fn sum<'a, P: PropertyOf<M>, N: Number, I>(
         &self,
@@ -122,8 +125,9 @@ impl<M, T: Send + 'static> Query<M, T> {
         async move { Ok(db.database().sum(&query, name).await?.average()) }
     }
 
-    /// The least value of a property among the results, other than `None`. If an index has the results in the
-    /// order of that property, this reads one of them. Otherwise it reads them all, as [`sum`](Self::sum) does.
+    /// The least value of a property among the results, other than `None`. If an index has the
+    /// results in the order of that property, this reads one of them. Otherwise it reads them all,
+    /// as [`sum`](Self::sum) does.
     #[track_caller]
     pub fn min<'a, P: PropertyOf<M>, V: Ranged<Item: Projectable>, I: IsFilterable>(
         &self,
@@ -153,7 +157,8 @@ impl<M, T: Send + 'static> Query<M, T> {
         async move { db.database().explain(&query).await }
     }
 
-    /// Runs the query, keeps none of its results, and explains it with what it [really read](Explanation::cost).
+    /// Runs the query, keeps none of its results, and explains it with what it [really
+    /// read](Explanation::cost).
     #[track_caller]
     pub fn analyze<'a>(
         &self,

@@ -99,8 +99,8 @@ impl<M> PropertyOf<M> for M {}
 /// A value that a property of type `T` can be compared with: a `T` or a reference to one, what an
 /// `Option` or a `Vec` holds, or a `&str` or `&[u8]` in place of the owned type.
 ///
-/// An `Option<String>` takes an `Option<&str>` or a `&Option<String>`. If it took an owned one too, the
-/// compiler could not tell the type of a bare `None`.
+/// An `Option<String>` takes an `Option<&str>` or a `&Option<String>`. If it took an owned one too,
+/// the compiler could not tell the type of a bare `None`.
 #[diagnostic::on_unimplemented(
     message = "a property of type `{T}` cannot be compared with `{Self}`",
     label = "not a value of this property",

@@ -38,7 +38,8 @@ impl Gql {
         Query::new(query, output)
     }
 
-    /// The value of each `COUNT`, `SUM`, `AVG`, `MIN` and `MAX`, under its alias or `property_1` and so on.
+    /// The value of each `COUNT`, `SUM`, `AVG`, `MIN` and `MAX`, under its alias or `property_1`
+    /// and so on.
     #[track_caller]
     pub fn aggregate<'a>(
         &'a self,

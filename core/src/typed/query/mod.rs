@@ -78,9 +78,9 @@ impl<M, T> Query<M, T> {
         }
     }
 
-    /// Lets the query read more than it returns. An index still serves the ancestor, the equalities, the
-    /// sorts and the inequalities on the first sort. Any other filter, even of an unindexed property,
-    /// is run on each entity that the index lists.
+    /// Lets the query read more than it returns. An index still serves the ancestor, the
+    /// equalities, the sorts and the inequalities on the first sort. Any other filter, even of an
+    /// unindexed property, is run on each entity that the index lists.
     pub fn allow_filtering(self) -> Self {
         Self::new(self.untyped.allow_filtering(), self.output)
     }
@@ -103,7 +103,8 @@ impl<M, T> Query<M, T> {
         self.filter(variant.is())
     }
 
-    /// Sorts by this, among the entities that earlier sorts leave tied. The key breaks the last tie.
+    /// Sorts by this, among the entities that earlier sorts leave tied. The key breaks the last
+    /// tie.
     pub fn order<P: PropertyOf<M>>(self, order: Order<P>) -> Self {
         Self::new(self.untyped.order_by(order.column), self.output)
     }

@@ -35,7 +35,8 @@ pub enum Unindexed {}
 #[derive(Debug)]
 pub enum Opaque {}
 
-/// Marks a [`Property`] with `search`. `I` says whether it is also [`Indexed`], or is [`Unindexed`].
+/// Marks a [`Property`] with `search`. `I` says whether it is also [`Indexed`], or is
+/// [`Unindexed`].
 #[derive(Debug)]
 pub struct Searchable<I>(PhantomData<I>);
 
@@ -134,8 +135,9 @@ impl<M, T, I> Property<M, T, I> {
         Filter::new(self.name, I::IS_INDEXED, literals(values).map(Test::NotIn))
     }
 
-    /// Has every word of a search, and the last as a prefix, whatever their case and diacritics. No word
-    /// or symbol is an operator, so any user's text is safe here. A search with no words matches nothing.
+    /// Has every word of a search, and the last as a prefix, whatever their case and diacritics. No
+    /// word or symbol is an operator, so any user's text is safe here. A search with no words
+    /// matches nothing.
     ///
     /// To an index this is a set of equalities, so it goes with other filters and with sorts.
     pub fn matches(self, search: &str) -> Filter<M>

@@ -10,7 +10,8 @@ use crate::typed::{Entity, KeyField, Model};
 use crate::values::{AnyKey, Cursor, Encoded, Result, Stored, Type};
 
 impl<M: Model> Query<M> {
-    /// Every result, and the entities that they refer to, as [`page_with`](Self::page_with) gives those.
+    /// Every result, and the entities that they refer to, as [`page_with`](Self::page_with) gives
+    /// those.
     #[track_caller]
     pub fn fetch_with<'a, R: Relations<M>>(
         &self,
@@ -25,8 +26,9 @@ impl<M: Model> Query<M> {
         }
     }
 
-    /// A [`page`](Self::page), and the entities that its results refer to by one property or by each of a
-    /// tuple. Each relation is one batch of gets, and gives a map by key that lacks any absent entity.
+    /// A [`page`](Self::page), and the entities that its results refer to by one property or by
+    /// each of a tuple. Each relation is one batch of gets, and gives a map by key that lacks any
+    /// absent entity.
     #[track_caller]
     pub fn page_with<'a, R: Relations<M>>(
         &self,

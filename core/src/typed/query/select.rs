@@ -28,11 +28,11 @@ impl<M> Query<M> {
         Query::new(self.untyped, output)
     }
 
-    /// Returns each value of a property with how many entities have it, from the largest count down and
-    /// then by value. It reads only what it returns.
+    /// Returns each value of a property with how many entities have it, from the largest count down
+    /// and then by value. It reads only what it returns.
     ///
-    /// The model needs an `aggregate(by(..))` that lists the properties of the query's equalities, and then
-    /// `property`. The query can have no other filter, no ancestor and no sort.
+    /// The model needs an `aggregate(by(..))` that lists the properties of the query's equalities,
+    /// and then `property`. The query can have no other filter, no ancestor and no sort.
     pub fn count_by<P: PropertyOf<M>, T: Projectable, I: IsIndexed>(
         mut self,
         property: Property<P, T, I>,
@@ -139,7 +139,8 @@ macro_rules! tuples {
 
 tuples!(A B C D E F G H);
 
-/// The type of a field that can be summed and averaged: a number, alone or in an `Option` or a `Vec`.
+/// The type of a field that can be summed and averaged: a number, alone or in an `Option` or a
+/// `Vec`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a number, so it has no sum or average",
     label = "not a number"

@@ -1,4 +1,5 @@
-//! A site's worth of users and articles. A few users, tags and words are far more popular than the rest.
+//! A site's worth of users and articles. A few users, tags and words are far more popular than the
+//! rest.
 
 use argon2::Argon2;
 use argon2::password_hash::PasswordHasher;

@@ -14,7 +14,8 @@ use super::{Definition, Program};
 
 /// How many times the macros among items may expand to further macros.
 const MAX_NESTING: usize = 128;
-/// How many calls one round of expansion may have. A macro that recurs without end soon exceeds this.
+/// How many calls one round of expansion may have. A macro that recurs without end soon exceeds
+/// this.
 const MAX_CALLS: usize = 10_000;
 
 /// A `macro_rules!`.
@@ -82,7 +83,8 @@ impl Program {
         self.item_calls.push(ItemCall { scope, folder, owner: owner.clone(), call });
     }
 
-    /// The macros that a call may mean: those of the nearest scope that has any, or else all of its name.
+    /// The macros that a call may mean: those of the nearest scope that has any, or else all of its
+    /// name.
     pub(crate) fn macros_called(&self, scope: usize, call: &syn::Macro) -> Vec<usize> {
         let name = macro_name(call);
         if let [first, _, ..] = segments(&call.path).as_slice()
@@ -210,7 +212,8 @@ impl Program {
         self.add_file(inner, folder);
     }
 
-    /// Adds a scope under a name that no source can spell. The outer scope imports everything from it.
+    /// Adds a scope under a name that no source can spell. The outer scope imports everything from
+    /// it.
     fn add_open_scope(&mut self, outer: usize, is_test: bool) -> usize {
         let inner = self.add_scope(outer, "", false, is_test);
         let hidden_name = format!("<{inner}>");

@@ -1,4 +1,5 @@
-//! The source as the scan needs it: scopes with their names, types, models, macros and bodies of code.
+//! The source as the scan needs it: scopes with their names, types, models, macros and bodies of
+//! code.
 
 mod bodies;
 mod helpers;
@@ -50,7 +51,8 @@ pub(crate) struct Program {
     named_bodies: HashMap<String, Vec<usize>>,
     /// The models of each name.
     named_models: HashMap<String, Vec<usize>>,
-    /// Every name that some scope has, and how often it is defined other than by importing that name.
+    /// Every name that some scope has, and how often it is defined other than by importing that
+    /// name.
     defined: HashMap<String, usize>,
     /// Each type alias, and the type that it stands for.
     aliases: Vec<(String, Type)>,

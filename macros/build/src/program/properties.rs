@@ -26,7 +26,8 @@ impl Program {
         check(&names)
     }
 
-    /// The query, knowing which of the properties that it tests have no index in some model of its kind.
+    /// The query, knowing which of the properties that it tests have no index in some model of its
+    /// kind.
     pub(crate) fn with_unindexed_noted(&self, mut spec: Spec) -> Spec {
         let models = self.models_of_kind(spec.kind.as_deref().unwrap_or_default());
         spec.note_unindexed(|name| {

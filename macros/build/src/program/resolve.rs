@@ -74,7 +74,8 @@ impl Program {
         }
     }
 
-    /// One of the program's modules may have a function by an import that was not read, such as a macro's.
+    /// One of the program's modules may have a function by an import that was not read, such as a
+    /// macro's.
     fn only_function_named(&self, name: &str) -> Option<Definition> {
         let mut free =
             self.bodies_named(name).iter().filter(|body| self.bodies[**body].owner.ty.is_none());

@@ -8,7 +8,8 @@ use syn::parse::{ParseStream, Parser};
 
 use super::syntax::{hygienic, name_of, words};
 
-/// The most tokens that an expansion may have at one level. A macro that recurs without end soon exceeds this.
+/// The most tokens that an expansion may have at one level. A macro that recurs without end soon
+/// exceeds this.
 const MAX_TOKENS: usize = 20_000;
 
 pub(super) struct Rules(Vec<Rule>);
@@ -49,7 +50,8 @@ pub(super) struct Expansion<'a> {
     pub(super) definition: usize,
     /// What `$crate` stands for.
     pub(super) crate_name: &'a str,
-    /// Where the call is. The template's tokens are given this span, so that a report names the call.
+    /// Where the call is. The template's tokens are given this span, so that a report names the
+    /// call.
     pub(super) span: Span,
 }
 
@@ -246,7 +248,8 @@ fn variables(parts: &[Part]) -> Vec<&str> {
 }
 
 impl Expansion<'_> {
-    /// Writes out a template. If `renames`, the words that may be its own locals get hygienic names.
+    /// Writes out a template. If `renames`, the words that may be its own locals get hygienic
+    /// names.
     fn fill(
         &self,
         parts: &[Part],

@@ -48,8 +48,8 @@ pub(super) enum Function {
     Take,
 }
 
-/// The types that a call names: those of `Repository::<Item>::list` or `list::<Item>`. The owner of a
-/// method call is another crate's type that its receiver comes from.
+/// The types that a call names: those of `Repository::<Item>::list` or `list::<Item>`. The owner of
+/// a method call is another crate's type that its receiver comes from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Callee {
     pub(super) owner: Option<KnownType>,

@@ -90,8 +90,8 @@ impl Scanner<'_> {
         arguments: &[Values],
         span: Span,
     ) -> Values {
-        // A closure can recur only through a function, which reaches its own limit first. So this limit is
-        // for source that does not compile.
+        // A closure can recur only through a function, which reaches its own limit first. So this
+        // limit is for source that does not compile.
         let reentries = self.closures.running.iter().filter(|other| *other == closure).count();
         if reentries > MAX_REENTRIES {
             return self.call_unknown("a closure", arguments, span);
@@ -102,8 +102,8 @@ impl Scanner<'_> {
         result
     }
 
-    /// Without `move`, a closure may have borrowed a local or moved it in. That matters once the local
-    /// has changed: either the closure changed it, or the closure has the old value.
+    /// Without `move`, a closure may have borrowed a local or moved it in. That matters once the
+    /// local has changed: either the closure changed it, or the closure has the old value.
     fn call_with_either_captures(&mut self, closure: &Closure, arguments: &[Values]) -> Values {
         let mut changed = Vec::new();
         for capture in &closure.captures {
@@ -160,7 +160,8 @@ impl Scanner<'_> {
         })
     }
 
-    /// Makes the captures locals, and returns the slots in which a `move` closure keeps state between calls.
+    /// Makes the captures locals, and returns the slots in which a `move` closure keeps state
+    /// between calls.
     fn add_captures(&mut self, closure: &Closure, moved: &[usize]) -> Vec<usize> {
         let mut state = Vec::new();
         for capture in &closure.captures {

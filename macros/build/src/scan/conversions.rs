@@ -20,7 +20,8 @@ pub(super) fn find(program: &Program) -> Vec<usize> {
 }
 
 impl Scanner<'_> {
-    /// What `into` gives. Unless the program can convert the value to a query, that is the value itself.
+    /// What `into` gives. Unless the program can convert the value to a query, that is the value
+    /// itself.
     pub(super) fn converted_later(&self, value: Value) -> Value {
         let can_convert = self.conversions.iter().any(|body| self.accepts(*body, &value));
         if can_convert { Value::Conversion(Box::new(value)) } else { value }
@@ -64,7 +65,8 @@ impl Scanner<'_> {
         }
     }
 
-    /// Puts a value through each conversion that takes it, and that gives the `target` if that is known.
+    /// Puts a value through each conversion that takes it, and that gives the `target` if that is
+    /// known.
     pub(super) fn convert(
         &mut self,
         source: &Value,

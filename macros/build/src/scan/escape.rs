@@ -23,7 +23,8 @@ pub(super) struct Losses {
     pub(super) has_unknown_run: bool,
     /// Whether the result of an `into` of something of an unknown type went out of sight.
     has_lost_conversion: bool,
-    /// Whether the code is being run for a caller that may not exist, so that its unknown values mean nothing.
+    /// Whether the code is being run for a caller that may not exist, so that its unknown values
+    /// mean nothing.
     pub(super) is_guessing: bool,
     /// Whether nothing is reported.
     pub(super) is_quiet: bool,
@@ -115,7 +116,8 @@ impl Scanner<'_> {
         values
     }
 
-    /// Stops following values. A query is not reported yet, because `.dynamic()` may still excuse it.
+    /// Stops following values. A query is not reported yet, because `.dynamic()` may still excuse
+    /// it.
     pub(super) fn give_up(&mut self, values: &Values, cause: &Cause, span: Span) -> Values {
         let reason = self.reason(cause.clone(), span);
         let mut result = Values::new();
@@ -132,13 +134,15 @@ impl Scanner<'_> {
 
     /// Deals with the queries that were used without the scan having seen them start.
     pub(super) fn account_for_unknown_queries(&mut self) {
-        // One of them may be the result of an `into` that went out of sight, and came back to be run.
+        // One of them may be the result of an `into` that went out of sight, and came back to be
+        // run.
         if self.losses.has_lost_conversion && self.losses.has_unknown_run {
             for conversion in self.conversions.clone() {
                 self.run_conversion(conversion);
             }
         }
-        // One that is extended has been lost and excused or reported, or else it started out of sight.
+        // One that is extended has been lost and excused or reported, or else it started out of
+        // sight.
         let lost = &self.losses.models;
         for (place, model) in &self.losses.extensions {
             let may_be_lost = |lost: &Model| lost.is_none() || model.is_none() || lost == model;

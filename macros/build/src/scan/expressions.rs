@@ -71,7 +71,8 @@ impl Scanner<'_> {
             Expr::Block(syn::ExprBlock { block, .. })
             | Expr::Const(syn::ExprConst { block, .. })
             | Expr::Unsafe(syn::ExprUnsafe { block, .. }) => self.block(&block.stmts),
-            // A future stands for its output. It may never be awaited, or change only its own copies.
+            // A future stands for its output. It may never be awaited, or change only its own
+            // copies.
             Expr::Async(future) => {
                 let before = self.memory.clone();
                 let output = self.catch(Exit::Return, None, |it| it.block(&future.block.stmts));

@@ -1,8 +1,8 @@
 //! Method calls on something of an unknown type.
 //!
 //! Such a call is taken for each of the program's methods of that name. So where the program has
-//! its own `build` or `query`, another crate's seems to return a query too. These rules tell the two
-//! apart where the source allows it, and have the report name the guess where it does not.
+//! its own `build` or `query`, another crate's seems to return a query too. These rules tell the
+//! two apart where the source allows it, and have the report name the guess where it does not.
 
 use proc_macro2::Span;
 use syn::Expr;
@@ -32,7 +32,8 @@ impl Scanner<'_> {
             Expr::Call(call) if call.args.is_empty() => {
                 let Expr::Path(function) = &*call.func else { return None };
                 let segments = &function.path.segments;
-                // A derive may make a builder for one of the program's types, which starts from `default`.
+                // A derive may make a builder for one of the program's types, which starts from
+                // `default`.
                 let is_plain =
                     segments.iter().all(|it| it.arguments.is_none() && it.ident != "default");
                 let owner = self.owners_of(function).pop().filter(|_| is_plain)?;

@@ -201,7 +201,8 @@ impl Scanner<'_> {
         }
     }
 
-    /// Each value as a list. What is no list may still be iterated, by code that the scan does not see.
+    /// Each value as a list. What is no list may still be iterated, by code that the scan does not
+    /// see.
     pub(super) fn lists(&mut self, values: &Values, span: Span) -> Vec<List> {
         let mut lists = Vec::new();
         for value in values {

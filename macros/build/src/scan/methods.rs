@@ -139,7 +139,8 @@ impl Scanner<'_> {
             bodies[*body].receiver.is_some()
                 && bodies[*body].parameters.len() == call.arguments.len()
         });
-        // The value may be in a `Box`, whose method then comes first and usually passes the call on.
+        // The value may be in a `Box`, whose method then comes first and usually passes the call
+        // on.
         let mut of_wrappers: Vec<_> =
             methods.extract_if(.., |body| self.is_of_wrapper(*body)).collect();
         of_wrappers.retain(|body| !self.stack.contains(body));
@@ -151,7 +152,8 @@ impl Scanner<'_> {
                 owner(body) == wanted || self.program.is_inherited(*body, &ty.definition)
             });
         } else if *value == Value::Unknown {
-            // A method that is no helper is not worth a guess, unless it is given a part of a query.
+            // A method that is no helper is not worth a guess, unless it is given a part of a
+            // query.
             let is_given_part = self.any_holds(call.arguments, &Value::is_part);
             methods.retain(|body| bodies[*body].is_helper || is_given_part);
             if call.callee.owner.is_some() {
@@ -206,7 +208,8 @@ impl Scanner<'_> {
         if *value == Value::Unknown {
             return is_list_method(call) || STORING.contains(&call.name);
         }
-        // A trait's default is tried on every type, and must not hide the method of a `Deref` target.
+        // A trait's default is tried on every type, and must not hide the method of a `Deref`
+        // target.
         value.known_type().is_some_and(|ty| {
             let has_own = own.iter().any(|body| bodies[*body].belongs_to(&ty.definition));
             !has_own && self.program.dereferences(&ty.definition)

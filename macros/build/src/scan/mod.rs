@@ -98,8 +98,8 @@ struct Scanner<'p> {
     frame: Frame,
     /// The bodies being run, outermost first.
     stack: Vec<usize>,
-    /// The innermost body on the stack whose queries do not depend on its caller. `index.yaml` says that
-    /// this body needs their indexes.
+    /// The innermost body on the stack whose queries do not depend on its caller. `index.yaml` says
+    /// that this body needs their indexes.
     credited_body: usize,
     /// How many calls and expansions are under way.
     depth: usize,
@@ -126,7 +126,8 @@ struct Scanner<'p> {
 #[derive(Default)]
 struct Frame {
     context: Context,
-    /// Each local's slot, in the order of their declaration, so that a later one shadows an earlier.
+    /// Each local's slot, in the order of their declaration, so that a later one shadows an
+    /// earlier.
     locals: Vec<(String, usize)>,
     /// The jumps that have not yet reached their targets.
     jumps: Vec<Jump>,
@@ -190,8 +191,8 @@ impl<'p> Scanner<'p> {
                 remaining.retain(is_uncalled);
             }
             for body in remaining {
-                // One that only tests call has been followed from them. It is run again only so that
-                // the indexes of its own queries are the program's, in case it is a handler.
+                // One that only tests call has been followed from them. It is run again only so
+                // that the indexes of its own queries are the program's, in case it is a handler.
                 self.losses.is_quiet =
                     self.entered.contains(&(body, true)) && !self.cut_short.contains(&body);
                 self.run_alone(body);

@@ -10,8 +10,8 @@ use super::reason::Cause;
 use super::value::{KnownType, Record, Value, is_unknown, none};
 use crate::program::{Definition, type_path};
 
-/// The methods that can reach a struct's fields with no call to see. The language calls most of them, and a
-/// `Vec`, an `Option` or a derive calls `clone`.
+/// The methods that can reach a struct's fields with no call to see. The language calls most of
+/// them, and a `Vec`, an `Option` or a derive calls `clone`.
 const IMPLICIT_METHODS: [&str; 5] = ["drop", "into_future", "deref", "deref_mut", "clone"];
 
 impl Scanner<'_> {
@@ -48,8 +48,8 @@ impl Scanner<'_> {
         None
     }
 
-    /// Whether a hand-written `clone` does what the derive would, to each field that may hold a query.
-    /// It is tried on a struct whose fields all differ.
+    /// Whether a hand-written `clone` does what the derive would, to each field that may hold a
+    /// query. It is tried on a struct whose fields all differ.
     fn only_copies(&mut self, clone: usize, ty: &KnownType, id: usize, span: Span) -> bool {
         // `clone` is being run already, and is making its copy.
         if self.stack.contains(&clone) {

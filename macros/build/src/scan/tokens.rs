@@ -167,7 +167,8 @@ impl Scanner<'_> {
         Values::new()
     }
 
-    /// Runs a piece, and returns all that the macro gets hold of. It may change a local that it is given.
+    /// Runs a piece, and returns all that the macro gets hold of. It may change a local that it is
+    /// given.
     fn piece(&mut self, piece: &Piece) -> Values {
         match piece {
             Piece::Statements(statements) => self.scoped(|scanner| {
@@ -202,7 +203,8 @@ impl Scanner<'_> {
         }
     }
 
-    /// A macro that is defined inside a function uses the locals that are in scope at its definition.
+    /// A macro that is defined inside a function uses the locals that are in scope at its
+    /// definition.
     fn local_macro(&mut self, name: &Ident, definition: &syn::Macro) {
         let name = name_of(name);
         for word in words(definition.tokens.clone()) {
@@ -320,8 +322,8 @@ impl Visit<'_> for HiddenItems<'_, '_> {
     }
 }
 
-/// Makes each metavariable an ordinary name, so that the body of a `macro_rules!` parses. The name is
-/// one that nothing in the program has, and that a type could have.
+/// Makes each metavariable an ordinary name, so that the body of a `macro_rules!` parses. The name
+/// is one that nothing in the program has, and that a type could have.
 fn without_dollars(tokens: TokenStream) -> TokenStream {
     let mut stripped: Vec<TokenTree> = Vec::new();
     let mut follows_dollar = false;

@@ -35,7 +35,8 @@ impl Run {
     fn wait<T>(&self, outcome: impl Future<Output = kinstore::Result<T>>) {
         self.queries.set(self.queries.get() + 1);
         let Err(error) = self.runtime.block_on(outcome) else { return };
-        // How many values a query has is known only when it runs. Any other error is the build's fault.
+        // How many values a query has is known only when it runs. Any other error is the build's
+        // fault.
         assert!(error.to_string().contains("multiply out"), "{error:?}");
     }
 }

@@ -1,14 +1,14 @@
 //! Index entries that are committed, and have yet to be inserted into redb's table.
 //!
-//! In a large table each new entry lands on a page of its own, which the commit must copy, write and
-//! sync. So a large commit appends its entries to a *log* in the same file and transaction, and they
-//! wait in memory, where scans see them. Later commits move them into the table in key order, many to
-//! a page. Entities and deletes always go straight to the table, so a get never looks here, and a
-//! scan never steps over a deleted row.
+//! In a large table each new entry lands on a page of its own, which the commit must copy, write
+//! and sync. So a large commit appends its entries to a *log* in the same file and transaction, and
+//! they wait in memory, where scans see them. Later commits move them into the table in key order,
+//! many to a page. Entities and deletes always go straight to the table, so a get never looks here,
+//! and a scan never steps over a deleted row.
 //!
-//! Once the log has its full size, a *lap* through the backlog starts. When the lap ends, the records
-//! from before it are not needed. Opening a file replays its whole log, which is harmless for the
-//! entries that had been moved. An idle or closed store has no log.
+//! Once the log has its full size, a *lap* through the backlog starts. When the lap ends, the
+//! records from before it are not needed. Opening a file replays its whole log, which is harmless
+//! for the entries that had been moved. An idle or closed store has no log.
 
 use std::ops::Bound::{Included, Unbounded};
 

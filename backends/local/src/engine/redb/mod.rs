@@ -125,7 +125,8 @@ fn create(path: &Path) -> Result<()> {
     let made = beside.path().join("store");
     let database = Builder::new().create(&made).map_err(failure)?;
     database.close().map_err(failure)?;
-    // If the link fails, another process was first, or an empty file is there. redb copes with both.
+    // If the link fails, another process was first, or an empty file is there. redb copes with
+    // both.
     std::fs::hard_link(made, path).ok();
     sync_folder_of(path).map_err(unavailable)
 }
@@ -152,7 +153,8 @@ fn check_every_row(path: &Path) -> Result<()> {
 
 impl Engine for Redb {
     fn costs(&self) -> Costs {
-        // Entities are not copied into indexes: a get is cheap, and every extra page slows a commit.
+        // Entities are not copied into indexes: a get is cheap, and every extra page slows a
+        // commit.
         Costs { cache_bytes: self.cache_bytes, carried_bytes: 0, compacts_alone: true }
     }
 

@@ -1,9 +1,9 @@
 //! Flushes the drive's own cache, on systems where RocksDB's syncs do not.
 //!
-//! On macOS, `fsync` only hands data to the drive, which may lose it in a power cut. `F_FULLFSYNC` on
-//! any file stores everything that was synced to that drive before it. The `rocksdb` crate builds
-//! RocksDB without that call (<https://github.com/rust-rocksdb/rust-rocksdb/issues/1105>), but Rust's
-//! `sync_all` makes it.
+//! On macOS, `fsync` only hands data to the drive, which may lose it in a power cut. `F_FULLFSYNC`
+//! on any file stores everything that was synced to that drive before it. The `rocksdb` crate
+//! builds RocksDB without that call (<https://github.com/rust-rocksdb/rust-rocksdb/issues/1105>),
+//! but Rust's `sync_all` makes it.
 //!
 //! RocksDB also deletes a log or a table as soon as it has synced the files that replace it. So its
 //! deletions are turned off, and let through only just after the drive has been flushed.

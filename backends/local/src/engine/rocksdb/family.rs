@@ -1,4 +1,5 @@
-//! One column family of an open database: scanning it, and the compactions that RocksDB would not start.
+//! One column family of an open database: scanning it, and the compactions that RocksDB would not
+//! start.
 
 use std::ops::Range;
 
@@ -53,7 +54,8 @@ impl<'a> Family<'a> {
         rows
     }
 
-    /// Merges a scattered family into one level, so that a read looks in one file. Says whether it did.
+    /// Merges a scattered family into one level, so that a read looks in one file. Says whether it
+    /// did.
     pub(super) fn compact_if_scattered(self) -> Result<bool> {
         let files = self.files()?;
         let total = files.iter().map(|file| file.size).sum::<usize>() + self.memtable_bytes()?;
@@ -69,8 +71,9 @@ impl<'a> Family<'a> {
 
     /// Deals with the tombstones that RocksDB would leave alone, and says whether there were any.
     ///
-    /// RocksDB compacts a file that is dense with tombstones. But it does not look into the memtable,
-    /// and a file that overlaps no other reaches the last level as it is, and stays there.
+    /// RocksDB compacts a file that is dense with tombstones. But it does not look into the
+    /// memtable, and a file that overlaps no other reaches the last level as it is, and stays
+    /// there.
     pub(super) fn purge(self) -> Result<bool> {
         let name = properties::NUM_DELETES_ACTIVE_MEM_TABLE;
         if self.db.property_int_value_cf(self.handle, name)? >= Some(MANY_TOMBSTONES) {
@@ -127,7 +130,8 @@ impl<'a> Family<'a> {
         self.db.compact_range_cf_opt(self.handle, first, last, &options);
     }
 
-    /// A memtable reserves a megabyte or so for its first row, so one with few rows counts as empty.
+    /// A memtable reserves a megabyte or so for its first row, so one with few rows counts as
+    /// empty.
     fn memtable_bytes(self) -> Result<usize> {
         let property = |name| self.db.property_int_value_cf(self.handle, name);
         if property(properties::NUM_ENTRIES_ACTIVE_MEM_TABLE)? < Some(FEW_ROWS) {

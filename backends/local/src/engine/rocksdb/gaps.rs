@@ -1,14 +1,16 @@
 //! Ranges of keys that hold only deleted rows, so that scans can jump over them.
 //!
-//! RocksDB keeps a tombstone for each deleted row until a compaction drops it, and an iterator steps
-//! over them one by one. Thousands gather at the head of a queue long before any compaction runs.
+//! RocksDB keeps a tombstone for each deleted row until a compaction drops it, and an iterator
+//! steps over them one by one. Thousands gather at the head of a queue long before any compaction
+//! runs.
 //!
-//! So the committer notes such *gaps*, and each snapshot has the gaps of its own moment. A gap never
-//! holds a live row: a put cuts it in two. Forgetting one costs only time. A gap is found by looking
-//! around a sample of the deleted keys, and from then on grows with each delete at one of its ends.
+//! So the committer notes such *gaps*, and each snapshot has the gaps of its own moment. A gap
+//! never holds a live row: a put cuts it in two. Forgetting one costs only time. A gap is found by
+//! looking around a sample of the deleted keys, and from then on grows with each delete at one of
+//! its ends.
 //!
-//! Deletes in a random order can leave a long run that no gap covers, and so can a restart. A scan that
-//! meets one asks for a [purge](crate::engine::Engine::purge).
+//! Deletes in a random order can leave a long run that no gap covers, and so can a restart. A scan
+//! that meets one asks for a [purge](crate::engine::Engine::purge).
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -1,6 +1,7 @@
 //! RocksDB: a folder with a column family for each part, and a marker file of our own.
 //!
-//! Opening locks the [`marker`], and lets [`recovery`] check the files, before RocksDB sees the folder.
+//! Opening locks the [`marker`], and lets [`recovery`] check the files, before RocksDB sees the
+//! folder.
 
 mod drive_cache;
 mod family;
@@ -42,7 +43,8 @@ pub(crate) struct RocksDb(Arc<Folder>);
 struct Folder {
     db: DB,
     cache_bytes: usize,
-    /// Each part's gaps. The lock is held through a commit, so that a snapshot gets the gaps of its moment.
+    /// Each part's gaps. The lock is held through a commit, so that a snapshot gets the gaps of its
+    /// moment.
     gaps: Mutex<[Gaps; 2]>,
     /// For each part, whether a scan has stepped over many tombstones that no gap covers.
     wants_purge: [AtomicBool; 2],
@@ -106,7 +108,8 @@ fn is_missing_or_empty(folder: &Path) -> bool {
 
 impl Folder {
     /// Makes a log that has no commit yet survive a power cut, since a store without its log is
-    /// refused. RocksDB starts one on opening and on each flush, and on btrfs does not sync the folder.
+    /// refused. RocksDB starts one on opening and on each flush, and on btrfs does not sync the
+    /// folder.
     fn sync_new_log(&self) -> Result<()> {
         sync_folder_of(&self.db.path().join(MARKER)).map_err(unavailable)
     }

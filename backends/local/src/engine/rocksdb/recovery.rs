@@ -1,8 +1,8 @@
 //! Checks a folder before RocksDB opens it, and removes what a crash left half written.
 //!
 //! RocksDB cannot be left to do this. It takes a damaged length for the end of the file, drops the
-//! records after it, and deletes the files that they named. It loops for ever on some damaged types.
-//! Yet it refuses a last record that a crash left partly zeros.
+//! records after it, and deletes the files that they named. It loops for ever on some damaged
+//! types. Yet it refuses a last record that a crash left partly zeros.
 //!
 //! Nothing is written until every check has passed, so a store that is refused stays as it was.
 //! The contents of table files are left to RocksDB, which checks each block as it reads it.
@@ -236,9 +236,9 @@ fn no_commit_is_lost(commits: &[Commit], oldest_log: u64, manifest: &Manifest) -
 
 /// The logs that the manifest needs and that are not among `logs`.
 ///
-/// All of RocksDB's files take their numbers from one counter. A log number above the manifest's own
-/// was set by a flush, and is that of a real file. A lower one may have been set on opening, and then
-/// says only that there is a log between it and the manifest.
+/// All of RocksDB's files take their numbers from one counter. A log number above the manifest's
+/// own was set by a flush, and is that of a real file. A lower one may have been set on opening,
+/// and then says only that there is a log between it and the manifest.
 fn missing_logs(manifest: &Manifest, manifest_number: u64, logs: &[u64]) -> BTreeSet<u64> {
     let first = manifest.first_log_number();
     let mut needed = BTreeSet::from([first]);

@@ -169,7 +169,8 @@ fn a_scan_that_meets_a_long_run_of_tombstones_has_it_purged() {
     let wants_purge = || engine.snapshot().unwrap().wants_purge();
     let read = || tombstones_met(|| assert_eq!(first(&engine, 1, Way::Up), [ROWS]));
     assert!(!wants_purge());
-    // The first purge flushes the memtable. RocksDB only moves that file, so the second rewrites it.
+    // The first purge flushes the memtable. RocksDB only moves that file, so the second rewrites
+    // it.
     for _ in 0..2 {
         assert_eq!(read(), u64::from(ROWS));
         assert!(wants_purge());

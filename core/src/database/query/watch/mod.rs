@@ -1,7 +1,8 @@
 //! Watches: a query's results now, and again whenever they change.
 //!
-//! A watch has no task of its own, and nothing is queued. Whoever polls its stream runs the query, if a
-//! write, an expiry or the poll interval has outdated the last answer. [Equal watches](shared) share a run.
+//! A watch has no task of its own, and nothing is queued. Whoever polls its stream runs the query,
+//! if a write, an expiry or the poll interval has outdated the last answer. [Equal watches](shared)
+//! share a run.
 
 mod answer;
 mod shared;
@@ -18,7 +19,8 @@ use crate::database::handle::Database;
 use crate::values::Result;
 
 impl Database {
-    /// A query's results now, and again whenever they change. See [`Query::watch`](crate::Query::watch).
+    /// A query's results now, and again whenever they change. See
+    /// [`Query::watch`](crate::Query::watch).
     pub fn watch(&self, query: &AnyQuery) -> BoxStream<'static, Result<Vec<QueryResult>>> {
         self.watch_as(query.clone(), query.output())
     }

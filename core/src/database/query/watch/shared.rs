@@ -1,6 +1,7 @@
 //! The work that a process's equal watches share: one listener, and one run of the query at a time.
 //!
-//! A run is a shared future, which any of its watchers can drive. So one that stops polling holds up no other.
+//! A run is a shared future, which any of its watchers can drive. So one that stops polling holds
+//! up no other.
 
 use std::future::pending;
 use std::pin::pin;
@@ -25,7 +26,8 @@ use crate::values::{Buffer, Error, Result, Window};
 /// The longest pause before a query that has failed is tried again.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// A run may have been slow only because nobody polled it, so the rest after it is no longer than this.
+/// A run may have been slow only because nobody polled it, so the rest after it is no longer than
+/// this.
 const LONGEST_REST: Duration = Duration::from_millis(50);
 
 /// The watches of one store that have a watcher.
@@ -125,7 +127,8 @@ impl Watch {
     pub(super) async fn current(&self) -> Result<Round> {
         let earlier = self.last_run.lock().clone();
         let Some((number, run)) = earlier else { return self.run_after(0).await };
-        // A local store wakes its listeners before it acknowledges a write. Of another process's, word comes later.
+        // A local store wakes its listeners before it acknowledges a write. Of another process's,
+        // word comes later.
         let store = &self.db.store;
         if let Ok(round) = run.await
             && !store.capabilities.is_shared
@@ -146,7 +149,8 @@ impl Watch {
         }
         let number = round.number;
         drop(round);
-        // A watcher that has been away must not be given what was found meanwhile, if that is outdated too.
+        // A watcher that has been away must not be given what was found meanwhile, if that is
+        // outdated too.
         let later = self.last_run.lock().clone().filter(|(later, _)| *later > number);
         match later.as_ref().and_then(|(_, run)| run.peek()) {
             Some(Ok(later)) if self.outdated(later).now_or_never().is_some() => {
