@@ -77,16 +77,25 @@ async fn measure(name: &str, command: Command, arguments: &Arguments) -> Result<
     let mut rates = String::new();
     for workload in [Workload::Lookup, Workload::Commit, Workload::SortedQuery] {
         // The first run warms the server up.
-        rate(&client, workload, arguments).await?;
-        rates += &format!(" {:.0} |", rate(&client, workload, arguments).await?);
+        call_for_a_while(&client, workload, arguments).await?;
+        let start = Instant::now();
+        let cpu_before = process.cpu_time()?;
+        let calls = call_for_a_while(&client, workload, arguments).await?;
+        let rate = f64::from(calls) / start.elapsed().as_secs_f64();
+        let cpu_for_each = (process.cpu_time()? - cpu_before) / calls;
+        rates += &format!(" {rate:.0} ({} µs) |", cpu_for_each.as_micros());
     }
     let peak = process.megabytes("VmHWM")?;
     println!("| {name} | {} | {idle} | {peak} |{rates}", start_time.as_millis());
     Ok(())
 }
 
-/// Calls per second.
-async fn rate(client: &Client, workload: Workload, arguments: &Arguments) -> Result<f64> {
+/// Returns how many calls were answered.
+async fn call_for_a_while(
+    client: &Client,
+    workload: Workload,
+    arguments: &Arguments,
+) -> Result<u32> {
     let start = Instant::now();
     let caller = async |_| {
         let mut calls = 0;
@@ -96,6 +105,5 @@ async fn rate(client: &Client, workload: Workload, arguments: &Arguments) -> Res
         }
         anyhow::Ok(calls)
     };
-    let calls: u32 = try_join_all((0..arguments.calls).map(caller)).await?.iter().sum();
-    Ok(f64::from(calls) / start.elapsed().as_secs_f64())
+    Ok(try_join_all((0..arguments.calls).map(caller)).await?.iter().sum())
 }

@@ -2,6 +2,7 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -24,6 +25,16 @@ impl Process {
         let line = status.lines().find(|line| line.starts_with(field)).context("no such size")?;
         let kibibytes: u64 = line.split_whitespace().nth(1).unwrap_or_default().parse()?;
         Ok(kibibytes * 1024 / 1_000_000)
+    }
+
+    /// The time that its threads have run so far, in user and system mode.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
+        let (_, after_name) = stat.rsplit_once(") ").context("no name in stat")?;
+        // These are `utime` and `stime`, in hundredths of a second.
+        let times = after_name.split(' ').skip(11).take(2);
+        let ticks = times.map(str::parse::<u64>).sum::<Result<u64, _>>()?;
+        Ok(Duration::from_millis(ticks * 10))
     }
 }
 
