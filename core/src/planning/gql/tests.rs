@@ -90,8 +90,8 @@ fn keywords_can_be_names() {
 
 #[test]
 fn a_unicode_escape_is_four_hexadecimal_digits() {
-    assert!(Gql::parse(r"SELECT * FROM A WHERE a = '\u0041'").is_ok());
-    assert!(Gql::parse(r"SELECT * FROM A WHERE a = '\u+041'").is_err());
+    assert!(Gql::parse(r#"SELECT * FROM A WHERE a = "\u0041""#).is_ok());
+    assert!(Gql::parse(r#"SELECT * FROM A WHERE a = "\u+041""#).is_err());
 }
 
 #[test]
