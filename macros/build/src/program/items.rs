@@ -10,6 +10,7 @@ use syn::{
 };
 
 use super::bodies::{Body, Bound, Owner, bounds, generic_names};
+use super::conditions::forms_of;
 use super::syntax::{derived, is_test, mentioned_in, name_of, segments, type_path};
 use super::{DeclaredType, Definition, Program};
 
@@ -147,13 +148,15 @@ impl Program {
 
     fn add_type(&mut self, scope: usize, input: DeriveInput) {
         let name = name_of(&input.ident);
-        match self.stored_model(&input) {
-            Ok(Some(model)) => {
-                self.named_models.entry(name.clone()).or_default().push(self.models.len());
-                self.define(scope, name, Definition::Model(self.models.len()));
-                self.models.push((model, scope));
+        match self.stored_models(&input) {
+            Ok(models) if !models.is_empty() => {
+                for model in models {
+                    self.named_models.entry(name.clone()).or_default().push(self.models.len());
+                    self.define(scope, name.clone(), Definition::Model(self.models.len()));
+                    self.models.push((model, scope));
+                }
             }
-            Ok(None) => {
+            Ok(_) => {
                 self.define(scope, name.clone(), Definition::Type(self.types.len()));
                 self.types.push(DeclaredType {
                     name,
@@ -164,6 +167,26 @@ impl Program {
                 });
             }
             Err(error) => self.unreadable.push(format!("the type `{name}`: {error}")),
+        }
+    }
+
+    /// Each form of the type that is a model or a nested struct. An invalid form is no error beside
+    /// a valid one, since its conditions may exclude each other.
+    fn stored_models(&self, input: &DeriveInput) -> syn::Result<Vec<Model>> {
+        if !self.derives(&input.attrs, "Model") && !self.derives(&input.attrs, "PropertyType") {
+            return Ok(Vec::new());
+        }
+        let mut models = Vec::new();
+        let mut problem = None;
+        for form in forms_of(input)? {
+            match self.stored_model(&form) {
+                Ok(model) => models.extend(model),
+                Err(error) => problem = Some(error),
+            }
+        }
+        match problem {
+            Some(error) if models.is_empty() => Err(error),
+            _ => Ok(models),
         }
     }
 

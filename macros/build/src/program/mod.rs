@@ -2,6 +2,7 @@
 //! code.
 
 mod bodies;
+mod conditions;
 mod helpers;
 mod items;
 mod macros;

@@ -197,6 +197,55 @@ fn an_alias_stands_for_each_model_that_it_may_name() {
 }
 
 #[test]
+fn a_model_has_each_form_that_its_conditional_attributes_give_it() {
+    let query = "fn f() { Row::query().ancestor(&k).order(Row::A.asc()).fetch(db) }";
+    let cases: [(&str, &[&str]); 6] = [
+        (
+            r#"#[cfg_attr(feature = "db", derive(Model), model(kind = "Parcel"))]
+               struct Row { #[cfg_attr(feature = "db", model(rename = "z"))] a: i64 }"#,
+            &["Parcel(ancestor, z)"],
+        ),
+        (
+            r#"#[cfg_attr(unix, derive(Model))]
+               enum Row { One { #[cfg_attr(unix, model(rename = "z"))] a: i64 }, Two }"#,
+            &["Row(ancestor, z)"],
+        ),
+        (
+            r#"#[derive(Model)] struct Row { #[cfg_attr(unix, model(rename = "z"))] a: i64 }"#,
+            &["Row(ancestor, a)", "Row(ancestor, z)"],
+        ),
+        (
+            r#"#[derive(Model)] #[cfg_attr(unix, model(kind = "A"))]
+               #[cfg_attr(not(unix), model(kind = "B"))] struct Row { a: i64 }"#,
+            &["A(ancestor, a)", "B(ancestor, a)"],
+        ),
+        (
+            r#"#[derive(Model)] #[cfg_attr(unix, model(kind = "A"))]
+               #[cfg_attr(windows, model(kind = "B"))] struct Row { a: i64 }"#,
+            &["A(ancestor, a)", "B(ancestor, a)", "Row(ancestor, a)"],
+        ),
+        (
+            r#"#[derive(Model)] #[cfg_attr(unix, cfg_attr(test, model(kind = "A")))]
+               struct Row { a: i64 }"#,
+            &["A(ancestor, a)", "Row(ancestor, a)"],
+        ),
+    ];
+    for (model, expected) in cases {
+        let built = Package::new(&format!("{model} {query}")).build().expect(model);
+        assert_eq!(built.indexes, expected, "{model}");
+        assert!(built.warnings.is_empty(), "{model}: {:?}", built.warnings);
+    }
+}
+
+#[test]
+fn a_model_with_too_many_conditions_is_reported() {
+    let field = |name| format!("#[cfg_attr({name}, model(indexed = false))] {name}: i64,");
+    let fields = ["a", "b", "c", "d", "e"].map(field).concat();
+    let error = locked(&format!("#[derive(Model)] struct Row {{ {fields} }}")).build().unwrap_err();
+    assert!(error.contains("more than 4 conditions"), "{error}");
+}
+
+#[test]
 fn a_conversion_that_goes_out_of_sight_and_is_run_has_its_index() {
     let source = "impl From<Params> for Query<Entry> { fn from(_: Params) -> Self { Entry::query().IF_A.BY_DATE } }
         fn f() { Query::from(form.0).order(Entry::B.asc()).fetch(db); saved.insert(1, form.0.into()); saved[&1].fetch(db) }";
