@@ -103,8 +103,9 @@ impl fmt::Display for Reason {
             ),
             Cause::UnseenStart => write!(
                 f,
-                "it is extended at {place}, but the build does not see where it starts. Start it \
-                 with `query()` in this package or a path dependency"
+                "it is extended at {place}, but the build does not see where it comes from. Start \
+                 it with `query()` in this package or a path dependency, and finish building it \
+                 before it passes through another crate's code"
             ),
         }
     }
