@@ -219,7 +219,8 @@ impl Scanner<'_> {
     fn has_part(&self, value: &Value, step: &Step) -> bool {
         match (value, step) {
             (Value::Record(record), Step::Field(name)) => {
-                record.fields.contains_key(name) || self.field_type(value, name).is_some()
+                let is_declared = |ty| self.field_type(ty, name).is_some();
+                record.fields.contains_key(name) || record.ty.as_ref().is_some_and(is_declared)
             }
             (Value::List(_), Step::Element) | (Value::Unknown | Value::Instance(_), _) => true,
             _ => false,

@@ -17,6 +17,7 @@ const IMPLICIT_METHODS: [&str; 5] = ["drop", "into_future", "deref", "deref_mut"
 impl Scanner<'_> {
     pub(super) fn new_struct(&mut self, mut record: Record, span: Span) -> Value {
         record.fields.retain(|_, field| !is_unknown(field));
+        self.apply_field_types(&mut record);
         let ty = record.ty.clone();
         let cause = match &ty {
             Some(ty @ KnownType { definition: Definition::Type(id), .. }) => {
@@ -29,6 +30,18 @@ impl Scanner<'_> {
         };
         self.escape_one(&Value::Record(record), &cause, span);
         ty.map_or(Value::Unknown, KnownType::instance)
+    }
+
+    /// `Repository::new(..)` names no model, but the type of the field that it is put in may.
+    fn apply_field_types(&self, record: &mut Record) {
+        let Some(owner) = &record.ty else { return };
+        for (name, values) in &mut record.fields {
+            let Some(declared) = self.type_of_field(owner, name) else { continue };
+            for mut value in std::mem::take(values) {
+                value.take_argument_of(&declared);
+                values.insert(value);
+            }
+        }
     }
 
     /// The name of a method of this struct that could use or change a query unseen.

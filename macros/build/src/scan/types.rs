@@ -50,6 +50,22 @@ impl KnownType {
     }
 }
 
+impl Value {
+    /// Learns the `Item` of its `Repository<Item>` from the type that it is declared with. It gives
+    /// `false` if it is not of that type.
+    pub(super) fn take_argument_of(&mut self, declared: &KnownType) -> bool {
+        match self {
+            Self::Instance(ty) | Self::Record(Record { ty: Some(ty), .. })
+                if ty.definition == declared.definition =>
+            {
+                ty.argument = declared.argument.or(ty.argument);
+                true
+            }
+            _ => false,
+        }
+    }
+}
+
 pub(super) fn is_builder_type(definition: &Definition) -> bool {
     matches!(definition, Definition::Foreign(name) if BUILDER_TYPES.contains(&name.as_str()))
 }
@@ -196,35 +212,29 @@ impl Scanner<'_> {
 
     /// A value that is declared with one of the program's own types.
     fn as_instance_of(&mut self, mut value: Value, known: &KnownType, span: Span) -> Value {
-        match &mut value {
-            Value::Instance(ty) | Value::Record(Record { ty: Some(ty), .. })
-                if ty.definition == known.definition =>
-            {
-                ty.argument = known.argument.or(ty.argument);
-                value
-            }
-            Value::Reference(_) => value,
-            // It has been converted or dereferenced on the way.
-            _ => {
-                self.escape_one(&value, &Cause::Stored, span);
-                known.clone().instance()
-            }
+        if value.take_argument_of(known) || matches!(value, Value::Reference(_)) {
+            return value;
         }
+        // It has been converted or dereferenced on the way.
+        self.escape_one(&value, &Cause::Stored, span);
+        known.clone().instance()
     }
 
-    pub(super) fn field_type(&self, value: &Value, name: &str) -> Option<&Type> {
-        let Definition::Type(id) = value.known_type()?.definition else { return None };
+    pub(super) fn field_type(&self, owner: &KnownType, name: &str) -> Option<&Type> {
+        let Definition::Type(id) = owner.definition else { return None };
         self.program.types[id].fields.iter().find(|(field, _)| field == name).map(|(_, ty)| ty)
     }
 
     /// A field of which nothing is known but its declaration.
     pub(super) fn unknown_field(&self, value: &Value, name: &str) -> Values {
-        let Some(&KnownType { definition: Definition::Type(id), argument }) = value.known_type()
-        else {
-            return unknown();
-        };
-        let Some(Type::Path(field)) = self.field_type(value, name).map(without_references) else {
-            return unknown();
+        let declared = value.known_type().and_then(|owner| self.type_of_field(owner, name));
+        declared.map_or_else(unknown, |ty| ty.instance().into_set())
+    }
+
+    pub(super) fn type_of_field(&self, owner: &KnownType, name: &str) -> Option<KnownType> {
+        let &KnownType { definition: Definition::Type(id), argument } = owner else { return None };
+        let Type::Path(field) = without_references(self.field_type(owner, name)?) else {
+            return None;
         };
         let declared = &self.program.types[id];
         let definition_of =
@@ -240,7 +250,6 @@ impl Scanner<'_> {
             Some(Definition::Model(model)) => Some(model),
             _ => None,
         };
-        let definition = definition_of(segments(&field.path));
-        KnownType { definition, argument }.instance().into_set()
+        Some(KnownType { definition: definition_of(segments(&field.path)), argument })
     }
 }

@@ -174,6 +174,7 @@ fn a_type_parameter_stands_for_its_callers_model() {
         "trait Last: Model { fn last() { Self::query().order(Self::KEY.desc()).fetch(db) } } fn f() { Entry::last() }",
         "struct Repo<M>(M); impl<M: Model> Repo<M> { fn new() -> Self { todo() } fn last(&self) { RUN } } fn f() { Repo::<Entry>::new().last() }",
         "struct Repo<M>(M); impl<M: Model> Repo<M> { fn last(&self) { RUN } } struct App { all: Repo<Entry> } fn f(app: &App) { app.all.last() }",
+        "struct Repo<M>(M); impl<M: Model> Repo<M> { fn new() -> Self { Self(m) } fn last(&self) { RUN } } struct App { all: Repo<Entry> } fn f() { let app = App { all: Repo::new() }; app.all.last() }",
     ] {
         assert_needs(&source.replace("RUN", run), &["__key__ desc"]);
     }
