@@ -356,3 +356,17 @@ impl Store {
         Ok(current.meta.writes.contains(&(sequence, id)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_with_the_highest_sequence_number_is_damaged() {
+        let mut row = EntityRow::absent(AnyKey::new("Note", 1));
+        row.meta.sequence = u64::MAX - 1;
+        assert!(row.raise_sequence(0).is_ok());
+        row.meta.sequence = u64::MAX;
+        assert_eq!(row.raise_sequence(0).err().map(|error| error.kind()), Some(corrupt().kind()));
+    }
+}
