@@ -1,6 +1,6 @@
 //! What a path means: through modules, imports, globs and type aliases.
 
-use super::{BUILDER_TYPES, Definition, Program};
+use super::{BUILDER_TYPES, Definition, Program, name_of};
 
 /// The lookups that have been made for one path. One that is under way has found nothing yet, which
 /// stops cycles of globs and aliases.
@@ -83,6 +83,14 @@ impl Program {
             (Some(only), None) => Some(Definition::Body(*only)),
             _ => None,
         }
+    }
+
+    /// A model, and any others of its name, scope and kind, among which `#[cfg]` or `#[cfg_attr]`
+    /// chooses.
+    pub(crate) fn twins_of(&self, model: usize) -> impl Iterator<Item = usize> {
+        let place = |id: usize| (self.models[id].1, &self.models[id].0.kind);
+        let named = self.named_models.get(&name_of(&self.models[model].0.ident));
+        named.into_iter().flatten().copied().filter(move |other| place(*other) == place(model))
     }
 
     /// The models that are stored as this kind.
@@ -205,12 +213,15 @@ impl Program {
     }
 
     /// Adds the definitions that are new. Two types of one name in one scope count as one, because
-    /// no `impl` says which of them it is for.
+    /// no `impl` says which of them it is for. So do two such models of one kind.
     fn merge(&self, found: &mut Vec<Definition>, more: Vec<Definition>) {
         let place = |id: &usize| (self.types[*id].scope, &self.types[*id].name);
         for definition in more {
             let is_same = |earlier: &Definition| match (earlier, &definition) {
                 (Definition::Type(earlier), Definition::Type(new)) => place(earlier) == place(new),
+                (Definition::Model(earlier), Definition::Model(new)) => {
+                    self.twins_of(*earlier).any(|twin| twin == *new)
+                }
                 _ => *earlier == definition,
             };
             if !found.iter().any(is_same) {

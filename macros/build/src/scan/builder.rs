@@ -74,14 +74,25 @@ impl Scanner<'_> {
         Start::Kind(declared.kind.clone())
     }
 
-    /// The value of a model's constant, such as `Greeting::AUTHOR`.
-    pub(super) fn model_constant(&self, owner: &KnownType, constant: &str) -> Option<Value> {
+    /// The values of a model's constant, such as `Greeting::AUTHOR`. It has none if it is no such
+    /// constant.
+    pub(super) fn model_constant(&self, owner: &KnownType, constant: &str) -> Values {
         let has_own = |body: &usize| self.program.bodies[*body].belongs_to(&owner.definition);
         if self.program.bodies_named(constant).iter().any(has_own) {
-            return None;
+            return Values::new();
         }
-        let key = |model| (constant == "KEY").then(|| Value::Property(model, KEY.to_owned()));
-        let Some(model) = owner.model() else { return key(None) };
+        let mut values = Values::new();
+        if let Some(model) = owner.model() {
+            let twins = self.program.twins_of(model);
+            values.extend(twins.filter_map(|twin| self.declared_constant(twin, constant)));
+        }
+        if values.is_empty() && constant == "KEY" {
+            values.insert(Value::Property(owner.model(), KEY.to_owned()));
+        }
+        values
+    }
+
+    fn declared_constant(&self, model: usize, constant: &str) -> Option<Value> {
         let (declared, _) = &self.program.models[model];
         match declared.fields.iter().find(|field| field.constant == constant) {
             Some(field) if field.indexed => Some(Value::Property(Some(model), field.name.clone())),
@@ -91,7 +102,7 @@ impl Scanner<'_> {
                 Some(Value::Filter(Some(model), Alternatives::test(CLASS, false)))
             }
             None if constant == "KIND" => Some(Value::Text(declared.kind.clone())),
-            None => key(Some(model)),
+            None => None,
         }
     }
 

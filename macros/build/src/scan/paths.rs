@@ -32,12 +32,12 @@ impl Scanner<'_> {
             functions = self.free(path, &callee);
         }
         for owner in owners {
-            if let Some(constant) = self.model_constant(&owner, &name) {
-                values.insert(constant);
-            } else {
+            let constant = self.model_constant(&owner, &name);
+            if constant.is_empty() {
                 let callee = Callee { owner: Some(owner.clone()), ..callee.clone() };
                 functions.extend(self.associated(&owner, &name, callee, path));
             }
+            values.extend(constant);
         }
         if values.is_empty() && functions.is_empty() {
             return unknown();

@@ -238,6 +238,21 @@ fn a_model_has_each_form_that_its_conditional_attributes_give_it() {
 }
 
 #[test]
+fn a_models_own_method_is_followed_for_each_of_its_forms() {
+    let method = "impl Row { fn sorted() -> Query<Self> { Self::query().order(Self::A.asc()) } }
+        fn f() { Row::sorted().ancestor(&k).fetch(db) }";
+    for model in [
+        r#"#[derive(Model)] struct Row { #[cfg_attr(unix, model(rename = "z"))] a: i64 }"#,
+        r#"#[cfg(unix)] #[derive(Model)] struct Row { a: i64 }
+           #[cfg(not(unix))] #[derive(Model)] struct Row { #[model(rename = "z")] a: i64 }"#,
+    ] {
+        let built = Package::new(&format!("{model} {method}")).build().expect(model);
+        assert_eq!(built.indexes, ["Row(ancestor, a)", "Row(ancestor, z)"], "{model}");
+        assert!(built.warnings.is_empty(), "{model}: {:?}", built.warnings);
+    }
+}
+
+#[test]
 fn a_model_with_too_many_conditions_is_reported() {
     let field = |name| format!("#[cfg_attr({name}, model(indexed = false))] {name}: i64,");
     let fields = ["a", "b", "c", "d", "e"].map(field).concat();
