@@ -1,8 +1,7 @@
 //! `RunAggregationQuery`.
 
-use kinstore::database::{Aggregation, Database};
+use kinstore::database::Aggregation;
 
-use super::query::{Translated, name_of};
 use super::{explain, gql};
 use crate::failure::{Failure, Result};
 use crate::partition::Partition;
@@ -11,8 +10,10 @@ use crate::proto::aggregation_query::aggregation::Operator;
 use crate::proto::entity_result::ResultType;
 use crate::proto::query_result_batch::MoreResultsType;
 use crate::proto::run_aggregation_query_request::QueryType;
+use crate::query::{Translated, name_of};
+use crate::reader::{Reader, Reading};
+use crate::reads::Read;
 use crate::service::Service;
-use crate::transactions::Reader;
 use crate::values::{Properties, now, time_to_proto};
 
 const MOST_AGGREGATIONS: usize = 5;
@@ -41,14 +42,18 @@ pub(crate) async fn run_aggregation_query(
     let translated = translate_nested(partition, id, nested, &aggregations)?;
     let options = request.explain_options;
     let reader = Reader::new(service, partition, request.read_options).await?;
-    let run = async |db: &Database| {
-        let db = translated.confine(db, nested)?;
-        let plan = explain::plan(&db, &translated.query, options).await?;
-        let mut outcome = None;
-        if options.is_none_or(|options| options.analyze) {
-            outcome = Some(db.aggregate_over(&translated.query, &aggregations).await?);
+    let run = async |reading: &Reading| {
+        let plan = explain::plan(&reading.db, &translated, options).await?;
+        if options.is_some_and(|options| !options.analyze) {
+            return Ok((plan, None));
         }
-        Ok((plan, outcome))
+        let (values, cost) = translated.aggregate(&reading.db, &aggregations).await?;
+        reading.remember(|| Read::Aggregation {
+            query: translated.clone(),
+            aggregations: aggregations.clone(),
+            values: values.clone(),
+        });
+        Ok((plan, Some((values, cost))))
     };
     let (plan, outcome) = reader.query(run).await?;
     let (values, cost) = outcome.unzip();

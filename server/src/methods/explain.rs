@@ -1,25 +1,26 @@
 //! A query's plan and cost, in Datastore's words.
 
 use kinstore::Cost;
-use kinstore::database::{AnyQuery, Database, Direction};
+use kinstore::database::{Database, Direction};
 use kinstore::manifest::IndexDefinition;
 use prost_types::value::Kind;
 use prost_types::{Struct, Value};
 
-use super::query::KEY;
 use crate::failure::Result;
 use crate::proto;
+use crate::query::{KEY, Translated};
 
 /// There is none unless the request has options that ask for it.
 pub(super) async fn plan(
     db: &Database,
-    query: &AnyQuery,
+    translated: &Translated,
     options: Option<proto::ExplainOptions>,
 ) -> Result<Option<proto::PlanSummary>> {
     if options.is_none() {
         return Ok(None);
     }
-    let explanation = Box::pin(db.explain(query)).await?;
+    let db = translated.confine(db)?;
+    let explanation = Box::pin(db.explain(&translated.query)).await?;
     Ok(Some(proto::PlanSummary {
         indexes_used: explanation.indexes().iter().map(describe).collect(),
     }))

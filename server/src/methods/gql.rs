@@ -7,7 +7,6 @@ use kinstore::__private::{Comparison, Condition, Resolved, Test};
 use kinstore::database::{Aggregation, Direction};
 use kinstore::{Cursor, Gql, Value};
 
-use super::query::KEY;
 use crate::failure::{Failure, Result};
 use crate::partition::Partition;
 use crate::proto;
@@ -15,6 +14,7 @@ use crate::proto::aggregation_query::aggregation::{Count, OfProperty, Operator};
 use crate::proto::filter::FilterType;
 use crate::proto::gql_query_parameter::ParameterType;
 use crate::proto::{composite_filter, property_filter, property_order};
+use crate::query::KEY;
 
 pub(super) fn query(
     partition: &Partition,

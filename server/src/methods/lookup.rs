@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use kinstore::AnyKey;
+use kinstore::database::AnyEntity;
 use prost::Message;
 
 use super::REPLY_BYTES;
@@ -9,8 +11,9 @@ use super::masks::Mask;
 use crate::failure::{Failure, Result};
 use crate::partition::Partition;
 use crate::proto;
+use crate::reader::{Reader, Reading};
+use crate::reads::Read;
 use crate::service::Service;
-use crate::transactions::Reader;
 use crate::values::{Properties, complete, version_of_absence};
 
 const MOST_KEYS: usize = 1_000;
@@ -46,11 +49,7 @@ pub(crate) async fn lookup(
             FIRST_READ
         };
         let part = &keys[done..keys.len().min(done + count)];
-        let entities = match part {
-            [key] => vec![reading.db.get(key).await?],
-            _ => reading.db.get_many(part).await?,
-        };
-        for (key, entity) in part.iter().zip(entities) {
+        for (key, entity) in part.iter().zip(read(&reading, part).await?) {
             let version = entity.as_ref().map(|entity| entity.version);
             let properties = match &entity {
                 Some(entity) => {
@@ -63,7 +62,6 @@ pub(crate) async fn lookup(
             if bytes > REPLY_BYTES && done > 0 {
                 break 'keys;
             }
-            reader.note_lookup(key, version);
             match entity {
                 Some(_) => reply.found.push(result),
                 None => reply
@@ -76,4 +74,16 @@ pub(crate) async fn lookup(
     reply.deferred = keys[done..].iter().map(|key| partition.key_to_proto(key)).collect();
     reply.transaction = reader.finish();
     Ok(reply)
+}
+
+async fn read(reading: &Reading, keys: &[AnyKey]) -> Result<Vec<Option<AnyEntity>>> {
+    let entities = match keys {
+        [key] => vec![reading.db.get(key).await?],
+        _ => reading.db.get_many(keys).await?,
+    };
+    for (key, entity) in keys.iter().zip(&entities) {
+        let version = entity.as_ref().map(|entity| entity.version);
+        reading.remember(|| Read::Lookup { key: key.clone(), version });
+    }
+    Ok(entities)
 }

@@ -7,7 +7,6 @@ mod gql;
 mod lookup;
 mod masks;
 mod mutation;
-mod query;
 mod run_query;
 mod transforms;
 

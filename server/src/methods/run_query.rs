@@ -1,10 +1,9 @@
 //! `RunQuery`.
 
-use kinstore::database::{Batch, Database};
+use kinstore::database::Batch;
 use prost::Message;
 
 use super::masks::Mask;
-use super::query::Translated;
 use super::{REPLY_BYTES, explain, gql};
 use crate::failure::{Failure, Result};
 use crate::partition::Partition;
@@ -13,12 +12,11 @@ use crate::proto::entity_result::ResultType;
 use crate::proto::query_result_batch::MoreResultsType;
 use crate::proto::run_query_request::QueryType;
 use crate::proto::value::ValueType;
+use crate::query::Translated;
+use crate::reader::{Reader, Reading};
+use crate::reads::Read;
 use crate::service::Service;
-use crate::transactions::Reader;
 use crate::values::{INDEX_VALUE, Properties};
-
-/// The most results of one reply. The client asks for the rest from its end cursor.
-const BATCH_RESULTS: usize = 500;
 
 pub(crate) async fn run_query(
     service: &Service,
@@ -38,14 +36,14 @@ pub(crate) async fn run_query(
     }
     let options = request.explain_options;
     let reader = Reader::new(service, partition, request.read_options).await?;
-    let run = async |db: &Database| {
-        let db = translated.confine(db, &given)?;
-        let plan = explain::plan(&db, &translated.query, options).await?;
-        let mut batch = None;
-        if options.is_none_or(|options| options.analyze) {
-            batch = Some(db.batch(&translated.query, BATCH_RESULTS).await?);
+    let run = async |reading: &Reading| {
+        let plan = explain::plan(&reading.db, &translated, options).await?;
+        if options.is_some_and(|options| !options.analyze) {
+            return Ok((plan, None));
         }
-        Ok((plan, batch))
+        let batch = translated.batch(&reading.db).await?;
+        reading.remember(|| Read::batch(&translated, &batch));
+        Ok((plan, Some(batch)))
     };
     let (plan, batch) = reader.query(run).await?;
     let cost = batch.as_ref().map(|batch| batch.cost);

@@ -67,6 +67,52 @@ async fn one_goes_on_after_its_query_has_had_an_index_built() {
     client.call("commit", commit_of(&transaction, 2)).await;
 }
 
+/// Runs a statement in a transaction.
+async fn run_in(client: &Client, transaction: &Value, statement: &str) -> Value {
+    let method =
+        if statement.starts_with("AGGREGATE") { "runAggregationQuery" } else { "runQuery" };
+    let mut request = gql(statement);
+    request["readOptions"] = json!({ "transaction": transaction });
+    client.reply(method, request).await
+}
+
+#[tokio::test]
+async fn earlier_queries_still_count_after_an_index_has_been_built() {
+    #[derive(Debug, PartialEq)]
+    enum Rival {
+        None,
+        BeforeTheBuild,
+        AfterTheBuild,
+    }
+    let note = |id| upsert(id, &json!({ "a": int(id), "b": int(1) }));
+    for first in ["SELECT * FROM Note WHERE a > 5", "AGGREGATE COUNT(*) OVER (SELECT * FROM Note)"]
+    {
+        for rival in [Rival::None, Rival::BeforeTheBuild, Rival::AfterTheBuild] {
+            let client = Client::new().await;
+            client.mutate(note(1)).await;
+            let transaction = begin(&client).await;
+            run_in(&client, &transaction, first).await;
+            if rival == Rival::BeforeTheBuild {
+                client.mutate(note(9)).await;
+            }
+            for order in ["b", "b DESC"] {
+                let statement = format!("SELECT * FROM Note WHERE a < 5 ORDER BY a, {order}");
+                let reply = run_in(&client, &transaction, &statement).await;
+                if rival == Rival::BeforeTheBuild {
+                    assert_eq!(reply["error"]["status"], "ABORTED", "{first}");
+                } else {
+                    assert_eq!(ids(&reply), ["1"], "{first}, {rival:?}: {reply}");
+                }
+            }
+            if rival == Rival::AfterTheBuild {
+                client.mutate(note(9)).await;
+            }
+            let reply = client.reply("commit", commit_of(&transaction, 2)).await;
+            assert_eq!(reply["error"].is_null(), rival == Rival::None, "{first}, {rival:?}");
+        }
+    }
+}
+
 #[tokio::test]
 async fn few_can_be_open_and_abandoned_ones_are_released() {
     let client = Client::new().await;

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use kinstore::database::{AnyFilter, AnyQuery, Database, Direction, Operator};
-use kinstore::{AnyKey, Cursor, Value, limits};
+use kinstore::database::{Aggregation, AnyFilter, AnyQuery, Batch, Database, Direction, Operator};
+use kinstore::{AnyKey, Cost, Cursor, Value, limits};
+use prost::Message;
 
 use crate::failure::{Failure, Result};
 use crate::partition::{NAMESPACES, Partition};
@@ -12,19 +13,24 @@ use crate::proto::entity_result::ResultType;
 use crate::proto::filter::FilterType;
 use crate::proto::{composite_filter, property_filter, property_order};
 
-pub(super) const KEY: &str = "__key__";
+pub(crate) const KEY: &str = "__key__";
+/// The most results of one reply. The client asks for the rest from its end cursor.
+const BATCH_RESULTS: usize = 500;
 
-pub(super) struct Translated {
-    pub(super) query: AnyQuery,
-    pub(super) result_type: ResultType,
-    /// The store's name for the namespace that it runs in.
-    namespace: String,
+#[derive(Clone)]
+pub(crate) struct Translated {
+    pub(crate) query: AnyQuery,
+    pub(crate) result_type: ResultType,
+    /// The store's name for the namespace that it runs in. A query of the namespaces has none.
+    namespace: Option<String>,
+    /// Its size in the protocol.
+    pub(crate) request_bytes: usize,
 }
 
 impl Translated {
     /// `summed` has the properties that an aggregation adds up. As in Datastore, the query is
     /// sorted by those too.
-    pub(super) fn new(
+    pub(crate) fn new(
         partition: &Partition,
         id: Option<&proto::PartitionId>,
         given: &proto::Query,
@@ -38,11 +44,11 @@ impl Translated {
         {
             return Err(too_many_terms());
         }
-        let mut namespace = partition.namespace(id)?;
+        let mut namespace = Some(partition.namespace(id)?);
         let mut query = match &given.kind[..] {
             [] => AnyQuery::kindless(),
             [kind] if kind.name == NAMESPACES => {
-                namespace.clear();
+                namespace = None;
                 AnyQuery::new(NAMESPACES).filter(partition.namespaces())
             }
             [kind] if !kind.name.is_empty() => AnyQuery::new(&kind.name),
@@ -66,15 +72,28 @@ impl Translated {
 
         let (query, result_type) = projected(query, given)?;
         let query = query.distinct_on(given.distinct_on.iter().map(|property| &property.name));
-        Ok(Self { query: windowed(query, given)?, result_type, namespace })
+        let query = windowed(query, given)?;
+        Ok(Self { query, result_type, namespace, request_bytes: given.encoded_len() })
     }
 
     /// The handle to run it on. Only an unconfined one sees the other namespaces.
-    pub(super) fn confine(&self, db: &Database, given: &proto::Query) -> Result<Database> {
-        match given.kind.first() {
-            Some(kind) if kind.name == NAMESPACES => Ok(db.clone()),
-            _ => Ok(db.namespace(&self.namespace)?),
+    pub(crate) fn confine(&self, db: &Database) -> Result<Database> {
+        match &self.namespace {
+            Some(namespace) => Ok(db.namespace(namespace)?),
+            None => Ok(db.clone()),
         }
+    }
+
+    pub(crate) async fn batch(&self, db: &Database) -> Result<Batch> {
+        Ok(self.confine(db)?.batch(&self.query, BATCH_RESULTS).await?)
+    }
+
+    pub(crate) async fn aggregate(
+        &self,
+        db: &Database,
+        aggregations: &[Aggregation],
+    ) -> Result<(Vec<Value>, Cost)> {
+        Ok(self.confine(db)?.aggregate_over(&self.query, aggregations).await?)
     }
 }
 
@@ -247,7 +266,7 @@ impl<'a> Filters<'a> {
     }
 }
 
-pub(super) fn name_of(property: Option<&proto::PropertyReference>) -> Result<&str> {
+pub(crate) fn name_of(property: Option<&proto::PropertyReference>) -> Result<&str> {
     property
         .map(|property| property.name.as_str())
         .filter(|name| !name.is_empty())
