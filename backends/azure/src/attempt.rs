@@ -213,9 +213,10 @@ impl View for AzureAttempt {
 
 #[async_trait]
 impl Attempt for AzureAttempt {
-    async fn observe(&self, ancestor: Option<&AnyKey>) -> Result<()> {
+    async fn observe(&self, kind: Option<&str>, ancestor: Option<&AnyKey>) -> Result<()> {
         let Some(ancestor) = ancestor else {
-            self.reads()?.ranges.get_or_insert_with(|| Ranges::new(self.began_with.clone()));
+            let mut reads = self.reads()?;
+            reads.ranges.get_or_insert_with(|| Ranges::new(self.began_with.clone())).add_kind(kind);
             return Ok(());
         };
         self.reads()?.add_query(ancestor);

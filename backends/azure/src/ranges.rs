@@ -35,6 +35,8 @@ const PAGE: usize = 1_000;
 pub(crate) struct Ranges {
     /// The catalogue that the transaction began with.
     catalogue: Arc<Catalogue>,
+    /// The kind of each query. `None` is a query of every kind.
+    kinds: BTreeSet<Option<String>>,
     scanned: Vec<Arc<Scanned>>,
 }
 
@@ -51,7 +53,11 @@ type Shard = (String, u32);
 
 impl Ranges {
     pub(crate) fn new(catalogue: Arc<Catalogue>) -> Self {
-        Self { catalogue, scanned: Vec::new() }
+        Self { catalogue, kinds: BTreeSet::new(), scanned: Vec::new() }
+    }
+
+    pub(crate) fn add_kind(&mut self, kind: Option<&str>) {
+        self.kinds.insert(kind.map(str::to_owned));
     }
 
     pub(crate) fn add(&mut self, scan: &Scan<'_>, rows: &Rows) {
@@ -64,10 +70,12 @@ impl Ranges {
         }));
     }
 
-    /// The scanned ranges, and each index that is new in `catalogue`, which counts as found empty.
+    /// The scanned ranges, and each index that the queried kinds have gained in `catalogue`, which
+    /// counts as found empty.
     fn to_check(&self, catalogue: &Catalogue) -> Vec<Arc<Scanned>> {
         let mut all = self.scanned.clone();
-        for index in catalogue.indexes_since(&self.catalogue) {
+        let kinds = self.kinds.iter().map(Option::as_deref);
+        for index in kinds.flat_map(|kind| catalogue.indexes_since(&self.catalogue, kind)) {
             if index.class != IndexClass::Ancestor {
                 let whole = Scan::first(index, &[]);
                 let range = whole.covered(&Rows::default());

@@ -71,12 +71,12 @@ impl View for LocalAttempt {
 
 #[async_trait]
 impl Attempt for LocalAttempt {
-    async fn observe(&self, ancestor: Option<&AnyKey>) -> Result<()> {
+    async fn observe(&self, kind: Option<&str>, ancestor: Option<&AnyKey>) -> Result<()> {
         let reads = &mut self.active()?.reads;
         if let Some(ancestor) = ancestor {
             reads.ancestors.insert(ancestor.clone());
-        } else if reads.ranges.is_none() {
-            reads.ranges = Some(Ranges::new(self.catalogue.clone()));
+        } else {
+            reads.ranges.get_or_insert_with(|| Ranges::new(self.catalogue.clone())).add_kind(kind);
         }
         Ok(())
     }

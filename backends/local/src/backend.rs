@@ -316,7 +316,7 @@ mod tests {
         assert_eq!((state.strong_count(), pin.strong_count()), (0, 0));
         let errors = [
             attempt.get_many(&keys, usize::MAX).await.unwrap_err(),
-            attempt.observe(keys.first()).await.unwrap_err(),
+            attempt.observe(None, keys.first()).await.unwrap_err(),
             attempt.commit(Vec::new(), &Deadline::after(Duration::MAX)).await.unwrap_err(),
         ];
         for error in errors {

@@ -32,6 +32,8 @@ pub(crate) struct Reads {
 pub(crate) struct Ranges {
     /// The catalogue that the queries were planned with.
     catalogue: Arc<Catalogue>,
+    /// The kind of each query. `None` is a query of every kind.
+    kinds: HashSet<Option<String>>,
     by_index: HashMap<u32, Vec<Scanned>>,
 }
 
@@ -42,7 +44,11 @@ struct Scanned {
 
 impl Ranges {
     pub(crate) fn new(catalogue: Arc<Catalogue>) -> Self {
-        Self { catalogue, by_index: HashMap::default() }
+        Self { catalogue, kinds: HashSet::default(), by_index: HashMap::default() }
+    }
+
+    pub(crate) fn add_kind(&mut self, kind: Option<&str>) {
+        self.kinds.insert(kind.map(str::to_owned));
     }
 
     pub(crate) fn add(&mut self, scan: &Scan<'_>, rows: &Rows) {
@@ -147,7 +153,10 @@ impl History {
         let Some(ranges) = &reads.ranges else { return Ok(()) };
         let mut new_indexes = HashSet::default();
         if catalogue.epoch() != ranges.catalogue.epoch() {
-            new_indexes.extend(catalogue.indexes_since(&ranges.catalogue).map(|index| index.id));
+            for kind in &ranges.kinds {
+                let gained = catalogue.indexes_since(&ranges.catalogue, kind.as_deref());
+                new_indexes.extend(gained.map(|index| index.id));
+            }
         }
         if catalogue.has_dropped_since(&ranges.catalogue)
             || ranges.are_written_by(uncommitted, &new_indexes)

@@ -3,7 +3,7 @@
 //! Each read is a statement of its own, and is noted: an entity by its stamp, and a scan by the
 //! range that it covered. The commit checks them all and writes, in one statement.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,14 +49,15 @@ struct Reads {
     statements: usize,
     /// Whether any of the entities was taken to be absent, and not read.
     has_assumed: bool,
-    has_queried: bool,
+    /// The kind of each query. `None` is a query of every kind.
+    queried_kinds: BTreeSet<Option<String>>,
     reservation: Option<Reservation>,
 }
 
 impl Reads {
     /// One statement reads one snapshot. But a query also relies on the catalogue being unchanged.
     fn is_one_snapshot(&self) -> bool {
-        let has_queried = self.has_queried || !self.scans.is_empty();
+        let has_queried = !self.queried_kinds.is_empty() || !self.scans.is_empty();
         self.statements <= 1 && !has_queried && !self.has_assumed
     }
 }
@@ -92,12 +93,17 @@ impl Prepared {
     }
 
     /// A query scans nothing for a kind or a property that its catalogue lacks. So each index that
-    /// has been added since the `earlier` catalogue must still be empty.
-    fn add_indexes_since(&mut self, earlier: &Catalogue, edition: &Edition) -> Result<()> {
+    /// its kind has gained since the `earlier` catalogue must still be empty.
+    fn add_indexes_since(
+        &mut self,
+        earlier: &Catalogue,
+        kind: Option<&str>,
+        edition: &Edition,
+    ) -> Result<()> {
         if edition.catalogue.has_dropped_since(earlier) {
             return Err(index_dropped());
         }
-        for index in edition.catalogue.indexes_since(earlier) {
+        for index in edition.catalogue.indexes_since(earlier, kind) {
             let lock = Lock::of_kind(edition.kind_id(index.id).unwrap_or_default());
             self.commit.add_read(RangeRead::new(Range::of_index(index.id), None), lock);
             self.read_keys.push(None);
@@ -168,8 +174,10 @@ impl Optimistic {
         for scan in &reads.scans {
             prepared.add_scan(scan, edition)?;
         }
-        if reads.has_queried && edition.stamp != self.edition.stamp {
-            prepared.add_indexes_since(&self.edition.catalogue, edition)?;
+        if edition.stamp != self.edition.stamp {
+            for kind in &reads.queried_kinds {
+                prepared.add_indexes_since(&self.edition.catalogue, kind.as_deref(), edition)?;
+            }
         }
         Ok(prepared)
     }
@@ -263,8 +271,8 @@ impl Reader for Optimistic {
 
 #[async_trait]
 impl Attempt for ReaderView<Optimistic> {
-    async fn observe(&self, _ancestor: Option<&AnyKey>) -> Result<()> {
-        self.0.reads()?.has_queried = true;
+    async fn observe(&self, kind: Option<&str>, _ancestor: Option<&AnyKey>) -> Result<()> {
+        self.0.reads()?.queried_kinds.insert(kind.map(str::to_owned));
         Ok(())
     }
 

@@ -147,8 +147,8 @@ impl<T: View + ?Sized> View for Metered<T> {
 
 #[async_trait]
 impl Attempt for Metered<dyn Attempt> {
-    async fn observe(&self, ancestor: Option<&AnyKey>) -> Result<()> {
-        self.inner.observe(ancestor).await
+    async fn observe(&self, kind: Option<&str>, ancestor: Option<&AnyKey>) -> Result<()> {
+        self.inner.observe(kind, ancestor).await
     }
 
     fn assume_absent(&self, keys: &[AnyKey]) {

@@ -248,6 +248,11 @@ pub async fn a_query_without_an_ancestor_conflicts_only_with_what_it_could_have_
     assert!(!commits_beside(&db, &AnyQuery::new("Novel"), async || put_novel("a").await).await?);
     let by_b = AnyQuery::new("Novel").filter(AnyFilter::new("b", Operator::Equal, 1));
     assert!(!commits_beside(&db, &by_b, async || put_novel("b").await).await?);
+    assert!(commits_beside(&db, &dearest, async || put_novel("c").await).await?, "another kind");
+    let put_new_kind = async || db.put(&Dynamic::key("Poem", 1), Dynamic::new()).await.map(drop);
+    assert!(commits_beside(&db, &dearest, put_new_kind).await?);
+    let put_new_kind = async || db.put(&Dynamic::key("Play", 1), Dynamic::new()).await.map(drop);
+    assert!(!commits_beside(&db, &AnyQuery::kindless(), put_new_kind).await?);
     assert_clean(&db).await
 }
 

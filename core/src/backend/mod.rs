@@ -162,13 +162,14 @@ pub trait View: Send + Sync {
 /// A view that remembers what is read through it, and can commit if none of that has changed.
 #[async_trait]
 pub trait Attempt: View {
-    /// Called before each query. With an ancestor, everything under the ancestor counts as read.
+    /// Called before each query, with its kind and its ancestor if it has them. Everything under
+    /// the ancestor counts as read.
     ///
-    /// Without one, the range that each later scan [covers](Scan::covered) counts as read. So does
-    /// every index that the catalogue [gains](Catalogue::indexes_since) meanwhile, since a query
+    /// Without an ancestor, the range that each later scan [covers](Scan::covered) counts as read.
+    /// So does every index that the kind [gains](Catalogue::indexes_since) meanwhile, since a query
     /// scans nothing for a kind or a property that the store lacks. And the commit must conflict if
     /// the catalogue [has dropped](Catalogue::has_dropped_since) anything.
-    async fn observe(&self, ancestor: Option<&AnyKey>) -> Result<()>;
+    async fn observe(&self, kind: Option<&str>, ancestor: Option<&AnyKey>) -> Result<()>;
 
     /// Says that these keys almost certainly have no entity, since their ids were just drawn. A
     /// backend whose reads are costly may answer gets of them without reading, provided that the

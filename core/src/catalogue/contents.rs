@@ -72,10 +72,15 @@ impl Catalogue {
         })
     }
 
-    /// The indexes that it has gained since an earlier epoch, key indexes included.
-    pub fn indexes_since(&self, earlier: &Self) -> impl Iterator<Item = IndexRef> {
-        let indexes = self.indexes().map(|(_, index)| index);
-        indexes.filter(|index| Generation(index.id) > earlier.generation)
+    /// The indexes that a kind has gained since an earlier epoch, its key index included. With no
+    /// kind, it gives those of every kind.
+    pub fn indexes_since(
+        &self,
+        earlier: &Self,
+        kind: Option<&str>,
+    ) -> impl Iterator<Item = IndexRef> {
+        let of_kind = self.indexes().filter(move |(name, _)| kind.is_none_or(|kind| kind == *name));
+        of_kind.map(|(_, index)| index).filter(|index| Generation(index.id) > earlier.generation)
     }
 
     /// Whether writes have stopped keeping up something that a query could read at an earlier

@@ -108,7 +108,8 @@ impl Pending {
         spec: &Spec,
         deadline: &Deadline,
     ) -> Result<Vec<(AnyKey, Option<Stored>)>> {
-        deadline.read(self.attempt()?.observe(spec.ancestor.as_ref())).await?;
+        let kind = spec.kind.as_deref();
+        deadline.read(self.attempt()?.observe(kind, spec.ancestor.as_ref())).await?;
         let reach = Reach::of(spec);
         let mut state = self.state.lock();
         let mut own_writes = Vec::new();

@@ -106,7 +106,7 @@ impl View for LaxAttempt {
 
 #[async_trait]
 impl Attempt for LaxAttempt {
-    async fn observe(&self, _: Option<&AnyKey>) -> Result<()> {
+    async fn observe(&self, _: Option<&str>, _: Option<&AnyKey>) -> Result<()> {
         Ok(())
     }
 
