@@ -130,7 +130,9 @@ impl Transport {
         let status = response.status().as_u16();
         let headers = std::mem::take(response.headers_mut());
         let body = response.bytes().await.map_err(|error| self.no_reply(error))?;
-        tracing::trace!(method = %request.method, path = request.path, status, "answered");
+        // The rest of the path has a row's keys, which are users' data.
+        let table = request.path.split('(').next();
+        tracing::trace!(method = %request.method, table, status, "answered");
         Ok(Reply { status, headers, body })
     }
 
