@@ -53,12 +53,10 @@ impl Spreadsheet {
             self.place(KEY_COLUMN, format!("{key:?}"), &mut cells);
         }
         for (name, value, _) in properties.iter() {
-            if self.has_types && name.ends_with(TYPE_SUFFIX) {
-                return Err(Failure::usage(format_args!(
-                    "the property {name:?} would be taken for a column of types; export as JSON"
-                )));
+            if self.has_types {
+                check_imports_again(name)?;
             }
-            let (text, ty) = self.cell(value)?;
+            let (text, ty) = self.cell(value, key)?;
             let is_number = ty == "Int64" || matches!(value, Value::Float(it) if it.is_finite());
             self.place(name, if is_number { text } else { guarded(text) }, &mut cells);
             if self.has_types {
@@ -68,8 +66,8 @@ impl Spreadsheet {
         self.rows.write_record(cells).map_err(io_failure)
     }
 
-    /// A value's text, and the name of its type.
-    fn cell(&self, value: &Value) -> Result<(String, &'static str)> {
+    /// A value's text, and the name of its type. `owner` is the key of its entity.
+    fn cell(&self, value: &Value, owner: Option<&AnyKey>) -> Result<(String, &'static str)> {
         Ok(match value {
             Value::Null => (String::new(), "Null"),
             Value::Bool(flag) => (flag.to_string(), "Boolean"),
@@ -78,7 +76,7 @@ impl Spreadsheet {
             Value::Timestamp(_) => (format!("{value:#}"), "DateTime"),
             Value::String(text) => (text.clone(), "String"),
             Value::Bytes(bytes) => (BASE64_STANDARD.encode(bytes), "Binary"),
-            Value::Key(_) => (value.to_string(), "Key"),
+            Value::Key(key) => (key_text(key, owner), "Key"),
             _ if self.has_types => {
                 (serde_json::to_string(&json::value(value)).map_err(Failure::failed)?, "Json")
             }
@@ -127,6 +125,29 @@ impl Spreadsheet {
                 return Ok(out.flush()?);
             }
         }
+    }
+}
+
+/// Refuses a property whose column `import` would take for something else.
+fn check_imports_again(name: &str) -> Result<()> {
+    let problem = if name.ends_with(TYPE_SUFFIX) {
+        "would be taken for a column of types"
+    } else if name.trim() != name {
+        "would lose the space around its name"
+    } else {
+        return Ok(());
+    };
+    Err(Failure::usage(format_args!("the property {name:?} {problem}; export as JSON")))
+}
+
+/// `import --namespace` puts a key that names no namespace in the given one. So an entity of another
+/// namespace has to name the default one.
+fn key_text(key: &AnyKey, owner: Option<&AnyKey>) -> String {
+    let text = format!("{key:?}");
+    if key.namespace().is_empty() && owner.is_some_and(|owner| !owner.namespace().is_empty()) {
+        text.replacen("KEY(", "KEY(NAMESPACE(''), ", 1)
+    } else {
+        text
     }
 }
 

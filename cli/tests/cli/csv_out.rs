@@ -43,3 +43,38 @@ fn an_export_as_csv_imports_again() {
     target.pipe(csv, &["import", "-"]).ok();
     assert_eq!(target.run(&["export"]).ok(), file);
 }
+
+#[test]
+fn a_key_of_the_default_namespace_stays_there_when_another_is_imported() {
+    let owner = r#"{"partitionId":{"namespaceId":"n"},"path":[{"kind":"A","id":"1"}]}"#;
+    let plan = r#"{"keyValue":{"path":[{"kind":"Plan","id":"5"}]}}"#;
+    let file = format!("{{\"key\":{owner},\"properties\":{{\"plan\":{plan}}}}}\n");
+    let shell = Shell::new();
+    shell.pipe(&file, &["import", "-"]).ok();
+    let csv = shell.run(&["--namespace", "n", "export", "--format", "csv"]).ok();
+    shell.pipe(csv, &["--namespace", "n", "import", "-"]).ok();
+    assert_eq!(shell.run(&["export"]).ok(), file);
+}
+
+#[test]
+fn properties_named_like_a_tables_keys_import_again() {
+    let file = line(1, r#""PartitionKey":{"stringValue":"p"},"RowKey":{"stringValue":"r"}"#);
+    let source = Shell::new();
+    source.pipe(&file, &["import", "-"]).ok();
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("all.csv");
+    std::fs::write(&path, source.run(&["export", "--format", "csv"]).ok()).unwrap();
+
+    let target = Shell::new();
+    target.run(&["import", path.to_str().unwrap()]).ok();
+    assert_eq!(target.run(&["export"]).ok(), file);
+}
+
+#[test]
+fn an_export_refuses_a_name_that_would_not_import_again() {
+    for name in ["a ", " a", "a@type"] {
+        let shell = Shell::new();
+        shell.pipe(line(1, &format!(r#""{name}":{{"integerValue":"1"}}"#)), &["import", "-"]).ok();
+        shell.run(&["export", "--format", "csv"]).fails(2, &[name, "export as JSON"]);
+    }
+}

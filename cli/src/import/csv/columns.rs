@@ -53,14 +53,15 @@ impl<'a> Columns<'a> {
         destination: Destination,
     ) -> Result<Self> {
         let header = Header::new(row)?;
+        let whole_keys = header.position(KEY_COLUMN).map(|_| KEY_COLUMN);
+        let key_name = options.key.as_deref().or(whole_keys);
         let partition = header.position("PartitionKey");
-        let table_keys = partition.zip(header.position("RowKey")).filter(|_| options.key.is_none());
+        let table_keys = partition.zip(header.position("RowKey")).filter(|_| key_name.is_none());
         let Destination { kind, file_stem, namespace, mut declared } = destination;
         let kind = kind.or(file_stem.filter(|_| table_keys.is_some()));
         if kind.is_none() {
             declared.clear();
         }
-        let whole_keys = header.position(KEY_COLUMN).map(|_| KEY_COLUMN);
         if kind.is_none() && whole_keys.is_none() {
             return Err(Failure::usage(format_args!(
                 "line {}: it is not JSON. If it is CSV, say which kind its rows are with --kind",
@@ -73,7 +74,6 @@ impl<'a> Columns<'a> {
         }
 
         let column = |name: &str| Column::new(name, &header, options, &declared);
-        let key_name = options.key.as_deref().or(whole_keys);
         let keys = match (key_name, table_keys) {
             (Some(name), _) => Keys::Column(column(name)?),
             (None, Some((partition, row))) => Keys::Table { partition, row },
