@@ -40,6 +40,17 @@ impl Token<'_> {
         matches!(self.kind, Kind::Word | Kind::Symbol) && self.text.eq_ignore_ascii_case(word)
     }
 
+    /// Whether this goes on with a dotted name whose parts are quoted, as in `"a"."b"`. The dot is
+    /// always in a word.
+    pub(super) fn continues_name(&self, previous: Token<'_>) -> bool {
+        let is_joined = match self.kind {
+            Kind::Word => self.text.starts_with('.'),
+            Kind::Double | Kind::Backquoted => previous.text.ends_with('.'),
+            _ => false,
+        };
+        is_joined && previous.span().end == self.at
+    }
+
     /// What stands between the quotes of a name, which has no escapes but a doubled quote.
     pub(super) fn as_name(&self) -> String {
         let (quote, rest) = self.text.split_at(1);

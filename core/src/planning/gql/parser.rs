@@ -368,8 +368,8 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn name(&mut self, what: &str) -> Result<String> {
-        let token = self.peek();
-        let name = match token.kind {
+        let mut token = self.peek();
+        let mut name = match token.kind {
             Kind::Word if !CLAUSES.iter().any(|word| token.is(word)) || self.is_used_as_name() => {
                 token.text.to_owned()
             }
@@ -380,6 +380,14 @@ impl<'a> Parser<'a> {
             return Err(self.error(token, "a name must not be empty"));
         }
         self.at += 1;
+        while self.peek().continues_name(token) {
+            token = self.peek();
+            match token.kind {
+                Kind::Word => name.push_str(token.text),
+                _ => name.push_str(&token.as_name()),
+            }
+            self.at += 1;
+        }
         Ok(name)
     }
 

@@ -38,6 +38,15 @@ proptest! {
 }
 
 #[test]
+fn each_part_of_a_dotted_name_may_be_quoted() {
+    for name in ["a.b.c", "`a.b.c`", "`a`.`b`.`c`", "a.`b`.c", r#""a".b."c""#] {
+        let gql = Gql::parse(&format!("SELECT * FROM A ORDER BY {name} DESC")).unwrap();
+        assert_eq!(gql.outline().unwrap().sorts[0].name, "a.b.c", "{name}");
+    }
+    assert!(error("SELECT * FROM A ORDER BY `a` .b").contains("column 30"));
+}
+
+#[test]
 fn an_error_points_at_the_token() {
     let expected = "\
 GQL, line 2, column 11: expected a value; a string goes in 'single quotes'
