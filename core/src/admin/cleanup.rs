@@ -10,10 +10,10 @@ use std::time::Duration;
 use futures_util::future::{join, join3, select};
 use tokio::time::{Instant, sleep};
 
-use super::subscriptions::{SubscriptionStatus, list_subscriptions};
+use super::subscriptions::list_subscriptions;
 use super::sweep::{NextExpiry, Sweep};
 use super::vacuum_schedule::vacuum_when_due;
-use crate::database::{Database, Store};
+use crate::database::Database;
 use crate::values::ErrorKind;
 
 /// How long after a write, or a failure, a sweep comes at the soonest. A query can call one sooner.
@@ -104,37 +104,18 @@ async fn keep_vacuuming(db: &Database) {
 }
 
 async fn keep_measuring_backlogs(db: &Database) {
-    let mut last = Vec::new();
-    while db.store.metrics.is_some()
-        && let Ok(catalogue) = db.store.backend.catalogue()
-    {
+    let Some(metrics) = &db.store.metrics else { return };
+    while let Ok(catalogue) = db.store.backend.catalogue() {
         let started = Instant::now();
         let has_subscriptions = catalogue.kinds.values().any(|kind| !kind.subscriptions.is_empty());
-        if has_subscriptions || !last.is_empty() {
-            // Listing the subscriptions sets their gauges.
-            match list_subscriptions(db).await {
-                Ok(statuses) => {
-                    zero_gauges_of_dropped(&db.store, last, &statuses);
-                    last = statuses;
-                }
-                Err(error) => tracing::debug!(%error, "the backlogs could not be measured"),
-            }
+        let has_gauges = !metrics.subscriptions.lock().is_empty();
+        // Listing the subscriptions sets their gauges.
+        if (has_subscriptions || has_gauges)
+            && let Err(error) = list_subscriptions(db).await
+        {
+            tracing::debug!(%error, "the backlogs could not be measured");
         }
         // A large backlog takes long to count, which must not hold its consumers back.
         sleep(BACKLOG_PERIOD.max(started.elapsed() * BACKLOG_REST)).await;
-    }
-}
-
-/// A subscription that has been dropped since the `last` measurement has no backlog.
-fn zero_gauges_of_dropped(
-    store: &Store,
-    last: Vec<SubscriptionStatus>,
-    current: &[SubscriptionStatus],
-) {
-    for old in last {
-        if !current.iter().any(|status| status.kind == old.kind && status.name == old.name) {
-            let emptied = SubscriptionStatus { backlog: 0, oldest: None, set_aside: 0, ..old };
-            emptied.set_gauges(store);
-        }
     }
 }

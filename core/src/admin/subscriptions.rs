@@ -32,19 +32,6 @@ pub struct SubscriptionStatus {
     pub set_aside: u64,
 }
 
-impl SubscriptionStatus {
-    pub(super) fn set_gauges(&self, store: &Store) {
-        let labels = [("kind", &*self.kind), ("subscription", &*self.name)];
-        let age = match self.oldest {
-            Some(oldest) => store.now().saturating_sub(oldest.as_microsecond()).max(0),
-            None => 0,
-        };
-        set_gauge("kinstore_subscription_backlog", &labels, self.backlog as f64);
-        set_gauge("kinstore_subscription_set_aside", &labels, self.set_aside as f64);
-        set_gauge("kinstore_subscription_oldest_seconds", &labels, age as f64 / 1e6);
-    }
-}
-
 /// See [`Datastore::subscribe`](crate::Datastore::subscribe).
 pub(crate) async fn subscribe(db: &Database, kind: &str, name: &str) -> Result<Consumer> {
     db.check_writes_whole_store()?;
@@ -154,10 +141,32 @@ pub(crate) async fn list_subscriptions(db: &Database) -> Result<Vec<Subscription
     }
     let mut statuses = Vec::from_iter(by_id.into_values());
     statuses.sort_by(|a, b| (&a.kind, &a.name).cmp(&(&b.kind, &b.name)));
-    for status in &statuses {
-        status.set_gauges(&db.store);
-    }
+    update_gauges(&db.store, &statuses);
     Ok(statuses)
+}
+
+/// Sets the gauges of these subscriptions, and zeroes those of any that has been dropped.
+fn update_gauges(store: &Store, statuses: &[SubscriptionStatus]) {
+    let Some(metrics) = &store.metrics else { return };
+    let mut listed = metrics.subscriptions.lock();
+    let mut dropped = std::mem::take(&mut *listed);
+    for SubscriptionStatus { kind, name, backlog, set_aside, oldest, .. } in statuses {
+        let micros = oldest.map_or(0, |oldest| store.now().saturating_sub(oldest.as_microsecond()));
+        set_gauges(kind, name, *backlog, *set_aside, micros.max(0) as f64 / 1e6);
+        let subscription = (kind.clone(), name.clone());
+        dropped.remove(&subscription);
+        listed.insert(subscription);
+    }
+    for (kind, name) in dropped {
+        set_gauges(&kind, &name, 0, 0, 0.0);
+    }
+}
+
+fn set_gauges(kind: &str, name: &str, backlog: u64, set_aside: u64, oldest_seconds: f64) {
+    let labels = [("kind", kind), ("subscription", name)];
+    set_gauge("kinstore_subscription_backlog", &labels, backlog as f64);
+    set_gauge("kinstore_subscription_set_aside", &labels, set_aside as f64);
+    set_gauge("kinstore_subscription_oldest_seconds", &labels, oldest_seconds);
 }
 
 /// Decodes queues, and gives each with the time of its first change.

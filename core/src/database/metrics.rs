@@ -1,13 +1,16 @@
 //! What a store counts and times. `docs/observing.md` lists the metrics.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
+
+use parking_lot::Mutex;
 
 use super::store::Store;
 use crate::backend::{Counter, Histogram};
 use crate::write::Mutation;
 
 #[derive(Clone, Copy)]
-pub(super) enum Operation {
+pub(crate) enum Operation {
     Get,
     Query,
     Write,
@@ -22,6 +25,8 @@ pub(crate) struct Metrics {
     pub(super) results: Counter,
     commit_entities: Histogram,
     commit_bytes: Histogram,
+    /// The kind and the name of each subscription whose gauges were last set.
+    pub(crate) subscriptions: Mutex<BTreeSet<(String, String)>>,
 }
 
 struct OperationMetrics {
@@ -54,6 +59,7 @@ impl Metrics {
             results: Counter::new("kinstore_query_results_total", &[]),
             commit_entities,
             commit_bytes: Histogram::new("kinstore_commit_bytes", &[]),
+            subscriptions: Mutex::default(),
         }))
     }
 
@@ -66,7 +72,7 @@ impl Metrics {
 }
 
 /// Notes an operation when it is dropped: as failed, unless it has been told otherwise.
-pub(super) struct Timer<'a> {
+pub(crate) struct Timer<'a> {
     metrics: &'a Metrics,
     operation: Operation,
     started: Instant,
@@ -75,7 +81,7 @@ pub(super) struct Timer<'a> {
 
 impl Timer<'_> {
     #[inline]
-    pub(super) fn succeeded(timer: Option<Self>) {
+    pub(crate) fn succeeded(timer: Option<Self>) {
         if let Some(mut timer) = timer {
             timer.has_succeeded = true;
         }
@@ -95,7 +101,7 @@ impl Drop for Timer<'_> {
 impl Store {
     /// There is none without metrics, so that the clock is not read.
     #[inline]
-    pub(super) fn timer(&self, operation: Operation) -> Option<Timer<'_>> {
+    pub(crate) fn timer(&self, operation: Operation) -> Option<Timer<'_>> {
         let metrics = self.metrics.as_deref()?;
         Some(Timer { metrics, operation, started: Instant::now(), has_succeeded: false })
     }
