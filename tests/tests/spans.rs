@@ -73,7 +73,10 @@ async fn each_operation_has_a_span_and_none_has_a_value() {
         line = line!() + 1;
         query.fetch(&db).await?;
         Secret::query().ancestor(&key).stream(&db).try_next().await?;
-        db.delete(&key).await
+        Secret::query().keys_only().limit(3).fetch(&db).await?;
+        db.delete(&key).await?;
+        db.delete_tree(&Secret::key(1)).await?;
+        Secret::query().delete(&db).await.map(drop)
     })
     .await;
     let spans = [
@@ -86,7 +89,10 @@ async fn each_operation_has_a_span_and_none_has_a_value() {
         r#"indexes="Secret(word), built in" entries_read=6 gets=2 results=2}"#,
         r#"operation="stream" kind="Secret" shape="SELECT * FROM Secret WHERE ANCESTOR IS ?""#,
         r#"indexes="Secret" entries_read=1 gets=0 results=1}"#,
-        r#"write{operation="delete""#,
+        r#"shape="SELECT __key__ FROM Secret LIMIT ?""#,
+        r#" write{operation="delete" kind="Secret" entities=1}"#,
+        r#"delete:write{operation="delete" kind="Secret" entities=1}"#,
+        r#"delete{kind="Secret"}:write{operation="delete" kind="Secret" entities=8}"#,
     ];
     for span in spans {
         assert!(log.contains(span), "{span} is not in {log}");
@@ -109,11 +115,49 @@ async fn a_summarys_span_names_what_it_has_read() {
     })
     .await;
     for span in [
+        r#"operation="count""#,
+        r#"operation="max""#,
         r#"indexes="the totals of an aggregate" entries_read=0 gets=1 results=9"#,
         r#"indexes="Score(points desc), built in" entries_read=1"#,
     ] {
         assert!(log.contains(span), "{span} is not in {log}");
     }
+}
+
+#[tokio::test]
+async fn a_filtering_querys_span_names_the_index_that_it_has_read() {
+    #[derive(Model)]
+    struct Memo {
+        rank: i64,
+        #[model(indexed = false)]
+        text: String,
+    }
+    let log = log_of(async {
+        let db = kinstore::open("memory:", Manifest::from_yaml("").model::<Memo>()).await?;
+        db.insert(Memo { rank: 1, text: "swordfish".into() }).await?;
+        let by_text = Memo::query().filter(Memo::TEXT.eq("swordfish")).allow_filtering();
+        by_text.clone().fetch(&db).await?;
+        by_text.filter(Memo::RANK.ge(1)).fetch(&db).await.map(drop)
+    })
+    .await;
+    for span in [r#"indexes="Memo" "#, r#"indexes="Memo(rank), built in""#] {
+        assert!(log.contains(span), "{span} is not in {log}");
+    }
+}
+
+#[tokio::test]
+async fn a_get_by_a_unique_value_has_a_span() {
+    #[derive(Model)]
+    struct Member {
+        #[model(unique)]
+        email: String,
+    }
+    let log = log_of(async {
+        let db = kinstore::open("memory:", Manifest::from_yaml("").model::<Member>()).await?;
+        Member::get_by_email(&db, "swordfish").await.map(drop)
+    })
+    .await;
+    assert!(log.contains(r#"get{kind="Member"}"#), "{log}");
 }
 
 #[tokio::test]
@@ -150,12 +194,17 @@ async fn operations_conflicts_caches_commits_and_backlogs_have_metrics() {
     log_of(async {
         let db = open(Options::new()).await?;
         db.subscribe::<Secret>("audit").await?;
+        db.subscribe::<Secret>("dropped").await?;
         let key = Secret::key(1);
         conflict_once(&db, &key).await?;
         db.insert_at(&key, secret()).await.err().unwrap();
         db.get(&key).await?;
+        db.get(&Secret::key(0)).await.err().unwrap();
+        db.put(&Secret::key(0), secret()).await.err().unwrap();
         Secret::query().fetch(&db).await?;
         Secret::query().ancestor(&Secret::key(0)).stream(&db).try_next().await.err().unwrap();
+        db.subscriptions().await?;
+        db.unsubscribe("Secret", "dropped").await?;
         db.subscriptions().await.map(drop)
     })
     .await;
@@ -171,14 +220,16 @@ async fn operations_conflicts_caches_commits_and_backlogs_have_metrics() {
     }
     let expected = [
         ("operations_total get ok", 3),
-        ("operation_seconds get", 3),
+        ("operations_total get error", 1),
+        ("operation_seconds get", 4),
         ("operations_total query ok", 1),
         ("operations_total query error", 1),
-        ("operations_total write error", 1),
+        ("operations_total write error", 2),
         ("query_results_total", 1),
         ("conflicts_total", 1),
         ("commit_entities", 3),
         ("subscription_backlog Secret audit", 2),
+        ("subscription_backlog Secret dropped", 0),
     ];
     for (name, value) in expected {
         assert_eq!(values[&format!("kinstore_{name}")], value, "{name} in {values:?}");

@@ -7,7 +7,7 @@ use tracing::{Instrument, debug_span};
 
 use super::handle::Database;
 use crate::catalogue::{Kind, Reference};
-use crate::database::{AnyQuery, Output, TRANSACTION_CHUNK};
+use crate::database::{AnyQuery, Operation, Output, TRANSACTION_CHUNK, Timer, write_span};
 use crate::values::{AnyKey, Dynamic, Error, ErrorKind, Result, Stored};
 use crate::write::{Action, Expect, Mutation};
 
@@ -35,7 +35,7 @@ impl Database {
             }
             Ok(())
         };
-        let outcome = delete.await;
+        let outcome = delete.instrument(debug_span!("delete")).await;
         self.count_deleted(outcome, deleted)
     }
 
@@ -126,10 +126,12 @@ impl Database {
         targets: Vec<(AnyKey, Expect)>,
         deleted: &mut u64,
     ) -> Result<()> {
+        let timer = self.store.timer(Operation::Write);
+        let span = write_span("delete", targets.iter().map(|(key, _)| key));
         let deletes =
             targets.into_iter().map(|(key, expect)| Mutation::new(key, expect, Action::Delete));
         let mut failure: Option<Error> = None;
-        for outcome in self.submit(deletes.collect()).await? {
+        for outcome in self.submit(deletes.collect()).instrument(span).await? {
             match outcome {
                 Ok(written) => *deleted += u64::from(written.stored.is_none()),
                 Err(error) if failure.is_none() || error.kind() == ErrorKind::OutcomeUnknown => {
@@ -138,7 +140,11 @@ impl Database {
                 Err(_) => {}
             }
         }
-        failure.map_or(Ok(()), Err)
+        if let Some(error) = failure {
+            return Err(error);
+        }
+        Timer::succeeded(timer);
+        Ok(())
     }
 
     /// The count, or an error that says whether anything has been deleted.

@@ -1,6 +1,9 @@
 //! Looking an entity up by a unique value.
 
+use tracing::{Instrument, debug_span};
+
 use super::handle::Database;
+use super::metrics::{Operation, Timer};
 use crate::catalogue::{Catalogue, IndexState, Schema, Unique, live};
 use crate::values::{AnyKey, Error, ErrorKind, Literal, Result, Stored};
 
@@ -8,6 +11,20 @@ impl Database {
     /// The entity that has these values of a unique constraint, under `parent` or else in the
     /// namespace.
     pub(crate) async fn get_unique(
+        &self,
+        schema: &'static Schema,
+        parent: Option<&AnyKey>,
+        names: &[&str],
+        values: &[Literal],
+    ) -> Result<Option<(AnyKey, Stored)>> {
+        let timer = self.store.timer(Operation::Get);
+        let span = debug_span!("get", kind = schema.kind);
+        let found = self.find_unique(schema, parent, names, values).instrument(span).await?;
+        Timer::succeeded(timer);
+        Ok(found)
+    }
+
+    async fn find_unique(
         &self,
         schema: &'static Schema,
         parent: Option<&AnyKey>,

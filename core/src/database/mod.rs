@@ -36,6 +36,7 @@ mod write;
 
 pub use self::declared::{DeclaredProperty, DeclaredType};
 pub use self::handle::Database;
+pub(crate) use self::metrics::{Operation, Timer};
 pub use self::progress::{Progress, Watcher, Work};
 pub use self::query::{AnyFilter, AnyQuery, Batch, Operator, Page, QueryResult};
 pub(crate) use self::query::{Output, Sum, group_of};
@@ -47,5 +48,6 @@ pub(crate) use self::store::{IndexProvider, Program, Store};
 pub(crate) use self::submit::{Applied, TRANSACTION_CHUNK, chunk_length};
 pub(crate) use self::subscriptions::{Consumer, Lease, QueueScan, Terms};
 pub use self::transaction::AnyTransaction;
+pub(crate) use self::write::write_span;
 pub use self::write::{Write, Written};
 pub use crate::planning::Aggregation;

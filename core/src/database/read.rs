@@ -9,6 +9,7 @@ use super::handle::Database;
 use super::metrics::{Operation, Timer};
 use super::restarts::Restarts;
 use super::scan::get_first;
+use super::write::only_kind;
 use crate::backend::{Deadline, ENTITIES_PER_DEADLINE, View};
 use crate::catalogue::live;
 use crate::values::{AnyKey, Dynamic, Result, Stored, Version};
@@ -56,10 +57,10 @@ impl Database {
         key: &AnyKey,
         kind: Option<&str>,
     ) -> Result<Option<Stored>> {
-        self.admit(key)?;
         let store = &*self.store;
         let timer = store.timer(Operation::Get);
-        let span = debug_span!("get", kind);
+        self.admit(key)?;
+        let span = debug_span!("get", kind = &*key.kind());
         let stored = match &self.pending {
             None => store.deadline().read(store.backend.get(key)).instrument(span).await?,
             Some(_) => Box::pin(self.get_one(key)).instrument(span).await?,
@@ -74,11 +75,12 @@ impl Database {
         keys: &[AnyKey],
         kind: Option<&str>,
     ) -> Result<Vec<Option<Stored>>> {
+        let timer = self.store.timer(Operation::Get);
         for key in keys {
             self.admit(key)?;
         }
-        let timer = self.store.timer(Operation::Get);
-        let span = debug_span!("get_many", kind, keys = keys.len());
+        let span =
+            debug_span!("get_many", kind = only_kind(keys.iter()).as_deref(), keys = keys.len());
         let mut entities = self.get_stored(keys).instrument(span).await?;
         Timer::succeeded(timer);
         if let Some(expiry) = self.store.current_expiry(kind)? {

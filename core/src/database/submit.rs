@@ -7,7 +7,6 @@ use futures_util::future::BoxFuture;
 
 use super::additions::Additions;
 use super::handle::Database;
-use super::metrics::{Operation, Timer};
 use super::store::Store;
 use super::with_rules::needs_dry_run;
 use crate::backend::ENTITIES_PER_DEADLINE;
@@ -48,10 +47,7 @@ pub(crate) fn chunk_length(mutations: &[Mutation], most: usize) -> usize {
 impl Database {
     /// Applies every mutation, or fails with an error that says which were applied.
     pub(crate) async fn submit_all(&self, mutations: Vec<Mutation>) -> Result<Vec<Applied>> {
-        let timer = self.store.timer(Operation::Write);
-        let written = all_written(self.submit(mutations).await?)?;
-        Timer::succeeded(timer);
-        Ok(written)
+        all_written(self.submit(mutations).await?)
     }
 
     /// Gives each mutation's outcome. An error of its own means that nothing was written.

@@ -1,7 +1,9 @@
 //! Writes as a caller gives them, and how they become mutations.
 //! [`submit_each`](super::submit_each) does the rest.
 
-use tracing::{Instrument, debug_span};
+use std::borrow::Cow;
+
+use tracing::{Instrument, Span, debug_span};
 
 use super::handle::Database;
 use super::metrics::{Operation, Timer};
@@ -80,7 +82,7 @@ impl Database {
     /// stop the others. For all or nothing, write in a [transaction](Self::begin), and commit only
     /// if all succeed.
     pub async fn write(&self, writes: Vec<Write>) -> Vec<Result<Written>> {
-        let span = debug_span!("write", operation = "write", entities = writes.len());
+        let timer = self.store.timer(Operation::Write);
         let is_automatic = |write: &Write| {
             matches!(write.place, Place::Automatic { .. } | Place::Key(_, Expect::Unused))
         };
@@ -97,7 +99,7 @@ impl Database {
                 Err(error) => outcomes.push((position, Err(error))),
             }
         }
-        let timer = self.store.timer(Operation::Write);
+        let span = write_span("write", mutations.iter().map(Mutation::key));
         let submitted = self.submit_each(mutations).instrument(span).await;
         if outcomes.is_empty() && submitted.iter().all(Result::is_ok) {
             Timer::succeeded(timer);
@@ -157,6 +159,22 @@ impl Database {
         self.admit(&key)?;
         Ok(Mutation::new(key, expect, Action::Delete))
     }
+}
+
+/// The span of a write to these keys.
+#[inline]
+pub(crate) fn write_span<'k>(
+    operation: &'static str,
+    keys: impl ExactSizeIterator<Item = &'k AnyKey>,
+) -> Span {
+    let entities = keys.len();
+    debug_span!("write", operation, kind = only_kind(keys).as_deref(), entities)
+}
+
+/// The kind of some keys, if they are all of one.
+pub(super) fn only_kind<'k>(mut keys: impl Iterator<Item = &'k AnyKey>) -> Option<Cow<'k, str>> {
+    let kind = keys.next()?.kind();
+    keys.all(|key| key.kind() == kind).then_some(kind)
 }
 
 impl From<Applied> for Written {

@@ -1,10 +1,10 @@
 //! From models to mutations, and from what those stored back to entities.
 
-use tracing::{Instrument, debug_span};
+use tracing::Instrument;
 
-use super::handle::{Handle, kind_of};
+use super::handle::Handle;
 use super::key::Key;
-use crate::database::Applied;
+use crate::database::{Applied, Operation, Timer, write_span};
 use crate::typed::{Contents, Entity, WriteContext};
 use crate::values::{AnyKey, Error, Result, Stored};
 use crate::write::{Expect, Keep};
@@ -31,7 +31,8 @@ impl Handle {
         operation: &'static str,
         puts: Vec<Put<M>>,
     ) -> Result<Vec<Entity<M>>> {
-        let span = debug_span!("write", operation, kind = kind_of::<M>(), entities = puts.len());
+        let timer = self.0.store.timer(Operation::Write);
+        let span = write_span(operation, puts.iter().map(|put| &put.key));
         let write = async {
             if let Some(schema) = M::schema() {
                 self.0.store.check_model(schema)?;
@@ -45,6 +46,7 @@ impl Handle {
                 sent.push((model, stored));
             }
             let applied = self.0.submit_all(mutations).await?;
+            Timer::succeeded(timer);
             let entities = sent.into_iter().zip(applied);
             entities.map(|((model, sent), applied)| entity_of(model, &sent, applied)).collect()
         };
@@ -64,10 +66,12 @@ impl Handle {
     }
 
     pub(super) async fn remove(&self, targets: Vec<(AnyKey, Expect)>) -> Result<()> {
-        let span = debug_span!("write", operation = "delete", entities = targets.len());
+        let timer = self.0.store.timer(Operation::Write);
+        let span = write_span("delete", targets.iter().map(|(key, _)| key));
         let deletes = targets.into_iter().map(|(key, expect)| self.0.delete_mutation(key, expect));
         let deletes = deletes.collect::<Result<_>>()?;
         self.0.submit_all(deletes).instrument(span).await?;
+        Timer::succeeded(timer);
         Ok(())
     }
 }

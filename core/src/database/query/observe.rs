@@ -146,15 +146,14 @@ impl<'a> Observation<'a> {
     /// them.
     #[cold]
     fn index_names(&self) -> Option<String> {
-        let spec = &self.query.spec;
-        if spec.count_by.is_some() {
+        let Self { db, query, .. } = self;
+        if query.spec.count_by.is_some() {
             return Some(TOTALS.to_owned());
         }
-        let indexes = self.db.store.usable_indexes(
-            spec.kind.as_deref().unwrap_or_default(),
-            &*self.db.store.backend.catalogue().ok()?,
-            self.db.uses_any_index,
-        );
+        let kind = query.spec.kind.as_deref().unwrap_or_default();
+        let catalogue = db.store.backend.catalogue().ok()?;
+        let spec = &*db.spec_of(query, db.schema_of(query), &catalogue).ok()?;
+        let indexes = db.store.usable_indexes(kind, &catalogue, db.uses_any_index);
         let names_of = |spec| Some(Plan::new(spec, &indexes, self.walk).ok()?.index_names());
         let origins = self.tally.origins();
         let names = origins.iter().map(|origin| match origin {

@@ -76,14 +76,10 @@ impl Database {
         }
         let kind = query.spec.kind.as_deref().unwrap_or_default();
         let metadata = metadata_of(&query.spec)?;
-        let schema = match query.schema {
-            Some(schema) => {
-                store.check_model(schema)?;
-                Some(schema)
-            }
-            None if query.ignores_model => None,
-            None => store.schemas.get(kind).copied(),
-        };
+        if let Some(schema) = query.schema {
+            store.check_model(schema)?;
+        }
+        let schema = self.schema_of(query);
         if let Some(provider) = &store.index_provider
             && provider.covers(kind)
             && !self.is_read_only
@@ -160,6 +156,15 @@ impl Database {
         Ok(context)
     }
 
+    /// The model that the query is checked against, if any.
+    #[inline]
+    pub(super) fn schema_of(&self, query: &AnyQuery) -> Option<&'static Schema> {
+        if query.schema.is_some() || query.ignores_model {
+            return query.schema;
+        }
+        self.store.schemas.get(query.spec.kind.as_deref()?).copied()
+    }
+
     /// The query with the bare keys of its statement in this handle's namespace.
     #[inline]
     pub(super) fn spec_in_namespace(&self, query: &AnyQuery) -> Result<Arc<Spec>> {
@@ -174,7 +179,7 @@ impl Database {
 
     /// The query with its names checked, and its operands as the declared types.
     #[inline]
-    fn spec_of(
+    pub(super) fn spec_of(
         &self,
         query: &AnyQuery,
         schema: Option<&Schema>,

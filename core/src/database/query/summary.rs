@@ -47,13 +47,13 @@ impl Database {
     /// Otherwise it reads an index entry for each result, and a limit bounds that.
     pub async fn count(&self, query: &AnyQuery) -> Result<u64> {
         let wanted = Wanted { count: true, ..Wanted::default() };
-        Ok(self.summarize(query, &wanted).await?.count)
+        Ok(self.summarize(query, "count", &wanted).await?.count)
     }
 
     /// Adds up one property over the results.
     pub(crate) async fn sum(&self, query: &AnyQuery, name: &str) -> Result<Sum> {
         let wanted = Wanted { sums: vec![name], ..Wanted::default() };
-        Ok(self.summarize(query, &wanted).await?.sums.pop().unwrap_or_default())
+        Ok(self.summarize(query, "sum", &wanted).await?.sums.pop().unwrap_or_default())
     }
 
     /// The results' first value of a property in this direction, other than null.
@@ -64,15 +64,21 @@ impl Database {
         direction: Direction,
     ) -> Result<Option<Literal>> {
         let wanted = Wanted { extremes: vec![(name, direction)], ..Wanted::default() };
-        Ok(self.summarize(query, &wanted).await?.extremes.pop().flatten())
+        let operation = if direction == Direction::Ascending { "min" } else { "max" };
+        Ok(self.summarize(query, operation, &wanted).await?.extremes.pop().flatten())
     }
 
-    pub(super) async fn summarize(&self, query: &AnyQuery, wanted: &Wanted<'_>) -> Result<Summary> {
+    async fn summarize(
+        &self,
+        query: &AnyQuery,
+        operation: &'static str,
+        wanted: &Wanted<'_>,
+    ) -> Result<Summary> {
         wanted.check(query)?;
         let read = async |context: &mut Context<'_>| {
             self.summarize_in(context, &query.window, wanted).await
         };
-        self.run_query(query, "aggregate", Walk::Forward, read).await
+        self.run_query(query, operation, Walk::Forward, read).await
     }
 
     pub(super) async fn summarize_in(

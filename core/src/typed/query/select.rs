@@ -10,7 +10,8 @@ use crate::values::{Decoded, Encoded, Result, Type, Value};
 impl<M> Query<M> {
     /// Returns only keys, which reads no entities unless a list is sorted by.
     pub fn keys_only(self) -> Query<M, Key<M>> {
-        Query::new(self.untyped, Output::of_entry(|_, found| Ok(Key::trusted(found.key()))))
+        let output = Output::of_entry(|_, found| Ok(Key::trusted(found.key())));
+        Query::new(self.untyped.keys_only(), output)
     }
 
     /// Returns each key with the values of one property or of a tuple of them, read from the index.
