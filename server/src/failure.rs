@@ -33,6 +33,10 @@ impl Failure {
         Self::new(Code::Unimplemented, format_args!("kinstore has no {what}"))
     }
 
+    pub(crate) fn may_have_written(&self) -> bool {
+        self.code == Code::DeadlineExceeded
+    }
+
     /// Says where it arose.
     pub(crate) fn within(self, place: impl Display) -> Self {
         Self::new(self.code, format_args!("{place}: {}", self.message))

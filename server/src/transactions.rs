@@ -1,6 +1,6 @@
 //! The transactions that clients have open, by id.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -20,11 +20,16 @@ use crate::reads::Reads;
 const MOST_OPEN: usize = 1_000;
 /// A transaction that is unused for this long is rolled back, as in Datastore.
 const IDLE_TIME: Duration = Duration::from_secs(60);
+const MOST_UNDONE: usize = 10_000;
 
 type Table = Mutex<HashMap<Vec<u8>, Listed>>;
 
 #[derive(Default)]
-pub(crate) struct Transactions(Arc<Table>);
+pub(crate) struct Transactions {
+    table: Arc<Table>,
+    /// The ids of the last ones that have ended and stored nothing, oldest first.
+    undone: Mutex<VecDeque<Vec<u8>>>,
+}
 
 struct Listed {
     open: Arc<Open>,
@@ -72,7 +77,7 @@ impl Transactions {
             transaction,
             reads: Mutex::default(),
         });
-        let mut table = self.0.lock();
+        let mut table = self.table.lock();
         if table.len() >= MOST_OPEN {
             return Err(Failure::new(
                 Code::ResourceExhausted,
@@ -80,13 +85,13 @@ impl Transactions {
             ));
         }
         let timer =
-            tokio::spawn(remove_when_idle(Arc::downgrade(&self.0), id.clone())).abort_handle();
+            tokio::spawn(remove_when_idle(Arc::downgrade(&self.table), id.clone())).abort_handle();
         table.insert(id.clone(), Listed { open, last_used: Instant::now(), timer });
         Ok(id)
     }
 
     pub(crate) fn find(&self, partition: &Partition, id: &[u8]) -> Result<Arc<Open>> {
-        let mut table = self.0.lock();
+        let mut table = self.table.lock();
         let listed = table
             .get_mut(id)
             .filter(|listed| listed.open.partition == *partition)
@@ -107,13 +112,35 @@ impl Transactions {
         Ok((transaction, open.is_read_only))
     }
 
-    /// Rolls a transaction back, once its reads have finished.
+    /// It succeeds only if the transaction is known to have stored nothing, since Go's client takes
+    /// that as leave to run it again. Clients also roll back after a commit has failed.
+    pub(crate) async fn roll_back(&self, partition: &Partition, id: Vec<u8>) -> Result<()> {
+        if self.take(partition, &id).await.is_ok() {
+            self.note_undone(id);
+        } else if !self.undone.lock().contains(&id) {
+            return Err(Failure::invalid(
+                "the referenced transaction has expired, or its commit may have been applied",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Notes that a transaction has ended, and stored nothing.
+    pub(crate) fn note_undone(&self, id: Vec<u8>) {
+        let mut undone = self.undone.lock();
+        if undone.len() == MOST_UNDONE {
+            undone.pop_front();
+        }
+        undone.push_back(id);
+    }
+
+    /// Takes a transaction off the table. Unless it is kept, it ends when its reads have finished.
     pub(crate) fn remove(&self, id: &[u8]) {
-        self.0.lock().remove(id);
+        self.table.lock().remove(id);
     }
 
     pub(crate) fn roll_back_all(&self) {
-        self.0.lock().clear();
+        self.table.lock().clear();
     }
 }
 

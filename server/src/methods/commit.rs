@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use kinstore::database::{Database, Write};
+use kinstore::database::{AnyTransaction, Database, Write};
 use kinstore::{Datastore, limits};
 
 use super::mutation::Mutation;
@@ -25,43 +25,69 @@ pub(crate) async fn commit(
             "a commit has a transaction if it is transactional, and only then",
         ));
     }
-    // The transaction ends here, whatever is wrong with the mutations.
-    let (transaction, is_read_only) = match &request.transaction_selector {
+    let given = request.mutations;
+    let mutation_results = match request.transaction_selector {
         Some(TransactionSelector::Transaction(id)) => {
-            let (transaction, is_read_only) = service.transactions.take(partition, id).await?;
-            (Some(transaction), is_read_only)
+            // The transaction ends here, whatever is wrong with the mutations.
+            let (transaction, is_read_only) = service.transactions.take(partition, &id).await?;
+            let outcome = commit_open(transaction, partition, given, is_read_only).await;
+            if outcome.as_ref().is_err_and(|failure| !failure.may_have_written()) {
+                service.transactions.note_undone(id);
+            }
+            outcome?
         }
         Some(TransactionSelector::SingleUseTransaction(options)) => {
-            (None, is_read_only(Some(options))?)
+            let mutations = translate(partition, given, is_read_only(Some(&options))?)?;
+            let commit = Commit { partition, mutations: &mutations, request_time: now() };
+            commit.apply_atomically(&service.db).await?
         }
-        None => (None, false),
+        None => commit_in_parts(&service.db, partition, given).await?,
     };
-    if is_read_only && !request.mutations.is_empty() {
-        return Err(Failure::invalid("a read-only transaction cannot modify entities"));
-    }
+    Ok(proto::CommitResponse { mutation_results, commit_time: Some(time_to_proto(now())) })
+}
 
-    let mutations =
-        request.mutations.into_iter().map(|mutation| Mutation::new(partition, mutation));
-    let mutations = mutations.collect::<Result<Vec<_>>>()?;
-    if !is_transactional && has_a_key_twice(&mutations) {
+async fn commit_open(
+    transaction: AnyTransaction,
+    partition: &Partition,
+    given: Vec<proto::Mutation>,
+    is_read_only: bool,
+) -> Result<Vec<proto::MutationResult>> {
+    let mutations = translate(partition, given, is_read_only)?;
+    let commit = Commit { partition, mutations: &mutations, request_time: now() };
+    let results = commit.apply(&transaction).await?;
+    transaction.commit().await?;
+    Ok(results)
+}
+
+async fn commit_in_parts(
+    db: &Datastore,
+    partition: &Partition,
+    given: Vec<proto::Mutation>,
+) -> Result<Vec<proto::MutationResult>> {
+    let mutations = translate(partition, given, false)?;
+    if has_a_key_twice(&mutations) {
         return Err(Failure::invalid(
             "a non-transactional commit may not contain multiple mutations affecting the same entity",
         ));
     }
     let request_time = now();
-    let mut mutation_results = Vec::new();
-    if let Some(transaction) = transaction {
-        let commit = Commit { partition, mutations: &mutations, request_time };
-        mutation_results = commit.apply(&transaction).await?;
-        transaction.commit().await?;
-    } else {
-        let most = if is_transactional { usize::MAX } else { limits::TRANSACTION_ENTITIES };
-        for mutations in mutations.chunks(most) {
-            let commit = Commit { partition, mutations, request_time };
-            mutation_results.extend(commit.apply_atomically(&service.db).await?);
-        }
+    let mut results = Vec::new();
+    for mutations in mutations.chunks(limits::TRANSACTION_ENTITIES) {
+        let commit = Commit { partition, mutations, request_time };
+        results.extend(commit.apply_atomically(db).await?);
     }
-    Ok(proto::CommitResponse { mutation_results, commit_time: Some(time_to_proto(now())) })
+    Ok(results)
+}
+
+fn translate(
+    partition: &Partition,
+    given: Vec<proto::Mutation>,
+    is_read_only: bool,
+) -> Result<Vec<Mutation>> {
+    if is_read_only && !given.is_empty() {
+        return Err(Failure::invalid("a read-only transaction cannot modify entities"));
+    }
+    given.into_iter().map(|mutation| Mutation::new(partition, mutation)).collect()
 }
 
 fn has_a_key_twice(mutations: &[Mutation]) -> bool {

@@ -43,13 +43,12 @@ pub(crate) async fn begin_transaction(
     Ok(proto::BeginTransactionResponse { transaction })
 }
 
-/// Clients roll back after a commit has failed, so one that has ended already is no error.
 pub(crate) async fn rollback(
     service: &Service,
     partition: &Partition,
     request: proto::RollbackRequest,
 ) -> Result<proto::RollbackResponse> {
-    service.transactions.take(partition, &request.transaction).await.ok();
+    service.transactions.roll_back(partition, request.transaction).await?;
     Ok(proto::RollbackResponse {})
 }
 

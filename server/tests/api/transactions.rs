@@ -30,6 +30,26 @@ async fn of_two_that_read_and_write_an_entity_the_later_is_aborted() {
 }
 
 #[tokio::test]
+async fn a_rollback_succeeds_only_if_nothing_can_have_been_stored() {
+    let client = Client::new().await;
+    let committed = begin(&client).await;
+    let aborted = begin(&client).await;
+    let open = begin(&client).await;
+    client.call("lookup", lookup_in(&aborted)).await;
+    client.call("commit", commit_of(&committed, 1)).await;
+    client.refusal("commit", commit_of(&committed, 1)).await;
+    client.refusal("commit", commit_of(&aborted, 2)).await;
+
+    for transaction in [&aborted, &open, &open] {
+        client.call("rollback", json!({ "transaction": transaction })).await;
+    }
+    for transaction in [committed, json!("AAAA")] {
+        let refusal = client.refusal("rollback", json!({ "transaction": transaction })).await;
+        assert_eq!(refusal, "INVALID_ARGUMENT");
+    }
+}
+
+#[tokio::test]
 async fn a_read_only_one_sees_one_state_and_cannot_write() {
     let client = Client::new().await;
     client.mutate(upsert(1, &json!({ "n": int(1) }))).await;
