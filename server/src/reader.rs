@@ -105,6 +105,11 @@ impl<'a> Reader<'a> {
         Ok(is_unchanged)
     }
 
+    /// Whether the request has begun a transaction.
+    pub(crate) fn has_begun(&self) -> bool {
+        !self.begun.is_empty()
+    }
+
     /// The id of the transaction that the request has begun, or nothing.
     pub(crate) fn finish(mut self) -> Vec<u8> {
         std::mem::take(&mut self.begun)
@@ -114,7 +119,7 @@ impl<'a> Reader<'a> {
 impl Drop for Reader<'_> {
     /// The client of a request that fails never learns of the transaction that it began.
     fn drop(&mut self) {
-        if !self.begun.is_empty() {
+        if self.has_begun() {
             self.service.transactions.remove(&self.begun);
         }
     }

@@ -71,6 +71,12 @@ pub(crate) async fn lookup(
             done += 1;
         }
     }
+    // Go's client asks for the deferred keys in another new transaction, and commits only this one.
+    if reader.has_begun() {
+        for part in keys[done..].chunks(FIRST_READ) {
+            read(&reading, part).await?;
+        }
+    }
     reply.deferred = keys[done..].iter().map(|key| partition.key_to_proto(key)).collect();
     reply.transaction = reader.finish();
     Ok(reply)

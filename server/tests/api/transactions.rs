@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::{Client, gql, ids, int, key, upsert};
+use crate::{Client, commit, gql, ids, int, key, upsert};
 
 async fn begin(client: &Client) -> Value {
     client.call("beginTransaction", json!({})).await["transaction"].take()
@@ -47,6 +47,20 @@ async fn a_rollback_succeeds_only_if_nothing_can_have_been_stored() {
         let refusal = client.refusal("rollback", json!({ "transaction": transaction })).await;
         assert_eq!(refusal, "INVALID_ARGUMENT");
     }
+}
+
+#[tokio::test]
+async fn a_lookup_that_begins_one_has_read_its_deferred_keys_too() {
+    let client = Client::new().await;
+    let text = json!({ "stringValue": "a".repeat(900_000), "excludeFromIndexes": true });
+    client.call("commit", commit((2..=6).map(|id| upsert(id, &json!({ "text": text }))))).await;
+    let keys = Vec::from_iter((2..=100).map(key));
+    let beginning = json!({ "keys": keys, "readOptions": { "newTransaction": {} } });
+    let reply = client.call("lookup", beginning).await;
+    assert_eq!(reply["deferred"].as_array().unwrap().len(), 96);
+
+    client.mutate(upsert(100, &json!({}))).await;
+    assert_eq!(client.refusal("commit", commit_of(&reply["transaction"], 1)).await, "ABORTED");
 }
 
 #[tokio::test]
