@@ -38,6 +38,21 @@ async fn batches_and_cursors_lead_through_every_result() {
 }
 
 #[tokio::test]
+async fn a_cursor_suits_the_same_filters_in_any_order() {
+    let client = Client::new().await;
+    add_notes(&client, 9).await;
+    let first = "SELECT * FROM Note WHERE a > 1 AND a < 9 AND (b IN ARRAY(0, 1) OR b = 7)";
+    let next = "SELECT * FROM Note WHERE (b = 7 OR b IN ARRAY(1, 0)) AND a < 9 AND a > 1";
+    let reply = client.call("runQuery", gql(&format!("{first} ORDER BY a LIMIT 2"))).await;
+    assert_eq!(ids(&reply), ["3", "4"]);
+
+    let mut request = gql(&format!("{next} ORDER BY a OFFSET @at"));
+    request["gqlQuery"]["namedBindings"] =
+        json!({ "at": { "cursor": reply["batch"]["endCursor"] } });
+    assert_eq!(ids(&client.call("runQuery", request).await), ["6", "7"]);
+}
+
+#[tokio::test]
 async fn large_entities_come_in_replies_that_clients_accept() {
     let client = Client::new().await;
     let text =

@@ -1,17 +1,19 @@
 //! From the protocol's query to the store's.
 
+mod filters;
+
 use std::collections::BTreeSet;
 
-use kinstore::database::{Aggregation, AnyFilter, AnyQuery, Batch, Database, Direction, Operator};
-use kinstore::{AnyKey, Cost, Cursor, Value, limits};
+use kinstore::database::{Aggregation, AnyQuery, Batch, Database, Direction};
+use kinstore::{Cost, Cursor, Value, limits};
 use prost::Message;
 
+use self::filters::{Filters, put_in_order};
 use crate::failure::{Failure, Result};
 use crate::partition::{NAMESPACES, Partition};
 use crate::proto;
 use crate::proto::entity_result::ResultType;
-use crate::proto::filter::FilterType;
-use crate::proto::{composite_filter, property_filter, property_order};
+use crate::proto::property_order;
 
 pub(crate) const KEY: &str = "__key__";
 /// The most results of one reply. The client asks for the rest from its end cursor.
@@ -58,9 +60,12 @@ impl Translated {
                 ));
             }
         };
-        let mut filters =
-            Filters { partition, ancestors: Vec::new(), inequalities: BTreeSet::new(), terms: 0 };
-        if let Some(filter) = &given.filter
+        let mut filter = given.filter.clone();
+        if let Some(filter) = &mut filter {
+            put_in_order(filter);
+        }
+        let mut filters = Filters::new(partition);
+        if let Some(filter) = &filter
             && let Some(filter) = filters.translate(filter)?
         {
             query = query.filter(filter);
@@ -172,98 +177,6 @@ fn windowed(mut query: AnyQuery, given: &proto::Query) -> Result<AnyQuery> {
         query = query.end_at(Cursor::from_bytes(given.end_cursor.clone()));
     }
     Ok(query)
-}
-
-/// What the filters of one query have come to so far.
-struct Filters<'a> {
-    partition: &'a Partition,
-    ancestors: Vec<AnyKey>,
-    /// The properties that have an inequality.
-    inequalities: BTreeSet<&'a str>,
-    terms: usize,
-}
-
-impl<'a> Filters<'a> {
-    /// There is none if it only names an ancestor.
-    fn translate(&mut self, filter: &'a proto::Filter) -> Result<Option<AnyFilter>> {
-        match &filter.filter_type {
-            Some(FilterType::PropertyFilter(test)) => self.test(test),
-            Some(FilterType::CompositeFilter(all))
-                if all.op() == composite_filter::Operator::And =>
-            {
-                let parts = all
-                    .filters
-                    .iter()
-                    .map(|part| self.translate(part))
-                    .collect::<Result<Vec<_>>>()?;
-                Ok(parts.into_iter().flatten().reduce(AnyFilter::and))
-            }
-            Some(FilterType::CompositeFilter(any))
-                if any.op() == composite_filter::Operator::Or && !any.filters.is_empty() =>
-            {
-                self.any(&any.filters)
-            }
-            Some(FilterType::CompositeFilter(_)) => Err(Failure::invalid(
-                "a composite filter is AND, or else OR of at least one filter",
-            )),
-            None => Ok(None),
-        }
-    }
-
-    fn any(&mut self, filters: &'a [proto::Filter]) -> Result<Option<AnyFilter>> {
-        let mut parts = Vec::new();
-        let mut with_ancestor = 0;
-        for filter in filters {
-            let before = self.ancestors.len();
-            parts.push(self.translate(filter)?);
-            with_ancestor += usize::from(self.ancestors.len() > before);
-        }
-        if with_ancestor != 0 && with_ancestor != filters.len() {
-            return Err(Failure::invalid(
-                "every side of an OR has the same ancestor, or none has any",
-            ));
-        }
-        // A side with no test lets everything through.
-        let parts: Option<Vec<_>> = parts.into_iter().collect();
-        Ok(parts.and_then(|parts| parts.into_iter().reduce(AnyFilter::or)))
-    }
-
-    fn test(&mut self, test: &'a proto::PropertyFilter) -> Result<Option<AnyFilter>> {
-        use property_filter::Operator as Given;
-
-        self.terms += 1;
-        if self.terms > limits::QUERY_TERMS {
-            return Err(too_many_terms());
-        }
-        let name = name_of(test.property.as_ref())?;
-        let value = test.value.as_ref().ok_or_else(|| Failure::invalid("a filter has no value"))?;
-        let value = self.partition.value(value)?;
-        let operator = match test.op() {
-            Given::Equal => Operator::Equal,
-            Given::In => Operator::In,
-            Given::NotEqual => Operator::NotEqual,
-            Given::NotIn => Operator::NotIn,
-            Given::LessThan => Operator::Less,
-            Given::LessThanOrEqual => Operator::AtMost,
-            Given::GreaterThan => Operator::Greater,
-            Given::GreaterThanOrEqual => Operator::AtLeast,
-            Given::HasAncestor
-                if name == KEY
-                    && let Value::Key(ancestor) = value =>
-            {
-                self.ancestors.push(ancestor);
-                return Ok(None);
-            }
-            Given::HasAncestor => {
-                return Err(Failure::invalid("HAS_ANCESTOR compares `__key__` with a key"));
-            }
-            Given::Unspecified => return Err(Failure::invalid("a filter has no operator")),
-        };
-        if !matches!(operator, Operator::Equal | Operator::In) {
-            self.inequalities.insert(name);
-        }
-        Ok(Some(AnyFilter::new(name, operator, value)))
-    }
 }
 
 pub(crate) fn name_of(property: Option<&proto::PropertyReference>) -> Result<&str> {
