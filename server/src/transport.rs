@@ -140,6 +140,9 @@ async fn call_over_http<M: Method>(
     project: &str,
     request: Request,
 ) -> Result<Response> {
+    if request.headers().get(header::CONTENT_ENCODING).is_some_and(|name| name != "identity") {
+        return Err(Failure::unimplemented("compression of requests"));
+    }
     let is_protobuf = Encoding::of(request.headers()) == Encoding::Protobuf;
     let body = axum::body::to_bytes(request.into_body(), REQUEST_BYTES).await;
     let body = body.map_err(|_| {

@@ -10,7 +10,7 @@ use crate::proto::aggregation_query::aggregation::Operator;
 use crate::proto::entity_result::ResultType;
 use crate::proto::query_result_batch::MoreResultsType;
 use crate::proto::run_aggregation_query_request::QueryType;
-use crate::query::{Translated, name_of};
+use crate::query::{KEY, Translated, name_of};
 use crate::reader::{Reader, Reading};
 use crate::reads::Read;
 use crate::service::Service;
@@ -90,6 +90,10 @@ fn translate_nested(
         Aggregation::Sum(name) | Aggregation::Average(name) => Some(name.as_str()),
         _ => None,
     }));
+    if summed.contains(&KEY) {
+        // Clients' tests look for these words.
+        return Err(Failure::invalid("Aggregations are not supported for the property `__key__`"));
+    }
     let translated = Translated::new(partition, id, nested, &summed)?;
     if translated.result_type == ResultType::Projection || nested.distinct_on.is_empty() {
         return Ok(translated);

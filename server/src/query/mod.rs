@@ -71,12 +71,15 @@ impl Translated {
             query = query.filter(filter);
         }
         for ancestor in filters.ancestors.iter().collect::<BTreeSet<_>>() {
+            if namespace.as_ref().is_some_and(|own| *own != ancestor.namespace()) {
+                return Err(Failure::invalid("an ancestor is in another namespace than its query"));
+            }
             query = query.ancestor(ancestor);
         }
         query = sorted(query, given, &filters.inequalities, summed)?;
 
         let (query, result_type) = projected(query, given)?;
-        let query = query.distinct_on(given.distinct_on.iter().map(|property| &property.name));
+        let query = query.distinct_on(distinct_of(given)?);
         let query = windowed(query, given)?;
         Ok(Self { query, result_type, namespace, request_bytes: given.encoded_len() })
     }
@@ -115,10 +118,16 @@ fn sorted(
         let is_descending = order.direction() == property_order::Direction::Descending;
         let name = name_of(order.property.as_ref())?;
         let direction = if is_descending { Direction::Descending } else { Direction::Ascending };
+        if given.kind.is_empty() && (name != KEY || is_descending) {
+            // Clients' tests look for these words.
+            return Err(Failure::invalid(
+                "a kind is required for all orders except __key__ ascending",
+            ));
+        }
         query = query.order(name, direction);
         names.push(name);
     }
-    let distinct = Vec::from_iter(given.distinct_on.iter().map(|property| property.name.as_str()));
+    let distinct = distinct_of(given)?;
     // One inequality alone needs no sort, and can then be served by an index in either direction.
     let is_alone = inequalities.len() == 1
         && names.is_empty()
@@ -141,6 +150,21 @@ fn sorted(
     Ok(if inequalities.iter().all(is_served) { query } else { query.allow_filtering() })
 }
 
+/// The properties that results must differ in. No two have the same key and projected values, so a
+/// query that asks for only that needs none.
+fn distinct_of(given: &proto::Query) -> Result<Vec<&str>> {
+    let names = Vec::from_iter(given.distinct_on.iter().map(|property| property.name.as_str()));
+    if !names.contains(&KEY) {
+        return Ok(names);
+    }
+    let mut projected = given.projection.iter().flat_map(|projection| &projection.property);
+    if projected.all(|property| names.contains(&property.name.as_str())) {
+        Ok(Vec::new())
+    } else {
+        Err(Failure::unimplemented("DISTINCT on `__key__` without every projected property"))
+    }
+}
+
 /// The query with its projection, and the type of its results.
 fn projected(query: AnyQuery, given: &proto::Query) -> Result<(AnyQuery, ResultType)> {
     if given.projection.is_empty() {
@@ -155,8 +179,7 @@ fn projected(query: AnyQuery, given: &proto::Query) -> Result<(AnyQuery, ResultT
         return Ok((query.keys_only(), ResultType::KeyOnly));
     }
     // The store needs the distinct properties to be projected too.
-    let distinct = given.distinct_on.iter().map(|property| property.name.as_str());
-    let unprojected = distinct.filter(|name| *name != KEY && !names.contains(name));
+    let unprojected = distinct_of(given)?.into_iter().filter(|name| !names.contains(name));
     let all = names.iter().copied().chain(unprojected);
     Ok((query.project(all), ResultType::Projection))
 }

@@ -103,4 +103,6 @@ async fn what_is_lacking_is_never_ignored() {
     for (method, request) in calls {
         assert_eq!(client.refusal(method, request).await, "UNIMPLEMENTED", "{method}");
     }
+    let compressed = local("/v1/projects/app:lookup").header("content-encoding", "gzip");
+    assert_eq!(client.send(compressed, "").await.0, 501);
 }

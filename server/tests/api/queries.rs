@@ -173,3 +173,37 @@ async fn distinct_properties_need_not_be_projected_or_have_the_inequality() {
     let reply = client.call("runAggregationQuery", json!({ "aggregationQuery": count })).await;
     assert_eq!(reply["batch"]["aggregationResults"][0]["aggregateProperties"]["n"], int(3));
 }
+
+#[tokio::test]
+async fn the_key_may_be_among_the_distinct_properties() {
+    let client = Client::new().await;
+    add_notes(&client, 4).await;
+    let (key, b) = (json!({ "name": "__key__" }), json!({ "name": "b" }));
+    let projection = json!([{ "property": key }, { "property": b }]);
+    let mut query = json!({ "kind": [{ "name": "Note" }], "projection": projection });
+    query["distinctOn"] = json!([key, b]);
+    let reply = client.call("runQuery", json!({ "query": query })).await;
+    assert_eq!(ids(&reply), ["3", "1", "4", "2"]);
+    query["distinctOn"] = json!([key]);
+    assert_eq!(client.refusal("runQuery", json!({ "query": query })).await, "UNIMPLEMENTED");
+}
+
+#[tokio::test]
+async fn a_refusal_is_in_the_words_of_the_protocol() {
+    let client = Client::new().await;
+    let cases = [
+        ("runQuery", "SELECT * WHERE a = 1", "kind is required"),
+        ("runQuery", "SELECT * ORDER BY __key__ DESC", "kind is required for all orders"),
+        (
+            "runQuery",
+            "SELECT * WHERE __key__ HAS ANCESTOR KEY(NAMESPACE('n'), Note, 1)",
+            "another namespace than its query",
+        ),
+        ("runAggregationQuery", "SELECT SUM(__key__) FROM Note", "not supported for the property"),
+    ];
+    for (method, statement, words) in cases {
+        let error = client.reply(method, gql(statement)).await["error"].take();
+        assert_eq!(error["status"], "INVALID_ARGUMENT", "{statement}");
+        assert!(error["message"].as_str().unwrap().contains(words), "{error}");
+    }
+}

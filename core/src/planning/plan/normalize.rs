@@ -240,7 +240,7 @@ fn check_test(spec: &Spec, name: &str, test: &Test) -> Result<()> {
     let problem = if name == KEY && types().any(|ty| ty != Type::Key) {
         "`__key__` can be compared only with a key".to_owned()
     } else if name != KEY && spec.kind.is_none() {
-        format!("a query without a kind can filter only by key and ancestor, not by `{name}`")
+        format!("a kind is required to filter by `{name}`, or by anything but key and ancestor")
     } else if let Some(ty) = types().find(|ty| matches!(ty, Type::List | Type::Entity)) {
         format!("`{name}` cannot be compared with {ty}; filter by a single value")
     } else if matches!(test, Test::In(_)) && spec.projects(name) {
