@@ -288,6 +288,7 @@ suite! {
         transfers_across_groups_keep_the_total
         commits_may_be_large
         a_query_without_an_ancestor_conflicts_only_with_what_it_could_have_found
+        listing_the_kinds_conflicts_with_a_new_one
         an_insert_between_a_get_and_a_query_is_not_taken_for_damage
         racing_bookings_never_exceed_the_seats
         a_transaction_writes_ten_thousand_entities;

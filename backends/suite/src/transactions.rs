@@ -256,6 +256,16 @@ pub async fn a_query_without_an_ancestor_conflicts_only_with_what_it_could_have_
     assert_clean(&db).await
 }
 
+pub async fn listing_the_kinds_conflicts_with_a_new_one(site: &dyn Site) -> Outcome {
+    let db = open(site).await?;
+    let tx = db.database().begin().await?;
+    assert!(tx.kinds().await?.is_empty());
+    db.put(&Dynamic::key("Novel", 1), Dynamic::new()).await?;
+    tx.write(vec![Write::put(AnyKey::new("Own", 1), Dynamic::new())]).await.remove(0)?;
+    assert_eq!(tx.commit().await.map_err(|error| error.kind()), Err(Conflict));
+    Ok(())
+}
+
 pub async fn racing_bookings_never_exceed_the_seats(site: &dyn Site) -> Outcome {
     let db = open(site).await?;
     let task = |task: i64| {

@@ -15,6 +15,10 @@ use crate::values::{AnyKey, Result, Stored};
 impl Database {
     /// The kinds that have entities in this handle's namespace, in order.
     pub async fn kinds(&self) -> Result<Vec<String>> {
+        if self.is_in_transaction() {
+            // Only a query without a kind conflicts with the first entity of a new one.
+            self.count(&AnyQuery::kindless().limit(1)).await?;
+        }
         let catalogue = self.store.latest_catalogue().await?;
         let mut kinds = Vec::new();
         for (name, _) in catalogue.user_kinds() {
@@ -27,6 +31,7 @@ impl Database {
 
     /// The first `limit` namespaces that this handle reaches and that have entities, in order. The
     /// default one is the empty name. One that has just lost its last entity may still be listed.
+    /// It reads outside any transaction.
     pub async fn namespaces(&self, limit: usize) -> Result<Vec<String>> {
         if let Some(own) = &self.namespace {
             return Ok(std::iter::once(own.to_string()).take(limit).collect());
