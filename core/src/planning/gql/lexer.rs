@@ -41,10 +41,10 @@ impl Token<'_> {
     }
 
     /// Whether this goes on with a dotted name whose parts are quoted, as in `"a"."b"`. The dot is
-    /// always in a word.
+    /// in a word or a number.
     pub(super) fn continues_name(&self, previous: Token<'_>) -> bool {
         let is_joined = match self.kind {
-            Kind::Word => self.text.starts_with('.'),
+            Kind::Word | Kind::Number => self.text.starts_with('.'),
             Kind::Double | Kind::Backquoted => previous.text.ends_with('.'),
             _ => false,
         };

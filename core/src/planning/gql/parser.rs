@@ -133,16 +133,18 @@ impl<'a> Parser<'a> {
             statement.distinct = self.separated(",", property)?;
             self.expect(")")?;
         }
+        let mut selects_key = true;
         if !self.eat("*") {
             statement.projection = self.separated(",", property)?;
+            selects_key = statement.projection.iter().any(|name| name == KEY);
             statement.projection.retain(|name| name != KEY);
             statement.keys_only = statement.projection.is_empty();
         }
         if !statement.distinct.is_empty() && statement.projection.is_empty() {
             return Err(self.error(start, "DISTINCT ON needs properties to select"));
         }
-        // Whole entities and keys are distinct as they are.
-        if distinct && statement.distinct.is_empty() {
+        // Results that are compared by their keys too are distinct as they are.
+        if distinct && !selects_key && statement.distinct.is_empty() {
             statement.distinct = statement.projection.clone();
         }
         Ok(())
@@ -383,7 +385,7 @@ impl<'a> Parser<'a> {
         while self.peek().continues_name(token) {
             token = self.peek();
             match token.kind {
-                Kind::Word => name.push_str(token.text),
+                Kind::Word | Kind::Number => name.push_str(token.text),
                 _ => name.push_str(&token.as_name()),
             }
             self.at += 1;

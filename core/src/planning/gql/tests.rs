@@ -39,11 +39,19 @@ proptest! {
 
 #[test]
 fn each_part_of_a_dotted_name_may_be_quoted() {
-    for name in ["a.b.c", "`a.b.c`", "`a`.`b`.`c`", "a.`b`.c", r#""a".b."c""#] {
+    for name in ["a.b.1", "`a.b.1`", "`a`.`b`.`1`", "a.`b`.1", r#""a".b."1""#] {
         let gql = Gql::parse(&format!("SELECT * FROM A ORDER BY {name} DESC")).unwrap();
-        assert_eq!(gql.outline().unwrap().sorts[0].name, "a.b.c", "{name}");
+        assert_eq!(gql.outline().unwrap().sorts[0].name, "a.b.1", "{name}");
     }
     assert!(error("SELECT * FROM A ORDER BY `a` .b").contains("column 30"));
+}
+
+#[test]
+fn distinct_with_the_key_leaves_out_no_entity() {
+    let distinct = |gql| Gql::parse(gql).unwrap().outline().unwrap().distinct;
+    assert_eq!(distinct("SELECT DISTINCT a FROM A"), ["a"]);
+    assert!(distinct("SELECT DISTINCT __key__, a FROM A").is_empty());
+    assert!(error("SELECT DISTINCT ON (__key__) __key__, a FROM A").contains("cannot be on"));
 }
 
 #[test]

@@ -230,6 +230,7 @@ fn check_projection(spec: &Spec) -> Result<()> {
         }
     }
     match spec.distinct.iter().find(|name| !spec.projects(name)) {
+        Some(name) if name == KEY => Err(Error::invalid("DISTINCT cannot be on `__key__`")),
         Some(name) => Err(Error::invalid(format!("DISTINCT needs `{name}` to be projected"))),
         None => Ok(()),
     }
