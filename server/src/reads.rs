@@ -20,12 +20,24 @@ const MOST_QUERY_BYTES: usize = 64 << 10;
 pub(crate) enum Read {
     Lookup { key: AnyKey, version: Option<Version> },
     Batch { query: Translated, hash: u64 },
-    Aggregation { query: Translated, aggregations: Vec<Aggregation>, values: Vec<Value> },
+    Aggregation { query: Translated, aggregations: Vec<Aggregation>, values: String },
 }
 
 impl Read {
     pub(crate) fn batch(query: &Translated, batch: &Batch) -> Self {
         Self::Batch { query: query.clone(), hash: hash_of(batch) }
+    }
+
+    pub(crate) fn aggregation(
+        query: &Translated,
+        aggregations: &[Aggregation],
+        values: &[Value],
+    ) -> Self {
+        Self::Aggregation {
+            query: query.clone(),
+            aggregations: aggregations.to_vec(),
+            values: text_of(values),
+        }
     }
 
     async fn is_unchanged(&self, db: &Database) -> Result<bool> {
@@ -35,10 +47,15 @@ impl Read {
             }
             Self::Batch { query, hash } => hash_of(&query.batch(db).await?) == *hash,
             Self::Aggregation { query, aggregations, values } => {
-                query.aggregate(db, aggregations).await?.0 == *values
+                text_of(&query.aggregate(db, aggregations).await?.0) == *values
             }
         })
     }
+}
+
+/// Values are compared as text, since NaN is not equal to itself.
+fn text_of(values: &[Value]) -> String {
+    format!("{values:?}")
 }
 
 /// A cursor has a result's key and its projected values, and a version stands for the rest.

@@ -20,7 +20,7 @@ use crate::reads::Reads;
 const MOST_OPEN: usize = 1_000;
 /// A transaction that is unused for this long is rolled back, as in Datastore.
 const IDLE_TIME: Duration = Duration::from_secs(60);
-const MOST_UNDONE: usize = 10_000;
+const MOST_ROLLED_BACK: usize = 10_000;
 
 type Table = Mutex<HashMap<Vec<u8>, Listed>>;
 
@@ -28,7 +28,7 @@ type Table = Mutex<HashMap<Vec<u8>, Listed>>;
 pub(crate) struct Transactions {
     table: Arc<Table>,
     /// The ids of the last ones that have ended and stored nothing, oldest first.
-    undone: Mutex<VecDeque<Vec<u8>>>,
+    rolled_back: Mutex<VecDeque<Vec<u8>>>,
 }
 
 struct Listed {
@@ -116,8 +116,8 @@ impl Transactions {
     /// that as leave to run it again. Clients also roll back after a commit has failed.
     pub(crate) async fn roll_back(&self, partition: &Partition, id: Vec<u8>) -> Result<()> {
         if self.take(partition, &id).await.is_ok() {
-            self.note_undone(id);
-        } else if !self.undone.lock().contains(&id) {
+            self.note_rolled_back(id);
+        } else if !self.rolled_back.lock().contains(&id) {
             return Err(Failure::invalid(
                 "the referenced transaction has expired, or its commit may have been applied",
             ));
@@ -126,12 +126,12 @@ impl Transactions {
     }
 
     /// Notes that a transaction has ended, and stored nothing.
-    pub(crate) fn note_undone(&self, id: Vec<u8>) {
-        let mut undone = self.undone.lock();
-        if undone.len() == MOST_UNDONE {
-            undone.pop_front();
+    pub(crate) fn note_rolled_back(&self, id: Vec<u8>) {
+        let mut rolled_back = self.rolled_back.lock();
+        if rolled_back.len() == MOST_ROLLED_BACK {
+            rolled_back.pop_front();
         }
-        undone.push_back(id);
+        rolled_back.push_back(id);
     }
 
     /// Takes a transaction off the table. Unless it is kept, it ends when its reads have finished.

@@ -48,11 +48,7 @@ pub(crate) async fn run_aggregation_query(
             return Ok((plan, None));
         }
         let (values, cost) = translated.aggregate(&reading.db, &aggregations).await?;
-        reading.remember(|| Read::Aggregation {
-            query: translated.clone(),
-            aggregations: aggregations.clone(),
-            values: values.clone(),
-        });
+        reading.remember(|| Read::aggregation(&translated, &aggregations, &values));
         Ok((plan, Some((values, cost))))
     };
     let (plan, outcome) = reader.query(run).await?;

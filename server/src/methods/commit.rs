@@ -32,7 +32,7 @@ pub(crate) async fn commit(
             let (transaction, is_read_only) = service.transactions.take(partition, &id).await?;
             let outcome = commit_open(transaction, partition, given, is_read_only).await;
             if outcome.as_ref().is_err_and(|failure| !failure.may_have_written()) {
-                service.transactions.note_undone(id);
+                service.transactions.note_rolled_back(id);
             }
             outcome?
         }

@@ -118,8 +118,9 @@ async fn earlier_queries_still_count_after_an_index_has_been_built() {
         BeforeTheBuild,
         AfterTheBuild,
     }
-    let note = |id| upsert(id, &json!({ "a": int(id), "b": int(1) }));
-    for first in ["SELECT * FROM Note WHERE a > 5", "AGGREGATE COUNT(*) OVER (SELECT * FROM Note)"]
+    let note = |id| upsert(id, &json!({ "a": int(id), "b": { "doubleValue": "NaN" } }));
+    for first in
+        ["SELECT * FROM Note WHERE a > 5", "AGGREGATE COUNT(*), SUM(b) OVER (SELECT * FROM Note)"]
     {
         for rival in [Rival::None, Rival::BeforeTheBuild, Rival::AfterTheBuild] {
             let client = Client::new().await;
