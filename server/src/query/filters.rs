@@ -110,32 +110,51 @@ impl<'a> Filters<'a> {
     }
 }
 
-/// Sorts the parts of each `AND` and `OR`, and each list of values. A cursor belongs to its filters
-/// in their order, and a client may give them in another for the next page.
-///
-/// It returns what the filter itself is sorted by: the bytes of each of its tests.
-pub(super) fn put_in_order(filter: &mut proto::Filter) -> Vec<Vec<u8>> {
-    match &mut filter.filter_type {
-        None => Vec::new(),
-        Some(FilterType::PropertyFilter(test)) => {
-            let operand = test.value.as_mut().and_then(|value| value.value_type.as_mut());
-            if let Some(ValueType::ArrayValue(list)) = operand {
-                list.values.sort_by_cached_key(Message::encode_to_vec);
+/// A filter with the parts of each `AND` and `OR` sorted, and each list of values. A cursor belongs
+/// to its filters in their order, and a client may give them in another for the next page.
+pub(super) struct Ordered {
+    pub(super) filter: proto::Filter,
+    /// The bytes of each of its tests, by which it is sorted among its siblings.
+    tests: Vec<Vec<u8>>,
+}
+
+impl Ordered {
+    pub(super) fn new(mut filter: proto::Filter) -> Self {
+        let mut tests = Vec::new();
+        match &mut filter.filter_type {
+            None => {}
+            Some(FilterType::PropertyFilter(test)) => {
+                let operand = test.value.as_mut().and_then(|value| value.value_type.as_mut());
+                if let Some(ValueType::ArrayValue(list)) = operand {
+                    list.values.sort_by_cached_key(Message::encode_to_vec);
+                }
+                tests.push(test.encode_to_vec());
             }
-            vec![test.encode_to_vec()]
+            Some(FilterType::CompositeFilter(composite)) => {
+                let mut parts = Vec::from_iter(take_parts(composite).into_iter().map(Self::new));
+                parts.sort_by(|one, other| one.tests.cmp(&other.tests));
+                for part in parts {
+                    tests.extend(part.tests);
+                    composite.filters.push(part.filter);
+                }
+            }
         }
-        Some(FilterType::CompositeFilter(composite)) => {
-            let mut parts = Vec::new();
-            for mut part in composite.filters.drain(..) {
-                parts.push((put_in_order(&mut part), part));
+        Self { filter, tests }
+    }
+}
+
+/// Takes out its parts. One with the same operator gives its own parts instead.
+fn take_parts(composite: &mut proto::CompositeFilter) -> Vec<proto::Filter> {
+    let mut parts = Vec::new();
+    while let Some(part) = composite.filters.pop() {
+        match part.filter_type {
+            Some(FilterType::CompositeFilter(inner))
+                if inner.op == composite.op && !inner.filters.is_empty() =>
+            {
+                composite.filters.extend(inner.filters);
             }
-            parts.sort_by(|(one, _), (other, _)| one.cmp(other));
-            let mut all_tests = Vec::new();
-            for (tests, part) in parts {
-                all_tests.extend(tests);
-                composite.filters.push(part);
-            }
-            all_tests
+            _ => parts.push(part),
         }
     }
+    parts
 }

@@ -8,7 +8,7 @@ use kinstore::database::{Aggregation, AnyQuery, Batch, Database, Direction};
 use kinstore::{Cost, Cursor, Value, limits};
 use prost::Message;
 
-use self::filters::{Filters, put_in_order};
+use self::filters::{Filters, Ordered};
 use crate::failure::{Failure, Result};
 use crate::partition::{NAMESPACES, Partition};
 use crate::proto;
@@ -60,10 +60,7 @@ impl Translated {
                 ));
             }
         };
-        let mut filter = given.filter.clone();
-        if let Some(filter) = &mut filter {
-            put_in_order(filter);
-        }
+        let filter = given.filter.clone().map(|filter| Ordered::new(filter).filter);
         let mut filters = Filters::new(partition);
         if let Some(filter) = &filter
             && let Some(filter) = filters.translate(filter)?
@@ -157,12 +154,14 @@ fn distinct_of(given: &proto::Query) -> Result<Vec<&str>> {
     if !names.contains(&KEY) {
         return Ok(names);
     }
-    let mut projected = given.projection.iter().flat_map(|projection| &projection.property);
-    if projected.all(|property| names.contains(&property.name.as_str())) {
-        Ok(Vec::new())
-    } else {
-        Err(Failure::unimplemented("DISTINCT on `__key__` without every projected property"))
+    let mut projected = BTreeSet::from([KEY]);
+    for projection in &given.projection {
+        projected.insert(name_of(projection.property.as_ref())?);
     }
+    if projected != BTreeSet::from_iter(names) {
+        return Err(Failure::unimplemented("DISTINCT on `__key__` with other than the projection"));
+    }
+    Ok(Vec::new())
 }
 
 /// The query with its projection, and the type of its results.

@@ -53,6 +53,22 @@ async fn a_cursor_suits_the_same_filters_in_any_order() {
 }
 
 #[tokio::test]
+async fn a_cursor_suits_the_same_filters_however_they_are_nested() {
+    let client = Client::new().await;
+    add_notes(&client, 9).await;
+    let test = |op, n| json!({ "propertyFilter": { "property": { "name": "a" }, "op": op, "value": int(n) } });
+    let and = |one, other| json!({ "compositeFilter": { "op": "AND", "filters": [one, other] } });
+    let (low, high, not) = (test("GREATER_THAN", 1), test("LESS_THAN", 9), test("NOT_EQUAL", 4));
+    let mut query = json!({ "kind": [{ "name": "Note" }], "limit": 2 });
+    query["filter"] = and(and(low.clone(), high.clone()), not.clone());
+    let mut reply = client.call("runQuery", json!({ "query": query })).await;
+
+    query["filter"] = and(and(not, high), low);
+    query["startCursor"] = reply["batch"]["endCursor"].take();
+    assert_eq!(ids(&client.call("runQuery", json!({ "query": query })).await), ["5", "6"]);
+}
+
+#[tokio::test]
 async fn large_entities_come_in_replies_that_clients_accept() {
     let client = Client::new().await;
     let text =
@@ -184,8 +200,10 @@ async fn the_key_may_be_among_the_distinct_properties() {
     query["distinctOn"] = json!([key, b]);
     let reply = client.call("runQuery", json!({ "query": query })).await;
     assert_eq!(ids(&reply), ["3", "1", "4", "2"]);
-    query["distinctOn"] = json!([key]);
-    assert_eq!(client.refusal("runQuery", json!({ "query": query })).await, "UNIMPLEMENTED");
+    for distinct in [json!([key]), json!([key, b, { "name": "a" }])] {
+        query["distinctOn"] = distinct;
+        assert_eq!(client.refusal("runQuery", json!({ "query": query })).await, "UNIMPLEMENTED");
+    }
 }
 
 #[tokio::test]
