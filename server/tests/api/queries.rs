@@ -58,7 +58,9 @@ async fn a_cursor_suits_the_same_filters_however_they_are_nested() {
     add_notes(&client, 9).await;
     let test = |op, n| json!({ "propertyFilter": { "property": { "name": "a" }, "op": op, "value": int(n) } });
     let and = |one, other| json!({ "compositeFilter": { "op": "AND", "filters": [one, other] } });
-    let (low, high, not) = (test("GREATER_THAN", 1), test("LESS_THAN", 9), test("NOT_EQUAL", 4));
+    let low = test("GREATER_THAN", 1);
+    let high = test("LESS_THAN", 9);
+    let not = test("NOT_EQUAL", 4);
     let mut query = json!({ "kind": [{ "name": "Note" }], "limit": 2 });
     query["filter"] = and(and(low.clone(), high.clone()), not.clone());
     let mut reply = client.call("runQuery", json!({ "query": query })).await;
@@ -194,7 +196,8 @@ async fn distinct_properties_need_not_be_projected_or_have_the_inequality() {
 async fn the_key_may_be_among_the_distinct_properties() {
     let client = Client::new().await;
     add_notes(&client, 4).await;
-    let (key, b) = (json!({ "name": "__key__" }), json!({ "name": "b" }));
+    let key = json!({ "name": "__key__" });
+    let b = json!({ "name": "b" });
     let projection = json!([{ "property": key }, { "property": b }]);
     let mut query = json!({ "kind": [{ "name": "Note" }], "projection": projection });
     query["distinctOn"] = json!([key, b]);
