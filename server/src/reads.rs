@@ -58,12 +58,15 @@ fn text_of(values: &[Value]) -> String {
     format!("{values:?}")
 }
 
-/// A cursor has a result's key and its projected values, and a version stands for the rest.
 fn hash_of(batch: &Batch) -> u64 {
     let mut hasher = DefaultHasher::new();
     (batch.skipped, &batch.skipped_cursor, batch.has_more).hash(&mut hasher);
     for (result, cursor) in &batch.results {
-        (cursor, result.version).hash(&mut hasher);
+        (cursor, &result.key, result.version).hash(&mut hasher);
+        // A version stands for the properties, but a projection has none.
+        if result.version.is_none() {
+            format!("{:?}", result.properties).hash(&mut hasher);
+        }
     }
     hasher.finish()
 }

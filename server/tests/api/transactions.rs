@@ -149,6 +149,22 @@ async fn earlier_queries_still_count_after_an_index_has_been_built() {
 }
 
 #[tokio::test]
+async fn one_does_not_begin_again_after_a_distinct_result_has_changed() {
+    for changed in [1, 2] {
+        let client = Client::new().await;
+        client.mutate(upsert(2, &json!({ "a": int(1), "b": int(5) }))).await;
+        let first = "SELECT DISTINCT ON (a) a, b FROM Note";
+        client.ids(first).await;
+        let transaction = begin(&client).await;
+        assert_eq!(ids(&run_in(&client, &transaction, first).await), ["2"]);
+
+        client.mutate(upsert(changed, &json!({ "a": int(1), "b": int(4) }))).await;
+        let reply = run_in(&client, &transaction, "SELECT * FROM Note ORDER BY b, a DESC").await;
+        assert_eq!(reply["error"]["status"], "ABORTED", "{changed}");
+    }
+}
+
+#[tokio::test]
 async fn few_can_be_open_and_abandoned_ones_are_released() {
     let client = Client::new().await;
     let used = begin(&client).await;
