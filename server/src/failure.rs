@@ -37,6 +37,17 @@ impl Failure {
         self.code == Code::DeadlineExceeded
     }
 
+    /// Says that a commit's first mutations are stored, in a code after which no client repeats it.
+    pub(crate) fn after_storing(self, mutations: usize) -> Self {
+        Self::new(
+            Code::DeadlineExceeded,
+            format_args!(
+                "it stopped after storing its first {mutations} mutations: {}",
+                self.message
+            ),
+        )
+    }
+
     /// Says where it arose.
     pub(crate) fn within(self, place: impl Display) -> Self {
         Self::new(self.code, format_args!("{place}: {}", self.message))

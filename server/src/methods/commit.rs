@@ -74,7 +74,11 @@ async fn commit_in_parts(
     let mut results = Vec::new();
     for mutations in mutations.chunks(limits::TRANSACTION_ENTITIES) {
         let commit = Commit { partition, mutations, request_time };
-        results.extend(commit.apply_atomically(db).await?);
+        match commit.apply_atomically(db).await {
+            Ok(of_part) => results.extend(of_part),
+            Err(failure) if results.is_empty() => return Err(failure),
+            Err(failure) => return Err(failure.after_storing(results.len())),
+        }
     }
     Ok(results)
 }

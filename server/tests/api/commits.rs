@@ -130,3 +130,17 @@ async fn a_projected_time_is_not_written_over_its_entity() {
     assert_eq!(client.refusal("commit", commit([projected])).await, "INVALID_ARGUMENT");
     assert_eq!(client.get(1).await, whole);
 }
+
+#[tokio::test]
+async fn a_commit_that_stops_part_way_says_so_in_a_code_that_no_client_retries() {
+    let client = Client::new().await;
+    let puts = (1..=10_000).map(|id| upsert(id, &json!({})));
+    let missing = json!({ "update": { "key": key(10_001) } });
+    let error = client.reply("commit", commit(puts.chain([missing]))).await["error"].take();
+    assert_eq!(error["status"], "DEADLINE_EXCEEDED");
+    assert!(error["message"].as_str().unwrap().contains("first 10000 mutations"), "{error}");
+    assert_eq!(
+        client.ids("SELECT __key__ FROM Note ORDER BY __key__ DESC LIMIT 1").await,
+        ["10000"]
+    );
+}
